@@ -1,0 +1,20 @@
+"""Names for array types, and the one rule for working through large arrays in blocks."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Integers: TypeAlias = NDArray[np.integer[Any]]
+Booleans: TypeAlias = NDArray[np.bool_]
+
+BLOCK_CELLS = 1 << 20  # 8 MB of floats
+
+
+def blocks(length: int, width: int, at_least: int = 1) -> Iterator[slice]:
+    """Slices of ``range(length)``, each so short that `width` floats per item stay near `BLOCK_CELLS`."""
+    step = max(at_least, BLOCK_CELLS // max(width, 1))
+    for start in range(0, length, step):
+        yield slice(start, min(start + step, length))

@@ -1,0 +1,45 @@
+"""The package's refusals and warnings, and the wording that they share."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+_PACKAGE = str(Path(__file__).parent)
+
+
+class BayesFormulaError(ValueError):
+    """A refusal. Its message names the cause and the remedy."""
+
+
+class BayesFormulaWarning(UserWarning):
+    """A result that stands, but needs a second look."""
+
+
+class ConvergenceWarning(BayesFormulaWarning):
+    """A sampled fit has an r_hat of 1.01 or more, or an ess_bulk under 400."""
+
+
+def warn(message: str, category: type[BayesFormulaWarning] = BayesFormulaWarning) -> None:
+    """Warn at the line of the user's code that called into the package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def quoted(values: Iterable[object], limit: int = 6) -> str:
+    """The first few values, quoted for a message: ``'a', 'b' and 3 more``."""
+    items = [repr(str(value)) if isinstance(value, str) else str(value) for value in values]
+    more = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + more
+
+
+def suggestion(name: object, choices: Iterable[object]) -> str:
+    """A sentence that offers the nearest of `choices`, or else lists them."""
+    folded = {str(choice).strip().casefold(): str(choice) for choice in choices}
+    close = difflib.get_close_matches(str(name).strip().casefold(), folded, n=1)
+    if close:
+        return f"Did you mean {folded[close[0]]!r}?"
+    return f"Choose from {quoted(folded.values(), limit=12)}." if folded else "There is none to choose."
