@@ -1,0 +1,133 @@
+"""Run an expression on rows, so that each row's value depends on that row and on learned state alone."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesformula.design.bases import Basis
+from bayesformula.design.columns import Column, clean
+from bayesformula.design.expressions import Expression
+from bayesformula.design.functions import FUNCTIONS, Declared, operate
+from bayesformula.design.text import refuse_misread
+from bayesformula.errors import BayesFormulaError
+
+State = dict[int, Any]  # by the number of the call that learned it
+Result = Column | Basis | Declared  # a Declared holds a Column
+
+
+def evaluate(expression: Expression, columns: Mapping[str, Column], state: State, *, learn: bool) -> Result:
+    """The value of an expression on rows without gaps.
+
+    While learning, transforms such as ``scale`` fill `state`, and so does any call that boils the rows down,
+    such as ``x.mean()``. Afterwards both are replayed.
+    """
+    inputs = {alias: columns[name] for alias, name in expression.columns.items()}
+    first = next(iter(inputs.values()))
+    if expression.code is None:
+        return first
+    n = len(first.values)
+
+    def call(number: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if getattr(function, "__is_stateful_transform__", False):
+            return function(*args, **kwargs, _state=state.setdefault(number, {}))
+        if number in state:
+            return state[number]
+        value = function(*args, **kwargs)
+        if learn and (
+            pd.api.types.is_scalar(value) or (isinstance(value, np.ndarray) and value.shape[:1] != (n,))
+        ):
+            state[number] = value
+        return value
+
+    namespace = {alias: value for alias, (_, value) in expression.bound.items()}
+    namespace |= {alias: c if expression.subject else _operand(c) for alias, c in inputs.items()}
+    try:
+        with np.errstate(all="ignore"):  # the values are checked, with a better message
+            value = eval(expression.code, {**namespace, "_call": call, "_operate": operate})
+            return _result(expression.label, value, n)
+    except BayesFormulaError:
+        raise
+    except Exception as error:
+        for column in inputs.values():
+            if not expression.subject and (column.kind == "text" or isinstance(error, TypeError)):
+                refuse_misread(column, factor_allowed=False)
+        held = "".join(f" {c.name!r} holds {c.describe()}." for c in inputs.values() if c.labels is not None)
+        raise BayesFormulaError(
+            f"Cannot evaluate {expression.label}: {str(error).rstrip('.')}.{held} "
+            "Correct the term, or compute it as a column first."
+        ) from error
+
+
+def refuse_row_dependence(
+    expression: Expression, columns: Mapping[str, Column], state: State, whole: Result
+) -> None:
+    """Refuse an expression that gives a row another value when it stands alone, as it may in a prediction."""
+    if expression.subject or _is_known_to_be_rowwise(expression):
+        return
+    inputs = {name: columns[name] for name in expression.columns.values()}
+    n = len(next(iter(inputs.values())).values)
+    extremes = [pick(column.values) for column in inputs.values() for pick in (np.argmin, np.argmax)]
+    probes = [[row] for row in {*extremes, *np.linspace(0, n - 1, 5).astype(int)}]
+    for rows in map(np.array, [*probes, range(n - 1, -1, -max(2, n // 200))]):
+        few = {name: column.take(rows) for name, column in inputs.items()}
+        try:
+            same = _agree(evaluate(expression, few, state, learn=False), whole, rows)
+        except BayesFormulaError:
+            same = False
+        if not same:
+            raise BayesFormulaError(
+                f"{expression.label} looks beyond its own row of the data, so it could not be repeated for a "
+                "prediction. Compute it as a column first, or use center, scale, poly, bs, ns or cut."
+            )
+
+
+def _is_known_to_be_rowwise(expression: Expression) -> bool:
+    own = all(FUNCTIONS.get(name) is value or np.isscalar(value) for name, value in expression.bound.values())
+    lists = any(name in ("c", "list", "range") for name, _ in expression.bound.values())
+    return own and not lists and not any(sign in str(expression.code) for sign in ("_.", ").", "[", "lambda"))
+
+
+def _agree(part: Result, whole: Result, rows: Any) -> bool:
+    ours, theirs = (result.values if isinstance(result, Declared) else result for result in (part, whole))
+    if isinstance(ours, Basis) != isinstance(theirs, Basis):
+        return False
+    if isinstance(theirs, Column) and theirs.kind != "number":
+        return bool(ours.series().tolist() == theirs.take(rows).series().tolist())
+    if getattr(ours, "labels", None) is not None and isinstance(ours, Column):
+        return False
+    wanted = theirs.values[rows].astype(float)
+    slack = 1e-9 * np.std(theirs.values.astype(float), axis=0) + 1e-12 * np.abs(wanted)
+    return ours.values.shape == wanted.shape and bool((np.abs(ours.values - wanted) <= slack).all())
+
+
+def _operand(column: Column) -> pd.Series:
+    """Numbers go in as doubles, so that nothing overflows or rounds."""
+    return pd.Series(column.values.astype(float), copy=False) if column.kind == "number" else column.series()
+
+
+def _result(label: str, value: Any, n: int) -> Result:
+    if isinstance(value, Declared):
+        inner = _result(label, value.values, n)
+        if not isinstance(inner, Column):
+            raise ValueError("a factor is made of one column")
+        return replace(value, values=inner)
+    if isinstance(value, Column):
+        return value
+    value = getattr(value, "__wrapped__", value)  # formulaic's proxy, from a transform of the caller's
+    if isinstance(value, dict):
+        value = pd.DataFrame(value)
+    if np.shape(value)[:1] != (n,):
+        raise ValueError("it does not give one value per row")
+    if isinstance(value, pd.Series | pd.DataFrame) and not value.index.equals(pd.RangeIndex(n)):
+        raise ValueError("it reorders or relabels the rows")
+    if isinstance(value, Basis):
+        return value
+    if np.ndim(value) == 1:
+        return clean(label, pd.Series(value))
+    matrix = np.array(value, dtype=float)
+    if matrix.ndim > 2:
+        raise ValueError("it gives more than two dimensions")
+    return Basis(matrix, tuple(getattr(value, "columns", range(matrix.shape[1]))))

@@ -1,0 +1,229 @@
+"""One factor of a formula, such as ``log(Leaf.Area)``, translated into Python with R's meaning.
+
+Every name is replaced by an alias before Python sees it. So a column may have any name, and no name or level
+from the data is ever run as code.
+"""
+
+import ast
+import inspect
+import keyword
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from bayesformula.design.functions import FACTOR_MAKERS, FUNCTIONS, REMEDIES
+from bayesformula.design.scope import ABSENT, is_in_module, resolve
+from bayesformula.design.tables import Table
+from bayesformula.design.text import spelled
+from bayesformula.errors import BayesFormulaError, suggestion
+
+STRING = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
+LETTER = r"(?:[\w.]|[^\x00-\x7f\s])"  # \w alone misses combining accents and Indic vowel signs
+_PIECE = re.compile(
+    rf"""(?<!{LETTER})Q\(\s*(?P<q>{STRING})\s*\) | {STRING} | `(?P<quoted>[^`]*)`
+    | (?<=[)\]`'"])\.{LETTER}+ | (?P<name>{LETTER}+)(?=\s*(?P<next>\(|=(?!=))?)""",
+    re.X | re.S,
+)
+_R_OPERATORS = {"^": "**", "%%": "%", "%/%": "//", "%in%": " in ", "&": " and ", "|": " or ", "!": " not "}
+_R_OPERATOR = re.compile(rf"{STRING}|%in%|%/?%|[\^&|]|!(?!=)")
+_OPERATIONS = {
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
+    **{ast.Mod: "mod", ast.Pow: "pow", ast.USub: "neg", ast.Eq: "eq", ast.NotEq: "ne", ast.In: "in"},
+    **{ast.And: "and_", ast.Or: "or_", ast.Not: "invert", ast.Invert: "invert"},
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """A column, or Python code over columns."""
+
+    label: str  # as printed
+    source: str  # as a formula writes it
+    key: str  # equal for two spellings of one thing
+    columns: Mapping[str, str]  # alias -> column
+    code: str | None = None  # None for a column as it stands
+    bound: Mapping[str, tuple[str, Any]] = field(default_factory=dict)  # alias -> name, function or constant
+    subject: str | None = None  # the column, if it stands alone or is merely declared a factor
+
+    @classmethod
+    def of_column(cls, name: str) -> "Expression":
+        label = "`Intercept`" if name == "Intercept" else name
+        return cls(label, spelled(name), f"[{name!r}]", {"": name}, subject=name)
+
+
+def read_expression(text: str, table: Table, scope: Mapping[str, object]) -> Expression:
+    """Translate the text of a factor or of the response."""
+    source = text.strip()
+    if source in table.names and re.fullmatch(rf"{LETTER}+", source):
+        return Expression.of_column(source)
+    text = source[1:-1] if re.fullmatch(r"\{[^{}]*\}", source) else source
+    names = _Aliases(table, scope)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Python's own remarks on escapes and literals
+            aliased = _PIECE.sub(names.replace, text)
+            python = _R_OPERATOR.sub(lambda match: _R_OPERATORS.get(match[0], match[0]), aliased)
+            tree = _parse(python)
+            names.refuse_unknown(tree)
+            if "%" in _R_OPERATOR.sub(lambda match: match[0][0], aliased) and python != aliased:
+                _refuse_unclear_precedence(tree, source)
+            key = _unparse(python, {**names.written, **{a: f"[{c!r}]" for a, c in names.columns.items()}})
+            # formulaic respaces what is Python; R's own spellings stay as they were written.
+            is_r = re.search(r"\^|%[%/i]|!(?!=)|\w\.\w+\s*=(?!=)", re.sub(rf"{STRING}|`[^`]*`", "", text))
+            label = " ".join(text.splitlines()) if is_r else _unparse(aliased, names.written)
+            subject = _subject(tree, names)
+            code = None if isinstance(tree, ast.Name) else ast.unparse(_Instrument().visit(tree))
+            compile(code or "0", "<formula>", "eval")
+    except BayesFormulaError:
+        raise
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise BayesFormulaError(
+            f"Cannot read {source!r}: {getattr(error, 'msg', error)}. Inside a call, and in the response, "
+            "write arithmetic and function calls as Python does."
+        ) from error
+    if not names.columns:
+        if variables := [name for name, value in names.bound.values() if name not in FUNCTIONS]:
+            raise table.absent(variables[-1])
+        if code is None:
+            raise table.absent(source)
+        raise BayesFormulaError(f"{source!r} reads no column of the data. Name one.")
+    if code is None and subject is not None and not text.startswith("Q("):
+        return Expression.of_column(subject)
+    return Expression(label, source, key, names.columns, code, names.bound, subject)
+
+
+class _Aliases:
+    """Replaces the names in one expression, and remembers what each alias stands for."""
+
+    def __init__(self, table: Table, scope: Mapping[str, object]) -> None:
+        self.table, self.scope = table, scope
+        self.columns: dict[str, str] = {}
+        self.bound: dict[str, tuple[str, Any]] = {}
+        self.written: dict[str, str] = {}
+        self.unknown: dict[str, tuple[str, bool]] = {}
+
+    def replace(self, match: re.Match[str]) -> str:
+        if match["q"]:
+            name = ast.literal_eval(match["q"])
+            return self._column(name, f"Q({name!r})")
+        if match["quoted"] is not None:
+            return self._column(match["quoted"], match[0])
+        name, called = match["name"], match["next"] == "("
+        if name is None or re.match(r"\.?[0-9]", name):
+            return match[0]
+        if match["next"] == "=":
+            return name.replace(".", "_")
+        parts = name.split(".")
+        if not is_in_module(name, self.scope) or (name in self.table.names and not called):
+            for length in range(len(parts) - called, 0, -1):  # what follows a column is its attributes
+                if (head := ".".join(parts[:length])) in self.table.names:
+                    return ".".join([self._column(head, head), *parts[length:]])
+        if keyword.iskeyword(name):
+            return name
+        value = resolve(name, self.scope, called=called)
+        if value is ABSENT or inspect.ismodule(value):  # unless a lambda binds it, it is refused below
+            alias = self._alias(parts[0])
+            self.unknown[alias] = name, called
+            return ".".join([alias, *(part + "_" * keyword.iskeyword(part) for part in parts[1:] if part)])
+        self.bound[self._alias(name, "f" if called else "v")] = name, value
+        return self._alias(name, "f" if called else "v")
+
+    def refuse_unknown(self, tree: ast.expr) -> None:
+        nodes = list(ast.walk(tree))
+        local = {node.arg for node in nodes if isinstance(node, ast.arg)}
+        local |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        for alias, (name, called) in self.unknown.items():
+            if alias in local:
+                continue
+            if called:
+                remedy = REMEDIES.get(name) or f"Define it before the call. {suggestion(name, FUNCTIONS)}"
+                raise BayesFormulaError(f"There is no function {name!r}. {remedy}")
+            if name.partition(".")[0] in self.scope:
+                note = "Columns come from the data only, never from your variables."
+                raise BayesFormulaError(f"{self.table.absent(name)} {note}")
+            raise self.table.absent(name)
+
+    def _column(self, name: str, written: str) -> str:
+        if name not in self.table.names:
+            raise self.table.absent(name)
+        self.columns[self._alias(written)] = name
+        return self._alias(written)
+
+    def _alias(self, written: str, prefix: str = "v") -> str:
+        alias = f"_{prefix}{written.encode(errors='surrogatepass').hex()}_"
+        self.written[alias] = written
+        return alias
+
+
+def _parse(python: str) -> ast.expr:
+    return ast.parse(f"({python}\n)", mode="eval").body
+
+
+def _unparse(python: str, written: Mapping[str, str]) -> str:
+    tree = _parse(python)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = written.get(node.id, node.id)
+        elif isinstance(node, ast.arg):
+            node.arg = written.get(node.arg, node.arg)
+    return ast.unparse(tree)
+
+
+def _subject(node: ast.expr, names: _Aliases) -> str | None:
+    """The column inside ``C(g, ...)`` or ``relevel(factor(g), ...)``, if nothing else reads the data."""
+    uses = sum(isinstance(part, ast.Name) and part.id in names.columns for part in ast.walk(node))
+    while isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.args:
+        if not any(names.bound.get(node.func.id, ("", None))[1] is maker for maker in FACTOR_MAKERS):
+            return None
+        node = node.args[0]
+    return names.columns.get(node.id) if isinstance(node, ast.Name) and uses == 1 else None
+
+
+def _refuse_unclear_precedence(tree: ast.expr, source: str) -> None:
+    """R's %op% operators bind more tightly than multiplication; their Python stand-ins do not."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod | ast.FloorDiv):
+            operands = [node.left]
+        elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.In):
+            operands = [node.left, *node.comparators]
+        else:
+            continue
+        for operand in operands:
+            bare = operand.col_offset == node.col_offset or operand.end_col_offset == node.end_col_offset
+            if bare and isinstance(operand, ast.BinOp) and not isinstance(operand.op, ast.Pow):
+                raise BayesFormulaError(
+                    f"In {source!r}, add parentheses to show what %%, %/% or %in% acts on."
+                )
+
+
+class _Instrument(ast.NodeTransformer):
+    """Routes operators through ``_operate`` and calls through ``_call``, which keeps what they learn."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+        self.repeated = False
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        outer = self.repeated
+        # A call that runs once per element has nothing to learn.
+        self.repeated |= isinstance(node, ast.Lambda | ast.ListComp | ast.GeneratorExp | ast.DictComp)
+        self.generic_visit(node)
+        self.repeated = outer
+        match node:
+            case ast.Call(func, args, keywords) if not self.repeated:
+                self.calls += 1
+                return ast.Call(ast.Name("_call"), [ast.Constant(self.calls), func, *args], keywords)
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+                return self._operation(node, op, [left, right])
+            case ast.UnaryOp(op, operand):
+                return self._operation(node, op, [operand])
+            case ast.BoolOp(op, values):
+                return self._operation(node, op, values)
+        return node
+
+    def _operation(self, node: ast.AST, op: ast.AST, operands: list[ast.expr]) -> ast.AST:
+        name = _OPERATIONS.get(type(op))
+        if name is None or self.repeated:
+            return node
+        return ast.Call(ast.Name("_operate"), [ast.Constant(name), *operands], [])

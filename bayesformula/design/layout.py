@@ -1,0 +1,129 @@
+"""How terms become the columns of a matrix: which coding each factor takes, the names, and the products."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesformula.arrays import Floats
+from bayesformula.design.coding import Coding
+from bayesformula.design.factors import Factor
+from bayesformula.design.formula import MAX_COEFFICIENTS, Factors, too_wide
+
+_Product = tuple[tuple[str, Coding], ...]  # coded factors to multiply, by label
+
+
+@dataclass(frozen=True)
+class Term:
+    """A fixed term. The intercept is not one.
+
+    Attributes
+    ----------
+    name
+        As printed: ``"x"``, ``"C(g)"``, ``"income:type"``.
+    factors
+        The names of its factors.
+    columns
+        Its positions among the coefficients.
+    """
+
+    name: str
+    factors: tuple[str, ...]
+    columns: range
+
+    def contains(self, other: "Term") -> bool:
+        """Whether this is an interaction of `other` with something more."""
+        return set(other.factors) < set(self.factors)
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The columns of one matrix."""
+
+    intercept: bool
+    terms: tuple[Term, ...]
+    names: tuple[str, ...]
+    products: tuple[tuple[slice, _Product], ...]
+
+    @classmethod
+    def of(cls, terms: Iterable[Factors], intercept: bool, factors: Mapping[str, Factor]) -> "Layout":
+        """Code each term so that it adds what the terms before it do not span, as formulaic does."""
+        names, laid, products = ["Intercept"] * intercept, [], []
+        spanned: set[frozenset[str]] = {frozenset()} if intercept else set()
+        for term in terms:
+            name, start = ":".join(term), len(names)
+            if (cells := math.prod(_span(factors[label]) for label in term)) > MAX_COEFFICIENTS:
+                raise too_wide(name, f"needs {cells:,} coefficients")
+            for product in _products(term, factors, spanned):
+                before = len(names)
+                # The first factor varies fastest.
+                backwards = itertools.product(*(coding.names for _, coding in reversed(product)))
+                names += [":".join(reversed(parts)) for parts in backwards]
+                products.append((slice(before, len(names)), product))
+            if len(names) > MAX_COEFFICIENTS:
+                raise too_wide(name, f"brings the count to {len(names):,}")
+            laid.append(Term(name, term, range(start, len(names))))
+        return cls(intercept, tuple(laid), tuple(names), tuple(products))
+
+    @property
+    def factors(self) -> list[str]:
+        """The labels of the factors that the terms use."""
+        return list(dict.fromkeys(label for term in self.terms for label in term.factors))
+
+    def matrix(self, values: Mapping[str, NDArray[Any]], n: int, rows: slice = slice(None)) -> Floats:
+        """Some rows of the matrix, in column-major order, from each factor's values on all `n` rows."""
+        out = np.zeros((len(self.names), len(range(n)[rows])))
+        out[: self.intercept] = 1
+        for columns, product in self.products:
+            target = out[columns]
+            if len(product) == 1:
+                product[0][1].write(values[product[0][0]][rows], target)
+                continue
+            grid = target.reshape(*(len(coding.names) for _, coding in reversed(product)), out.shape[1])
+            grid[...] = 1
+            for position, (label, coding) in enumerate(product):
+                coded = np.zeros((len(coding.names), out.shape[1]))
+                coding.write(values[label][rows], coded)
+                grid *= coded.reshape(len(coded), *[1] * position, out.shape[1])
+        return out.T
+
+
+def _span(factor: Factor) -> int:
+    return len(factor.full.names)
+
+
+def _products(term: Factors, factors: Mapping[str, Factor], spanned: set[frozenset[str]]) -> list[_Product]:
+    """The products of coded factors that make up a term. Adds what they span to `spanned`.
+
+    A factor with levels is a constant plus its reduced coding, so the term falls into a piece for each choice
+    between the two. Pieces already spanned are left out. Of the rest, two that differ by one reduced factor
+    merge into one with that factor in full.
+    """
+    optional = [label for label in term if factors[label].reduced is not None]
+    whole = frozenset(term)
+    pieces = [
+        whole.difference(itertools.compress(optional, omitted))
+        for omitted in itertools.product((False, True), repeat=len(optional))
+    ]
+    kept: dict[tuple[frozenset[str], frozenset[str]], int] = {}  # (factors, those in full) -> age
+    for age, piece in enumerate(sorted((piece for piece in pieces if piece not in spanned), key=len)):
+        full: frozenset[str] = frozenset()
+        while partners := [
+            (kept[key], key, label)
+            for label in optional
+            if label in piece and label not in full and (key := (piece - {label}, full)) in kept
+        ]:
+            _, key, label = min(partners)
+            del kept[key]
+            full |= {label}
+        kept[piece, full] = age
+    spanned.update(pieces)
+
+    def coding(label: str, full: frozenset[str]) -> Coding:
+        return (None if label in full else factors[label].reduced) or factors[label].full
+
+    return [tuple((label, coding(label, full)) for label in term if label in piece) for piece, full in kept]

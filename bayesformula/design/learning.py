@@ -1,0 +1,142 @@
+"""Learn a spec from the training rows: the only step that looks at all of them together."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+import pandas as pd
+
+from bayesformula.design.evaluation import Result
+from bayesformula.design.expressions import Expression
+from bayesformula.design.factors import Factor, Grouping, Recipe, learn_factor, learn_grouping, learn_number
+from bayesformula.design.formula import Bar, Formula
+from bayesformula.design.layout import Layout
+from bayesformula.design.levels import find_levels
+from bayesformula.design.rows import Rows
+from bayesformula.design.spec import GroupTerm, Spec
+from bayesformula.design.text import refuse_stray_spaces
+from bayesformula.errors import BayesFormulaError, quoted
+
+
+def learn_spec(
+    text: str,
+    formula: Formula,
+    sides: Mapping[str, Formula],
+    expressions: Mapping[str, Expression],
+    rows: Rows,
+    *,
+    weights_column: str | None,
+    earlier: Spec | None = None,
+) -> tuple[Spec, Rows]:
+    """The spec of a formula, and the rows with its factors evaluated.
+
+    Transforms keep the state that they have in an `earlier` spec. Its factors are reused as they stand
+    where `rows` still holds their values.
+    """
+    assert formula.response is not None
+    recipes = {recipe.expression.label: recipe for recipe in earlier.recipes()} if earlier else {}
+    values, codes = dict(rows.values), dict(rows.codes)
+    numbers, factors, groupings = (
+        {label: item for label, item in getattr(earlier, part, {}).items() if label in evaluated}
+        for part, evaluated in (("numbers", values), ("factors", values), ("groupings", codes))
+    )
+
+    def evaluated(label: str) -> tuple[Recipe, Result]:
+        return Recipe.learn(expressions[label], rows, recipes.get(label))
+
+    for label in (formula.response, *formula.offsets):
+        if label not in numbers:
+            numbers[label], values[label] = learn_number(*evaluated(label))
+    for label in (label for part in (formula, *sides.values()) for label in part.factors()):
+        if label not in factors:
+            factors[label], values[label] = learn_factor(*evaluated(label))
+    for bar in formula.bars:
+        if (name := ":".join(bar.grouping)) not in groupings:
+            groupings[name], codes[name] = learn_grouping(name, [evaluated(label) for label in bar.grouping])
+
+    layout = Layout.of(formula.terms, formula.intercept, factors)
+    groups = [term for bar in formula.bars for term in _group_terms(bar, factors, groupings)]
+    _refuse_repeats(layout, groups)
+    spec = Spec(
+        formula=text,
+        response=formula.response,
+        layout=layout,
+        groups=tuple(groups),
+        offsets=formula.offsets,
+        sides={side: Layout.of(parsed.terms, True, factors) for side, parsed in sides.items()},
+        noise_columns=tuple(rows.unmasked),
+        weights_column=weights_column,
+        numbers=numbers,
+        factors=factors,
+        groupings=groupings,
+        column_levels=_column_levels(factors.values(), groupings.values(), rows),
+    )
+    return spec, replace(rows, values=values, codes=codes)
+
+
+def _group_terms(
+    bar: Bar, factors: Mapping[str, Factor], groupings: Mapping[str, Grouping]
+) -> Iterator[GroupTerm]:
+    grouping, layout = groupings[":".join(bar.grouping)], Layout.of(bar.terms, bar.intercept, factors)
+    after = ":".join(part.expression.source for part in grouping.parts)
+    sources = [":".join(factors[label].recipe.expression.source for label in term) for term in bar.terms]
+    lead = str(int(bar.intercept))
+
+    def term(effects: list[str], source: str, bar: Bar, columns: slice) -> GroupTerm:
+        name = f"({' + '.join(effects)} | {grouping.name})"
+        return GroupTerm(
+            name, grouping.name, layout.names[columns], grouping.levels, source, bar, layout, columns
+        )
+
+    whole = f"({' + '.join([lead, *sources])} {'|' if bar.correlated else '||'} {after})"
+    if bar.correlated:
+        yield term([lead, *(fixed.name for fixed in layout.terms)], whole, bar, slice(None))
+        return
+    # The column of one level cannot be written on its own, so with factors the source stays whole.
+    separable = all(factors[label].reduced is None for label in layout.factors)
+    separable &= len(layout.names) == bar.intercept + len(sources)
+    if separable:
+        pieces = [((), True)] * bar.intercept + [((slope,), False) for slope in bar.terms]
+        for terms, intercept in pieces:
+            yield from _group_terms(Bar(terms, intercept, bar.grouping, True), factors, groupings)
+        return
+    for i, name in enumerate(layout.names):
+        yield term(["1"] if bar.intercept and i == 0 else ["0", name], whole, bar, slice(i, i + 1))
+
+
+def _refuse_repeats(layout: Layout, groups: list[GroupTerm]) -> None:
+    for names in (layout.names, [term.name for term in layout.terms]):
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise BayesFormulaError(f"Two coefficients would be called {quoted(repeated)}. Rename a column.")
+    seen: dict[tuple[frozenset[str], str], GroupTerm] = {}
+    for term in groups:
+        for name in term.coefficients:
+            other = seen.setdefault((frozenset(term.grouping.split(":")), name), term)
+            if other is not term:
+                raise BayesFormulaError(
+                    f"{other.name} and {term.name} both let {name} vary by {term.grouping}. Keep it in one; "
+                    "(0 + x | g) is a slope without an intercept."
+                )
+
+
+def _column_levels(
+    factors: Iterable[Factor], groupings: Iterable[Grouping], rows: Rows
+) -> dict[str, pd.Index]:
+    """The levels of each data column that acts as a factor, in the order that the model gives them."""
+    levels: dict[str, pd.Index] = {}
+    inside = []
+    for factor in factors:
+        subject = factor.recipe.expression.subject
+        if subject is not None and factor.levels is not None:
+            levels.setdefault(subject, factor.levels)
+        inside += [name for name, like in factor.recipe.inputs.items() if like.kind not in ("number", "time")]
+    for grouping in groupings:
+        subjects = [part.expression.subject for part in grouping.parts]
+        if len(subjects) == 1 and subjects[0] is not None:
+            levels.setdefault(subjects[0], grouping.levels)
+        inside += [subject for subject in subjects if subject is not None]
+    for name in inside:
+        if name not in levels and name in rows.columns:
+            levels[name] = find_levels(rows.columns[name])[1]
+            refuse_stray_spaces(name, levels[name].tolist())
+    return levels

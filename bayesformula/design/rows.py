@@ -1,0 +1,91 @@
+"""The usable rows of a table, chosen by one mask for everything that a model reads."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayesformula.arrays import Floats, Integers
+from bayesformula.design.columns import Column, stack
+from bayesformula.design.tables import Table
+from bayesformula.errors import BayesFormulaError, quoted
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Copies of the used rows of some columns, and the factors and groupings evaluated on them."""
+
+    input_index: pd.Index
+    positions: Integers
+    n_zero_weight: int
+    weights: Floats | None
+    columns: Mapping[str, Column]
+    unmasked: Mapping[str, Column]  # on all input rows
+    values: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # by factor
+    codes: Mapping[str, Integers] = field(default_factory=dict)  # by grouping
+
+    @property
+    def n(self) -> int:
+        return len(self.positions)
+
+
+def select_rows(
+    table: Table, names: Iterable[str], unmasked: Sequence[str], weights: Any, *, may_be_empty: bool
+) -> Rows:
+    """Keep the rows that have every value and a weight above zero."""
+    columns = {name: table.column(name) for name in dict.fromkeys([*names, *unmasked])}
+    gaps = {repr(name): column.missing for name, column in columns.items() if column.missing is not None}
+    if weights is not None:
+        weights = table.weights(weights)
+        gaps["the weights"] = np.isnan(weights)
+    complete = np.ones(len(table.index), dtype=bool)
+    for missing in gaps.values():
+        complete &= ~missing
+    positions = np.flatnonzero(complete if weights is None else complete & (weights > 0))
+    if not len(positions) and not may_be_empty:
+        raise BayesFormulaError(_why_empty(gaps, complete))
+    subset = None if len(positions) == len(complete) else positions
+    whole = {name: columns[name].take() for name in unmasked}
+    for name, column in columns.items():
+        columns[name] = column = column.take(subset)
+        if column.values.dtype.kind == "f" and (infinite := np.isinf(column.values)).any():
+            raise BayesFormulaError(
+                f"{name!r} is infinite in rows {quoted(table.index[positions[infinite]])}. Correct those "
+                "values, or replace them with NaN to leave the rows out."
+            )
+    n_zero_weight = int(complete.sum()) - len(positions)
+    weights = None if weights is None else weights[positions]
+    return Rows(table.index.copy(), positions, n_zero_weight, weights, columns, whole)
+
+
+def join_rows(parts: Sequence[Rows], *, with_columns: bool = True) -> Rows:
+    """Rows end to end, holding what the last part holds."""
+    last = parts[-1]
+    if len(parts) == 1:
+        return last
+    starts = np.cumsum([0, *(len(part.input_index) for part in parts[:-1])])
+    weights = [np.ones(part.n) if part.weights is None else part.weights for part in parts]
+    filled = [part for part in parts if part.n] or [last]
+    return Rows(
+        parts[0].input_index.append([part.input_index for part in parts[1:]]),
+        np.concatenate([part.positions + start for part, start in zip(parts, starts, strict=True)]),
+        sum(part.n_zero_weight for part in parts),
+        None if all(part.weights is None for part in parts) else np.concatenate(weights),
+        {name: stack([part.columns[name] for part in parts]) for name in last.columns if with_columns},
+        {name: stack([part.unmasked[name] for part in parts]) for name in last.unmasked if with_columns},
+        {label: np.concatenate([part.values[label] for part in filled]) for label in last.values},
+        {name: np.concatenate([part.codes[name] for part in parts]) for name in last.codes},
+    )
+
+
+def _why_empty(gaps: Mapping[str, Any], complete: Any) -> str:
+    if not len(complete):
+        return "The data have no rows. Check any filter that made them."
+    if complete.any():
+        return "No rows are left: every complete row has weight zero. Give some positive weights."
+    counts = sorted(((int(missing.sum()), name) for name, missing in gaps.items()), reverse=True)
+    worst = ", ".join(f"{count} in {name}" for count, name in counts[:4] if count)
+    return f"Each of the {len(complete)} rows has a missing value: {worst}. Drop the emptiest column's terms."

@@ -1,0 +1,97 @@
+"""Spot text that was not meant as the levels of a factor: numbers, dates, and labels typed two ways."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from bayesformula.design.columns import Column
+from bayesformula.errors import BayesFormulaError, quoted, warn
+
+_SAMPLE = 2000  # labels enough to judge a column by
+_DIGITS = r"(?:\d[\d.,'’\s]*|[.,]\d+)(?:e[-+]?\d+)?"
+_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩]|円)?"
+_NUMBER = re.compile(rf"['(]?[-+−–]?{_CURRENCY}\s*[-−]?{_DIGITS}\s*[%‰％]?{_CURRENCY}[-)]?|[-+]?inf", re.I)
+_QUANTITY = re.compile(rf"(?:[<>≤≥~≈$€£]|[A-Z]{{3}}\s)?\s*[-+−]?{_DIGITS}\s*[^\d\s]{{0,8}}[23]?")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
+_DATE = re.compile(
+    rf"""(?:[a-z]{{3,9}},?\s)?
+    (?: \d{{4}}[-/.年]\d{{1,2}}[-/.月]\d{{1,2}}日? | \d{{1,2}}[-/.]\d{{1,2}}[-/.](?:\d{{4}}|\d\d)
+      | \d{{4}}[-/](?:0[1-9]|1[0-2]) | \d{{1,2}}/\d{{4}} | \d{{4}}年\d{{1,2}}月
+      | {_DAY}[-\s/]?{_MONTH}[-\s/,]*\d{{2,4}} | {_MONTH}[-\s]{_DAY},?[-\s]\d{{2,4}} | {_MONTH}[-\s]\d{{4}}
+    )(?:[T\s,].*)?
+    | (?:-?\d+\sdays?,?\s)?\+?\d{{1,3}}:\d\d(?::\d\d)?(?:\.\d+)?(?:\s?[ap]m)?""",
+    re.I | re.X,
+)
+_NO_VALUE = re.compile(r"\W+|#.*|n\.?/?[ad]\.?|nan|nat|<na>|null|none|nil|missing|unknown", re.I)
+_FEW_DOSES = 20  # "5 mg", "10 mg" are a fair factor; more such labels than this are measurements
+
+
+def refuse_misread(column: Column, *, factor_allowed: bool = True) -> None:
+    """Refuse dates and durations, and text that is mostly numbers or dates."""
+    name = column.name
+    as_factor = f" If each value is a level of a factor, write C({spelled(name)})." if factor_allowed else ""
+    with_unit = (
+        "Give them a unit in a new column, such as (dates - dates.min()).dt.days or "
+        f"durations.dt.total_seconds().{as_factor}"
+    )
+    if column.kind == "time":
+        raise BayesFormulaError(f"{name!r} holds {column.describe()}. {with_unit}")
+    if column.kind != "text":
+        return
+    labels = column.observed()[:_SAMPLE].tolist()
+    values = [label for label in labels if not _NO_VALUE.fullmatch(label.strip())]
+
+    def mostly(pattern: re.Pattern[str]) -> bool:
+        return 2 * sum(len(v) < 60 and bool(pattern.fullmatch(v.strip())) for v in values) > len(values)
+
+    if mostly(_DATE):
+        raise BayesFormulaError(
+            f"{name!r} holds dates or times as text ({quoted(values[:3])}). Convert them with "
+            f"pandas.to_datetime or pandas.to_timedelta. {with_unit}"
+        )
+    if mostly(_NUMBER) or (len(values) > _FEW_DOSES and mostly(_QUANTITY)):
+        offenders = [label for label in column.observed().tolist() if not _is_plain_number(label)]
+        raise BayesFormulaError(
+            f"{name!r} holds numbers as text, such as {quoted(offenders or labels, 4)}. Convert it with "
+            f"pandas.to_numeric, or read it with read_csv's na_values=, decimal= or thousands=.{as_factor}"
+        )
+
+
+def refuse_stray_spaces(name: str, labels: Iterable[object]) -> None:
+    """Refuse labels that differ only by surrounding spaces."""
+    if twins := _twins(labels, str.strip):
+        raise BayesFormulaError(
+            f"{name!r} has levels that differ only by surrounding spaces: {quoted(twins)}. "
+            "Merge them with the column's str.strip()."
+        )
+
+
+def warn_of_case(name: str, labels: Iterable[object]) -> None:
+    """Warn of labels that differ only by case: a slip, unless they are genotypes."""
+    if twins := _twins(labels, str.casefold):
+        warn(
+            f"{name!r} has levels that differ only by case: {quoted(twins)}. They are kept apart; "
+            "to merge them, use the column's str.lower()."
+        )
+
+
+def spelled(name: str) -> str:
+    """A column's name as a formula must write it."""
+    if re.fullmatch(r"[^\W\d][\w.]*", name):
+        return name
+    return f"Q({name!r})" if "`" in name or not name else f"`{name}`"
+
+
+def _twins(labels: Iterable[object], fold: Callable[[str], str]) -> list[str]:
+    texts = [label for label in labels if isinstance(label, str)]
+    if len(set(map(fold, texts))) == len(texts):
+        return []
+    families = defaultdict(list)
+    for text in texts:
+        families[fold(text)].append(text)
+    return [text for family in families.values() if len(family) > 1 for text in sorted(family)]
+
+
+def _is_plain_number(text: str) -> bool:
+    return re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", text) is not None
