@@ -113,6 +113,13 @@ def stack(parts: Sequence[Column]) -> Column:
     parts = [part for part in parts if len(part.values)] or [first]
     if all(part.labels is None and part.missing is None and part.kind == first.kind for part in parts):
         return replace(first, values=np.concatenate([part.values for part in parts]))
+    if all(part.kind == "text" for part in parts) or all(_same_categories(part, first) for part in parts):
+        renumbered, labels = pd.factorize(parts[0].labels.append([part.labels for part in parts[1:]]))
+        lookups = np.split(renumbered, np.cumsum([len(part.labels) for part in parts[:-1]]))
+        codes = np.concatenate(
+            [np.append(new, -1)[part.values] for new, part in zip(lookups, parts, strict=True)]
+        )
+        return replace(parts[0], values=codes, labels=labels, missing=_any(codes < 0))
     values = pd.concat([part.series().astype(object) for part in parts], ignore_index=True)
     if first.kind == "text":  # codes such as "7" may arrive as numbers in a later table
         values = values.map(_as_text, na_action="ignore")
@@ -131,6 +138,10 @@ def recategorised(column: Column, labels: pd.Index, ordered: bool) -> Column:
     categories = labels.append(others.infer_objects()) if len(others) else labels
     codes = categories.astype(object).get_indexer(values)
     return Column(column.name, "category", codes, categories, column.missing, ordered)
+
+
+def _same_categories(one: Column, other: Column) -> bool:
+    return one.kind == other.kind == "category" and bool(one.labels.equals(other.labels))
 
 
 def _any(flags: Booleans) -> Booleans | None:
@@ -152,11 +163,11 @@ def _from_numbers(name: str, series: pd.Series) -> Column:
 
 
 def _from_dictionary(series: pd.Series) -> pd.Series:
-    """Arrow lists an unordered dictionary's values as it meets them, so that order must not pick a baseline."""
+    """An unordered Arrow dictionary lists values as it meets them, which must not pick the baseline."""
     array = series.array.__arrow_array__()
     values = array.cast(array.type.value_type).to_pandas()
     if not array.type.ordered:
-        return values if pd.api.types.is_string_dtype(values.dropna()) else values.astype("category")
+        return values.astype("category")
     order = array.combine_chunks().dictionary.to_pandas()
     return pd.Series(pd.Categorical(values, order, ordered=True))
 
@@ -180,6 +191,10 @@ def _from_objects(name: str, codes: Integers, labels: pd.Index) -> Column:
         return Column(name, "number", np.full(len(codes), np.nan), missing=missing)
     if all_are(str):
         return Column(name, "text", codes, labels.astype(object), missing)
+    if all_are(datetime.date, np.datetime64, datetime.timedelta, np.timedelta64, datetime.time, pd.Period):
+        if all(found is datetime.date for found in types):
+            items = [datetime.datetime.combine(item, datetime.time()) for item in items]
+        return Column(name, "time", codes, pd.Index(items), missing)
     if all_are(bool, np.bool_):
         return Column(name, "truth", np.array(items, dtype=bool)[codes], missing=missing)
     if all_are(Integral) and max(map(abs, items)) < 2**63:
@@ -187,16 +202,11 @@ def _from_objects(name: str, codes: Integers, labels: pd.Index) -> Column:
     if all_are(Real, Decimal, np.bool_):
         values = np.array([*items, np.nan], dtype=float)[codes]
         return Column(name, "number", values, missing=_any(np.isnan(values)))
-    if all_are(datetime.date, np.datetime64, datetime.timedelta, np.timedelta64, datetime.time, pd.Period):
-        if all(found is datetime.date for found in types):
-            items = [datetime.datetime.combine(item, datetime.time()) for item in items]
-        return Column(name, "time", codes, pd.Index(items), missing)
     if any(issubclass(found, complex) for found in types):
         raise BayesFormulaError(f"{name!r} holds complex numbers. Use their real part or their size.")
     if all_are(pd.Interval):
-        return clean(
-            name, pd.Series(pd.Categorical.from_codes(codes, labels)).astype(object).astype("category")
-        )
+        order = labels.argsort()
+        return Column(name, "category", np.append(np.argsort(order), -1)[codes], labels[order], missing)
     texts = pd.Index([_as_text(item) for item in items], dtype=object)
     if not texts.is_unique:
         raise BayesFormulaError(

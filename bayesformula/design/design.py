@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -11,14 +11,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesformula.arrays import Floats, Integers, blocks
+from bayesformula.design.expressions import Expression
 from bayesformula.design.factors import UnseenLevel
-from bayesformula.design.formula import Formula, Reader
+from bayesformula.design.formula import Factors, Formula, Reader
 from bayesformula.design.layout import Term
 from bayesformula.design.learning import learn_spec
 from bayesformula.design.rows import Rows, join_rows, select_rows
 from bayesformula.design.scope import caller_scope
 from bayesformula.design.spec import GroupTerm, Spec
 from bayesformula.design.tables import Table
+from bayesformula.design.text import refuse_new_text
 from bayesformula.errors import BayesFormulaError, suggestion
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
@@ -54,7 +56,8 @@ def build_design(
     if parsed.response is None:
         raise BayesFormulaError(f"The formula {formula!r} has no response. Write it as 'response ~ terms'.")
     sides = {side: _read_side(reader, side, parsed.response) for side in side_formulas}
-    labels = [parsed.response, *(label for part in (parsed, *sides.values()) for label in part.right_side())]
+    labels = [parsed.response, *parsed.right_side()]
+    labels += [label for terms in sides.values() for term in terms for label in term]
     names = [name for label in labels for name in reader.expressions[label].columns.values()]
     rows = select_rows(table, names, [str(name) for name in columns], weights, may_be_empty=False)
     by_name = weights if isinstance(weights, str) else None
@@ -62,11 +65,11 @@ def build_design(
     return Design(spec, _Batches((rows,)))
 
 
-def _read_side(reader: Reader, text: str, response: str) -> Formula:
+def _read_side(reader: Reader, text: str, response: str) -> tuple[Factors, ...]:
     side = reader.read(text, response=response)
     if side.response != response or side.offsets or side.bars or not side.terms:
         raise BayesFormulaError(f"{text!r} must be a right side with plain terms only, such as '~ x + g'.")
-    return side
+    return side.terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,6 +225,8 @@ class Design:
                 "The fit was given an array of weights. Pass weights= for the new rows too."
             )
         rows = spec.select(Table(data), weights, response=True, noise=True)
+        for name, column in rows.columns.items():
+            refuse_new_text(self._batches.parts[0].columns[name], column)
         try:
             applied = spec.apply(rows, response=True, noise=True)
             if all((applied.codes[term.grouping] < len(term.levels)).all() for term in spec.groups):
@@ -247,19 +252,16 @@ class Design:
                 f"{formula!r} has the response {parsed.response}, but this model's is {spec.response}. "
                 "Models compare only on one response."
             )
-        if not formula.partition("~")[0].strip() or "~" not in formula:
+        if formula.lstrip().startswith("~") or "~" not in formula:
             formula = (
                 f"{spec.numbers[spec.response].recipe.expression.source} ~ {formula.strip().lstrip('~ ')}"
             )
         return self._relearned(formula, spec.respelled(parsed), self._rows, reader.expressions)
 
-    def _relearned(self, text: str, formula: Formula, rows: Rows, new: Mapping[str, Any]) -> "Design":
+    def _relearned(self, text: str, formula: Formula, rows: Rows, new: Mapping[str, Expression]) -> "Design":
         spec = self.spec
         expressions = {recipe.expression.label: recipe.expression for recipe in spec.recipes()} | dict(new)
-        sides = {
-            side: replace(formula, terms=tuple(t.factors for t in layout.terms), bars=())
-            for side, layout in spec.sides.items()
-        }
+        sides = {side: [term.factors for term in layout.terms] for side, layout in spec.sides.items()}
         spec, rows = learn_spec(
             text, formula, sides, expressions, rows, weights_column=spec.weights_column, earlier=spec
         )

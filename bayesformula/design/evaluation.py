@@ -10,7 +10,7 @@ import pandas as pd
 from bayesformula.design.bases import Basis
 from bayesformula.design.columns import Column, clean
 from bayesformula.design.expressions import Expression
-from bayesformula.design.functions import FUNCTIONS, Declared, operate
+from bayesformula.design.functions import Declared, operate
 from bayesformula.design.text import refuse_misread
 from bayesformula.errors import BayesFormulaError
 
@@ -36,9 +36,8 @@ def evaluate(expression: Expression, columns: Mapping[str, Column], state: State
         if number in state:
             return state[number]
         value = function(*args, **kwargs)
-        if learn and (
-            pd.api.types.is_scalar(value) or (isinstance(value, np.ndarray) and value.shape[:1] != (n,))
-        ):
+        is_summary = pd.api.types.is_scalar(value) or (isinstance(value, np.ndarray) and n not in value.shape)
+        if learn and is_summary:
             state[number] = value
         return value
 
@@ -65,7 +64,7 @@ def refuse_row_dependence(
     expression: Expression, columns: Mapping[str, Column], state: State, whole: Result
 ) -> None:
     """Refuse an expression that gives a row another value when it stands alone, as it may in a prediction."""
-    if expression.subject or _is_known_to_be_rowwise(expression):
+    if expression.subject or expression.rowwise:
         return
     inputs = {name: columns[name] for name in expression.columns.values()}
     n = len(next(iter(inputs.values())).values)
@@ -79,24 +78,17 @@ def refuse_row_dependence(
             same = False
         if not same:
             raise BayesFormulaError(
-                f"{expression.label} looks beyond its own row of the data, so it could not be repeated for a "
-                "prediction. Compute it as a column first, or use center, scale, poly, bs, ns or cut."
+                f"{expression.label} depends on more than its own row of the data, so a prediction could not "
+                "repeat it. Compute it as a column first, or use center, scale, poly, bs, ns or cut."
             )
-
-
-def _is_known_to_be_rowwise(expression: Expression) -> bool:
-    own = all(FUNCTIONS.get(name) is value or np.isscalar(value) for name, value in expression.bound.values())
-    lists = any(name in ("c", "list", "range") for name, _ in expression.bound.values())
-    return own and not lists and not any(sign in str(expression.code) for sign in ("_.", ").", "[", "lambda"))
 
 
 def _agree(part: Result, whole: Result, rows: Any) -> bool:
     ours, theirs = (result.values if isinstance(result, Declared) else result for result in (part, whole))
-    if isinstance(ours, Basis) != isinstance(theirs, Basis):
-        return False
-    if isinstance(theirs, Column) and theirs.kind != "number":
-        return bool(ours.series().tolist() == theirs.take(rows).series().tolist())
-    if getattr(ours, "labels", None) is not None and isinstance(ours, Column):
+    if isinstance(ours, Column) and isinstance(theirs, Column):
+        if ours.labels is not None or theirs.labels is not None:
+            return bool(ours.series().tolist() == theirs.take(rows).series().tolist())
+    elif type(ours) is not type(theirs):
         return False
     wanted = theirs.values[rows].astype(float)
     slack = 1e-9 * np.std(theirs.values.astype(float), axis=0) + 1e-12 * np.abs(wanted)

@@ -13,6 +13,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from bayesformula.design.functions import FACTOR_MAKERS, FUNCTIONS, REMEDIES
 from bayesformula.design.scope import ABSENT, is_in_module, resolve
 from bayesformula.design.tables import Table
@@ -28,10 +30,10 @@ _PIECE = re.compile(
 )
 _R_OPERATORS = {"^": "**", "%%": "%", "%/%": "//", "%in%": " in ", "&": " and ", "|": " or ", "!": " not "}
 _R_OPERATOR = re.compile(rf"{STRING}|%in%|%/?%|[\^&|]|!(?!=)")
-_OPERATIONS = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
-    **{ast.Mod: "mod", ast.Pow: "pow", ast.USub: "neg", ast.Eq: "eq", ast.NotEq: "ne", ast.In: "in"},
-    **{ast.And: "and_", ast.Or: "or_", ast.Not: "invert", ast.Invert: "invert"},
+_OPERATIONS = {  # from the names of Python's nodes to those in the operator module
+    **{"Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "FloorDiv": "floordiv"},
+    **{"Mod": "mod", "Pow": "pow", "USub": "neg", "Eq": "eq", "NotEq": "ne", "In": "in"},
+    **{"And": "and_", "Or": "or_", "Not": "invert", "Invert": "invert"},
 }
 
 
@@ -46,6 +48,7 @@ class Expression:
     code: str | None = None  # None for a column as it stands
     bound: Mapping[str, tuple[str, Any]] = field(default_factory=dict)  # alias -> name, function or constant
     subject: str | None = None  # the column, if it stands alone or is merely declared a factor
+    rowwise: bool = True  # whether its parts alone show that no row depends on another
 
     @classmethod
     def of_column(cls, name: str) -> "Expression":
@@ -73,7 +76,8 @@ def read_expression(text: str, table: Table, scope: Mapping[str, object]) -> Exp
             is_r = re.search(r"\^|%[%/i]|!(?!=)|\w\.\w+\s*=(?!=)", re.sub(rf"{STRING}|`[^`]*`", "", text))
             label = " ".join(text.splitlines()) if is_r else _unparse(aliased, names.written)
             subject = _subject(tree, names)
-            code = None if isinstance(tree, ast.Name) else ast.unparse(_Instrument().visit(tree))
+            instrumented = _Instrument().visit(tree)
+            code = None if isinstance(tree, ast.Name) else ast.unparse(instrumented)
             compile(code or "0", "<formula>", "eval")
     except BayesFormulaError:
         raise
@@ -90,7 +94,9 @@ def read_expression(text: str, table: Table, scope: Mapping[str, object]) -> Exp
         raise BayesFormulaError(f"{source!r} reads no column of the data. Name one.")
     if code is None and subject is not None and not text.startswith("Q("):
         return Expression.of_column(subject)
-    return Expression(label, source, key, names.columns, code, names.bound, subject)
+    return Expression(
+        label, source, key, names.columns, code, names.bound, subject, _is_rowwise(instrumented, names)
+    )
 
 
 class _Aliases:
@@ -180,6 +186,19 @@ def _subject(node: ast.expr, names: _Aliases) -> str | None:
     return names.columns.get(node.id) if isinstance(node, ast.Name) and uses == 1 else None
 
 
+def _is_rowwise(instrumented: ast.AST, names: _Aliases) -> bool:
+    """Whether the code is only operators, scalars, our own functions and NumPy's elementwise ones."""
+    plain = ast.Call | ast.Name | ast.Constant | ast.keyword | ast.Load
+    return all(
+        isinstance(node, plain) and getattr(node, "value", None) != "in" for node in ast.walk(instrumented)
+    ) and all(
+        FUNCTIONS.get(name) is value
+        or np.isscalar(value)
+        or (isinstance(value, np.ufunc) and not value.signature)
+        for name, value in names.bound.values()
+    )
+
+
 def _refuse_unclear_precedence(tree: ast.expr, source: str) -> None:
     """R's %op% operators bind more tightly than multiplication; their Python stand-ins do not."""
     for node in ast.walk(tree):
@@ -223,7 +242,7 @@ class _Instrument(ast.NodeTransformer):
         return node
 
     def _operation(self, node: ast.AST, op: ast.AST, operands: list[ast.expr]) -> ast.AST:
-        name = _OPERATIONS.get(type(op))
+        name = _OPERATIONS.get(type(op).__name__)
         if name is None or self.repeated:
             return node
         return ast.Call(ast.Name("_operate"), [ast.Constant(name), *operands], [])

@@ -54,7 +54,7 @@ class Recipe:
         columns = {name: _conformed(rows.columns[name], like) for name, like in self.inputs.items()}
         result = evaluate(self.expression, columns, self.state, learn=False)
         _refuse_undefined(self.expression, result, rows)
-        return result.values if isinstance(result, Declared) else result  # type: ignore[no-any-return]
+        return result.values if isinstance(result, Declared) else result
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +76,7 @@ class Factor:
             return _numbers(label, result)
         codes, unseen = recode(*find_levels(_one_column(label, result)), self.levels)
         if unseen:
-            raise UnseenLevel(
-                f"{label} was not fitted with the level {quoted(unseen)}. {suggestion(unseen[0], self.levels)} "
-                "Correct those rows or leave them out."
-            )
+            raise _unseen(label, unseen, self.levels)
         return codes
 
 
@@ -141,6 +138,13 @@ def learn_grouping(name: str, parts: list[tuple[Recipe, Result]]) -> tuple[Group
         if column.labels is not None:
             _check_spelling(column.name, column.observed())
     return Grouping(name, tuple(recipe for recipe, _ in parts), levels), codes
+
+
+def _unseen(label: str, values: list[Any], levels: pd.Index) -> UnseenLevel:
+    return UnseenLevel(
+        f"{label} was fitted with the levels {quoted(levels, 12)}, not {quoted(values)}. "
+        "Correct those rows or leave them out."
+    )
 
 
 def _one_column(label: str, result: Column | Basis) -> Column:
@@ -212,10 +216,7 @@ def _conformed(column: Column, like: Column) -> Column:
     if like.kind == "category":
         conformed = recategorised(column, like.labels, like.ordered)
         if len(conformed.labels) > len(like.labels):
-            raise UnseenLevel(
-                f"{like.name!r} was not fitted with the level {quoted(conformed.labels[len(like.labels) :])}. "
-                "Correct those rows or leave them out."
-            )
+            raise _unseen(like.name, conformed.labels[len(like.labels) :].tolist(), like.labels)
         return conformed
     column = column.plain()
     if column.kind == like.kind:
@@ -243,6 +244,7 @@ def _refuse_undefined(expression: Expression, result: Result, rows: Rows) -> Non
         inputs = {name: rows.columns[name].take(first).series() for name in expression.columns.values()}
         where = " and ".join(f"{name!r} is {quoted(values)}" for name, values in inputs.items())
         raise BayesFormulaError(
-            f"{expression.label} is infinite or undefined in {faulty.sum()} of {rows.n} rows, as where {where} "
-            f"(rows {quoted(rows.input_index[rows.positions[first]])}). Change the term, or leave those rows out."
+            f"{expression.label} is infinite or undefined in {faulty.sum()} of {rows.n} rows, as where "
+            f"{where} (rows {quoted(rows.input_index[rows.positions[first]])}). Change the term, or leave "
+            "those rows out."
         )

@@ -85,6 +85,7 @@ class Reader:
         self._labels = {expression.key: label for label, expression in self.expressions.items()}
         self._dot: list[str] = []
         self._dot_was_used = False
+        self._outside_dot: set[Factors] = set()  # people subtract the response from '.', to be sure
 
     def read(self, text: str, *, response: str | None = None, dot: Iterable[str] | None = None) -> Formula:
         """Read a formula. `response` stands in for an empty left side; `dot` is what ``.`` may stand for."""
@@ -111,6 +112,7 @@ class Reader:
             response = self._label(read_expression(text[:tilde], self.table, self.scope))
         in_response = set(self.expressions[response].columns.values()) if response else set()
         self._dot, self._dot_was_used = [name for name in dot if name not in in_response], False
+        self._outside_dot = {(name,) for name in in_response}
         right = self._sum(tokens_to_ast(_tokens(masked[tilde + 1 :], text[tilde + 1 :], text), _GRAMMAR))
         offsets, bars = tuple(dict.fromkeys(right.offsets)), tuple(dict.fromkeys(right.bars))
         formula = Formula(response, _by_degree(right.terms), right.intercept is not False, offsets, bars)
@@ -159,8 +161,12 @@ class Reader:
             elif part.offsets or part.bars:
                 raise BayesFormulaError("An offset or group term cannot be subtracted. Write offset(-x).")
             else:
-                for key in part.terms:
-                    total.terms.pop(key, None)
+                removed = [total.terms.pop(key, None) for key in part.terms]
+                if not any(removed) and not set(part.terms.values()) <= self._outside_dot:
+                    warn(
+                        f"'- {_show(operand)}' changes nothing, as no such term comes before it. "
+                        "For a difference, write I(a - b)."
+                    )
         return total
 
     def _summand(self, node: Any) -> _Sum:
@@ -191,8 +197,8 @@ class Reader:
         part = self._sum(node)
         if part.intercept is not None or part.offsets or part.bars or not part.terms:
             raise BayesFormulaError(
-                f"{_show(node)!r} cannot be part of an interaction or a grouping. Add 0, 1, offsets and group "
-                "terms on their own, and put arithmetic in I()."
+                f"{_show(node)!r} cannot be part of an interaction or a grouping. Add 0, 1, offsets and "
+                "group terms on their own, and put arithmetic in I()."
             )
         return part.terms
 
@@ -282,7 +288,8 @@ def _tilde(masked: str, text: str) -> int:
 
 def _tokens(masked: str, text: str, formula: str) -> list[Token]:
     """The tokens of a right side, checked so that they are sure to make a tree."""
-    tokens, depth, wants_term = [], 0, True
+    tokens: list[Token] = []
+    depth, wants_term = 0, True
     for word, kind in _words(masked, text, formula):
         opens, closes, sign = word == "(", word == ")", word in ("+", "-")
         if kind == "name" or opens:
@@ -299,7 +306,8 @@ def _tokens(masked: str, text: str, formula: str) -> list[Token]:
             raise BayesFormulaError(f"The '{word}' in {formula!r} needs parentheses, as in y ~ x + (1 | g).")
         if not fits or depth < 0:
             raise BayesFormulaError(
-                f"Cannot read {formula!r} at {word!r}. Join terms with + - * : / or ^, and put arithmetic in I()."
+                f"Cannot read {formula!r} at {word!r}. Join terms with + - * : / or ^, "
+                "and put arithmetic in I()."
             )
         tokens.append(Token(word, kind=kind))
     if wants_term or depth:
@@ -312,6 +320,10 @@ def _words(masked: str, text: str, formula: str) -> Iterator[tuple[str, str]]:
         tokens = list(tokenize(masked, word_chars=re.compile(LETTER)))
     except Exception as error:
         raise BayesFormulaError(f"Cannot read {formula!r}. Check its brackets and any '%'.") from error
+    for i in reversed(range(1, len(tokens))):  # the tokenizer cuts a chain of methods after each call
+        before = tokens[i - 1]
+        if before.kind.value == "python" and masked.startswith(").", before.source_end):
+            before.source_end = tokens.pop(i).source_end
     for token in tokens:
         kind, start, end = token.kind.value, token.source_start, token.source_end + 1
         if kind == "context":

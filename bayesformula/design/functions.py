@@ -119,11 +119,10 @@ def operate(name: str, *operands: Any) -> Any:
         if any(np.asarray(operand).dtype != bool for operand in operands):
             raise ValueError("&, | and ! need true or false values, such as x > 0")
         return np.logical_not(*operands) if name == "invert" else reduce(getattr(operator, name), operands)
-    if name in ("eq", "ne", "in"):
-        if len({_is_text(operand) for operand in operands} - {None}) > 1:
-            raise ValueError("it compares text with numbers, which are never equal")
-        if name == "in":
-            return pd.Series(operands[0]).isin(combine(operands[1]))
+    if {True, False} <= {_is_text(operand) for operand in operands}:  # Python would repeat it, or say False
+        raise ValueError("it mixes text with numbers")
+    if name == "in":
+        return pd.Series(operands[0]).isin(combine(operands[1]))
     return getattr(operator, name)(*(_doubles(operand) for operand in operands))
 
 

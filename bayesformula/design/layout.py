@@ -56,7 +56,7 @@ class Layout:
         spanned: set[frozenset[str]] = {frozenset()} if intercept else set()
         for term in terms:
             name, start = ":".join(term), len(names)
-            if (cells := math.prod(_span(factors[label]) for label in term)) > MAX_COEFFICIENTS:
+            if (cells := math.prod(len(factors[label].full.names) for label in term)) > MAX_COEFFICIENTS:
                 raise too_wide(name, f"needs {cells:,} coefficients")
             for product in _products(term, factors, spanned):
                 before = len(names)
@@ -90,10 +90,6 @@ class Layout:
                 coding.write(values[label][rows], coded)
                 grid *= coded.reshape(len(coded), *[1] * position, out.shape[1])
         return out.T
-
-
-def _span(factor: Factor) -> int:
-    return len(factor.full.names)
 
 
 def _products(term: Factors, factors: Mapping[str, Factor], spanned: set[frozenset[str]]) -> list[_Product]:

@@ -1,7 +1,7 @@
 """Learn a spec from the training rows: the only step that looks at all of them together."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -9,7 +9,7 @@ import pandas as pd
 from bayesformula.design.evaluation import Result
 from bayesformula.design.expressions import Expression
 from bayesformula.design.factors import Factor, Grouping, Recipe, learn_factor, learn_grouping, learn_number
-from bayesformula.design.formula import Bar, Formula
+from bayesformula.design.formula import Bar, Factors, Formula
 from bayesformula.design.layout import Layout
 from bayesformula.design.levels import find_levels
 from bayesformula.design.rows import Rows
@@ -21,7 +21,7 @@ from bayesformula.errors import BayesFormulaError, quoted
 def learn_spec(
     text: str,
     formula: Formula,
-    sides: Mapping[str, Formula],
+    sides: Mapping[str, Sequence[Factors]],
     expressions: Mapping[str, Expression],
     rows: Rows,
     *,
@@ -47,7 +47,10 @@ def learn_spec(
     for label in (formula.response, *formula.offsets):
         if label not in numbers:
             numbers[label], values[label] = learn_number(*evaluated(label))
-    for label in (label for part in (formula, *sides.values()) for label in part.factors()):
+    for label in (
+        *formula.factors(),
+        *(label for terms in sides.values() for term in terms for label in term),
+    ):
         if label not in factors:
             factors[label], values[label] = learn_factor(*evaluated(label))
     for bar in formula.bars:
@@ -63,7 +66,7 @@ def learn_spec(
         layout=layout,
         groups=tuple(groups),
         offsets=formula.offsets,
-        sides={side: Layout.of(parsed.terms, True, factors) for side, parsed in sides.items()},
+        sides={side: Layout.of(terms, True, factors) for side, terms in sides.items()},
         noise_columns=tuple(rows.unmasked),
         weights_column=weights_column,
         numbers=numbers,

@@ -15,7 +15,18 @@ from bayesformula.design.functions import CONSTANTS, FUNCTIONS
 
 ABSENT = object()
 # Their log, scale or Treatment, imported for other work, must not change what a formula means.
-_LIBRARIES = {"cmath", "formulaic", "math", "numpy", "patsy", "scipy", "sklearn", "statistics", "sympy"}
+_LIBRARIES = {
+    "cmath",
+    "formulaic",
+    "math",
+    "numpy",
+    "patsy",
+    "scipy",
+    "sklearn",
+    "statistics",
+    "statsmodels",
+    "sympy",
+}
 
 
 def caller_scope() -> Mapping[str, object]:

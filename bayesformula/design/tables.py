@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ class Table:
     def __init__(self, data: Any) -> None:
         labels, self.index, self._fetch = _open(data)
         self.names = {str(label): position for position, label in enumerate(labels)}
+        self._is_pandas = isinstance(data, pd.DataFrame)
         self._counts = Counter(map(str, labels))
 
     def column(self, name: str) -> Column:
@@ -47,7 +49,7 @@ class Table:
         if column.kind not in ("number", "truth"):
             refuse_misread(column, factor_allowed=False)
             raise BayesFormulaError(f"{what} hold {column.describe()}. Give numbers.")
-        values = column.series().to_numpy(dtype=float, na_value=np.nan)
+        values: Floats = column.series().to_numpy(dtype=float, na_value=np.nan)
         faulty = (values < 0) | np.isinf(values)
         if faulty.any():
             raise BayesFormulaError(
@@ -60,7 +62,12 @@ class Table:
         if isinstance(weights, pd.Series):
             if weights.index.equals(self.index):
                 return weights
-            if weights.index.is_unique and self.index.is_unique and self.index.isin(weights.index).all():
+            # Rows numbered from 0 may have been renumbered since the weights were taken from them.
+            renumbered = self.index.equals(pd.RangeIndex(len(self.index))) and (
+                len(weights) != len(self.index) or not self._is_pandas
+            )
+            unique = weights.index.is_unique and self.index.is_unique
+            if unique and not renumbered and self.index.isin(weights.index).all():
                 return weights.reindex(self.index)
             raise BayesFormulaError(
                 "The weights are a Series whose index does not match the data's row for row. Make them a "
@@ -79,6 +86,8 @@ def _open(data: Any) -> tuple[Sequence[object], pd.Index, Callable[[int], pd.Ser
     """Column labels, the row index, and a function from a column's position to its values."""
     library = type(data).__module__.partition(".")[0]
     if library == "polars" and hasattr(data, "to_series"):
+        if find_spec("pyarrow") is None:
+            raise BayesFormulaError("Reading a polars table needs pyarrow. Install bayesformula[polars].")
         return data.columns, pd.RangeIndex(len(data)), lambda i: _from_arrow(data.to_series(i).to_arrow())
     if library == "pyarrow" and hasattr(data, "column_names"):
         return data.column_names, pd.RangeIndex(len(data)), lambda i: _from_arrow(data.column(i))

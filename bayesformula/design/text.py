@@ -1,6 +1,7 @@
 """Spot text that was not meant as the levels of a factor: numbers, dates, and labels typed two ways."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -58,6 +59,14 @@ def refuse_misread(column: Column, *, factor_allowed: bool = True) -> None:
         )
 
 
+def refuse_new_text(old: Column, new: Column) -> None:
+    """Refuse rows that would turn a column of numbers, truth values or dates into one of text."""
+    if old.kind not in ("text", "category") and len(new.values) and new.plain().kind == "text":
+        raise BayesFormulaError(
+            f"In the new rows {new.name!r} holds {new.describe()}, but so far it held {old.contents}. Convert it."
+        )
+
+
 def refuse_stray_spaces(name: str, labels: Iterable[object]) -> None:
     """Refuse labels that differ only by surrounding spaces."""
     if twins := _twins(labels, str.strip):
@@ -68,11 +77,11 @@ def refuse_stray_spaces(name: str, labels: Iterable[object]) -> None:
 
 
 def warn_of_case(name: str, labels: Iterable[object]) -> None:
-    """Warn of labels that differ only by case: a slip, unless they are genotypes."""
-    if twins := _twins(labels, str.casefold):
+    """Warn of labels that differ only by case, spacing or encoding: a slip, unless they are genotypes."""
+    if twins := _twins(labels, _folded):
         warn(
-            f"{name!r} has levels that differ only by case: {quoted(twins)}. They are kept apart; "
-            "to merge them, use the column's str.lower()."
+            f"{name!r} has levels that differ only by case, spacing or encoding: {quoted(twins)}. They "
+            "are kept apart; to merge them, use the column's str.lower() or replace()."
         )
 
 
@@ -91,6 +100,11 @@ def _twins(labels: Iterable[object], fold: Callable[[str], str]) -> list[str]:
     for text in texts:
         families[fold(text)].append(text)
     return [text for family in families.values() if len(family) > 1 for text in sorted(family)]
+
+
+def _folded(text: str) -> str:
+    visible = unicodedata.normalize("NFKC", text).replace("\u200b", "").replace("\ufeff", "")
+    return " ".join(visible.casefold().split())
 
 
 def _is_plain_number(text: str) -> bool:
