@@ -21,7 +21,7 @@ from bayesformula.design.scope import caller_scope
 from bayesformula.design.spec import GroupTerm, Spec
 from bayesformula.design.tables import Table
 from bayesformula.design.text import refuse_new_text
-from bayesformula.errors import BayesFormulaError, suggestion
+from bayesformula.errors import BayesFormulaError, quoted
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
@@ -61,7 +61,7 @@ def build_design(
     names = [name for label in labels for name in reader.expressions[label].columns.values()]
     rows = select_rows(table, names, [str(name) for name in columns], weights, may_be_empty=False)
     by_name = weights if isinstance(weights, str) else None
-    spec, rows = learn_spec(formula, parsed, sides, reader.expressions, rows, weights_column=by_name)
+    spec, rows = learn_spec(formula, parsed, sides, reader.expressions, rows, by_name, tuple(table.names))
     return Design(spec, _Batches((rows,)))
 
 
@@ -240,30 +240,39 @@ class Design:
         return Design(self.spec.restricted(terms, intercept, groups), self._batches)
 
     def rewritten(self, formula: str) -> "Design":
-        """Another formula for the same response, on exactly these rows and from the columns read here."""
+        """Another formula for the same response, on exactly these rows and from the columns read here.
+
+        As in R's ``update``, a ``.`` stands for this model's own side: ``". ~ . - x"``.
+        """
         spec = self.spec
         known = [recipe.expression for recipe in spec.recipes()]
         bound = dict(item for expression in known for item in expression.bound.values())
-        table = _ModelColumns(dict.fromkeys(spec.reads(response=True, noise=True), ()))
+        table = Table(pd.DataFrame(columns=spec.data_columns))
         reader = Reader(table, ChainMap(bound, dict(caller_scope())), known)
-        parsed = reader.read(formula, response=spec.response, dot=spec.variables)
+        parsed = reader.read(formula, response=spec.response, parent=spec.parsed())
         if parsed.response != spec.response:
             raise BayesFormulaError(
                 f"{formula!r} has the response {parsed.response}, but this model's is {spec.response}. "
                 "Models compare only on one response."
             )
-        if formula.lstrip().startswith("~") or "~" not in formula:
-            formula = (
-                f"{spec.numbers[spec.response].recipe.expression.source} ~ {formula.strip().lstrip('~ ')}"
+        needed = {
+            name for label in parsed.right_side() for name in reader.expressions[label].columns.values()
+        }
+        if unread := sorted(needed.difference(spec.reads(response=True, noise=True))):
+            raise BayesFormulaError(
+                f"{formula!r} reads {quoted(unread)}, which this model does not. Fit that model too, and use "
+                "compare()."
             )
-        return self._relearned(formula, spec.respelled(parsed), self._rows, reader.expressions)
+        design = self._relearned(formula, spec.respelled(parsed), self._rows, reader.expressions)
+        # Restricting to everything spells the formula out.
+        return design.restricted(design.spec.terms, intercept=parsed.intercept, groups=design.spec.groups)
 
     def _relearned(self, text: str, formula: Formula, rows: Rows, new: Mapping[str, Expression]) -> "Design":
         spec = self.spec
         expressions = {recipe.expression.label: recipe.expression for recipe in spec.recipes()} | dict(new)
         sides = {side: [term.factors for term in layout.terms] for side, layout in spec.sides.items()}
         spec, rows = learn_spec(
-            text, formula, sides, expressions, rows, weights_column=spec.weights_column, earlier=spec
+            text, formula, sides, expressions, rows, spec.weights_column, spec.data_columns, earlier=spec
         )
         return Design(spec, _Batches((rows,)))
 
@@ -275,16 +284,6 @@ class Design:
     def _offset(self, rows: Rows, part: slice = slice(None)) -> Floats:
         offsets = (rows.values[label][part].ravel() for label in self.spec.offsets)
         return sum(offsets, np.zeros(len(rows.positions[part])))
-
-
-class _ModelColumns(Table):
-    """The names of the columns that a model reads, for reading another formula against."""
-
-    def absent(self, name: str) -> BayesFormulaError:
-        return BayesFormulaError(
-            f"This model does not read a column {name!r}. {suggestion(name, self.names)} To bring in another "
-            "column, fit that model too and use compare()."
-        )
 
 
 def _read_only(array: _Array) -> _Array:

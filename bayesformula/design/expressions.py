@@ -144,7 +144,9 @@ class _Aliases:
                 continue
             if called:
                 remedy = REMEDIES.get(name) or f"Define it before the call. {suggestion(name, FUNCTIONS)}"
-                raise BayesFormulaError(f"There is no function {name!r}. {remedy}")
+                owner = name.rpartition(".")[0]
+                nor = f", nor a column or module {owner!r}" if owner not in ("", "np", "as", "is") else ""
+                raise BayesFormulaError(f"There is no function {name!r}{nor}. {remedy}")
             if name.partition(".")[0] in self.scope:
                 note = "Columns come from the data only, never from your variables."
                 raise BayesFormulaError(f"{self.table.absent(name)} {note}")
@@ -188,14 +190,16 @@ def _subject(node: ast.expr, names: _Aliases) -> str | None:
 
 def _is_rowwise(instrumented: ast.AST, names: _Aliases) -> bool:
     """Whether the code is only operators, scalars, our own functions and NumPy's elementwise ones."""
+    nodes, used = list(ast.walk(instrumented)), [value for _, value in names.bound.values()]
+    reads = sum(isinstance(node, ast.Name) and node.id in names.columns for node in nodes)
+    if any(hasattr(value, "__is_stateful_transform__") for value in used) and reads > 1:
+        return False  # a column may end up in the state, as in scale(x, center=z)
     plain = ast.Call | ast.Name | ast.Constant | ast.keyword | ast.Load
-    return all(
-        isinstance(node, plain) and getattr(node, "value", None) != "in" for node in ast.walk(instrumented)
-    ) and all(
-        FUNCTIONS.get(name) is value
+    return all(isinstance(node, plain) and getattr(node, "value", None) != "in" for node in nodes) and all(
+        any(value is own for own in FUNCTIONS.values())
         or np.isscalar(value)
         or (isinstance(value, np.ufunc) and not value.signature)
-        for name, value in names.bound.values()
+        for value in used
     )
 
 

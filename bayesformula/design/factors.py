@@ -105,9 +105,8 @@ def learn_factor(recipe: Recipe, result: Result) -> tuple[Factor, NDArray[Any]]:
     if isinstance(result, Basis):
         if not result.labels:
             raise BayesFormulaError(f"{label} gives no columns. Raise its degree or df, or drop it.")
-        return Factor(
-            recipe, None, *code_numbers(label, result.labels, result.spans_intercept)
-        ), result.values
+        codings = code_numbers(label, result.labels, result.spans_intercept)
+        return Factor(recipe, None, *codings), _numbers(label, result)
     if isinstance(result, Column) and result.kind == "number":
         return Factor(recipe, None, Coding((label,))), result.values
     if isinstance(result, Column):
@@ -162,7 +161,7 @@ def _numbers(label: str, result: Column | Basis) -> NDArray[Any]:
             f"{label!r} holds {result.describe()} where the model needs numbers. Convert the column, or "
             "compare it with one level, as in I(g == 'a')."
         )
-    return result.values
+    return result.values[:, 0] if result.values.shape[1:] == (1,) else result.values
 
 
 def _refuse_level_count(label: str, column: Column) -> None:

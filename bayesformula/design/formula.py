@@ -83,16 +83,20 @@ class Reader:
         self.table, self.scope = table, scope
         self.expressions = {expression.label: expression for expression in known}
         self._labels = {expression.key: label for label, expression in self.expressions.items()}
-        self._dot: list[str] = []
+        self._parent: Formula | None = None
+        self._in_response: set[str] = set()
         self._dot_was_used = False
-        self._outside_dot: set[Factors] = set()  # people subtract the response from '.', to be sure
 
-    def read(self, text: str, *, response: str | None = None, dot: Iterable[str] | None = None) -> Formula:
-        """Read a formula. `response` stands in for an empty left side; `dot` is what ``.`` may stand for."""
+    def read(self, text: str, *, response: str | None = None, parent: Formula | None = None) -> Formula:
+        """Read a formula, in which `response` stands in for an empty left side.
+
+        A ``.`` is every column outside the response, or the right side of `parent` if there is one.
+        """
         if not isinstance(text, str):
             raise BayesFormulaError(f"The formula must be text, such as 'y ~ x', not {type(text).__name__}.")
         try:
-            return self._read(text, response, self.table.names if dot is None else dot)
+            self._parent, self._dot_was_used = parent, False
+            return self._read(text, response)
         except RecursionError:
             raise BayesFormulaError("The formula is nested too deeply. Write it as a sum of terms.") from None
         except BayesFormulaError as error:
@@ -104,15 +108,13 @@ class Reader:
                     ) from None
             raise
 
-    def _read(self, text: str, response: str | None, dot: Iterable[str]) -> Formula:
+    def _read(self, text: str, response: str | None) -> Formula:
         # Quoted text is blanked out, since the tokenizer would read the brackets in it.
         masked = _HIDDEN.sub(lambda match: "_" * len(match[0]), text)
         tilde = _tilde(masked, text)
-        if text[: max(tilde, 0)].strip():
+        if text[: max(tilde, 0)].strip() not in ("", "."):
             response = self._label(read_expression(text[:tilde], self.table, self.scope))
-        in_response = set(self.expressions[response].columns.values()) if response else set()
-        self._dot, self._dot_was_used = [name for name in dot if name not in in_response], False
-        self._outside_dot = {(name,) for name in in_response}
+        self._in_response = in_response = self._columns(response) if response else set()
         right = self._sum(tokens_to_ast(_tokens(masked[tilde + 1 :], text[tilde + 1 :], text), _GRAMMAR))
         offsets, bars = tuple(dict.fromkeys(right.offsets)), tuple(dict.fromkeys(right.bars))
         formula = Formula(response, _by_degree(right.terms), right.intercept is not False, offsets, bars)
@@ -127,6 +129,14 @@ class Reader:
 
     def _columns(self, label: str) -> set[str]:
         return set(self.expressions[label].columns.values())
+
+    def _dot(self) -> _Sum:
+        if parent := self._parent:
+            intercept = None if parent.intercept else False
+            return _Sum(_extend({}, parent.terms), intercept, list(parent.offsets), list(parent.bars))
+        self._dot_was_used = True
+        columns = (Expression.of_column(name) for name in self.table.names if name not in self._in_response)
+        return _Sum(_extend({}, ((self._label(column),) for column in columns)))
 
     def _check_dot(self, formula: Formula) -> None:
         for bar in formula.bars:
@@ -158,16 +168,23 @@ class Reader:
                 _extend(total.terms, part.terms.values())
                 total.offsets += part.offsets
                 total.bars += part.bars
-            elif part.offsets or part.bars:
-                raise BayesFormulaError("An offset or group term cannot be subtracted. Write offset(-x).")
             else:
-                removed = [total.terms.pop(key, None) for key in part.terms]
-                if not any(removed) and not set(part.terms.values()) <= self._outside_dot:
-                    warn(
-                        f"'- {_show(operand)}' changes nothing, as no such term comes before it. "
-                        "For a difference, write I(a - b)."
-                    )
+                self._subtract(total, part, operand)
         return total
+
+    def _subtract(self, total: _Sum, part: _Sum, node: Any) -> None:
+        if part.offsets:
+            raise BayesFormulaError(f"{_show(node)} cannot be subtracted. Write offset(-x), or leave it out.")
+        if not set(part.bars) <= set(total.bars):
+            raise BayesFormulaError(f"There is no group term ({_show(node)}) to subtract. Leave it out.")
+        total.bars = [bar for bar in total.bars if bar not in part.bars]
+        removed = [total.terms.pop(key, None) for key in part.terms]
+        # People subtract the response from '.', to be sure.
+        if not any(removed) and any(set(term) - self._in_response for term in part.terms):
+            warn(
+                f"'- {_show(node)}' changes nothing, as no such term comes before it. "
+                "For a difference, write I(a - b)."
+            )
 
     def _summand(self, node: Any) -> _Sum:
         if _symbol(node) in ("|", "||"):
@@ -182,8 +199,7 @@ class Reader:
         if text in ("0", "1"):
             return _Sum(intercept=text == "1")
         if text == ".":
-            self._dot_was_used = True
-            return _Sum(_extend({}, ((self._label(Expression.of_column(name)),) for name in self._dot)))
+            return self._dot()
         if re.fullmatch(r"[0-9.]+", text):
             raise BayesFormulaError(
                 f"The number {text} is not a term. Put arithmetic in I(), as in I({text} * x)."
@@ -212,8 +228,9 @@ class Reader:
                 f"{_show(node)} is no interaction. For arithmetic, write I({_show(node)})."
             )
         if symbol == "/":
-            parents = tuple(label for term in left.values() for label in term)
-            return _extend(left, _crossed([parents], right.values()))
+            return _extend(left, _crossed([_joined(left)], right.values()))
+        if symbol == "%in%":
+            return _extend({}, _crossed(left.values(), [_joined(right)]))
         crossed = _crossed(list(left.values()), right.values())
         return _extend(_extend(left, right.values()) if symbol == "*" else {}, crossed)
 
@@ -237,6 +254,10 @@ def _power(base: _Terms, node: Any) -> _Terms:
     for _ in range(min(int(order), len(base)) - 1):
         terms = _extend({}, _crossed(terms.values(), base.values()))
     return terms
+
+
+def _joined(terms: _Terms) -> Factors:
+    return tuple(label for term in terms.values() for label in term)
 
 
 def _crossed(left: Iterable[Factors], right: Iterable[Factors]) -> Iterator[Factors]:

@@ -24,8 +24,8 @@ def learn_spec(
     sides: Mapping[str, Sequence[Factors]],
     expressions: Mapping[str, Expression],
     rows: Rows,
-    *,
     weights_column: str | None,
+    data_columns: tuple[str, ...],
     earlier: Spec | None = None,
 ) -> tuple[Spec, Rows]:
     """The spec of a formula, and the rows with its factors evaluated.
@@ -69,6 +69,7 @@ def learn_spec(
         sides={side: Layout.of(terms, True, factors) for side, terms in sides.items()},
         noise_columns=tuple(rows.unmasked),
         weights_column=weights_column,
+        data_columns=data_columns,
         numbers=numbers,
         factors=factors,
         groupings=groupings,

@@ -67,6 +67,7 @@ class Spec:
     sides: Mapping[str, Layout]  # by side formula
     noise_columns: tuple[str, ...]
     weights_column: str | None
+    data_columns: tuple[str, ...]  # the names of all of them, read or not
     # A sub-model shares these with its parent, so they may hold more than it uses.
     numbers: Mapping[str, Factor]  # the response and offsets
     factors: Mapping[str, Factor]

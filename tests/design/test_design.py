@@ -184,3 +184,16 @@ def test_a_spec_holds_no_rows(plots):
     formula = "y ~ scale(x)*g + ns(z, 3) + I(x - x.mean()) + C(k, contr.sum) + (1 | h)"
     few, many = (len(pickle.dumps(build_design(formula, pd.concat([plots] * n)).spec)) for n in (1, 200))
     assert many < few + 100
+
+
+@pytest.mark.parametrize(
+    ("change", "formula"),
+    [
+        (". ~ . - g", "y ~ 0 + log(x) + offset(z) + (1 | h)"),
+        ("~ . - (1|h) + 1", "y ~ log(x) + g + offset(z)"),
+    ],
+)
+def test_in_a_rewritten_model_the_dot_is_the_model(plots, change, formula):
+    design = build_design("y ~ 0 + log(x) + g + offset(z) + (1 | h)", plots).rewritten(change)
+    assert design.spec.formula == formula
+    assert_same(design, build_design(formula, plots))
