@@ -1,0 +1,1 @@
+"""Questions asked of a fitted `Model`: estimates, predictions, checks and tests."""

@@ -1,0 +1,53 @@
+"""The regression function Xβ + Zu + offset on some rows, and how well it fits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayesformula.arrays import Floats, Integers, blocks
+from bayesformula.design import Design
+from bayesformula.inference.algebra import rank
+from bayesformula.inference.groups import contribution
+from bayesformula.model import Model
+
+
+def location(
+    design: Design, coefficients: Floats, effects: Sequence[Floats], rows: slice | Integers = slice(None)
+) -> Floats:
+    """For S draws, shape (S, rows). An unseen level contributes nothing."""
+    if isinstance(rows, slice):
+        first, stop, _ = rows.indices(design.n)
+        total = np.empty((len(coefficients), stop - first))
+        for part in blocks(stop - first, coefficients.shape[1]):
+            total[:, part] = coefficients @ design.x(slice(first + part.start, first + part.stop)).T
+    else:
+        total = coefficients @ design.x()[rows].T
+    total += design.offset[rows]
+    for term, drawn in zip(design.spec.groups, effects, strict=True):
+        codes, values = (array[rows] for array in design.group(term))
+        seen = codes < len(term.levels)
+        total += contribution(drawn, codes * seen, values * seen[:, None])
+    return total
+
+
+def mean_location(model: Model, design: Design) -> Floats:
+    """At the posterior mean."""
+    effects = model.run.posterior.joint.effects if model.spec.groups else ()
+    means = [drawn.mean(axis=0, keepdims=True) for drawn in effects]
+    return np.asarray(location(design, model.posterior.centre[None], means)[0])
+
+
+def residual_df(model: Model) -> int:
+    """Rows less the rank of the fixed terms."""
+    return model.design.n - rank(model.geometry.x)
+
+
+def r_squared(model: Model) -> float:
+    """As in statsmodels: of the weighted or whitened rows, about their mean where the model spans a constant."""
+    data, design = model.layout.data, model.design
+    if model.spec.groups:
+        data, residual = model.geometry, (design.y - mean_location(model, design)) * np.sqrt(design.weights)
+    else:
+        residual = data.y - data.x @ model.posterior.centre
+    total = data.y if model.geometry.constant is None else data.y[1:]
+    return float(1 - residual @ residual / (total @ total)) if total.any() else np.nan

@@ -1,0 +1,44 @@
+"""Residuals on the scale where the model says that they are independent standard normals."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bayesformula.analysis.regression import location
+from bayesformula.arrays import Floats, blocks
+from bayesformula.inference.error_model import theta_of
+from bayesformula.model import Model
+from bayesformula.posterior import Draws, Mixture
+
+
+def errors_in_blocks(model: Model, draws: Draws) -> Iterator[tuple[Draws, Floats]]:
+    """A few draws at a time, with their y − Xβ − Zu − offset, shape (draws, n)."""
+    design = model.design
+    for part in blocks(len(draws), design.n, at_least=8):
+        some = draws.take(part)
+        yield some, design.y - location(design, some.coefficients, some.effects)
+
+
+def standardised(model: Model, draws: Draws) -> Iterator[Floats]:
+    """The errors whitened, divided by σ and, under heavy tails, turned into normal scores; in blocks of draws."""
+    for some, errors in errors_in_blocks(model, draws):
+        white = model.errors.whiten(some.blocks, errors[:, None])[0][:, 0]
+        white /= some.sigma[:, None]
+        yield model.errors.tails.normal_scores(theta_of(some.blocks, "tails", some.sigma.shape), white)
+
+
+def log_likelihoods(model: Model, draws: Draws, rng: np.random.Generator) -> Iterator[Floats]:
+    """log p(yᵢ | the other rows, a draw), in blocks of draws."""
+    for some, errors in errors_in_blocks(model, draws):
+        yield model.errors.log_conditionals(some.blocks, some.sigma, errors, rng)
+
+
+def leverage(model: Model) -> Floats | None:
+    """How much each row's fitted value follows its own response; None unless rows are independent and unsampled."""
+    posterior, design = model.posterior, model.design
+    if model.noise or not isinstance(posterior, Mixture):
+        return None
+    variance = posterior.weights @ posterior.parts.variance
+    return np.concatenate(
+        [weights * ((x @ posterior.directions) ** 2 @ variance) for x, _, weights in design.blocks()]
+    )

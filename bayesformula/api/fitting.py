@@ -1,0 +1,80 @@
+"""`blm`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesformula import priors
+from bayesformula.design import build_design
+from bayesformula.inference.compressed import compress
+from bayesformula.model import Model, Settings
+from bayesformula.model.groups import GroupPrior, group_priors
+from bayesformula.noise.base import Noise, chosen
+from bayesformula.results.fit import Fit
+
+
+def blm(
+    formula: str,
+    data: Any,
+    prior: priors.Prior | str | None = None,
+    *,
+    noise: Noise | Sequence[Noise] | None = None,
+    weights: Any = None,
+    group_prior: GroupPrior = None,
+    method: str = "auto",
+    draws: int | None = None,
+    chains: int = 4,
+    seed: int | None = 0,
+    progress: bool | None = None,
+) -> Fit:
+    """Fit a Bayesian linear model.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ x + C(g) + (1 | id)"``. It is evaluated as Python code, so never take it from
+        someone whom you do not trust.
+    data : DataFrame
+        Also a dict of columns, or a polars or Arrow table. It is never modified. Rows with a missing value
+        in a column that the model reads are left out.
+    prior : Prior or str, optional
+        An object from `priors`, or its lower-case name for its defaults. By default ``Reference()``.
+    noise : Noise or list of Noise, optional
+        From `noise`. By default the errors are independent and normal, with equal variance.
+    weights : str or array, optional
+        Precision weights: row i has variance σ²/wᵢ. A weight of zero leaves the row out.
+    group_prior : float, scale prior or mapping, optional
+        For every group sd, or by grouping. By default HalfStudentT(3, sd(y)/sd(x)).
+    method : {"auto", "exact", "quadrature", "gibbs"}
+        ``"auto"`` takes the first of the others that applies. ``"gibbs"`` applies to every model.
+    draws : int, optional
+        Kept draws per chain. By default 1,000, doubled up to 8,000 while the diagnostics fail.
+    chains : int, default 4
+    seed : int or None, default 0
+        None draws fresh entropy. Exact and quadrature results do not depend on it.
+    progress : bool, optional
+        By default a bar shows once sampling has lasted two seconds, in a terminal or notebook.
+
+    Returns
+    -------
+    Fit
+
+    Raises
+    ------
+    BayesFormulaError
+        For any input that is ambiguous or has no proper posterior. The message gives the remedy.
+    """
+    entropy = int(np.random.default_rng().integers(2**63)) if seed is None else seed
+    settings = Settings(method, draws, chains, entropy, progress)
+    prior, noise = priors.chosen(prior), chosen(noise)
+    design = build_design(
+        formula,
+        data,
+        weights=weights,
+        columns=[name for model in noise for name in model.columns],
+        side_formulas=[side for model in noise for side in model.side_formulas],
+    )
+    return Fit(
+        Model(design, prior, noise, group_priors(group_prior, design.spec), settings, compress(design.blocks))
+    )

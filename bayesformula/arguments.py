@@ -1,0 +1,64 @@
+"""Checks of the numbers that users pass."""
+
+import math
+from numbers import Integral, Real
+
+import numpy as np
+
+from bayesformula.arrays import Floats
+from bayesformula.errors import BayesFormulaError
+
+
+def number(value: object, name: str, above: float = 0.0, below: float = math.inf) -> float:
+    """`value` as a float, which must lie strictly between the limits."""
+    if isinstance(value, Real) and not isinstance(value, bool) and above < float(value) < below:
+        return float(value)
+    limits = f"between {above:g} and {below:g}" if below < math.inf else f"above {above:g}"
+    raise BayesFormulaError(f"{name} must be a finite number {limits}, not {value!r}.")
+
+
+def count(value: object, name: str, at_least: int = 1) -> int:
+    """`value` as an int, which must be at least `at_least`."""
+    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= at_least:
+        return int(value)
+    raise BayesFormulaError(f"{name} must be a whole number of at least {at_least}, not {value!r}.")
+
+
+def flag(value: object, name: str) -> bool:
+    """`value`, which must be True or False."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    raise BayesFormulaError(f"{name} must be True or False, not {value!r}.")
+
+
+def tail_probability(alpha: object) -> float:
+    """The `alpha` of an interval."""
+    return number(alpha, "alpha (0.05 gives 95% intervals)", below=1)
+
+
+def generator(seed: object) -> np.random.Generator:
+    """Random numbers from a seed; fresh entropy from None."""
+    return np.random.default_rng(None if seed is None else count(seed, "seed", at_least=0))
+
+
+def covariance_root(matrix: Floats, name: str) -> Floats:
+    """The lower Cholesky factor of a matrix, which must be symmetric and positive definite."""
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not np.isfinite(matrix).all():
+        raise BayesFormulaError(
+            f"{name} must be a square matrix of finite numbers. Its shape is {matrix.shape}."
+        )
+    sds = np.sqrt(np.abs(np.diag(matrix)))
+    if np.any(np.abs(matrix - matrix.T) > 1e-8 * np.outer(sds, sds)):
+        raise BayesFormulaError(
+            f"{name} is not symmetric. Pass the whole covariance, not a triangle or a factor."
+        )
+    try:
+        root = np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        root = np.zeros_like(matrix)
+    if np.any(np.diag(root) <= 1e-7 * sds):
+        raise BayesFormulaError(
+            f"{name} is not positive definite: it gives some combination no variance, or a negative one. "
+            "Check its entries, or add a little to its diagonal."
+        )
+    return root

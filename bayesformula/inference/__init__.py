@@ -1,0 +1,1 @@
+"""The linear algebra and the routes to a posterior. It sees arrays, never frames."""

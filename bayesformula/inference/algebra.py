@@ -1,0 +1,63 @@
+"""Factorisations, triangular solves and rank, also for empty matrices and stacks of them."""
+
+import numpy as np
+from scipy import linalg
+
+from bayesformula.arrays import Floats
+
+# Columns scaled to unit length count as dependent below this singular value. NIST's Filip has 6e-10.
+RANK_TOLERANCE = 1e-12
+
+
+def triangle(matrix: Floats) -> Floats:
+    """The R of a QR decomposition."""
+    return np.asarray(np.linalg.qr(matrix, mode="r")) if matrix.size else matrix[:0]
+
+
+def cholesky(matrices: Floats) -> Floats:
+    """Lower Cholesky factors of a stack of matrices, NaN for any that is not positive definite."""
+    try:
+        return np.asarray(np.linalg.cholesky(matrices))
+    except np.linalg.LinAlgError:
+        return np.stack([cholesky(one) for one in matrices]) if matrices.ndim > 2 else matrices * np.nan
+
+
+def solve_upper(upper: Floats, right: Floats, transposed: bool = False) -> Floats:
+    """``upper⁻¹ @ right`` by back-substitution."""
+    if not right.size:
+        return np.zeros(right.shape)
+    return np.asarray(linalg.solve_triangular(upper, right, trans=int(transposed), check_finite=False))
+
+
+def rank(matrix: Floats) -> int:
+    """The rank, judged on columns of unit length so that their units do not matter."""
+    if not matrix.size:
+        return 0
+    scaled = unit_columns(matrix)[0]
+    square = triangle(scaled if len(scaled) >= scaled.shape[1] else scaled.T)
+    if linalg.lapack.dtrcon(square)[0] > 1e4 * RANK_TOLERANCE:
+        return len(square)
+    return int(np.sum(linalg.svdvals(square) > RANK_TOLERANCE))
+
+
+def first_dependency(matrix: Floats) -> tuple[int, list[int]] | None:
+    """The first column that is a combination of earlier ones, and those others; None at full rank."""
+    if rank(matrix) == matrix.shape[1]:
+        return None
+    independent, dependent = 0, matrix.shape[1]
+    while dependent - independent > 1:
+        middle = (independent + dependent) // 2
+        if rank(matrix[:, :middle]) == middle:
+            independent = middle
+        else:
+            dependent = middle
+    scaled = unit_columns(matrix[:, :dependent])[0]
+    share = np.abs(np.linalg.lstsq(scaled[:, :-1], scaled[:, -1], rcond=None)[0])
+    return independent, np.flatnonzero(share > 1e-7 * share.max(initial=0)).tolist()
+
+
+def unit_columns(matrix: Floats) -> tuple[Floats, Floats]:
+    """The matrix with columns of length 1, and the lengths that they were divided by."""
+    norms = np.linalg.norm(matrix, axis=0)
+    norms[norms == 0] = 1.0
+    return matrix / norms, norms

@@ -1,0 +1,1 @@
+"""The sampled route: one sweep for every prior, noise model and group term."""

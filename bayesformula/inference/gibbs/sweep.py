@@ -1,0 +1,193 @@
+"""The sweep. Every array has the chains as its first axis.
+
+1. Locals that select terms, with the coefficients integrated out.
+2. θ, with the coefficients and group effects integrated out; then those given θ.
+3. Under heavy tails: σ and the noise's θ with the rows' precisions integrated out; then those.
+4. The prior's locals given the coefficients.
+
+Each step that integrates something out redraws it before anything conditions on it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesformula.arrays import Floats, Integers, blocks
+from bayesformula.inference.algebra import cholesky
+from bayesformula.inference.gibbs.kernel import Ellipsoid, Kernel
+from bayesformula.inference.gibbs.problem import Collapsed, Problem, Whitened
+from bayesformula.inference.gibbs.products import Products
+
+_NOISE_BLOCKS = ("sigma", "spread", "correlation", "tails")
+# A call into NumPy costs as much as a few thousand operations, so small models weigh more proposals.
+_FREE_OPERATIONS = 150_000
+
+LogDensity = Callable[[Floats], Floats]
+
+
+@dataclass
+class State:
+    theta: Floats
+    local: Floats
+    dense: Floats  # shared effects, flat and proper coordinates
+    precisions: Floats | None = None  # ω, under heavy tails
+    effects: tuple[Floats, ...] = ()  # under heavy tails; otherwise no step needs them
+
+
+class Sweep:
+    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
+        self.problem, self.rng = problem, rng
+        self.kernels: dict[str, Kernel] = {}
+        self.tuning = True
+
+    def scattered(self, chains: int) -> State:
+        """Chains that start apart, at about twice the posterior's spread."""
+        theta = np.tile(self.problem.start(), (chains, 1))
+        state = State(
+            theta, self.problem.prior.variances.start_local(chains, self.rng), np.zeros((chains, 0))
+        )
+        self.aim(state)
+        for kernel in self.kernels.values():
+            noise = np.clip(self.rng.standard_normal((chains, len(kernel.positions))), -2, 2)
+            state.theta[:, kernel.positions] = kernel.shape.centre + 2 * noise @ kernel.shape.root.T
+        return state
+
+    def aim(self, state: State) -> None:
+        """Fit each kernel to the mode of its target, given the first chain's other unknowns."""
+        problem, chains, first = self.problem, len(state.theta), _first_chain(state)
+        latent = state.local.size > 0 or problem.errors.tails.heavy
+        collapsed = self._collapsed_density(first, self._data_given(first), [])
+        self._aim("collapsed", problem.positions(problem.collapsed_blocks), collapsed, first, problem.cost)
+        costs = {"collapsed": (problem.cost, 3 if latent else 8), "noise": (5.0 * problem.n, 4)}
+        if state.precisions is not None:
+            self._aim("noise", problem.positions(_NOISE_BLOCKS), self._noise_density(first), first, problem.n)
+        for name, kernel in self.kernels.items():
+            cost, most = costs[name]
+            kernel.proposals = int(np.clip(_FREE_OPERATIONS // (chains * cost), 1, most))
+
+    def __call__(self, state: State) -> None:
+        problem, variances, rng = self.problem, self.problem.prior.variances, self.rng
+        data = self._data_given(state)
+        if variances.selects:
+            self._select(state, data(state.theta))
+        self._collapsed_step(state, data)
+        if problem.errors.tails.heavy:
+            self._noise_step(state)
+        if variances.local_size:
+            span, z = problem.spans["prior"], state.dense[:, -problem.prior.basis.shape[1] :]
+            z = z / problem.sigma(state.theta)[:, None] if problem.prior.scaled else z
+            state.theta[:, span], state.local = variances.refresh(state.theta[:, span], state.local, z, rng)
+
+    def _select(self, state: State, data: Products | Whitened) -> None:
+        problem, sigma = self.problem, self.problem.sigma(state.theta)
+        assert isinstance(data, Products)
+        gram = data.eliminate(problem.partition, problem.roots(state.theta))[0]
+        others = gram.shape[-1] - problem.prior.basis.shape[1] - 1
+        explained = np.linalg.solve(cholesky(gram[..., :others, :others]), gram[..., :others, others:])
+        gram = gram[..., others:, others:]
+        if np.abs(explained).max(initial=0) > 1e-12 * np.sqrt(
+            gram[..., -1, -1].min()
+        ):  # else already orthogonal
+            gram = gram - explained.swapaxes(-1, -2) @ explained
+        for chain, one in enumerate(np.broadcast_to(gram, (len(sigma), *gram.shape[-2:]))):
+            state.local[chain] = problem.prior.variances.select(
+                state.local[chain], one, sigma[chain], self.rng
+            )
+
+    def _collapsed_step(self, state: State, data: Callable[[Floats], Products | Whitened]) -> None:
+        problem, chains, weighed = self.problem, len(state.theta), list[Collapsed]()
+        log_density, choice = self._collapsed_density(state, data, weighed), np.zeros(chains, int)
+        if "collapsed" in self.kernels:
+            choice = self._move("collapsed", state, log_density)
+        else:
+            weighed.append(problem.collapse(state.theta[None], state.local, data(state.theta)))
+        factor, conjugate = weighed[0].factor, problem.prior.sigma.conjugate
+        if conjugate and problem.sigma_is_conjugate:
+            scale = conjugate.scale + factor.squares[choice, np.arange(chains)] / 2
+            state.theta[:, 0] = (
+                np.log(scale / self.rng.standard_gamma(conjugate.shape + problem.df / 2, chains)) / 2
+            )
+        state.dense = factor.draw(
+            zip(choice.tolist(), range(chains), strict=True), problem.sigma(state.theta), self.rng
+        )
+        if problem.errors.tails.heavy:
+            state.effects = problem.draw_effects(state.theta, state.dense, state.precisions, self.rng)
+
+    def _noise_step(self, state: State) -> None:
+        problem = self.problem
+        residuals = problem.residuals(problem.coefficients(state.dense), state.effects)
+        if "noise" in self.kernels:
+            self._move("noise", state, self._noise_density(state, residuals))
+        thetas = problem.split(state.theta)
+        white = (
+            problem.errors.whiten(thetas, residuals[:, None])[0][:, 0] / problem.sigma(state.theta)[:, None]
+        )
+        state.precisions = problem.errors.tails.draw_precisions(thetas["tails"], white, self.rng)
+
+    def _data_given(self, state: State) -> Callable[[Floats], Products | Whitened]:
+        problem, precisions = self.problem, state.precisions
+        if not problem.errors.fixed:
+            return lambda theta: problem.whitened(theta, precisions)
+        same_for_all = problem.whitened(state.theta, precisions)
+        return lambda theta: same_for_all
+
+    def _collapsed_density(
+        self, state: State, data: Callable[[Floats], Products | Whitened], weighed: list[Collapsed]
+    ) -> LogDensity:
+        """Leaves its last factorisation in `weighed`."""
+
+        def log_density(theta: Floats) -> Floats:
+            weighed[:] = [self.problem.collapse(theta, state.local, data(theta))]
+            return self.problem.log_collapsed(theta, weighed[0])
+
+        return log_density
+
+    def _noise_density(self, state: State, residuals: Floats | None = None) -> LogDensity:
+        problem = self.problem
+        if residuals is None:
+            residuals = problem.residuals(problem.coefficients(state.dense), state.effects)
+        # Coefficients and effects whose prior is scaled by σ are evidence about σ too.
+        count, squares = np.zeros(len(residuals)), np.zeros(len(residuals))
+        if problem.prior.scaled and (k := problem.prior.basis.shape[1]):
+            scales = problem.scales(state.theta, state.local)
+            count += (scales > 0).sum(axis=1)
+            squares += np.square(state.dense[:, -k:] / np.where(scales > 0, scales, 1.0)).sum(axis=1)
+        for group, root, effects in zip(
+            problem.groups, problem.roots(state.theta), state.effects, strict=True
+        ):
+            if group.scaled:
+                count += effects[0].size
+                squares += np.square(np.linalg.solve(root, effects.swapaxes(1, 2))).sum(axis=(1, 2))
+
+        def log_density(theta: Floats) -> Floats:
+            sigma = problem.sigma(theta)
+            scaled = -count * np.log(sigma) - squares / (2 * sigma**2)
+            return np.asarray(
+                problem.log_prior(theta, _NOISE_BLOCKS) + problem.log_errors(theta, residuals) + scaled
+            )
+
+        return log_density
+
+    def _move(self, name: str, state: State, log_density: LogDensity) -> Integers:
+        state.theta, choice = self.kernels[name].move(state.theta, log_density, self.rng)
+        if self.tuning:
+            self.kernels[name].tune(choice)
+        return choice
+
+    def _aim(
+        self, name: str, positions: Integers, log_density: LogDensity, first: State, cost: float
+    ) -> None:
+        def at(points: Floats) -> Floats:
+            theta = np.repeat(first.theta[None], len(points), axis=0)
+            theta[:, 0, positions] = points
+            return np.concatenate([log_density(theta[part])[:, 0] for part in blocks(len(points), int(cost))])
+
+        if len(positions):
+            self.kernels[name] = Kernel(positions, 1, Ellipsoid.at_mode(at, first.theta[0, positions]))
+
+
+def _first_chain(state: State) -> State:
+    precisions = None if state.precisions is None else state.precisions[:1]
+    effects = tuple(values[:1] for values in state.effects)
+    return State(state.theta[:1], state.local[:1], state.dense[:1], precisions, effects)

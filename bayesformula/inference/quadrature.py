@@ -1,0 +1,76 @@
+"""Integration of a smooth density over the whole line, in logs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesformula.arrays import Booleans, Floats
+
+_REACH = 120  # of the first scan, on each side; the variable is a logarithm
+_DEPTH = 30.0  # nodes this far below the peak carry under 1e-13 of it
+_TOLERANCE = 1e-9
+
+
+class DivergenceError(ArithmeticError):
+    """The density does not fall off on both sides."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Nodes on a lattice, without those that carry no mass."""
+
+    nodes: Floats
+    step: float
+    weights: Floats  # sum to one
+    log_integral: float
+    decay: float  # far to the right the density falls like exp(−decay·u)
+
+
+def integrate(log_density: Callable[[Floats], Floats], near: float, growth: float = 0.0) -> Grid:
+    """The trapezoid rule, halving its step until nothing changes.
+
+    It scans widely about `near` and keeps every peak, however narrow, so two modes do no harm. The
+    grid also serves the expectations of exp(growth·u) and exp(growth·u/2), where they exist.
+    """
+    step, nodes = 1.0, near + np.arange(-_REACH, _REACH + 1.0)
+    values = log_density(nodes)
+    rise, decay = _fall(values[1], values[0]), _fall(values[-2], values[-1])
+    if min(rise, decay) <= 0:
+        raise DivergenceError
+    tilt = next((power for power in (growth, growth / 2) if power < decay), 0.0)
+    for _ in range(40):
+        wanted = _high(values) | _high(values + tilt * (nodes - near))
+        wanted[1:-1] |= (values[1:-1] > values[:-2]) & (values[1:-1] >= values[2:]) & _steep(values)
+        wanted = np.convolve(wanted, [1, 1, 1], "same") > 0
+        nodes, values = nodes[wanted], values[wanted]
+        middles = nodes[:-1][np.diff(nodes) < 1.5 * step] + step / 2
+        between = log_density(middles)
+        # Round-off in a log density of millions is itself above the tolerance.
+        if abs(_log_sum(between) - _log_sum(values)) < _TOLERANCE + 1e-15 * abs(values.max()):
+            break
+        order = np.argsort(np.concatenate([nodes, middles]))
+        nodes, values = np.concatenate([nodes, middles])[order], np.concatenate([values, between])[order]
+        step /= 2
+    total = _log_sum(values)
+    return Grid(nodes, step, np.exp(values - total), total + np.log(step), decay)
+
+
+def _fall(inner: float, outer: float) -> float:
+    """The drop in the log density over one step, with round-off taken out."""
+    return np.inf if outer == -np.inf else round(float(inner - outer), 5)
+
+
+def _high(values: Floats) -> Booleans:
+    return np.asarray(values > values.max() - _DEPTH)
+
+
+def _steep(values: Floats) -> Booleans:
+    """Inner nodes beside which a peak between lattice points could still be high."""
+    finite = np.maximum(values, -1e300)
+    return np.asarray(finite[1:-1] + np.abs(np.diff(finite, 2)) > finite.max() - _DEPTH)
+
+
+def _log_sum(values: Floats) -> float:
+    peak = values.max()
+    return float(peak + np.log(np.exp(values - peak).sum()))

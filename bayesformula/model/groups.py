@@ -1,0 +1,58 @@
+"""Group terms bound to their rows and priors."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from bayesformula.design import Design, GroupTerm, Spec
+from bayesformula.errors import BayesFormulaError, suggestion
+from bayesformula.inference.blocks import ScalePrior
+from bayesformula.inference.groups import Group
+from bayesformula.priors import HalfStudentT, Prior
+from bayesformula.priors.scales import scale_prior
+
+GroupPrior: TypeAlias = float | ScalePrior | Mapping[str, float | ScalePrior] | None
+
+
+def grouping_key(grouping: str) -> frozenset[str]:
+    """Equal for spellings of one grouping, such as ``a:b`` and ``b : a``."""
+    return frozenset(part.strip().strip("`") for part in str(grouping).split(":"))
+
+
+def group_priors(given: GroupPrior, spec: Spec) -> dict[frozenset[str], ScalePrior]:
+    """The scale priors that a ``group_prior=`` argument names, by `grouping_key`."""
+    if given is None:
+        return {}
+    groupings = {grouping_key(term.grouping): term.grouping for term in spec.groups}
+    if not groupings:
+        raise BayesFormulaError("group_prior was given, but the formula has no group term such as (1 | g).")
+    if not isinstance(given, Mapping):
+        return dict.fromkeys(groupings, scale_prior(given, "group_prior"))
+    for name in given:
+        if grouping_key(name) not in groupings:
+            raise BayesFormulaError(
+                f"group_prior names {name!r}, which is not a grouping. {suggestion(name, groupings.values())}"
+            )
+    return {
+        grouping_key(name): scale_prior(one, "group_prior") for name, one in given.items() if one is not None
+    }
+
+
+def bind_group(
+    term: GroupTerm, design: Design, prior: Prior, given: Mapping[frozenset[str], ScalePrior]
+) -> Group:
+    """By default each sd is HalfStudentT(3, sd(y)/sd(x)), with sd(x) = 1 for an intercept."""
+    codes, values = design.group(term)
+    spreads = np.where(np.array(term.coefficients) == "Intercept", 1.0, values.std(axis=0))
+    if not spreads.all():
+        raise BayesFormulaError(
+            f"In {term.name}, {term.coefficients[int(spreads.argmin())]!r} is the same in every row, so it "
+            "cannot have a slope. Remove it from the group term."
+        )
+    scales = (float(np.std(design.y - design.offset)) or 1.0) / spreads
+    own, chosen = prior.group_scale(term), given.get(grouping_key(term.grouping))
+    scaled = chosen is None and own is not None
+    sds = tuple(chosen or own or HalfStudentT(3, float(scale)) for scale in scales)
+    typical = np.full(len(scales), 0.5) if scaled else scales / 2
+    return Group(term.grouping, term.coefficients, len(term.levels), codes, values, sds, typical, scaled)

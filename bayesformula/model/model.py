@@ -1,0 +1,252 @@
+"""One model and, computed on first use, what follows from it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from bayesformula.design import Design, Spec
+from bayesformula.errors import BayesFormulaError, ConvergenceWarning, quoted, warn
+from bayesformula.inference.blocks import BoundPrior, ScalePrior
+from bayesformula.inference.compressed import Compressed, compress
+from bayesformula.inference.conjugate import Solution, unknown_scalars
+from bayesformula.inference.error_model import ErrorModel
+from bayesformula.inference.gibbs import bridge
+from bayesformula.inference.gibbs.problem import Problem
+from bayesformula.inference.gibbs.run import Run, sample
+from bayesformula.inference.groups import Group
+from bayesformula.inference.quadrature import DivergenceError
+from bayesformula.inference.spectrum import Spectrum
+from bayesformula.model.groups import bind_group
+from bayesformula.model.refusals import improper
+from bayesformula.model.settings import Settings, progress_bar
+from bayesformula.noise.base import Noise, error_model
+from bayesformula.posterior import Mixture, Sampled
+from bayesformula.posterior.sampled import ESS_LIMIT, R_HAT_LIMIT
+from bayesformula.priors.base import Layout, Prior
+
+
+class Evidence(NamedTuple):
+    """log p(y) and its standard error. Flat parts of the prior count with density 1."""
+
+    log: float
+    error: float = 0.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """Everything that the user said, with the rows compressed."""
+
+    design: Design
+    given_prior: Prior
+    noise: tuple[Noise, ...]
+    group_priors: Mapping[frozenset[str], ScalePrior]
+    settings: Settings
+    geometry: Compressed
+    #: The evidence of sub-models by formula, since a sampled one takes a whole run.
+    remembered: dict[str, Evidence] = field(default_factory=dict, init=False)
+
+    @property
+    def spec(self) -> Spec:
+        return self.design.spec
+
+    # statsmodels' tables read these two.
+
+    @property
+    def exog_names(self) -> list[str]:
+        return list(self.spec.names)
+
+    @property
+    def endog_names(self) -> str:
+        return self.spec.response
+
+    # Related models
+
+    def under(self, prior: Prior) -> "Model":
+        """The same rows and terms under another prior, by whichever route that needs."""
+        return replace(self, given_prior=prior, settings=replace(self.settings, method="auto"))
+
+    @cached_property
+    def for_tests(self) -> "Model":
+        """The model that Bayes factors use when the user names no prior."""
+        prior = self.given_prior.for_tests()
+        return self if prior is self.given_prior else self.under(prior)
+
+    def submodel(self, design: Design) -> "Model":
+        """Other terms on the same rows, under this prior's margin."""
+        columns = self.columns_of(design.spec)
+        geometry = compress(design.blocks) if columns is None else self.geometry.select(columns)
+        kept = {term.name for term in (*design.spec.terms, *design.spec.groups)}
+        dropped = [j for j, term in enumerate((*self.spec.terms, *self.spec.groups)) if term.name not in kept]
+        settings = replace(self.settings, method="auto", stream=(len(design.spec.names), *dropped))
+        prior = self.prior.margin(self.spec, design.spec)
+        return replace(self, design=design, given_prior=prior, settings=settings, geometry=geometry)
+
+    def columns_of(self, part: Spec) -> list[int] | None:
+        """Where another spec's columns lie among these; None if some are new or the offsets differ."""
+        found = [self._positions.get(name, -1) for name in part.names]
+        return None if -1 in found or set(part.offsets) != set(self.spec.offsets) else found
+
+    def extended(self, rows: object, weights: object) -> "Model":
+        """The same model with more rows. Unless they bring new levels, the old ones are not read again."""
+        for noise in self.noise:
+            noise.require_updatable()
+        design, geometry = self.design.extended(rows, weights), self.geometry
+        if design.spec is not self.spec:
+            geometry = compress(design.blocks)
+        elif design.n > geometry.n:
+            geometry = geometry.merged(compress(lambda: design.blocks(self.design.n)))
+        return replace(self, design=design, geometry=geometry)
+
+    # The parts, bound to the design
+
+    @cached_property
+    def errors(self) -> ErrorModel:
+        return error_model(self.noise, self.design)
+
+    @cached_property
+    def gaussian(self) -> bool:
+        """Whether the errors are normal with a covariance known but for σ, and there are no group terms."""
+        return not self.spec.groups and (
+            not self.noise or (self.errors.fixed and not self.errors.tails.heavy)
+        )
+
+    @cached_property
+    def layout(self) -> Layout:
+        design = self.design
+        if not self.noise or self.errors.correlation.size or self.errors.correlation.series is None:
+            return Layout(design, self.geometry, self.geometry)
+        correlation, nothing = self.errors.correlation, np.zeros(0)
+        everything = [(design.x(), design.y - design.offset, design.weights)]
+        data = compress(lambda: everything, lambda rows: correlation.whiten(nothing, rows.T)[0].T)
+        log_det = float(correlation.whiten(nothing, design.weights[None])[1])
+        return Layout(design, self.geometry, replace(data, log_det=data.log_det + log_det))
+
+    @cached_property
+    def prior(self) -> Prior:
+        """With the defaults that depend on the data filled in."""
+        return self.given_prior.resolved(self.layout)
+
+    @cached_property
+    def bound(self) -> BoundPrior:
+        bound = self.prior.bind(self.layout)
+        self.layout.require_independent(self.geometry.x @ bound.flat, bound.flat_names, "a flat prior")
+        return bound
+
+    @cached_property
+    def groups(self) -> tuple[Group, ...]:
+        return tuple(
+            bind_group(term, self.design, self.prior, self.group_priors) for term in self.spec.groups
+        )
+
+    @cached_property
+    def improper_parts(self) -> frozenset[str]:
+        """What has no proper prior. Evidence compares only between models that agree in this."""
+        sigma = [] if self.bound.sigma.proper else [f"sigma under {self.bound.sigma}"]
+        sds = [
+            f"sd({name}|{group.grouping})"
+            for group in self.groups
+            for name, prior in zip(group.names, group.sds, strict=True)
+            if not prior.proper
+        ]
+        return frozenset([*self.bound.flat_names, *sigma, *sds])
+
+    # The routes
+
+    @cached_property
+    def method(self) -> str:
+        """The route that runs."""
+        scalars = unknown_scalars(self.bound) if self.gaussian and self.bound.variances.common else 2
+        first, asked = ("exact", "quadrature", "gibbs")[scalars], self.settings.method
+        if asked not in ("auto", "gibbs", first):
+            raise BayesFormulaError(
+                f"method={asked!r} does not apply to this model. Use {first!r}, or 'auto'."
+            )
+        return first if asked == "auto" else asked
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        """Of the fixed terms alone, under normal errors."""
+        return Spectrum.of(self.layout.data, self.bound)
+
+    @cached_property
+    def solution(self) -> Solution:
+        """On the exact and quadrature routes."""
+        return Solution(self.spectrum)
+
+    @cached_property
+    def run(self) -> Run:
+        """On the sampled route."""
+        settings, design = self.settings, self.design
+        with (
+            self.refusing_improper(),
+            threadpool_limits(1),
+            progress_bar(settings.progress, "Sampling", " sweeps") as bar,
+        ):
+            self._require_residuals()
+            if self.gaussian:
+                data = self.layout.data
+                problem = Problem(
+                    self.bound, ErrorModel(np.ones(len(data.y))), (), data.x, data.y, data.n, data.log_det
+                )
+            else:
+                problem = Problem(
+                    self.bound, self.errors, self.groups, design.x(), design.y - design.offset, design.n
+                )
+            run = sample(problem, settings.draws, settings.chains, settings.generator(), bar)
+        if problem_text := self.convergence_problem(run.posterior):
+            warn(problem_text, ConvergenceWarning)
+        return run
+
+    @cached_property
+    def posterior(self) -> Mixture | Sampled:
+        with self.refusing_improper():
+            return self.run.posterior if self.method == "gibbs" else self.solution.posterior
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        if self.method == "gibbs":
+            with threadpool_limits(1):
+                return Evidence(*bridge.log_evidence(self.run))
+        with self.refusing_improper():
+            return Evidence(self.solution.log_evidence)
+
+    def convergence_problem(self, posterior: Sampled) -> str | None:
+        """What fails the diagnostics, and what to do; None if all is well."""
+        failed = np.array([*self.spec.names, *posterior.parameters()])[posterior.failures()]
+        if not len(failed):
+            return None
+        draws = len(posterior.trace) // posterior.chains
+        return (
+            f"The sampler has not converged for {quoted(failed, 4)} in {self.spec.formula!r}: r_hat is "
+            f"{R_HAT_LIMIT} or more, or ess_bulk under {ESS_LIMIT}. Refit with draws={max(4 * draws, 1000)}; "
+            "if that is not enough, look at plot.trace() and simplify the model or tighten its priors."
+        )
+
+    @contextmanager
+    def refusing_improper(self) -> Iterator[None]:
+        """Turn an integral that diverges into a refusal."""
+        try:
+            yield
+        except DivergenceError as cause:
+            raise improper(cause, self.design.n, self.bound, self.groups) from None
+
+    def _require_residuals(self) -> None:
+        """The sampler works from cross-products, in which a nearly perfect fit is a perfect one."""
+        bound, n = self.bound, self.design.n
+        if bound.sigma.proper or n < len(self.spec.names):
+            return
+        spectrum, holds_sigma_up = self.spectrum, bound.scaled and not bound.variances.size
+        explained = float(spectrum.signal @ spectrum.signal)
+        if spectrum.df <= 0 or spectrum.rss + explained <= (1e-14 * np.linalg.norm(self.geometry.y)) ** 2:
+            raise DivergenceError
+        if spectrum.df > len(spectrum.signal) and spectrum.rss <= 1e-12 * explained and not holds_sigma_up:
+            raise DivergenceError
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: j for j, name in enumerate(self.spec.names)}

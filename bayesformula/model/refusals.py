@@ -1,0 +1,33 @@
+"""Why a posterior is improper, in words that a user can act on."""
+
+from collections.abc import Sequence
+
+from bayesformula.errors import BayesFormulaError
+from bayesformula.inference.blocks import BoundPrior
+from bayesformula.inference.gibbs.problem import group_block
+from bayesformula.inference.gibbs.run import ImproperScale
+from bayesformula.inference.groups import Group
+from bayesformula.inference.quadrature import DivergenceError
+
+
+def improper(cause: DivergenceError, n: int, prior: BoundPrior, groups: Sequence[Group]) -> BayesFormulaError:
+    """The refusal for a posterior that does not integrate."""
+    for term, group in enumerate(groups):
+        if isinstance(cause, ImproperScale) and cause.block == group_block(term):
+            return BayesFormulaError(
+                f"The {group.levels} levels of {group.grouping!r} are too few to bound their sd under a flat "
+                "group_prior. Leave group_prior out, or give a proper one such as priors.HalfNormal(scale)."
+            )
+    flat, conjugate = len(prior.flat_names), prior.sigma.conjugate
+    if conjugate and n - flat + 2 * conjugate.shape <= 0:
+        return BayesFormulaError(
+            f"{n} row(s) are too few to learn sigma beside {flat} flat coefficient(s). Add rows, remove terms, "
+            "or give the prior a sigma=, such as priors.Reference(sigma=priors.HalfNormal(scale))."
+        )
+    through = " or with one row per group" if groups else ""
+    return BayesFormulaError(
+        "The model fits the response perfectly, so the posterior of sigma is improper: it piles up at zero. "
+        f"That happens when a predictor is computed from the response, with as many coefficients as rows{through}, "
+        "and under t errors when most responses are tied. Remove the cause, or give the prior a sigma=, "
+        "such as a known value or priors.InverseGamma(shape, scale)."
+    )

@@ -1,0 +1,55 @@
+"""How a model is to be fitted."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesformula.arguments import count, flag
+from bayesformula.errors import BayesFormulaError, suggestion
+
+METHODS = ("auto", "exact", "quadrature", "gibbs")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `blm` that leave the model itself alone."""
+
+    method: str = "auto"
+    draws: int | None = None
+    chains: int = 4
+    seed: int = 0
+    progress: bool | None = None
+    stream: tuple[int, ...] = ()  # tells sub-models apart, so that their Monte Carlo errors are independent
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.method, str) or self.method not in METHODS:
+            raise BayesFormulaError(f"There is no method {self.method!r}. {suggestion(self.method, METHODS)}")
+        if self.draws is not None:
+            count(self.draws, "draws", at_least=16)
+        count(self.chains, "chains")
+        count(self.seed, "seed", at_least=0)
+        if self.progress is not None:
+            flag(self.progress, "progress")
+
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=self.stream))
+
+
+@contextmanager
+def progress_bar(wanted: bool | None, description: str, unit: str) -> Iterator[Callable[[int, int], None]]:
+    """A function of the steps newly done and those now planned.
+
+    By default the bar shows once work has lasted two seconds, in a terminal or notebook only.
+    """
+    from tqdm.auto import tqdm
+
+    disable = None if wanted is None else not wanted
+    with tqdm(desc=description, unit=unit, disable=disable, delay=0 if wanted else 2, leave=False) as bar:
+
+        def advance(done: int, planned: int) -> None:
+            bar.total = planned
+            bar.update(done)
+
+        yield advance

@@ -1,0 +1,9 @@
+"""Models of the errors, for ``noise=``. One of each kind may be combined in a list."""
+
+from bayesformula.noise.ar import AR
+from bayesformula.noise.base import Noise
+from bayesformula.noise.covariance import Covariance
+from bayesformula.noise.heteroscedastic import Heteroscedastic
+from bayesformula.noise.student import StudentT
+
+__all__ = ["AR", "Covariance", "Heteroscedastic", "Noise", "StudentT"]

@@ -1,0 +1,62 @@
+"""What a noise model is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
+
+from bayesformula.design import Design
+from bayesformula.errors import BayesFormulaError
+from bayesformula.inference.blocks import Block
+from bayesformula.inference.error_model import ErrorModel, Outlook
+from bayesformula.printing import Described
+
+
+class Noise(Described, ABC):
+    """A frozen dataclass that takes over one stage of the `ErrorModel`."""
+
+    stage: ClassVar[Literal["spread", "correlation", "tails"]]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The data columns that it reads as they are."""
+        return ()
+
+    @property
+    def side_formulas(self) -> tuple[str, ...]:
+        """The formulas whose columns it reads."""
+        return ()
+
+    @abstractmethod
+    def bind(self, design: Design) -> Block:
+        """Its stage, for the fitted rows."""
+
+    def bind_new(self, design: Design, new: Design) -> Block | Outlook:
+        """Its stage for new rows; an `Outlook` in place of a `Correlation`."""
+        return self.bind(design)
+
+    def require_updatable(self) -> None:
+        """Refuse if it cannot describe rows that are added later."""
+
+
+def chosen(noise: Noise | Sequence[Noise] | None) -> tuple[Noise, ...]:
+    """The noise models that a ``noise=`` argument stands for."""
+    models = tuple(noise) if isinstance(noise, list | tuple) else () if noise is None else (noise,)
+    by_stage: dict[str, Noise] = {}
+    for model in models:
+        if not isinstance(model, Noise):
+            raise BayesFormulaError(
+                f"noise must be an object such as noise.StudentT() or noise.AR(), or a list of them, not {model!r}."
+            )
+        if model.stage in by_stage:
+            raise BayesFormulaError(
+                f"noise has both {by_stage[model.stage]} and {model}, which each describe the errors' "
+                f"{model.stage}. Keep one."
+            )
+        by_stage[model.stage] = model
+    return tuple(by_stage.values())
+
+
+def error_model(noise: Sequence[Noise], design: Design) -> ErrorModel:
+    """The noise models bound to the fitted rows."""
+    stages: dict[str, Any] = {model.stage: model.bind(design) for model in noise}
+    return ErrorModel(design.weights, **stages)

@@ -1,0 +1,118 @@
+"""A known error covariance."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bayesformula.arguments import covariance_root
+from bayesformula.arrays import Floats, Integers
+from bayesformula.design import Design
+from bayesformula.errors import BayesFormulaError
+from bayesformula.inference.algebra import solve_upper
+from bayesformula.inference.error_model import Correlation, Influence, Outlook
+from bayesformula.noise.base import Noise
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Covariance(Noise):
+    """The errors have covariance σ²·matrix, as in generalised least squares.
+
+    New rows are predicted as independent of the fitted ones. Their variance is σ²/weight where weights
+    are given for them, and otherwise σ² times the mean of the diagonal.
+
+    Parameters
+    ----------
+    matrix : array or DataFrame of shape (rows, rows)
+        Symmetric and positive definite, for all rows of the data: those that are dropped leave the
+        matrix too. A frame labelled with the data's index is matched by label.
+    """
+
+    matrix: ArrayLike
+    stage = "correlation"
+
+    def __post_init__(self) -> None:
+        try:
+            matrix = np.array(self.matrix, dtype=float)
+        except (TypeError, ValueError):
+            raise BayesFormulaError("The Covariance matrix must be a square array of numbers.") from None
+        if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+            raise BayesFormulaError(
+                f"The Covariance matrix must be square, but its shape is {matrix.shape}. "
+                "For unequal variances alone, pass their reciprocals as weights."
+            )
+        object.__setattr__(
+            self, "matrix", self.matrix.copy() if isinstance(self.matrix, pd.DataFrame) else matrix
+        )
+
+    def bind(self, design: Design) -> "_KnownCorrelation":
+        return _KnownCorrelation(covariance_root(self._used(design), "The Covariance matrix"))
+
+    def bind_new(self, design: Design, new: Design) -> Outlook:
+        return _Independent(1.0 if new.weighted else float(np.sqrt(np.diag(self._used(design)).mean())))
+
+    def require_updatable(self) -> None:
+        raise BayesFormulaError(
+            "update() cannot tell how the new rows covary with the old under noise.Covariance. "
+            "Call blm on all the rows, with the matrix for all of them."
+        )
+
+    def _used(self, design: Design) -> Floats:
+        matrix, index = self.matrix, design.input_index
+        if np.shape(matrix)[0] != len(index):
+            raise BayesFormulaError(
+                f"The Covariance matrix has {np.shape(matrix)[0]} rows and the data have {len(index)}. "
+                "Give one row and column for each row of the data, those with missing values included."
+            )
+        if isinstance(matrix, pd.DataFrame) and not matrix.index.equals(index):
+            if not (index.is_unique and index.isin(matrix.index).all() and index.isin(matrix.columns).all()):
+                raise BayesFormulaError(
+                    "The Covariance matrix is labelled differently from the data's rows. "
+                    "Label both axes with the data's index, or pass an array to match by position."
+                )
+            matrix = matrix.loc[index, index]
+        elif isinstance(matrix, pd.DataFrame) and index.is_unique and index.isin(matrix.columns).all():
+            matrix = matrix[index]
+        return np.asarray(matrix, float)[np.ix_(design.positions, design.positions)]
+
+
+@dataclass(frozen=True)
+class _KnownCorrelation(Correlation):
+    root: Floats  # lower Cholesky factor
+
+    @property
+    def series(self) -> Integers:
+        return np.zeros(len(self.root), int)
+
+    def whiten(self, theta: Floats, values: Floats) -> tuple[Floats, Floats]:
+        white = solve_upper(self.root.T, values.reshape(-1, len(self.root)).T, transposed=True)
+        return white.T.reshape(values.shape), -np.log(np.diag(self.root)).sum()
+
+    def moments(self, theta: Floats, past_errors: Floats, rows: slice) -> tuple[Floats, Floats]:
+        return np.zeros(1), np.linalg.norm(self.root[rows], axis=1)
+
+    def colour(self, theta: Floats, past_errors: Floats, white: Floats) -> Floats:
+        return white @ self.root.T
+
+    def influence(self, theta: Floats, white: Floats, precisions: Floats) -> Influence:
+        precisions = np.broadcast_to(precisions, white.shape)
+        return Influence(
+            1 / np.diag(self.root), precisions @ self._below**2, (precisions * white) @ self._below
+        )
+
+    @cached_property
+    def _below(self) -> Floats:
+        return np.tril(solve_upper(self.root.T, np.eye(len(self.root)), transposed=True), -1)
+
+
+@dataclass(frozen=True)
+class _Independent(Outlook):
+    sd: float
+
+    def moments(self, theta: Floats, past_errors: Floats, rows: slice) -> tuple[Floats, Floats]:
+        return np.zeros(1), np.full(1, self.sd)
+
+    def colour(self, theta: Floats, past_errors: Floats, white: Floats) -> Floats:
+        return self.sd * white

@@ -1,0 +1,75 @@
+"""Errors whose sd follows a formula of its own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesformula.arrays import Floats, Integers
+from bayesformula.design import Design
+from bayesformula.errors import BayesFormulaError, quoted
+from bayesformula.inference.algebra import RANK_TOLERANCE
+from bayesformula.inference.error_model import Spread
+from bayesformula.noise.base import Noise
+from bayesformula.posterior.marginals import t_log_density
+
+
+@dataclass(frozen=True, repr=False)
+class Heteroscedastic(Noise):
+    """log sdᵢ = log σ + (zᵢ − mean z)ᵀγ, where each γⱼ·sd(zⱼ) ~ N(0, 1).
+
+    σ is the sd at the mean of z. The summary's ``log_sigma[...]`` rows are γ.
+
+    Parameters
+    ----------
+    formula : str
+        A right-hand side that gives z, such as ``"~ x"``, or ``"~ group"`` for an sd per group.
+    """
+
+    formula: str
+    stage = "spread"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.formula, str) or not self.formula.strip().startswith("~"):
+            raise BayesFormulaError(
+                f"Heteroscedastic takes a formula without a response, such as '~ x', not {self.formula!r}."
+            )
+
+    @property
+    def side_formulas(self) -> tuple[str, ...]:
+        return (self.formula,)
+
+    def bind(self, design: Design) -> Spread:
+        return self.bind_new(design, design)
+
+    def bind_new(self, design: Design, new: Design) -> Spread:
+        names, z = design.side(self.formula)
+        means, sds = z.mean(axis=0), z.std(axis=0)
+        constant = sds <= RANK_TOLERANCE * np.abs(means)
+        if constant.any() or not names:
+            raise BayesFormulaError(
+                f"In {self}, {quoted(np.array(names)[constant]) or 'the formula'} is the same in every row, "
+                "so it cannot explain unequal spread. Use a column that varies."
+            )
+        return _LogLinear(names, ((new.side(self.formula)[1] - means) / sds).T, sds)
+
+
+@dataclass(frozen=True)
+class _LogLinear(Spread):
+    """θ = γ·sd(z)."""
+
+    names: tuple[str, ...]
+    standardised: Floats  # (size, n)
+    sds: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.names)
+
+    def log_prior(self, theta: Floats) -> Floats:
+        return np.asarray(t_log_density(np.inf, theta).sum(axis=-1))
+
+    def report(self, theta: Floats) -> dict[str, Floats]:
+        return {f"log_sigma[{name}]": theta[..., j] / self.sds[j] for j, name in enumerate(self.names)}
+
+    def log_sd(self, theta: Floats, rows: slice | Integers = slice(None)) -> Floats:
+        return theta @ self.standardised[:, rows]

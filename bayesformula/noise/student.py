@@ -1,0 +1,113 @@
+"""Errors with heavy tails."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from bayesformula.arguments import number
+from bayesformula.arrays import Floats
+from bayesformula.design import Design
+from bayesformula.inference.error_model import Tails
+from bayesformula.noise.base import Noise
+
+_RATE = 0.1
+
+
+@dataclass(frozen=True, repr=False)
+class StudentT(Noise):
+    """The errors over σ have a t distribution, so that outliers count for less.
+
+    σ is the scale, not the sd. ``fit.row_weights`` shows how much each row counted.
+
+    Parameters
+    ----------
+    df : float, optional
+        Degrees of freedom. By default they are learned: Gamma(shape 2, rate 0.1), cut below at 1.
+    """
+
+    df: float | None = None
+    stage = "tails"
+
+    def __post_init__(self) -> None:
+        if self.df is not None:
+            number(self.df, "The noise's df")
+
+    def bind(self, design: Design) -> Tails:
+        return _StudentTails(self.df)
+
+
+@dataclass(frozen=True)
+class _StudentTails(Tails):
+    """ω ~ Gamma(df/2, rate df/2), and θ = log(df − 1) unless df is fixed."""
+
+    fixed: float | None
+    heavy = True
+
+    @property
+    def size(self) -> int:
+        return int(self.fixed is None)
+
+    def start(self) -> Floats:
+        return np.full(self.size, np.log(5))
+
+    def log_prior(self, theta: Floats) -> Floats:
+        if self.fixed:
+            return super().log_prior(theta)
+        df = self.df(theta)[..., 0]
+        return np.asarray(np.log(_RATE**2 * df / (1 + _RATE)) - _RATE * (df - 1) + theta[..., 0])
+
+    def report(self, theta: Floats) -> dict[str, Floats]:
+        return {} if self.fixed else {"df": self.df(theta)[..., 0]}
+
+    def df(self, theta: Floats) -> Floats:
+        """With a last axis of length 1, to go with rows."""
+        return np.full((*theta.shape[:-1], 1), self.fixed) if self.fixed else 1 + np.exp(theta)
+
+    def log_density(self, theta: Floats, white: Floats) -> Floats:
+        df = self.df(theta)
+        return np.asarray(_log_constant(df) - (df + 1) / 2 * np.log1p(white**2 / df))
+
+    def log_density_sum(self, theta: Floats, white: Floats) -> Floats:
+        # The sampler spends much of its time here, so this makes few passes over the rows.
+        df = self.df(theta)
+        terms = np.square(white)
+        terms += df
+        n, total = white.shape[-1], np.log(terms, out=terms).sum(axis=-1, keepdims=True)
+        return np.asarray(n * _log_constant(df) - (df + 1) / 2 * (total - n * np.log(df)))[..., 0]
+
+    def log_convolved(self, theta: Floats, gap: Floats, variance: Floats) -> Floats:
+        # The trapezoid rule over log ω, from where a large gap puts it to the end of its prior.
+        half = self.df(theta) / 2
+        width = np.sqrt(special.polygamma(1, half))
+        low, high = -np.log1p(gap**2 / (2 * half)) - 7 * width, np.minimum(7 * width, np.log(2 + 18 / half))
+        nodes, total = 48, np.array(-np.inf)
+        for share in (np.arange(nodes) + 0.5) / nodes:
+            u = low + share * (high - low)
+            spread = np.exp(-u) + variance
+            total = np.logaddexp(
+                total, half * (u - np.exp(u)) - (np.log(2 * np.pi * spread) + gap**2 / spread) / 2
+            )
+        return np.asarray(total + half * np.log(half) - special.gammaln(half) + np.log((high - low) / nodes))
+
+    def quantile(self, theta: Floats, probability: Floats) -> Floats:
+        return np.asarray(special.stdtrit(self.df(theta), probability))
+
+    def normal_scores(self, theta: Floats, white: Floats) -> Floats:
+        tail = np.maximum(special.stdtr(self.df(theta), -np.abs(white)), 1e-300)
+        return np.asarray(-np.sign(white) * special.ndtri(tail))
+
+    def draw(self, theta: Floats, n: int, rng: np.random.Generator) -> Floats:
+        return rng.standard_t(self.df(theta), (*theta.shape[:-1], n))
+
+    def draw_precisions(self, theta: Floats, white: Floats, rng: np.random.Generator) -> Floats:
+        df = self.df(theta)
+        return np.asarray(rng.standard_gamma((df + 1) / 2, white.shape) * 2 / (df + white**2))
+
+    def information(self, theta: Floats) -> Floats:
+        df = self.df(theta)[..., 0]
+        return (df + 1) / (df + 3)
+
+
+def _log_constant(df: Floats) -> Floats:
+    return np.asarray(-special.betaln(df / 2, 0.5) - np.log(df) / 2)

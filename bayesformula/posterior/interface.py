@@ -1,0 +1,71 @@
+"""What every route's posterior offers. S counts draws, p coefficients and m scalar quantities."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from bayesformula.arrays import Floats
+
+
+class Marginals(Protocol):
+    """The separate distributions of m scalars. Every result has shape (m,)."""
+
+    @property
+    def mean(self) -> Floats:
+        """NaN or inf where no mean exists."""
+
+    @property
+    def sd(self) -> Floats:
+        """inf or NaN where no variance exists."""
+
+    def interval(self, alpha: float) -> tuple[Floats, Floats]:
+        """The quantiles at alpha/2 and 1 − alpha/2."""
+
+    def exceeds(self, value: Floats | float) -> Floats:
+        """The probability of being greater than `value`."""
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Joint draws of everything that the distribution of the response depends on."""
+
+    coefficients: Floats  # (S, p)
+    sigma: Floats  # (S,), also when it is known
+    parameters: Mapping[str, Floats] = field(default_factory=dict)  # reported rows after σ, each (S,)
+    blocks: Mapping[str, Floats] = field(default_factory=dict)  # unconstrained values by block, (S, size)
+    effects: tuple[Floats, ...] = ()  # per group term, (S, levels, q)
+
+    def __len__(self) -> int:
+        return len(self.sigma)
+
+    def take(self, which: slice | np.ndarray) -> "Draws":
+        """Some of the draws."""
+        return Draws(
+            self.coefficients[which],
+            self.sigma[which],
+            {name: values[which] for name, values in self.parameters.items()},
+            {name: values[which] for name, values in self.blocks.items()},
+            tuple(values[which] for values in self.effects),
+        )
+
+
+class Posterior(Protocol):
+    """The joint distribution of the coefficients β, σ and any further parameters."""
+
+    @property
+    def centre(self) -> Floats:
+        """The mean of β; where tails leave it no mean, its centre of symmetry."""
+
+    def cov(self) -> Floats:
+        """The covariance of β."""
+
+    def linear(self, matrix: Floats | None = None, shift: Floats | float = 0.0) -> Marginals:
+        """The distributions of ``matrix @ β + shift``; of β itself without a matrix."""
+
+    def parameters(self) -> dict[str, Marginals]:
+        """``sigma`` unless it is known, then the other reported scalars."""
+
+    def draw(self, size: int, rng: np.random.Generator) -> Draws:
+        """Joint draws, in no particular order."""

@@ -1,0 +1,165 @@
+"""Scalar distributions in closed form: mixtures over K quadrature nodes, and a tabulated density."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import optimize, special
+
+from bayesformula.arrays import Floats
+
+
+def t_cdf(df: float, z: Floats) -> Floats:
+    """Student's t distribution function; the normal's for infinite `df`."""
+    return np.asarray(special.ndtr(z) if np.isinf(df) else special.stdtr(df, z))
+
+
+def t_quantile(df: float, probability: float) -> float:
+    """The inverse of `t_cdf`."""
+    return float(special.ndtri(probability) if np.isinf(df) else special.stdtrit(df, probability))
+
+
+def t_log_density(df: float, z: Floats) -> Floats:
+    """The log of the density that goes with `t_cdf`."""
+    if np.isinf(df):
+        return np.asarray(-0.5 * (z**2 + np.log(2 * np.pi)))
+    constant = -special.betaln(df / 2, 0.5) - np.log(df) / 2
+    return np.asarray(constant - (df + 1) / 2 * np.log1p(z**2 / df))
+
+
+@dataclass(frozen=True)
+class TMixture:
+    """m mixtures of t distributions with shared weights. A zero scale is a point mass."""
+
+    weights: Floats  # (K,)
+    location: Floats  # (K, m)
+    scale: Floats  # (K, m)
+    df: float
+    moments: Floats | float  # (m,): moments exist below this order
+
+    @cached_property
+    def centre(self) -> Floats:
+        return self.weights @ self.location
+
+    @property
+    def mean(self) -> Floats:
+        return np.where(np.greater(self.moments, 1), self.centre, np.nan)
+
+    @property
+    def sd(self) -> Floats:
+        inflation = 1 / (1 - 2 / self.df) if self.df > 2 else 1.0
+        variance = self.weights @ (inflation * self.scale**2 + (self.location - self.centre) ** 2)
+        return np.where(np.greater(self.moments, 2), np.sqrt(variance), np.inf)
+
+    def interval(self, alpha: float) -> tuple[Floats, Floats]:
+        # Reflection keeps a small upper tail as accurate as a small lower one.
+        return self._quantile(self.location, alpha / 2), 0.0 - self._quantile(-self.location, alpha / 2)
+
+    def exceeds(self, value: Floats | float) -> Floats:
+        return np.minimum(self.weights @ t_cdf(self.df, _ratio(self.location - value, self.scale)), 1.0)
+
+    def density(self, value: Floats | float) -> Floats:
+        """The density at `value`, point masses aside."""
+        return self._density(_ratio(value - self.location, self.scale), self.scale)
+
+    def _density(self, z: Floats, scale: Floats) -> Floats:
+        return self.weights @ (np.exp(t_log_density(self.df, z)) / np.where(scale > 0, scale, 1.0))
+
+    def _quantile(self, location: Floats, probability: float) -> Floats:
+        """Newton's method inside a bracket, from the t with the mixture's centre and spread."""
+        standard = t_quantile(self.df, probability)
+        each = location + standard * self.scale
+        if len(self.weights) == 1:
+            return np.asarray(each[0])
+        low, high = each.min(axis=0), each.max(axis=0)
+        centre, typical = self.weights @ location, self.weights @ self.scale
+        between = self.weights @ (location - centre) ** 2
+        value = np.clip(centre + standard * np.sqrt(self.weights @ self.scale**2 + between), low, high)
+        # Where the parts all but coincide, that start is already right to about a millionth of an sd.
+        active = np.flatnonzero(between + self.weights @ (self.scale - typical) ** 2 > 1e-7 * typical**2)
+        tolerance = 1e-11 * typical + 4e-16 * np.abs(centre)
+        for _ in range(200):
+            if not len(active):
+                break
+            now, scale = value[active], self.scale[:, active]
+            z = _ratio(now - location[:, active], scale)
+            excess = self.weights @ t_cdf(self.df, z) - probability
+            low[active] = np.where(excess < 0, now, low[active])
+            high[active] = np.where(excess < 0, high[active], now)
+            with np.errstate(all="ignore"):
+                newton = now - excess / self._density(z, scale)
+            inside = (newton >= low[active]) & (newton <= high[active])
+            value[active] = np.where(inside, newton, (low[active] + high[active]) / 2)
+            active = active[np.abs(value[active] - now) > tolerance[active]]
+        return value
+
+
+def _ratio(gap: Floats, scale: Floats) -> Floats:
+    """gap / scale, where a point mass lies wholly on one side: below, for a gap of zero."""
+    return np.asarray(np.divide(gap, scale, out=np.where(gap > 0, np.inf, -np.inf), where=scale > 0))
+
+
+@dataclass(frozen=True)
+class SigmaMixture:
+    """σ, where σ² is a mixture of scaled inverse χ² distributions: df·estimate²/σ² ~ χ²(df)."""
+
+    weights: Floats  # (K,)
+    estimate: Floats  # (K,)
+    df: float
+
+    @property
+    def mean(self) -> Floats:
+        factor = np.sqrt(self.df / 2) * special.poch(self.df / 2, -0.5) if self.df > 1 else np.inf
+        return np.array([factor * (self.weights @ self.estimate)])
+
+    @property
+    def sd(self) -> Floats:
+        if self.df <= 2:
+            return np.array([np.inf])
+        return np.sqrt(self.weights @ self.estimate**2 / (1 - 2 / self.df) - self.mean**2)
+
+    def interval(self, alpha: float) -> tuple[Floats, Floats]:
+        return self._exceeded_with(1 - alpha / 2), self._exceeded_with(alpha / 2)
+
+    def exceeds(self, value: Floats | float) -> Floats:
+        bound = float(np.squeeze(value))
+        if bound <= 0:
+            return np.ones(1)
+        return np.array([self.weights @ special.chdtr(self.df, self.df * (self.estimate / bound) ** 2)])
+
+    def _exceeded_with(self, probability: float) -> Floats:
+        each = self.estimate * np.sqrt(self.df / 2 / special.gammaincinv(self.df / 2, probability))
+        if len(each) == 1:
+            return np.asarray(each)
+        bracket = np.log([each.min(), each.max()]) + np.array([-1e-6, 1e-6])
+        return np.exp([optimize.brentq(lambda u: self.exceeds(np.exp(u))[0] - probability, *bracket)])
+
+
+@dataclass(frozen=True)
+class Tabulated:
+    """One scalar, as the probability of a small cell about each of many increasing values."""
+
+    values: Floats
+    mass: Floats
+    moments: float = np.inf
+
+    @cached_property
+    def cdf(self) -> Floats:
+        return np.cumsum(self.mass) - self.mass / 2
+
+    @property
+    def mean(self) -> Floats:
+        return np.array([self.mass @ self.values if self.moments > 1 else np.inf])
+
+    @property
+    def sd(self) -> Floats:
+        return np.asarray(
+            np.sqrt([self.mass @ (self.values - self.mean) ** 2 if self.moments > 2 else np.inf])
+        )
+
+    def interval(self, alpha: float) -> tuple[Floats, Floats]:
+        ends = np.interp([alpha / 2, 1 - alpha / 2], self.cdf, self.values)
+        return ends[:1], ends[1:]
+
+    def exceeds(self, value: Floats | float) -> Floats:
+        return 1 - np.interp(np.atleast_1d(value), self.values, self.cdf, left=0, right=1)

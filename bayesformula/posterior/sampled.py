@@ -1,0 +1,126 @@
+"""The posterior of the sampled route: draws, with their diagnostics."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesformula.arrays import Booleans, Floats
+from bayesformula.posterior.interface import Draws, Marginals
+
+R_HAT_LIMIT = 1.01
+ESS_LIMIT = 400
+
+
+@dataclass(frozen=True)
+class Empirical:
+    """m scalars as draws of shape (S, m), one chain after another."""
+
+    values: Floats
+    chains: int
+
+    @property
+    def mean(self) -> Floats:
+        return np.asarray(self.values.mean(axis=0))
+
+    @property
+    def sd(self) -> Floats:
+        return np.asarray(self.values.std(axis=0, ddof=1))
+
+    def interval(self, alpha: float) -> tuple[Floats, Floats]:
+        lower, upper = np.quantile(self.values, [alpha / 2, 1 - alpha / 2], axis=0)
+        return lower, upper
+
+    def exceeds(self, value: Floats | float) -> Floats:
+        return np.asarray((self.values > value).mean(axis=0))
+
+    @cached_property
+    def r_hat(self) -> Floats:
+        """Rank-normalised and split. Like the other diagnostics, NaN for a scalar that never changes."""
+        return self._diagnostic("rhat")
+
+    @cached_property
+    def ess_bulk(self) -> Floats:
+        return self._diagnostic("ess", method="bulk")
+
+    @cached_property
+    def ess_tail(self) -> Floats:
+        return self._diagnostic("ess", method="tail", prob=(0.05, 0.95))
+
+    @cached_property
+    def mcse(self) -> Floats:
+        """The Monte Carlo standard error of `mean`."""
+        return self.sd / np.sqrt(self._diagnostic("ess", method="mean"))
+
+    def _diagnostic(self, name: str, **options: object) -> Floats:
+        from arviz_stats.base import array_stats
+
+        chains = max(self.chains, 2)  # a lone chain is compared with its own other half
+        length, found = len(self.values) // chains, np.full(self.values.shape[1], np.nan)
+        varies = np.ptp(self.values, axis=0) > 0
+        if varies.any():
+            by_chain = self.values[: chains * length, varies].T.reshape(-1, chains, length)
+            with np.errstate(all="ignore"):
+                found[varies] = getattr(array_stats, name)(by_chain, **options)
+        return found
+
+
+def effective_size(by_chain: Floats) -> float:
+    """The effective number of draws, shape (chains, sweeps), for estimating their mean."""
+    mcse = Empirical(by_chain.reshape(-1, 1), len(by_chain)).mcse[0]
+    return float(by_chain.var(ddof=1) / mcse**2) if mcse > 0 else float(by_chain.size)
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A `Posterior` as draws."""
+
+    trace: Draws  # all of them, one chain after another, without group effects
+    chains: int
+    sigma_is_known: bool
+    draw_joint: Callable[[], Draws]
+
+    @cached_property
+    def joint(self) -> Draws:
+        """Draws with their group effects, one chain after another; a regular subset if those are very many."""
+        return self.draw_joint()
+
+    @cached_property
+    def centre(self) -> Floats:
+        return self._coefficients.mean
+
+    def cov(self) -> Floats:
+        centred = self.trace.coefficients - self.centre
+        return centred.T @ centred / (len(centred) - 1)
+
+    def linear(self, matrix: Floats | None = None, shift: Floats | float = 0.0) -> Empirical:
+        if matrix is None and not np.any(shift):
+            return self._coefficients
+        coefficients = self.trace.coefficients
+        return Empirical((coefficients if matrix is None else coefficients @ matrix.T) + shift, self.chains)
+
+    def parameters(self) -> dict[str, Marginals]:
+        return dict(self._parameters)
+
+    def draw(self, size: int, rng: np.random.Generator) -> Draws:
+        return self.joint.take(evenly(len(self.joint), size, rng))
+
+    def failures(self) -> Booleans:
+        """Which of the coefficients, and then the parameters, fail their diagnostics."""
+        every = [self._coefficients, *self._parameters.values()]
+        return np.concatenate([(one.r_hat >= R_HAT_LIMIT) | (one.ess_bulk < ESS_LIMIT) for one in every])
+
+    @cached_property
+    def _coefficients(self) -> Empirical:
+        return Empirical(self.trace.coefficients, self.chains)
+
+    @cached_property
+    def _parameters(self) -> dict[str, Empirical]:
+        rows = ({} if self.sigma_is_known else {"sigma": self.trace.sigma}) | dict(self.trace.parameters)
+        return {name: Empirical(values[:, None], self.chains) for name, values in rows.items()}
+
+
+def evenly(available: int, size: int, rng: np.random.Generator) -> np.ndarray:
+    """`size` positions in random order, none repeated before all are used."""
+    return np.resize(rng.permutation(available), size)

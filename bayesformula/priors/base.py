@@ -1,0 +1,140 @@
+"""What a prior is, and what it may know of the model that it is bound to."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from bayesformula.arrays import Booleans, Floats
+from bayesformula.design import Design, GroupTerm, Spec
+from bayesformula.errors import BayesFormulaError, quoted
+from bayesformula.inference.algebra import first_dependency
+from bayesformula.inference.blocks import BoundPrior, ScalePrior, Variances
+from bayesformula.inference.compressed import Compressed
+from bayesformula.printing import Described
+from bayesformula.priors.scales import scale_prior
+
+Sigma: TypeAlias = float | ScalePrior | None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A design and its compressed rows."""
+
+    design: Design
+    geometry: Compressed  # under the weights alone, which is all that may shape a prior
+    data: Compressed  # also whitened by a known error covariance
+
+    @property
+    def spec(self) -> Spec:
+        return self.design.spec
+
+    @property
+    def slopes(self) -> Booleans:
+        """Which coefficients are not the intercept."""
+        return np.arange(len(self.spec.names)) >= self.spec.intercept
+
+    def slope_scales(self, standardize: bool) -> Floats:
+        """For each slope, the value in the data's units of a coefficient of 1 as the prior sees it."""
+        if not standardize:
+            return np.ones(self.slopes.sum())
+        constant = self.slopes & (self.geometry.sds == 0)
+        if constant.any():
+            raise BayesFormulaError(
+                f"Cannot standardize {quoted(np.array(self.spec.names)[constant])}: the same in every row. "
+                "Remove it from the formula, or pass standardize=False."
+            )
+        return 1 / self.geometry.sds[self.slopes]
+
+    def require_independent(self, columns: Floats, names: tuple[str, ...], prior: str) -> None:
+        """Refuse coefficients that the data cannot tell apart, under a `prior` that cannot either."""
+        remedy = "or use a prior that shrinks, such as prior='ridge'."
+        if self.geometry.n < len(names):
+            raise BayesFormulaError(
+                f"{self.geometry.n} rows cannot determine {len(names)} coefficients under {prior}. "
+                f"Remove terms, add rows, {remedy}"
+            )
+        if found := first_dependency(columns):
+            others = [names[j] for j in found[1]]
+            cause = f"is a linear combination of {quoted(others)}"
+            if others in ([], ["Intercept"]):
+                cause = "is the same in every row" if others else "is zero in every row (an empty cell?)"
+            raise BayesFormulaError(
+                f"Column {names[found[0]]!r} {cause}, so {prior} cannot determine its coefficient. "
+                f"Remove the redundant term or merge levels, {remedy}"
+            )
+
+
+class Prior(Described, ABC):
+    """A prior on the coefficients and σ. Subclasses are frozen dataclasses that implement `bind`."""
+
+    sigma: Sigma = None
+    #: Whether it depends on the design only through the space that its columns span.
+    spans_only = False
+
+    def __post_init__(self) -> None:
+        scale_prior(self.sigma, "sigma")
+
+    @abstractmethod
+    def bind(self, layout: Layout) -> BoundPrior:
+        """The prior in terms of one design's coefficients."""
+
+    def resolved(self, layout: Layout) -> "Prior":
+        """The same prior with the defaults that depend on the data filled in."""
+        return self
+
+    def margin(self, full: Spec, part: Spec) -> "Prior":
+        """The prior of a sub-model's coefficients."""
+        return self
+
+    def for_tests(self) -> "Prior":
+        """The prior that Bayes factors use when the user names none."""
+        return self
+
+    def group_scale(self, term: GroupTerm) -> ScalePrior | None:
+        """A prior on a group term's sd, in units of σ, in place of the default."""
+        return None
+
+    def independent(
+        self, layout: Layout, proper: Booleans, scales: Floats, variances: Variances | None = None
+    ) -> BoundPrior:
+        """Coefficient j is N(0, σ²·scaleⱼ²·vⱼ) where `proper`, and flat elsewhere."""
+        p, k = len(proper), len(scales)
+        flat = np.zeros((p, p - k))
+        flat[~proper] = np.eye(p - k)
+        return BoundPrior(
+            centre=np.zeros(p),
+            flat=flat,
+            basis=sparse.csc_array((scales, np.flatnonzero(proper), np.arange(k + 1)), shape=(p, k)),
+            flat_names=tuple(
+                name for name, is_proper in zip(layout.spec.names, proper, strict=True) if not is_proper
+            ),
+            sigma=scale_prior(self.sigma, "sigma"),
+            variances=variances if variances is not None and k else Variances(),
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Widened(Prior):
+    """`prior` with the sd of every proper coefficient multiplied by `multiple`."""
+
+    prior: Prior
+    multiple: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "spans_only", self.prior.spans_only)
+
+    def bind(self, layout: Layout) -> BoundPrior:
+        bound = self.prior.bind(layout)
+        return replace(bound, basis=bound.basis * self.multiple)
+
+    def resolved(self, layout: Layout) -> Prior:
+        return replace(self, prior=self.prior.resolved(layout))
+
+    def margin(self, full: Spec, part: Spec) -> Prior:
+        return replace(self, prior=self.prior.margin(full, part))
+
+    def group_scale(self, term: GroupTerm) -> ScalePrior | None:
+        return self.prior.group_scale(term)

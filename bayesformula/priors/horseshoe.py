@@ -1,0 +1,109 @@
+"""The horseshoe prior."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from bayesformula.arguments import flag, number
+from bayesformula.arrays import Floats
+from bayesformula.inference.blocks import BoundPrior, Variances
+from bayesformula.priors.base import Layout, Prior, Sigma
+from bayesformula.priors.scales import half_t_log_density
+
+
+@dataclass(frozen=True, repr=False)
+class Horseshoe(Prior):
+    """Slope j ~ N(0, σ²τ²λⱼ²), λⱼ ~ HalfCauchy(1), τ ~ HalfCauchy(global_scale); a flat intercept.
+
+    It pulls small slopes hard towards zero and leaves large ones nearly alone. The summary's
+    ``global_scale`` row is τ.
+
+    Parameters
+    ----------
+    global_scale : float, default 1
+        The prior median of τ.
+    standardize : bool, default True
+        Apply the prior to columns divided by their sd. Results are in the data's units either way.
+    sigma : float or scale prior, optional
+        A known σ, or its prior. By default p(σ²) ∝ 1/σ².
+    """
+
+    global_scale: float = 1
+    standardize: bool = True
+    _: KW_ONLY
+    sigma: Sigma = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        number(self.global_scale, "Horseshoe's global_scale")
+        flag(self.standardize, "standardize")
+
+    def bind(self, layout: Layout) -> BoundPrior:
+        scales = layout.slope_scales(self.standardize)
+        return self.independent(layout, layout.slopes, scales, _Horseshoe(len(scales), self.global_scale))
+
+
+@dataclass(frozen=True)
+class _Horseshoe(Variances):
+    """θ = log τ, and the locals are log λ."""
+
+    k: int
+    global_scale: float
+
+    @property
+    def size(self) -> int:
+        return 1
+
+    @property
+    def local_size(self) -> int:
+        return self.k
+
+    def start(self) -> Floats:
+        return np.log([self.global_scale])
+
+    def log_prior(self, theta: Floats) -> Floats:
+        return half_t_log_density(theta[..., 0], 1, self.global_scale)
+
+    def log_local_prior(self, local: Floats) -> Floats:
+        return np.asarray(half_t_log_density(local, df=1).sum(axis=-1))
+
+    def log_variances(self, theta: Floats, local: Floats) -> Floats:
+        return 2 * (theta + local)
+
+    def report(self, theta: Floats) -> dict[str, Floats]:
+        return {"global_scale": np.exp(theta[..., 0])}
+
+    def refresh(
+        self, theta: Floats, local: Floats, z: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """λ given z, and then τ given the products τλ, which complements the sampler's move given λ."""
+        products = theta - np.log(_draw_precisions((z * np.exp(-theta)) ** 2 / 2, rng)) / 2
+        # Each log λ has information 1/2 about log τ. A grid of random offset and symmetric extent is a
+        # valid Gibbs step that crosses that width at once.
+        points = 12
+        offsets = np.arange(points)[:, None, None] - rng.integers(points, size=theta.shape)
+        grid = theta + offsets * rng.uniform(0.5, 1.2, theta.shape) / np.sqrt(self.k / 2 + 0.5)
+        log_density = self.log_prior(grid) - np.log(np.cosh(products - grid)).sum(axis=-1)
+        theta = grid[
+            np.argmax(log_density + rng.gumbel(size=log_density.shape), axis=0), np.arange(len(theta))
+        ]
+        return theta, products - theta
+
+
+def _draw_precisions(rate: Floats, rng: np.random.Generator) -> Floats:
+    """η = 1/λ² with density ∝ exp(−rate·η)/(1 + η), by rejection.
+
+    Below 1/rate the envelope leaves out the exponential, and above it the fall of 1/(1 + η).
+    """
+    knee = 1 / np.maximum(rate.ravel(), 1e-300)
+    found, waiting = np.empty_like(knee), np.arange(len(knee))
+    while len(waiting):
+        edge = knee[waiting]
+        piece, place, accept = rng.random((3, 3, len(edge)))  # three tries at a time
+        near = np.log1p(edge)
+        below = piece * (near + edge / (1 + edge) / np.e) < near
+        tried = np.where(below, np.expm1(place * near), edge * (1 - np.log1p(-place)))
+        taken = ~(accept >= np.where(below, np.exp(-tried / edge), (1 + edge) / (1 + tried)))
+        found[waiting] = tried[taken.argmax(axis=0), np.arange(len(edge))]
+        waiting = waiting[~taken.any(axis=0)]
+    return found.reshape(rate.shape)

@@ -1,0 +1,31 @@
+"""The default prior."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesformula.inference.blocks import BoundPrior
+from bayesformula.priors.base import Layout, Prior, Sigma
+from bayesformula.priors.scales import scale_prior
+from bayesformula.priors.zellner import JZS
+
+
+@dataclass(frozen=True, repr=False)
+class Reference(Prior):
+    """Flat coefficients. With the default `sigma`, credible intervals equal least-squares t-intervals.
+
+    A flat prior has no Bayes factor, so tests use ``JZS()``, which keeps a known σ.
+
+    Parameters
+    ----------
+    sigma : float or scale prior, optional
+        A known σ, or its prior. By default p(σ²) ∝ 1/σ².
+    """
+
+    sigma: Sigma = None
+
+    def bind(self, layout: Layout) -> BoundPrior:
+        return self.independent(layout, np.zeros(len(layout.spec.names), bool), np.zeros(0))
+
+    def for_tests(self) -> Prior:
+        return JZS(sigma=scale_prior(self.sigma, "sigma").known)

@@ -1,0 +1,93 @@
+"""The ridge prior."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from bayesformula.arguments import flag, number
+from bayesformula.arrays import Floats
+from bayesformula.errors import BayesFormulaError, warn
+from bayesformula.inference.blocks import BoundPrior, Variances
+from bayesformula.inference.conjugate import Solution, best_log_variance, unknown_scalars
+from bayesformula.inference.quadrature import DivergenceError
+from bayesformula.inference.spectrum import Spectrum
+from bayesformula.priors.base import Layout, Prior, Sigma
+from bayesformula.priors.scales import half_t_log_density
+
+
+@dataclass(frozen=True, repr=False)
+class Ridge(Prior):
+    """Slopes ~ N(0, σ²/penalty), and a flat intercept.
+
+    Parameters
+    ----------
+    penalty : float or "evidence", optional
+        By default it is learned, with penalty^−½ ~ HalfCauchy(1), and the summary has a row
+        ``log_penalty``. ``"evidence"`` fixes it where the marginal likelihood is highest, under normal
+        errors and without group terms.
+    standardize : bool, default True
+        Apply the prior to columns divided by their sd. Results are in the data's units either way.
+    sigma : float or scale prior, optional
+        A known σ, or its prior. By default p(σ²) ∝ 1/σ².
+    """
+
+    penalty: float | Literal["evidence"] | None = None
+    standardize: bool = True
+    _: KW_ONLY
+    sigma: Sigma = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        flag(self.standardize, "standardize")
+        if self.penalty is not None and not (isinstance(self.penalty, str) and self.penalty == "evidence"):
+            number(self.penalty, "Ridge's penalty, unless None or 'evidence',")
+
+    def bind(self, layout: Layout) -> BoundPrior:
+        scales = layout.slope_scales(self.standardize)
+        if isinstance(self.penalty, str):
+            return self.independent(layout, layout.slopes, scales, _AnyVariance())
+        if self.penalty is None:
+            return self.independent(layout, layout.slopes, scales, _HalfCauchySd())
+        return self.independent(layout, layout.slopes, scales / np.sqrt(self.penalty))
+
+    def resolved(self, layout: Layout) -> Prior:
+        if self.penalty != "evidence" or not layout.slopes.any():
+            return self
+        bound = self.bind(layout)
+        if unknown_scalars(bound) > 1:
+            raise BayesFormulaError("penalty='evidence' needs a known or conjugate sigma. Use penalty=None.")
+        spectrum = Spectrum.of(layout.data, bound)
+        try:
+            log_variance = best_log_variance(Solution(spectrum))
+        except DivergenceError:
+            log_variance = np.inf
+        if log_variance == np.inf:
+            raise BayesFormulaError(
+                "The model can fit y exactly, and the evidence only grows as the penalty falls to zero. "
+                "Use penalty=None, which averages over it, or give a number."
+            )
+        if log_variance == -np.inf:
+            warn(
+                "The evidence is highest with every slope at zero, so penalty='evidence' leaves them no "
+                "uncertainty. Use penalty=None, which averages over the penalty."
+            )
+            log_variance = np.log(1e-12 / max(spectrum.singular, default=1.0) ** 2)
+        return replace(self, penalty=float(np.exp(-log_variance)))
+
+
+class _AnyVariance(Variances):
+    """θ = −log penalty, with no prior."""
+
+    @property
+    def size(self) -> int:
+        return 1
+
+
+class _HalfCauchySd(_AnyVariance):
+    def log_prior(self, theta: Floats) -> Floats:
+        return np.asarray(half_t_log_density(theta[..., 0] / 2, df=1) - np.log(2))
+
+    def report(self, theta: Floats) -> dict[str, Floats]:
+        # The penalty itself has no posterior mean: the data never rule out that every slope is zero.
+        return {"log_penalty": -theta[..., 0]}

@@ -1,0 +1,183 @@
+"""Priors on a standard deviation, for ``sigma=`` and ``group_prior=``."""
+
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+from scipy import special
+
+from bayesformula.arguments import number
+from bayesformula.arrays import Floats
+from bayesformula.errors import BayesFormulaError
+from bayesformula.inference.blocks import Conjugate, ScalePrior
+from bayesformula.printing import Described
+
+
+def half_t_log_density(log_value: Floats, df: float, scale: Floats | float = 1.0) -> Floats:
+    """The log density of the logarithm of a half-t variable."""
+    u = log_value - np.log(scale * np.sqrt(df))
+    return np.asarray(np.log(2) - special.betaln(df / 2, 0.5) + u - (df + 1) / 2 * np.logaddexp(0, 2 * u))
+
+
+@dataclass(frozen=True, repr=False)
+class HalfNormal(Described, ScalePrior):
+    """The sd is the absolute value of a N(0, scale²) variable.
+
+    Parameters
+    ----------
+    scale : float
+        In the units of the sd.
+    """
+
+    scale: float
+
+    def __post_init__(self) -> None:
+        number(self.scale, "HalfNormal's scale")
+
+    def log_density(self, log_sd: Floats) -> Floats:
+        u = log_sd - np.log(self.scale)
+        return np.asarray(np.log(2 / np.pi) / 2 + u - np.exp(2 * u) / 2)
+
+
+@dataclass(frozen=True, repr=False)
+class HalfCauchy(Described, ScalePrior):
+    """The sd has density ∝ 1 / (1 + (sd/scale)²).
+
+    Parameters
+    ----------
+    scale : float
+        The prior median of the sd.
+    """
+
+    scale: float
+
+    def __post_init__(self) -> None:
+        number(self.scale, "HalfCauchy's scale")
+
+    def log_density(self, log_sd: Floats) -> Floats:
+        return half_t_log_density(log_sd, 1, self.scale)
+
+
+@dataclass(frozen=True, repr=False)
+class HalfStudentT(Described, ScalePrior):
+    """The sd has density ∝ (1 + (sd/scale)²/df)^−(df+1)/2.
+
+    Parameters
+    ----------
+    df : float
+        Degrees of freedom.
+    scale : float
+        In the units of the sd.
+    """
+
+    df: float
+    scale: float
+
+    def __post_init__(self) -> None:
+        number(self.df, "HalfStudentT's df")
+        number(self.scale, "HalfStudentT's scale")
+
+    def log_density(self, log_sd: Floats) -> Floats:
+        return half_t_log_density(log_sd, self.df, self.scale)
+
+
+@dataclass(frozen=True, repr=False)
+class Exponential(Described, ScalePrior):
+    """The sd has density rate·exp(−rate·sd).
+
+    Parameters
+    ----------
+    rate : float
+        One over the prior mean of the sd.
+    """
+
+    rate: float
+
+    def __post_init__(self) -> None:
+        number(self.rate, "Exponential's rate")
+
+    def log_density(self, log_sd: Floats) -> Floats:
+        u = log_sd + np.log(self.rate)
+        return np.asarray(u - np.exp(u))
+
+
+class _ConjugateScale(ScalePrior):
+    def log_density(self, log_sd: Floats) -> Floats:
+        assert self.conjugate is not None
+        shape, scale, log_constant = self.conjugate
+        return np.asarray(np.log(2) + log_constant - 2 * shape * log_sd - scale * np.exp(-2 * log_sd))
+
+
+@dataclass(frozen=True, repr=False)
+class InverseGamma(Described, _ConjugateScale):
+    """The variance v has density ∝ v^−(shape+1)·exp(−scale/v).
+
+    Parameters
+    ----------
+    shape : float
+        Half the number of observations that the prior is worth.
+    scale : float
+        Half their sum of squares, in the units of the variance.
+    """
+
+    shape: float
+    scale: float
+
+    def __post_init__(self) -> None:
+        number(self.shape, "InverseGamma's shape")
+        number(self.scale, "InverseGamma's scale")
+
+    @property
+    def conjugate(self) -> Conjugate:
+        return Conjugate(
+            self.shape, self.scale, self.shape * np.log(self.scale) - special.gammaln(self.shape)
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Flat(Described, _ConjugateScale):
+    """The sd has density 1 on (0, ∞), which is improper."""
+
+    proper = False
+
+    @property
+    def conjugate(self) -> Conjugate:
+        return Conjugate(-0.5, 0.0, -np.log(2))
+
+
+@dataclass(frozen=True, repr=False)
+class Jeffreys(Described, _ConjugateScale):
+    """p(σ²) = 1/σ², the default."""
+
+    proper = False
+
+    @property
+    def conjugate(self) -> Conjugate:
+        return Conjugate(0.0, 0.0, 0.0)
+
+
+@dataclass(frozen=True, repr=False)
+class Known(Described, ScalePrior):
+    """An sd that is given as a number."""
+
+    value: float
+
+    @property
+    def known(self) -> float:
+        return self.value
+
+    def log_density(self, log_sd: Floats) -> Floats:
+        return np.zeros_like(log_sd)
+
+
+def scale_prior(value: object, name: str) -> ScalePrior:
+    """The prior that a ``sigma=`` or ``group_prior=`` argument stands for."""
+    if value is None:
+        return Jeffreys()
+    if isinstance(value, ScalePrior):
+        return value
+    if isinstance(value, Real):
+        return Known(number(value, name))
+    raise BayesFormulaError(
+        f"{name} must be a positive number or a scale prior such as priors.HalfNormal(1), not {value!r}."
+    )

@@ -1,0 +1,83 @@
+"""Independent t priors."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from bayesformula.arguments import number
+from bayesformula.arrays import Floats
+from bayesformula.design import Spec
+from bayesformula.inference.blocks import BoundPrior, Variances
+from bayesformula.priors import addressing
+from bayesformula.priors.addressing import Values
+from bayesformula.priors.base import Layout, Prior, Sigma
+from bayesformula.priors.normal import Normal
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class StudentT(Prior):
+    """Each (βⱼ − meanⱼ)/scaleⱼ has a t distribution, independent of the others and of σ.
+
+    Unlike a normal prior it gives way when the data contradict it. `mean` and `scale` address
+    coefficients as in `Normal`, and a coefficient given no scale is flat.
+
+    Parameters
+    ----------
+    df : float
+        Degrees of freedom; 1 is the Cauchy.
+    mean : float, mapping or vector, default 0
+    scale : float, mapping or vector, optional
+        In the data's units.
+    sigma : float or scale prior, optional
+        A known σ, or its prior. By default p(σ²) ∝ 1/σ².
+    """
+
+    df: float
+    mean: Values = 0
+    scale: Values | None = None
+    sigma: Sigma = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        number(self.df, "The prior's df")
+        object.__setattr__(self, "mean", addressing.checked(self.mean, "mean"))
+        if self.scale is not None:
+            object.__setattr__(self, "scale", addressing.checked(self.scale, "scale", spread=True))
+
+    def bind(self, layout: Layout) -> BoundPrior:
+        scales = addressing.vector(self.scale, layout.spec, "scale", np.inf)
+        bound = Normal(self.mean, scales, sigma=self.sigma).bind(layout)
+        k = bound.basis.shape[1]
+        return replace(bound, variances=_InverseGammas(k, self.df)) if k else bound
+
+    def margin(self, full: Spec, part: Spec) -> Prior:
+        mean = addressing.kept(self.mean, full, part, "mean", 0.0)
+        assert mean is not None
+        return replace(self, mean=mean, scale=addressing.kept(self.scale, full, part, "scale", np.inf))
+
+
+@dataclass(frozen=True)
+class _InverseGammas(Variances):
+    """vⱼ ~ InvGamma(df/2, df/2). The locals are log v."""
+
+    k: int
+    df: float
+
+    @property
+    def local_size(self) -> int:
+        return self.k
+
+    def log_local_prior(self, local: Floats) -> Floats:
+        half = self.df / 2
+        return np.asarray(
+            (half * (np.log(half) - local - np.exp(-local)) - special.gammaln(half)).sum(axis=-1)
+        )
+
+    def log_variances(self, theta: Floats, local: Floats) -> Floats:
+        return local
+
+    def refresh(
+        self, theta: Floats, local: Floats, z: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        return theta, np.log((self.df + z**2) / rng.chisquare(self.df + 1, z.shape))

@@ -1,0 +1,165 @@
+"""Zellner's g-prior and its mixtures: centred slopes ~ N(0, g·σ²(XᵀWX)⁻¹)."""
+
+import math
+from dataclasses import KW_ONLY, dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from bayesformula.arguments import number
+from bayesformula.arrays import Floats
+from bayesformula.inference.algebra import solve_upper, triangle
+from bayesformula.inference.blocks import BoundPrior, Variances
+from bayesformula.priors.base import Layout, Prior, Sigma
+from bayesformula.priors.scales import scale_prior
+
+
+def whitening_basis(centred: Floats) -> Floats:
+    """A matrix B with BBᵀ = (XᵀX)⁻¹, for the columns X given."""
+    return solve_upper(triangle(centred), np.eye(centred.shape[1]))
+
+
+def jzs_log_density(log_g: Floats, scale: Floats | float) -> Floats:
+    """The log density of log g, for g ~ InvGamma(1/2, scale)."""
+    u = np.log(scale) - log_g
+    return np.asarray(u / 2 - np.exp(u) - np.log(np.pi) / 2)
+
+
+class Zellner(Prior):
+    """What the g-priors share. They differ in the distribution of g."""
+
+    spans_only = True
+
+    def g_prior(self, n: int) -> tuple[float, Variances]:
+        """g as a fixed multiple of a variance that may be unknown, for n rows."""
+        raise NotImplementedError
+
+    def bind(self, layout: Layout) -> BoundPrior:
+        x, constant = layout.geometry.x, layout.geometry.constant
+        layout.require_independent(x, layout.spec.names, "a g-prior")
+        p = x.shape[1]
+        slopes, flat = np.arange(p), np.zeros((p, 0))
+        if constant is not None:
+            # Any column that helps to make up the constant can give way to it.
+            slopes = np.delete(slopes, np.argmax(np.abs(constant) * np.linalg.norm(x, axis=0)))
+            x, flat = x[1:], constant[:, None]
+        multiple, variances = self.g_prior(layout.geometry.n)
+        basis = np.zeros((p, len(slopes)))
+        basis[slopes] = np.sqrt(multiple) * whitening_basis(x[:, slopes])
+        names, sigma = ("Intercept",)[: flat.shape[1]], scale_prior(self.sigma, "sigma")
+        return BoundPrior(
+            np.zeros(p), flat, basis, names, sigma, True, variances if len(slopes) else Variances()
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class GPrior(Zellner):
+    """Zellner's prior: centred slopes ~ N(0, g·σ²(XᵀWX)⁻¹), and a flat intercept.
+
+    Parameters
+    ----------
+    g : float, optional
+        By default the number of rows, which makes the prior worth one of them.
+    sigma : float or scale prior, optional
+        A known σ, or its prior. By default p(σ²) ∝ 1/σ².
+    """
+
+    g: float | None = None
+    _: KW_ONLY
+    sigma: Sigma = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.g is not None:
+            number(self.g, "GPrior's g")
+
+    def resolved(self, layout: Layout) -> Prior:
+        return replace(self, g=self.g or layout.geometry.n)
+
+    def g_prior(self, n: int) -> tuple[float, Variances]:
+        return self.g or n, Variances()
+
+
+@dataclass(frozen=True, repr=False)
+class JZS(Zellner):
+    """The Jeffreys–Zellner–Siow prior: `GPrior` with g ~ InvGamma(1/2, n·r²/2).
+
+    Standardised slopes then have Cauchy tails. The summary's ``shrinkage`` row is g/(1 + g).
+
+    Parameters
+    ----------
+    r : float, default √2/4
+        The default is that of R's ``regressionBF`` and of JASP; 1 is Zellner and Siow's.
+    sigma : float or scale prior, optional
+        A known σ, or its prior. By default p(σ²) ∝ 1/σ².
+    """
+
+    r: float = math.sqrt(2) / 4
+    _: KW_ONLY
+    sigma: Sigma = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        number(self.r, "JZS's r")
+
+    def g_prior(self, n: int) -> tuple[float, Variances]:
+        return 1.0, _InverseGammaG(n * self.r**2 / 2)
+
+
+@dataclass(frozen=True, repr=False)
+class HyperG(Zellner):
+    """The hyper-g prior of Liang et al. (2008): `GPrior` with p(g) ∝ (1 + g)^(−a/2).
+
+    The summary's ``shrinkage`` row is g/(1 + g).
+
+    Parameters
+    ----------
+    a : float, default 3
+        Above 2. At 4 the shrinkage is uniform.
+    sigma : float or scale prior, optional
+        A known σ, or its prior. By default p(σ²) ∝ 1/σ².
+    """
+
+    a: float = 3
+    _: KW_ONLY
+    sigma: Sigma = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        number(self.a, "HyperG's a", above=2)
+
+    def g_prior(self, n: int) -> tuple[float, Variances]:
+        return 1.0, _BetaPrimeG(self.a)
+
+
+class _UnknownG(Variances):
+    """θ = log g."""
+
+    @property
+    def size(self) -> int:
+        return 1
+
+    def report(self, theta: Floats) -> dict[str, Floats]:
+        # g itself often has no mean.
+        return {"shrinkage": special.expit(theta[..., 0])}
+
+
+@dataclass(frozen=True)
+class _InverseGammaG(_UnknownG):
+    scale: float
+
+    def start(self) -> Floats:
+        return np.log([4 * self.scale])
+
+    def log_prior(self, theta: Floats) -> Floats:
+        return jzs_log_density(theta[..., 0], self.scale)
+
+
+@dataclass(frozen=True)
+class _BetaPrimeG(_UnknownG):
+    a: float
+
+    def log_prior(self, theta: Floats) -> Floats:
+        return np.asarray(
+            np.log(self.a / 2 - 1) + theta[..., 0] - self.a / 2 * np.logaddexp(0, theta[..., 0])
+        )

@@ -1,0 +1,349 @@
+"""The object that `blm` returns: documentation, and short delegations to `analysis` and `presentation`."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from bayesformula.analysis import bayes_factors as testing
+from bayesformula.analysis import estimates, handover, regression
+from bayesformula.analysis.checks import predictive_checks
+from bayesformula.analysis.prediction import Prediction
+from bayesformula.arguments import count, generator, tail_probability
+from bayesformula.arrays import Floats
+from bayesformula.errors import BayesFormulaError
+from bayesformula.model import Model
+from bayesformula.priors import Prior
+
+if TYPE_CHECKING:
+    from bayesformula.analysis.hypotheses import Hypothesis
+    from bayesformula.analysis.loo import Score
+    from bayesformula.presentation.plots import Plots
+    from bayesformula.presentation.tables import Summary
+
+
+class Fit:
+    """A fitted Bayesian linear model. Names that statsmodels has mean here what they mean there.
+
+    Every method that takes `alpha` gives equal-tailed intervals of probability 1 − alpha. Every test that
+    takes `prior` uses the fit's own by default, and ``JZS()`` in place of ``Reference()``.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._posterior = model.posterior
+
+    def __repr__(self) -> str:
+        p = len(self.model.spec.names)
+        return f"<Fit {self.formula!r}: {self.nobs} rows, {p} coefficients, {self.prior}, {self.method}>"
+
+    # What was fitted
+
+    @property
+    def formula(self) -> str:
+        """As it was given."""
+        return self.model.spec.formula
+
+    @property
+    def prior(self) -> Prior:
+        """The prior, with defaults that depend on the data filled in."""
+        return self.model.prior
+
+    @property
+    def method(self) -> str:
+        """The route that ran: ``"exact"``, ``"quadrature"`` or ``"gibbs"``."""
+        return self.model.method
+
+    @property
+    def nobs(self) -> int:
+        """The rows used, which leaves out those with a missing value or a weight of zero."""
+        return self.model.design.n
+
+    @property
+    def df_resid(self) -> int:
+        """`nobs` less the rank of the fixed terms."""
+        return regression.residual_df(self.model)
+
+    # Estimates
+
+    @property
+    def params(self) -> pd.Series:
+        """The posterior means of the coefficients; NaN where tails are so heavy that there is none."""
+        return self._by_coefficient(self._posterior.linear().mean)
+
+    @property
+    def bse(self) -> pd.Series:
+        """Their posterior sds. Under the default prior these are least squares' times √(ν/(ν − 2))."""
+        return self._by_coefficient(self._posterior.linear().sd)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """`params` over `bse`, for statsmodels' tables."""
+        return self.params / self.bse
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """All NaN, so that statsmodels' tables print no stars. See ``p_positive`` and `bayes_factors`."""
+        return self.params * float("nan")
+
+    def cov_params(self) -> pd.DataFrame:
+        """The posterior covariance of the coefficients."""
+        return pd.DataFrame(self._posterior.cov(), self.model.exog_names, self.model.exog_names)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Credible intervals of the coefficients, in columns 0 and 1."""
+        ends = self._posterior.linear().interval(tail_probability(alpha))
+        return pd.DataFrame(dict(enumerate(ends)), self.model.exog_names)
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """A row per coefficient, then ``sigma`` unless it is known, then the other parameters.
+
+        Returns
+        -------
+        DataFrame
+            ``mean``, ``sd``, ``lower``, ``upper`` and ``p_positive``. A sampled fit adds ``mcse`` (of the
+            mean), ``ess_bulk``, ``ess_tail`` and ``r_hat``.
+        """
+        return estimates.summary_frame(self.model, alpha)
+
+    def summary(self, alpha: float = 0.05) -> "Summary":
+        """The fit as tables, with ``as_text``, ``as_html``, ``as_latex``, ``as_csv`` and ``as_markdown``."""
+        from bayesformula.presentation.summary import fit_summary
+
+        return fit_summary(self.model, alpha)
+
+    def sample(self, size: int | None = None, seed: int | None = 0) -> pd.DataFrame:
+        """Joint posterior draws, with a column for each row of `summary_frame`.
+
+        By default 4,000, or all that a sampled fit has, one chain after another. A sampled fit repeats
+        draws when asked for more than it has.
+        """
+        return estimates.sample(self.model, None if size is None else count(size, "size"), generator(seed))
+
+    def group_effects(self, grouping: str, alpha: float = 0.05) -> pd.DataFrame:
+        """Each level's deviations from the coefficients: `summary_frame`'s columns by (level, coefficient)."""
+        return estimates.group_effects(self.model, grouping, alpha)
+
+    @property
+    def inclusion(self) -> pd.DataFrame:
+        """Under ``SpikeSlab``, each term's ``prior`` and ``posterior`` probability of being in the model."""
+        return estimates.inclusion(self.model)
+
+    @property
+    def row_weights(self) -> pd.Series:
+        """Under ``noise.StudentT``, each row's posterior mean precision: near 1, or near 0 for an outlier."""
+        return estimates.row_weights(self.model)
+
+    # Effects on the scale of the question
+
+    def contrast(self, expression: str | Sequence[str], alpha: float = 0.05) -> pd.DataFrame:
+        """`summary_frame`'s columns for linear combinations of coefficients, such as ``"x1 - 2 * x2"``."""
+        from bayesformula.analysis import effects
+
+        return effects.contrast(self.model, expression, alpha)
+
+    def marginal_means(self, factor: str, by: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
+        """The mean response at each level, with other factors weighted equally and numbers at their means.
+
+        With `by`, within each level of another factor. Group effects are zero.
+        """
+        from bayesformula.analysis import effects
+
+        return effects.marginal_means(self.model, factor, by, alpha)
+
+    def pairwise(self, factor: str, by: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
+        """The differences between `marginal_means`, as rows ``"a - b"`` in level order."""
+        from bayesformula.analysis import effects
+
+        return effects.pairwise(self.model, factor, by, alpha)
+
+    def slopes(self, variable: str, by: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
+        """The mean response's slope in a numeric column at its mean, averaged as in `marginal_means`."""
+        from bayesformula.analysis import effects
+
+        return effects.slopes(self.model, variable, by, alpha)
+
+    # Prediction
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """Xβ + Zu + offset at the posterior mean, on the index of the rows used."""
+        return self.predict()
+
+    @property
+    def resid(self) -> pd.Series:
+        """The response less `fittedvalues`."""
+        return self.model.design.y - self.fittedvalues
+
+    @cached_property
+    def rsquared(self) -> float:
+        """The share of variance explained at the posterior mean, weighted as in statsmodels."""
+        return regression.r_squared(self.model)
+
+    def predict(self, new: Any = None) -> pd.Series:
+        """The posterior mean response for the rows of `new`, NaN where an input is missing."""
+        return self.get_prediction(new).point()
+
+    def get_prediction(self, new: Any = None, weights: Any = None) -> Prediction:
+        """Credible and predictive intervals, through the result's ``summary_frame(alpha)``.
+
+        Parameters
+        ----------
+        new : DataFrame, optional
+            By default the fitted rows, with their own weights.
+        weights : str or array, optional
+            The precision weights of the new rows; by default 1.
+        """
+        if new is None and weights is not None:
+            raise BayesFormulaError("weights describe the rows of new. Pass new too, or leave weights out.")
+        return Prediction(self.model, None if new is None else self.model.design.for_new(new, weights))
+
+    def simulate(
+        self,
+        new: Any = None,
+        size: int = 1000,
+        seed: int | None = 0,
+        *,
+        weights: Any = None,
+        prior: bool = False,
+    ) -> Floats:
+        """Draws of the response, shape (size, rows), for rows as in `get_prediction`.
+
+        They come from the posterior predictive distribution, or with ``prior=True`` from the prior's,
+        which must then be proper.
+        """
+        prediction, rng, size = self.get_prediction(new, weights), generator(seed), count(size, "size")
+        if prior:
+            from bayesformula.analysis.prior_predictive import simulate_prior
+
+            return prediction.in_place(simulate_prior(prediction, size, rng))
+        return prediction.in_place(prediction.simulate(self._posterior.draw(size, rng), rng))
+
+    # Checks
+
+    def ppc(self, size: int | None = None, seed: int | None = 0) -> pd.DataFrame:
+        """Posterior predictive checks of the standardised residuals.
+
+        The rows are ``skewness``, excess ``kurtosis``, ``outlier`` (the largest in size),
+        ``heteroscedasticity`` (the correlation of their size with the fitted values) and lag-one
+        ``autocorrelation``.
+
+        Parameters
+        ----------
+        size : int, optional
+            The number of replicates. By default 4,000, falling to 100 as rows grow from 2,500 to 100,000.
+
+        Returns
+        -------
+        DataFrame
+            ``observed``, its posterior mean; ``lower`` and ``upper``, between which 95% of replicates lie;
+            ``p_value``, P(replicated ≥ observed); and a ``note`` where that is within 0.01 of 0 or 1.
+        """
+        return predictive_checks(
+            self.model, None if size is None else count(size, "size"), generator(seed)
+        ).frame()
+
+    def loo(self) -> "Score":
+        """Leave-one-out cross-validation: exact where the fit is not sampled, else by Pareto smoothing."""
+        from bayesformula.analysis import loo
+
+        return loo.loo(self.model)
+
+    def waic(self) -> "Score":
+        """The widely applicable information criterion, on the scale of `loo`."""
+        from bayesformula.analysis import loo
+
+        return loo.waic(self.model)
+
+    # Tests
+
+    @property
+    def log_marginal_likelihood(self) -> float:
+        """log p(y). A flat intercept counts as density 1 and the default p(σ²) as 1/σ²; a flat slope is refused."""
+        return float(testing.marginal_evidence(self.model).log)
+
+    @property
+    def log_marginal_likelihood_error(self) -> float:
+        """Its Monte Carlo standard error; 0 where nothing is sampled."""
+        return testing.marginal_evidence(self.model).error
+
+    def bayes_factor(
+        self,
+        formula: str | None = None,
+        *,
+        drop: str | Sequence[str] | None = None,
+        prior: Prior | str | None = None,
+    ) -> testing.BayesFactor:
+        """The Bayes factor of this model over a sub-model on the same rows.
+
+        Parameters
+        ----------
+        formula : str, optional
+            The sub-model.
+        drop : str or list of str, optional
+            Instead, the terms that it lacks, such as ``"x2"`` or ``"(1 | g)"``.
+        prior : Prior or str, optional
+            The sub-model gets its margin over the coefficients that are kept.
+        """
+        return testing.bayes_factor(testing.tested(self.model, prior), formula, drop)
+
+    def bayes_factors(self, prior: Prior | str | None = None) -> pd.DataFrame:
+        """Each fixed term's ``bayes_factor``, ``log_bayes_factor`` and the ``error`` of that.
+
+        The tests are of type II: terms that contain the tested one are left out of both models.
+        """
+        return testing.bayes_factors(testing.tested(self.model, prior))
+
+    def sensitivity(
+        self, scales: Sequence[float] | None = None, prior: Prior | str | None = None
+    ) -> pd.DataFrame:
+        """Each term's log Bayes factor, in a row for each multiple of the prior's sd in `scales`."""
+        from bayesformula.analysis.sensitivity import sensitivity
+
+        return sensitivity(testing.tested(self.model, prior), scales)
+
+    def hypothesis(self, statement: str, prior: Prior | str | None = None) -> "Hypothesis":
+        """The probability and Bayes factor of ``"x1 > x2 > 0"``, ``"-0.1 < x < 0.1"`` or ``"x1 = x2"``."""
+        from bayesformula.analysis.hypotheses import hypothesis
+
+        return hypothesis(testing.tested(self.model, prior), statement)
+
+    # More data
+
+    def update(self, rows: Any, weights: Any = None) -> "Fit":
+        """A new fit, equal to one on the old and new rows together.
+
+        Learned transforms such as ``scale(x)`` keep their first state. `weights` is needed only where the
+        first fit had an array of them.
+        """
+        return Fit(self.model.extended(rows, weights))
+
+    def as_prior(self) -> Prior:
+        """The posterior of an exact fit, as a prior for another study with the same coefficients."""
+        return handover.as_prior(self.model)
+
+    # Output
+
+    @property
+    def plot(self) -> "Plots":
+        """The plots, such as ``fit.plot.residuals()``. Each returns a matplotlib figure and shows nothing."""
+        from bayesformula.presentation.plots import Plots
+
+        return Plots(self.model)
+
+    def report(self, path: str | PathLike[str], title: str | None = None) -> None:
+        """Write the whole analysis as one self-contained HTML page."""
+        from bayesformula.presentation.report import write_report
+
+        write_report(self.model, path, title)
+
+    def to_arviz(self) -> Any:
+        """ArviZ's container, with the posterior, log likelihood, predictive draws and observed data."""
+        from bayesformula.presentation.arviz import to_arviz
+
+        return to_arviz(self.model)
+
+    def _by_coefficient(self, values: Floats) -> pd.Series:
+        return pd.Series(values, self.model.exog_names, copy=True)
