@@ -1,0 +1,156 @@
+"""What all plots share: the figure, the colours, and users' labels kept as text.
+
+A plot takes its axes from `one_panel` or `panels`, passes every word that came from a user through `label`
+or `labels`, and returns `finished`. Nothing here touches rcParams, so the user's own style still applies.
+"""
+
+import io
+import os
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from bayesformula.errors import BayesFormulaError
+
+# The colours of Okabe and Ito, which stay distinct under the common kinds of colour blindness.
+BLUE, RED, GREEN, PINK, ORANGE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
+GREY, LIGHT = "#707070", "#E4E4E4"
+PALETTE = (BLUE, RED, GREEN, PINK, ORANGE, SKY, "#444444")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
+DASHES = ("-", "--", "-.", ":")
+
+WIDTH = 7.0  # inches: the text block of a page
+ROW = 0.24  # inches for each labelled row
+
+
+class PlotFigure(Figure):
+    """A figure that pyplot does not hold, so it is freed like any object and a notebook shows it once."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+    def show(self, warn: bool = True) -> None:
+        """Hand the figure to pyplot and call ``pyplot.show()``, which in a script waits for its window."""
+        from matplotlib import pyplot
+
+        if self.canvas.manager is None or not pyplot.fignum_exists(self.canvas.manager.num):
+            pyplot.figure(FigureClass=lambda **_: self)  # type: ignore[arg-type]
+        pyplot.show()
+
+
+def new_figure(width: float = WIDTH, height: float = 4.0) -> Figure:
+    """An empty figure with a size in inches, which lays itself out so that no text is cut off."""
+    figure = PlotFigure(figsize=(width, height), layout="constrained")
+    FigureCanvasAgg(figure)
+    return figure
+
+
+def panels(figure: Figure, count: int, columns: int, **options: Any) -> list[Axes]:
+    """`count` axes, filling a grid row by row."""
+    grid = figure.add_gridspec(-(-count // columns), columns, **options)
+    return [plain(figure.add_subplot(grid[j])) for j in range(count)]
+
+
+def one_panel(ax: Axes | None, width: float = WIDTH, height: float = 4.0) -> Axes:
+    """The user's axes, or else those of a new figure."""
+    if ax is None:
+        return panels(new_figure(width, height), 1, 1)[0]
+    if not isinstance(ax, Axes):
+        raise BayesFormulaError(
+            f"ax must be one matplotlib Axes, not {type(ax).__name__}. Pass one panel, such as axes[0]."
+        )
+    return ax
+
+
+def plain(ax: Axes) -> Axes:
+    """The axes without a box, with small numbers."""
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.tick_params(labelsize="small")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.get_offset_text().set_fontsize("small")
+    return ax
+
+
+def finished(drawn: Axes | Figure) -> Figure:
+    """The whole figure, after giving each text in `drawn` a font that has its characters."""
+    for text in drawn.findobj(Text):
+        text.set_usetex(False)  # TeX would read % and _ as markup
+        if not text.get_text().isascii():
+            font = str(font_manager.findfont(text.get_fontproperties()))
+            spare = {_family_with(c) for c in text.get_text() if c != "\n" and not _has(font, c)}
+            text.set_fontfamily([*text.get_fontfamily(), *sorted(filter(None, spare))])
+    figure: Any = drawn.figure
+    whole: Figure = figure.figure  # the parent of a subfigure
+    return whole
+
+
+def label(value: object, width: int = 44) -> str:
+    """`value` as text that matplotlib draws as it stands, with its middle left out beyond `width` characters.
+
+    A character that no installed font has is written as its code, such as ``\\u7802``, since empty boxes
+    would make different labels look alike.
+    """
+    return _literal(_shortened(_legible(value), width))
+
+
+def labels(values: Iterable[object], width: int = 44) -> list[str]:
+    """A `label` for each value, keeping what tells long ones apart."""
+    texts = [_legible(value) for value in values]
+    alike: dict[str, set[str]] = {}
+    for text in texts:
+        alike.setdefault(_shortened(text, width), set()).add(text)
+    return [_literal(_told_apart(text, alike[_shortened(text, width)], width)) for text in texts]
+
+
+def _told_apart(text: str, alike: set[str], width: int) -> str:
+    if len(alike) == 1:
+        return _shortened(text, width)
+    head = width // 4
+    resume = max(head, len(os.path.commonprefix(list(alike))) - head)
+    rest = text[resume : resume + width - head - 2]
+    return text[:head] + "…" * (resume > head) + rest + "…" * (resume + len(rest) < len(text))
+
+
+def _shortened(text: str, width: int) -> str:
+    tail = (width - 1) // 2
+    return text if len(text) <= width else f"{text[: width - 1 - tail]}…{text[-tail:]}"
+
+
+def _legible(value: object) -> str:
+    text = " ".join(str(value).splitlines()).replace("\t", " ")
+    return "".join(
+        c if c.isprintable() and (c.isascii() or _family_with(c)) else ascii(c)[1:-1] for c in text
+    )
+
+
+def _literal(text: str) -> str:
+    text = text.replace("$", r"\$") if mpl.rcParams["text.parse_math"] else text
+    return f" {text}" if text.startswith("_") else text  # a legend skips what starts with an underscore
+
+
+@cache
+def _family_with(character: str) -> str | None:
+    """An installed family that has the character, upright and sans-serif for preference."""
+    fonts = sorted(
+        (font for font in font_manager.fontManager.ttflist if "Last Resort" not in font.name),
+        key=lambda font: (font.name != "DejaVu Sans", "Sans" not in font.name, font.name),
+    )
+    usual = (font for font in fonts if font.style == "normal" and font.weight in (400, "normal"))
+    return next((font.name for font in usual if _has(font.fname, character)), None)
+
+
+def _has(path: str, character: str) -> bool:
+    try:
+        font = font_manager.get_font(path)
+    except (OSError, RuntimeError):  # removed since matplotlib listed it, or a bitmap font
+        return False
+    return bool(font.get_char_index(ord(character)))
