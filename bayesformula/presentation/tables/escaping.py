@@ -1,0 +1,77 @@
+"""A cell in each format. Whatever a label holds, it stays text."""
+
+import re
+import unicodedata
+from html import escape
+
+from bayesformula.presentation.tables.table import Cell, Number
+
+# Controls, line separators, lone surrogates, and the marks that reverse the direction of what follows.
+_INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_MINUS = re.compile(r"(?<!e)-")
+
+_LATEX_ACTIVE = re.compile(r"[\\{}$&#%_^~<>|\[\]*\"'`\u0391-\u03c9−≤≥≠≈∞]|([-,])(?=\1)")
+_LATEX = {
+    **{mark: "\\" + mark for mark in "{}$&#%_"},
+    # Braces keep these from a preceding \\, and those from forming ligatures.
+    **{mark: "{" + mark + "}" for mark in "[]*"},
+    **{mark: mark + "{}" for mark in "-,"},
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"{\fontencoding{T1}\selectfont\textquotedbl}",
+    "'": r"\textquotesingle{}",
+    "`": r"\textasciigrave{}",
+    # pdfLaTeX has these only in mathematics.
+    **{
+        mark: f"${name}$"
+        for mark, name in zip("−≤≥≠≈∞", r"- \le \ge \ne \approx \infty".split(), strict=True)
+    },
+    **{
+        letter: f"$\\{name.title() if letter.isupper() else name}$"
+        for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
+        for name in [unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")]
+    },
+}
+
+_MARKDOWN_ACTIVE = re.compile(
+    r"""
+    [\\`*<>|&~$^@{\#]
+    | (?<![^\W_])_ | _(?![^\W_])    # an underscore inside a word is only that
+    | \](?=[(\[]) | ^\[ | ^[-+=](?=[-+=\s]|$) | (?<=\d)[.)](?=\s)(?<!\D\d.)
+    | :(?=//) | (?<=www)\.          # addresses become links unasked
+    """,
+    re.VERBOSE,
+)
+
+
+def text(cell: Cell) -> str:
+    """On one line, with what a terminal would act on spelled out."""
+    if isinstance(cell, Number):
+        return cell.text
+    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], cell)
+
+
+def html(cell: Cell) -> str:
+    return escape(_MINUS.sub("−", cell.text) if isinstance(cell, Number) else text(cell))
+
+
+def latex(cell: Cell) -> str:
+    plain = _MINUS.sub("−", cell.text) if isinstance(cell, Number) else text(cell)
+    return _LATEX_ACTIVE.sub(lambda found: _LATEX.get(found[0], found[0]), plain)
+
+
+def markdown(cell: Cell) -> str:
+    return _MARKDOWN_ACTIVE.sub(r"\\\g<0>", text(cell))
+
+
+def csv(cell: Cell) -> str:
+    """A number in full. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if isinstance(cell, Number):
+        return cell.text if cell.value is None else repr(cell.value).removesuffix(".0")
+    plain = text(cell)
+    runs = unicodedata.normalize("NFKC", plain).lstrip().startswith(("=", "+", "-", "@"))
+    return "'" + plain if runs else plain

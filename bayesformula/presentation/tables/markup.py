@@ -1,0 +1,125 @@
+"""Tables as HTML, LaTeX, Markdown and CSV."""
+
+import io
+from collections.abc import Sequence
+from csv import writer
+from typing import TypeAlias
+
+from bayesformula.presentation.tables import escaping
+from bayesformula.presentation.tables.table import Cell, Table
+from bayesformula.presentation.tables.terminal import column_widths, padded
+
+Header: TypeAlias = Sequence[tuple[str, Cell]]
+
+# Colours are inherited, so that it reads on a dark notebook too.
+STYLE = """\
+.bayesformula .scroll { overflow-x: auto; margin: 1em 0; }
+.bayesformula table { border-collapse: collapse; margin: 0; font-variant-numeric: tabular-nums; }
+.bayesformula caption { caption-side: top; text-align: left; font-weight: bold; padding: .3em 0; color: inherit; }
+.bayesformula table tr, .bayesformula table tbody tr:nth-child(n) { background: none; }
+.bayesformula table th, .bayesformula table td { padding: .2em .6em; text-align: left; vertical-align: top; }
+.bayesformula table tbody th { font-weight: normal; }
+.bayesformula table .number { text-align: right; white-space: nowrap; }
+.bayesformula .ruled { border-top: 1px solid #8888; }
+.bayesformula .continues td { padding-top: 0; opacity: .75; }
+.bayesformula .grid { border-top: 2px solid; border-bottom: 2px solid; }
+.bayesformula .grid thead { border-bottom: 1px solid; }
+.bayesformula .facts tbody th { font-weight: bold; white-space: nowrap; padding-left: 0; }
+.bayesformula .notes { font-size: .9em; max-width: 48em; padding-left: 1.5em; }"""
+
+#: The last two keep MathJax from reading the text between two dollar signs as mathematics.
+CLASSES = "bayesformula tex2jax_ignore mathjax_ignore"
+
+
+def html(title: str, header: Header, tables: Sequence[Table], notes: Sequence[str]) -> str:
+    parts = [f'<div class="{CLASSES}">', f"<style>\n{STYLE}\n</style>"]
+    parts += [
+        f"<p><strong>{escaping.html(title)}</strong></p>",
+        html_header(header),
+        *map(html_table, tables),
+    ]
+    if notes:
+        parts += ['<ol class="notes">', *(f"<li>{escaping.html(note)}</li>" for note in notes), "</ol>"]
+    return "\n".join([*filter(None, parts), "</div>"])
+
+
+def html_header(header: Header) -> str:
+    rows = [
+        f'<tr><th scope="row">{escaping.html(key)}</th><td>{escaping.html(value)}</td></tr>'
+        for key, value in header
+    ]
+    return "\n".join(['<table class="facts"><tbody>', *rows, "</tbody></table>"]) if rows else ""
+
+
+def html_table(table: Table) -> str:
+    classes = [' class="number"' if numeric else "" for numeric in table.numeric]
+    headings = "".join(
+        f'<th scope="col"{kind}>{escaping.html(cell)}</th>'
+        for cell, kind in zip(table.headings, classes, strict=True)
+    )
+    lines = ['<div class="scroll"><table class="grid">']
+    lines += [f"<caption>{escaping.html(table.caption)}</caption>"] if table.caption else []
+    lines += [f"<thead><tr>{headings}</tr></thead>", "<tbody>"]
+    for row, (label, *cells) in zip(table.rows, table.body, strict=True):
+        data = "".join(
+            f"<td{kind}>{escaping.html(cell)}</td>" for cell, kind in zip(cells, classes[1:], strict=True)
+        )
+        start = '<tr class="ruled">' if row.ruled else '<tr class="continues">' if row.continues else "<tr>"
+        lines.append(f'{start}<th scope="row">{escaping.html(label)}</th>{data}</tr>')
+    return "\n".join([*lines, "</tbody></table></div>"])
+
+
+def latex(title: str, header: Header, tables: Sequence[Table], notes: Sequence[str]) -> str:
+    parts = [rf"\textbf{{{escaping.latex(title)}}}"]
+    if header:
+        rows = [
+            rf"{escaping.latex(key)} & \raggedright {escaping.latex(value)} \tabularnewline"
+            for key, value in header
+        ]
+        parts.append("\n".join([r"\begin{tabular}{@{}lp{0.7\linewidth}@{}}", *rows, r"\end{tabular}"]))
+    parts += map(_latex_table, tables)
+    parts += [rf"{{\footnotesize {escaping.latex(note)}\par}}" for note in notes]
+    return "\n".join([r"\begin{flushleft}", "\n\n\\medskip\n".join(parts), r"\end{flushleft}"])
+
+
+def _latex_table(table: Table) -> str:
+    headings, *body = (" & ".join(map(escaping.latex, row)) + r" \\" for row in (table.headings, *table.body))
+    lines = [rf"{escaping.latex(table.caption)}\par\nopagebreak\smallskip"] if table.caption else []
+    alignment = "".join("r" if numeric else "l" for numeric in table.numeric)
+    lines += [rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}", r"\toprule", headings, r"\midrule"]
+    for row, line in zip(table.rows, body, strict=True):
+        lines += [r"\midrule", line] if row.ruled else [line]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
+
+
+def markdown(title: str, header: Header, tables: Sequence[Table], notes: Sequence[str]) -> str:
+    parts = [f"**{escaping.markdown(title)}**"]
+    parts.append(
+        "\n".join(f"- {escaping.markdown(key)}: {escaping.markdown(value)}" for key, value in header)
+    )
+    for table in tables:
+        parts += [escaping.markdown(table.caption), _markdown_table(table)]
+    parts.append("\n".join(f"{i}. {escaping.markdown(note)}" for i, note in enumerate(notes, 1)))
+    return "\n\n".join(filter(None, parts))
+
+
+def _markdown_table(table: Table) -> str:
+    headings, *body = grid = [list(map(escaping.markdown, row)) for row in (table.headings, *table.body)]
+    widths, numeric = [max(width, 3) for width in column_widths(grid)], table.numeric
+    rule = [
+        ":".rjust(n, "-") if right else ":".ljust(n, "-") for n, right in zip(widths, numeric, strict=True)
+    ]
+    return "\n".join(
+        f"| {' | '.join(map(padded, row, widths, numeric))} |" for row in (headings, rule, *body)
+    )
+
+
+def csv(title: str, header: Header, tables: Sequence[Table], notes: Sequence[str]) -> str:
+    rows: list[Sequence[Cell]] = [[title], *header]
+    for table in tables:
+        rows += [[], [table.caption]] if table.caption else [[]]
+        rows += [table.headings, *([row.label, *row.cells] for row in table.rows)]
+    rows += [[], *([note] for note in notes)] if notes else []
+    out = io.StringIO()
+    writer(out, lineterminator="\n").writerows(map(escaping.csv, row) for row in rows)
+    return out.getvalue()
