@@ -99,12 +99,12 @@ def clean(name: str, series: pd.Series) -> Column:
     if dtype.kind in "biuf":
         return _from_numbers(name, series)
     try:
-        codes, labels = _without_blanks(*pd.factorize(series))
+        codes, labels = pd.factorize(series)
     except (TypeError, NotImplementedError) as error:
         raise BayesFormulaError(
             f"{name!r} holds several values in a cell, such as {series.iloc[0]!r}. Give each its own column."
         ) from error
-    return _from_objects(name, codes, labels)
+    return _from_objects(name, *_without_blanks(codes, labels.astype(object)))
 
 
 def stack(parts: Sequence[Column]) -> Column:
@@ -190,7 +190,7 @@ def _from_objects(name: str, codes: Integers, labels: pd.Index) -> Column:
     if not items:
         return Column(name, "number", np.full(len(codes), np.nan), missing=missing)
     if all_are(str):
-        return Column(name, "text", codes, labels.astype(object), missing)
+        return Column(name, "text", codes, labels, missing)
     if all_are(datetime.date, np.datetime64, datetime.timedelta, np.timedelta64, datetime.time, pd.Period):
         if all(found is datetime.date for found in types):
             items = [datetime.datetime.combine(item, datetime.time()) for item in items]
@@ -205,6 +205,7 @@ def _from_objects(name: str, codes: Integers, labels: pd.Index) -> Column:
     if any(issubclass(found, complex) for found in types):
         raise BayesFormulaError(f"{name!r} holds complex numbers. Use their real part or their size.")
     if all_are(pd.Interval):
+        labels = pd.Index(items)
         order = labels.argsort()
         return Column(name, "category", np.append(np.argsort(order), -1)[codes], labels[order], missing)
     texts = pd.Index([_as_text(item) for item in items], dtype=object)

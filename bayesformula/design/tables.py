@@ -1,5 +1,6 @@
 """One view of every kind of table that users hand in: column names, an index, and columns on request."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
@@ -37,6 +38,11 @@ class Table:
         """The refusal of a name that is not a column."""
         if name in self.index.names:
             return BayesFormulaError(f"{name!r} is in the index, not a column. Pass data.reset_index().")
+        if len(self.names) == 1 and name in re.split(r"\s*[;,|\t]\s*| +", only := next(iter(self.names))):
+            return BayesFormulaError(
+                f"The data have no column {name!r}, only {only!r}. If that is a whole header line, read the "
+                "file again with the right sep=."
+            )
         return BayesFormulaError(f"The data have no column {name!r}. {suggestion(name, self.names)}")
 
     def weights(self, weights: Any) -> Floats:

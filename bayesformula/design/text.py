@@ -52,7 +52,8 @@ def refuse_misread(column: Column, *, factor_allowed: bool = True) -> None:
             f"pandas.to_datetime or pandas.to_timedelta. {with_unit}"
         )
     if mostly(_NUMBER) or (len(values) > _FEW_DOSES and mostly(_QUANTITY)):
-        offenders = [label for label in column.observed().tolist() if not _is_plain_number(label)]
+        # The value that spoilt the column may be in a row that was left out.
+        offenders = [label for label in column.labels.tolist() if not _is_plain_number(label)]
         raise BayesFormulaError(
             f"{name!r} holds numbers as text, such as {quoted(offenders or labels, 4)}. Convert it with "
             f"pandas.to_numeric, or read it with read_csv's na_values=, decimal= or thousands=.{as_factor}"
@@ -78,11 +79,11 @@ def refuse_stray_spaces(name: str, labels: Iterable[object]) -> None:
 
 
 def warn_of_case(name: str, labels: Iterable[object]) -> None:
-    """Warn of labels that differ only by case, spacing or encoding: a slip, unless they are genotypes."""
+    """Warn of labels that differ only in how they were typed: a slip, unless they are genotypes."""
     if twins := _twins(labels, _folded):
         warn(
-            f"{name!r} has levels that differ only by case, spacing or encoding: {quoted(twins)}. They "
-            "are kept apart; to merge them, use the column's str.lower() or replace()."
+            f"{name!r} has levels that differ only by case, spacing, encoding or a final stop: "
+            f"{quoted(twins)}. They are kept apart; to merge them, use str.lower() or replace()."
         )
 
 
@@ -104,8 +105,9 @@ def _twins(labels: Iterable[object], fold: Callable[[str], str]) -> list[str]:
 
 
 def _folded(text: str) -> str:
-    visible = unicodedata.normalize("NFKC", text).replace("\u200b", "").replace("\ufeff", "")
-    return " ".join(visible.casefold().split())
+    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    visible = folded if folded.isprintable() else "".join(filter(str.isprintable, folded))
+    return visible.rstrip(".,;")
 
 
 def _is_plain_number(text: str) -> bool:

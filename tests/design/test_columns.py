@@ -164,6 +164,8 @@ def test_levels_that_differ_by_case_fit_with_a_warning(plots):
         (lambda d: d.rename(columns={"x": "x "}), "Did you mean 'x '"),
         (lambda d: d.set_index("g"), "reset_index"),
         (lambda d: {"y": [1, 2], "x": [1]}, "one length"),
+        (lambda d: {"y;x;g": ["1;2;a"]}, "sep="),
+        (lambda d: d.assign(x=["mm", *d.x[1:]], g=[None, *d.g[1:]]), "such as 'mm'"),
         (lambda d: "plots.csv", "read_csv"),
         (lambda d: pl.from_pandas(d).lazy(), "collect"),
     ],
@@ -218,7 +220,9 @@ def test_weights_are_not_aligned_to_renumbered_rows(plots, renumber):
         build_design("y ~ z", renumber(shuffled), weights=shuffled.x)
 
 
-@pytest.mark.parametrize("twins", [("\u00e9", "e\u0301"), ("a b", "a\u00a0b"), ("a b", "a  b")])
+@pytest.mark.parametrize(
+    "twins", [("\u00e9", "e\u0301"), ("a b", "a\u00a0b"), ("a b", "a  b"), ("a", "a."), ("a", "a\u200b")]
+)
 def test_levels_that_look_alike_fit_with_a_warning(plots, twins):
-    with pytest.warns(BayesFormulaWarning, match="spacing or encoding"):
+    with pytest.warns(BayesFormulaWarning, match="kept apart"):
         build_design("y ~ g", plots.replace({"g": dict(zip("ab", twins, strict=True))}))
