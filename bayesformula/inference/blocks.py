@@ -6,6 +6,7 @@ block owns some of those scales, as `size` unconstrained numbers θ. Its methods
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +14,21 @@ import numpy as np
 from scipy import sparse
 
 from bayesformula.arrays import Floats
+
+
+def _quantiles(log_density: Callable[[Floats], Floats], probabilities: Floats) -> Floats:
+    """Of a smooth density with one mode, from a grid whose cells are halved until each holds very little."""
+    nodes = np.sinh(np.linspace(-12, 12, 2401))
+    for _ in range(60):
+        with np.errstate(all="ignore"):
+            height = np.nan_to_num(log_density(nodes), nan=-np.inf)
+        height = np.exp(height - height.max())
+        mass = np.diff(nodes) * (height[1:] + height[:-1])
+        coarse = np.flatnonzero(mass > 1e-4 * mass.sum())
+        if not len(coarse):
+            break
+        nodes = np.insert(nodes, coarse + 1, (nodes[coarse] + nodes[coarse + 1]) / 2)
+    return np.asarray(np.interp(probabilities, np.cumsum(np.append(0, mass)) / mass.sum(), nodes))
 
 
 class Conjugate(NamedTuple):
@@ -42,6 +58,10 @@ class ScalePrior(ABC):
     def log_density(self, log_sd: Floats) -> Floats:
         """The log density of log(sd)."""
 
+    def draw_log_sd(self, size: int, rng: np.random.Generator) -> Floats:
+        """From a proper prior on an sd that is not known."""
+        return _quantiles(self.log_density, rng.random(size))
+
 
 class Block:
     """Some unknowns with their prior. The base class has none."""
@@ -57,6 +77,15 @@ class Block:
     def log_prior(self, theta: Floats) -> Floats:
         """The normalised log density of θ, shape (...)."""
         return np.zeros(theta.shape[:-1])
+
+    def draw_prior(self, size: int, rng: np.random.Generator) -> Floats:
+        """θ from `log_prior`, a row per draw. Override it unless the entries of θ are independent."""
+        start = self.start()
+
+        def entry(axis: Floats) -> Floats:
+            return _quantiles(lambda step: self.log_prior(start + step[:, None] * axis), rng.random(size))
+
+        return start + np.reshape([entry(axis) for axis in np.eye(self.size)], (self.size, size)).T
 
     def report(self, theta: Floats) -> dict[str, Floats]:
         """Rows for the summary, each of shape (...)."""
@@ -93,6 +122,13 @@ class Variances(Block):
     def log_local_prior(self, local: Floats) -> Floats:
         """The normalised log density of the locals, which must not depend on θ; shape (...)."""
         return np.zeros(local.shape[:-1])
+
+    def draw_local_prior(self, size: int, rng: np.random.Generator) -> Floats:
+        """Locals from `log_local_prior`, a row per draw. Override it unless they are independent copies."""
+        uniform = rng.random((size, self.local_size))
+        return (
+            _quantiles(lambda one: self.log_local_prior(one[:, None]), uniform) if uniform.size else uniform
+        )
 
     def refresh(
         self, theta: Floats, local: Floats, z: Floats, rng: np.random.Generator

@@ -42,6 +42,10 @@ class Outlook:
         """Joint errors (S, n) from independent ones."""
         return white
 
+    def afresh(self) -> "Outlook":
+        """The same rows as if no fitted row had been observed."""
+        return self
+
 
 class Influence(NamedTuple):
     """How row i's error enters the whitened values w = We, whose precisions are ω."""

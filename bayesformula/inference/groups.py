@@ -53,6 +53,11 @@ class Group(Block):
             total += np.log(2) - special.betaln(shape, shape) - 2 * shape * np.logaddexp(angle, -angle)
         return total
 
+    def draw_prior(self, size: int, rng: np.random.Generator) -> Floats:
+        shapes = np.array([(len(self.names) - j) / 2 for j, _ in self._pairs])
+        angles = special.logit(rng.beta(shapes, shapes, (size, len(shapes)))) / 2
+        return np.column_stack([*(self.sds[j].draw_log_sd(size, rng) for j in self.unknown), angles])
+
     def root(self, theta: Floats) -> Floats:
         """Λ, lower triangular, shape (..., q, q)."""
         q, leading = len(self.names), theta.shape[:-1]

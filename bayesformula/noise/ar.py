@@ -1,6 +1,6 @@
 """Autoregressive errors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -200,6 +200,9 @@ class _Forecast(Outlook):
         band, joined, positions = self._joined(theta, past_errors, slice(None), 2 * self.codes + self._later)
         joined[:, positions] = white
         return ar_filter.solve(band, joined)[:, positions]
+
+    def afresh(self) -> Outlook:
+        return replace(self, continues=False)
 
     @cached_property
     def _later(self) -> np.ndarray:

@@ -72,6 +72,10 @@ class Indicators(Variances):
             return np.asarray(special.betaln(1 + inside, 1 + outside))
         return np.asarray(inside * np.log(self.inclusion) + outside * np.log1p(-self.inclusion))
 
+    def draw_local_prior(self, size: int, rng: np.random.Generator) -> Floats:
+        chance = self.inclusion or rng.random((size, 1))
+        return (rng.random((size, len(self.sizes))) < chance).astype(float)
+
     def log_variances(self, theta: Floats, local: Floats) -> Floats:
         return np.where(local[..., self._term_of] > 0, 0.0, -np.inf)
 

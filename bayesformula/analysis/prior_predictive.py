@@ -1,0 +1,118 @@
+"""Draws from the prior: of the parameters, and of the responses that they imply."""
+
+import numpy as np
+
+from bayesformula.analysis.prediction import Prediction
+from bayesformula.arrays import Floats
+from bayesformula.errors import BayesFormulaError, quoted
+from bayesformula.inference.blocks import Block, BoundPrior
+from bayesformula.inference.error_model import Outlook
+from bayesformula.inference.gibbs.problem import group_block
+from bayesformula.model import Model
+from bayesformula.posterior import Draws, Sampled
+
+
+def prior_draws(model: Model, size: int, rng: np.random.Generator) -> Draws:
+    """Joint draws of everything from a wholly proper prior. The model need not have been fitted."""
+    _require_proper(model)
+    bound = model.bound
+    plain: dict[str, Block] = {"prior": bound.variances, **model.errors.blocks}
+    with np.errstate(all="ignore"):
+        sigma, local = _own_sigma(bound, size, rng), bound.variances.draw_local_prior(size, rng)
+        thetas = {"sigma": np.log(sigma)[:, None][:, : bound.sigma.known is None]}
+        parameters, effects = dict[str, Floats](), list[Floats]()
+        for name, block in plain.items():
+            thetas[name] = block.draw_prior(size, rng)
+            parameters |= block.report(thetas[name])
+        for term, group in enumerate(model.groups):
+            theta = thetas[group_block(term)] = group.draw_prior(size, rng)
+            parameters |= group.describe(theta, sigma)
+            standard = rng.standard_normal((size, group.levels, len(group.names)))
+            effects.append(standard @ group.root_in_units(theta, sigma).swapaxes(1, 2))
+        parameters |= bound.variances.report_local(local, rng)
+        coefficients = _coefficients(bound, thetas["prior"], local, sigma, rng)
+    _require_finite(model, coefficients, sigma, *effects)
+    return Draws(coefficients, sigma, parameters, thetas, tuple(effects))
+
+
+def simulate_prior(prediction: Prediction, size: int, rng: np.random.Generator) -> Floats:
+    """Responses from the prior predictive distribution, shape (size, usable rows)."""
+    draws = prior_draws(prediction.model, size, rng)
+    return _Unobserved(prediction.model, prediction.new).simulate(draws, rng)
+
+
+def prior_coefficients(model: Model, size: int, rng: np.random.Generator) -> Floats:
+    """The coefficients alone, shape (size, p), with NaN for those that are flat.
+
+    A prior in units of a σ that is itself improper has no scale of its own, so it borrows the posterior's σ.
+    """
+    bound, variances = model.bound, model.bound.variances
+    with np.errstate(all="ignore"):
+        sigma = scale_draws(model, size, rng)
+        theta, local = variances.draw_prior(size, rng), variances.draw_local_prior(size, rng)
+        coefficients = _coefficients(bound, theta, local, sigma, rng)
+    _require_finite(model, coefficients)
+    coefficients[:, bound.flat.any(axis=1)] = np.nan
+    return coefficients
+
+
+def scale_draws(model: Model, size: int, rng: np.random.Generator) -> Floats:
+    """The unit of the coefficients' prior: 1, or σ from its prior, or failing that from its posterior."""
+    bound = model.bound
+    if not bound.scaled or not bound.basis.shape[1]:
+        return np.ones(size)
+    if bound.sigma.proper:
+        return _own_sigma(bound, size, rng)
+    posterior = model.posterior
+    if isinstance(posterior, Sampled):
+        return np.asarray(rng.choice(posterior.trace.sigma, size))
+    return posterior.draw(size, rng).sigma
+
+
+class _Unobserved(Prediction):
+    """Rows whose errors owe nothing to the observed residuals."""
+
+    @property
+    def _outlook(self) -> Outlook:
+        return super()._outlook.afresh()
+
+
+def _own_sigma(bound: BoundPrior, size: int, rng: np.random.Generator) -> Floats:
+    known = bound.sigma.known
+    return np.full(size, known) if known else np.exp(bound.sigma.draw_log_sd(size, rng))
+
+
+def _coefficients(
+    bound: BoundPrior, theta: Floats, local: Floats, sigma: Floats, rng: np.random.Generator
+) -> Floats:
+    """With the flat coordinates at zero."""
+    z = rng.standard_normal((len(sigma), bound.basis.shape[1]))
+    z *= np.exp(bound.variances.log_variances(theta, local) / 2) * (sigma[:, None] if bound.scaled else 1.0)
+    return np.asarray(bound.centre + z @ bound.basis.T)
+
+
+def _require_proper(model: Model) -> None:
+    bound, flat, remedies = model.bound, list(model.bound.flat_names), []
+    if flat:
+        remedies.append(
+            "every coefficient a spread, as in priors.Normal(sd={'Intercept': 10, '*': 1}, sigma=...)"
+        )
+    if not bound.sigma.proper:
+        flat.append("sigma")
+        remedies.append("sigma a scale prior, such as sigma=priors.HalfNormal(1) inside the prior")
+    if sds := sorted(name for name in model.improper_parts - set(flat) if name.startswith("sd(")):
+        flat += sds
+        remedies.append("the groups a scale prior, such as group_prior=priors.HalfNormal(1)")
+    if flat:
+        raise BayesFormulaError(
+            f"Only a proper prior can be drawn from, and {model.prior} leaves {quoted(flat)} flat. "
+            f"In the units of your data, give {'; and '.join(remedies)}."
+        )
+
+
+def _require_finite(model: Model, *drawn: Floats) -> None:
+    if not all(np.all(np.abs(values) < 1e150) for values in drawn):
+        raise BayesFormulaError(
+            f"The prior is so vague that draws from it pass 1e150 (under {model.prior}). Give its scales "
+            "lighter tails, such as priors.HalfNormal in place of an InverseGamma of tiny shape."
+        )
