@@ -5,7 +5,6 @@ or `labels`, and returns `finished`. Nothing here touches rcParams, so the user'
 """
 
 import io
-import os
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -115,7 +114,8 @@ def _told_apart(text: str, alike: set[str], width: int) -> str:
     if len(alike) == 1:
         return _shortened(text, width)
     head = width // 4
-    resume = max(head, len(os.path.commonprefix(list(alike))) - head)
+    shared = next(j for j in range(len(text) + 1) if len({other[j : j + 1] for other in alike}) > 1)
+    resume = max(head, shared - head)
     rest = text[resume : resume + width - head - 2]
     return text[:head] + "…" * (resume > head) + rest + "…" * (resume + len(rest) < len(text))
 

@@ -1,0 +1,159 @@
+"""``fit.plot``: documentation, checks of the arguments, and short delegations."""
+
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayesformula.analysis.bayes_factors import tested
+from bayesformula.analysis.plot_parameters import Which
+from bayesformula.arguments import count, flag, generator, tail_probability
+from bayesformula.model import Model
+from bayesformula.presentation.plots import effect, groups, parameters, predictive, residuals, sensitivity
+from bayesformula.priors import Prior
+
+
+class Plots:
+    """The plots of a fit. Each returns a matplotlib figure and shows nothing.
+
+    A notebook displays the figure that ends a cell. In a script, call its ``show()`` or ``savefig(path)``;
+    pyplot does not hold it, so there is nothing to close. With ``ax=``, a plot of one panel is drawn on
+    your own axes. Intervals are equal-tailed, with probability 1 − `alpha`.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def __repr__(self) -> str:
+        return f"<Plots: {', '.join(f'{name}()' for name in vars(Plots) if not name.startswith('_'))}>"
+
+    def residuals(self, *, alpha: float = 0.05, notable: int = 3, seed: int | None = 0) -> Figure:
+        """Standardised residuals against fitted values, as a Q-Q plot, by size, and against leverage.
+
+        Row order stands in for leverage where the fit is sampled, has a noise model, or gives every row the
+        same. Beyond 4,000 rows, the points are a random sample and the extremes; lines and bands use all.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            For the Q-Q plot's bands: where a replicate's residuals lie, and the posterior of the data's.
+        notable : int, default 3
+            Label at most this many rows by their index: those furthest from their leave-one-out
+            prediction, and at least 2 sds from it.
+        seed : int, optional
+        """
+        notable = count(notable, "notable", at_least=0)
+        return residuals.residuals(self._model, tail_probability(alpha), notable, generator(seed))
+
+    def ppc(self, prior: bool = False, *, seed: int | None = 0) -> Figure:
+        """Replicates of the response over the data, and the statistics of ``fit.ppc()``.
+
+        Parameters
+        ----------
+        prior : bool, default False
+            Draw the replicates from the prior, which must be proper. The statistics are then the mean, sd
+            and extremes of the response.
+        seed : int, optional
+        """
+        draw = predictive.prior_checks if flag(prior, "prior") else predictive.posterior_checks
+        return draw(self._model, generator(seed))
+
+    def coefficients(
+        self, which: Which = None, *, alpha: float = 0.05, standardize: bool = False, ax: Axes | None = None
+    ) -> Figure:
+        """Each coefficient's posterior mean, with a 50% interval and a wider one.
+
+        Parameters
+        ----------
+        which : str or list of str, optional
+            Coefficients or terms. By default all but the intercept, up to the 50 furthest from zero.
+        alpha : float, default 0.05
+        standardize : bool, default False
+            Multiply each by the sd of its column, so that different units compare.
+        ax : Axes, optional
+        """
+        standardize = flag(standardize, "standardize")
+        return parameters.coefficients(self._model, which, tail_probability(alpha), standardize, ax)
+
+    def posterior(
+        self, which: Which = None, *, alpha: float = 0.05, ax: Axes | None = None, seed: int | None = 0
+    ) -> Figure:
+        """The prior and posterior density of each coefficient and of σ.
+
+        Parameters
+        ----------
+        which : str or list of str, optional
+            Coefficients, terms or ``"sigma"``. By default σ and up to the 40 coefficients furthest from zero.
+        alpha : float, default 0.05
+        ax : Axes, optional
+            Where `which` names one.
+        seed : int, optional
+            For the draws from which the prior's curve is smoothed.
+        """
+        return parameters.posterior(self._model, which, tail_probability(alpha), ax, generator(seed))
+
+    def trace(self, which: Which = None) -> Figure:
+        """A sampled fit's chains, with their densities and diagnostics.
+
+        Parameters
+        ----------
+        which : str or list of str, optional
+            Rows of ``summary_frame()``, or terms. By default up to the 10 that mix worst.
+        """
+        return parameters.trace(self._model, which)
+
+    def groups(
+        self, grouping: str, which: Which = None, *, alpha: float = 0.05, ax: Axes | None = None
+    ) -> Figure:
+        """Each level's deviation, in order, beside the estimate from its own rows alone.
+
+        Parameters
+        ----------
+        grouping : str
+            As ``g`` in ``(1 + x | g)``.
+        which : str or list of str, optional
+            The effects that get a panel, such as ``"Intercept"``. The first orders the levels.
+        alpha : float, default 0.05
+        ax : Axes, optional
+            Where there is one panel.
+        """
+        return groups.groups(self._model, grouping, which, tail_probability(alpha), ax)
+
+    def effect(
+        self, variable: str, by: str | None = None, *, alpha: float = 0.05, ax: Axes | None = None
+    ) -> Figure:
+        """The mean response along a column, with credible and predictive bands, over the data.
+
+        Other variables are set as in ``marginal_means``. If there are any, the points are partial residuals:
+        the curve plus each row's residual.
+
+        Parameters
+        ----------
+        variable : str
+            A numeric column or a factor.
+        by : str, optional
+            Another, each of whose levels gets a curve.
+        alpha : float, default 0.05
+        ax : Axes, optional
+        """
+        return effect.effect(self._model, variable, by, tail_probability(alpha), ax)
+
+    def sensitivity(
+        self,
+        scales: Sequence[float] | None = None,
+        prior: Prior | str | None = None,
+        *,
+        which: Which = None,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Each term's Bayes factor as the prior's sd changes, marking where the evidence changes side.
+
+        Parameters
+        ----------
+        scales, prior : optional
+            As for ``fit.sensitivity``.
+        which : str or list of str, optional
+            Terms. By default up to the 14 whose evidence comes nearest to even.
+        ax : Axes, optional
+        """
+        return sensitivity.sensitivity(tested(self._model, prior), scales, which, ax)

@@ -1,0 +1,89 @@
+"""A caterpillar plot of a grouping's effects."""
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayesformula.analysis.plot_parameters import Shrinkage, Which, shrinkage
+from bayesformula.errors import BayesFormulaError
+from bayesformula.model import Model
+from bayesformula.presentation.plots import marks, style
+
+_MOST_NAMED = 50
+_ACROSS = 3
+
+
+def groups(model: Model, grouping: str, which: Which, alpha: float, ax: Axes | None) -> Figure:
+    found = shrinkage(model, grouping, which, alpha)
+    count, levels = len(found.coefficients), len(found.levels)
+    if ax is not None and count > 1:
+        raise BayesFormulaError(
+            f"ax holds one panel, and this plot has {count}. Pick one, such as which={found.coefficients[0]!r}."
+        )
+    height = 0.6 + (0.85 * style.ROW * levels if levels <= _MOST_NAMED else 4.5)
+    if ax is None:
+        figure = style.new_figure(height=0.9 + height * -(-count // _ACROSS))
+        axes = style.panels(figure, count, min(count, _ACROSS))
+    else:
+        axes = [style.one_panel(ax)]
+    hidden = 0
+    for j, (panel, name) in enumerate(
+        zip(axes, style.labels(found.coefficients, 60 // min(count, _ACROSS)), strict=True)
+    ):
+        pooled, unpooled = _caterpillar(panel, found, j)
+        hidden += _cut_off(panel, found, j)
+        panel.set_xlabel(f"Deviation in{' ' if count == 1 else chr(10)}{name}")
+        _levels(panel, found, j % _ACROSS == 0)
+    whole = figure if ax is None else ax
+    marks.legend(whole, {f"Posterior mean, {marks.percent(alpha)} interval": pooled, "Unpooled": unpooled})
+    marks.note(
+        whole,
+        "An unpooled estimate is least squares on the level's own rows, with all else at its posterior mean.",
+        "Some levels have too few distinct rows for one." * bool(np.isnan(found.unpooled).any()),
+        f"Off the scale: {hidden}." * bool(hidden),
+        f"Shown are {levels} of {found.total:,} levels, at evenly spaced ranks." * (levels < found.total),
+    )
+    return style.finished(whole)
+
+
+def _caterpillar(ax: Axes, found: Shrinkage, j: int) -> tuple[tuple[Artist, ...], Artist]:
+    rows, few = np.arange(len(found.levels)), len(found.levels) <= _MOST_NAMED
+    mean, unpooled, size = found.mean[:, j], found.unpooled[:, j], 4.5 if few else 2.2
+    ax.axvline(0, color=style.GREY, linewidth=0.7)
+    colour, width = (style.BLUE, 1.2) if few else (style.SKY, min(1.2, 200 / len(rows)))
+    interval = ax.hlines(rows, found.lower[:, j], found.upper[:, j], color=colour, linewidth=width)
+    if few:  # a slanted tie, which the interval does not hide
+        ax.plot([mean, unpooled], [rows, rows + 0.3], color=style.RED, linewidth=0.7)
+    alone = ax.plot(
+        unpooled, rows + 0.3 * few, "x", color=style.RED, markersize=size, markeredgewidth=1.2 if few else 0.6
+    )[0]
+    return (interval, ax.plot(mean, rows, "o", color=style.BLUE, markersize=size)[0]), alone
+
+
+def _cut_off(ax: Axes, found: Shrinkage, j: int) -> int:
+    """Keep a wild estimate from a level with few rows from squeezing all the rest. Returns how many are lost."""
+    low, high, unpooled = found.lower[:, j].min(), found.upper[:, j].max(), found.unpooled[:, j]
+    reach = 3 * (high - low)
+    if np.isfinite(unpooled).any():
+        reach = max(reach, 4 * np.nanmedian(np.abs(unpooled)))
+    near = unpooled[(unpooled > low - reach) & (unpooled < high + reach)]
+    low, high = near.min(initial=min(low, 0)), near.max(initial=max(high, 0))
+    ax.set_xlim(low - (high - low) / 25, high + (high - low) / 25)
+    marks.few_ticks(ax, 5)
+    return int(np.isfinite(unpooled).sum() - len(near))
+
+
+def _levels(ax: Axes, found: Shrinkage, labelled: bool) -> None:
+    count, title = len(found.levels), style.label(found.grouping, 30)
+    if count <= _MOST_NAMED:
+        marks.label_rows(ax, style.labels(found.levels, 24))
+        ax.set_ylim(count - 0.3, -0.6)
+        ax.grid(axis="y", color=style.LIGHT, linewidth=0.5)
+        ax.set_axisbelow(True)
+    else:
+        ax.set_yticks([0, count - 1], style.labels(found.levels[[0, -1]], 24))
+        ax.set_ylim(1.02 * count - 1, -0.02 * count)
+        title = f"{title}: {found.total:,} levels in order"
+    ax.tick_params(labelleft=labelled)
+    ax.set_ylabel(title * labelled)

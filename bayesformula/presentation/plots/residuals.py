@@ -1,0 +1,91 @@
+"""Four views of the standardised residuals."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayesformula.analysis import plot_rows, smoothing
+from bayesformula.arrays import Floats, Integers
+from bayesformula.model import Model
+from bayesformula.presentation.plots import marks, style
+
+
+def residuals(model: Model, alpha: float, notable: int, rng: np.random.Generator) -> Figure:
+    rows = plot_rows.residual_rows(model, notable)
+    last = rows.order if rows.leverage is None else rows.leverage
+    shown = np.union1d(plot_rows.shown_rows(rows.residual, rows.fitted, last), rows.notable)
+    names = style.labels(_row_names(model.design.index[rows.notable]), 22)
+    figure = style.new_figure(height=6.0)
+    against_fitted, quantiles, scale, fourth = style.panels(figure, 4, 2)
+
+    def cloud(ax: Axes, x: Floats, y: Floats, title: str, x_label: str, y_label: str) -> None:
+        ax.set_title(title, loc="left", fontsize="medium")
+        ax.set(xlabel=x_label, ylabel=y_label)
+        if ax is not scale:
+            ax.axhline(0, color=style.GREY, linewidth=0.7)
+        if x is not rows.leverage:
+            ax.plot(*smoothing.trend(x, y), color="black", linewidth=1.2, zorder=3)
+        _rows(ax, x, y, shown, rows.notable, names)
+
+    fitted, residual = f"Fitted {style.label(model.spec.response, 28)}", "Standardised residual"
+    cloud(against_fitted, rows.fitted, rows.residual, "Residuals against fitted", fitted, residual)
+    _quantiles(quantiles, plot_rows.residual_quantiles(model, alpha, rng), alpha)
+    cloud(scale, rows.fitted, rows.root_size, "Scale and location", fitted, "√|standardised residual|")
+    if rows.leverage is not None:
+        cloud(fourth, last, rows.residual, "Residuals against leverage", "Leverage", residual)
+    else:
+        in_order = np.all(np.diff(rows.order) > 0)
+        cloud(
+            fourth,
+            last,
+            rows.residual,
+            "Residuals in order",
+            "Row" if in_order else "Row, by series and time",
+            residual,
+        )
+    marks.note(
+        figure,
+        "Black lines are local means." * (model.design.n >= smoothing.LEAST_FOR_TREND),
+        "Labels mark the rows that the others predict worst." * bool(names),
+        "Residuals are normal scores under the fitted t distribution." * model.errors.tails.heavy,
+        "Their modelled correlation has been removed." * (model.errors.correlation.series is not None),
+        marks.sample_note(len(shown), model.design.n),
+    )
+    return style.finished(figure)
+
+
+def _rows(ax: Axes, x: Floats, y: Floats, shown: Integers, notable: Integers, names: list[str]) -> None:
+    marks.dots(ax, x[shown], y[shown], style.BLUE)
+    ax.plot(x[notable], y[notable], "D", color=style.RED, markersize=4)
+    marks.few_ticks(ax, 6)
+    if not smoothing.varies(x):
+        ax.set_xlim(x[0] + (abs(x[0]) or 1.0) * np.array([-0.1, 0.1]))
+    marks.label_points(ax, x[notable], y[notable], names)
+
+
+def _quantiles(ax: Axes, quantiles: plot_rows.Quantiles, alpha: float) -> None:
+    (low, x, high), (lower, median, upper) = quantiles.expected, quantiles.observed
+    ax.fill_between(
+        x, low, high, color=style.LIGHT, linewidth=0, label=f"{marks.percent(alpha)} of replicates"
+    )
+    ax.fill_between(
+        x,
+        lower,
+        upper,
+        color=style.SKY,
+        alpha=0.5,
+        linewidth=0,
+        label=f"{marks.percent(alpha)} posterior band",
+    )
+    ax.plot(x[[0, -1]], x[[0, -1]], color=style.GREY, linewidth=0.7)
+    marks.dots(ax, x, median, style.BLUE, alpha=0.9)
+    ax.set_title("Normal Q-Q", loc="left", fontsize="medium")
+    ax.set(xlabel="Normal quantile", ylabel="Sorted residual")
+    ax.legend(loc="upper left", frameon=False, fontsize=8, handlelength=1.2, borderaxespad=0.2)
+
+
+def _row_names(index: pd.Index) -> list[str]:
+    """Dates lose a time of midnight, and a MultiIndex its brackets."""
+    parts = [index.get_level_values(j).astype(str) for j in range(index.nlevels)]
+    return [", ".join(map(str, row)) for row in zip(*parts, strict=True)]

@@ -1,0 +1,104 @@
+"""Each term's Bayes factor as the prior widens."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayesformula.analysis import plot_parameters as data
+from bayesformula.errors import BayesFormulaError
+from bayesformula.model import Model
+from bayesformula.presentation.plots import marks, style
+
+_MOST_TERMS = 2 * len(style.PALETTE)
+_WEAK = np.log(3)
+_LINEAR = 2.0  # the y axis is linear in the log Bayes factor up to about here, and logarithmic beyond
+
+
+def sensitivity(model: Model, scales: Sequence[float] | None, which: data.Which, ax: Axes | None) -> Figure:
+    """`model` is under the prior that is tested."""
+    from bayesformula.analysis.sensitivity import sensitivity as log_bayes_factors
+
+    table = log_bayes_factors(model, scales).sort_index()
+    terms = list(table.columns)
+    if not terms:
+        raise BayesFormulaError("The model has no term whose Bayes factor could be plotted. Add a predictor.")
+    if which is None:
+        chosen = data.highest(-table.abs().min().to_numpy(), _MOST_TERMS)
+    else:
+        chosen = data.named([model.spec.term(name).name for name in np.atleast_1d(which)], terms)
+    ax = style.one_panel(ax, height=4.4)
+    ax.set_xscale("log")
+    ax.set_yscale("asinh", linear_width=_LINEAR)
+    ax.axhspan(-_WEAK, _WEAK, color=style.LIGHT, alpha=0.6, linewidth=0)
+    ax.axhline(0, color=style.GREY, linewidth=0.7)
+    ax.axvline(1, color="black", linewidth=0.7, linestyle=":")
+    ax.annotate(
+        "in use",
+        (1, 1),
+        (0, 2),
+        ax.get_xaxis_transform(),
+        "offset points",
+        ha="center",
+        va="bottom",
+        size="small",
+    )
+    handles, changes = [], []
+    for position, j in enumerate(chosen):
+        look = {
+            "color": style.PALETTE[position % len(style.PALETTE)],
+            "marker": style.MARKERS[position % len(style.MARKERS)],
+            "linestyle": style.DASHES[position // len(style.PALETTE) % len(style.DASHES)],
+        }
+        handles += ax.plot(table.index, table.iloc[:, j], markersize=3.5, linewidth=1.3, **look)
+        found = data.side_changes(table.iloc[:, j])
+        changes += [*found]
+        ax.plot(
+            found,
+            0 * found,
+            "o",
+            color=look["color"],
+            markerfacecolor="none",
+            markersize=9,
+            markeredgewidth=1.2,
+        )
+    _scales(ax, table.index.to_numpy(float))
+    _bayes_factors(ax)
+    names = style.labels([terms[j] for j in chosen], 28)
+    ax.legend(handles, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    marks.note(
+        ax,
+        f"Prior: {style.label(model.prior, 100)}. In the grey band the evidence is weak.",
+        "Rings mark where it changes side." * bool(changes),
+        f"Shown are the {len(chosen)} of {len(terms)} terms nearest to even."
+        * (which is None and len(chosen) < len(terms)),
+    )
+    return style.finished(ax)
+
+
+def _scales(ax: Axes, scales: np.ndarray) -> None:
+    low, high = np.log2(min(scales.min(), 1)), np.log2(max(scales.max(), 1))
+    base, step = (2.0, 1) if high - low <= 9 else (10.0, int(np.ceil((high - low) / 20)))
+    powers = np.arange(np.floor(low / np.log2(base) / step), np.ceil(high / np.log2(base) / step) + 1) * step
+    ax.set_xticks(base**powers, [f"{base**k:g}" if k >= 0 else f"1/{base**-k:g}" for k in powers])
+    ax.xaxis.set_minor_locator(ticker.NullLocator())
+    ax.set_xlabel("Multiple of the prior's sd")
+
+
+def _bayes_factors(ax: Axes) -> None:
+    """Heights are natural logs, as in the table; the ticks name round Bayes factors that lie well apart."""
+    limits = ax.get_ylim()
+    low, high = np.arcsinh(np.array(limits) / _LINEAR)
+    exponents = [digit * 10**power for power in range(12) for digit in (1, 2, 5)]
+    rounds = {_WEAK: "3"} | {k * np.log(10): str(10**k) if k < 3 else f"1e{k}" for k in exponents}
+    ticks, last = {0.0: "1"}, 0.0
+    for log, text in rounds.items():
+        if (height := np.arcsinh(log / _LINEAR)) - last > (high - low) / 14:
+            ticks |= {log: text, -log: text.replace("e", "e−") if "e" in text else f"1/{text}"}
+            last = height
+    shown = sorted(log for log in ticks if limits[0] <= log <= limits[1])
+    ax.set_yticks(shown, [ticks[log] for log in shown])
+    ax.yaxis.set_minor_locator(ticker.NullLocator())
+    ax.set_ylabel("Bayes factor for the term")
