@@ -40,14 +40,15 @@ def integrate(log_density: Callable[[Floats], Floats], near: float, growth: floa
         raise DivergenceError
     tilt = next((power for power in (growth, growth / 2) if power < decay), 0.0)
     for _ in range(40):
-        wanted = _high(values) | _high(values + tilt * (nodes - near))
-        wanted[1:-1] |= (values[1:-1] > values[:-2]) & (values[1:-1] >= values[2:]) & _steep(values)
+        sharp = _sharp_peaks(nodes, values, step)
+        wanted = sharp | _high(values) | _high(values + tilt * (nodes - near))
         wanted = np.convolve(wanted, [1, 1, 1], "same") > 0
         nodes, values = nodes[wanted], values[wanted]
         middles = nodes[:-1][np.diff(nodes) < 1.5 * step] + step / 2
         between = log_density(middles)
         # Round-off in a log density of millions is itself above the tolerance.
-        if abs(_log_sum(between) - _log_sum(values)) < _TOLERANCE + 1e-15 * abs(values.max()):
+        change = abs(_log_sum(between) - _log_sum(values))
+        if change < _TOLERANCE + 1e-15 * abs(values.max()) and not sharp.any():
             break
         order = np.argsort(np.concatenate([nodes, middles]))
         nodes, values = np.concatenate([nodes, middles])[order], np.concatenate([values, between])[order]
@@ -65,10 +66,15 @@ def _high(values: Floats) -> Booleans:
     return np.asarray(values > values.max() - _DEPTH)
 
 
-def _steep(values: Floats) -> Booleans:
-    """Inner nodes beside which a peak between lattice points could still be high."""
+def _sharp_peaks(nodes: Floats, values: Floats, step: float) -> Booleans:
+    """Local maxima too narrow for this step, whose summits, between nodes, could be high."""
     finite = np.maximum(values, -1e300)
-    return np.asarray(finite[1:-1] + np.abs(np.diff(finite, 2)) > finite.max() - _DEPTH)
+    left, middle, right = finite[:-2], finite[1:-1], finite[2:]
+    bend, adjacent = 2 * middle - left - right, nodes[2:] - nodes[:-2] < 2.5 * step
+    peaks = (
+        adjacent & (middle > left) & (middle >= right) & (bend > 2) & (middle + bend > finite.max() - _DEPTH)
+    )
+    return np.pad(peaks, 1)
 
 
 def _log_sum(values: Floats) -> float:

@@ -44,6 +44,8 @@ class Spectrum:
         a = solve_upper(top[:, :f], top[:, -1] - top[:, f:-1] @ z)
         terms = np.linalg.norm(data.y) + np.abs(np.concatenate([a, z])) @ np.linalg.norm(columns, axis=0)
         round_off = 4 * np.finfo(float).eps * terms + 1e-13 * np.linalg.norm(data.y[1:])
+        if np.linalg.norm(rest) <= round_off:  # the flat columns alone fit perfectly
+            signal = np.zeros_like(signal)
         df = data.n - f
         log_constant = data.log_det - np.log(np.abs(np.diag(top))).sum() - df / 2 * np.log(2 * np.pi)
         return cls(

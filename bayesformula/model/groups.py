@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesformula.design import Design, GroupTerm, Spec
 from bayesformula.errors import BayesFormulaError, suggestion
+from bayesformula.inference.algebra import RANK_TOLERANCE
 from bayesformula.inference.blocks import ScalePrior
 from bayesformula.inference.groups import Group
 from bayesformula.priors import HalfStudentT, Prior
@@ -45,6 +46,7 @@ def bind_group(
     """By default each sd is HalfStudentT(3, sd(y)/sd(x)), with sd(x) = 1 for an intercept."""
     codes, values = design.group(term)
     spreads = np.where(np.array(term.coefficients) == "Intercept", 1.0, values.std(axis=0))
+    spreads[spreads <= RANK_TOLERANCE * np.abs(values).max(axis=0)] = 0
     if not spreads.all():
         raise BayesFormulaError(
             f"In {term.name}, {term.coefficients[int(spreads.argmin())]!r} is the same in every row, so it "

@@ -242,7 +242,7 @@ class Model:
             return
         spectrum, holds_sigma_up = self.spectrum, bound.scaled and not bound.variances.size
         explained = float(spectrum.signal @ spectrum.signal)
-        if spectrum.df <= 0 or spectrum.rss + explained <= (1e-14 * np.linalg.norm(self.geometry.y)) ** 2:
+        if spectrum.df <= 0 or spectrum.rss + explained == 0:
             raise DivergenceError
         if spectrum.df > len(spectrum.signal) and spectrum.rss <= 1e-12 * explained and not holds_sigma_up:
             raise DivergenceError

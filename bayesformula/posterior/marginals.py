@@ -77,7 +77,7 @@ class TMixture:
         value = np.clip(centre + standard * np.sqrt(self.weights @ self.scale**2 + between), low, high)
         # Where the parts all but coincide, that start is already right to about a millionth of an sd.
         active = np.flatnonzero(between + self.weights @ (self.scale - typical) ** 2 > 1e-7 * typical**2)
-        tolerance = 1e-11 * typical + 4e-16 * np.abs(centre)
+        tolerance, last_step = 1e-11 * typical + 4e-16 * np.abs(centre), high - low
         for _ in range(200):
             if not len(active):
                 break
@@ -88,9 +88,15 @@ class TMixture:
             high[active] = np.where(excess < 0, high[active], now)
             with np.errstate(all="ignore"):
                 newton = now - excess / self._density(z, scale)
-            inside = (newton >= low[active]) & (newton <= high[active])
-            value[active] = np.where(inside, newton, (low[active] + high[active]) / 2)
-            active = active[np.abs(value[active] - now) > tolerance[active]]
+            # Between modes Newton's steps can cycle, so one that does not shrink gives way to bisection.
+            good = (
+                (newton >= low[active])
+                & (newton <= high[active])
+                & (abs(newton - now) <= last_step[active] / 2)
+            )
+            value[active] = np.where(good, newton, (low[active] + high[active]) / 2)
+            last_step[active] = np.abs(value[active] - now)
+            active = active[last_step[active] > tolerance[active]]
         return value
 
 

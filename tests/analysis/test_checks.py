@@ -1,0 +1,83 @@
+"""Predictive checks flag a planted fault, and pass once the model describes it."""
+
+import dense
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from scipy import signal, stats
+
+from bayesformula import blm, noise, priors
+from bayesformula.analysis.conflict import conflicts
+from bayesformula.analysis.residuals import leverage
+
+N = 400
+X = np.random.default_rng(0).uniform(1, 10, N)
+# Evenly spaced quantiles in random order, so that only the planted fault stands out.
+LEVELS = np.random.default_rng(1).permutation((np.arange(N) + 0.5) / N)
+NORMAL = stats.norm.ppf(LEVELS)
+GROUP = np.arange(N) // 20
+
+
+def fitted(errors, extra="", **options):
+    return blm(f"y ~ x {extra}", pd.DataFrame({"x": X, "g": GROUP, "y": 2 + 3 * X + errors}), **options)
+
+
+@pytest.mark.parametrize(
+    ("statistic", "errors", "named", "remedy"),
+    [
+        ("kurtosis", stats.t.ppf(LEVELS, 2.5), "StudentT", {"noise": noise.StudentT()}),
+        (
+            "heteroscedasticity",
+            NORMAL * np.exp(X / 4),
+            "Heteroscedastic",
+            {"noise": noise.Heteroscedastic("~ x")},
+        ),
+        ("heteroscedasticity", NORMAL * X, "Heteroscedastic", {"weights": X**-2}),
+        ("autocorrelation", signal.lfilter([1], [1, -0.7], NORMAL), "AR", {"noise": noise.AR()}),
+        ("autocorrelation", NORMAL + np.sin(GROUP * 5), "group", {"extra": "+ (1 | g)"}),
+    ],
+)
+def test_the_note_names_a_remedy_that_works(statistic, errors, named, remedy):
+    plain = fitted(errors).ppc(500)
+    assert plain.loc[statistic, "p_value"] < 0.01
+    assert named in plain.loc[statistic, "note"]
+    assert (fitted(errors, **remedy).ppc(500)["note"] == "").all()
+
+
+def test_the_statistics_are_those_of_the_residuals():
+    fit = fitted(stats.gamma.ppf(LEVELS, 3))
+    z = fit.resid / fit.resid.std()
+    wanted = [stats.skew(z), stats.kurtosis(z), z.abs().max(), np.corrcoef(z.abs(), X)[0, 1], z.autocorr()]
+    # A posterior draw moves the residuals by about 1/√n of their sd, and these by less.
+    assert list(fit.ppc()["observed"]) == pytest.approx(wanted, abs=N**-0.5)
+    assert "skewed to the right" in fit.ppc().loc["skewness", "note"]
+
+
+def test_spread_has_no_trend_without_predictors():
+    table = blm("y ~ 1", {"y": NORMAL}).ppc(200)
+    assert list(table.index[table["p_value"].isna()]) == ["heteroscedasticity"]
+
+
+def test_leverage_is_the_hat_matrix():
+    data = dense.example()
+    wanted = smf.ols(dense.FORMULA, data).fit().get_influence().hat_matrix_diag
+    np.testing.assert_allclose(leverage(blm(dense.FORMULA, data).model), wanted)
+
+
+@pytest.mark.parametrize(
+    ("prior", "words"),
+    [
+        (priors.Normal(sd=0.1), "'x' far outside"),
+        (priors.Ridge(1000), "'x' far outside"),
+        (priors.Reference(sigma=0.3), "far above"),
+        (priors.Reference(sigma=priors.HalfNormal(0.1)), "far above"),
+        (priors.Reference(sigma=priors.InverseGamma(10, 1000)), "far below"),
+        (priors.Normal(3, 0.1, sigma=1), None),
+        (priors.Normal(sd=1000, sigma=priors.HalfNormal(1e6)), None),
+        (priors.JZS(), None),
+    ],
+)
+def test_conflict_between_prior_and_data(prior, words):
+    notes = conflicts(fitted(NORMAL, prior=prior).model)
+    assert [words in note for note in notes] == ([True] if words else [])
