@@ -10,7 +10,7 @@ from bayesformula.presentation.tables.table import Cell, Number
 _INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _MINUS = re.compile(r"(?<!e)-")
 
-_LATEX_ACTIVE = re.compile(r"[\\{}$&#%_^~<>|\[\]*\"'`\u0391-\u03c9−≤≥≠≈∞]|([-,])(?=\1)")
+_LATEX_ACTIVE = re.compile(r"[\\{}$&#%_^~<>|\[\]*\"'`\u0391-\u03c9−≤≥]|([-,])(?=\1)")
 _LATEX = {
     **{mark: "\\" + mark for mark in "{}$&#%_"},
     # Braces keep these from a preceding \\, and those from forming ligatures.
@@ -26,10 +26,9 @@ _LATEX = {
     "'": r"\textquotesingle{}",
     "`": r"\textasciigrave{}",
     # pdfLaTeX has these only in mathematics.
-    **{
-        mark: f"${name}$"
-        for mark, name in zip("−≤≥≠≈∞", r"- \le \ge \ne \approx \infty".split(), strict=True)
-    },
+    "−": "$-$",
+    "≤": r"$\le$",
+    "≥": r"$\ge$",
     **{
         letter: f"$\\{name.title() if letter.isupper() else name}$"
         for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
@@ -37,11 +36,12 @@ _LATEX = {
     },
 }
 
+# A user's text never starts a line, so only inline markup matters.
 _MARKDOWN_ACTIVE = re.compile(
     r"""
-    [\\`*<>|&~$^@{\#]
-    | (?<![^\W_])_ | _(?![^\W_])    # an underscore inside a word is only that
-    | \](?=[(\[]) | ^\[ | ^[-+=](?=[-+=\s]|$) | (?<=\d)[.)](?=\s)(?<!\D\d.)
+    [\\`*<|&~$^@]
+    | (?<![^\W_])_ | _(?![^\W_])    # inside a word, an underscore is only that
+    | \](?=[(\[{])                  # brackets alone make no link
     | :(?=//) | (?<=www)\.          # addresses become links unasked
     """,
     re.VERBOSE,
@@ -65,7 +65,7 @@ def latex(cell: Cell) -> str:
 
 
 def markdown(cell: Cell) -> str:
-    return _MARKDOWN_ACTIVE.sub(r"\\\g<0>", text(cell))
+    return cell.text if isinstance(cell, Number) else _MARKDOWN_ACTIVE.sub(r"\\\g<0>", text(cell))
 
 
 def csv(cell: Cell) -> str:

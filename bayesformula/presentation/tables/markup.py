@@ -15,7 +15,7 @@ Header: TypeAlias = Sequence[tuple[str, Cell]]
 STYLE = """\
 .bayesformula .scroll { overflow-x: auto; margin: 1em 0; }
 .bayesformula table { border-collapse: collapse; margin: 0; font-variant-numeric: tabular-nums; }
-.bayesformula caption { caption-side: top; text-align: left; font-weight: bold; padding: .3em 0; color: inherit; }
+.bayesformula caption { caption-side: top; text-align: left; font-weight: bold; padding: .3em 0; }
 .bayesformula table tr, .bayesformula table tbody tr:nth-child(n) { background: none; }
 .bayesformula table th, .bayesformula table td { padding: .2em .6em; text-align: left; vertical-align: top; }
 .bayesformula table tbody th { font-weight: normal; }
@@ -53,19 +53,17 @@ def html_header(header: Header) -> str:
 
 def html_table(table: Table) -> str:
     classes = [' class="number"' if numeric else "" for numeric in table.numeric]
+    names, *body = table.grid(escaping.html)
     headings = "".join(
-        f'<th scope="col"{kind}>{escaping.html(cell)}</th>'
-        for cell, kind in zip(table.headings, classes, strict=True)
+        f'<th scope="col"{kind}>{name}</th>' for name, kind in zip(names, classes, strict=True)
     )
     lines = ['<div class="scroll"><table class="grid">']
     lines += [f"<caption>{escaping.html(table.caption)}</caption>"] if table.caption else []
     lines += [f"<thead><tr>{headings}</tr></thead>", "<tbody>"]
-    for row, (label, *cells) in zip(table.rows, table.body, strict=True):
-        data = "".join(
-            f"<td{kind}>{escaping.html(cell)}</td>" for cell, kind in zip(cells, classes[1:], strict=True)
-        )
+    for row, (label, *cells) in zip(table.rows, body, strict=True):
+        data = "".join(f"<td{kind}>{cell}</td>" for cell, kind in zip(cells, classes[1:], strict=True))
         start = '<tr class="ruled">' if row.ruled else '<tr class="continues">' if row.continues else "<tr>"
-        lines.append(f'{start}<th scope="row">{escaping.html(label)}</th>{data}</tr>')
+        lines.append(f'{start}<th scope="row">{label}</th>{data}</tr>')
     return "\n".join([*lines, "</tbody></table></div>"])
 
 
@@ -83,7 +81,7 @@ def latex(title: str, header: Header, tables: Sequence[Table], notes: Sequence[s
 
 
 def _latex_table(table: Table) -> str:
-    headings, *body = (" & ".join(map(escaping.latex, row)) + r" \\" for row in (table.headings, *table.body))
+    headings, *body = (" & ".join(row) + r" \\" for row in table.grid(escaping.latex))
     lines = [rf"{escaping.latex(table.caption)}\par\nopagebreak\smallskip"] if table.caption else []
     alignment = "".join("r" if numeric else "l" for numeric in table.numeric)
     lines += [rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}", r"\toprule", headings, r"\midrule"]
@@ -104,7 +102,7 @@ def markdown(title: str, header: Header, tables: Sequence[Table], notes: Sequenc
 
 
 def _markdown_table(table: Table) -> str:
-    headings, *body = grid = [list(map(escaping.markdown, row)) for row in (table.headings, *table.body)]
+    headings, *body = grid = table.grid(escaping.markdown)
     widths, numeric = [max(width, 3) for width in column_widths(grid)], table.numeric
     rule = [
         ":".rjust(n, "-") if right else ":".ljust(n, "-") for n, right in zip(widths, numeric, strict=True)
@@ -118,7 +116,7 @@ def csv(title: str, header: Header, tables: Sequence[Table], notes: Sequence[str
     rows: list[Sequence[Cell]] = [[title], *header]
     for table in tables:
         rows += [[], [table.caption]] if table.caption else [[]]
-        rows += [table.headings, *([row.label, *row.cells] for row in table.rows)]
+        rows += [[table.stub, *table.columns], *([row.label, *row.cells] for row in table.rows)]
     rows += [[], *([note] for note in notes)] if notes else []
     out = io.StringIO()
     writer(out, lineterminator="\n").writerows(map(escaping.csv, row) for row in rows)

@@ -14,7 +14,7 @@ UNDEFINED = Number("n/a")
 
 _FIXED = range(-3, 7)  # the powers of ten that are written without an exponent
 _MOST_FIGURES = 17  # that a float has
-_PADDED_FIGURES = 7  # beyond which digits are not added merely to line up
+_PADDED_FIGURES = 8  # beyond which digits are not added merely to line up
 
 
 def number(value: float) -> Number:
@@ -63,15 +63,18 @@ def percent(share: float) -> str:
     return f"{100 * share:.14g}%"
 
 
+def spread(sd: float, lower: float, upper: float) -> float:
+    """For `aligned`. The interval gives the scale where heavy tails leave no sd."""
+    return sd if math.isfinite(sd) else (upper - lower) / 4
+
+
 def estimate_columns(frame: "pd.DataFrame", alpha: float) -> dict[str, Sequence[Number]]:
     """The columns of a ``summary_frame``, under their printed headings."""
     mean, sd, lower, upper, p_positive = (
         frame[name].tolist() for name in ("mean", "sd", "lower", "upper", "p_positive")
     )
     n = len(mean)
-    # The interval gives the scale where heavy tails leave no sd.
-    spread = [s if math.isfinite(s) else (b - a) / 4 for s, a, b in zip(sd, lower, upper, strict=True)]
-    cells = aligned([*mean, *sd, *lower, *upper], spread * 4)
+    cells = aligned([*mean, *sd, *lower, *upper], [*map(spread, sd, lower, upper)] * 4)
     headings = ["mean", "sd", percent(alpha / 2), percent(1 - alpha / 2)]
     columns: dict[str, Sequence[Number]] = {
         name: cells[j * n : (j + 1) * n] for j, name in enumerate(headings)

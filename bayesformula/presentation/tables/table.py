@@ -1,6 +1,6 @@
 """What a table holds. Every string is plain text, which each format escapes in its own way."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self, TypeAlias
 
@@ -55,12 +55,10 @@ class Table:
         columns = range(len(self.columns))
         return [False, *(any(isinstance(row.cells[j], Number) for row in self.rows) for j in columns)]
 
-    @property
-    def headings(self) -> list[str]:
-        """Of every column, the labels' first."""
-        return [self.stub, *self.columns]
-
-    @property
-    def body(self) -> list[list[Cell]]:
-        """Each row as a reader sees it, its label first."""
-        return [["" if row.continues else row.label, *row.cells] for row in self.rows]
+    def grid(self, written: Callable[[Cell], str]) -> list[list[str]]:
+        """The headings and then each row as a reader sees it, with its label first."""
+        body: list[list[Cell]] = [["" if row.continues else row.label, *row.cells] for row in self.rows]
+        return [
+            [written(cell) for cell in (self.stub, *self.columns)],
+            *(list(map(written, row)) for row in body),
+        ]

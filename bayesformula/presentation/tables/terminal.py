@@ -1,5 +1,6 @@
 """Tables in columns of characters, of which some are two wide."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 
 import wcwidth
@@ -15,7 +16,7 @@ _ROOMY = 11  # a column and its gap, where the page has room
 def text(
     title: str, header: Sequence[tuple[str, Cell]], tables: Sequence[Table], notes: Sequence[str]
 ) -> str:
-    grids = [[[escaping.text(cell) for cell in row] for row in (t.headings, *t.body)] for t in tables]
+    grids = [table.grid(escaping.text) for table in tables]
     needs = [column_widths(grid) for grid in grids]
     page = max([_PAGE, *(sum(need) + _GAP * (len(need) - 1) for need in needs)])
     # Tables share their first column where they can, so that their numbers stand below each other.
@@ -86,5 +87,9 @@ def _wrapped(cell: Cell, page: int, lead: str = "") -> list[str]:
     line, room = escaping.text(cell), page - width(lead)
     if width(line) <= room:
         return [lead + line] if line else []
-    first, *rest = wcwidth.wrap(line, room, break_on_hyphens=False) or [""]
+    # textwrap counts characters, so each wide one is given a second, which no escaped text holds.
+    counted = line if line.isascii() else "".join(c + "\0" * (width(c) == 2) for c in line)
+    first, *rest = [
+        part.replace("\0", "") for part in textwrap.wrap(counted, room, break_on_hyphens=False)
+    ] or [""]
     return [lead + first, *(" " * width(lead) + part for part in rest)]

@@ -1,0 +1,39 @@
+"""`summary_table`."""
+
+from collections.abc import Mapping, Sequence
+
+from bayesformula.arguments import tail_probability
+from bayesformula.errors import BayesFormulaError
+from bayesformula.presentation.side_by_side import side_by_side
+from bayesformula.presentation.tables import Summary
+from bayesformula.results.fit import Fit
+
+
+def summary_table(fits: Mapping[str, Fit] | Sequence[Fit], alpha: float | None = None) -> Summary:
+    """Set fits side by side, as a paper's regression table does.
+
+    The fits may differ in their rows, responses and priors; the table says what each has.
+
+    Parameters
+    ----------
+    fits : mapping or list of Fit
+        By column heading. A list is headed "Model 1", "Model 2" and so on.
+    alpha : float, optional
+        Show intervals of probability 1 − alpha under the means, in place of the sds.
+
+    Returns
+    -------
+    Summary
+        With ``as_text``, ``as_html``, ``as_latex``, ``as_csv`` and ``as_markdown``.
+    """
+    if isinstance(fits, list | tuple):
+        fits = {f"Model {position}": fit for position, fit in enumerate(fits, 1)}
+    if not isinstance(fits, Mapping) or not fits:
+        raise BayesFormulaError("fits must be a dict or list of one or more fits, such as {'a': fit_a}.")
+    for name, fit in fits.items():
+        if not isinstance(fit, Fit):
+            raise BayesFormulaError(f"fits has a {type(fit).__name__} at {name!r}. Pass only results of blm.")
+    models = {str(name): fit.model for name, fit in fits.items()}
+    if len(models) < len(fits):
+        raise BayesFormulaError("Two of the names in fits print alike. Give each fit a name of its own.")
+    return side_by_side(models, None if alpha is None else tail_probability(alpha))

@@ -1,0 +1,155 @@
+"""The summary of one fit, in parts that the report shows too."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from bayesformula.analysis import estimates, regression
+from bayesformula.analysis.conflict import conflicts
+from bayesformula.errors import BayesFormulaError, quoted
+from bayesformula.model import Model
+from bayesformula.presentation import term_tests
+from bayesformula.presentation.tables import Cell, Number, Summary, Table, numbers
+
+TITLE = "Bayesian linear regression"
+
+_PATIENCE = 1.0  # seconds
+
+
+def fit_summary(model: Model, alpha: float) -> Summary:
+    """The header, estimates, diagnostics and, where they come quickly, Bayes factors."""
+    frame = estimates.summary_frame(model, alpha)
+    tests, test_notes = _bayes_factors(model)
+    tables = [*estimate_tables(model, frame, alpha), *tests]
+    if model.method == "gibbs":
+        tables.append(diagnostics(frame))
+    return Summary(TITLE, header(model), tables, [*cautions(model, frame), *test_notes])
+
+
+def header(model: Model) -> list[tuple[str, Cell]]:
+    """What was fitted, to which rows, and how."""
+    spec, design = model.spec, model.design
+    facts: list[tuple[str, Cell]] = [
+        ("Response", spec.response),
+        ("Rows used", numbers.whole(design.n)),
+        ("Route", model.method),
+        ("Rows dropped", dropped(model)),
+        ("R-squared", r_squared(model)),
+        ("Residual df", numbers.whole(regression.residual_df(model))),
+        ("Formula", " ".join(spec.formula.split())),
+        ("Prior", str(model.prior)),
+        ("Noise", noise(model)),
+    ]
+    if design.weighted:
+        facts.append(("Weights", spec.weights_column or "given as an array"))
+    if spec.groups:
+        facts += [("Groups", groupings(model)), *(("Group prior", line) for line in group_priors(model))]
+    if model.method == "gibbs":
+        facts.append(("Sampler", sampler(model)))
+    return facts
+
+
+def dropped(model: Model) -> str:
+    counts = {"missing": model.design.n_missing, "zero weight": model.design.n_zero_weight}
+    return ", ".join(f"{count} {reason}" for reason, count in counts.items() if count) or "0"
+
+
+def r_squared(model: Model) -> Number:
+    value = regression.r_squared(model)
+    return numbers.aligned([value], [max(1 - value, 1e-9)])[0]  # so that 0.9996 is not shown as 1.00
+
+
+def noise(model: Model) -> str:
+    return ", ".join(map(str, model.noise)) or "normal, independent"
+
+
+def groupings(model: Model) -> str:
+    levels = {term.grouping: len(term.levels) for term in model.spec.groups}
+    return ", ".join(f"{name} ({count} levels)" for name, count in levels.items())
+
+
+def group_priors(model: Model) -> Iterator[str]:
+    for group in model.groups:
+        for name, prior in zip(group.names, group.sds, strict=True):
+            sd = f"sd({name}|{group.grouping})" + " / sigma" * group.scaled
+            yield f"{sd} = {prior.known:g}" if prior.known else f"{sd} ~ {prior}"
+        if len(group.names) > 1:
+            yield f"correlations within {group.grouping} ~ LKJ(1)"
+
+
+def sampler(model: Model) -> str:
+    posterior = model.run.posterior
+    chains = f"{posterior.chains} chain{'s' * (posterior.chains > 1)}"
+    return f"{chains} of {len(posterior.trace) // posterior.chains} draws, seed {model.settings.seed}"
+
+
+def estimate_tables(model: Model, frame: pd.DataFrame, alpha: float) -> list[Table]:
+    """The coefficients with the other parameters below them, then what only some models have."""
+    p, columns = len(model.spec.names), numbers.estimate_columns(frame, alpha)
+    # Most other parameters are positive by definition.
+    signs: list[Cell] = [*columns["P(>0)"][:p], *[""] * (len(frame) - p)]
+    tables = [Table.of(frame.index.tolist(), {**columns, "P(>0)": signs}, rule_at=p)]
+    if model.spec.groups and (shares := estimates.intraclass_correlations(model)):
+        columns = numbers.estimate_columns(estimates.describe(shares.values(), shares, alpha, False), alpha)
+        del columns["P(>0)"]
+        tables.append(
+            Table.of(shares, columns, "Intraclass correlation (ICC): each grouping's share of variance")
+        )
+    if model.bound.variances.selects:
+        inclusion = estimates.inclusion(model)
+        columns = {name: [numbers.probability(value) for value in inclusion[name]] for name in inclusion}
+        tables.append(
+            Table.of(inclusion.index, columns, "Inclusion: the probability that a term is in the model")
+        )
+    return tables
+
+
+def diagnostics(frame: pd.DataFrame) -> Table:
+    """Of a sampled fit's ``summary_frame``."""
+    columns = {
+        "mcse": [numbers.number(value) for value in frame["mcse"]],
+        "ess_bulk": [numbers.whole(value) for value in frame["ess_bulk"]],
+        "ess_tail": [numbers.whole(value) for value in frame["ess_tail"]],
+        "r_hat": [numbers.fixed(value, 3) for value in frame["r_hat"]],
+    }
+    return Table.of(frame.index, columns, "Sampler diagnostics")
+
+
+def cautions(model: Model, frame: pd.DataFrame) -> list[str]:
+    """What a reader must know before trusting the estimates, the gravest first."""
+    said = []
+    if model.method == "gibbs" and (problem := model.convergence_problem(model.run.posterior)):
+        said.append(problem)
+    said += conflicts(model)
+    if model.method == "variational":
+        said.append(
+            "The variational route is approximate, and its intervals tend to be too narrow. "
+            "Check them with method='gibbs'."
+        )
+    if heavy := frame.index[~np.isfinite(frame["sd"].to_numpy())].tolist():
+        said.append(
+            f"The posterior of {quoted(heavy, 4)} has tails so heavy that a moment shown as inf or n/a does "
+            "not exist. Read the intervals, which hold."
+        )
+    if getattr(model.given_prior, "penalty", None) == "evidence":
+        said.append(
+            "The penalty was chosen to maximise the evidence. Intervals and Bayes factors treat it as known; "
+            "Ridge() averages over it."
+        )
+    return said
+
+
+def _bayes_factors(model: Model) -> tuple[list[Table], list[str]]:
+    """A table if there is one to show, and notes."""
+    if not model.spec.terms:
+        return [], []
+    try:
+        if term_tests.needs_sampling(model):
+            return [], ["Bayes factors need more sampling here: call bayes_factors()."]
+        if term_tests.expected_seconds(model) > _PATIENCE:
+            return [], ["Bayes factors take a while for a model of this size: call bayes_factors()."]
+        found = term_tests.evidence(model.for_tests)
+    except BayesFormulaError as refusal:
+        return [], [f"No Bayes factors are shown, because bayes_factors() refuses this model. {refusal}"]
+    return [term_tests.table(model.for_tests, found)] if found else [], term_tests.notes(model, found)
