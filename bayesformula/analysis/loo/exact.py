@@ -1,0 +1,227 @@
+"""Predictive scores on the exact and quadrature routes.
+
+At one node u of the fit's grid, a row with residual r and leverage 1 − q is predicted from the others
+with error r/q and variance σ²/q. Dividing the node's weight by that density gives the posterior of u
+without the row. The few rows for which this loses digits or leaves the grid are solved afresh.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayesformula.analysis.loo.rows import CANCELLED, Apart, conditional_rows, whitened_without
+from bayesformula.arrays import Booleans, Floats, blocks
+from bayesformula.inference.conjugate import Solution
+from bayesformula.inference.quadrature import DivergenceError
+from bayesformula.inference.spectrum import Spectrum
+from bayesformula.model import Model
+from bayesformula.posterior.marginals import t_cdf, t_log_density
+
+_NEGLIGIBLE = 1e-9  # the weight of a node at the edge of the grid
+
+
+class _Block(NamedTuple):
+    """m rows at K nodes."""
+
+    rows: slice
+    residual: Floats  # (K, m)
+    unexplained: Floats  # (K, m): 1 − leverage
+    log_jacobian: Floats  # (m,)
+    limit: tuple[Floats, Floats]  # (m,) each: the residual and 1 − leverage of least squares
+
+
+class _LeftOut(NamedTuple):
+    """m rows, each predicted without itself."""
+
+    rows: slice
+    elpd: Floats  # (m,)
+    t: Floats  # (K, m): the error over its scale
+    log_weights: Floats  # (K, m)
+    trusted: Booleans  # (m,)
+
+
+def within(model: Model, variance: bool = True) -> tuple[Floats, Floats]:
+    """Each row's log density under the whole posterior, and if wanted the variance of its log likelihood."""
+    nodes, density, spread = _Nodes(model), np.empty(model.design.n), np.zeros(model.design.n)
+    df, weights, log_sigma = nodes.solution.df, nodes.solution.grid.weights, np.log(nodes.sigma)
+    for block in nodes.blocks():
+        z, leverage = block.residual / nodes.sigma, np.maximum(1 - block.unexplained, 0)
+        each = t_log_density(df, z / np.sqrt(1 + leverage)) - np.log1p(leverage) / 2 - log_sigma
+        density[block.rows] = _log_sum(nodes.log_weights + each) + block.log_jacobian
+        if variance:
+            # Given σ the error is normal, and 1/σ² is gamma or known.
+            means = -log_sigma - (z**2 + leverage) / 2
+            given = leverage * (leverage / 2 + z**2) + z**2 * (z**2 / 2 - 1) / df
+            of_sigma = special.polygamma(1, df / 2) / 4 if np.isfinite(df) else 0.0
+            spread[block.rows] = weights @ (given + (means - weights @ means) ** 2) + of_sigma
+    return density, spread
+
+
+def left_out(model: Model, hopeless: Booleans) -> Floats:
+    """log p(yᵢ | the other rows); NaN where those leave the posterior improper."""
+    elpd, trusted = np.empty(model.design.n), np.empty(model.design.n, bool)
+    for block in _Nodes(model).left_out():
+        elpd[block.rows], trusted[block.rows] = block.elpd, block.trusted
+    elpd[~trusted | hopeless] = np.nan
+    for row, solution in _afresh(model, ~trusted & ~hopeless):
+        elpd[row] = model.solution.log_evidence - solution.log_evidence
+    return elpd
+
+
+def normal_scores(model: Model, hopeless: Booleans) -> Floats:
+    """The normal quantile of each row's place in its left-out predictive distribution."""
+    scores, trusted = np.empty(model.design.n), np.empty(model.design.n, bool)
+    for block in _Nodes(model).left_out():
+        scores[block.rows] = _normal_score(model.solution.df - 1, block.t, block.log_weights)
+        trusted[block.rows] = block.trusted
+    scores[~trusted] = np.nan
+    wanted = ~trusted & ~hopeless
+    rows = dict(zip(np.flatnonzero(wanted), _picked(model, wanted), strict=False)) if wanted.any() else {}
+    for row, solution in _afresh(model, wanted):
+        x, y = rows[row]
+        error = solution.posterior.linear(-x[None], y, noise=np.ones(1))
+        with np.errstate(divide="ignore"):
+            log_weights = np.log(error.weights)[:, None]
+        scores[row] = _normal_score(error.df, error.location / error.scale, log_weights)[0]
+    return scores
+
+
+@dataclass(frozen=True)
+class _Nodes:
+    """The fitted rows as each node of the fit's grid sees them."""
+
+    model: Model
+
+    @property
+    def solution(self) -> Solution:
+        return self.model.solution
+
+    @cached_property
+    def log_weights(self) -> Floats:
+        return self.solution.log_joint(self.solution.grid.nodes)[:, None] - self._log_total
+
+    @cached_property
+    def sigma(self) -> Floats:
+        return self.solution.posterior.parts.sigma[:, None]
+
+    @property
+    def _log_total(self) -> float:
+        return float(self.solution.log_evidence - np.log(self.solution.grid.step))
+
+    @property
+    def _spare(self) -> int:
+        """The degrees of freedom that least squares would leave."""
+        return self.solution.spectrum.df - len(self.solution.spectrum.singular)
+
+    def blocks(self, saturated: Booleans | None = None) -> Iterator[_Block]:
+        """Shrinkage is added to what least squares leaves, so nothing cancels where that is known to be zero."""
+        spectrum, start = self.solution.spectrum, 0
+        f, (origin, directions) = len(spectrum.top), spectrum.axes
+        lengths = np.concatenate([np.ones(f), spectrum.singular])
+        axes = directions[:, : len(lengths)] / lengths
+        log_ratio = self.solution.scales(self.solution.grid.nodes)[1]
+        shrinkage = special.expit(-log_ratio[:, None] - 2 * np.log(spectrum.singular))
+        for x, y, log_jacobian in conditional_rows(self.model):
+            for part in blocks(len(y), 8 * len(log_ratio)):
+                rows = slice(start + part.start, start + part.stop)
+                unit = (x[part] @ axes).T
+                residual, squares = y[part] - x[part] @ origin - spectrum.signal @ unit[f:], unit**2
+                unexplained = np.maximum(1 - squares.sum(axis=0), 0)
+                if saturated is not None:
+                    residual[saturated[rows]] = unexplained[saturated[rows]] = 0.0
+                yield _Block(
+                    rows,
+                    residual + (shrinkage * spectrum.signal) @ unit[f:],
+                    unexplained + shrinkage @ squares[f:],
+                    log_jacobian[part],
+                    (residual, unexplained),
+                )
+            start += len(y)
+
+    def left_out(self) -> Iterator[_LeftOut]:
+        """Rows that are not `trusted` hold any number, or NaN."""
+        df, saturated = self.solution.df, np.zeros(self.model.design.n, bool)
+        if len(self.solution.spectrum.singular):
+            saturated = self._saturated()
+        for block in self.blocks(saturated):
+            with np.errstate(all="ignore"):
+                precision = block.unexplained / self.sigma**2
+                z = block.residual / block.unexplained * np.sqrt(precision)
+                kept = 1 - z**2 / df  # the share of the sum of squares that is not this row's
+                shrunk = (1 - 1 / df) / kept  # the estimate of σ², over the one without the row
+                t = z * np.sqrt(shrunk)
+                each = t_log_density(df - 1, t) + np.log(precision * shrunk) / 2
+                total = _log_sum(log_weights := self.log_weights - each)
+                log_weights -= total
+                trusted = (
+                    np.isfinite(total)
+                    & (kept.min(axis=0) > CANCELLED)
+                    & (saturated[block.rows] | (block.limit[1] > CANCELLED))
+                )
+                if len(log_weights) > 1:
+                    trusted &= self._resolves(log_weights) & ~self._may_hide_a_mode(*block.limit)
+            yield _LeftOut(block.rows, block.log_jacobian - total, t, log_weights, trusted)
+
+    def _saturated(self) -> Booleans:
+        """The rows that least squares fits exactly, whatever their response."""
+        if not self._spare:
+            return np.ones(self.model.design.n, bool)
+        found = np.concatenate([block.limit[1] <= CANCELLED for block in self.blocks()])
+        found[found] = Apart(self.model.design, np.flatnonzero(found)).indispensable(self.model.geometry)
+        return found
+
+    def _resolves(self, log_weights: Floats) -> Booleans:
+        """Whether a posterior ends within the grid, and is not much narrower than the one it was made for."""
+        grid = self.solution.grid
+        gaps = np.diff(grid.nodes, prepend=-np.inf, append=np.inf) > 1.5 * grid.step
+        inside = log_weights[gaps[1:] | gaps[:-1]].max(axis=0) < np.log(_NEGLIGIBLE)
+        return np.asarray(inside & (log_weights.max(axis=0) < np.log(max(0.2, 1.1 * grid.weights.max()))))
+
+    def _may_hide_a_mode(self, residual: Floats, unexplained: Floats) -> Booleans:
+        """Without a row that spoils least squares, a close fit may win, however far from the grid it lies."""
+        share = np.minimum(residual**2 / unexplained / self.solution.spectrum.rss, 1.0)
+        if self._spare == 1 and self.solution.prior.scaled:  # every row holds all of the one residual
+            return np.zeros(len(share), bool)
+        return np.asarray((share > 0.1) & (-self._spare * np.log1p(-share) > 20))
+
+
+def _afresh(model: Model, wanted: Booleans) -> Iterator[tuple[int, Solution]]:
+    """The model without each wanted row, under the same prior, where that is proper."""
+    rows = np.flatnonzero(wanted)
+    for row, data in zip(rows, whitened_without(model, rows), strict=True):
+        solution = Solution(Spectrum.of(data, model.bound))
+        try:
+            _ = solution.grid
+        except DivergenceError:
+            continue
+        yield int(row), solution
+
+
+def _picked(model: Model, wanted: Booleans) -> Iterator[tuple[Floats, float]]:
+    start = 0
+    for x, y, _ in conditional_rows(model):
+        here = wanted[start : (start := start + len(y))]
+        yield from zip(x[here], y[here], strict=True)
+
+
+def _normal_score(df: float, t: Floats, log_weights: Floats) -> Floats:
+    """Of a mixture of t distributions, given the distance from each. In logs, so that gross outliers rank."""
+    with np.errstate(all="ignore"):
+        sign = np.sign((np.exp(log_weights) * t).sum(axis=0))
+        t = t * sign
+        # This normal approximation serves many degrees of freedom, and tails that underflow.
+        z = t if np.isinf(df) else np.sign(t) * np.sqrt((df - 0.5) * np.log1p(t**2 / df))
+        log_tail = special.log_ndtr(-z)
+        if df < 1000:
+            log_tail = np.where(log_tail > -600, np.log(t_cdf(df, -t)), log_tail)
+        return np.asarray(-sign * special.ndtri_exp(_log_sum(log_weights + log_tail)))
+
+
+def _log_sum(values: Floats) -> Floats:
+    """Over the nodes; several times as quick as SciPy's."""
+    peak = values.max(axis=0)
+    return np.asarray(peak + np.log(np.exp(values - peak).sum(axis=0)))

@@ -1,0 +1,95 @@
+"""Predictive scores from draws."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from bayesformula.analysis.loo.integrated import Integrated
+from bayesformula.analysis.loo.smoothing import FEWEST_DRAWS, k_limit, smoothed
+from bayesformula.analysis.residuals import log_likelihoods, standardised
+from bayesformula.arrays import Booleans, Floats, Integers
+from bayesformula.errors import BayesFormulaError
+from bayesformula.model import Model
+from bayesformula.model.settings import progress_bar
+
+# Draws are thinned, though not below this many, to keep the work near a few seconds' worth of operations.
+_ENOUGH_DRAWS, _OPERATIONS = 1000, 2e9
+_PLAIN_COST = 20  # operations per row and draw
+_STREAM = 11
+
+
+def within(model: Model) -> tuple[Floats, Floats]:
+    """Each row's log density under the whole posterior, and the variance of its log likelihood."""
+    which = _thinned(model, _PLAIN_COST * model.design.n)
+    log_total, first = np.array(-np.inf), None
+    sums, squares = np.zeros((2, model.design.n))
+    for block in _plain(model, which):
+        peak = block.max(axis=0)
+        log_total = np.logaddexp(log_total, peak + np.log(np.exp(block - peak).sum(axis=0)))
+        first = block[0].copy() if first is None else first
+        block -= first
+        sums += block.sum(axis=0)
+        squares += np.square(block).sum(axis=0)
+    return log_total - np.log(len(which)), (squares - sums**2 / len(which)) / (len(which) - 1)
+
+
+def left_out(model: Model, hopeless: Booleans) -> tuple[Floats, Floats, float]:
+    """Each row's elpd and Pareto k, which are NaN for the `hopeless`, and the largest k to trust.
+
+    Everything is integrated out where that is cheap, or is bearable and nothing less will do.
+    """
+    if len(model.run.posterior.joint) < FEWEST_DRAWS:
+        raise BayesFormulaError(f"loo() needs at least {FEWEST_DRAWS} draws. Refit with more draws.")
+    errors, full = model.errors, Integrated(model, everything=True)
+    if errors.tails.heavy and errors.correlation.series is not None:
+        return _attempt(model, None, hopeless)
+    effort = full.cost * _ENOUGH_DRAWS / _OPERATIONS
+    if effort > 1:
+        local = model.run.problem.partition.local and not errors.tails.heavy
+        found = _attempt(model, Integrated(model, everything=False) if local else None, hopeless)
+        if effort > 20 or not np.any(found[1] > found[2]):
+            return found
+    return _attempt(model, full, hopeless)
+
+
+def normal_scores(model: Model) -> Floats:
+    """A residual's posterior variance is about its leverage h, and its mean has sd √(1 − h)."""
+    joint = model.run.posterior.joint
+    size = int(np.clip(2_000_000 // model.design.n, 16, 400))
+    draws = joint.take(_spaced(len(joint), size))
+    sums = sum(np.array([z.sum(axis=0), (z**2).sum(axis=0)]) for z in standardised(model, draws))
+    mean, square = np.asarray(sums) / len(draws)
+    return np.asarray(mean / np.sqrt(1 - np.clip(square - mean**2, 0, 0.8)))
+
+
+def _attempt(model: Model, integrated: Integrated | None, hopeless: Booleans) -> tuple[Floats, Floats, float]:
+    n, rng = model.design.n, model.run.generator(_STREAM)
+    which = _thinned(model, integrated.cost if integrated else _PLAIN_COST * n)
+    elpd, k = np.full((2, n), np.nan)
+    with progress_bar(model.settings.progress, "Leaving rows out", " rows") as advance:
+
+        def counted(blocks: Iterable[Floats]) -> Iterator[Floats]:
+            for block in blocks:
+                yield block[:, ~hopeless] if hopeless.any() else block
+                advance(len(block) * n // len(which) // 2, n)
+
+        values = counted(integrated.log_densities(which, rng) if integrated else _plain(model, which))
+        elpd[~hopeless], k[~hopeless] = smoothed(
+            values, len(which), int(np.sum(~hopeless)), lambda rows: advance(rows // 2, n)
+        )
+    return elpd, k, k_limit(len(which))
+
+
+def _plain(model: Model, which: Integers) -> Iterator[Floats]:
+    joint = model.run.posterior.joint
+    draws = joint if len(which) == len(joint) else joint.take(which)
+    return log_likelihoods(model, draws, model.run.generator(_STREAM))
+
+
+def _thinned(model: Model, cost: float) -> Integers:
+    return _spaced(len(model.run.posterior.joint), max(int(_OPERATIONS / cost), _ENOUGH_DRAWS))
+
+
+def _spaced(available: int, size: int) -> Integers:
+    size = min(size, available)
+    return np.arange(size) * available // size

@@ -1,0 +1,95 @@
+"""The result of `loo` and `waic`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesformula.arrays import Floats
+
+# Above this variance in a row's log likelihood, WAIC is a poor stand-in for LOO (Vehtari et al., 2017).
+_WAIC_LIMIT = 0.4
+
+
+def standard_error(pointwise: Floats) -> float:
+    """Of a sum over rows, taken as a sample of the rows that might have been."""
+    return float(np.sqrt(len(pointwise)) * pointwise.std(ddof=1)) if len(pointwise) > 1 else np.nan
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Score:
+    """How well a model is expected to predict new rows.
+
+    Attributes
+    ----------
+    method : str
+        How it was estimated.
+    pointwise : Series
+        Each row's share of `elpd`, on the data's index.
+    pointwise_p_eff : Series
+        Each row's share of `p_eff`.
+    pareto_k : Series or None
+        Where draws were reweighted, the shape of the tail of each row's weights.
+    k_limit : float
+        The largest `pareto_k` to trust: 0.7, or less with under 2,200 draws.
+    """
+
+    method: str
+    pointwise: pd.Series
+    pointwise_p_eff: pd.Series
+    pareto_k: pd.Series | None = None
+    k_limit: float = 0.7
+
+    @classmethod
+    def of(
+        cls,
+        method: str,
+        index: pd.Index,
+        elpd: Floats,
+        p_eff: Floats,
+        pareto_k: Floats | None = None,
+        k_limit: float = 0.7,
+    ) -> "Score":
+        """From a value per row."""
+        k = None if pareto_k is None else pd.Series(pareto_k, index, name="pareto_k")
+        return cls(
+            method, pd.Series(elpd, index, name="elpd"), pd.Series(p_eff, index, name="p_eff"), k, k_limit
+        )
+
+    @property
+    def elpd(self) -> float:
+        """The expected log predictive density, summed over the rows. Higher is better."""
+        return float(self.pointwise.sum(skipna=False))
+
+    @property
+    def se(self) -> float:
+        """The standard error of `elpd`. That of a difference between models is smaller: see `compare`."""
+        return standard_error(self.pointwise.to_numpy())
+
+    @property
+    def p_eff(self) -> float:
+        """The effective number of parameters: by how much the fit to the rows themselves exceeds `elpd`."""
+        return float(self.pointwise_p_eff.sum(skipna=False))
+
+    @property
+    def unreliable(self) -> pd.Index:
+        """The rows whose `pareto_k` is above `k_limit`."""
+        index = self.pointwise.index
+        return index[:0] if self.pareto_k is None else index[self.pareto_k.to_numpy() > self.k_limit]
+
+    def __repr__(self) -> str:
+        n = len(self.pointwise)
+        lines = [
+            f"{self.method[0].upper()}{self.method[1:]}, {n:,} rows",
+            f"  elpd   {self.elpd:.2f} (se {self.se:.2f})",
+            f"  p_eff  {self.p_eff:.2f}",
+        ]
+        if missing := int(self.pointwise.isna().sum()):
+            lines.append(f"  No left-out prediction for {missing:,} of the rows; see pointwise.")
+        if self.pareto_k is not None:
+            count = len(self.unreliable)
+            verdict = f"above {self.k_limit:.2g} for {count:,} of the rows" if count else "reliable"
+            lines.append(f"  Largest Pareto k {self.pareto_k.max():.2f}: {verdict}.")
+        if "WAIC" in self.method and (count := int((self.pointwise_p_eff > _WAIC_LIMIT).sum())):
+            lines.append(f"  p_eff is above {_WAIC_LIMIT} for {count:,} of the rows; prefer loo().")
+        return "\n".join(lines)

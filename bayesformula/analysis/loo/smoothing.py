@@ -1,0 +1,71 @@
+"""Pareto-smoothed importance sampling, for draws that come in blocks and are too many to keep.
+
+Smoothing changes only a row's 3√S largest weights, and needs only the sum of the others.
+"""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from bayesformula.arrays import Floats, blocks
+
+FEWEST_DRAWS = 25  # which leave five for the tail
+
+
+def k_limit(draws: int) -> float:
+    """The largest Pareto k at which so many draws give a reliable estimate (Vehtari et al., 2024)."""
+    return float(min(1 - 1 / np.log10(draws), 0.7))
+
+
+def smoothed(
+    log_likelihoods: Iterable[Floats], draws: int, n: int, advance: Callable[[int], None]
+) -> tuple[Floats, Floats]:
+    """Each row's elpd and Pareto k, from blocks (some draws, n). `advance` is told of each block of rows."""
+    from arviz_stats.base import array_stats
+
+    lowest, log_rest = _condensed(log_likelihoods, min(int(3 * draws**0.5) + 2, draws - 1), n)
+    elpd, k, others = np.empty(n), np.zeros(n), draws - lowest.shape[1]
+    for rows in blocks(n, draws):
+        # Every other draw gets their mean weight, which leaves the estimate as it was.
+        typical = np.repeat(np.log(others) - log_rest[rows, None], others, axis=1)
+        values = np.hstack([lowest[rows], typical])
+        log_weights, shape = -values, np.full(len(values), np.nan)
+        # A tail with one value throughout has no shape to estimate.
+        ordered = np.sort(lowest[rows], axis=1)
+        varies = np.isfinite(ordered[:, 0]) & (ordered[:, 4] > ordered[:, 0] + 1e-10)
+        with np.errstate(all="ignore"):
+            if varies.any():
+                log_weights[varies], shape[varies] = array_stats.psislw(values[varies])
+            log_weights = np.where(np.isfinite(shape)[:, None], log_weights, -values)
+            log_weights -= _log_sum(log_weights)[:, None]
+            elpd[rows] = _log_sum(log_weights + values)
+        # Without a shape, the weights are either bounded or all on a few draws.
+        bounded = log_weights.max(axis=1) < np.log(0.1)
+        k[rows] = np.where(np.isfinite(shape), shape, np.where(bounded, 0.0, np.inf))
+        advance(len(values))
+    return elpd, k
+
+
+def _condensed(log_likelihoods: Iterable[Floats], kept: int, n: int) -> tuple[Floats, Floats]:
+    """Each row's lowest values, shape (n, kept), and the log of the summed weights of all its others."""
+    held, used, log_rest = np.empty((n, kept + kept // 2)), 0, np.full(n, -np.inf)
+
+    def shed() -> None:
+        for rows in blocks(n, used):
+            held[rows, :used].partition(kept - 1, axis=1)
+            log_rest[rows] = np.logaddexp(log_rest[rows], _log_sum(-held[rows, kept:used]))
+
+    for block in log_likelihoods:
+        while len(block):
+            if used == held.shape[1]:
+                shed()
+                used = kept
+            count = min(len(block), held.shape[1] - used)
+            held[:, used : used + count], block, used = block[:count].T, block[count:], used + count
+    shed()
+    return held[:, :kept], log_rest
+
+
+def _log_sum(values: Floats) -> Floats:
+    peak = values.max(axis=1)
+    return np.asarray(peak + np.log(np.exp(values - peak[:, None]).sum(axis=1)))
