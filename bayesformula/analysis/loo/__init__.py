@@ -27,16 +27,17 @@ def loo(model: Model) -> Score:
         score = Score.of("exact LOO", index, elpd, exact.within(model, variance=False)[0] - elpd)
     if np.isnan(elpd).any():
         warn(
-            f"Rows {quoted(index[np.isnan(elpd)])} have no left-out prediction in {formula!r}, so elpd is NaN. "
-            "Without such a row the posterior is improper, as when it has leverage 1 and alone determines a "
-            "flat coefficient. Merge rare levels, or use proper priors, such as prior='ridge'."
+            f"Rows {quoted(index[np.isnan(elpd)])} have no left-out prediction in {formula!r}, so elpd is "
+            "NaN. Without such a row the posterior is improper, as when it has leverage 1 and alone "
+            "determines a flat coefficient. Merge rare levels, or use proper priors, such as prior='ridge'."
         )
     if len(doubtful := score.unreliable):
         robust = "" if model.errors.tails.heavy else "allow for outliers with noise=noise.StudentT(), "
         warn(
             f"Pareto k is above {score.k_limit:.2g} for {len(doubtful)} of {len(index)} rows in {formula!r} "
-            f"({quoted(doubtful)}): each moves the posterior so far that its elpd is unreliable, and probably "
-            f"too high. Check those rows, {robust}refit with more draws, or refit without each and predict it."
+            f"({quoted(doubtful)}): each moves the posterior so far that its elpd is unreliable, and "
+            f"probably too high. Check those rows, {robust}refit with more draws, or refit without each "
+            "and predict it."
         )
     return score
 

@@ -118,7 +118,7 @@ class _Nodes:
         return self.solution.spectrum.df - len(self.solution.spectrum.singular)
 
     def blocks(self, saturated: Booleans | None = None) -> Iterator[_Block]:
-        """Shrinkage is added to what least squares leaves, so nothing cancels where that is known to be zero."""
+        """Shrinkage is added to what least squares leaves, which for `saturated` rows is exactly zero."""
         spectrum, start = self.solution.spectrum, 0
         f, (origin, directions) = len(spectrum.top), spectrum.axes
         lengths = np.concatenate([np.ones(f), spectrum.singular])
