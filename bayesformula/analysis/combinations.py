@@ -1,0 +1,230 @@
+"""Linear combinations of coefficients, and comparisons between them, read from text.
+
+Names are looked up, never evaluated. Numbers are kept as fractions, so that what cancels does so exactly.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from bayesformula.arrays import Floats
+from bayesformula.errors import BayesFormulaError, suggestion
+
+_NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![\w.])")
+_SYMBOL = re.compile(r"[<>=]=|&&|[-−+*/()<>=≤≥&,]|and\b")
+_SPELLINGS = {"−": "-", "==": "=", "≤": "<=", "≥": ">=", "&&": "&", ",": "&", "and": "&"}
+_RELATIONS = ("<", "<=", "=", ">=", ">")
+_CARRIES_ON = re.compile(r"[\w.(\[]|\s*:")
+_ENDS_A_NAME = "-−+*/)]<>=≤≥&,|!^"
+
+
+@dataclass(frozen=True)
+class Combination:
+    """Σ weights[j]·βⱼ + constant. No weight is zero."""
+
+    weights: Mapping[int, Fraction]
+    constant: Fraction = Fraction(0)
+
+    def __add__(self, other: "Combination") -> "Combination":
+        sums = {j: self.weights.get(j, 0) + weight for j, weight in other.weights.items()}
+        weights = {j: weight for j, weight in {**self.weights, **sums}.items() if weight}
+        return Combination(weights, self.constant + other.constant)
+
+    def __mul__(self, factor: Fraction | int) -> "Combination":
+        weights = {j: weight * factor for j, weight in self.weights.items() if factor}
+        return Combination(weights, self.constant * factor)
+
+    def __sub__(self, other: "Combination") -> "Combination":
+        return self + other * -1
+
+
+class Comparison(NamedTuple):
+    """``difference = 0``, ``difference > 0`` or ``difference >= 0``."""
+
+    difference: Combination
+    relation: str
+
+
+def as_arrays(combinations: Sequence[Combination], p: int) -> tuple[Floats, Floats]:
+    """A row of p weights for each combination, and their constants."""
+    rows = np.zeros((len(combinations), p))
+    for row, combination in zip(rows, combinations, strict=True):
+        row[list(combination.weights)] = [float(weight) for weight in combination.weights.values()]
+    return rows, np.array([float(combination.constant) for combination in combinations])
+
+
+def read_combination(text: str, names: Sequence[str]) -> Combination:
+    """One expression, such as ``"(a + b) / 2 - c"``."""
+    reader = _Reader(text, names)
+    combination = reader.sum()
+    if reader.next in (*_RELATIONS, "&"):
+        reader.refuse("a contrast is one expression. Pass a list for several, or use hypothesis() to compare")
+    reader.finish()
+    if not combination.weights:
+        reader.refuse("no coefficient is left in it. Name at least one, as in 'x1 - x2'")
+    return combination
+
+
+def read_comparisons(text: str, names: Sequence[str]) -> list[Comparison]:
+    """Chains such as ``"a > b > 0"``, joined by ``&`` or commas, as their single links."""
+    reader, found = _Reader(text, names), []
+    while True:
+        left = reader.sum()
+        if reader.next in ("", "&"):
+            reader.refuse("each part must compare something, as in 'x > 0' or 'x1 = x2'")
+        while relation := reader.take(*_RELATIONS):
+            right = reader.sum()
+            if not left.weights and not right.weights:
+                reader.refuse("it compares two numbers. Name a coefficient on one side")
+            difference = right - left if "<" in relation else left - right
+            found.append(Comparison(difference, relation.replace("<", ">")))
+            left = right
+        if not reader.take("&"):
+            reader.finish()
+            return found
+
+
+class _Token(NamedTuple):
+    text: str
+    value: Combination | None = None  # None for a symbol
+
+
+class _Reader:
+    """Recursive descent over sums, products and parentheses."""
+
+    def __init__(self, text: str, names: Sequence[str]) -> None:
+        if not isinstance(text, str):
+            raise BayesFormulaError(
+                f"Write coefficients by name in a string, such as 'x1 - x2', not {text!r}."
+            )
+        self.text, self.names = text, names
+        self.tokens = [_Token(""), *reversed(list(self._scan()))]
+
+    def refuse(self, why: str) -> NoReturn:
+        raise BayesFormulaError(f"Cannot read {self.text!r}: {why}.")
+
+    @property
+    def next(self) -> str | None:
+        """The coming symbol; empty at the end, and None before a name or a number."""
+        return self.tokens[-1].text if self.tokens[-1].value is None else None
+
+    def take(self, *symbols: str) -> str | None:
+        return self.tokens.pop().text if self.next in symbols else None
+
+    def finish(self) -> None:
+        if self.next != "":
+            self.refuse(
+                f"{self.tokens[-1].text!r} is out of place. Join the parts with +, - or *, as in 2 * x"
+            )
+
+    def sum(self) -> Combination:
+        total = self._product()
+        while sign := self.take("+", "-"):
+            total = total + self._product() if sign == "+" else total - self._product()
+        if any(abs(number) > 1e150 for number in (total.constant, *total.weights.values())):
+            self.refuse("its numbers are too large. For a one-sided bound, leave the other side out")
+        return total
+
+    def _product(self) -> Combination:
+        total = self._atom()
+        while symbol := self.take("*", "/"):
+            other = self._atom()
+            if other.weights and (total.weights or symbol == "/"):
+                self.refuse(
+                    "it is not linear, since coefficients may be multiplied or divided by numbers only. "
+                    "An interaction is written a:b; for a product or ratio, work on the draws of sample()"
+                )
+            if symbol == "/" and not other.constant:
+                self.refuse("it divides by zero")
+            if other.weights:
+                total, other = other, total
+            total = total * (other.constant if symbol == "*" else 1 / other.constant)
+        return total
+
+    def _atom(self) -> Combination:
+        if sign := self.take("+", "-"):
+            return self._atom() * (1 if sign == "+" else -1)
+        if self.take("("):
+            inside = self.sum()
+            if not self.take(")"):
+                self.refuse("a parenthesis is not closed. Put parentheses around sums only")
+            return inside
+        text, value = self.tokens[-1]
+        if value is None:
+            self.refuse(
+                f"a coefficient or a number is missing {f'before {text!r}' if text else 'at the end'}"
+            )
+        self.tokens.pop()
+        return value
+
+    def _scan(self) -> Iterator[_Token]:
+        rest = self.text.strip()
+        while rest:
+            token, length = self._first(rest)
+            yield token
+            rest = rest[length:].lstrip()
+
+    def _first(self, rest: str) -> tuple[_Token, int]:
+        """The token that `rest` starts with, and its length. The longest name as printed comes first."""
+        printed = (n for n in self.names if rest.startswith(n) and not _CARRIES_ON.match(rest, len(n)))
+        name, number = max(printed, key=len, default=""), _NUMBER.match(rest)
+        if number and number[0] == name:
+            self.refuse(f"{name} is a number and a coefficient. Write `{name}` in backticks, or 0{name}")
+        if number and number.end() > len(name):
+            value = float(number[0])
+            exact = Fraction(repr(value)) if math.isfinite(value) else Fraction(10**400)
+            return _Token(number[0], Combination({}, exact)), number.end()
+        if not name and (symbol := _SYMBOL.match(rest)):
+            return _Token(_SPELLINGS.get(symbol[0], symbol[0])), symbol.end()
+        if not name and rest[0] in _ENDS_A_NAME:
+            self.refuse(
+                f"{rest[0]!r} has no meaning here. Use + - * / and < = >; a hypothesis is always weighed "
+                "against its opposite, so for 'or' and 'not equal', state the opposite"
+            )
+        name = name or rest[: _extent(rest)]
+        return _Token(name, Combination({self._position(name): Fraction(1)})), len(name)
+
+    def _position(self, name: str) -> int:
+        for spelling in (name, name.replace("`", "")):
+            if spelling in self.names:
+                return self.names.index(spelling)
+        alike = [j for j, other in enumerate(self.names) if _respelled(other) == _respelled(name)]
+        if len(alike) == 1:
+            return alike[0]
+        # A factor by itself, or its baseline, is a common slip, and the nearest name a misleading cure.
+        stem = name.partition("[")[0]
+        own = [other for other in self.names if other.startswith((f"{stem}[", f"C({stem})["))]
+        remedy = suggestion(name, self.names)
+        if own:
+            remedy = f"{suggestion('', own)} A baseline level has none: its value is 0."
+        raise BayesFormulaError(f"{name!r} in {self.text!r} is not a coefficient of the model. {remedy}")
+
+
+def _extent(text: str) -> int:
+    """The length of the name at the start of `text`, with its brackets and backticks."""
+    depth, in_backticks = 0, False
+    for position, character in enumerate(text):
+        if character == "`":
+            in_backticks = not in_backticks
+        elif in_backticks:
+            continue
+        elif character in "([{":
+            depth += 1
+        elif depth:
+            depth -= character in ")]}"
+        elif character in _ENDS_A_NAME or (
+            character.isspace() and text[:position].rstrip()[-1] != ":" != text[position:].lstrip()[0]
+        ):
+            return position
+    return len(text)
+
+
+def _respelled(name: str) -> list[str]:
+    """Equal for names that differ in spacing, quotes, the sign for a power or the order of an interaction."""
+    tight = re.sub(r"[\s`]", "", name).replace('"', "'").replace("**", "^")
+    return sorted(re.split(r":(?![^\[]*\])", tight))

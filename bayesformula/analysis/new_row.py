@@ -1,0 +1,96 @@
+"""A new observation at the points of a reference grid."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy import special
+
+from bayesformula.analysis.reference_grid import Axis, ReferenceGrid, crossed, evaluated
+from bayesformula.arrays import Floats
+from bayesformula.design import Design
+from bayesformula.inference.error_model import Spread, theta_of
+from bayesformula.inference.gibbs.problem import group_block
+from bayesformula.model import Model
+from bayesformula.posterior import Draws, Empirical, Marginals, Mixture
+
+_MOST_CELLS = 64
+
+
+def new_row(model: Model, focal: Sequence[Axis]) -> Callable[[Floats, Floats, slice], Marginals]:
+    """The predictive distribution at a slice of the grid's points, given the X and offsets of all.
+
+    The row has the median weight, belongs to new groups, and knows nothing of its neighbours' errors. Where
+    its spread depends on a factor that is not `focal`, each level is equally likely.
+    """
+    posterior, weight = model.posterior, float(np.median(model.design.weights))
+    if isinstance(posterior, Mixture):
+        variance = _stationary_variance(model, np.zeros(0)) / weight
+        return lambda rows, offsets, part: posterior.linear(rows[part], offsets[part], noise=variance)
+
+    draws, rng = posterior.trace, np.random.default_rng(model.settings.seed)
+    design, cells = _cells(model.design, focal, rng)
+    stages = [noise.bind_new(model.design, design) for noise in model.noise if noise.stage == "spread"]
+    spread = next((stage for stage in stages if isinstance(stage, Spread)), Spread())
+    values = [design.group(term)[1] for term in model.spec.groups]
+    # All points share evenly spaced errors, which makes the band smooth.
+    first, second = ((rng.permutation(len(draws))[:, None] + 0.5) / len(draws) for _ in range(2))
+    error = model.errors.tails.quantile(theta_of(draws.blocks, "tails", draws.sigma.shape), first)
+    variance = _stationary_variance(model, theta_of(draws.blocks, "correlation")) / weight
+    error, effect = error * draws.sigma[:, None] * np.sqrt(variance), special.ndtri(second)
+
+    def at(rows: Floats, offsets: Floats, part: slice) -> Empirical:
+        observed = draws.coefficients @ rows[part].T + offsets[part]
+        for cell in range(cells):
+            some, where = slice(cell, None, cells), cell + cells * np.arange(part.start, part.stop)
+            chosen = draws.take(some)
+            observed[some] += error[some] * np.exp(spread.log_sd(theta_of(chosen.blocks, "spread"), where))
+            observed[some] += effect[some] * _group_sd(model, chosen, [z[where] for z in values])
+        return Empirical(observed, posterior.chains)
+
+    return at
+
+
+def _stationary_variance(model: Model, theta: Floats) -> Floats:
+    """An error's variance over σ², averaged over the fitted rows; the last axis has length 1."""
+    sd = model.errors.correlation.moments(theta, np.zeros(0), slice(None))[1]
+    return np.asarray(np.mean(sd**2, axis=-1, keepdims=True))
+
+
+def _group_sd(model: Model, draws: Draws, values: Sequence[Floats]) -> Floats:
+    variance = np.zeros(1)
+    for term, (group, z) in enumerate(zip(model.groups, values, strict=True)):
+        root = group.root_in_units(draws.blocks[group_block(term)], draws.sigma)
+        variance = variance + np.square(z @ root).sum(axis=-1)
+    return np.sqrt(variance)
+
+
+def _cells(design: Design, focal: Sequence[Axis], rng: np.random.Generator) -> tuple[Design, int]:
+    """For each point, rows over the levels of the other factors that shape the spread, and their number."""
+    spec = design.spec
+    layouts = [*spec.sides.values(), *(term.layout for term in spec.groups)]
+    shaping = [spec.factors[label] for layout in layouts for label in layout.factors]
+    grid = ReferenceGrid(design, [*ReferenceGrid.of_mean(design).factors, *shaping])
+    given = {column for axis in focal for column in axis.settings}
+    read = dict.fromkeys(grid.axes[c] for factor in shaping for c in factor.recipe.inputs if c not in given)
+    others = [axis for axis in read if len(axis) > 1]
+    if math.prod(map(len, others)) <= _MOST_CELLS:
+        picks = crossed(others)
+    else:
+        picks = np.array([rng.permutation(np.resize(rng.permutation(len(a)), _MOST_CELLS)) for a in others])
+    points, cells = crossed(focal), picks.shape[1]
+
+    first = np.zeros(points.shape[1] * cells, int)
+    columns = {name: values.array[first] for name, values in grid.data.items()}
+    columns |= {name: axis.settings[name].array[first] for name, axis in grid.axes.items()}
+    for axis, positions in zip(others, picks, strict=True):
+        columns |= {name: v.array[np.tile(positions, points.shape[1])] for name, v in axis.settings.items()}
+    for axis, positions in zip(focal, points, strict=True):
+        for name, values in axis.settings.items():
+            own = grid.axes[name]
+            if own.is_factor and own.name == name and values.dtype.kind == "f":
+                # A number for the mean may be a factor for the spread: it takes the nearest level.
+                levels = own.settings[name]
+                values = levels.iloc[np.abs(values.to_numpy()[:, None] - levels.to_numpy()).argmin(axis=1)]
+            columns[name] = values.array[np.repeat(positions, cells)]
+    return evaluated(design, columns, noise_columns=True), cells

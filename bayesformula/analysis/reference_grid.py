@@ -1,0 +1,207 @@
+"""The reference grid: factors weighted equally over their levels, and numeric columns at their means."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bayesformula.arrays import Floats, Integers, blocks
+from bayesformula.design import Design
+from bayesformula.design.factors import Factor
+from bayesformula.errors import BayesFormulaError, quoted, suggestion
+
+_MOST_CELLS = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """Some values of a predictor, with the values of the data columns that produce each."""
+
+    labels: pd.Index  # named after the predictor
+    settings: pd.DataFrame  # a row per label
+    is_factor: bool = False
+
+    @classmethod
+    def of(cls, values: pd.Series) -> "Axis":
+        """The given values of the column that they are named after."""
+        return cls(pd.Index(values), values.to_frame())
+
+    @property
+    def name(self) -> str:
+        return str(self.labels.name)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+def crossed(axes: Sequence[Axis]) -> Integers:
+    """Every combination of positions along the axes, shape (axes, combinations). The last varies fastest."""
+    sizes = [len(axis) for axis in axes]
+    if math.prod(sizes) > _MOST_CELLS:
+        raise BayesFormulaError(
+            f"{quoted(axis.name for axis in axes)} have {math.prod(sizes):,} combinations, too many to go "
+            "through. Merge levels, or use get_prediction() on the rows of interest."
+        )
+    return np.indices(sizes).reshape(len(sizes), math.prod(sizes))
+
+
+@dataclass(frozen=True, eq=False)
+class ReferenceGrid:
+    """The predictors of a design, as its `factors` see them."""
+
+    design: Design
+    factors: Sequence[Factor]
+
+    @classmethod
+    def of_mean(cls, design: Design) -> "ReferenceGrid":
+        """For the fixed terms and offsets."""
+        spec = design.spec
+        fixed = [spec.factors[label] for label in spec.layout.factors]
+        return cls(design, [*fixed, *(spec.numbers[label] for label in spec.offsets)])
+
+    @cached_property
+    def data(self) -> pd.DataFrame:
+        return self.design.frame.reset_index(drop=True)
+
+    @cached_property
+    def axes(self) -> dict[str, Axis]:
+        """The axis of each data column. Columns that only make one factor together share one."""
+        readers = defaultdict(list)
+        for factor in dict.fromkeys(self.factors):
+            for column in factor.recipe.inputs:
+                readers[column].append(factor)
+        axes: dict[str, Axis] = {}
+        for column, factors in readers.items():
+            first, values = factors[0], self.data[column]
+            declared = [f for f in factors if f.levels is not None and f.recipe.expression.subject]
+            if declared:
+                axes[column] = self._levels(declared[0], column)
+            elif not _is_quantity(first, column):
+                distinct = Axis.of(values.drop_duplicates().sort_values())
+                axes[column] = Axis(pd.Index(distinct.labels.tolist(), name=column), distinct.settings, True)
+            elif first.levels is not None and all(
+                len(readers[name]) == 1 and _is_quantity(first, name) for name in first.recipe.inputs
+            ):
+                # Such as cut(x, ...), where x does nothing else.
+                shared = self._levels(first, first.recipe.expression.label)
+                axes |= dict.fromkeys(first.recipe.inputs, shared)
+            else:
+                axes[column] = Axis.of(pd.Series([_centre(values)], name=column))
+        return axes
+
+    def column(self, name: object) -> str:
+        """The data column that a user's name stands for: its own, or that of a factor such as ``C(g)``."""
+        text, spec = str(name), self.design.spec
+        for spelling in (text, text.strip().strip("`")):
+            if spelling in self.axes:
+                return spelling
+        for factor in self.factors:
+            expression, inputs = factor.recipe.expression, list(factor.recipe.inputs)
+            if text.replace(" ", "") in (
+                expression.label.replace(" ", ""),
+                expression.source.replace(" ", ""),
+            ):
+                if expression.subject or self.axes[inputs[0]].name == expression.label:
+                    return inputs[0]
+                raise BayesFormulaError(
+                    f"{text!r} is computed from {quoted(inputs)}. Name the data column instead, or see the "
+                    "term's own coefficients in summary_frame()."
+                )
+        remedy = suggestion(text, self.axes)
+        if any(text in recipe.inputs for recipe in spec.recipes(response=False, noise=False)):
+            remedy = "It appears only in group terms: see group_effects(), or add it as a fixed term."
+        raise BayesFormulaError(f"The fixed terms of {spec.formula!r} do not use a column {text!r}. {remedy}")
+
+    def factor(self, name: object) -> Axis:
+        """The levels of a factor. A number with only two values counts as one when it is asked for."""
+        column = self.column(name)
+        if self.axes[column].is_factor:
+            return self.axes[column]
+        distinct = self.data[column].drop_duplicates()
+        if len(distinct) > 2:
+            raise BayesFormulaError(
+                f"{column!r} enters the model as a number, so it has no levels. Use slopes({column!r}) or "
+                f"plot.effect({column!r}), or write C({column}) in the formula."
+            )
+        return Axis.of(distinct.sort_values())
+
+    def rows(self, focal: Sequence[Axis]) -> tuple[Floats, Floats]:
+        """For each combination of the `focal` axes, the row of X and the offset, averaged over the rest.
+
+        A term is averaged only over the factors that it reads, so the full grid is never built.
+        """
+        spec, p = self.design.spec, len(self.design.spec.names)
+        axes = self.axes | {column: axis for axis in focal for column in axis.settings}
+        parts = [([spec.factors[label] for label in t.factors], list(t.columns)) for t in spec.terms]
+        parts.append(([spec.numbers[label] for label in spec.offsets], [p]))
+        alike: dict[tuple[Axis, ...], list[int]] = defaultdict(list)
+        for factors, positions in parts:
+            read = dict.fromkeys(axes[column] for factor in factors for column in factor.recipe.inputs)
+            others = [axis for axis in read if axis not in focal and len(axis) > 1]
+            alike[(*(axis for axis in focal if axis in read), *others)] += positions
+
+        grids = [crossed(varied) for varied in alike]
+        ends = np.cumsum([grid.shape[1] for grid in grids])
+        picks = {axis: np.zeros(ends[-1], int) for axis in axes.values()}
+        for varied, grid, end in zip(alike, grids, ends, strict=True):
+            for axis, positions_along in zip(varied, grid, strict=True):
+                picks[axis][end - grid.shape[1] : end] = positions_along
+        fixed = self.design.restricted(spec.terms, intercept=spec.intercept, groups=())
+        new = evaluated(fixed, {c: axis.settings[c].array[picks[axis]] for c, axis in axes.items()}, False)
+
+        out = np.ones((*map(len, focal), p + 1))
+        for (varied, positions), grid, end in zip(alike.items(), grids, ends, strict=True):
+            shape = [len(axis) if axis in varied else 1 for axis in focal]
+            means = _run_means(new, end - grid.shape[1], end, math.prod(shape), positions)
+            out[..., positions] = means.reshape(*shape, len(positions))
+        out = out.reshape(-1, p + 1)
+        return out[:, :p], out[:, p]
+
+    def _levels(self, factor: Factor, name: str) -> Axis:
+        """Each level is stood for by its first row, which keeps the column's own type."""
+        assert factor.levels is not None
+        codes = pd.Series(self.design.factor(factor.recipe.expression.label)).cat.codes
+        firsts = np.unique(codes, return_index=True)[1]
+        return Axis(factor.levels.rename(name), self.data[list(factor.recipe.inputs)].iloc[firsts], True)
+
+
+def evaluated(design: Design, columns: dict[str, object], noise_columns: bool) -> Design:
+    """The design at points that need not be among the data."""
+    try:
+        return design.for_new(pd.DataFrame(columns), noise_columns=noise_columns)
+    except BayesFormulaError as cause:
+        raise BayesFormulaError(
+            "The formula cannot be evaluated between the data's values, as at the means of its numeric "
+            f"columns. Use get_prediction() on rows of your choice. The cause: {cause}"
+        ) from None
+
+
+def labels_of(axes: Iterable[Axis]) -> pd.Index:
+    """An index over the combinations of some axes, in the order of `crossed`."""
+    labels = [axis.labels for axis in axes]
+    return labels[0] if len(labels) == 1 else pd.MultiIndex.from_product(labels)
+
+
+def _is_quantity(factor: Factor, column: str) -> bool:
+    return factor.recipe.inputs[column].kind in ("number", "time")
+
+
+def _centre(values: pd.Series) -> object:
+    if values.dtype.kind in "iuf":
+        return values.to_numpy(float).mean()
+    return values.mean() if values.dtype.kind in "mM" else values.sort_values().iloc[len(values) // 2]
+
+
+def _run_means(design: Design, start: int, stop: int, runs: int, positions: list[int]) -> Floats:
+    """Some columns of [X, offset], averaged within each of `runs` equal stretches of some rows."""
+    length, sums = (stop - start) // runs, np.zeros((runs, len(positions)))
+    for part in blocks(stop - start, len(design.spec.names) + 1):
+        rows = slice(start + part.start, start + part.stop)
+        values = np.column_stack([design.x(rows), design.offset[rows]])[:, positions]
+        run, firsts = np.unique(np.arange(part.start, part.stop) // length, return_index=True)
+        sums[run] += np.add.reduceat(values, firsts)
+    return sums / length
