@@ -3,8 +3,9 @@
 import numpy as np
 
 from bayesformula.analysis.prediction import Prediction
-from bayesformula.arrays import Floats
+from bayesformula.arrays import Booleans, Floats
 from bayesformula.errors import BayesFormulaError, quoted
+from bayesformula.inference.algebra import unit_columns
 from bayesformula.inference.blocks import Block, BoundPrior
 from bayesformula.inference.error_model import Outlook
 from bayesformula.inference.gibbs.problem import group_block
@@ -48,15 +49,23 @@ def prior_coefficients(model: Model, size: int, rng: np.random.Generator) -> Flo
     """
     bound, variances = model.bound, model.bound.variances
     with np.errstate(all="ignore"):
-        sigma = scale_draws(model, size, rng)
+        sigma = _unit(model, size, rng)
         theta, local = variances.draw_prior(size, rng), variances.draw_local_prior(size, rng)
         coefficients = _coefficients(bound, theta, local, sigma, rng)
     _require_finite(model, coefficients)
-    coefficients[:, bound.flat.any(axis=1)] = np.nan
+    coefficients[:, involves_flat(model, np.eye(len(bound.centre)))] = np.nan
     return coefficients
 
 
-def scale_draws(model: Model, size: int, rng: np.random.Generator) -> Floats:
+def involves_flat(model: Model, rows: Floats) -> Booleans:
+    """Whether each of ``rows @ β`` moves with a flat coordinate, beyond round-off."""
+    sizes = unit_columns(model.geometry.x)[1][:, None]
+    flat = model.bound.flat * sizes
+    flat = np.where(np.abs(flat) > 1e-9 * np.abs(flat).max(axis=0, initial=0), model.bound.flat, 0.0)
+    return np.asarray((np.abs(rows @ flat) > 1e-9 * (np.abs(rows) @ np.abs(flat))).any(axis=1))
+
+
+def _unit(model: Model, size: int, rng: np.random.Generator) -> Floats:
     """The unit of the coefficients' prior: 1, or σ from its prior, or failing that from its posterior."""
     bound = model.bound
     if not bound.scaled or not bound.basis.shape[1]:
