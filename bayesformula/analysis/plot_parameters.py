@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayesformula.analysis import estimates, smoothing
 from bayesformula.analysis.plot_rows import typical_draw
+from bayesformula.analysis.prior_predictive import prior_coefficients
 from bayesformula.analysis.regression import mean_location
 from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.design import Term
@@ -84,13 +85,13 @@ def coefficient_updating(
     model: Model, columns: Integers, alpha: float, rng: np.random.Generator
 ) -> list[Updating]:
     """For each of `columns`, on a grid that spans its posterior and reaches some way towards its prior."""
-    from bayesformula.analysis.prior_predictive import prior_coefficients
-
     p, found = len(model.spec.names), []
     before = prior_coefficients(model, int(np.clip(4_000_000 // p, 2000, 50_000)), rng)
     for j in columns:
         posterior, proper = model.posterior.linear(np.eye(1, p, j)), not np.isnan(before[:, j]).any()
-        prior = Empirical(before[:, [j]], 1) if proper else None
+        # Every prior is symmetric, so mirrored draws are as good, and give a symmetric picture.
+        mirrored = np.r_[before[:, [j]], 2 * model.bound.centre[j] - before[:, [j]]]
+        prior = Empirical(mirrored, 1) if proper else None
         low, high = _span(posterior if _slab(posterior) is not None or prior is None else prior)
         if prior is not None:
             wide, reach = _span(prior), 0.75 * (high - low)
@@ -156,7 +157,10 @@ def chains(model: Model) -> dict[str, Empirical]:
 
 def chain_densities(draws: Empirical) -> tuple[Floats, Floats]:
     """A grid, and each chain's density on it."""
-    values, grid = draws.values[:, 0], np.linspace(*_span(draws), _GRID)
+    values, limits = draws.values[:, 0], np.array(_span(draws))
+    # Stopping at the last draw keeps an sd from seeming to go below zero.
+    limits = limits.clip(values.min(), values.max()) if np.ptp(values) else values[0] + np.array([-1, 1])
+    grid = np.linspace(limits[0], limits[1], _GRID)
     width = 1.3 * smoothing.bandwidth(values)  # for a chain's share of the draws
     return grid, np.array(
         [smoothing.density(chain, grid, width) for chain in values.reshape(draws.chains, -1)]

@@ -1,14 +1,15 @@
-"""What the plots show of the rows: residuals, replicates, and data beside an effect."""
+"""What the plots show of the rows: residuals and replicates."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from bayesformula.analysis import residuals, smoothing
+from bayesformula.analysis.loo import outlyingness
 from bayesformula.analysis.prediction import Prediction
+from bayesformula.analysis.prior_predictive import simulate_prior
 from bayesformula.analysis.regression import mean_location
 from bayesformula.arrays import Floats, Integers, blocks
 from bayesformula.model import Model
@@ -67,12 +68,10 @@ class ResidualRows:
 
 def residual_rows(model: Model, notable: int) -> ResidualRows:
     """With at most `notable` rows singled out, each at least 2 sds from its leave-one-out prediction."""
-    from bayesformula.analysis.loo import outlyingness
-
     n, leverage = model.design.n, residuals.leverage(model)
     order = np.empty(n)
     order[model.errors.correlation.sequence] = np.arange(1, n + 1)
-    surprise = np.nan_to_num(np.abs(outlyingness(model))) if notable else np.zeros(n)
+    surprise = np.abs(outlyingness(model)) if notable else np.zeros(n)
     worst = np.flatnonzero(surprise >= 2)
     return ResidualRows(
         mean_location(model, model.design),
@@ -126,7 +125,7 @@ def replicate_densities(model: Model, rng: np.random.Generator) -> Curves:
 
 
 def prior_replicates(model: Model, rng: np.random.Generator) -> tuple[Curves, Floats, Floats]:
-    """Quantiles over a grid of probabilities; `RESPONSE_STATISTICS` of the data; and of each prior replicate."""
+    """Quantiles over a grid of probabilities, and the `RESPONSE_STATISTICS` of the data and of replicates."""
     y, grid = model.design.y, np.linspace(0, 1, 201)
     statistics, curves = [], list[Floats]()
     for replicates in _simulated_from_prior(model, rng):
@@ -139,55 +138,11 @@ def prior_replicates(model: Model, rng: np.random.Generator) -> tuple[Curves, Fl
     )
 
 
-@dataclass(frozen=True)
-class EffectPoints:
-    """The `shown_rows`, made comparable with an effect's curve."""
-
-    x: Floats  # the variable, or the position of its level
-    y: Floats
-    strand: Integers  # the position of the row's value of `by`
-    partial: bool  # whether other variables' effects have been taken out of y
-
-
-def effect_points(model: Model, curve: pd.DataFrame, variable: str, by: str | None) -> EffectPoints:
-    """The curve at each row plus the row's residual, or the response itself where that is the same thing."""
-    design, frame = model.design, model.design.frame
-    residual, numeric = design.y - mean_location(model, design), model.spec.variables[variable] is None
-    x = frame[variable].to_numpy(float) if numeric else _positions(frame[variable], curve[variable])
-    rows = shown_rows(residual, x)
-    x, strand = (
-        x[rows],
-        np.zeros(len(rows), int) if by is None else _positions(frame[by].iloc[rows], curve[by]),
-    )
-    exact = by is None or frame[by].isin(curve[by]).all()
-    if exact and not model.spec.groups and set(model.spec.variables) <= {variable, by}:
-        return EffectPoints(x, design.y[rows], strand, False)
-    y = residual[rows]
-    for j, part in enumerate(strands(curve, by)):
-        grid = part[variable].to_numpy(float) if numeric else _positions(part[variable], curve[variable])
-        y[strand == j] += np.interp(x[strand == j], grid, part["mean"])
-    return EffectPoints(x, y, strand, True)
-
-
-def strands(curve: pd.DataFrame, by: str | None) -> list[pd.DataFrame]:
-    """The curve for each value of `by`, in their order."""
-    return [curve] if by is None else [curve[curve[by] == value] for value in curve[by].unique()]
-
-
-def _positions(values: pd.Series, among: pd.Series) -> Integers:
-    """Each value's position among the distinct values of `among`; for a number, that of the nearest."""
-    distinct = pd.Index(np.asarray(among.unique()))
-    nearest = distinct.dtype.kind in "if" and distinct.is_monotonic_increasing
-    return np.asarray(distinct.get_indexer(np.asarray(values), method="nearest" if nearest else None))
-
-
 def _affordable_draws(n: int) -> int:
     return int(np.clip(10_000_000 // n, 40, 1000))
 
 
 def _simulated_from_prior(model: Model, rng: np.random.Generator) -> Iterator[Floats]:
-    from bayesformula.analysis.prior_predictive import simulate_prior
-
     n, prediction = model.design.n, Prediction(model, None)
     for part in blocks(_affordable_draws(n), n, at_least=8):
         yield simulate_prior(prediction, part.stop - part.start, rng)

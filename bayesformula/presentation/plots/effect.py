@@ -3,137 +3,92 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from matplotlib.artist import Artist
+from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from bayesformula.analysis import plot_rows
+from bayesformula.analysis.plot_effect import Effect, effect_and_rows
 from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model
 from bayesformula.presentation.plots import marks, style
 
 _MOST_STRANDS = 2 * len(style.PALETTE)
 _MOST_NAMED = 60
+_CREDIBLE, _PREDICTIVE = ["mean_ci_lower", "mean_ci_upper"], ["obs_ci_lower", "obs_ci_upper"]
 
 
 def effect(model: Model, variable: str, by: str | None, alpha: float, ax: Axes | None) -> Figure:
-    from bayesformula.analysis.effects import effect_curve
-
-    curve = effect_curve(model, variable, by, alpha)
-    strands = plot_rows.strands(curve, by)
-    if len(strands) > _MOST_STRANDS:
+    if not isinstance(by, str | None):
+        raise BayesFormulaError(f"by must be the name of one factor, not {by!r}.")
+    found = effect_and_rows(model, variable, by, alpha)
+    if len(found.strands) > _MOST_STRANDS:
         raise BayesFormulaError(
-            f"by={by!r} has {len(strands)} levels, more than the {_MOST_STRANDS} that one plot can tell apart. "
+            f"by={by!r} has {len(found.strands)} levels, and one plot can tell only {_MOST_STRANDS} apart. "
             f"Leave it out, or see slopes() and marginal_means() with by={by!r}."
         )
-    points = plot_rows.effect_points(model, curve, variable, by)
-    draw = _along_number if model.spec.variables[variable] is None else _across_levels
-    ax, key = draw(ax, strands, points, variable, style.label(model.spec.response))
-    entries = dict(
-        zip(
-            [f"Mean, {marks.percent(alpha)} interval", f"{marks.percent(alpha)} of new rows"],
-            key,
-            strict=True,
-        )
-    )
-    data = "Partial residuals" if points.partial else "Data"
-    if by is not None:  # the key to the strands must outlive the second legend
-        _name_strands(ax, by, [strand[by].iloc[0] for strand in strands])
-    marks.legend(
-        ax, entries | {data: Line2D([], [], color=style.GREY, marker="o", markersize=3.5, linestyle="")}
-    )
+    draw = _along_number if found.levels is None else _across_levels
+    ax, mean, new_rows = draw(ax, found, style.label(model.spec.response))
+    if found.by is not None:
+        _name_strands(ax, found)
+    point = Line2D([], [], color=style.GREY, marker="o", markersize=3.5, linestyle="")
+    key = {f"Mean, {marks.percent(alpha)} interval": mean, f"{marks.percent(alpha)} of new rows": new_rows}
+    marks.legend(ax, key | {"Partial residuals" if found.partial else "Data": point})
     marks.note(
         ax,
-        "Other numbers are at their means and other factors averaged; each point is the line plus a row's residual."
-        * points.partial,
-        "Group effects are zero." * bool(model.spec.groups),
-        "New rows have weight 1." * model.design.weighted,
-        marks.sample_note(len(points.y), model.design.n),
+        "Other numbers are at their means and other factors averaged." * found.partial,
+        "Each point is the mean plus a row's residual." * found.partial,
+        "The mean is that of an average group; new rows come from new groups." * bool(model.spec.groups),
+        "New rows have the median weight." * model.design.weighted,
+        marks.sample_note(found.shown, model.design.n),
     )
     return style.finished(ax)
 
 
-def _look(j: int) -> tuple[str, Any, Any]:
-    """A strand's colour, marker and dashes."""
-    return tuple(options[j % len(options)] for options in (style.PALETTE, style.MARKERS, style.DASHES))  # type: ignore[return-value]
-
-
-def _along_number(
-    ax: Axes | None, strands: list[pd.DataFrame], points: plot_rows.EffectPoints, variable: str, response: str
-) -> tuple[Axes, list[Artist | tuple[Artist, ...]]]:
-    ax, alone = style.one_panel(ax, height=4.6), len(strands) == 1
-    for j, strand in enumerate(strands):
-        (colour, marker, dashes), x, own = _look(j), strand[variable].to_numpy(float), points.strand == j
+def _along_number(ax: Axes | None, found: Effect, response: str) -> tuple[Axes, marks.Handle, marks.Handle]:
+    """The axes, and the legend's handles for the mean and for new rows."""
+    ax, alone = style.one_panel(ax, height=4.6), len(found.strands) == 1
+    for j, strand in enumerate(found.strands):
+        (colour, marker, dashes), grid, curve = style.look(j), strand.grid, strand.curve
+        band: dict[str, Any] = {"color": colour, "linewidth": 0}
         if alone:
-            ax.fill_between(
-                x, strand["obs_ci_lower"], strand["obs_ci_upper"], color=colour, alpha=0.1, linewidth=0
-            )
+            ax.fill_between(grid, *curve[_PREDICTIVE].to_numpy().T, alpha=0.1, **band)
         else:  # several wide bands would be mud
-            ax.plot(
-                x, strand[["obs_ci_lower", "obs_ci_upper"]].to_numpy(), color=colour, alpha=0.5, linewidth=0.6
-            )
-        ax.fill_between(
-            x,
-            strand["mean_ci_lower"],
-            strand["mean_ci_upper"],
-            color=colour,
-            alpha=0.3 if alone else 0.2,
-            linewidth=0,
-        )
-        marks.dots(ax, points.x[own], points.y[own], style.GREY if alone else colour, len(own), marker=marker)
-        ax.plot(x, strand["mean"], color=colour, linestyle=dashes, linewidth=1.8, zorder=3)
-    ax.set(xlabel=style.label(variable, 60), ylabel=response)
+            ax.plot(grid, curve[_PREDICTIVE].to_numpy(), color=colour, alpha=0.5, linewidth=0.6)
+        ax.fill_between(grid, *curve[_CREDIBLE].to_numpy().T, alpha=0.3 if alone else 0.15, **band)
+        marks.dots(ax, strand.x, strand.y, style.GREY if alone else colour, found.shown, marker=marker)
+        ax.plot(grid, curve["mean"].to_numpy(), color=colour, linestyle=dashes, linewidth=1.8, zorder=3)
+    if grid.dtype.kind == "M":
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+    ax.set(xlabel=style.label(found.variable, 60), ylabel=response)
     colour = style.BLUE if alone else style.GREY
+    mean = (Patch(color=colour, alpha=0.3, linewidth=0), Line2D([], [], color=colour, linewidth=1.8))
     wide = (
         Patch(color=colour, alpha=0.1, linewidth=0) if alone else Line2D([], [], color=colour, linewidth=0.6)
     )
-    return ax, [
-        (Patch(color=colour, alpha=0.3, linewidth=0), Line2D([], [], color=colour, linewidth=1.8)),
-        wide,
-    ]
+    return ax, mean, wide
 
 
-def _across_levels(
-    ax: Axes | None, strands: list[pd.DataFrame], points: plot_rows.EffectPoints, variable: str, response: str
-) -> tuple[Axes, list[Artist | tuple[Artist, ...]]]:
-    names = style.labels(strands[0][variable], 30)
+def _across_levels(ax: Axes | None, found: Effect, response: str) -> tuple[Axes, marks.Handle, marks.Handle]:
+    """Levels run along the x axis if their names fit there, and else down the y axis."""
+    names, count = style.labels(() if found.levels is None else found.levels, 30), len(found.strands)
     upright = len(names) * (max(map(len, names)) + 2) <= 64 or len(names) > _MOST_NAMED
-    ax = style.one_panel(
-        ax, height=4.6 if upright else max(3.5, 1.8 + style.ROW * len(names) * len(strands) ** 0.5)
-    )
+    ax = style.one_panel(ax, height=4.6 if upright else max(3.5, 1.8 + style.ROW * len(names) * count**0.5))
     lines, turn = (ax.vlines, 1) if upright else (ax.hlines, -1)
-    slot, jitter = 0.8 / len(strands), np.random.default_rng(0).uniform(-0.25, 0.25, len(points.x))
-    weight = min(1.0, 30 / (len(names) * len(strands))) ** 0.6
-    for j, strand in enumerate(strands):
-        (colour, marker, _), own = _look(j), points.strand == j
-        shift = (j - (len(strands) - 1) / 2) * slot
-        at, cloud = np.arange(len(names)) + shift, (points.x + shift + slot * jitter)[own]
-        lines(
-            at, strand["obs_ci_lower"], strand["obs_ci_upper"], color=colour, alpha=0.15, linewidth=9 * weight
-        )
-        marks.dots(
-            ax,
-            *(cloud, points.y[own])[::turn],
-            style.GREY if len(strands) == 1 else colour,
-            4 * len(own),
-            marker=marker,
-        )
-        lines(
-            at, strand["mean_ci_lower"], strand["mean_ci_upper"], color=colour, linewidth=3 * weight, zorder=3
-        )
-        ax.plot(
-            *(at, strand["mean"])[::turn],
-            marker,
-            color=colour,
-            markerfacecolor="white",
-            markersize=6 * weight,
-            markeredgewidth=1.4 * weight,
-            zorder=4,
-        )
-    title = style.label(variable, 40)
+    slot, weight = 0.8 / count, min(1.0, 30 / (len(names) * count)) ** 0.6
+    rng = np.random.default_rng(0)
+    for j, strand in enumerate(found.strands):
+        (colour, marker, _), curve = style.look(j), strand.curve
+        shift = (j - (count - 1) / 2) * slot
+        at, jittered = strand.grid + shift, strand.x + shift + slot * rng.uniform(-0.25, 0.25, len(strand.x))
+        lines(at, *curve[_PREDICTIVE].to_numpy().T, color=colour, alpha=0.15, linewidth=9 * weight)
+        x, y = (jittered, strand.y)[::turn]
+        marks.dots(ax, x, y, style.GREY if count == 1 else colour, 4 * found.shown, marker=marker)
+        lines(at, *curve[_CREDIBLE].to_numpy().T, color=colour, linewidth=3 * weight, zorder=3)
+        hollow: dict[str, Any] = {"mfc": "white", "ms": 6 * weight, "mew": 1.4 * weight, "zorder": 4}
+        ax.plot(*(at, curve["mean"].to_numpy())[::turn], marker, color=colour, **hollow)
+    title = style.label(found.variable, 40)
     if not upright:
         marks.label_rows(ax, names)
     elif len(names) <= _MOST_NAMED:
@@ -143,24 +98,14 @@ def _across_levels(
         ax.set_xticks([0, len(names) - 1], [names[0], names[-1]])
         title = f"{title}: {len(names):,} levels in order"
     ax.set(**dict(zip(("xlabel", "ylabel"), (title, response)[::turn], strict=True)))
-    colour = style.BLUE if len(strands) == 1 else style.GREY
+    colour = style.BLUE if count == 1 else style.GREY
     mean = Line2D([], [], color=colour, linewidth=3, marker="o", markerfacecolor="white", markeredgewidth=1.4)
-    return ax, [mean, Patch(color=colour, alpha=0.15, linewidth=0)]
+    return ax, mean, Patch(color=colour, alpha=0.15, linewidth=0)
 
 
-def _name_strands(ax: Axes, by: str, values: list[object]) -> None:
-    looks = map(_look, range(len(values)))
+def _name_strands(ax: Axes, found: Effect) -> None:
+    looks = map(style.look, range(len(found.strands)))
     handles = [Line2D([], [], color=c, marker=m, linestyle=d, markersize=4.5) for c, m, d in looks]
-    names = style.labels([f"{value:.4g}" if isinstance(value, float) else value for value in values], 22)
-    key = ax.legend(
-        handles,
-        names,
-        title=style.label(by, 22),
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-        frameon=False,
-        fontsize="small",
-        title_fontsize="small",
-        alignment="left",
-    )
-    ax.add_artist(key).set_clip_on(False)
+    names = style.labels([strand.level for strand in found.strands], 22)
+    key = marks.side_legend(ax, handles, names, style.label(found.by, 22))
+    ax.add_artist(key).set_clip_on(False)  # so that it outlives the second legend

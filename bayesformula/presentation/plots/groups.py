@@ -19,12 +19,12 @@ def groups(model: Model, grouping: str, which: Which, alpha: float, ax: Axes | N
     count, levels = len(found.coefficients), len(found.levels)
     if ax is not None and count > 1:
         raise BayesFormulaError(
-            f"ax holds one panel, and this plot has {count}. Pick one, such as which={found.coefficients[0]!r}."
+            f"ax holds one panel, not {count}. Pick one, such as which={found.coefficients[0]!r}."
         )
     height = 0.6 + (0.85 * style.ROW * levels if levels <= _MOST_NAMED else 4.5)
     if ax is None:
         figure = style.new_figure(height=0.9 + height * -(-count // _ACROSS))
-        axes = style.panels(figure, count, min(count, _ACROSS))
+        axes = style.panels(figure, count, min(count, _ACROSS), wspace=0.05)
     else:
         axes = [style.one_panel(ax)]
     hidden = 0
@@ -62,7 +62,7 @@ def _caterpillar(ax: Axes, found: Shrinkage, j: int) -> tuple[tuple[Artist, ...]
 
 
 def _cut_off(ax: Axes, found: Shrinkage, j: int) -> int:
-    """Keep a wild estimate from a level with few rows from squeezing all the rest. Returns how many are lost."""
+    """Set limits that one level's wild estimate cannot stretch. Returns how many fall outside."""
     low, high, unpooled = found.lower[:, j].min(), found.upper[:, j].max(), found.unpooled[:, j]
     reach = 3 * (high - low)
     if np.isfinite(unpooled).any():

@@ -1,8 +1,8 @@
 """Pieces that several plots draw."""
 
 import textwrap
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib import ticker
@@ -13,6 +13,8 @@ from matplotlib.font_manager import FontProperties
 
 from bayesformula.arrays import Floats
 from bayesformula.presentation.plots.style import GREY
+
+Handle: TypeAlias = Artist | tuple[Artist, ...]
 
 _NOTE_POINTS = 8
 _CHARACTERS_PER_INCH = 16  # at that size
@@ -48,7 +50,7 @@ def note(under: Axes | Figure, *sentences: str) -> None:
     under.annotate(lines, (0.5, 0), (0, -5), va="top", fontsize=_NOTE_POINTS, color=GREY, **place)
 
 
-def legend(over: Axes | Figure, entries: dict[str, Artist | tuple[Artist, ...]]) -> None:
+def legend(over: Axes | Figure, entries: Mapping[str, Handle]) -> None:
     """A key above a figure or a panel, where it hides nothing."""
     width = over.get_figwidth() if isinstance(over, Figure) else _inches(over)[0]
     fits = sum(len(text) + 7 for text in entries) < 15 * width
@@ -63,6 +65,16 @@ def legend(over: Axes | Figure, entries: dict[str, Artist | tuple[Artist, ...]])
         over.legend(entries.values(), entries, loc="outside upper center", **options)
     else:
         over.legend(entries.values(), entries, loc="lower center", bbox_to_anchor=(0.5, 1), **options)
+
+
+def side_legend(
+    ax: Axes, handles: Sequence[Handle], names: Sequence[str], title: str | None = None
+) -> Artist:
+    """A key to the right of a panel."""
+    small: dict[str, Any] = {"frameon": False, "fontsize": "small", "title_fontsize": "small"}
+    return ax.legend(
+        handles, names, title=title, loc="upper left", bbox_to_anchor=(1, 1), alignment="left", **small
+    )
 
 
 def dots(ax: Axes, x: Floats, y: Floats, colour: str, among: int | None = None, **options: Any) -> Artist:

@@ -1,7 +1,6 @@
 """The coefficients as intervals, as prior and posterior, and as chains."""
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -33,7 +32,7 @@ def coefficients(model: Model, which: Which, alpha: float, standardize: bool, ax
         ax.hlines(rows, low, high, color=style.BLUE, linewidth=3.2)
     ax.plot(centre, rows, "o", color=style.BLUE, markerfacecolor="white", markersize=4.5, markeredgewidth=1.2)
     size = marks.label_rows(ax, style.labels([names[j] for j in chosen], 36))
-    marks.few_ticks(ax, 5)
+    marks.few_ticks(ax, 7)
     ax.grid(axis="y", color=style.LIGHT, linewidth=0.5)
     ax.set(axisbelow=True, xlabel="Coefficient × sd of its column" if standardize else "Coefficient")
     if own:
@@ -75,7 +74,7 @@ def posterior(model: Model, which: Which, alpha: float, ax: Axes | None, rng: np
         figure = style.new_figure(
             min(style.WIDTH, 1.5 + 2.75 * across), 1 + 1.45 * -(-len(chosen) // across) + (across < 3) * 0.6
         )
-        axes = style.panels(figure, len(chosen), across)
+        axes = style.panels(figure, len(chosen), across, wspace=0.1)
     else:
         axes = [style.one_panel(ax)]
     for panel, j, name in zip(
@@ -150,7 +149,7 @@ def _updating(ax: Axes, one: data.Updating, name: str, about_prior: str) -> None
     marks.without_heights(ax)
 
 
-def _posterior_key(shapes: list[data.Updating], alpha: float) -> dict[str, Artist | tuple[Artist, ...]]:
+def _posterior_key(shapes: list[data.Updating], alpha: float) -> dict[str, marks.Handle]:
     prior = {"Prior": Line2D([], [], color=style.RED, linestyle="--")} if any(s.prior for s in shapes) else {}
     return {
         **prior,

@@ -55,7 +55,7 @@ def prior_checks(model: Model, rng: np.random.Generator) -> Figure:
 
 def _layout(model: Model, statistics: int, heights: str) -> tuple[Figure, Axes, list[Axes]]:
     figure = style.new_figure(height=5.2)
-    grid = figure.add_gridspec(2, statistics, height_ratios=[2.2, 1], hspace=0.08)
+    grid = figure.add_gridspec(2, statistics, height_ratios=[2.2, 1], hspace=0.08, wspace=0.08)
     top, *below = (
         style.plain(figure.add_subplot(cell))
         for cell in [grid[0, :], *(grid[1, j] for j in range(statistics))]

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesformula.analysis import plot_parameters as data
+from bayesformula.analysis.sensitivity import sensitivity as log_bayes_factors
 from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model
 from bayesformula.presentation.plots import marks, style
@@ -19,8 +20,6 @@ _LINEAR = 2.0  # the y axis is linear in the log Bayes factor up to about here, 
 
 def sensitivity(model: Model, scales: Sequence[float] | None, which: data.Which, ax: Axes | None) -> Figure:
     """`model` is under the prior that is tested."""
-    from bayesformula.analysis.sensitivity import sensitivity as log_bayes_factors
-
     table = log_bayes_factors(model, scales).sort_index()
     terms = list(table.columns)
     if not terms:
@@ -47,27 +46,18 @@ def sensitivity(model: Model, scales: Sequence[float] | None, which: data.Which,
     )
     handles, changes = [], []
     for position, j in enumerate(chosen):
-        look = {
-            "color": style.PALETTE[position % len(style.PALETTE)],
-            "marker": style.MARKERS[position % len(style.MARKERS)],
-            "linestyle": style.DASHES[position // len(style.PALETTE) % len(style.DASHES)],
-        }
-        handles += ax.plot(table.index, table.iloc[:, j], markersize=3.5, linewidth=1.3, **look)
-        found = data.side_changes(table.iloc[:, j])
-        changes += [*found]
-        ax.plot(
-            found,
-            0 * found,
-            "o",
-            color=look["color"],
-            markerfacecolor="none",
-            markersize=9,
-            markeredgewidth=1.2,
+        (colour, marker, dashes), logs = style.look(position), table.iloc[:, j]
+        every = max(1, len(logs) // 6)
+        handles += ax.plot(
+            logs, color=colour, marker=marker, ls=dashes, lw=1.3, markersize=4, markevery=every
         )
+        found = data.side_changes(logs)
+        changes += [*found]
+        ax.plot(found, 0 * found, "o", color=colour, markerfacecolor="none", markersize=9, mew=1.2)
     _scales(ax, table.index.to_numpy(float))
     _bayes_factors(ax)
     names = style.labels([terms[j] for j in chosen], 28)
-    ax.legend(handles, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    marks.side_legend(ax, handles, names)
     marks.note(
         ax,
         f"Prior: {style.label(model.prior, 100)}. In the grey band the evidence is weak.",

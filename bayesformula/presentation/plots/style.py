@@ -46,6 +46,11 @@ class PlotFigure(Figure):
         pyplot.show()
 
 
+def look(j: int) -> tuple[str, Any, Any]:
+    """The colour, marker and dashes of series j, which differ also when printed in grey."""
+    return PALETTE[j % len(PALETTE)], MARKERS[j % len(MARKERS)], DASHES[j % len(DASHES)]
+
+
 def new_figure(width: float = WIDTH, height: float = 4.0) -> Figure:
     """An empty figure with a size in inches, which lays itself out so that no text is cut off."""
     figure = PlotFigure(figsize=(width, height), layout="constrained")

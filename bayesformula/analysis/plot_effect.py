@@ -1,0 +1,84 @@
+"""An effect's curve, with the rows made comparable to it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayesformula.analysis.effects import effect_curve
+from bayesformula.analysis.plot_rows import shown_rows
+from bayesformula.analysis.reference_grid import Axis, ReferenceGrid
+from bayesformula.analysis.regression import location
+from bayesformula.arrays import Floats, Integers
+from bayesformula.model import Model
+
+
+@dataclass(frozen=True)
+class Strand:
+    """One level of `by`. Places along the variable are numbers, dates or the positions of its levels."""
+
+    level: object
+    grid: NDArray[Any]
+    curve: pd.DataFrame  # get_prediction's columns along the grid
+    x: NDArray[Any]  # of the rows that are shown
+    y: Floats
+
+
+@dataclass(frozen=True)
+class Effect:
+    """The response along a variable."""
+
+    variable: str
+    levels: pd.Index | None  # None for a number or a date
+    by: str | None
+    strands: list[Strand]
+    partial: bool  # whether y is the curve plus a residual, rather than the response
+
+    @property
+    def shown(self) -> int:
+        return sum(len(strand.y) for strand in self.strands)
+
+
+def effect_and_rows(model: Model, variable: str, by: str | None, alpha: float) -> Effect:
+    """Residuals keep their group effects, as the curve's new rows do."""
+    design, curve = model.design, effect_curve(model, variable, by, alpha)
+    reference = ReferenceGrid.of_mean(design)
+    column = reference.column(variable)
+    axis, outer = reference.axes[column], None if by is None else reference.factor(by)
+    # A number that the formula cuts into bins has a curve along the number, unless the bins were named.
+    is_factor = axis.is_factor and (axis.name == column or variable != column)
+    x = _codes(reference, axis) if is_factor else _places(reference.data[column])
+    own = {*(axis.settings if is_factor else [column]), *(() if outer is None else outer.settings)}
+    partial = not own.issuperset(reference.axes)
+
+    no_effects = [np.zeros((1, group.levels, len(group.names))) for group in model.groups]
+    residual = design.y - location(design, model.posterior.centre[None], no_effects)[0]
+    rows = shown_rows(residual, x.astype(float))
+    codes = np.zeros(len(rows)) if outer is None else _codes(reference, outer)[rows]
+    levels, strands = [None] if outer is None else list(outer.labels), []
+    for j, places in enumerate(np.split(np.arange(len(curve)), len(levels))):
+        part, its = curve.iloc[places], rows[codes == j]
+        grid = np.arange(len(part)) if is_factor else _places(part.iloc[:, 0])
+        along = np.interp(x[its].astype(float), grid.astype(float), part["mean"])
+        strands.append(
+            Strand(levels[j], grid, part, x[its], along + residual[its] if partial else design.y[its])
+        )
+    name, by = axis.name if is_factor else column, None if outer is None else outer.name
+    return Effect(name, axis.labels if is_factor else None, by, strands, partial)
+
+
+def _codes(reference: ReferenceGrid, axis: Axis) -> Integers:
+    """Each row's position along a factor's axis."""
+    if axis.name in axis.settings:
+        return np.asarray(pd.Index(axis.settings[axis.name]).get_indexer(reference.data[axis.name]))
+    return np.asarray(pd.Series(reference.design.factor(axis.name)).cat.codes)
+
+
+def _places(values: pd.Series) -> NDArray[Any]:
+    """Floats, or dates in local time. A duration becomes days."""
+    if values.dtype.kind in "iufm":
+        return np.asarray(values / pd.Timedelta(days=1) if values.dtype.kind == "m" else values, float)
+    dates = values.dt.to_timestamp() if isinstance(values.dtype, pd.PeriodDtype) else pd.to_datetime(values)
+    return np.asarray(dates.dt.tz_localize(None), "datetime64[us]")
