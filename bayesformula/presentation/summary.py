@@ -37,7 +37,7 @@ def header(model: Model) -> list[tuple[str, Cell]]:
         ("Rows dropped", dropped(model)),
         ("R-squared", r_squared(model)),
         ("Residual df", numbers.whole(regression.residual_df(model))),
-        ("Formula", " ".join(spec.formula.split())),
+        ("Formula", formula(model)),
         ("Prior", str(model.prior)),
         ("Noise", noise(model)),
     ]
@@ -48,6 +48,11 @@ def header(model: Model) -> list[tuple[str, Cell]]:
     if model.method == "gibbs":
         facts.append(("Sampler", sampler(model)))
     return facts
+
+
+def formula(model: Model) -> str:
+    """On one line."""
+    return " ".join(line.strip() for line in model.spec.formula.strip().splitlines())
 
 
 def dropped(model: Model) -> str:

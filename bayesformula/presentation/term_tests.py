@@ -25,11 +25,15 @@ def submodel_count(tested: Model, terms: Sequence[Term]) -> int:
 
 
 def expected_seconds(model: Model) -> float:
-    """To test every term without sampling, on one ordinary core.
+    """To test every term, on one ordinary core.
 
     It is reckoned from sizes, so that the same fit prints the same summary on every machine.
     """
     spec, n, p = model.spec, model.design.n, len(model.spec.names)
+    submodels = submodel_count(model, spec.terms)
+    if needs_sampling(model):
+        cells = p * (p if model.gaussian else n)
+        return (submodels + 1) * (1 + cells / 20_000) * (model.settings.draws or 1000) / 1000
     factorisation = 6e-10 * p**3
     each = 1e-3 + 2e-5 * len(spec.terms)
     if model.noise:  # a known covariance, which each sub-model factors again
@@ -38,7 +42,7 @@ def expected_seconds(model: Model) -> float:
         each += factorisation
     recoding = factorisation + n * p * (1e-8 + 1e-10 * p) if _may_recode(model) else 0.0
     first = 0.0 if model.for_tests is model else factorisation
-    return first + (each + recoding) * submodel_count(model, spec.terms)
+    return first + (each + recoding) * submodels
 
 
 def _may_recode(model: Model) -> bool:

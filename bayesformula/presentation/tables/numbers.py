@@ -44,11 +44,12 @@ def fixed(value: float, decimals: int) -> Number:
     return UNDEFINED if math.isnan(value) else Number(f"{value:z.{decimals}f}", float(value))
 
 
-def probability(value: float, certain: bool = False) -> Number:
-    """To three decimals. Only a probability that is `certain`, by construction, is shown as 0 or 1."""
-    if not certain and (value < 0.001 or value > 0.999):
-        return Number("<0.001" if value < 0.5 else ">0.999", float(value))
-    return fixed(value, 3)
+def probability(value: float, certain: bool = False, decimals: int = 3) -> Number:
+    """Only a probability that is `certain`, by construction, is shown as 0 or 1."""
+    least = 10.0**-decimals
+    if not certain and (value < least or value > 1 - least):
+        return Number(f"<{least:.{decimals}f}" if value < 0.5 else f">{1 - least:.{decimals}f}", float(value))
+    return fixed(value, decimals)
 
 
 def bayes_factor(log: float) -> Number:

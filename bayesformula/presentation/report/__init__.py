@@ -1,0 +1,5 @@
+"""The whole analysis of a fit as one HTML page."""
+
+from bayesformula.presentation.report.page import write_report
+
+__all__ = ["write_report"]

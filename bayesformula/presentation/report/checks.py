@@ -1,0 +1,55 @@
+"""The posterior predictive checks, each with a plain reading."""
+
+import math
+from typing import NamedTuple
+
+from bayesformula.analysis.checks import predictive_checks
+from bayesformula.arguments import generator
+from bayesformula.errors import BayesFormulaError
+from bayesformula.model import Model
+from bayesformula.presentation.tables import Table, numbers
+
+_PASSES = {
+    "skewness": "The residuals are about as symmetric as the model expects.",
+    "kurtosis": "Their tails are about as heavy as the model expects.",
+    "outlier": "The most extreme row is about as far out as the model expects.",
+    "heteroscedasticity": "Their spread shows no clear trend with the fitted values.",
+    "autocorrelation": "Neighbouring rows show no clear likeness.",
+}
+
+
+class Reading(NamedTuple):
+    statistic: str
+    text: str
+    failed: bool
+
+
+class Section(NamedTuple):
+    table: Table | None
+    readings: list[Reading]
+    refusal: str = ""
+
+
+def section(model: Model) -> Section:
+    """With the numbers of ``fit.ppc()``."""
+    try:
+        frame = predictive_checks(model, None, generator(0)).frame()
+    except BayesFormulaError as refusal:
+        return Section(None, [], str(refusal))
+    headings = {"observed": "data", "lower": "2.5%", "upper": "97.5%"}
+    columns = {
+        heading: [numbers.number(value) for value in frame[name]] for name, heading in headings.items()
+    }
+    # As few as 100 replicates cannot vouch for a third decimal.
+    columns["p"] = [numbers.probability(p, decimals=2) for p in frame["p_value"]]
+    readings = [
+        Reading(
+            name,
+            note or ("Not defined for this model." if math.isnan(p) else _PASSES.get(name, "As expected.")),
+            bool(note),
+        )
+        for name, p, note in frame[["p_value", "note"]].itertuples()
+    ]
+    return Section(
+        Table.of(frame.index, columns, "The data’s statistics, and the range of the replicates’"), readings
+    )

@@ -1,0 +1,95 @@
+"""Filling the template, and writing the file."""
+
+import os
+import platform
+import shutil
+from importlib import metadata
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import jinja2
+from markupsafe import Markup
+
+from bayesformula.analysis import estimates
+from bayesformula.errors import BayesFormulaError
+from bayesformula.model import Model
+from bayesformula.presentation import summary
+from bayesformula.presentation.report import checks, description, evidence, pictures
+from bayesformula.presentation.tables import escaping, markup
+
+_ALPHA = 0.05
+_LIBRARIES = ("bayesformula", "numpy", "scipy", "pandas", "formulaic", "matplotlib", "arviz-stats")
+
+
+def write_report(model: Model, path: str | os.PathLike[str], title: str | None) -> None:
+    """Whatever is at `path` stays as it is until the new page is complete."""
+    target = _target(path)
+    page = _render(model, f"Regression of {model.spec.response}" if title is None else str(title))
+    # A file in a folder of its own gets the usual permissions, which a temporary file would not.
+    with TemporaryDirectory(prefix=".report-", dir=target.parent) as folder:
+        draft = Path(folder, target.name)
+        with draft.open("w", encoding="utf-8", newline="\n") as file:
+            file.write(page)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        os.replace(draft, target)
+
+
+def _target(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise BayesFormulaError(f"path must name a file, such as 'fit.html', not be a {type(path).__name__}.")
+    target = Path(path).expanduser().resolve()
+    if target.exists() and not target.is_file():
+        raise BayesFormulaError(f"The path {str(path)!r} is not a file. Name one, such as 'fit.html'.")
+    if not target.parent.is_dir():
+        raise BayesFormulaError(f"There is no folder {str(target.parent)!r} for the report. Create it first.")
+    return target
+
+
+def _render(model: Model, title: str) -> str:
+    frame = estimates.summary_frame(model, _ALPHA)
+    sampled = model.method == "gibbs"
+    template = _environment().get_template("report.html.j2")
+    return template.render(
+        title=title,
+        spec=model.spec,
+        design=model.design,
+        route=model.method,
+        seed=model.settings.seed,
+        formula=summary.formula(model),
+        r_squared=summary.r_squared(model).text,
+        cautions=summary.cautions(model, frame),
+        parts=description.parts(model),
+        columns=description.columns(model),
+        estimates=summary.estimate_tables(model, frame, _ALPHA),
+        evidence=evidence.section(model),
+        checks=checks.section(model),
+        pictures=pictures.Gallery(model),
+        sampler=summary.sampler(model) if sampled else None,
+        diagnostics=summary.diagnostics(frame) if sampled else None,
+        converged=sampled and not model.convergence_problem(model.run.posterior),
+        versions={"Python": platform.python_version()} | {name: _version(name) for name in _LIBRARIES},
+    )
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        finalize=lambda value: value if isinstance(value, Markup) else escaping.text(str(value)),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["table_style"] = Markup(markup.STYLE)
+    environment.filters["table"] = lambda table: Markup(markup.html_table(table))
+    return environment
+
+
+def _version(library: str) -> str:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:  # run from a source tree or a frozen application
+        return "unknown"

@@ -1,0 +1,77 @@
+"""The plots that a report shows, as images that the page itself holds."""
+
+import base64
+import io
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from bayesformula.errors import BayesFormulaError
+from bayesformula.model import Model
+from bayesformula.presentation.plots import Plots
+
+_DPI = 192  # twice a browser's, for dense screens and print
+_MOST_EFFECTS = 8
+_MOST_CURVES = 6
+_MOST_DENSITIES = 12
+
+
+class Picture(NamedTuple):
+    """An image with its size in CSS pixels, or the reason why there is none."""
+
+    source: str = ""
+    width: int = 0
+    height: int = 0
+    refusal: str = ""
+
+
+def picture(draw: Callable[..., Figure], *arguments: object, **options: object) -> Picture:
+    try:
+        figure = draw(*arguments, **options)
+    except BayesFormulaError as refusal:
+        return Picture(refusal=str(refusal))
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=_DPI)
+    width, height = (round(96 * inches) for inches in figure.get_size_inches())
+    return Picture("data:image/png;base64," + base64.b64encode(image.getvalue()).decode(), width, height)
+
+
+class Gallery:
+    """Each picture is drawn when the template asks for it, so that only one figure is alive at a time."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._spec, self._plots = model, model.spec, Plots(model)
+        self._reads = [
+            [name for label in term.factors for name in model.spec.factors[label].recipe.inputs]
+            for term in model.spec.terms
+        ]
+        variables = list(dict.fromkeys(name for names in self._reads for name in names))
+        self.drawn, self.undrawn = variables[:_MOST_EFFECTS], variables[_MOST_EFFECTS:]
+
+    def plain(self, name: str) -> Picture:
+        """A plot that needs no arguments."""
+        return picture(getattr(self._plots, name))
+
+    def coefficients(self) -> Picture:
+        return picture(self._plots.coefficients, standardize=True)
+
+    def posterior(self) -> Picture | None:
+        """Only where there is a prior to set against it, and few enough panels to read."""
+        informative = self._model.bound.basis.shape[1] or self._model.bound.sigma.proper
+        return self.plain("posterior") if informative and len(self._spec.names) <= _MOST_DENSITIES else None
+
+    def groups(self) -> Iterator[tuple[str, Picture]]:
+        for grouping in dict.fromkeys(term.grouping for term in self._spec.groups):
+            yield grouping, picture(self._plots.groups, grouping)
+
+    def effects(self) -> Iterator[tuple[str, str | None, Picture]]:
+        for variable in self.drawn:
+            by = self._partner(variable)
+            yield variable, by, picture(self._plots.effect, variable, by)
+
+    def _partner(self, variable: str) -> str | None:
+        """The first factor that interacts with it and has few enough levels for a curve each."""
+        others = (name for names in self._reads if variable in names for name in names if name != variable)
+        counts = {name: len(levels) for name, levels in self._spec.variables.items() if levels is not None}
+        return next((name for name in others if 0 < counts.get(name, 0) <= _MOST_CURVES), None)
