@@ -2,6 +2,7 @@
 
 import difflib
 import sys
+import traceback
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,10 +24,9 @@ class ConvergenceWarning(BayesFormulaWarning):
 
 def warn(message: str, category: type[BayesFormulaWarning] = BayesFormulaWarning) -> None:
     """Warn at the line of the user's code that called into the package."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    stack = enumerate(traceback.walk_stack(sys._getframe()), start=1)
+    outermost = max(level for level, (frame, _) in stack if frame.f_code.co_filename.startswith(_PACKAGE))
+    warnings.warn(message, category, stacklevel=outermost + 1)
 
 
 def quoted(values: Iterable[object], limit: int = 6) -> str:

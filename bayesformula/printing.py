@@ -43,7 +43,7 @@ def _abridged(value: object) -> str:
     if isinstance(value, Mapping):
         items = [f"{key!r}: {_abridged(item)}" for key, item in value.items()]
         return "{" + ", ".join(items) + "}" if len(items) <= 4 else f"<{len(items)} values>"
-    shape = np.shape(value)  # type: ignore[arg-type]
+    shape = np.asarray(value).shape
     if len(shape) == 1 and shape[0] <= 4:
         return "[" + ", ".join(map(_abridged, np.asarray(value).tolist())) + "]"
     if shape:

@@ -29,6 +29,7 @@ def test_bayes_factors_print_to_three_figures(log10, text):
             priors.Normal(sd={"x": 2}, sigma=priors.HalfNormal(3)),
             "Normal(mean=0, sd={'x': 2}, sigma=HalfNormal(scale=3))",
         ),
+        (priors.Reference(priors.InverseGamma(3, 2)), "Reference(sigma=InverseGamma(shape=3, scale=2))"),
         (noise.Covariance(np.eye(9)), "Covariance(matrix=<9x9 matrix>)"),
     ],
 )

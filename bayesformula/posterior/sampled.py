@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesformula.arrays import Booleans, Floats
+from bayesformula.arrays import Booleans, Floats, blocks
 from bayesformula.posterior.interface import Draws, Marginals
 
 R_HAT_LIMIT = 1.01
@@ -53,16 +53,20 @@ class Empirical:
         """The Monte Carlo standard error of `mean`."""
         return self.sd / np.sqrt(self._diagnostic("ess", method="mean"))
 
+    @property
+    def failures(self) -> Booleans:
+        return (self.r_hat >= R_HAT_LIMIT) | (self.ess_bulk < ESS_LIMIT)
+
     def _diagnostic(self, name: str, **options: object) -> Floats:
         from arviz_stats.base import array_stats
 
         chains = max(self.chains, 2)  # a lone chain is compared with its own other half
         length, found = len(self.values) // chains, np.full(self.values.shape[1], np.nan)
-        varies = np.ptp(self.values, axis=0) > 0
-        if varies.any():
-            by_chain = self.values[: chains * length, varies].T.reshape(-1, chains, length)
+        varying = np.flatnonzero(np.ptp(self.values, axis=0) > 0)
+        for part in blocks(len(varying), len(self.values)):
+            by_chain = self.values[: chains * length, varying[part]].T.reshape(-1, chains, length)
             with np.errstate(all="ignore"):
-                found[varies] = getattr(array_stats, name)(by_chain, **options)
+                found[varying[part]] = getattr(array_stats, name)(by_chain, **options)
         return found
 
 
@@ -106,10 +110,15 @@ class Sampled:
     def draw(self, size: int, rng: np.random.Generator) -> Draws:
         return self.joint.take(evenly(len(self.joint), size, rng))
 
+    @property
+    def converged(self) -> bool:
+        # The few parameters mix slowest, so a run that fails seldom needs the many coefficients checked.
+        return not any(one.failures.any() for one in (*self._parameters.values(), self._coefficients))
+
     def failures(self) -> Booleans:
         """Which of the coefficients, and then the parameters, fail their diagnostics."""
         every = [self._coefficients, *self._parameters.values()]
-        return np.concatenate([(one.r_hat >= R_HAT_LIMIT) | (one.ess_bulk < ESS_LIMIT) for one in every])
+        return np.concatenate([one.failures for one in every])
 
     @cached_property
     def _coefficients(self) -> Empirical:

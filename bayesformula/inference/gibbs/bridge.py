@@ -65,13 +65,14 @@ def _log_joint_heavy(
     fixed = problem.whitened(theta, precisions) if problem.errors.fixed else None
     for part in blocks(len(theta), int(problem.cost) + problem.n):
         here, sigma = theta[part], problem.sigma(theta[part])
-        collapsed = problem.collapse(here, local[part], fixed or problem.whitened(here, precisions))
+        data = fixed or problem.whitened(here, precisions)
+        collapsed = problem.collapse(here, local[part], data)
         if drawn is None:
             dense = collapsed.factor.draw(np.ndindex(len(here)), sigma, rng)
-            effects = problem.draw_effects(here, dense, precisions, rng)
+            effects = problem.draw_effects(here, dense, rng, data)
         else:
             dense, effects = drawn[0][part], tuple(values[part] for values in drawn[1])
-        residuals = problem.residuals(problem.coefficients(dense), effects)
+        residuals = problem.residuals(dense, effects)
         white, log_det = problem.errors.whiten(problem.split(here), residuals[:, None])
         normal = t_log_density(np.inf, white[:, 0] * np.sqrt(precisions) / sigma[:, None]).sum(axis=1)
         normal += log_det - problem.n * np.log(sigma)

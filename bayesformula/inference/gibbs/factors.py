@@ -41,7 +41,7 @@ class ColumnFactor:
         self._scales[..., c - 1 - k : -1] = scales
         matrix = gram * self._scales[..., None, :]
         matrix *= self._scales[..., None]
-        diagonal = matrix.reshape(*matrix.shape[:-2], -1)[..., :: c + 1]
+        diagonal = np.einsum("...ii->...i", matrix)  # a view
         diagonal[..., c - 1 - k : -1] += 1
         # Padding the response's entry keeps the matrix positive definite when the fit is perfect.
         padding = np.abs(gram[..., -1, -1]) + 1e-300

@@ -206,9 +206,12 @@ class Problem:
         return self.prior.coefficients(np.hstack([flat, z]))
 
     def draw_effects(
-        self, theta: Floats, dense: Floats, precisions: Floats | None, rng: np.random.Generator
+        self, theta: Floats, dense: Floats, rng: np.random.Generator, data: Products | Whitened | None = None
     ) -> tuple[Floats, ...]:
-        """Every group term's effects, (S, levels, q), that go with S draws of the dense system."""
+        """Every group term's effects, (S, levels, q), that go with S draws of the dense system.
+
+        Under heavy tails, `data` must be the `whitened` rows that those were drawn from.
+        """
         if not self.groups:
             return ()
         roots, effects, dense = self.roots(theta), {}, dense.copy()
@@ -223,19 +226,16 @@ class Problem:
             for j in range(effects[place.term].shape[-1]):
                 dense[:, place.span(j)] = effects[place.term][..., j]
         if self.partition.local:
-            data = (
-                self._every_cell
-                if self.errors.fixed and precisions is None
-                else self.whitened(theta, precisions)
-            )
+            data = data or (self._every_cell if self.errors.fixed else self.whitened(theta, None))
             assert isinstance(data, Products)
             standard = data.draw_local(self.partition, roots, dense, self.sigma(theta), rng)
             effects |= {place.term: placed(place, standard) for place in self.partition.local}
         return tuple(effects[term] for term in range(len(self.groups)))
 
-    def residuals(self, coefficients: Floats, effects: Sequence[Floats]) -> Floats:
+    def residuals(self, dense: Floats, effects: Sequence[Floats]) -> Floats:
         """y − Xβ − Zu, shape (S, n)."""
-        residuals = self.y - coefficients @ self.x.T
+        columns = self._fixed_columns[0]
+        residuals = columns[-1] - dense[:, dense.shape[1] + 1 - len(columns) :] @ columns[:-1]
         for group, drawn in zip(self.groups, effects, strict=True):
             residuals -= contribution(drawn, group.codes, group.values)
         return residuals
@@ -251,7 +251,7 @@ class Problem:
 
     def draws(self, theta: Floats, dense: Floats) -> Draws:
         """S states as the rest of the package sees them, without their group effects."""
-        thetas, sigma, rows = self.split(theta), self.sigma(theta), {}
+        thetas, sigma, rows = self.split(theta), self.sigma(theta), dict[str, Floats]()
         for name, block in self.blocks.items():
             rows |= (
                 block.describe(thetas[name], sigma)

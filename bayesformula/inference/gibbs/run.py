@@ -18,7 +18,7 @@ MOST_DRAWS = 8000  # per chain, when the default is extended
 # moved it; after each long one they are fitted to its draws.
 _AIMING, _FITTING = (3, 6, 15), (40, 60, 100)
 _MOST_EFFECTS = 25_000_000  # numbers held; beyond this only some of the draws keep their group effects
-_MOST_VALUES = 100_000_000  # numbers held, beyond which a run is not extended
+_MOST_VALUES = 40_000_000  # numbers held, beyond which a run is not extended
 
 #: Told how many sweeps are newly done, and how many are now planned.
 Progress = Callable[[int, int], None]
@@ -63,7 +63,7 @@ class Run:
             len(theta), int(self.problem.cost + partition.cost(partition.cells, dense.shape[1]))
         ):
             for held, drawn in zip(
-                effects, self.problem.draw_effects(theta[part], dense[part], None, rng), strict=True
+                effects, self.problem.draw_effects(theta[part], dense[part], rng), strict=True
             ):
                 held[part] = drawn
         return replace(draws, effects=effects)
@@ -92,10 +92,10 @@ def sample(
                 progress(1, warm_up + planned)
             run = record.run(int(rng.integers(2**63)))
             too_long = 2 * planned > MOST_DRAWS or 2 * (run.local.size + run.dense.size) > _MOST_VALUES
-            if draws is not None or too_long or not run.posterior.failures().any():
+            if draws is not None or too_long or run.posterior.converged:
                 return run
             planned *= 2
-            _refit(sweep, merged(run.theta))
+            sweep.refit(merged(run.theta), merged(run.local))
 
 
 def _has_latents(problem: Problem) -> bool:
@@ -108,20 +108,15 @@ def _warmed_up(sweep: Sweep, chains: int, tick: Callable[[], None]) -> State:
         visited = []
         for _ in range(length):
             sweep(state)
-            visited.append(state.theta.copy())
+            visited.append((state.theta.copy(), state.local.copy()))
             tick()
         if length in _AIMING:
             sweep.aim(state)
         else:
-            _refit(sweep, np.concatenate(visited[length // 5 :]))
+            sweep.refit(*map(np.concatenate, zip(*visited[length // 5 :], strict=True)))
         _require_spread(problem, state)
     sweep.tuning = False
     return state
-
-
-def _refit(sweep: Sweep, theta: Floats) -> None:
-    for kernel in sweep.kernels.values():
-        kernel.shape = kernel.shape.refitted(theta[:, kernel.positions])
 
 
 class _Record:

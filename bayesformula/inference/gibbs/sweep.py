@@ -22,6 +22,8 @@ from bayesformula.inference.gibbs.products import Products
 _NOISE_BLOCKS = ("sigma", "spread", "correlation", "tails")
 # A call into NumPy costs as much as a few thousand operations, so small models weigh more proposals.
 _FREE_OPERATIONS = 150_000
+# Draws times R² up to which a regression of autocorrelated draws counts as chance.
+_CHANCE_FIT = 8
 
 LogDensity = Callable[[Floats], Floats]
 
@@ -40,6 +42,9 @@ class Sweep:
         self.problem, self.rng = problem, rng
         self.kernels: dict[str, Kernel] = {}
         self.tuning = True
+        # Moving θ carries the locals along their regression on it. A large slope's local scale then makes up
+        # for the global one, instead of pinning it.
+        self.drift = np.zeros((len(problem.start()), problem.prior.variances.local_size))
 
     def scattered(self, chains: int) -> State:
         """Chains that start apart, at about twice the posterior's spread."""
@@ -66,6 +71,20 @@ class Sweep:
             cost, most = costs[name]
             kernel.proposals = int(np.clip(_FREE_OPERATIONS // (chains * cost), 1, most))
 
+    def refit(self, theta: Floats, local: Floats) -> None:
+        """Fit the kernels and the drift to some draws."""
+        for kernel in self.kernels.values():
+            kernel.shape = kernel.shape.refitted(theta[:, kernel.positions])
+        positions = self.problem.positions(["prior"])
+        if local.size and len(positions) and not self.problem.prior.variances.selects:
+            centred, local = (
+                theta[:, positions] - theta[:, positions].mean(axis=0),
+                local - local.mean(axis=0),
+            )
+            slopes = np.linalg.lstsq(centred, local, rcond=None)[0]
+            explained = np.square(centred @ slopes).sum(axis=0) / np.square(local).sum(axis=0)
+            self.drift[positions] = slopes * np.maximum(0, 1 - _CHANCE_FIT / (len(theta) * explained))
+
     def __call__(self, state: State) -> None:
         problem, variances, rng = self.problem, self.problem.prior.variances, self.rng
         data = self._data_given(state)
@@ -86,9 +105,9 @@ class Sweep:
         others = gram.shape[-1] - problem.prior.basis.shape[1] - 1
         explained = np.linalg.solve(cholesky(gram[..., :others, :others]), gram[..., :others, others:])
         gram = gram[..., others:, others:]
-        if np.abs(explained).max(initial=0) > 1e-12 * np.sqrt(
-            gram[..., -1, -1].min()
-        ):  # else already orthogonal
+        negligible = 1e-12 * np.sqrt(gram[..., -1, -1].min())
+        # Under plain noise the columns are orthogonal already, and a wide model saves a pass over its matrix.
+        if np.abs(explained).max(initial=0) > negligible:
             gram = gram - explained.swapaxes(-1, -2) @ explained
         for chain, one in enumerate(np.broadcast_to(gram, (len(sigma), *gram.shape[-2:]))):
             state.local[chain] = problem.prior.variances.select(
@@ -99,7 +118,9 @@ class Sweep:
         problem, chains, weighed = self.problem, len(state.theta), list[Collapsed]()
         log_density, choice = self._collapsed_density(state, data, weighed), np.zeros(chains, int)
         if "collapsed" in self.kernels:
+            before = state.theta
             choice = self._move("collapsed", state, log_density)
+            state.local = state.local + (state.theta - before) @ self.drift
         else:
             weighed.append(problem.collapse(state.theta[None], state.local, data(state.theta)))
         factor, conjugate = weighed[0].factor, problem.prior.sigma.conjugate
@@ -111,12 +132,12 @@ class Sweep:
         state.dense = factor.draw(
             zip(choice.tolist(), range(chains), strict=True), problem.sigma(state.theta), self.rng
         )
-        if problem.errors.tails.heavy:
-            state.effects = problem.draw_effects(state.theta, state.dense, state.precisions, self.rng)
+        if problem.errors.tails.heavy and problem.groups:
+            state.effects = problem.draw_effects(state.theta, state.dense, self.rng, data(state.theta))
 
     def _noise_step(self, state: State) -> None:
         problem = self.problem
-        residuals = problem.residuals(problem.coefficients(state.dense), state.effects)
+        residuals = problem.residuals(state.dense, state.effects)
         if "noise" in self.kernels:
             self._move("noise", state, self._noise_density(state, residuals))
         thetas = problem.split(state.theta)
@@ -136,17 +157,19 @@ class Sweep:
         self, state: State, data: Callable[[Floats], Products | Whitened], weighed: list[Collapsed]
     ) -> LogDensity:
         """Leaves its last factorisation in `weighed`."""
+        problem = self.problem
 
         def log_density(theta: Floats) -> Floats:
-            weighed[:] = [self.problem.collapse(theta, state.local, data(theta))]
-            return self.problem.log_collapsed(theta, weighed[0])
+            local = state.local + (theta - state.theta) @ self.drift
+            weighed[:] = [problem.collapse(theta, local, data(theta))]
+            return problem.log_collapsed(theta, weighed[0]) + problem.prior.variances.log_local_prior(local)
 
         return log_density
 
     def _noise_density(self, state: State, residuals: Floats | None = None) -> LogDensity:
         problem = self.problem
         if residuals is None:
-            residuals = problem.residuals(problem.coefficients(state.dense), state.effects)
+            residuals = problem.residuals(state.dense, state.effects)
         # Coefficients and effects whose prior is scaled by σ are evidence about σ too.
         count, squares = np.zeros(len(residuals)), np.zeros(len(residuals))
         if problem.prior.scaled and (k := problem.prior.basis.shape[1]):

@@ -1,0 +1,1 @@
+"""Averaging over the sub-models of a regression under a g-prior. T counts the terms that may leave."""

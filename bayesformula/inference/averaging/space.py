@@ -1,0 +1,152 @@
+"""Which sets of terms are models, and how the prior shares its mass among them."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import TypeAlias
+
+import numpy as np
+from scipy import special
+
+from bayesformula.arrays import Booleans, Floats, Integers
+
+# For each term, its columns beyond the first and the positions of the terms that it needs.
+_Shape: TypeAlias = tuple[tuple[int, tuple[int, ...]], ...]
+
+
+@dataclass(frozen=True)
+class Space:
+    """The columns that every model has come first, then those of each term in turn."""
+
+    fixed: int
+    widths: Integers  # (T,)
+    needs: tuple[tuple[int, ...], ...]  # for each term, all those that it cannot do without; they precede it
+    log_prior: Floats  # unnormalised, of one model, by its number of terms
+    capacity: int  # the most columns that the rows can determine
+
+    def __len__(self) -> int:
+        return len(self.widths)
+
+    @cached_property
+    def starts(self) -> Integers:
+        """Each term's first column."""
+        return self.fixed + np.cumsum(self.widths) - self.widths
+
+    @cached_property
+    def pairs(self) -> tuple[Integers, Integers]:
+        """`needs` as two arrays: a term, and one that it needs."""
+        found = [(term, other) for term, needs in enumerate(self.needs) for other in needs]
+        dependent, needed = np.array(found, dtype=int).reshape(-1, 2).T
+        return dependent, needed
+
+    def columns(self, included: Booleans) -> Booleans:
+        """The columns of models given by their terms, shape (..., T)."""
+        always = np.ones((*included.shape[:-1], self.fixed), dtype=bool)
+        return np.concatenate([always, included.repeat(self.widths, axis=-1)], axis=-1)
+
+    @cached_property
+    def log_count(self) -> float:
+        """Of the models that keep their main effects and are within the capacity."""
+        return self._log_total((), np.zeros(len(self) + 1))
+
+    def prior_log_odds(self) -> Floats:
+        """For each term, of being in one of those models."""
+        total, related = self._log_total((), self.log_prior), set(np.concatenate(self.pairs).tolist())
+        # Terms that stand alone differ only by their width.
+        kinds = [term if term in related else -width for term, width in enumerate(self.widths.tolist())]
+        inside = {
+            kind: self._log_total((term, *self.needs[term]), self.log_prior) - total
+            for kind, term in {kind: term for term, kind in enumerate(kinds)}.items()
+        }
+        log_probability = np.array([inside[kind] for kind in kinds])
+        return np.asarray(log_probability - np.log(-np.expm1(log_probability)))
+
+    def _log_total(self, held: tuple[int, ...], log_weights: Floats) -> float:
+        """The sum of weights, given by number of terms, over the models that have the terms `held`."""
+        counts = self._log_counts(_without(self._shape, held))
+        terms, extra = np.indices(counts.shape)
+        columns = self.fixed + self.widths[list(held)].sum() + terms + extra
+        weighted = counts + log_weights[terms + len(held)]
+        return float(special.logsumexp(weighted[columns <= self.capacity]))
+
+    @cached_property
+    def _shape(self) -> _Shape:
+        tight = self.fixed + self.widths.sum() > self.capacity  # otherwise widths need not be tracked
+        return tuple(zip(((self.widths - 1) * tight).tolist(), self.needs, strict=True))
+
+    @cached_property
+    def _counted(self) -> dict[_Shape, Floats]:
+        return {}
+
+    def _log_counts(self, shape: _Shape) -> Floats:
+        """How many models there are, by their number of terms and of further columns.
+
+        Unrelated sets of terms multiply; within a set, the most needed term is either out or in.
+        """
+        if shape not in self._counted:
+            parts = _unrelated(shape)
+            if len(parts) == 1 and len(shape) > 1:
+                key = Counter(other for _, needs in shape for other in needs).most_common(1)[0][0]
+                key = min((key, *shape[key][1]))
+                lost = [key, *(term for term, (_, needs) in enumerate(shape) if key in needs)]
+                out, inside = (self._log_counts(_without(shape, gone)) for gone in (lost, [key]))
+                counts = _added(out, inside, (1, shape[key][0]))
+            else:
+                alone = Counter(part[0][0] for part in parts if len(part) == 1)
+                factors = [_choices(number, extra) for extra, number in alone.items()]
+                factors += [self._log_counts(part) for part in parts if len(part) > 1]
+                counts = reduce(self._product, factors, np.zeros((1, 1)))
+            self._counted[shape] = counts
+        return self._counted[shape]
+
+    def _product(self, first: Floats, second: Floats) -> Floats:
+        few, many = sorted((first, second), key=lambda counts: int(np.isfinite(counts).sum()))
+        total = np.full(np.add(few.shape, many.shape) - 1, -np.inf)
+        for i, j in np.argwhere(np.isfinite(few)):
+            window = total[i : i + many.shape[0], j : j + many.shape[1]]
+            np.logaddexp(window, many + few[i, j], out=window)
+        return total[: self.capacity + 1, : self.capacity + 1]
+
+
+def _choices(number: int, extra: int) -> Floats:
+    """The log counts for `number` terms that stand alone."""
+    taken, counts = np.arange(number + 1), np.full((number + 1, number * extra + 1), -np.inf)
+    counts[taken, taken * extra] = -np.log(number + 1) - special.betaln(taken + 1, number - taken + 1)
+    return counts
+
+
+def _added(first: Floats, second: Floats, shift: tuple[int, int]) -> Floats:
+    total = np.full(np.maximum(first.shape, np.add(second.shape, shift)), -np.inf)
+    total[: first.shape[0], : first.shape[1]] = first
+    window = total[shift[0] : shift[0] + second.shape[0], shift[1] : shift[1] + second.shape[1]]
+    np.logaddexp(window, second, out=window)
+    return total
+
+
+def _without(shape: _Shape, gone: Collection[int]) -> _Shape:
+    return _only(shape, sorted(set(range(len(shape))).difference(gone)))
+
+
+def _only(shape: _Shape, kept: list[int]) -> _Shape:
+    """Some of the terms, in an order that lets symmetric cases, as in ``(a + b + c)^2``, be counted once."""
+    needed = {other for term in kept for other in shape[term][1]}
+    position = {term: j for j, term in enumerate(term for term in kept if term in needed)}
+
+    def renamed(term: int) -> tuple[int, tuple[int, ...]]:
+        return shape[term][0], tuple(position[other] for other in shape[term][1] if other in position)
+
+    return (*map(renamed, position), *sorted(renamed(term) for term in kept if term not in needed))
+
+
+def _unrelated(shape: _Shape) -> list[_Shape]:
+    """The sets of terms that no need connects."""
+    sets = [[term] for term in range(len(shape))]
+    for term, (_, needs) in enumerate(shape):
+        for other in needs:
+            small, large = sorted((sets[term], sets[other]), key=len)
+            if small is not large:
+                large += small
+                for member in small:
+                    sets[member] = large
+    return [_only(shape, sorted(members)) for term, members in enumerate(sets) if members[0] == term]
