@@ -32,8 +32,8 @@ def header(model: Model) -> list[tuple[str, Cell]]:
     spec, design = model.spec, model.design
     facts: list[tuple[str, Cell]] = [
         ("Response", spec.response),
-        ("Rows used", numbers.whole(design.n)),
         ("Route", model.method),
+        ("Rows used", numbers.whole(design.n)),
         ("Rows dropped", dropped(model)),
         ("R-squared", r_squared(model)),
         ("Residual df", numbers.whole(regression.residual_df(model))),

@@ -21,7 +21,7 @@ _PASSES = {
 class Reading(NamedTuple):
     statistic: str
     text: str
-    failed: bool
+    failed: bool = False
 
 
 class Section(NamedTuple):
@@ -42,14 +42,18 @@ def section(model: Model) -> Section:
     }
     # As few as 100 replicates cannot vouch for a third decimal.
     columns["p"] = [numbers.probability(p, decimals=2) for p in frame["p_value"]]
-    readings = [
-        Reading(
-            name,
-            note or ("Not defined for this model." if math.isnan(p) else _PASSES.get(name, "As expected.")),
-            bool(note),
+    readings = [_reading(*row) for row in frame[["p_value", "note"]].itertuples()]
+    return Section(Table.of(frame.index, columns, "The data against 95% of the replicates"), readings)
+
+
+def _reading(statistic: str, p: float, note: str) -> Reading:
+    if note:
+        return Reading(statistic, note, failed=True)
+    if math.isnan(p):
+        return Reading(statistic, "Not defined for this model.")
+    if not 0.025 <= p <= 0.975:
+        side = "Higher" if p < 0.5 else "Lower"
+        return Reading(
+            statistic, f"{side} than in most replicates, though not by enough to fail. See the plots."
         )
-        for name, p, note in frame[["p_value", "note"]].itertuples()
-    ]
-    return Section(
-        Table.of(frame.index, columns, "The data’s statistics, and the range of the replicates’"), readings
-    )
+    return Reading(statistic, _PASSES.get(statistic, "As the model expects."))

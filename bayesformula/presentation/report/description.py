@@ -31,12 +31,13 @@ def parts(model: Model) -> Iterator[Part]:
         if 0 < len(flat) < len(model.spec.names) and flat != ("Intercept",)
         else []
     )
-    yield Part("Coefficients β", [str(model.prior)], [*_explained(model.prior), *some_flat])
+    yield Part("Coefficients β", [str(model.prior)], [*explained(model.prior), *some_flat])
     yield _errors(model)
     if bound.sigma.known:
         yield Part("Error scale σ", [], [f"Known: σ = {bound.sigma.known:g}."])
     else:
-        yield Part("Error scale σ", [str(bound.sigma)], [_opening(type(bound.sigma))])
+        public = hasattr(priors, type(bound.sigma).__name__)
+        yield Part("Error scale σ", [str(bound.sigma)] * public, [_opening(type(bound.sigma))])
     if model.spec.groups:
         words = f"Normal about zero, and independent between the levels of {summary.groupings(model)}."
         yield Part("Group effects u", list(summary.group_priors(model)), [words])
@@ -46,7 +47,7 @@ def columns(model: Model) -> dict[str, str]:
     """The columns that the right side reads: those taken as numbers together, then each that has levels."""
     variables = model.spec.variables
     numeric = [name for name, levels in variables.items() if levels is None]
-    return ({"Numeric columns": _listed(numeric, _MOST_LISTED)} if numeric else {}) | {
+    return ({"Numeric": _listed(numeric, _MOST_LISTED)} if numeric else {}) | {
         f"Levels of {name}": _listed(levels, 12) for name, levels in variables.items() if levels is not None
     }
 
@@ -56,7 +57,7 @@ def _listed(items: Sequence[object], most: int) -> str:
 
 
 def _errors(model: Model) -> Part:
-    words = [sentence for noise in model.noise for sentence in _explained(noise)]
+    words = [sentence for noise in model.noise for sentence in explained(noise)]
     if model.design.weighted:
         words.append("Each row’s variance is divided by its weight w.")
     if not model.noise:
@@ -64,7 +65,7 @@ def _errors(model: Model) -> Part:
     return Part("Errors ε", list(map(str, model.noise)), words)
 
 
-def _explained(described: Any) -> Iterator[str]:
+def explained(described: Any) -> Iterator[str]:
     """Its opening line, that of any prior which it builds on, and what its repr leaves out."""
     yield _opening(type(described))
     for name in re.findall(r"`([A-Z]\w+)`", _docstring(type(described)).partition("\n")[0]):

@@ -12,6 +12,7 @@ from bayesformula.errors import BayesFormulaError, BayesFormulaWarning, warn
 from bayesformula.model import Evidence, Model
 from bayesformula.presentation import term_tests
 from bayesformula.presentation.plots import Plots
+from bayesformula.presentation.report.description import explained
 from bayesformula.presentation.report.pictures import Picture, picture
 from bayesformula.presentation.tables import Table, numbers
 
@@ -37,6 +38,7 @@ class Section:
     fragile: list[str] = field(default_factory=list)
     picture: Picture | None = None
     notes: list[str] = field(default_factory=list)
+    prior: list[str] = field(default_factory=list)  # in words, where it is not the fit's own
     warnings: list[str] = field(default_factory=list)
 
 
@@ -75,6 +77,7 @@ def _fill(made: Section, model: Model) -> None:
     if not found:
         return
     made.table, made.readings = term_tests.table(tested, found), _readings(found)
+    made.prior = [] if tested is model else list(explained(tested.prior))
     if rounds < len(_FEW_SCALES):
         made.notes.append(
             "Their sensitivity to the prior takes too long to be computed unasked. sensitivity() gives it."

@@ -18,7 +18,7 @@ _LATEX = {
     **{mark: mark + "{}" for mark in "-,"},
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
+    "~": r"$\sim$",
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",

@@ -22,7 +22,7 @@ STYLE = """\
 .bayesformula table .number { text-align: right; white-space: nowrap; }
 .bayesformula .ruled { border-top: 1px solid #8888; }
 .bayesformula .continues td { padding-top: 0; opacity: .75; }
-.bayesformula .grid { border-top: 2px solid; border-bottom: 2px solid; }
+.bayesformula .grid { min-width: min(100%, 28em); border-top: 2px solid; border-bottom: 2px solid; }
 .bayesformula .grid thead { border-bottom: 1px solid; }
 .bayesformula .facts tbody th { font-weight: bold; white-space: nowrap; padding-left: 0; }
 .bayesformula .notes { font-size: .9em; max-width: 48em; padding-left: 1.5em; }"""
@@ -76,8 +76,9 @@ def latex(title: str, header: Header, tables: Sequence[Table], notes: Sequence[s
         ]
         parts.append("\n".join([r"\begin{tabular}{@{}lp{0.7\linewidth}@{}}", *rows, r"\end{tabular}"]))
     parts += map(_latex_table, tables)
-    parts += [rf"{{\footnotesize {escaping.latex(note)}\par}}" for note in notes]
-    return "\n".join([r"\begin{flushleft}", "\n\n\\medskip\n".join(parts), r"\end{flushleft}"])
+    if notes:
+        parts.append("\n".join(rf"{{\footnotesize {escaping.latex(note)}\par}}" for note in notes))
+    return "\n".join([r"\begin{flushleft}\small", "\n\n\\medskip\n".join(parts), r"\end{flushleft}"])
 
 
 def _latex_table(table: Table) -> str:
