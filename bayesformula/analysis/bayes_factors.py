@@ -130,12 +130,7 @@ def submodel_evidence(model: Model, design: Design) -> Evidence:
 def _subspace_evidence(model: Model, columns: list[int]) -> Evidence | None:
     """A shortcut for g-priors, whose sub-models are subspaces of the model's own coordinates."""
     dropped = np.delete(np.arange(len(model.spec.names)), columns)
-    if (
-        not model.prior.spans_only
-        or model.noise
-        or model.method == "gibbs"
-        or model.bound.flat[dropped].any()
-    ):
+    if not model.prior.spans_only or model.noise or model.sampled or model.bound.flat[dropped].any():
         return None
     with model.refusing_improper():
         return Evidence(Solution(model.spectrum.constrained(model.bound.basis[dropped])).log_evidence)

@@ -5,14 +5,15 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from bayesformula.analysis.residuals import whitened
 from bayesformula.arguments import tail_probability
 from bayesformula.errors import BayesFormulaError, suggestion
 from bayesformula.inference.gibbs.run import merged
+from bayesformula.inference.indicators import Indicators
 from bayesformula.model import Model
 from bayesformula.model.groups import grouping_key
 from bayesformula.posterior import Draws, Empirical, Marginals, Sampled
 from bayesformula.posterior.sampled import evenly
-from bayesformula.priors.spike_slab import Indicators
 
 DIAGNOSTICS = ("mcse", "ess_bulk", "ess_tail", "r_hat")
 
@@ -106,8 +107,15 @@ def inclusion(model: Model) -> pd.DataFrame:
 
 
 def row_weights(model: Model) -> pd.Series:
-    if not model.errors.tails.heavy:
+    if not model.tails.heavy:
         raise BayesFormulaError(
             "row_weights are learned only under heavy tails. Fit with noise=noise.StudentT()."
         )
-    return pd.Series(model.run.precisions, model.design.index, name="weight", copy=True)
+    posterior, design = model.run.posterior, model.design
+    draws, total = (
+        posterior.draw(int(np.clip(20_000_000 // design.n, 50, 4000)), model.run.generator(5)),
+        np.zeros(design.n),
+    )
+    for some, white in whitened(model, draws):
+        total += model.tails.precision_moments(some.blocks["tails"], white)[0].sum(axis=0)
+    return pd.Series(total / len(draws), design.index, name="weight")

@@ -118,9 +118,7 @@ class Prediction:
         simulated = location(design, draws.coefficients, draws.effects)
         for part in blocks(len(draws), design.n) if design.n else ():
             some = draws.take(part)
-            white = self.model.errors.tails.draw(
-                theta_of(some.blocks, "tails", some.sigma.shape), design.n, rng
-            )
+            white = self.model.tails.draw(theta_of(some.blocks, "tails", some.sigma.shape), design.n, rng)
             theta = theta_of(some.blocks, "correlation")
             errors = self._outlook.colour(theta, self._past_errors(some), some.sigma[:, None] * white)
             simulated[part] += self._own_sd(some, slice(None)) * errors
@@ -174,4 +172,4 @@ class Prediction:
         """
         draws, rng = self.model.run.posterior.joint, self.model.run.generator(3)
         first, second = ((rng.permutation(len(draws))[:, None] + 0.5) / len(draws) for _ in range(2))
-        return self.model.errors.tails.quantile(draws.blocks["tails"], first), special.ndtri(second)
+        return self.model.tails.quantile(draws.blocks["tails"], first), special.ndtri(second)

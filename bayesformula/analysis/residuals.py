@@ -19,12 +19,16 @@ def errors_in_blocks(model: Model, draws: Draws) -> Iterator[tuple[Draws, Floats
         yield some, design.y - location(design, some.coefficients, some.effects)
 
 
-def standardised(model: Model, draws: Draws) -> Iterator[Floats]:
-    """The errors whitened, divided by σ and, under heavy tails, turned into normal scores; in blocks of draws."""
+def whitened(model: Model, draws: Draws) -> Iterator[tuple[Draws, Floats]]:
+    """A few draws at a time, with their errors whitened and divided by σ."""
     for some, errors in errors_in_blocks(model, draws):
-        white = model.errors.whiten(some.blocks, errors[:, None])[0][:, 0]
-        white /= some.sigma[:, None]
-        yield model.errors.tails.normal_scores(theta_of(some.blocks, "tails", some.sigma.shape), white)
+        yield some, model.errors.whiten(some.blocks, errors[:, None])[0][:, 0] / some.sigma[:, None]
+
+
+def standardised(model: Model, draws: Draws) -> Iterator[Floats]:
+    """The `whitened` errors, turned into normal scores under heavy tails."""
+    for some, white in whitened(model, draws):
+        yield model.tails.normal_scores(theta_of(some.blocks, "tails", some.sigma.shape), white)
 
 
 def log_likelihoods(model: Model, draws: Draws, rng: np.random.Generator) -> Iterator[Floats]:

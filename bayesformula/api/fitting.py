@@ -46,8 +46,9 @@ def blm(
         Precision weights: row i has variance σ²/wᵢ. A weight of zero leaves the row out.
     group_prior : float, scale prior or mapping, optional
         For every group sd, or by grouping. By default HalfStudentT(3, sd(y)/sd(x)).
-    method : {"auto", "exact", "quadrature", "gibbs"}
-        ``"auto"`` takes the first of the others that applies. ``"gibbs"`` applies to every model.
+    method : {"auto", "exact", "quadrature", "gibbs", "variational"}
+        ``"auto"`` takes the first of the next three that applies. ``"gibbs"`` applies to every model.
+        ``"variational"`` approximates t errors on many rows, or ``SpikeSlab`` on many columns.
     draws : int, optional
         Kept draws per chain. By default 1,000, doubled up to 8,000 while the diagnostics fail.
     chains : int, default 4

@@ -1,9 +1,11 @@
 """A spec together with the usable rows of one table: all that the rest of the package sees of the data."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import starmap
+from operator import add
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,6 +25,7 @@ from bayesformula.design.tables import Table
 from bayesformula.design.text import refuse_new_text
 from bayesformula.errors import BayesFormulaError, quoted
 
+_Sum = TypeVar("_Sum")
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
 
@@ -180,6 +183,10 @@ class Design:
             x = self.spec.layout.matrix(rows.values, rows.n, part)
             weights = np.ones(len(x)) if rows.weights is None else rows.weights[part].copy()
             yield x, self._response(rows, part) - self._offset(rows, part), weights
+
+    def total(self, of_block: Callable[[Floats, Floats, Floats], _Sum]) -> _Sum:
+        """The sum of a function over the `blocks`."""
+        return reduce(add, starmap(of_block, self.blocks()))
 
     def group(self, term: GroupTerm) -> tuple[Integers, Floats]:
         """A group term's level codes, of shape (n,), and its values, of shape (n, q).

@@ -63,6 +63,20 @@ class ScalePrior(ABC):
         return _quantiles(self.log_density, rng.random(size))
 
 
+@dataclass(frozen=True)
+class Known(ScalePrior):
+    """An sd that is given as a number."""
+
+    value: float
+
+    @property
+    def known(self) -> float:
+        return self.value
+
+    def log_density(self, log_sd: Floats) -> Floats:
+        return np.zeros_like(log_sd)
+
+
 class Block:
     """Some unknowns with their prior. The base class has none."""
 

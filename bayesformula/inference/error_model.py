@@ -113,6 +113,10 @@ class Tails(Block):
         """ω given the errors."""
         return np.ones(1)
 
+    def precision_moments(self, theta: Floats, white: Floats) -> tuple[Floats, Floats]:
+        """The mean and variance of ω given the errors."""
+        return np.ones(1), np.zeros(1)
+
     def information(self, theta: Floats) -> Floats:
         """Fisher's information about the location in one error, shape (...)."""
         return np.ones(theta.shape[:-1])

@@ -14,16 +14,16 @@ from bayesformula.errors import BayesFormulaError, ConvergenceWarning, quoted, w
 from bayesformula.inference.blocks import BoundPrior, ScalePrior
 from bayesformula.inference.compressed import Compressed, compress
 from bayesformula.inference.conjugate import Solution, unknown_scalars
-from bayesformula.inference.error_model import ErrorModel
+from bayesformula.inference.error_model import ErrorModel, Tails
 from bayesformula.inference.gibbs import bridge
-from bayesformula.inference.gibbs.problem import Problem
-from bayesformula.inference.gibbs.run import Run, sample
+from bayesformula.inference.gibbs.run import Run
 from bayesformula.inference.groups import Group
 from bayesformula.inference.quadrature import DivergenceError
 from bayesformula.inference.spectrum import Spectrum
+from bayesformula.model import routes
 from bayesformula.model.groups import bind_group
 from bayesformula.model.refusals import improper
-from bayesformula.model.settings import Settings, progress_bar
+from bayesformula.model.settings import Settings
 from bayesformula.noise.base import Noise, error_model
 from bayesformula.posterior import Mixture, Sampled
 from bayesformula.posterior.sampled import ESS_LIMIT, R_HAT_LIMIT
@@ -74,7 +74,12 @@ class Model:
     def for_tests(self) -> "Model":
         """The model that Bayes factors use when the user names no prior."""
         prior = self.given_prior.for_tests()
-        return self if prior is self.given_prior else self.under(prior)
+        return self.unapproximated if prior is self.given_prior else self.under(prior)
+
+    @cached_property
+    def unapproximated(self) -> "Model":
+        """An approximation gives no evidence that could be trusted, so tests run the sampler."""
+        return self.under(self.given_prior) if self.method == "variational" else self
 
     def submodel(self, design: Design) -> "Model":
         """Other terms on the same rows, under this prior's margin."""
@@ -109,16 +114,20 @@ class Model:
         return error_model(self.noise, self.design)
 
     @cached_property
+    def tails(self) -> Tails:
+        """That stage of `errors` alone, which needs no rows."""
+        stages = [noise.bind(self.design) for noise in self.noise if noise.stage == "tails"]
+        return next((stage for stage in stages if isinstance(stage, Tails)), Tails())
+
+    @cached_property
     def gaussian(self) -> bool:
         """Whether the errors are normal with a covariance known but for σ, and there are no group terms."""
-        return not self.spec.groups and (
-            not self.noise or (self.errors.fixed and not self.errors.tails.heavy)
-        )
+        return not (self.spec.groups or self.tails.heavy) and (not self.noise or self.errors.fixed)
 
     @cached_property
     def layout(self) -> Layout:
         design = self.design
-        if not self.noise or self.errors.correlation.size or self.errors.correlation.series is None:
+        if all(noise.stage != "correlation" for noise in self.noise) or self.errors.correlation.size:
             return Layout(design, self.geometry, self.geometry)
         correlation, nothing = self.errors.correlation, np.zeros(0)
         everything = [(design.x(), design.y - design.offset, design.weights)]
@@ -162,11 +171,16 @@ class Model:
         """The route that runs."""
         scalars = unknown_scalars(self.bound) if self.gaussian and self.bound.variances.common else 2
         first, asked = ("exact", "quadrature", "gibbs")[scalars], self.settings.method
-        if asked not in ("auto", "gibbs", first):
+        if asked not in ("auto", "gibbs", "variational", first):
             raise BayesFormulaError(
                 f"method={asked!r} does not apply to this model. Use {first!r}, or 'auto'."
             )
         return first if asked == "auto" else asked
+
+    @property
+    def sampled(self) -> bool:
+        """Whether the posterior is held as draws."""
+        return self.method in ("gibbs", "variational")
 
     @cached_property
     def spectrum(self) -> Spectrum:
@@ -180,43 +194,31 @@ class Model:
 
     @cached_property
     def run(self) -> Run:
-        """On the sampled route."""
-        settings, design = self.settings, self.design
-        with (
-            self.refusing_improper(),
-            threadpool_limits(1),
-            progress_bar(settings.progress, "Sampling", " sweeps") as bar,
-        ):
-            self._require_residuals()
-            if self.gaussian:
-                data = self.layout.data
-                problem = Problem(
-                    self.bound, ErrorModel(np.ones(len(data.y))), (), data.x, data.y, data.n, data.log_det
-                )
-            else:
-                problem = Problem(
-                    self.bound, self.errors, self.groups, design.x(), design.y - design.offset, design.n
-                )
-            run = sample(problem, settings.draws, settings.chains, settings.generator(), bar)
-        if problem_text := self.convergence_problem(run.posterior):
-            warn(problem_text, ConvergenceWarning)
+        """On the routes that end in draws."""
+        with self.refusing_improper():
+            run = routes.variational(self) if self.method == "variational" else routes.gibbs(self)
+        if problem := self.convergence_problem(run.posterior):
+            warn(problem, ConvergenceWarning)
         return run
 
     @cached_property
     def posterior(self) -> Mixture | Sampled:
         with self.refusing_improper():
-            return self.run.posterior if self.method == "gibbs" else self.solution.posterior
+            return self.run.posterior if self.sampled else self.solution.posterior
 
     @cached_property
     def evidence(self) -> Evidence:
-        if self.method == "gibbs":
+        if self.sampled:
+            run = self.unapproximated.run
             with threadpool_limits(1):
-                return Evidence(*bridge.log_evidence(self.run))
+                return Evidence(*bridge.log_evidence(run))
         with self.refusing_improper():
             return Evidence(self.solution.log_evidence)
 
     def convergence_problem(self, posterior: Sampled) -> str | None:
         """What fails the diagnostics, and what to do; None if all is well."""
+        if self.method == "variational" and self.gaussian:
+            return None  # its draws are independent
         failed = np.array([*self.spec.names, *posterior.parameters()])[posterior.failures()]
         if not len(failed):
             return None
@@ -234,18 +236,6 @@ class Model:
             yield
         except DivergenceError as cause:
             raise improper(cause, self.design.n, self.bound, self.groups) from None
-
-    def _require_residuals(self) -> None:
-        """The sampler works from cross-products, in which a nearly perfect fit is a perfect one."""
-        bound, n = self.bound, self.design.n
-        if bound.sigma.proper or n < len(self.spec.names):
-            return
-        spectrum, holds_sigma_up = self.spectrum, bound.scaled and not bound.variances.size
-        explained = float(spectrum.signal @ spectrum.signal)
-        if spectrum.df <= 0 or spectrum.rss + explained == 0:
-            raise DivergenceError
-        if spectrum.df > len(spectrum.signal) and spectrum.rss <= 1e-12 * explained and not holds_sigma_up:
-            raise DivergenceError
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -9,7 +9,7 @@ import numpy as np
 from bayesformula.arguments import count, flag
 from bayesformula.errors import BayesFormulaError, suggestion
 
-METHODS = ("auto", "exact", "quadrature", "gibbs")
+METHODS = ("auto", "exact", "quadrature", "gibbs", "variational")
 
 
 @dataclass(frozen=True)

@@ -104,6 +104,11 @@ class _StudentTails(Tails):
         df = self.df(theta)
         return np.asarray(rng.standard_gamma((df + 1) / 2, white.shape) * 2 / (df + white**2))
 
+    def precision_moments(self, theta: Floats, white: Floats) -> tuple[Floats, Floats]:
+        df = self.df(theta)
+        mean = (df + 1) / (df + white**2)
+        return mean, 2 * mean**2 / (df + 1)
+
     def information(self, theta: Floats) -> Floats:
         df = self.df(theta)[..., 0]
         return (df + 1) / (df + 3)

@@ -9,7 +9,7 @@ from scipy import special
 from bayesformula.arguments import number
 from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError
-from bayesformula.inference.blocks import Conjugate, ScalePrior
+from bayesformula.inference.blocks import Conjugate, Known, ScalePrior
 from bayesformula.printing import Described
 
 
@@ -154,20 +154,6 @@ class Jeffreys(Described, _ConjugateScale):
     @property
     def conjugate(self) -> Conjugate:
         return Conjugate(0.0, 0.0, 0.0)
-
-
-@dataclass(frozen=True, repr=False)
-class Known(Described, ScalePrior):
-    """An sd that is given as a number."""
-
-    value: float
-
-    @property
-    def known(self) -> float:
-        return self.value
-
-    def log_density(self, log_sd: Floats) -> Floats:
-        return np.zeros_like(log_sd)
 
 
 def scale_prior(value: object, name: str) -> ScalePrior:

@@ -53,7 +53,7 @@ class Fit:
 
     @property
     def method(self) -> str:
-        """The route that ran: ``"exact"``, ``"quadrature"`` or ``"gibbs"``."""
+        """The route that ran: ``"exact"``, ``"quadrature"``, ``"gibbs"`` or ``"variational"``."""
         return self.model.method
 
     @property

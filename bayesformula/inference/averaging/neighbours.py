@@ -42,6 +42,19 @@ class Landscape:
         included[term] = not included[term]
         return self.at(included)
 
+    def with_term(self, place: Place, term: int) -> Place | None:
+        """The model with a term and those that it needs taken in; None if its columns would be dependent."""
+        for step in (*self.problem.space.needs[term], term):
+            if not place.included[step]:
+                if place.log_ratios[step] == -np.inf:
+                    return None
+                place = self.changed(place, step)
+        return place
+
+    @property
+    def empty(self) -> Place:
+        return self.at(np.zeros(len(self.problem.space), dtype=bool))
+
     @cached_property
     def _recent(self) -> dict[bytes, Place]:
         return {}

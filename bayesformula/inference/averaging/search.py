@@ -2,8 +2,8 @@
 
 A chain runs in continuous time, in which each term changes at the rate min(1, posterior ratio), so no work
 goes into rejected proposals. Between draws it also trades terms for others, which carries it between
-predictors that stand in for each other. An inclusion probability is the mean over the draws of the term's
-probability given all the others.
+predictors that stand in for each other, and moves interactions together with their main effects.
+An inclusion probability is the mean over the draws of the term's probability given all the others.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from scipy import special
 
 from bayesformula.arrays import Booleans, Floats, Integers, blocks
 from bayesformula.inference.averaging.neighbours import Landscape, Place
+from bayesformula.inference.averaging.peaks import climb, log_mass, peak_with, summit
 from bayesformula.inference.averaging.problem import Diagnostics, Findings, Models, Problem
 from bayesformula.posterior import Empirical
 from bayesformula.posterior.sampled import ESS_LIMIT, R_HAT_LIMIT
@@ -21,7 +22,8 @@ from bayesformula.posterior.sampled import ESS_LIMIT, R_HAT_LIMIT
 _CHAINS = 4
 _WARM_UP, _DRAWS, _MOST_DRAWS = 150, 1000, 8000  # per chain
 _MOST_MOVES = 250_000  # past these, the draws are not doubled again
-_TRADES = 3  # per draw
+_TRADES, _LEAPS = 3, 2  # per draw
+_NEGLIGIBLE = 10.0  # a peak this far below another, in logs
 _IN_DOUBT = 0.01  # terms with a probability nearer than this to 0 or 1 are not diagnosed
 
 
@@ -41,13 +43,16 @@ class _Chain:
                 self.place = self.landscape.changed(self.place, self.rng.choice(able))
 
     def advance(self) -> None:
-        """One unit of time, then the trades."""
+        """One unit of time, then the trades and leaps."""
         left = 1.0
         while (wait := self.rng.standard_exponential()) < left * (rates := self.place.rates)[-1]:
             left -= wait / rates[-1]
             self.place, self.moves = self.landscape.changed(self.place, self._pick(rates)), self.moves + 1
         for _ in range(min(_TRADES, int(np.count_nonzero(self.place.included)))):
             self._trade()
+        if len(interactions := self.landscape.problem.space.pairs[0]):
+            for _ in range(_LEAPS):
+                self._leap(int(interactions[int(self.rng.random() * len(interactions))]))
 
     def record(self) -> None:
         place = self.place
@@ -67,6 +72,24 @@ class _Chain:
             if chosen != term:
                 self.place = self.landscape.changed(without, chosen)
 
+    def _leap(self, term: int) -> None:
+        """A Metropolis step: an interaction enters with all it needs, or leaves with a random part of it."""
+        space, place = self.landscape.problem.space, self.place
+        needs = np.array(space.needs[term])
+        log_choices, proposed = len(needs) * np.log(2), None
+        if place.included[term]:
+            included, (dependent, needed) = place.included.copy(), space.pairs
+            included[term] = included[needs[self.rng.random(len(needs)) < 0.5]] = False
+            if included[needed[included[dependent]]].all():
+                proposed = self.landscape.at(included)
+        else:
+            log_choices, proposed = -log_choices, self.landscape.with_term(place, term)
+        if (
+            proposed
+            and proposed.log_weight - place.log_weight + log_choices > -self.rng.standard_exponential()
+        ):
+            self.place = proposed
+
     def _pick(self, running_sum: Floats) -> int:
         return int(running_sum.searchsorted(self.rng.random() * running_sum[-1], side="right"))
 
@@ -76,13 +99,14 @@ def search_models(
 ) -> Findings:
     """The posterior from four chains. Without `draws`, theirs are doubled while the diagnostics fail."""
     space, landscape = problem.space, Landscape(problem)
-    empty = landscape.at(np.zeros(len(space), dtype=bool))
-    chains = [_Chain(landscape, stream, empty) for stream in rng.spawn(_CHAINS)]
+    chains = [_Chain(landscape, stream, landscape.empty) for stream in rng.spawn(_CHAINS)]
     for number, chain in enumerate(chains):
         chain.scatter(min(len(space), space.capacity // 2, 60) * number // (_CHAINS - 1))
     done, planned = -_WARM_UP, draws or _DRAWS
     while True:
         for step in range(done, planned):
+            if step == -_WARM_UP // 2:
+                _rescue(landscape, chains)
             for chain in chains:
                 chain.advance()
                 if step >= 0:
@@ -100,6 +124,15 @@ def search_models(
     log_odds, mcse, missed = _inclusion(landscape, models, conditional)
     diagnostics = Diagnostics(_CHAINS, planned, mcse, r_hat, ess_bulk, missed, mixed and not missed.any())
     return Findings(models, space.prior_log_odds(), log_odds, diagnostics=diagnostics)
+
+
+def _rescue(landscape: Landscape, chains: list[_Chain]) -> None:
+    """Move to the summit any chain that is caught on a peak of no account."""
+    peaks = [climb(landscape, chain.place) for chain in chains]
+    best = summit(landscape, max(peaks, key=lambda peak: peak.log_weight))
+    for chain, peak in zip(chains, peaks, strict=True):
+        if log_mass(peak) < log_mass(best) - _NEGLIGIBLE:
+            chain.place = best
 
 
 def _worst(size: Floats, log_weight: Floats, conditional: Floats) -> tuple[float, float]:
@@ -140,46 +173,14 @@ def _inclusion(landscape: Landscape, models: Models, conditional: Floats) -> tup
         mcse[part] = np.nan_to_num(Empirical(special.expit(log_odds).round(12), _CHAINS).mcse)
     log_sides -= np.log(draws)
 
-    # Where no draw lies on one side of a term, the best models there may be far from all the draws.
-    peak, missed = _climb(landscape, models.included(models.best(1), terms)[0]), np.zeros(terms, dtype=bool)
-    unseen = np.array([log_sides[0] < -np.log(draws), log_sides[1] == -np.inf])
-    for side, term in np.argwhere(unseen):
-        if (start := _forced(landscape, peak, term, bool(side))) is not None:
-            other = _climb(landscape, start.included, held=term)
-            estimate = _log_mass(other, term) - _log_mass(peak, term)
-            missed[term] = estimate > np.log(5 * _IN_DOUBT)
-            if estimate > log_sides[side, term] + 1:
+    # Where the draws hardly touch one side of a term, the best models there may be far from all of them.
+    peak = climb(landscape, landscape.at(models.included(models.best(1), terms)[0]))
+    missed = np.zeros(terms, dtype=bool)
+    for side, term in np.argwhere(log_sides < np.log(_IN_DOUBT)):
+        if other := peak_with(landscape, peak, term, bool(side)):
+            home = peak_with(landscape, peak, term, not side) or peak
+            estimate = log_mass(other, term) - log_mass(home, term)
+            missed[term] = estimate > -1
+            if log_sides[side, term] < min(-np.log(draws), estimate - 1):
                 log_sides[side, term] = estimate
     return log_sides[1] - log_sides[0], mcse, missed
-
-
-def _forced(landscape: Landscape, place: Place, term: int, inside: bool) -> Place | None:
-    """A model near `place` with the term in or out; None if there is none."""
-    space = landscape.problem.space
-    if not inside:
-        included, (dependent, needed) = place.included.copy(), space.pairs
-        included[term] = included[dependent[needed == term]] = False
-        return landscape.at(included)
-    for start in (place, landscape.at(np.zeros_like(place.included))):
-        for step in (*space.needs[term], term):
-            if not start.included[step] and start.log_ratios[step] > -np.inf:
-                start = landscape.changed(start, step)
-        if start.included[term]:
-            return start
-    return None
-
-
-def _climb(landscape: Landscape, included: Booleans, held: int = -1) -> Place:
-    """The local peak reached by always making the best change, other than of the term `held`."""
-    place, free = landscape.at(included), np.arange(len(included)) != held
-    while (gains := np.where(free, place.log_ratios, -np.inf)).max() > 0:
-        higher = landscape.changed(place, int(gains.argmax()))
-        if higher.log_weight <= place.log_weight:
-            break
-        place = higher
-    return place
-
-
-def _log_mass(peak: Place, held: int) -> float:
-    """Of the models about a peak, as if all terms but `held` changed independently."""
-    return peak.log_weight + float(np.logaddexp(0, np.delete(peak.log_ratios, held)).sum())

@@ -90,7 +90,7 @@ class Sweep:
         data = self._data_given(state)
         if variances.selects:
             self._select(state, data(state.theta))
-        self._collapsed_step(state, data)
+        self.collapsed_step(state, data)
         if problem.errors.tails.heavy:
             self._noise_step(state)
         if variances.local_size:
@@ -114,7 +114,7 @@ class Sweep:
                 state.local[chain], one, sigma[chain], self.rng
             )
 
-    def _collapsed_step(self, state: State, data: Callable[[Floats], Products | Whitened]) -> None:
+    def collapsed_step(self, state: State, data: Callable[[Floats], Products | Whitened]) -> None:
         problem, chains, weighed = self.problem, len(state.theta), list[Collapsed]()
         log_density, choice = self._collapsed_density(state, data, weighed), np.zeros(chains, int)
         if "collapsed" in self.kernels:

@@ -1,0 +1,84 @@
+"""What the two routes that end in draws need from a model."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from bayesformula.errors import BayesFormulaError, warn
+from bayesformula.inference.error_model import ErrorModel
+from bayesformula.inference.gibbs.problem import Problem
+from bayesformula.inference.gibbs.run import DEFAULT_DRAWS, Run, sample
+from bayesformula.inference.indicators import Indicators
+from bayesformula.inference.quadrature import DivergenceError
+from bayesformula.inference.variational import robust, selection
+from bayesformula.model.settings import progress_bar
+
+if TYPE_CHECKING:
+    from bayesformula.model.model import Model
+
+_ROWS_PER_COEFFICIENT = 20  # below which a normal approximation under t errors is doubtful
+
+
+def gibbs(model: "Model") -> Run:
+    _require_residuals(model)
+    return _sample(model, _problem(model))
+
+
+def variational(model: "Model") -> Run:
+    _require_residuals(model)
+    settings, bound, variances = model.settings, model.bound, model.bound.variances
+    if model.gaussian and isinstance(variances, Indicators) and (bound.sigma.known or bound.sigma.conjugate):
+        draws = settings.draws or DEFAULT_DRAWS
+        with np.errstate(all="ignore"):
+            return selection.approximate(
+                _problem(model), variances, draws, settings.chains, settings.generator()
+            )
+    if model.spec.groups or [noise.stage for noise in model.noise] != ["tails"]:
+        raise BayesFormulaError(
+            "method='variational' serves noise.StudentT alone, or SpikeSlab under normal errors with a known or "
+            "conjugate sigma, both without group terms. Use method='auto'."
+        )
+    design, n, p = model.design, model.design.n, len(model.spec.names)
+    if n <= p or not p:
+        raise BayesFormulaError(
+            "method='variational' needs coefficients, and more rows than those. Use 'gibbs'."
+        )
+    model.layout.require_independent(model.geometry.x, model.spec.names, "method='variational'")
+    if n < _ROWS_PER_COEFFICIENT * (p + 2):
+        warn(
+            f"{n} rows are few for method='variational', whose intervals may then be off. Use method='gibbs'."
+        )
+    rng = np.random.default_rng([settings.seed, 1])
+    return robust.approximate(design.total, model.geometry, bound, model.tails, partial(_sample, model), rng)
+
+
+def _sample(model: "Model", problem: Problem) -> Run:
+    settings = model.settings
+    # Threads only fight over matrices this small, and their number must not change the draws.
+    with threadpool_limits(1), progress_bar(settings.progress, "Sampling", " sweeps") as bar:
+        return sample(problem, settings.draws, settings.chains, settings.generator(), bar)
+
+
+def _problem(model: "Model") -> Problem:
+    if model.gaussian:
+        data = model.layout.data
+        return Problem(
+            model.bound, ErrorModel(np.ones(len(data.y))), (), data.x, data.y, data.n, data.log_det
+        )
+    design = model.design
+    return Problem(model.bound, model.errors, model.groups, design.x(), design.y - design.offset, design.n)
+
+
+def _require_residuals(model: "Model") -> None:
+    """These routes work from cross-products, in which a nearly perfect fit is a perfect one."""
+    bound = model.bound
+    if bound.sigma.proper or model.design.n < len(model.spec.names):
+        return
+    spectrum, holds_sigma_up = model.spectrum, bound.scaled and not bound.variances.size
+    explained = float(spectrum.signal @ spectrum.signal)
+    if spectrum.df <= 0 or spectrum.rss + explained == 0:
+        raise DivergenceError
+    if spectrum.df > len(spectrum.signal) and spectrum.rss <= 1e-12 * explained and not holds_sigma_up:
+        raise DivergenceError
