@@ -1,0 +1,350 @@
+"""The sub-models of a formula, their posterior, and the tables and predictions that follow from it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from threadpoolctl import threadpool_limits
+
+from bayesformula.analysis.estimates import describe
+from bayesformula.analysis.prediction import Prediction
+from bayesformula.analysis.regression import location
+from bayesformula.arrays import Booleans, Floats, Integers, blocks
+from bayesformula.design import Design, Term
+from bayesformula.errors import BayesFormulaError, ConvergenceWarning, quoted, warn
+from bayesformula.inference.algebra import rank
+from bayesformula.inference.averaging.enumeration import MOST_TERMS, enumerate_models
+from bayesformula.inference.averaging.evidence import Evidence, FixedG, UnknownG
+from bayesformula.inference.averaging.mixture import MOST_PARTS
+from bayesformula.inference.averaging.posterior import AveragedPosterior, Standardized
+from bayesformula.inference.averaging.problem import Findings, Problem
+from bayesformula.inference.averaging.search import search_models
+from bayesformula.inference.averaging.space import Space
+from bayesformula.inference.blocks import Conjugate
+from bayesformula.model import Model
+from bayesformula.model.settings import progress_bar
+from bayesformula.posterior import Marginals
+from bayesformula.posterior.sampled import ESS_LIMIT, R_HAT_LIMIT
+from bayesformula.priors.zellner import Zellner
+
+_MOST_ENUMERATED = 22  # as a power of two
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """The sub-models of `model`, as sets of its terms and of its columns."""
+
+    model: Model
+    prior: Zellner
+    sigma: Conjugate
+    model_prior: str | float
+    named: tuple[Term, ...]  # by ``always=``
+
+    @cached_property
+    def always(self) -> list[Term]:
+        """Those named, their main effects, and a constant column that stands for the intercept."""
+        alone = [term for term in self._constant[1] if len(term.columns) == 1]
+        return self._with_margins([*self.named, *alone])
+
+    @cached_property
+    def impossible(self) -> list[Term]:
+        """Terms whose columns are dependent even in the smallest model that has them."""
+        everything = self._standardized(self.model.spec.terms)
+        if not everything.tolerance.any():
+            return []
+        position = {column: j for j, column in enumerate(everything.slopes.tolist())}
+        smallest = {term: self._slopes(self._smallest(term)) for term in self._optional}
+        return [
+            term
+            for term, columns in smallest.items()
+            if not everything.independent(np.array([position[j] for j in columns], dtype=int))
+        ]
+
+    @cached_property
+    def free(self) -> list[Term]:
+        """The terms that come and go: wide ones first, which enumeration then meets least often."""
+        possible = set(self._optional).difference(self.impossible)
+        widest = sorted((term for term in self._optional if term in possible), key=lambda t: -len(t.columns))
+        ordered = (other for term in widest for other in (*self._margins[term], term))
+        return [term for term in dict.fromkeys(ordered) if term in possible]
+
+    @cached_property
+    def standardized(self) -> Standardized:
+        return self._standardized([*self.always, *self.free])
+
+    @cached_property
+    def problem(self) -> Problem:
+        self._require_whole_terms()
+        scaled, position = self.standardized, {term: j for j, term in enumerate(self.free)}
+        df = scaled.capacity + 2 * self.sigma.shape
+        self._require_information(df)
+        space = Space(
+            len(self._slopes(self.always)),
+            np.array([len(self._slopes([term])) for term in self.free], dtype=int),
+            tuple(tuple(position[t] for t in self._margins[term] if t in position) for term in self.free),
+            self._log_prior(),
+            scaled.capacity,
+        )
+        g, unknown = self.prior.g_prior(self.model.geometry.n)
+        evidence: Evidence = FixedG(df, g)
+        if unknown.size:
+            most = min(len(scaled.slopes), scaled.capacity)
+            evidence = UnknownG(
+                df, unknown, most, float(scaled.root[most, -1] ** 2 * (most < scaled.capacity))
+            )
+        return Problem(scaled.root, scaled.tolerance, space, evidence)
+
+    def design(self, included: Booleans) -> Design:
+        """Of the model with these of the free terms."""
+        return self._restricted([*self.always, *(self.free[j] for j in np.flatnonzero(included))])
+
+    def _restricted(self, terms: Sequence[Term]) -> Design:
+        # Dropping g from `0 + g` must not take the constant away.
+        intercept = self.model.spec.intercept or not set(self._constant[1]).issubset(terms)
+        return self.model.design.restricted(terms, intercept=intercept, groups=())
+
+    @cached_property
+    def _optional(self) -> list[Term]:
+        return [term for term in self.model.spec.terms if term not in self.always]
+
+    @cached_property
+    def _margins(self) -> dict[Term, list[Term]]:
+        """The terms that each one contains, lowest order first."""
+        terms = sorted(self.model.spec.terms, key=lambda term: len(term.factors))
+        return {term: list(filter(term.contains, terms)) if term.factors[1:] else [] for term in terms}
+
+    def _with_margins(self, terms: Iterable[Term]) -> list[Term]:
+        wanted = {other for term in terms for other in (term, *self._margins[term])}
+        return sorted(wanted, key=lambda term: term.columns.start)
+
+    def _smallest(self, term: Term) -> list[Term]:
+        return self._with_margins([*self.always, term])
+
+    @cached_property
+    def _constant(self) -> tuple[Floats | None, list[Term]]:
+        """Coefficients c with Xc = 1, and the terms that make it up in place of an intercept."""
+        geometry, spec = self.model.geometry, self.model.spec
+        if spec.intercept or geometry.constant is None:
+            return geometry.constant, []
+        for terms in (self._with_margins(self.named), *([term] for term in spec.terms)):
+            columns = [j for term in terms for j in term.columns]
+            if columns and (found := geometry.select(columns).constant) is not None:
+                return np.bincount(columns, found, len(spec.names)).astype(float), terms
+        if rank(geometry.x) == geometry.n:
+            return None, []  # so many columns span anything
+        share = np.abs(geometry.constant) * np.linalg.norm(geometry.x, axis=0)
+        names = [term.name for term in spec.terms if share[term.columns].max() > 1e-7 * share.max()]
+        raise BayesFormulaError(
+            f"The terms {quoted(names)} add up to a constant, which acts as an intercept that only some "
+            "models would have. Put an intercept in place of one of them, or list them in always=."
+        )
+
+    @cached_property
+    def _giving_way(self) -> int | None:
+        """The column whose place the constant takes."""
+        constant, x = self._constant[0], self.model.geometry.x
+        return None if constant is None else int(np.argmax(np.abs(constant) * np.linalg.norm(x, axis=0)))
+
+    def _slopes(self, terms: Iterable[Term]) -> list[int]:
+        return [j for term in terms for j in term.columns if j != self._giving_way]
+
+    def _standardized(self, terms: Iterable[Term]) -> Standardized:
+        slopes = np.array(self._slopes(terms), dtype=int)
+        return Standardized(self.model.geometry, self._constant[0], slopes, 2 * self.sigma.scale)
+
+    def _log_prior(self) -> Floats:
+        total = len(self._optional)
+        size = np.arange(total + 1)
+        if self.model_prior == "beta-binomial":
+            return np.asarray(special.betaln(size + 1, total - size + 1))
+        return np.asarray(size * special.logit(0.5 if self.model_prior == "uniform" else self.model_prior))
+
+    def _require_whole_terms(self) -> None:
+        """A sub-model's formula must give the columns that its terms have in the full one."""
+        terms = self.model.spec.terms
+        for term in (term for term in terms if term.factors[1:]):
+            kept = self._smallest(term)
+            expected = len(self._slopes(kept)) + (self._giving_way is not None)
+            if len(self._restricted(kept).spec.names) != expected:
+                shared = (
+                    (other.name, [name for name in term.factors if name in other.factors])
+                    for other in terms
+                    if other.factors[1:] and other not in kept
+                )
+                other, margin = next((pair for pair in shared if pair[1]), ("another term", term.factors[:1]))
+                raise BayesFormulaError(
+                    f"{term.name!r} and {other!r} both stand in for a term that the formula lacks, so "
+                    f"neither can leave whole. Add {':'.join(margin)!r}, which keeps the full model as it is."
+                )
+
+    def _require_information(self, df: float) -> None:
+        geometry, spec = self.model.geometry, self.model.spec
+        held = [*range(spec.intercept), *(j for term in self.always for j in term.columns)]
+        names = tuple(spec.names[j] for j in held)
+        self.model.layout.require_independent(geometry.x[:, held], names, "a g-prior with them in always=")
+        if df <= 0:
+            raise BayesFormulaError(f"{geometry.n} row(s) are too few to learn sigma. Add rows.")
+        squares = np.sum(geometry.y[int(self._giving_way is not None) :] ** 2) + self.sigma.scale
+        if squares <= 1e-30 * np.sum(geometry.y**2):
+            raise BayesFormulaError(
+                f"The response {spec.response!r} is the same in every row, so there is nothing to explain. "
+                "Check the column, and any offset."
+            )
+
+
+def average(candidates: Candidates, method: str) -> "Averaged":
+    """Enumerate the models, or else search among them."""
+    problem, model = candidates.problem, candidates.model
+    if names := [term.name for term in candidates.impossible]:
+        warn(impossible_note(names))
+    space = problem.space
+    few = len(space) <= _MOST_ENUMERATED or (
+        len(space) <= MOST_TERMS and space.log_count < np.log(2) * _MOST_ENUMERATED + 1e-9
+    )
+    if method == "enumeration" and not few:
+        raise BayesFormulaError(
+            f"method='enumeration' takes at most 2^{_MOST_ENUMERATED} models, of at most {MOST_TERMS} terms. "
+            "Use 'auto', or move terms into always=."
+        )
+    if few and (method != "search" or not len(space)):
+        findings = enumerate_models(problem)
+    else:
+        with threadpool_limits(1), progress_bar(model.settings.progress, "Searching", " sweeps") as bar:
+            findings = search_models(problem, model.settings.draws, model.settings.generator(), bar)
+    if problem.root[-1, -1] ** 2 < 1e-12:
+        # The best model may fit perfectly. If its evidence then diverges, asking for it is refused.
+        best = findings.models.included(findings.models.best(1), len(space))[0]
+        model.submodel(candidates.design(best)).evidence  # noqa: B018
+    averaged = Averaged(candidates, AveragedPosterior(candidates.standardized, problem, findings))
+    if trouble := averaged.convergence_problem():
+        warn(trouble, ConvergenceWarning)
+    return averaged
+
+
+def impossible_note(names: Sequence[str]) -> str:
+    return (
+        f"No model can include {quoted(names)}: the rows cannot determine all of its coefficients, as with a "
+        "constant column or an empty cell. The data say nothing for or against it. Remove it or merge levels."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Averaged:
+    """The posterior over the candidates."""
+
+    candidates: Candidates
+    posterior: AveragedPosterior
+
+    @property
+    def model(self) -> Model:
+        """The one with every term."""
+        return self.candidates.model
+
+    @property
+    def findings(self) -> Findings:
+        return self.posterior.findings
+
+    @property
+    def method(self) -> str:
+        return "enumeration" if self.findings.diagnostics is None else "search"
+
+    def convergence_problem(self) -> str | None:
+        """What fails the diagnostics, and what to do; None if all is well."""
+        found = self.findings.diagnostics
+        if found is None or found.converged:
+            return None
+        cause = (
+            f"the largest r_hat is {found.r_hat:#.4g} and the least ess_bulk {found.ess_bulk:.0f}, where "
+            f"they should be under {R_HAT_LIMIT} and at least {ESS_LIMIT}"
+        )
+        if found.missed.any():
+            missed = quoted(self.candidates.free[j].name for j in np.flatnonzero(found.missed))
+            cause = f"it never reached some probable models that differ in {missed}"
+        return (
+            f"The search over models has not converged: {cause}. Try draws={4 * found.draws}, fewer terms, "
+            "or a model_prior that favours small models."
+        )
+
+    def inclusion(self) -> pd.DataFrame:
+        findings = self.findings
+        columns = {
+            "prior": self._by_term(special.expit(findings.prior_log_odds), 1.0, 0.0),
+            "posterior": self._by_term(special.expit(findings.log_odds), 1.0, 0.0),
+            "log_bayes_factor": self._by_term(findings.log_odds - findings.prior_log_odds, np.nan, np.nan),
+        }
+        if findings.diagnostics:
+            columns["mcse"] = self._by_term(findings.diagnostics.mcse, 0.0, 0.0)
+        return pd.DataFrame(columns, [term.name for term in self.model.spec.terms])
+
+    def expected_terms(self) -> float:
+        """The posterior mean of a model's number of terms."""
+        return len(self.candidates.always) + float(special.expit(self.findings.log_odds).sum())
+
+    def models(self, top: int) -> pd.DataFrame:
+        models, (best, included) = self.findings.models, self._best(top)
+        return pd.DataFrame(
+            {
+                "formula": [self.candidates.design(terms).spec.formula for terms in included],
+                "probability": np.exp(models.log_probability[best]),
+                "log_bayes_factor": models.log_bayes_factor[best],
+            }
+        )
+
+    def signs(self, top: int) -> Floats:
+        """For the best models, by term: its coefficient's sign, NaN if it has several, and 0 if it is out."""
+        problem, terms = self.posterior.problem, self.model.spec.terms
+        present = problem.space.columns(self._best(top)[1])
+        estimates = np.zeros((len(present), len(self.model.spec.names)))
+        for row, own in zip(estimates, present, strict=True):
+            fitted = np.linalg.lstsq(problem.root[:, :-1][:, own], problem.root[:, -1], rcond=None)[0]
+            row[self.posterior.standardized.slopes[own]] = np.where(fitted < 0, -1, 1)
+        signs = np.zeros((len(present), len(terms)))
+        for j, term in enumerate(terms):
+            own = estimates[:, term.columns]
+            signs[:, j] = np.where(own.any(axis=1), np.nan, 0.0) if own.shape[1] > 1 else own[:, 0]
+        return signs
+
+    def means(self) -> Floats:
+        return self.posterior.centre + (0.0 if self.posterior.problem.evidence.df > 1 else np.nan)
+
+    def coefficients(self) -> Iterator[Marginals]:
+        """In blocks that the mixture has room for."""
+        p = len(self.model.spec.names)
+        for part in blocks(p, p + MOST_PARTS):
+            yield self.posterior.linear(np.eye(part.stop - part.start, p, part.start))
+
+    def summary_frame(self, alpha: float) -> pd.DataFrame:
+        frame = describe(self.coefficients(), self.model.spec.names, alpha)
+        nonzero, constant = np.ones(len(frame)), self.posterior.standardized.constant
+        for term, probability in zip(self.model.spec.terms, self.inclusion()["posterior"], strict=True):
+            nonzero[term.columns] = probability
+        return frame.assign(p_nonzero=nonzero if constant is None else np.where(constant, 1.0, nonzero))
+
+    def _best(self, top: int) -> tuple[Integers, Booleans]:
+        best = self.findings.models.best(top)
+        return best, self.findings.models.included(best, len(self.candidates.free))
+
+    def _by_term(self, free: Floats, always: float, impossible: float) -> list[float]:
+        found = dict(zip(self.candidates.free, free.tolist(), strict=True))
+        found |= dict.fromkeys(self.candidates.always, always)
+        return [found.get(term, impossible) for term in self.model.spec.terms]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AveragedPrediction(Prediction):
+    """The posterior of the mean response, and of a new observation, over all models."""
+
+    posterior: AveragedPosterior
+
+    def row_blocks(self) -> list[slice]:
+        return list(blocks(self.design.n, len(self.posterior.mixture.weight) + len(self.model.spec.names)))
+
+    def point(self) -> pd.Series:
+        return pd.Series(self.in_place(location(self.design, self.posterior.centre[None], ())[0]), self.index)
+
+    def marginals(self, rows: slice) -> tuple[Marginals, Marginals]:
+        x, offset, weights = self.design.x(rows), self.design.offset[rows], self.design.weights[rows]
+        return self.posterior.linear(x, offset), self.posterior.linear(x, offset, 1 / weights)

@@ -1,0 +1,121 @@
+"""`bma`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from bayesformula import priors
+from bayesformula.analysis.averaging import Candidates, average
+from bayesformula.arguments import number
+from bayesformula.design import Spec, Term, build_design
+from bayesformula.errors import BayesFormulaError, quoted, suggestion
+from bayesformula.inference.compressed import compress
+from bayesformula.model import Model, Settings
+from bayesformula.priors.scales import scale_prior
+from bayesformula.priors.zellner import Zellner
+from bayesformula.results.average import Average
+
+_METHODS = ("auto", "enumeration", "search")
+_JZS = priors.JZS()
+
+
+def bma(
+    formula: str,
+    data: Any,
+    prior: priors.Prior | str | None = _JZS,
+    *,
+    model_prior: str | float = "beta-binomial",
+    always: str | Iterable[str] = (),
+    weights: Any = None,
+    method: str = "auto",
+    draws: int | None = None,
+    seed: int | None = 0,
+    progress: bool | None = None,
+) -> Average:
+    """Average over the sub-models of a linear model.
+
+    Terms enter and leave whole, and an interaction is only in models that have the terms it contains.
+    Every model has the intercept and the offsets, and uses the rows that are complete for the whole formula.
+    A model whose columns are dependent has probability zero.
+
+    Parameters
+    ----------
+    formula : str
+        The largest model, as for `blm` but without group terms. It may have more columns than rows.
+    data : DataFrame
+        As for `blm`.
+    prior : GPrior, JZS, HyperG or str, default JZS()
+        Within each model. Its ``sigma`` may be left out, ``InverseGamma`` or ``Flat``.
+    model_prior : {"beta-binomial", "uniform"} or float
+        The weight of a model with k of the T terms that are not in `always`: 1/C(T, k), which makes all sizes
+        equally likely; 1; or πᵏ(1 − π)^(T − k) for a number π. Weights are renormalised over the models that
+        keep their main effects.
+    always : str or list of str, optional
+        Terms that every model has. An interaction brings the terms that it contains.
+    weights : str or array, optional
+        Precision weights: row i has variance σ²/wᵢ. A weight of zero leaves the row out.
+    method : {"auto", "enumeration", "search"}
+        ``"auto"`` enumerates up to 2²² models exactly, and beyond that searches by four Markov chains.
+    draws : int, optional
+        Kept draws per chain of a search. By default 1,000, doubled up to 8,000 while the diagnostics fail.
+    seed : int or None, default 0
+        Of a search; None draws fresh entropy. An enumeration does not depend on it.
+    progress : bool, optional
+        By default a bar shows once a search has lasted two seconds, in a terminal or notebook.
+
+    Returns
+    -------
+    Average
+
+    Warns
+    -----
+    ConvergenceWarning
+        If a search fails its diagnostics.
+    """
+    prior = _JZS if prior is None else priors.chosen(prior)
+    if not isinstance(prior, Zellner):
+        raise BayesFormulaError(
+            f"bma needs a g-prior, not {prior}. Use prior='jzs', 'gprior' or 'hyperg', or select terms under "
+            "independent normal slopes with blm(..., prior='spikeslab')."
+        )
+    if (sigma := scale_prior(prior.sigma, "sigma").conjugate) is None:
+        raise BayesFormulaError(
+            f"bma integrates sigma out in closed form, which sigma={prior.sigma} does not allow. Leave "
+            "sigma out, or use priors.InverseGamma(shape, scale), where a large shape all but fixes the "
+            "variance at scale/shape."
+        )
+    if not isinstance(method, str) or method not in _METHODS:
+        raise BayesFormulaError(f"bma has no method {method!r}. {suggestion(method, _METHODS)}")
+    entropy = int(np.random.default_rng().integers(2**63)) if seed is None else seed
+    settings, model_prior = Settings(draws=draws, seed=entropy, progress=progress), _model_prior(model_prior)
+    design = build_design(formula, data, weights=weights)
+    if groups := [term.name for term in design.spec.groups]:
+        raise BayesFormulaError(
+            f"bma takes no group terms, and the formula has {quoted(groups)}. Make the grouping a factor "
+            "and list it in always=, or use blm(..., prior='spikeslab'), which takes them."
+        )
+    if not design.spec.names:
+        raise BayesFormulaError(f"{formula!r} has no terms to average over. Add some to its right side.")
+    named = _always(always, design.spec)
+    model = Model(design, prior, (), {}, settings, compress(design.blocks))
+    return Average(average(Candidates(model, prior, sigma, model_prior, named), method))
+
+
+def _model_prior(given: object) -> str | float:
+    if not isinstance(given, str):
+        return number(given, "model_prior, as the probability that a term is included,", below=1)
+    if given not in ("beta-binomial", "uniform"):
+        raise BayesFormulaError(
+            f"There is no model_prior {given!r}. Use 'beta-binomial', 'uniform', or the probability that "
+            "a term is included, such as 0.2."
+        )
+    return given
+
+
+def _always(given: object, spec: Spec) -> tuple[Term, ...]:
+    if not isinstance(given, Iterable | None):
+        raise BayesFormulaError(f"always must be a list of terms, such as ['x1', 'g'], not {given!r}.")
+    names = [given] if isinstance(given, str) else [] if given is None else [str(name) for name in given]
+    terms = (spec.term(name) for name in names if not (spec.intercept and name in ("Intercept", "1")))
+    return tuple(term for term in terms if isinstance(term, Term))

@@ -1,0 +1,141 @@
+"""The object that `bma` returns: documentation, and short delegations to `analysis` and `presentation`."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesformula.analysis.averaging import Averaged, AveragedPrediction
+from bayesformula.analysis.prediction import Prediction
+from bayesformula.arguments import count
+from bayesformula.errors import BayesFormulaError
+from bayesformula.priors import Prior
+
+if TYPE_CHECKING:
+    from bayesformula.presentation.average_plots import AveragePlots
+    from bayesformula.presentation.tables import Summary
+
+
+class Average:
+    """The posterior over a formula's sub-models, and of the coefficients over all of them.
+
+    A coefficient is exactly zero in the models that lack its term, and every result here includes that
+    point mass. Intervals are equal-tailed, with probability at least 1 − alpha.
+    """
+
+    def __init__(self, averaged: Averaged) -> None:
+        self._averaged = averaged
+        self._model = averaged.model
+
+    def __repr__(self) -> str:
+        formula = self.formula if len(self.formula) <= 60 else f"{self.formula[:56]} ..."
+        return (
+            f"<Average {formula!r}: {self.nobs} rows, {self.n_models:,} models, {self.prior}, {self.method}>"
+        )
+
+    # What was averaged
+
+    @property
+    def formula(self) -> str:
+        """Of the largest model, as it was given."""
+        return self._model.spec.formula
+
+    @property
+    def prior(self) -> Prior:
+        """The prior within each model, with defaults that depend on the data filled in."""
+        return self._model.prior
+
+    @property
+    def method(self) -> str:
+        """``"enumeration"`` or ``"search"``."""
+        return self._averaged.method
+
+    @property
+    def nobs(self) -> int:
+        """The rows that every model used."""
+        return self._model.design.n
+
+    @property
+    def n_models(self) -> int:
+        """The models enumerated, or the distinct ones among a search's draws."""
+        return len(self._averaged.findings.models)
+
+    # Terms and models
+
+    @property
+    def inclusion(self) -> pd.DataFrame:
+        """Each term's ``prior`` and ``posterior`` probability of being in the model.
+
+        ``log_bayes_factor`` is the natural log of posterior over prior odds, and NaN for a term that is in
+        every model or in none. A search adds ``mcse``, the Monte Carlo standard error of ``posterior``.
+        """
+        return self._averaged.inclusion()
+
+    def models(self, top: int = 10) -> pd.DataFrame:
+        """The most probable models, best first.
+
+        Returns
+        -------
+        DataFrame
+            ``formula``, which `blm` takes; ``probability``, among all models; and ``log_bayes_factor``,
+            against the intercept alone. After a search the probabilities are in exact ratio, and their scale
+            is estimated.
+        """
+        return self._averaged.models(count(top, "top"))
+
+    # Estimates
+
+    @property
+    def params(self) -> pd.Series:
+        """The posterior means of the coefficients; NaN where tails are so heavy that there is none."""
+        return pd.Series(self._averaged.means(), self._model.exog_names)
+
+    @property
+    def bse(self) -> pd.Series:
+        """Their posterior sds, which take in the differences between models."""
+        sds = np.concatenate([part.sd for part in self._averaged.coefficients()])
+        return pd.Series(sds, self._model.exog_names)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Credible intervals of the coefficients, in columns 0 and 1. An end may be exactly zero."""
+        return self.summary_frame(alpha)[["lower", "upper"]].set_axis([0, 1], axis=1)
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Each coefficient's ``mean``, ``sd``, ``lower``, ``upper``, ``p_positive`` and ``p_nonzero``."""
+        return self._averaged.summary_frame(alpha)
+
+    def summary(self, alpha: float = 0.05, top: int = 5) -> "Summary":
+        """Inclusion, coefficients and the `top` models as tables, in the formats of a fit's summary."""
+        from bayesformula.presentation.average_summary import average_summary
+
+        return average_summary(self._averaged, alpha, count(top, "top"))
+
+    # Prediction
+
+    def predict(self, new: Any = None) -> pd.Series:
+        """The posterior mean response for the rows of `new`, NaN where an input is missing."""
+        return self.get_prediction(new).point()
+
+    def get_prediction(self, new: Any = None, weights: Any = None) -> Prediction:
+        """Credible and predictive intervals over all models, through the result's ``summary_frame(alpha)``.
+
+        Parameters
+        ----------
+        new : DataFrame, optional
+            By default the fitted rows, with their own weights.
+        weights : str or array, optional
+            The precision weights of the new rows; by default 1.
+        """
+        if new is None and weights is not None:
+            raise BayesFormulaError("weights describe the rows of new. Pass new too, or leave weights out.")
+        rows = None if new is None else self._model.design.for_new(new, weights)
+        return AveragedPrediction(self._model, rows, self._averaged.posterior)
+
+    # Output
+
+    @property
+    def plot(self) -> "AveragePlots":
+        """``plot.inclusion()`` and ``plot.models()``. Each returns a matplotlib figure and shows nothing."""
+        from bayesformula.presentation.average_plots import AveragePlots
+
+        return AveragePlots(self._averaged)
