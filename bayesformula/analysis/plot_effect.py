@@ -44,6 +44,8 @@ class Effect:
 def effect_and_rows(model: Model, variable: str, by: str | None, alpha: float) -> Effect:
     """Residuals keep their group effects, as the curve's new rows do."""
     design, curve = model.design, effect_curve(model, variable, by, alpha)
+    # Tails too heavy for a mean still have a centre of symmetry.
+    curve["mean"] = curve["mean"].fillna((curve["mean_ci_lower"] + curve["mean_ci_upper"]) / 2)
     reference = ReferenceGrid.of_mean(design)
     column = reference.column(variable)
     axis, outer = reference.axes[column], None if by is None else reference.factor(by)

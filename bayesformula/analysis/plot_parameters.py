@@ -86,7 +86,7 @@ def coefficient_updating(
 ) -> list[Updating]:
     """For each of `columns`, on a grid that spans its posterior and reaches some way towards its prior."""
     p, found = len(model.spec.names), []
-    before = prior_coefficients(model, int(np.clip(4_000_000 // p, 2000, 50_000)), rng)
+    before = prior_coefficients(model, int(np.clip(4_000_000 // (p + 1), 2000, 50_000)), rng)
     for j in columns:
         posterior, proper = model.posterior.linear(np.eye(1, p, j)), not np.isnan(before[:, j]).any()
         # Every prior is symmetric, so mirrored draws are as good, and give a symmetric picture.
@@ -145,9 +145,9 @@ def _shape(scalar: Marginals, grid: Floats, alpha: float) -> Shape:
 def chains(model: Model) -> dict[str, Empirical]:
     """The draws of each row of the summary."""
     posterior = model.posterior
-    if not isinstance(posterior, Sampled):
+    if model.method != "gibbs" or not isinstance(posterior, Sampled):
         raise BayesFormulaError(
-            f"There is no trace, as this fit drew no samples: its method is {model.method!r}. "
+            f"There is no trace, as this fit ran no chains: its method is {model.method!r}. "
             "See plot.posterior(), or fit with method='gibbs'."
         )
     draws = estimates.as_frame(model, posterior.trace).to_numpy()

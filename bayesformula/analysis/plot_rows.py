@@ -37,11 +37,7 @@ def shown_rows(*quantities: Floats) -> Integers:
 def typical_draw(model: Model) -> Draws:
     """One draw that stands for the posterior: mean coefficients and effects, and median scales."""
     posterior = model.posterior
-    draws = (
-        model.run.posterior.joint
-        if model.method == "gibbs"
-        else posterior.draw(1000, np.random.default_rng(0))
-    )
+    draws = model.run.posterior.joint if model.sampled else posterior.draw(1000, np.random.default_rng(0))
     return Draws(
         posterior.centre[None],
         np.median(draws.sigma, keepdims=True),

@@ -7,7 +7,7 @@ from bayesformula.arrays import Floats
 
 _TREND_BINS = 200
 _FEW = 10
-LEAST_FOR_TREND = 20
+_LEAST_FOR_TREND = 20
 
 
 def bandwidth(values: Floats) -> float:
@@ -32,23 +32,24 @@ def trend(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     """The local mean of y along x; empty where there are too few rows to show one."""
     from statsmodels.nonparametric.smoothers_lowess import lowess
 
-    if len(x) < LEAST_FOR_TREND or not varies(x):
+    if len(x) < _LEAST_FOR_TREND or not varies(x):
         return np.zeros(0), np.zeros(0)
     # Rounding joins values that differ only by round-off, as the fitted values of one level do.
-    distinct, codes, counts = np.unique(
-        np.round((x - x.min()) / np.ptp(x), 9), return_inverse=True, return_counts=True
-    )
-    if len(distinct) > _FEW and counts.max() < len(x) / 2:
-        if len(distinct) > _TREND_BINS:
-            codes = np.unique(_TREND_BINS * (np.cumsum(counts) - 1) // len(x), return_inverse=True)[1][codes]
-            x, y = _means(codes, x), _means(codes, y)
-        with np.errstate(all="ignore"):
-            curve = lowess(y, x, it=0)
-        return curve[:, 0], curve[:, 1]
-    codes = np.unique((_FEW * distinct).round() if len(distinct) > _FEW else distinct, return_inverse=True)[
-        1
-    ][codes]
-    return _means(codes, x), _means(codes, y)
+    share = np.round((x - x.min()) / np.ptp(x), 9)
+    codes, counts = np.unique(share, return_inverse=True, return_counts=True)[1:]
+    if len(counts) <= _FEW or counts.max() >= len(x) / 2:  # too many ties for a local line
+        codes = codes if len(counts) <= _FEW else np.unique(share.round(1), return_inverse=True)[1]
+        enough = np.bincount(codes) >= 3
+        return _means(codes, x)[enough], _means(codes, y)[enough]
+    if len(x) > 10 * _TREND_BINS:
+        codes = np.unique(_TREND_BINS * (np.cumsum(counts) - 1) // len(x), return_inverse=True)[1][codes]
+        x, y = _means(codes, x), _means(codes, y)
+    else:  # a line through one or two far rows would only repeat them
+        inner = np.argsort(x)[2:-2]
+        x, y = x[inner], y[inner]
+    with np.errstate(all="ignore"):
+        curve = lowess(y, x, frac=0.8, it=0, delta=np.ptp(x) / 200)
+    return curve[:, 0], curve[:, 1]
 
 
 def varies(values: Floats) -> bool:

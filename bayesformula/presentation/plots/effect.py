@@ -1,9 +1,9 @@
 """The response along one variable, over the data."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -15,6 +15,7 @@ from bayesformula.model import Model
 from bayesformula.presentation.plots import marks, style
 
 _MOST_STRANDS = 2 * len(style.PALETTE)
+_MOST_TOGETHER, _MOST_PANELS = 4, 40  # with more curves than the first, each gets a panel
 _MOST_NAMED = 60
 _CREDIBLE, _PREDICTIVE = ["mean_ci_lower", "mean_ci_upper"], ["obs_ci_lower", "obs_ci_upper"]
 
@@ -23,27 +24,52 @@ def effect(model: Model, variable: str, by: str | None, alpha: float, ax: Axes |
     if not isinstance(by, str | None):
         raise BayesFormulaError(f"by must be the name of one factor, not {by!r}.")
     found = effect_and_rows(model, variable, by, alpha)
-    if len(found.strands) > _MOST_STRANDS:
+    count, response = len(found.strands), style.label(model.spec.response)
+    apart = found.levels is None and ax is None and count > _MOST_TOGETHER
+    if count > (most := _MOST_PANELS if apart else _MOST_STRANDS):
         raise BayesFormulaError(
-            f"by={by!r} has {len(found.strands)} levels, and one plot can tell only {_MOST_STRANDS} apart. "
+            f"by={by!r} has {count} levels, and this plot can tell only {most} apart. "
             f"Leave it out, or see slopes() and marginal_means() with by={by!r}."
         )
-    draw = _along_number if found.levels is None else _across_levels
-    ax, mean, new_rows = draw(ax, found, style.label(model.spec.response))
-    if found.by is not None:
-        _name_strands(ax, found)
+    whole: Axes | Figure
+    if apart:
+        whole, mean, new_rows = _panel_each(found, style.label(model.spec.response, 22))
+    else:
+        whole, mean, new_rows = (_along_number if found.levels is None else _across_levels)(
+            ax, found, response
+        )
+        if found.by is not None:
+            _name_strands(whole, found)
     point = Line2D([], [], color=style.GREY, marker="o", markersize=3.5, linestyle="")
     key = {f"Mean, {marks.percent(alpha)} interval": mean, f"{marks.percent(alpha)} of new rows": new_rows}
-    marks.legend(ax, key | {"Partial residuals" if found.partial else "Data": point})
+    marks.legend(whole, key | {"Partial residuals" if found.partial else "Data": point})
     marks.note(
-        ax,
+        whole,
         "Other numbers are at their means and other factors averaged." * found.partial,
         "Each point is the mean plus a row's residual." * found.partial,
         "The mean is that of an average group; new rows come from new groups." * bool(model.spec.groups),
         "New rows have the median weight." * model.design.weighted,
         marks.sample_note(found.shown, model.design.n),
     )
-    return style.finished(ax)
+    return style.finished(whole)
+
+
+def _panel_each(found: Effect, response: str) -> tuple[Figure, marks.Handle, marks.Handle]:
+    count = len(found.strands)
+    across = 3 if count <= 9 else 4
+    figure = style.new_figure(height=1 + 1.6 * -(-count // across))
+    axes = style.panels(figure, count, across)
+    titles = style.labels([strand.level for strand in found.strands], 80 // across)
+    for j, (ax, strand) in enumerate(zip(axes, found.strands, strict=True)):
+        ax.sharex(axes[0])
+        ax.sharey(axes[0])
+        _, mean, new_rows = _along_number(ax, replace(found, strands=[strand]), response)
+        ax.set_title(titles[j], fontsize="small")
+        lowest, first = j + across >= count, j % across == 0
+        ax.tick_params(labelbottom=lowest, labelleft=first)
+        ax.set_xlabel(style.label(found.variable, 80 // across) * lowest, fontsize="small")
+        ax.set_ylabel(response * first, fontsize="small")
+    return figure, mean, new_rows
 
 
 def _along_number(ax: Axes | None, found: Effect, response: str) -> tuple[Axes, marks.Handle, marks.Handle]:
@@ -59,8 +85,7 @@ def _along_number(ax: Axes | None, found: Effect, response: str) -> tuple[Axes, 
         ax.fill_between(grid, *curve[_CREDIBLE].to_numpy().T, alpha=0.3 if alone else 0.15, **band)
         marks.dots(ax, strand.x, strand.y, style.GREY if alone else colour, found.shown, marker=marker)
         ax.plot(grid, curve["mean"].to_numpy(), color=colour, linestyle=dashes, linewidth=1.8, zorder=3)
-    if grid.dtype.kind == "M":
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+    marks.few_ticks(ax, dated=grid.dtype.kind == "M")
     ax.set(xlabel=style.label(found.variable, 60), ylabel=response)
     colour = style.BLUE if alone else style.GREY
     mean = (Patch(color=colour, alpha=0.3, linewidth=0), Line2D([], [], color=colour, linewidth=1.8))

@@ -83,7 +83,8 @@ class Plots:
         Parameters
         ----------
         which : str or list of str, optional
-            Coefficients, terms or ``"sigma"``. By default σ and up to the 40 coefficients furthest from zero.
+            Coefficients, terms or ``"sigma"``. By default all; of more than 43 coefficients, the 15
+            furthest from zero.
         alpha : float, default 0.05
         ax : Axes, optional
             Where `which` names one.

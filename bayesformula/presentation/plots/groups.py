@@ -27,13 +27,13 @@ def groups(model: Model, grouping: str, which: Which, alpha: float, ax: Axes | N
         axes = style.panels(figure, count, min(count, _ACROSS), wspace=0.05)
     else:
         axes = [style.one_panel(ax)]
-    hidden = 0
+    beyond = False
     for j, (panel, name) in enumerate(
-        zip(axes, style.labels(found.coefficients, 60 // min(count, _ACROSS)), strict=True)
+        zip(axes, style.labels(found.coefficients, 48 // min(count, _ACROSS)), strict=True)
     ):
         pooled, unpooled = _caterpillar(panel, found, j)
-        hidden += _cut_off(panel, found, j)
-        panel.set_xlabel(f"Deviation in{' ' if count == 1 else chr(10)}{name}")
+        beyond |= _cut_off(panel, found, j)
+        panel.set_xlabel(f"{name} deviation", fontsize="medium" if count == 1 else "small")
         _levels(panel, found, j % _ACROSS == 0)
     whole = figure if ax is None else ax
     marks.legend(whole, {f"Posterior mean, {marks.percent(alpha)} interval": pooled, "Unpooled": unpooled})
@@ -41,7 +41,7 @@ def groups(model: Model, grouping: str, which: Which, alpha: float, ax: Axes | N
         whole,
         "An unpooled estimate is least squares on the level's own rows, with all else at its posterior mean.",
         "Some levels have too few distinct rows for one." * bool(np.isnan(found.unpooled).any()),
-        f"Off the scale: {hidden}." * bool(hidden),
+        "Arrows point to those off the scale." * beyond,
         f"Shown are {levels} of {found.total:,} levels, at evenly spaced ranks." * (levels < found.total),
     )
     return style.finished(whole)
@@ -61,17 +61,21 @@ def _caterpillar(ax: Axes, found: Shrinkage, j: int) -> tuple[tuple[Artist, ...]
     return (interval, ax.plot(mean, rows, "o", color=style.BLUE, markersize=size)[0]), alone
 
 
-def _cut_off(ax: Axes, found: Shrinkage, j: int) -> int:
-    """Set limits that one level's wild estimate cannot stretch. Returns how many fall outside."""
+def _cut_off(ax: Axes, found: Shrinkage, j: int) -> bool:
+    """Set limits that a wild estimate cannot stretch, and point to it instead. Returns whether any is."""
     low, high, unpooled = found.lower[:, j].min(), found.upper[:, j].max(), found.unpooled[:, j]
-    reach = 3 * (high - low)
+    reach = high - low
     if np.isfinite(unpooled).any():
         reach = max(reach, 4 * np.nanmedian(np.abs(unpooled)))
     near = unpooled[(unpooled > low - reach) & (unpooled < high + reach)]
     low, high = near.min(initial=min(low, 0)), near.max(initial=max(high, 0))
-    ax.set_xlim(low - (high - low) / 25, high + (high - low) / 25)
-    marks.few_ticks(ax, 5)
-    return int(np.isfinite(unpooled).sum() - len(near))
+    low, high = low - (high - low) / 25, high + (high - low) / 25
+    for edge, marker, beyond in ((low, "<", unpooled < low), (high, ">", unpooled > high)):
+        if len(rows := np.flatnonzero(beyond)):
+            ax.plot([edge] * len(rows), rows, marker, color=style.RED, markersize=4, clip_on=False)
+    ax.set_xlim(low, high)
+    marks.few_ticks(ax)
+    return bool(np.any((unpooled < low) | (unpooled > high)))
 
 
 def _levels(ax: Axes, found: Shrinkage, labelled: bool) -> None:

@@ -5,17 +5,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from matplotlib import ticker
+from matplotlib import dates, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from matplotlib.transforms import Bbox
+from wcwidth import wcswidth
 
 from bayesformula.arrays import Floats
 from bayesformula.presentation.plots.style import GREY
 
 Handle: TypeAlias = Artist | tuple[Artist, ...]
 
+_RISES = sorted(0.13 * np.arange(-20, 21), key=abs)  # inches by which a point's name may move
 _NOTE_POINTS = 8
 _CHARACTERS_PER_INCH = 16  # at that size
 
@@ -29,6 +32,11 @@ def figures(value: float, digits: int = 3) -> str:
     """A number to some significant figures, with a true minus sign as on the axes."""
     whole = 10 ** (digits - 1) - 0.05 <= abs(value) < 1e6
     return (f"{value:.0f}" if whole else f"{value:#.{digits}g}" if value else "0").replace("-", "−")
+
+
+def probability(value: float) -> str:
+    """To two places, without rounding to certainty."""
+    return "<0.01" if value < 0.01 else ">0.99" if value > 0.99 else f"{value:.2f}"
 
 
 def sample_note(shown: int, n: int) -> str:
@@ -95,37 +103,70 @@ def label_rows(ax: Axes, names: Sequence[str]) -> float:
 
 
 def label_points(ax: Axes, x: Floats, y: Floats, names: Sequence[str]) -> None:
-    """Write each name beside its point, on the roomier side, moving down any that would collide."""
-    width, height = _inches(ax)
+    """Write each name at the nearest place in the panel that is clear of these points and the other names."""
+    size = 0.9 * np.array(_inches(ax))  # laying out the figure may yet shrink the panel
     ax.autoscale_view()
-    places, line = ax.transLimits.transform(np.column_stack([x, y])), 0.15 / height
-    boxes: list[tuple[float, float, float]] = []  # left, right and middle, as shares of the panel
-    for j in np.argsort(-np.abs(places[:, 1] - 0.5)):
-        (across, up), length = places[j], (0.075 * len(names[j]) + 0.1) / width
-        side = 1 if across + length < 1 and across < 0.75 else -1
-        left, right = sorted([across, across + side * length])
-        level, step = up, -line / 4 if up > 0.5 else line / 4
-        while any(left < b and a < right and abs(level - middle) < line for a, b, middle in boxes):
-            level += step
-        boxes.append((left, right, level))
-        ax.annotate(
-            names[j],
-            (x[j], y[j]),
-            (across + side * 0.07 / width, level),
-            textcoords="axes fraction",
-            ha="left" if side > 0 else "right",
-            va="center",
-            fontsize=_NOTE_POINTS,
-            arrowprops=None
-            if level == up
-            else {"arrowstyle": "-", "color": GREY, "lw": 0.5, "shrinkA": 0, "relpos": (side < 0, 0.5)},
-        ).set_in_layout(False)
+    points = ax.transLimits.transform(np.column_stack([x, y])) * size
+    taken = [Bbox([point - 0.04, point + 0.04]) for point in points]
+    for j, (across, up) in enumerate(points):
+        length, inward = 0.066 * wcswidth(names[j]) + 0.02, 1 if across < size[0] / 2 else -1
+        places = [(side, rise) for rise in _RISES for side in (-inward, inward)]
+        boxes = (
+            Bbox.from_bounds(across + (0.06 if side > 0 else -0.06 - length), up + rise - 0.06, length, 0.12)
+            for side, rise in places
+        )
+        for (side, rise), box in zip(places, boxes, strict=True):
+            if (box.min >= 0).all() and (box.max <= size).all() and not box.count_overlaps(taken):
+                taken.append(box)
+                _write(ax, names[j], (x[j], y[j]), side, rise)
+                break
 
 
-def few_ticks(ax: Axes, most: int = 4) -> None:
-    """Numbers along the x axis that stay apart in a narrow panel."""
-    ax.xaxis.set_major_locator(ticker.MaxNLocator(most, steps=[1, 2, 5, 10]))
-    ax.ticklabel_format(axis="x", scilimits=(-3, 4))
+def _write(ax: Axes, name: str, point: tuple[float, float], side: int, rise: float) -> None:
+    leader = {"arrowstyle": "-", "color": GREY, "lw": 0.5, "shrinkA": 0, "relpos": (side < 0, 0.5)}
+    ax.annotate(
+        name,
+        point,
+        (72 * 0.06 * side, 72 * rise),
+        textcoords="offset points",
+        ha="left" if side > 0 else "right",
+        va="center",
+        fontsize=_NOTE_POINTS,
+        bbox={"facecolor": ax.get_facecolor(), "alpha": 0.7, "linewidth": 0, "pad": 0.5},
+        arrowprops=leader if rise else None,
+        zorder=4,
+    ).set_in_layout(False)
+
+
+def few_ticks(ax: Axes, most: int = 8, dated: bool = False) -> None:
+    """Numbers or dates along the x axis that stay apart, however narrow the panel becomes."""
+    if dated:
+        calendar: Any = dates
+        locator = calendar.AutoDateLocator(minticks=2, maxticks=int(np.clip(2 * _inches(ax)[0], 4, most)))
+        ax.xaxis.set(major_locator=locator, major_formatter=calendar.ConciseDateFormatter(locator))
+    else:
+        ax.xaxis.set_major_locator(_Apart(most))
+        ax.ticklabel_format(axis="x", scilimits=(-3, 5))
+
+
+class _Apart(ticker.Locator):
+    """As many round numbers as have room. matplotlib's own rule ignores how long they are."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+
+    def __call__(self) -> Any:
+        axis: Any = self.axis
+        low, high = sorted(axis.get_view_interval())
+        digit = (
+            0.64 * axis.get_major_ticks(1)[0].label1.get_size() / 72 / _inches(axis.axes)[0] * (high - low)
+        )
+        for bins in range(self.most, 0, -1):
+            ticks = ticker.MaxNLocator(bins, steps=[1, 2, 5, 10]).tick_values(low, high)
+            longest = max(map(len, axis.get_major_formatter().format_ticks(ticks)))
+            if ticks[1] - ticks[0] > (longest + 1.5) * digit:
+                return ticks
+        return ticks[::2] if ticks[1] - ticks[0] < longest * digit else ticks
 
 
 def without_heights(ax: Axes) -> None:

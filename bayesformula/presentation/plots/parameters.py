@@ -14,7 +14,7 @@ from bayesformula.model import Model
 from bayesformula.posterior.sampled import ESS_LIMIT, R_HAT_LIMIT
 from bayesformula.presentation.plots import marks, style
 
-_MOST_ROWS, _MOST_PANELS, _MOST_TRACES = 50, 40, 10
+_MOST_ROWS, _MOST_PANELS, _MOST_TRACES = 50, 43, 10
 
 
 def coefficients(model: Model, which: Which, alpha: float, standardize: bool, ax: Axes | None) -> Figure:
@@ -24,6 +24,7 @@ def coefficients(model: Model, which: Which, alpha: float, standardize: bool, ax
     every = np.arange(int(model.spec.intercept and len(names) > 1), len(names))
     chosen = data.clearest(model, every, _MOST_ROWS) if which is None else data.named(which, names, model)
     centre, lower, upper, low, high = data.coefficient_intervals(model, alpha, standardize)[:, chosen]
+    middle = "mean" if np.isfinite(model.posterior.linear().mean).all() else "centre"
     own, rows = ax is None, np.arange(len(chosen))
     ax = style.one_panel(ax, height=1.25 + style.ROW * len(chosen))
     ax.axvline(0, color=style.GREY, linewidth=0.7)
@@ -51,7 +52,7 @@ def coefficients(model: Model, which: Which, alpha: float, standardize: bool, ax
             )
     marks.note(
         ax,
-        f"Posterior mean, {'50% and ' * (alpha < 0.5)}{marks.percent(alpha)} interval{'s' * (alpha < 0.5)}.",
+        f"Posterior {middle}, {'50% and ' * (alpha < 0.5)}{marks.percent(alpha)} interval{'s' * (alpha < 0.5)}.",
         _selection(which, len(chosen), len(every), "furthest from zero for their uncertainty"),
     )
     return style.finished(ax)
@@ -60,7 +61,9 @@ def coefficients(model: Model, which: Which, alpha: float, standardize: bool, ax
 def posterior(model: Model, which: Which, alpha: float, ax: Axes | None, rng: np.random.Generator) -> Figure:
     p, bound = len(model.spec.names), model.bound
     names = estimates.row_names(model)[: p + (not bound.sigma.known)]
-    chosen = np.r_[data.clearest(model, np.arange(p), _MOST_PANELS), p : len(names)].astype(int)
+    chosen = np.r_[data.clearest(model, np.arange(p), p if p <= _MOST_PANELS else 15), p : len(names)].astype(
+        int
+    )
     chosen = chosen if which is None else data.named(which, names, model)
     if ax is not None and len(chosen) != 1:
         raise BayesFormulaError(f"ax holds one panel, and this plot has {len(chosen)}. Pick one with which=.")
@@ -69,6 +72,8 @@ def posterior(model: Model, which: Which, alpha: float, ax: Axes | None, rng: np
     borrowed = bound.scaled and not bound.sigma.proper and any(one.prior for one in shapes.values())
     if p in chosen:
         shapes[p] = data.sigma_updating(model, alpha)
+    if not len(chosen):
+        raise BayesFormulaError("The model has no coefficients and sigma is known. Add a term to see one.")
     across = min(len(chosen), 2 if len(chosen) == 4 else 3 if len(chosen) <= 15 else 4)
     if ax is None:
         figure = style.new_figure(
@@ -101,7 +106,7 @@ def _about_prior(one: data.Updating, alpha: float) -> str:
     if one.prior is None or one.prior.interval is None:
         return "flat prior"
     if one.prior.at_zero:
-        return f"P(0): {one.prior.at_zero:.2f} → {one.posterior.at_zero:.2f}"
+        return f"P(0): {marks.probability(one.prior.at_zero)} → {marks.probability(one.posterior.at_zero)}"
     return "prior {}: {} to {}".format(
         marks.percent(alpha), *(marks.figures(end, 2) for end in one.prior.interval)
     )
@@ -145,7 +150,7 @@ def _updating(ax: Axes, one: data.Updating, name: str, about_prior: str) -> None
         size=7.5,
         color=style.GREY,
     )
-    marks.few_ticks(ax)
+    marks.few_ticks(ax, 5)
     marks.without_heights(ax)
 
 

@@ -22,9 +22,8 @@ def posterior_checks(model: Model, rng: np.random.Generator) -> Figure:
     _key(figure, data, replicate, "Replicates from the posterior")
     for ax, (name, row) in zip(below, table.iterrows(), strict=True):
         _histogram(ax, checks.replicated[:, checks.frame().index.get_loc(name)], row["observed"])
-        p_value, fails = row["p_value"], bool(row["note"])
-        shown = "< 0.01" if p_value < 0.01 else "> 0.99" if p_value > 0.99 else f"= {p_value:.2f}"
-        title = f"{name}\np {shown}{', fails' * fails}"
+        fails = bool(row["note"])
+        title = f"{name}\np {marks.probability(row['p_value'])}{', fails' * fails}"
         ax.set_title(title, fontsize="small", color=style.RED if fails else "black")
     marks.note(
         figure,
@@ -60,6 +59,7 @@ def _layout(model: Model, statistics: int, heights: str) -> tuple[Figure, Axes, 
         style.plain(figure.add_subplot(cell))
         for cell in [grid[0, :], *(grid[1, j] for j in range(statistics))]
     )
+    marks.few_ticks(top)
     top.set(xlabel=style.label(model.spec.response, 70), ylabel=heights)
     below[0].set_ylabel("Replicates")
     return figure, top, below
@@ -74,7 +74,7 @@ def _histogram(ax: Axes, replicated: Floats, observed: float) -> None:
     counts, edges = np.histogram(replicated, 30, (low, high))
     ax.stairs(counts, edges, fill=True, color=style.SKY, alpha=0.7)
     ax.axvline(observed, color="black", linewidth=1.6)
-    marks.few_ticks(ax, 3)
+    marks.few_ticks(ax, 4)
     marks.without_heights(ax)
 
 

@@ -17,7 +17,8 @@ def residuals(model: Model, alpha: float, notable: int, rng: np.random.Generator
     shown = np.union1d(plot_rows.shown_rows(rows.residual, rows.fitted, last), rows.notable)
     names = style.labels(_row_names(model.design.index[rows.notable]), 22)
     figure = style.new_figure(height=6.0)
-    against_fitted, quantiles, scale, fourth = style.panels(figure, 4, 2)
+    against_fitted, quantiles, scale, fourth = style.panels(figure, 4, 2, wspace=0.05, hspace=0.06)
+    trends: list[Floats] = []
 
     def cloud(ax: Axes, x: Floats, y: Floats, title: str, x_label: str, y_label: str) -> None:
         ax.set_title(title, loc="left", fontsize="medium")
@@ -25,7 +26,9 @@ def residuals(model: Model, alpha: float, notable: int, rng: np.random.Generator
         if ax is not scale:
             ax.axhline(0, color=style.GREY, linewidth=0.7)
         if x is not rows.leverage:
-            ax.plot(*smoothing.trend(x, y), color="black", linewidth=1.2, zorder=3)
+            along, mean = smoothing.trend(x, y)
+            ax.plot(along, mean, color="black", linewidth=1.2, zorder=3)
+            trends.append(mean)
         _rows(ax, x, y, shown, rows.notable, names)
 
     fitted, residual = f"Fitted {style.label(model.spec.response, 28)}", "Standardised residual"
@@ -46,10 +49,11 @@ def residuals(model: Model, alpha: float, notable: int, rng: np.random.Generator
         )
     marks.note(
         figure,
-        "Black lines are local means." * (model.design.n >= smoothing.LEAST_FOR_TREND),
+        "Black lines are local means." * any(len(line) > 1 for line in trends),
         "Labels mark the rows that the others predict worst." * bool(names),
         "Residuals are normal scores under the fitted t distribution." * model.errors.tails.heavy,
         "Their modelled correlation has been removed." * (model.errors.correlation.series is not None),
+        "Shrinkage of the groups tilts the first panel upwards." * bool(model.spec.groups),
         marks.sample_note(len(shown), model.design.n),
     )
     return style.finished(figure)
@@ -57,7 +61,8 @@ def residuals(model: Model, alpha: float, notable: int, rng: np.random.Generator
 
 def _rows(ax: Axes, x: Floats, y: Floats, shown: Integers, notable: Integers, names: list[str]) -> None:
     marks.dots(ax, x[shown], y[shown], style.BLUE)
-    ax.plot(x[notable], y[notable], "D", color=style.RED, markersize=4)
+    ax.plot(x[notable], y[notable], "D", color=style.RED, markersize=4, zorder=5)
+    ax.margins(y=0.08)
     marks.few_ticks(ax, 6)
     if not smoothing.varies(x):
         ax.set_xlim(x[0] + (abs(x[0]) or 1.0) * np.array([-0.1, 0.1]))
