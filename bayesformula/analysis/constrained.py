@@ -21,7 +21,7 @@ def constrained(model: Model, rows: Floats, values: Floats) -> Model | None:
     g-prior, centred at zero for every coefficient that no equality names.
     """
     loadings, sets = rows @ model.bound.basis, _sharing(model.bound.variances, model.bound.basis.shape[1])
-    used = np.abs(loadings) > 1e-13 * (np.abs(rows) @ abs(model.bound.basis))
+    used = np.abs(loadings) > 1e-9 * np.abs(loadings).max(axis=1, keepdims=True)
     loadings = np.where(used, loadings, 0.0)
     members = [
         np.flatnonzero((sets == label) & used.any(axis=0)) for label in np.unique(sets[used.any(axis=0)])

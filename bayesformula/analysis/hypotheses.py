@@ -1,6 +1,6 @@
 """The probability and Bayes factor of a statement about coefficients."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -50,7 +50,7 @@ class Hypothesis:
     error: float
     notes: tuple[str, ...]
     _log_odds: float
-    _log_bayes_factor: float | None = field(default=None)
+    _log_bayes_factor: float | None = None
 
     @property
     def probability(self) -> float:
@@ -163,6 +163,7 @@ def _prior_odds(model: Model, full: Model, region: Region) -> tuple[Estimate, tu
     if scale_free or not bound.scaled:
         bound = replace(bound, sigma=Known(1.0))
     elif not bound.sigma.proper:
+        # An interval that holds next to nothing starts at the median.
         sigma = float(full.posterior.parameters()["sigma"].interval(1 - 1e-12)[0][0])
         bound = replace(bound, sigma=Known(sigma))
         notes = (
