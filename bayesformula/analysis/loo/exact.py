@@ -80,7 +80,7 @@ def normal_scores(model: Model, hopeless: Booleans) -> Floats:
         trusted[block.rows] = block.trusted
     scores[~trusted] = np.nan
     wanted = ~trusted & ~hopeless
-    rows = dict(zip(np.flatnonzero(wanted), _picked(model, wanted), strict=False)) if wanted.any() else {}
+    rows = dict(zip(np.flatnonzero(wanted).tolist(), _picked(model, wanted), strict=False))
     for row, solution in _afresh(model, wanted):
         x, y = rows[row]
         error = solution.posterior.linear(-x[None], y, noise=np.ones(1))

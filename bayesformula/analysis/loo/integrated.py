@@ -14,7 +14,7 @@ from scipy import linalg, sparse
 from bayesformula.analysis.loo.rows import given_others
 from bayesformula.analysis.regression import location
 from bayesformula.arrays import Floats, Integers, blocks
-from bayesformula.inference.error_model import theta_of
+from bayesformula.inference.algebra import cholesky
 from bayesformula.inference.gibbs.partition import Partition, rotate
 from bayesformula.inference.gibbs.products import indicator
 from bayesformula.inference.gibbs.run import merged
@@ -42,25 +42,48 @@ class Integrated:
         )
         return n * ((b + c) * whitening + algebra + (500 if errors.tails.heavy else 20))
 
+    def states(self, which: Integers) -> tuple[Floats, Floats]:
+        """θ and the prior's locals, for some of the joint draws."""
+        run = self.model.run
+        return merged(run.theta[:, run.joint_sweeps])[which], merged(run.local[:, run.joint_sweeps])[which]
+
     def log_densities(self, which: Integers, rng: np.random.Generator) -> Iterator[Floats]:
         """For some of the joint draws, in blocks of shape (draws, n)."""
-        model, run, errors, (b, c) = self.model, self.model.run, self.model.errors, self._widths
-        theta, local = (merged(values[:, run.joint_sweeps])[which] for values in (run.theta, run.local))
-        for part in blocks(len(which), model.design.n * (b + c) * (2 + b) + c**2 * (not self._wide)):
-            draws = run.posterior.joint.take(which[part])
-            tails, sigma = theta_of(draws.blocks, "tails", draws.sigma.shape), draws.sigma[:, None]
-            white = errors.whiten(draws.blocks, self._columns(draws, theta[part], local[part]))[0]
-            precisions = np.ones(1)
+        errors, (theta, local) = self.model.errors, self.states(which)
+        for part in self._blocks(len(which)):
+            draws = self.model.run.posterior.joint.take(which[part])
+            columns = self._columns(theta[part], local[part])
+            precisions: Floats = np.ones((1, 1))
+            if not self.everything:
+                columns[:, -1] = self._errors(draws, [place.term for place in self._partition.local])
             if errors.tails.heavy:
-                whole = errors.whiten(draws.blocks, self._errors(draws, [])[:, None])[0][:, 0]
-                precisions = errors.tails.draw_precisions(tails, whole / sigma, rng)
-                white *= np.sqrt(precisions)[:, None]
-            solve = self._by_rows if self._wide else self._by_columns
-            residual, unexplained, log_root = solve(theta_of(draws.blocks, "correlation"), white)
-            unexplained = np.clip(unexplained, 1e-14, 1.0)
-            gap = residual / (unexplained * sigma * np.sqrt(precisions))
-            log_density = errors.tails.log_convolved(tails, gap, (1 / unexplained - 1) / precisions)
-            yield log_density + log_root - np.log(sigma) - errors.log_sd(draws.blocks)
+                white = errors.whiten(draws.blocks, self._errors(draws, [])[:, None])[0][:, 0]
+                precisions = errors.tails.draw_precisions(
+                    draws.blocks["tails"], white / draws.sigma[:, None], rng
+                )
+            yield self._log_density(theta[part], columns, precisions)
+
+    def at(self, theta: Floats, local: Floats) -> Iterator[Floats]:
+        """The same for any states, given normal errors and `everything`."""
+        for part in self._blocks(len(theta)):
+            yield self._log_density(theta[part], self._columns(theta[part], local[part]), np.ones((1, 1)))
+
+    def _blocks(self, draws: int) -> Iterator[slice]:
+        b, c = self._widths
+        return blocks(draws, self.model.design.n * (b + c) * (2 + b) + c**2 * (not self._wide))
+
+    def _log_density(self, theta: Floats, columns: Floats, precisions: Floats) -> Floats:
+        errors, problem = self.model.errors, self.model.run.problem
+        thetas, sigma = problem.split(theta), problem.sigma(theta)[:, None]
+        white = errors.whiten(thetas, columns)[0]
+        if errors.tails.heavy:
+            white *= np.sqrt(precisions)[:, None]
+        solve = self._by_rows if self._wide else self._by_columns
+        residual, unexplained, log_root = solve(thetas["correlation"], white)
+        unexplained = np.clip(unexplained, 1e-14, 1.0)
+        gap = residual / (unexplained * sigma * np.sqrt(precisions))
+        log_density = errors.tails.log_convolved(thetas["tails"], gap, (1 / unexplained - 1) / precisions)
+        return np.asarray(log_density + log_root - np.log(sigma) - errors.log_sd(thetas))
 
     # The columns: b local effects, then c others: shared effects, proper and flat coordinates, the response.
 
@@ -96,7 +119,7 @@ class Integrated:
         others -= flat @ (flat.T @ others)
         return np.vstack([*columns, (np.hstack([others[:, :-1], flat, others[:, -1:]]) / root).T])
 
-    def _columns(self, draws: Draws, theta: Floats, local: Floats) -> Floats:
+    def _columns(self, theta: Floats, local: Floats) -> Floats:
         """Scaled so that every coefficient that is not flat is N(0, σ²); shape (S, b + c, n)."""
         problem, partition, b = self.model.run.problem, self._partition, self._widths[0]
         columns, roots = np.repeat(self._unscaled[None], len(theta), axis=0), problem.roots(theta)
@@ -105,8 +128,6 @@ class Integrated:
             rotate(columns[:, b:], -2, partition.shared, roots)
             first = b + partition.width(partition.shared)
             columns[:, first : -1 - self._flat] *= problem.scales(theta, local)[..., None]
-        else:
-            columns[:, -1] = self._errors(draws, [place.term for place in partition.local])
         return columns
 
     def _errors(self, draws: Draws, kept: list[int]) -> Floats:
@@ -133,7 +154,7 @@ class Integrated:
                 leverage += unit**2
         proper = np.arange(c - 1 - self._flat)
         gram[:, proper, proper] += 1
-        inverse = np.linalg.inv(np.linalg.cholesky(gram[:, :-1, :-1]))
+        inverse = np.linalg.inv(cholesky(gram[:, :-1, :-1]))
         units, signal = inverse @ rows[:, b:-1], inverse @ gram[:, :-1, -1:]
         leverage += np.einsum("scn,scn->sn", units, units)
         return rows[:, -1] - (signal.swapaxes(1, 2) @ units)[:, 0], 1 - leverage, log_root
@@ -141,7 +162,7 @@ class Integrated:
     def _by_rows(self, theta: Floats, white: Floats) -> tuple[Floats, Floats, Floats]:
         """From a root B of the rows' precision matrix, with the flat directions projected out."""
         proper, identity = white[:, : -1 - self._flat], np.eye(white.shape[-1])
-        lower = np.linalg.cholesky(proper.swapaxes(1, 2) @ proper + identity)
+        lower = cholesky(proper.swapaxes(1, 2) @ proper + identity)
         root = np.stack([linalg.lapack.dtrtri(one, lower=True)[0] for one in lower])
         flat = np.linalg.qr(root @ white[:, -1 - self._flat : -1].swapaxes(1, 2))[0]
         root -= flat @ (flat.swapaxes(1, 2) @ root)

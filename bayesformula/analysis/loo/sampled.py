@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from bayesformula.analysis.loo.integrated import Integrated
+from bayesformula.analysis.loo.moving import moved
 from bayesformula.analysis.loo.smoothing import FEWEST_DRAWS, k_limit, smoothed
 from bayesformula.analysis.residuals import log_likelihoods, standardised
 from bayesformula.arrays import Booleans, Floats, Integers
@@ -13,7 +14,7 @@ from bayesformula.model import Model
 from bayesformula.model.settings import progress_bar
 
 # Draws are thinned, though not below this many, to keep the work near a few seconds' worth of operations.
-_ENOUGH_DRAWS, _OPERATIONS = 1000, 2e9
+_ENOUGH_DRAWS, _OPERATIONS = 1000, 5e8
 _PLAIN_COST = 20  # operations per row and draw
 _STREAM = 11
 
@@ -47,9 +48,17 @@ def left_out(model: Model, hopeless: Booleans) -> tuple[Floats, Floats, float]:
     if effort > 1:
         local = model.run.problem.partition.local and not errors.tails.heavy
         found = _attempt(model, Integrated(model, everything=False) if local else None, hopeless)
-        if effort > 20 or not np.any(found[1] > found[2]):
+        if effort > 40 or not np.any(found[1] > found[2]):
             return found
-    return _attempt(model, full, hopeless)
+    elpd, k, limit = _attempt(model, full, hopeless)
+    # With more shrunken coefficients than rows, the trouble lies in their local scales, which do not move.
+    if not errors.tails.heavy and model.bound.variances.local_size < model.design.n:
+        which, doubtful = _thinned(model, full.cost), np.flatnonzero(k > limit)
+        passes = int(4 * _OPERATIONS / (full.cost * len(which)))
+        for row, again, shape in moved(full, which, doubtful[np.argsort(-k[doubtful])], passes):
+            if shape <= limit:
+                elpd[row], k[row] = again, shape
+    return elpd, k, limit
 
 
 def normal_scores(model: Model) -> Floats:

@@ -29,7 +29,8 @@ class Score:
     pointwise_p_eff : Series
         Each row's share of `p_eff`.
     pareto_k : Series or None
-        Where draws were reweighted, the shape of the tail of each row's weights.
+        Where draws were reweighted, the shape of the tail of each row's weights. Where a high shape is fitted
+        to weights that are all much alike, it is the shape that the largest of them implies.
     k_limit : float
         The largest `pareto_k` to trust: 0.7, or less with under 2,200 draws.
     """

@@ -10,6 +10,7 @@ import numpy as np
 from bayesformula.arrays import Floats, blocks
 
 FEWEST_DRAWS = 25  # which leave five for the tail
+_TAME = 0.3  # of 4,000 weights, none is over 12 times their mean
 
 
 def k_limit(draws: int) -> float:
@@ -29,19 +30,20 @@ def smoothed(
         # Every other draw gets their mean weight, which leaves the estimate as it was.
         typical = np.repeat(np.log(others) - log_rest[rows, None], others, axis=1)
         values = np.hstack([lowest[rows], typical])
-        log_weights, shape = -values, np.full(len(values), np.nan)
+        smooth, shape = -values, np.full(len(values), np.nan)
         # A tail with one value throughout has no shape to estimate.
         ordered = np.sort(lowest[rows], axis=1)
         varies = np.isfinite(ordered[:, 0]) & (ordered[:, 4] > ordered[:, 0] + 1e-10)
         with np.errstate(all="ignore"):
             if varies.any():
-                log_weights[varies], shape[varies] = array_stats.psislw(values[varies])
-            log_weights = np.where(np.isfinite(shape)[:, None], log_weights, -values)
-            log_weights -= _log_sum(log_weights)[:, None]
-            elpd[rows] = _log_sum(log_weights + values)
-        # Without a shape, the weights are either bounded or all on a few draws.
-        bounded = log_weights.max(axis=1) < np.log(0.1)
-        k[rows] = np.where(np.isfinite(shape), shape, np.where(bounded, 0.0, np.inf))
+                smooth[varies], shape[varies] = array_stats.psislw(values[varies])
+            # The fitted shape ignores scale, so a few clusters of nearly equal weights look like a heavy
+            # tail. In a real one, the largest weight is about draws^k times the mean.
+            implied = np.maximum(1 - (ordered[:, 0] + _log_sum(-values)) / np.log(draws), 0)
+            raw = ~np.isfinite(shape) | ((implied < _TAME) & (shape > 0.5))
+            log_weights = np.where(raw[:, None], -values, smooth)
+            elpd[rows] = _log_sum(log_weights + values) - _log_sum(log_weights)
+        k[rows] = np.where(raw, np.where(implied < _TAME, implied, np.inf), shape)
         advance(len(values))
     return elpd, k
 

@@ -1,0 +1,111 @@
+"""A fit as ArviZ's container."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesformula.analysis.estimates import row_names
+from bayesformula.analysis.prediction import Prediction
+from bayesformula.analysis.residuals import log_likelihoods
+from bayesformula.arrays import Floats
+from bayesformula.errors import BayesFormulaError, warn
+from bayesformula.model import Model
+from bayesformula.posterior import Draws, Sampled
+
+_DRAWS = 1000  # per chain, where the fit has none of its own
+_MOST_CELLS = 50_000_000  # draws by rows, in each of two arrays: 800 MB in all
+_FEWEST_DRAWS = 100
+
+
+def to_arviz(model: Model) -> Any:
+    """``InferenceData`` under ArviZ 0.x, and a ``DataTree`` under 1.x.
+
+    The posterior has a variable for each row of ``summary_frame``, and one for each effect of a group term,
+    such as ``x|g``, along the grouping's levels. Rows lie along ``row``, labelled by the data's index.
+    """
+    try:
+        with warnings.catch_warnings():
+            # The last of 0.x announce 1.0 on import, which is no news to a caller that serves both.
+            warnings.simplefilter("ignore", FutureWarning)
+            import arviz
+        import xarray
+    except ImportError as cause:
+        raise BayesFormulaError("to_arviz() needs ArviZ. Install bayesformula[arviz].") from cause
+
+    rng = model.settings.generator()
+    draws, chains = _draws(model, rng)
+    taken = {"chain", "draw"}
+
+    def named(wanted: str) -> str:
+        """Variables and dimensions share one namespace, in which a slash would separate groups."""
+        name = wanted.replace("/", "÷")
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        return name
+
+    def by_chain(values: Floats, *dims: str) -> tuple[tuple[str, ...], Floats]:
+        return ("chain", "draw", *dims), values.reshape(chains, -1, *values.shape[1:])
+
+    sigma = [] if model.bound.sigma.known else [draws.sigma]
+    scalars = zip(row_names(model), [*draws.coefficients.T, *sigma, *draws.parameters.values()], strict=True)
+    posterior = {named(name): by_chain(values.copy()) for name, values in scalars}
+    levels, dims = {}, dict[str, str]()
+    for term, effects in zip(model.spec.groups, draws.effects, strict=True):
+        if term.grouping not in dims:
+            dims[term.grouping] = named(term.grouping)
+            levels[dims[term.grouping]] = _labels(term.levels)
+        for j, name in enumerate(term.coefficients):
+            posterior[named(f"{name}|{term.grouping}")] = by_chain(
+                effects[..., j].copy(), dims[term.grouping]
+            )
+
+    # The response lives in other groups, so it may share a name with a parameter.
+    taken = {"chain", "draw"}
+    response, row = named(model.spec.response), named("row")
+    sample = {"chain": np.arange(chains), "draw": np.arange(len(draws) // chains)}
+    rows = {row: _labels(model.design.index)}
+    log_likelihood = np.vstack(list(log_likelihoods(model, draws, rng)))
+    simulated = Prediction(model, None).simulate(draws, rng)
+    attrs = {"inference_library": "bayesformula", "formula": model.spec.formula, "method": model.method}
+    groups = {
+        "posterior": xarray.Dataset(posterior, sample | levels, attrs),
+        "log_likelihood": xarray.Dataset({response: by_chain(log_likelihood, row)}, sample | rows),
+        "posterior_predictive": xarray.Dataset({response: by_chain(simulated, row)}, sample | rows),
+        "observed_data": xarray.Dataset({response: (row, model.design.y.copy())}, rows),
+    }
+    # The two versions' from_dict take different arguments, and only the older has a container of its own.
+    container = vars(arviz).get("InferenceData")
+    return container(**groups) if container else xarray.DataTree.from_dict(groups)
+
+
+def _draws(model: Model, rng: np.random.Generator) -> tuple[Draws, int]:
+    """Chain after chain, and their number. They are thinned if the rows are very many."""
+    posterior, n = model.posterior, model.design.n
+    chains = posterior.chains if isinstance(posterior, Sampled) else 4
+    length = len(posterior.joint) // chains if isinstance(posterior, Sampled) else _DRAWS
+    kept = min(length, _MOST_CELLS // (n * chains))
+    if kept < length:
+        if kept * chains < _FEWEST_DRAWS:
+            raise BayesFormulaError(
+                f"ArviZ holds every draw for every row, and {n:,} rows would not fit in memory. Use sample() "
+                "for the parameters, and loo() and ppc(), which work in blocks."
+            )
+        warn(f"to_arviz() keeps {kept} draws per chain, not {length}, so that {n:,} rows fit in memory.")
+    if not isinstance(posterior, Sampled):
+        return posterior.draw(chains * kept, rng), chains
+    which = length * np.arange(chains)[:, None] + np.arange(kept) * length // kept
+    return posterior.joint.take(which.ravel()), chains
+
+
+def _labels(index: pd.Index) -> np.ndarray:
+    """Distinct labels of a type that NetCDF can store; positions where the index repeats itself."""
+    if not index.is_unique:
+        return np.arange(len(index))
+    plain = index.to_numpy() if index.nlevels == 1 else np.empty(0, object)
+    if plain.dtype.kind in "iufM":
+        return np.array(plain)
+    text = [", ".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in index]
+    return np.array(text) if len(set(text)) == len(text) else np.arange(len(index))

@@ -1,0 +1,219 @@
+"""A scikit-learn estimator."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesformula import priors
+from bayesformula.api.fitting import blm
+from bayesformula.arrays import Floats
+from bayesformula.errors import BayesFormulaError
+from bayesformula.noise.base import Noise, chosen
+from bayesformula.results.fit import Fit
+
+try:
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.utils import validation
+except ImportError as cause:
+    raise BayesFormulaError(
+        "bayesformula.sklearn needs scikit-learn. Install bayesformula[sklearn]."
+    ) from cause
+
+__all__ = ["BayesianRegressor"]
+
+_MOST_REPEATED = 200_000_000  # cells
+
+
+class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """`blm` as a scikit-learn regressor.
+
+    Parameters
+    ----------
+    formula : str, optional
+        A right-hand side, such as ``"log(x) + g"``. The columns of an array are ``x0``, ``x1`` and so on.
+        By default, every column that varies.
+    prior : Prior or str, optional
+        By default ``Reference()``, whose predictions are those of least squares. Where that has no posterior
+        (collinear columns, too few rows or a perfect fit), the default is ``Ridge()`` with a vague proper
+        prior on σ. A prior that you name is never replaced.
+    noise : Noise or list of Noise, optional
+        As in `blm`.
+    group_prior, draws
+        As in `blm`.
+    random_state : int, RandomState or None, default 0
+        The seed of a sampled fit.
+
+    Attributes
+    ----------
+    fit_ : Fit
+        The whole result, with ``summary()``, ``bayes_factors()`` and the rest.
+    prior_ : Prior
+        The prior that was used.
+    coef_ : ndarray
+        The posterior means of the slopes: one per feature where each is a term by itself and there is no
+        `formula`, else in the order of ``fit_.params``.
+    intercept_ : float
+        0 if the formula has none.
+    n_features_in_, feature_names_in_
+        As usual in scikit-learn.
+    """
+
+    def __init__(
+        self,
+        formula: str | None = None,
+        prior: priors.Prior | str | None = None,
+        noise: Noise | Sequence[Noise] | None = None,
+        *,
+        group_prior: Any = None,
+        draws: int | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.formula = formula
+        self.prior = prior
+        self.noise = noise
+        self.group_prior = group_prior
+        self.draws = draws
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, weights: Any = None) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array or table of shape (rows, features)
+            A table may hold text and categories. Columns that the model reads may not have gaps.
+        y : array of shape (rows,)
+        sample_weight : array of whole numbers, optional
+            How many times each row occurred, which is what the word means in scikit-learn.
+        weights : array, optional
+            Precision weights, as in `blm`: row i has variance σ²/wᵢ.
+
+        Returns
+        -------
+        BayesianRegressor
+            Itself.
+        """
+        frame = self._frame(X, y, reset=True)
+        y = validation.check_array(y, ensure_2d=False, dtype=float, input_name="y")
+        y = validation.column_or_1d(y, warn=True)
+        validation.check_consistent_length(frame, y, weights)
+        features, rows = list(frame.columns), self._repeated(frame, sample_weight)
+        frame, y = frame.iloc[rows].reset_index(drop=True), y[rows]
+        weights = None if weights is None else np.asarray(weights)[rows]
+        response = "y"
+        while response in features:
+            response += "_"
+        formula = f"{response} ~ {self._right_side(frame)}"
+        fit = self._fitted(formula, frame.assign(**{response: y}), weights, float(y.var()))
+        _require_complete(fit.model.design.n_missing)
+        self.fit_, self.prior_ = fit, fit.prior
+        means, intercept = fit.model.posterior.centre, int(fit.model.spec.intercept)
+        slopes = pd.Series(means, fit.model.spec.names).iloc[intercept:]
+        if self.formula is None and slopes.index.isin(features).all():
+            slopes = slopes.reindex(features, fill_value=0.0)
+        self.coef_, self.intercept_ = slopes.to_numpy(copy=True), float(means[0]) if intercept else 0.0
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
+        """The posterior mean response for each row.
+
+        With `return_std`, also the sd of a new observation of weight 1, which includes the noise.
+        """
+        validation.check_is_fitted(self, "fit_")
+        prediction = self.fit_.get_prediction(self._frame(X, "no_validation", reset=False))
+        _require_complete(prediction.design.n_missing)
+        mean: Floats = prediction.point().to_numpy(copy=True)
+        if not return_std:
+            return mean
+        return mean, np.concatenate([prediction.marginals(rows)[1].sd for rows in prediction.row_blocks()])
+
+    def _frame(self, X: Any, y: Any, reset: bool) -> pd.DataFrame:
+        """X with the names that the formula uses."""
+        if hasattr(X, "to_pandas"):
+            X = X.to_pandas()
+        if isinstance(X, pd.DataFrame) and X.size:
+            validation.validate_data(self, X, y, reset=reset, skip_check_array=True)
+        else:
+            validation.validate_data(
+                self, X := self._numbers(X, reset), y, reset=reset, skip_check_array=True
+            )
+        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)])
+        return pd.DataFrame(X).set_axis(list(names), axis=1)
+
+    def _numbers(self, X: Any, fitting: bool) -> Any:
+        return validation.check_array(
+            X, dtype=float, ensure_min_samples=1 + fitting, estimator=self, input_name="X"
+        )
+
+    def _right_side(self, frame: pd.DataFrame) -> str:
+        if self.formula is None:
+            unused = {name for noise in chosen(self.noise) for name in noise.columns}
+            unused |= {name for name, column in frame.items() if _is_constant(column)}
+            return "." + "".join(f" - `{name}`" for name in frame if name in unused)
+        if not isinstance(self.formula, str) or "~" in self.formula.strip().removeprefix("~"):
+            raise BayesFormulaError(
+                f"formula must be a right-hand side such as 'x0 + x1', not {self.formula!r}. "
+                "The response is the y that fit is given."
+            )
+        return self.formula.strip().removeprefix("~")
+
+    def _repeated(self, frame: pd.DataFrame, sample_weight: Any) -> Any:
+        """The rows, each as often as it occurred."""
+        if sample_weight is None:
+            return slice(None)
+        counts = validation.check_array(
+            sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight"
+        )
+        if counts.shape != (len(frame),):
+            raise BayesFormulaError(
+                f"sample_weight has shape {counts.shape}, but X has {len(frame)} rows. Give one count per row."
+            )
+        if not counts.any():
+            raise BayesFormulaError("Every sample_weight is zero, which leaves no rows. Give some a count.")
+        cause = None
+        if np.any((counts < 0) | (counts != np.round(counts))):
+            cause = "it must hold whole numbers from 0 up"
+        elif np.any(counts != 1) and any(noise.stage == "correlation" for noise in chosen(self.noise)):
+            cause = "it has no meaning under correlated errors"
+        elif counts.max() > 1 and counts.sum() * frame.shape[1] > _MOST_REPEATED:
+            cause = f"its {counts.sum():,.0f} rows would not fit in memory"
+        if cause:
+            raise BayesFormulaError(
+                f"sample_weight counts repeats of a row, so {cause}. If rows differ in precision, as in "
+                "weighted least squares, pass weights= in its place."
+            )
+        return np.repeat(np.arange(len(frame)), counts.astype(int))
+
+    def _fitted(self, formula: str, data: pd.DataFrame, weights: Any, variance: float) -> Fit:
+        seed = self.random_state
+        options: dict[str, Any] = {
+            "noise": self.noise,
+            "weights": weights,
+            "group_prior": self.group_prior,
+            "draws": self.draws,
+            "seed": int(seed.randint(2**31)) if isinstance(seed, np.random.RandomState) else seed,
+        }
+        try:
+            return blm(formula, data, self.prior, **options)
+        except BayesFormulaError as refusal:
+            if self.prior is not None:
+                raise
+            vague = priors.InverseGamma(1e-6, 1e-12 * (variance or 1.0))
+            try:
+                return blm(formula, data, priors.Ridge(sigma=vague), **options)
+            except BayesFormulaError:
+                raise refusal from None
+
+
+def _is_constant(column: pd.Series) -> bool:
+    return bool(column.notna().all() and (column == column.iloc[0]).all())
+
+
+def _require_complete(missing: int) -> None:
+    if missing:
+        raise BayesFormulaError(
+            f"Input X contains NaN: {missing} of its rows lack a value that the model reads. Impute them "
+            "earlier in the pipeline, or drop those rows."
+        )

@@ -1,0 +1,199 @@
+"""Scores of sampled fits, against dense densities on grids."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from dense import FORMULA, example, log_normal_flat
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+from bayesformula import BayesFormulaWarning, blm, noise, priors
+from bayesformula.analysis.loo import outlyingness, sampled
+from bayesformula.analysis.loo.integrated import Integrated
+from bayesformula.analysis.loo.smoothing import smoothed
+from bayesformula.inference.gibbs.run import merged
+
+short = pytest.mark.filterwarnings("ignore::bayesformula.ConvergenceWarning")
+
+
+def same(values):
+    return np.equal.outer(np.asarray(values), np.asarray(values))
+
+
+def conditionals(y, cov, flat):
+    """log p(yᵢ | the others), as ratios of densities."""
+    others = (np.delete(np.arange(len(y)), i) for i in range(len(y)))
+    rest = [log_normal_flat(y[rows], cov[np.ix_(rows, rows)], flat[rows]) for rows in others]
+    return log_normal_flat(y, cov, flat) - np.array(rest)
+
+
+def assert_matches_grid(score, log_posterior, log_conditionals):
+    """1/p(yᵢ | the others) is the posterior mean of the reciprocal given the scales. The ESS is over 400."""
+    weights, ratios = special.softmax(log_posterior), np.exp(-np.array(log_conditionals))
+    mean = weights @ ratios
+    error = np.sqrt(weights @ (ratios / mean - 1) ** 2 / 400)
+    assert np.all(np.abs(score.pointwise + np.log(mean)) < 4 * error)
+
+
+@pytest.fixture
+def panel():
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame({"id": np.repeat(np.arange(6), 4), "t": np.tile([0, 1, 2, 4], 6)})
+    data = data.assign(x=rng.normal(size=24), w=rng.uniform(0.5, 2, 24), half=data["t"] // 2 > 0)
+    data["y"] = data["x"] + rng.normal(0, 2, 6)[data["id"]] + rng.normal(size=24)
+    return data.iloc[rng.permutation(24)[:22]]
+
+
+def test_one_row_per_group_is_reliable():
+    rng = np.random.default_rng(0)
+    sds = rng.uniform(8, 16, 9)
+    y = rng.normal(5, np.hypot(sds, 14))
+    data = {"y": y, "study": np.arange(9)}
+    options = {"weights": sds**-2, "group_prior": priors.HalfNormal(20)}
+    score = blm("y ~ (1 | study)", data, priors.Reference(sigma=1), **options).loo()
+    taus, ones = np.arange(0.25, 100, 0.5), np.ones((9, 1))
+    covs = [np.diag(sds**2 + tau**2) for tau in taus]
+    log_posterior = np.array([log_normal_flat(y, cov, ones) for cov in covs]) - taus**2 / 800
+    assert_matches_grid(score, log_posterior, [conditionals(y, cov, ones) for cov in covs])
+    assert score.pareto_k.max() < 0.7
+
+
+def test_groups_with_unknown_sigma(panel):
+    score = blm("y ~ x + (1 | id)", panel, group_prior=2, weights="w").loo()
+    y, flat = panel["y"].to_numpy(), np.column_stack([np.ones(22), panel["x"]])
+    covs = [np.diag(np.exp(2 * u) / panel["w"]) + 4 * same(panel["id"]) for u in np.arange(-1.5, 1.5, 0.05)]
+    logs = [log_normal_flat(y, cov, flat) for cov in covs]
+    assert_matches_grid(score, logs, [conditionals(y, cov, flat) for cov in covs])
+
+
+def test_a_large_fit_integrates_out_only_its_local_effects(monkeypatch):
+    rng = np.random.default_rng(0)
+    g, x = np.arange(240) // 2, rng.normal(size=240)
+    fit = blm("y ~ x + (1 | g)", {"y": x + rng.normal(0, 3, 120)[g] + rng.normal(size=240), "x": x, "g": g})
+    wanted = fit.loo()
+    monkeypatch.setattr(sampled, "_OPERATIONS", 1)
+    # Two coefficients add a variance near 2/240 to a row's log weights, and the ESS is over 400.
+    assert np.sqrt(np.mean((fit.loo().pointwise - wanted.pointwise) ** 2)) < 4 * np.sqrt(2 / 240 / 400)
+
+
+def test_ar_errors_are_predicted_from_both_sides(panel):
+    fit = blm("y ~ x", panel, priors.Reference(sigma=1.5), noise=noise.AR(time="t", by="id"))
+    y, flat = panel["y"].to_numpy(), np.column_stack([np.ones(22), panel["x"]])
+    lags = np.abs(np.subtract.outer(*[panel["t"].to_numpy()] * 2))
+    covs = [2.25 * same(panel["id"]) * phi**lags / (1 - phi**2) for phi in np.arange(-0.995, 1, 0.01)]
+    logs = [log_normal_flat(y, cov, flat) for cov in covs]
+    assert_matches_grid(fit.loo(), logs, [conditionals(y, cov, flat) for cov in covs])
+
+
+def test_heavy_tails_with_one_row_per_group():
+    y = np.array([-2.0, -0.5, 0.0, 0.4, 1.1, 2.5, 12.0])
+    options = {"noise": noise.StudentT(3), "group_prior": 1.5}
+    score = blm("y ~ (1 | g)", {"y": y, "g": np.arange(7)}, priors.Reference(sigma=1), **options).loo()
+    mean, effect = np.arange(-10, 14, 0.1), np.arange(-12, 12, 0.1)
+    each = stats.t.pdf(y[:, None, None] - mean[:, None] - effect, 3) @ stats.norm.pdf(effect, 0, 1.5) * 0.1
+    # Integrating the intercept out of the weights can only lessen their variance.
+    assert_matches_grid(score, np.log(each).sum(axis=0), np.log(each.T))
+
+
+@short
+@pytest.mark.parametrize("everything", [True, False])
+def test_each_draw_is_a_dense_conditional(panel, everything):
+    formula = "y ~ x + (1 + x | id) + (1 | id:half) + (1 | t)"
+    errors = [noise.AR(time="t", by="id"), noise.Heteroscedastic("~ x")]
+    model = blm(formula, panel, priors.Normal(0.3, 2), noise=errors, weights="w", draws=16, chains=1).model
+    joint, x, t = model.posterior.joint, panel["x"].to_numpy(), panel["t"].to_numpy()
+    found = np.vstack(list(Integrated(model, everything).log_densities(np.array([2, 9]), None)))
+    for row, s in zip(found, [2, 9], strict=True):
+        value = {name: values[s] for name, values in joint.parameters.items()}
+        phi, a, b = value["ar[1]"], value["sd(Intercept|id)"], value["sd(x|id)"]
+        sd = joint.sigma[s] * np.exp(value["log_sigma[x]"] * (x - x.mean())) / np.sqrt(panel["w"].to_numpy())
+        cov = np.outer(sd, sd) * phi ** np.abs(t - t[:, None]) / (1 - phi**2) + a**2 + b**2 * np.outer(x, x)
+        cov += a * b * value["cor(Intercept,x|id)"] * (x + x[:, None])
+        cov = (cov + value["sd(Intercept|id:half)"] ** 2 * same(panel["half"])) * same(panel["id"])
+        y = panel["y"].to_numpy()
+        if everything:
+            cov += value["sd(Intercept|t)"] ** 2 * same(t) + 4 * np.outer(x, x)
+            assert_allclose(row, conditionals(y - 0.3 * x, cov, np.ones((22, 1))))
+        elif model.run.problem.partition.local:
+            y = y - joint.coefficients[s] @ [np.ones(22), x] - joint.effects[2][s, np.minimum(t, 3), 0]
+            assert_allclose(row, conditionals(y, cov, np.ones((22, 0))))
+        else:
+            pytest.fail("The effects of id should be local.")
+
+
+@short
+@pytest.mark.parametrize("p", [4, 20])
+def test_each_draw_of_a_shrinkage_prior_is_a_dense_conditional(p):
+    rng = np.random.default_rng(p)
+    x, y, known = (
+        rng.normal(size=(10, p)),
+        rng.normal(size=10),
+        0.6 * np.eye(10) + 0.4 * same(np.arange(10) // 3),
+    )
+    data, prior = pd.DataFrame(x).add_prefix("x").assign(y=y), priors.Horseshoe(standardize=False)
+    model = blm("y ~ .", data, prior, noise=noise.Covariance(known), draws=16, chains=1).model
+    scales = model.run.problem.scales(merged(model.run.theta), merged(model.run.local))[5]
+    cov = model.posterior.joint.sigma[5] ** 2 * (known + (x * scales**2) @ x.T)
+    (found,) = Integrated(model, True).log_densities(np.array([5]), None)
+    assert_allclose(found[0], conditionals(y, cov, np.ones((10, 1))))
+
+
+def test_sampling_agrees_with_the_exact_scores():
+    data = example(40)
+    exact, drawn = (blm(FORMULA, data, "jzs", method=method) for method in ("auto", "gibbs"))
+    # A row's log likelihood has variance p_eff, and the ESS is over 400.
+    error = np.sqrt(exact.waic().pointwise_p_eff / 400)
+    for name in ("loo", "waic"):
+        assert np.all(np.abs(getattr(drawn, name)().pointwise - getattr(exact, name)().pointwise) < 4 * error)
+    assert np.corrcoef(outlyingness(exact.model), outlyingness(drawn.model))[0, 1] > 0.99
+    assert "reliable" in repr(drawn.loo())
+
+
+def test_weights_that_never_vary_give_the_exact_answer():
+    data, prior = example(), priors.Reference(sigma=1)
+    score = blm(FORMULA, data, prior, method="gibbs").loo()
+    assert_allclose(score.pointwise, blm(FORMULA, data, prior).loo().pointwise)
+    assert (score.pareto_k == 0).all()
+
+
+@pytest.mark.parametrize("outlier", [12, 1000])
+def test_draws_are_moved_for_a_row_that_holds_up_sigma(outlier):
+    data = example()
+    data.loc[5, "y"] += outlier
+    exact, drawn = (blm(FORMULA, data, "jzs", method=method).loo() for method in ("auto", "gibbs"))
+    # The moved weights have a variance under 1, and the ESS is over 400.
+    assert drawn.pointwise[5] == pytest.approx(exact.pointwise[5], abs=4 / 400**0.5)
+
+
+def test_a_high_pareto_k_warns_with_the_row_and_a_remedy():
+    data = example().rename(index={5: "far"})
+    data.loc["far", "a"] = 500
+    errors = [noise.StudentT(30), noise.Covariance(0.9 * np.eye(24) + 0.1)]
+    with pytest.warns(BayesFormulaWarning, match="Pareto k .* of 24 rows .*'far'.*more draws"):
+        score = blm("y ~ a", data, noise=errors).loo()
+    assert "far" in score.unreliable
+    assert "above 0.7" in repr(score)
+
+
+def test_outlyingness_under_heavy_tails():
+    data = example()
+    data.loc[5, "y"] = -1000
+    assert np.argmin(outlyingness(blm(FORMULA, data, noise=noise.StudentT(4)).model)) == 5
+
+
+def test_a_row_of_leverage_one_has_no_prediction():
+    data = example()
+    data.loc[4, "g"] = "z"
+    with pytest.warns(BayesFormulaWarning, match="Rows 4 have no left-out prediction"):
+        score = blm(FORMULA, data, method="gibbs").loo()
+    assert np.flatnonzero(score.pointwise.isna()).tolist() == [4]
+
+
+@pytest.mark.parametrize(("draws", "block"), [(25, 25), (200, 7), (4000, 333)])
+def test_smoothing_in_blocks_equals_smoothing_all_the_draws(draws, block):
+    from arviz_stats.base import array_stats
+
+    logs = -np.square(np.random.default_rng(0).normal(1, np.linspace(0.5, 1.2, 9), (draws, 9))) / 2
+    elpd, k = smoothed((logs[i : i + block] for i in range(0, draws, block)), draws, 9, lambda rows: None)
+    wanted = array_stats.loo(logs.T[:, None])
+    assert_allclose([elpd, k], wanted[:2], atol=1e-9)

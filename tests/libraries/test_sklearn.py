@@ -1,0 +1,98 @@
+"""`BayesianRegressor`."""
+
+import importlib
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.formula.api as smf
+from dense import example, matrix
+from numpy.testing import assert_allclose
+from sklearn import base, linear_model, model_selection
+from sklearn.utils import estimator_checks
+
+from bayesformula import BayesFormulaError, blm, noise, priors
+from bayesformula.sklearn import BayesianRegressor
+
+
+@estimator_checks.parametrize_with_checks([BayesianRegressor()])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_feature_names_are_checked():
+    estimator_checks.check_dataframe_column_names_consistency("BayesianRegressor", BayesianRegressor())
+
+
+@pytest.mark.parametrize("argument", ["sample_weight", "weights"])
+def test_the_default_is_least_squares(argument):
+    data = example()
+    x, counts = matrix(data), np.arange(24) % 4  # the first column is constant
+    ours = BayesianRegressor().fit(x, data["y"], **{argument: counts})
+    theirs = linear_model.LinearRegression().fit(x, data["y"], counts)
+    assert_allclose([ours.intercept_, *ours.coef_], [theirs.intercept_, *theirs.coef_], atol=1e-10)
+    assert ours.fit_.nobs == (36 if argument == "sample_weight" else 18)
+    assert ours.prior_ == priors.Reference()
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, pl.from_pandas])
+@pytest.mark.parametrize(("formula", "same"), [(None, "a + b + g"), ("~ log(y) * g", "np.log(a) * g")])
+def test_tables_factors_and_the_predictive_sd(convert, formula, same):
+    data = example()
+    x = convert(data[["a", "b", "g"]].rename(columns={"a": "y"})[::-1])
+    mean, sd = BayesianRegressor(formula).fit(x, data["y"][::-1]).predict(x, return_std=True)
+    ols = smf.ols(f"y ~ {same}", data[::-1]).fit()
+    assert_allclose(mean, ols.fittedvalues)
+    assert_allclose(sd, ols.get_prediction().se_obs / np.sqrt(1 - 2 / ols.df_resid))
+
+
+def test_only_the_default_prior_gives_way_to_ridge():
+    data = example()
+    x = np.column_stack([matrix(data), data["g"] == "p"])
+    model = BayesianRegressor().fit(x, data["y"])
+    ridge = BayesianRegressor(prior="ridge").fit(x, data["y"])
+    assert isinstance(model.prior_, priors.Ridge)
+    assert_allclose(model.predict(x), ridge.predict(x), rtol=1e-6)
+    with pytest.raises(BayesFormulaError, match="linear combination"):
+        BayesianRegressor(prior="reference").fit(x, data["y"])
+    assert_allclose(BayesianRegressor().fit(x[:, 1:3], 2 * x[:, 1]).coef_, [2, 0], atol=1e-9)
+
+
+def test_a_sampled_model_equals_blm():
+    data = example().assign(t=np.arange(24))
+    errors, x = noise.AR(time="t"), data[["a", "t"]]
+    model = base.clone(BayesianRegressor(noise=errors, random_state=3)).fit(x[:20], data["y"][:20])
+    assert_allclose(model.predict(x[20:]), blm("y ~ a", data[:20], noise=errors, seed=3).predict(data[20:]))
+    assert model.coef_[1] == 0
+
+
+def test_a_search_over_formulas_and_priors():
+    data = example(60)
+    grid = {"formula": ["b", "a + g"], "prior": ["jzs", priors.Normal(sd=1e-4)]}
+    search = model_selection.GridSearchCV(BayesianRegressor(), grid, cv=3, error_score="raise")
+    assert search.fit(data.drop(columns="y"), data["y"]).best_params_ == {"formula": "a + g", "prior": "jzs"}
+
+
+def test_refusals():
+    data = example()
+    x, y = data[["a", "b"]], data["y"]
+    gaps = x.assign(b=x["b"].mask(x.index == 2))
+    with pytest.raises(BayesFormulaError, match="right-hand side"):
+        BayesianRegressor("y ~ a").fit(x, y)
+    with pytest.raises(BayesFormulaError, match=r"whole numbers.*weights="):
+        BayesianRegressor().fit(x, y, data["w"])
+    with pytest.raises(BayesFormulaError, match="correlated"):
+        BayesianRegressor(noise=noise.AR()).fit(x, y, np.full(24, 2))
+    with pytest.raises(BayesFormulaError, match="NaN"):
+        BayesianRegressor().fit(gaps, y)
+    with pytest.raises(BayesFormulaError, match="NaN"):
+        BayesianRegressor().fit(x, y).predict(gaps)
+    assert BayesianRegressor("a").fit(gaps, y).fit_.nobs == 24
+
+
+def test_a_missing_library_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sklearn.base", None)
+    monkeypatch.delitem(sys.modules, "bayesformula.sklearn")
+    with pytest.raises(BayesFormulaError, match=r"bayesformula\[sklearn\]"):
+        importlib.import_module("bayesformula.sklearn")
