@@ -124,7 +124,7 @@ def diagnostics(frame: pd.DataFrame) -> Table:
 def cautions(model: Model, frame: pd.DataFrame) -> list[str]:
     """What a reader must know before trusting the estimates, the gravest first."""
     said = []
-    if model.method == "gibbs" and (problem := model.convergence_problem(model.run.posterior)):
+    if model.sampled and (problem := model.convergence_problem(model.run.posterior)):
         said.append(problem)
     said += conflicts(model)
     if model.method == "variational":

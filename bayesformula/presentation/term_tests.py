@@ -11,7 +11,7 @@ from bayesformula.presentation.tables import Table, numbers
 
 def needs_sampling(model: Model) -> bool:
     """Whether the model's tests do."""
-    return not model.gaussian or model.for_tests.method not in ("exact", "quadrature")
+    return not model.gaussian or model.for_tests.sampled
 
 
 def testable(tested: Model) -> list[Term]:
@@ -81,7 +81,7 @@ def notes(model: Model, found: dict[str, Evidence]) -> list[str]:
         said.append("A Bayes factor (BF) above 1 favours keeping the term; below 1, dropping it.")
         if submodel_count(model, model.spec.terms) > len(model.spec.terms):
             said[0] += " Interactions that contain a term are left out of its test."
-        if model.for_tests is not model:
+        if model.for_tests.given_prior is not model.given_prior:
             said[0] += f" Estimates use {model.prior}; flat priors have no Bayes factors."
     if flat := [term.name for term in model.spec.terms if term.name not in found]:
         said.append(

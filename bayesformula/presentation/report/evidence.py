@@ -77,7 +77,7 @@ def _fill(made: Section, model: Model) -> None:
     if not found:
         return
     made.table, made.readings = term_tests.table(tested, found), _readings(found)
-    made.prior = [] if tested is model else list(explained(tested.prior))
+    made.prior = [] if tested.given_prior is model.given_prior else list(explained(tested.prior))
     if rounds < len(_FEW_SCALES):
         made.notes.append(
             "Their sensitivity to the prior takes too long to be computed unasked. sensitivity() gives it."

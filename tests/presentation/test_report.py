@@ -1,0 +1,205 @@
+"""What the report holds, and how its file is written."""
+
+import base64
+import os
+import re
+import stat
+from dataclasses import dataclass
+from html.parser import HTMLParser
+from importlib import metadata
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from statsmodels import datasets
+
+import bayesformula as bf
+from bayesformula import noise, priors
+from bayesformula.presentation.report import description, evidence, page, pictures
+
+LABEL = "<script>$10_$20</script> & co"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.pieces = [], []
+        self.feed(path.read_text(encoding="utf-8"))
+        self.text = " ".join("".join(self.pieces).split())
+        self.pictures = [attributes["alt"] for tag, attributes in self.tags if tag == "img"]
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+        self.pieces.append(" " * (tag in ("td", "th")))
+
+    def handle_data(self, data):
+        self.pieces.append(data)
+
+
+@pytest.fixture(scope="module")
+def stack():
+    return datasets.stackloss.load_pandas().data.rename(columns=str.lower)
+
+
+@pytest.fixture(scope="module")
+def firms():
+    data = datasets.grunfeld.load_pandas().data
+    data = data[data["firm"].isin(["Chrysler", "Goodyear", "IBM", "Westinghouse"])]
+    return data.assign(firm=data["firm"].replace({"Chrysler": "0", "IBM": LABEL}))
+
+
+@pytest.fixture(scope="module")
+def exact(firms, tmp_path_factory):
+    path = tmp_path_factory.mktemp("report") / "fit.html"
+    data = firms.assign(value=firms["value"].mask(np.arange(80) < 2))
+    bf.blm("invest ~ value * firm", data).report(path, title=LABEL)
+    return Page(path)
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Drawing is most of a report's time."""
+    for module in (pictures, evidence):
+        monkeypatch.setattr(module, "picture", lambda *_, **__: pictures.Picture(refusal="Left out."))
+
+
+def test_the_page_stands_alone_and_keeps_labels_as_text(exact):
+    assert "script" not in dict(exact.tags)
+    assert f"firm[T.{LABEL}]" in exact.text
+    assert exact.text.startswith(LABEL)
+    assert not re.search(r"@import|url\(", exact.text)
+    targets = {f"#{attributes['id']}" for _, attributes in exact.tags if "id" in attributes}
+    for _, attributes in exact.tags:
+        assert attributes.get("href", "#model") in targets
+        if "src" in attributes:
+            assert base64.b64decode(attributes["src"].removeprefix("data:image/png;base64,"))[1:4] == b"PNG"
+
+
+def test_the_page_holds_the_analysis(exact, firms):
+    ols = smf.ols("invest ~ value * firm", firms[2:]).fit()
+    assert float(re.search(r" value ([\d.]+)", exact.text)[1]) == pytest.approx(ols.params["value"], rel=5e-3)
+    for words in [
+        "y = Xβ + ε",
+        "Of 80 rows, 78 were used. Dropped: 2 for a missing value.",
+        "under JZS(r=0.354)",
+        "g ~ InvGamma(1/2, n·r²/2)",
+        "Very strong evidence for keeping value",
+        "Autocorrelation fails.",
+        f"numpy {metadata.version('numpy')}",
+    ]:
+        assert words in exact.text
+    effects = ["Effect of value, by firm", "Effect of firm"]
+    assert exact.pictures == ["Coefficients", "Sensitivity", *effects, "Residuals", "Predictive checks"]
+
+
+def test_a_sampled_fit_shows_its_chains_and_its_warnings(firms, tmp_path):
+    with pytest.warns(bf.ConvergenceWarning):
+        fit = bf.blm("invest ~ value + (1 | firm)", firms, noise=noise.StudentT(), draws=40, seed=5)
+    with pytest.warns(bf.BayesFormulaWarning):
+        fit.report(tmp_path / "fit.html")
+    report = Page(tmp_path / "fit.html")
+    assert {"Levels of firm", "Chains"} <= set(report.pictures)
+    for words in [
+        "y = Xβ + Zu + ε",
+        "4 chains of 40 draws, seed 5",
+        "have not converged",
+        "come with warnings",
+    ]:
+        assert words in report.text
+    assert "Gamma(shape 2, rate 0.1)" in report.text
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "words"),
+    [
+        ("stackloss ~ 1", {}, "no fixed term to test"),
+        ("stackloss ~ airflow", {"prior": priors.Normal(sd=0.01)}, "conflicts with the data"),
+        ("stackloss ~ airflow", {"prior": priors.Normal(sd={"Intercept": 50})}, "No Bayes factor for"),
+        ("stackloss ~ airflow", {"prior": priors.Reference(sigma=3)}, "Known: σ = 3."),
+        ("stackloss ~ airflow", {"weights": np.arange(21)}, "Dropped: 1 for a weight of zero."),
+        ("stackloss ~ airflow + offset(watertemp)", {}, "y = Xβ + offset + ε"),
+        ("stackloss ~ airflow", {"noise": noise.Covariance(np.eye(21) + 0.3)}, "generalised least squares"),
+    ],
+)
+def test_each_kind_of_fit_is_described(stack, tmp_path, undrawn, formula, options, words):
+    bf.blm(formula, stack, **options).report(tmp_path / "fit.html")
+    assert words in Page(tmp_path / "fit.html").text
+
+
+def test_a_new_prior_describes_itself(stack):
+    @dataclass(frozen=True, repr=False)
+    class Homemade(priors.Prior):
+        """Slopes ~ N(0, σ²·width²).
+
+        Parameters
+        ----------
+        width : float, optional
+            Positive. By default it is
+            one. No more.
+        """
+
+        width: float | None = None
+
+        def bind(self, layout):
+            return self.independent(layout, layout.slopes, layout.slope_scales(False))
+
+    part = next(description.parts(bf.blm("stackloss ~ airflow", stack, Homemade()).model))
+    assert part.words == ["Slopes ~ N(0, σ²·width²).", "width: By default it is one."]
+
+
+def test_values_that_a_repr_abridges_are_listed(stack):
+    fit = bf.blm("stackloss ~ airflow * watertemp + acidconc", stack, priors.Normal(sd=[90, 8, 7, 6, 5]))
+    assert "sd: 90.0, 8.0, 7.0, 6.0, 5.0." in next(description.parts(fit.model)).words
+
+
+def test_a_conclusion_that_rests_on_the_prior_is_named(stack, undrawn):
+    # acidconc adds next to nothing, so its Bayes factor is near 1/√(1 + g), which passes 1/3 at g = 8.
+    section = evidence.section(bf.blm("stackloss ~ airflow + acidconc", stack, priors.GPrior(8)).model)
+    assert section.fragile == ["acidconc"]
+
+
+def test_sampling_for_bayes_factors_is_bounded():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 26))).add_prefix("x")
+    model = bf.blm("x0 ~ .", data, priors.Ridge(1.0), method="gibbs").model
+    section = evidence.section(model)
+    assert section.table is None
+    assert "bayes_factors()" in section.notes[0]
+    assert not model.remembered
+
+
+@pytest.mark.parametrize("step", [(page, "_render"), (os, "fsync"), (os, "replace")])
+def test_a_failed_write_leaves_the_old_report(stack, tmp_path, undrawn, monkeypatch, step):
+    def fail(*_):
+        raise OSError("No space left")
+
+    path, fit = tmp_path / "fit.html", bf.blm("stackloss ~ 1", stack)
+    path.write_text("old")
+    monkeypatch.setattr(*step, fail)
+    with pytest.raises(OSError, match="No space"):
+        fit.report(path)
+    assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "old")]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links and modes")
+def test_the_file_is_written_as_open_would_write_it(stack, tmp_path, undrawn):
+    fit, (new, usual, private, link) = bf.blm("stackloss ~ 1", stack), (tmp_path / name for name in "abcd")
+    usual.touch()
+    private.touch(0o600)
+    link.symlink_to(private)
+    fit.report(str(new))
+    fit.report(link)
+    assert new.stat().st_mode == usual.stat().st_mode
+    assert stat.S_IMODE(private.stat().st_mode) == 0o600
+    assert private.read_bytes() == new.read_bytes()
+
+
+def test_a_path_that_cannot_be_a_file_is_refused(stack, tmp_path):
+    fit = bf.blm("stackloss ~ 1", stack)
+    for path, cause in [
+        (tmp_path, "not a file"),
+        (tmp_path / "no" / "fit.html", "no folder"),
+        (3, "name a file"),
+    ]:
+        with pytest.raises(bf.BayesFormulaError, match=cause):
+            fit.report(path)
