@@ -168,7 +168,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         )
         if counts.shape != (len(frame),):
             raise BayesFormulaError(
-                f"sample_weight has shape {counts.shape}, but X has {len(frame)} rows. Give one count per row."
+                f"sample_weight has shape {counts.shape}, but X has {len(frame)} rows. Give one per row."
             )
         if not counts.any():
             raise BayesFormulaError("Every sample_weight is zero, which leaves no rows. Give some a count.")

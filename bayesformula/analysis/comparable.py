@@ -22,28 +22,40 @@ class Names(NamedTuple):
         return f"{self.first!r} and {self.second!r}"
 
 
-def matching_rows(first: Design, second: Design, names: Names) -> Integers:
-    """Where each row of the first design lies in the second, which must hold the same responses."""
+class Matching(NamedTuple):
+    """How one design's rows pair with another's."""
+
+    order: Integers  # where each row of the first lies in the second
+    certain: bool  # false if rows that tie in all that both read may have been swapped, and that would matter
+
+
+def matching_rows(first: Design, second: Design, names: Names) -> Matching:
+    """Pair the rows by label, by position or by their values. The responses must be the same."""
     if first.n != second.n:
         raise BayesFormulaError(
             f"{names} use different rows ({first.n} and {second.n} of them), and models compare only on the "
             "same data. Fit both to the same rows: a missing value or a weight of zero leaves a row out, so "
             "drop such rows first."
         )
-    ours, theirs = _numbers(first, second)
-    matches = (order for order in _orders(first, second, ours, theirs) if _equal(first.y, second.y[order]))
-    order = next((order for order in matches if _equal(ours, theirs[:, order])), None)
-    if order is not None:
-        return order
-    # A predictor may have been rescaled or corrected, so long as the rows can still be told apart.
-    for order in _orders(first, second, first.y[None], second.y[None], ties=False):
-        if _equal(first.y, second.y[order]):
-            return order
-    if _equal(np.sort(first.y), np.sort(second.y)):
-        raise BayesFormulaError(
-            f"{names} have the same response values in another order, but their rows cannot be matched. "
-            "Fit both to one frame, or keep its index when sorting it."
-        )
+    if first is second:
+        return Matching(np.arange(first.n), True)
+    frames = first.frame, second.frame
+    numbers = [np.concatenate([first.y, second.y])]
+    for name in frames[0].columns.intersection(frames[1].columns):
+        both = pd.concat([frame[name] for frame in frames], ignore_index=True)
+        numbers.append(both.to_numpy(float) if both.dtype.kind == "f" else pd.factorize(both)[0])
+    # Failing all the shared columns, the response alone: a predictor may have been rescaled or corrected.
+    for keys in (np.array(numbers), np.array(numbers[:1])):
+        ours, theirs = keys[:, : first.n], keys[:, first.n :]
+        for order in _orders(first.index, second.index):
+            if _equal(ours, theirs[:, order]):
+                return Matching(order, True)
+        order = np.empty(first.n, int)
+        order[np.lexsort(ours[::-1])] = np.lexsort(theirs[::-1])
+        if _equal(ours, theirs[:, order]):
+            ties = pd.DataFrame(ours.T).duplicated().sum()
+            alike = any(_copies(design) == ties for design in (first, second))
+            return Matching(order, not ties or alike)
     if first.spec.response != second.spec.response:
         raise BayesFormulaError(
             f"{names} have different responses, {first.spec.response} and {second.spec.response}, whose "
@@ -64,9 +76,9 @@ def unshared_improper_part(
         names = Names(first, name)
         if differing := reference.improper_parts ^ model.improper_parts:
             return (
-                f"Only one of {names} has an improper prior on {quoted(sorted(differing))}, which leaves an "
-                "arbitrary constant in their ratio. Give the models the same flat parts or none, for example "
-                "by passing prior='jzs'."
+                f"Only one of {names} has an improper prior on {quoted(sorted(differing))}, which leaves "
+                "an arbitrary constant in their ratio. Give the models the same flat parts or none, for "
+                "example by passing prior='jzs'."
             )
         ours, theirs = _flat_columns(reference), _flat_columns(model)
         if unlike := [part for part in ours if not _same_column(ours[part], theirs[part][orders[name]])]:
@@ -77,31 +89,16 @@ def unshared_improper_part(
     return None
 
 
-def _numbers(first: Design, second: Design) -> tuple[Floats, Floats]:
-    """The response and every column that both read, as rows of numbers that are equal where the values are."""
-    if first is second:
-        return first.y[None], first.y[None]
-    ours, theirs = first.frame, second.frame
-    pairs = [np.concatenate([first.y, second.y])]
-    for name in ours.columns.intersection(theirs.columns):
-        both = pd.concat([ours[name], theirs[name]], ignore_index=True)
-        pairs.append(both.to_numpy(float) if both.dtype.kind == "f" else pd.factorize(both)[0].astype(float))
-    return np.array(pairs)[:, : first.n], np.array(pairs)[:, first.n :]
+def _orders(first: pd.Index, second: pd.Index) -> Iterator[Integers]:
+    if first.is_unique and second.is_unique and (by_label := second.get_indexer(first)).min() >= 0:
+        yield by_label
+    yield np.arange(len(first))
 
 
-def _orders(
-    first: Design, second: Design, ours: Floats, theirs: Floats, ties: bool = True
-) -> Iterator[Integers]:
-    """Ways to match rows: by label, by position, and by sorting their values."""
-    if first.index.is_unique and second.index.is_unique:
-        by_label = second.index.get_indexer(first.index)
-        if by_label.min() >= 0:
-            yield by_label
-    yield np.arange(first.n)
-    if ties or len(np.unique(first.y)) == first.n:
-        order = np.empty(first.n, int)
-        order[np.lexsort(ours[::-1])] = np.lexsort(theirs[::-1])
-        yield order
+def _copies(design: Design) -> int:
+    """How many rows repeat an earlier one in all that the model reads."""
+    frame = design.frame.reset_index(drop=True)
+    return int(pd.concat([frame, pd.Series(design.weights)], axis=1, ignore_index=True).duplicated().sum())
 
 
 def _flat_columns(model: Model) -> dict[str, Floats]:

@@ -11,7 +11,8 @@ from bayesformula.analysis.comparable import Names, matching_rows, unshared_impr
 from bayesformula.analysis.loo import loo
 from bayesformula.analysis.loo.score import standard_error
 from bayesformula.arrays import Floats, Integers
-from bayesformula.errors import BayesFormulaError, warn
+from bayesformula.errors import BayesFormulaError, quoted, warn
+from bayesformula.inference.algebra import triangle
 from bayesformula.model import Model
 from bayesformula.priors import Prior
 
@@ -21,13 +22,20 @@ _DOUBTFUL_ERROR = 0.5
 def comparison(models: Mapping[Hashable, Model], prior: Prior | None) -> pd.DataFrame:
     """The table of ``compare``."""
     (first, reference), *_ = models.items()
-    orders = {
+    matchings = {
         name: matching_rows(reference.design, model.design, Names(first, name))
         for name, model in models.items()
     }
+    orders = {name: matching.order for name, matching in matchings.items()}
     for_tests = {name: tested(model, prior) for name, model in models.items()}
     pointwise = np.array([loo(model).pointwise.to_numpy()[orders[name]] for name, model in models.items()])
     table = pd.DataFrame(_evidence(for_tests, orders) | _prediction(pointwise), index=list(models))
+    if unpaired := [name for name, matching in matchings.items() if not matching.certain]:
+        table[["se_diff", "stacking_weight"]] = np.nan
+        warn(
+            f"The rows of {quoted(unpaired)} are in another order than those of {first!r}, and some cannot be "
+            "told apart, so se_diff and stacking_weight are NaN. Keep the data's index when you sort them."
+        )
     named = ", ".join(dict.fromkeys(str(model.given_prior) for model in for_tests.values()))
     table.attrs["prior"] = named
     return table.rename_axis(columns=f"under {named}")
@@ -40,21 +48,18 @@ def stacking_weights(pointwise: Floats) -> Floats:
     kinds = np.array([distinct.setdefault(row.tobytes(), len(distinct)) for row in pointwise])
     pointwise = pointwise[np.unique(kinds, return_index=True)[1]]
     densities = np.exp(pointwise - pointwise.max(axis=0))
-    (m, n), least = densities.shape, 1e-3 / pointwise.shape[1]
-
-    def loss(weights: Floats) -> tuple[float, Floats]:
-        # With the sum of the weights as a penalty, the optimum sums to 1 without a constraint. There no row's
-        # density is under 1/n, so continuing the logarithm below `least` as a line changes nothing.
-        mixed = weights @ densities
-        bounded = np.maximum(mixed, least)
-        value = n * weights.sum() - np.sum(np.log(bounded) + (mixed - bounded) / least)
-        return float(value), n - densities @ (1 / bounded)
-
-    options = {"ftol": 1e-15, "gtol": 1e-9 * n, "maxcor": 30}
-    found = optimize.minimize(
-        loss, np.full(m, 1 / m), jac=True, method="L-BFGS-B", bounds=[(0, None)] * m, options=options
-    ).x
-    return np.asarray((found / found.sum() / np.bincount(kinds))[kinds])
+    weights = np.full(len(densities), 1 / len(densities))
+    for _ in range(200):
+        shares = densities / (weights @ densities)
+        if shares.mean(axis=1).max() < 1 + 1e-10:
+            break
+        # Newton's step on the simplex is a non-negative least-squares problem (Wang, 2007).
+        root = triangle((shares - 2).T) / np.sqrt(shares.shape[1])
+        target = optimize.nnls(np.vstack([root, np.ones(len(weights))]), np.eye(len(root) + 1)[-1])[0]
+        step = target / target.sum() - weights
+        # No row's density may fall by over half, which keeps the logarithm near its quadratic.
+        weights = weights + step / max(1.0, -2 * (step @ shares).min())
+    return np.asarray((np.maximum(weights, 0) / np.bincount(kinds))[kinds])
 
 
 def _evidence(models: Mapping[Hashable, Model], orders: Mapping[Hashable, Integers]) -> dict[str, Floats]:
@@ -70,9 +75,7 @@ def _evidence(models: Mapping[Hashable, Model], orders: Mapping[Hashable, Intege
     if any(model.method == "gibbs" for model in models.values()):
         columns["error"] = np.where(np.arange(len(log)) == best, 0.0, np.hypot(error, error[best]))
         if (largest := columns["error"].max()) > _DOUBTFUL_ERROR:
-            warn(
-                f"A log Bayes factor has a Monte Carlo error of at least {largest:.2g}. Refit with more draws."
-            )
+            warn(f"A log Bayes factor has a Monte Carlo error of {largest:.2g}. Refit with more draws.")
     return columns | {"probability": special.softmax(log)}
 
 

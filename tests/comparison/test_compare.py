@@ -88,11 +88,15 @@ def test_rows_may_come_in_another_order(labels, ties):
     assert_allclose(found, wanted, atol=1e-6)
 
 
-def test_rows_that_cannot_be_told_apart_are_refused():
+def test_rows_that_cannot_be_paired_give_only_the_totals():
     data = example().round({"y": 0})
     other = data.sample(frac=1, random_state=0, ignore_index=True)
-    with pytest.raises(BayesFormulaError, match="cannot be matched"):
-        compare({"a": blm("y ~ a", data), "b": blm("y ~ b", other)})
+    wanted = compare({"a": blm("y ~ a", data), "b": blm("y ~ b", data)})
+    with pytest.warns(BayesFormulaWarning, match="cannot be told apart"):
+        found = compare({"a": blm("y ~ a", data), "b": blm("y ~ b", other)})
+    assert_allclose(found, wanted.assign(se_diff=np.nan, stacking_weight=np.nan), atol=1e-8)
+    # Rows that tie are all alike to a model without predictors, so any pairing will do.
+    assert_allclose(*(compare([blm("y ~ a", data), blm("y ~ 1", rows)]) for rows in (data, other)), atol=1e-8)
 
 
 def test_names_and_units_of_columns_do_not_matter():

@@ -58,7 +58,7 @@ def test_a_sampled_fit_keeps_its_chains_and_group_effects(grouped):
 
 @pytest.mark.filterwarnings("ignore:::arviz.*", "ignore::matplotlib.MatplotlibDeprecationWarning")
 def test_arviz_plots_it(grouped):
-    container = grouped.to_arviz()
+    container = grouped.to_arviz().isel(draw=slice(100))
     az.plot_forest(container)
     az.plot_trace(container, var_names=["sigma", "Intercept|g"])
     if hasattr(az, "plot_ppc"):
