@@ -1,0 +1,217 @@
+"""Each block of the sampler against importance sampling from the prior, on a few rows.
+
+The reference weighs draws from an independent simulator by a dense likelihood, so it tests the whole
+joint distribution. Every case also plants a fault in its block, which the same comparison must catch.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from generative import Case, draw_world, predictors
+from scipy import special, stats
+
+from bayesformula import noise, priors
+from bayesformula.inference.gibbs.factors import ColumnFactor, RowFactor
+from bayesformula.inference.gibbs.kernel import Kernel
+from bayesformula.inference.gibbs.problem import Problem
+from bayesformula.inference.groups import Group
+
+# Many short chains give the Monte Carlo error directly, but often miss the r_hat limit.
+pytestmark = pytest.mark.filterwarnings("ignore::bayesformula.ConvergenceWarning")
+
+CHAINS, DRAWS, PRIOR_DRAWS = 32, 200, 100_000
+LIMIT = 5  # standard errors, for some 400 comparisons with 31 degrees of freedom
+CONJUGATE, HALF_NORMAL = priors.InverseGamma(3, 3), priors.HalfNormal(1.5)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A wrong version of one method of the class that `owner` finds in a model."""
+
+    owner: Callable
+    method: str
+    wrong: Callable  # takes the true method, then its arguments
+
+    def plant(self, monkeypatch, model):
+        owner = self.owner(model)
+        right = getattr(owner, self.method)
+        monkeypatch.setattr(owner, self.method, lambda *arguments: self.wrong(right, *arguments))
+
+
+def variances(model):
+    return type(model.bound.variances)
+
+
+def tilted_prior(owner, position=0):
+    """As when the Jacobian of a logarithm is counted twice."""
+    return Fault(owner, "log_prior", lambda right, self, theta: right(self, theta) + theta[..., position])
+
+
+def overdispersed(factor):
+    return Fault(
+        lambda _: factor, "draw", lambda right, self, at, sigma, rng: right(self, at, 1.3 * sigma, rng)
+    )
+
+
+SHRUNK_COEFFICIENTS = Fault(
+    variances, "refresh", lambda right, self, theta, local, z, rng: right(self, theta, local, 0.6 * z, rng)
+)
+WRONG_SIGMA_IN_SELECTION = Fault(
+    variances,
+    "select",
+    lambda right, self, local, gram, sigma, rng: right(self, local, gram, 1.5 * sigma, rng),
+)
+HALVED_PRECISIONS = Fault(
+    lambda model: type(model.errors.tails), "draw_precisions", lambda right, *given: right(*given) / 2
+)
+NO_DETERMINANT = Fault(
+    lambda model: type(model.errors.correlation),
+    "whiten",
+    lambda right, *given: (right(*given)[0], 0 * right(*given)[1]),
+)
+TWO_ROWS_TOO_MANY = Fault(
+    lambda _: Problem,
+    "log_errors",
+    lambda right, self, theta, residuals: right(self, theta, residuals) - 2 * np.log(self.sigma(theta)),
+)
+TEMPERED_KERNEL = Fault(
+    lambda _: Kernel,
+    "move",
+    lambda right, self, theta, density, rng: right(self, theta, lambda at: 0.7 * density(at), rng),
+)
+WRONG_SIGMA_PRIOR = Fault(
+    lambda model: type(model.bound.sigma), "log_density", lambda right, self, u: right(self, u) + u
+)
+
+
+def small(prior, *noises, terms="a + b", n=8, **more):
+    return Case(prior, noises, terms, method="gibbs", n=n, **more)
+
+
+def grouped(prior, *groups, noises=()):
+    return small(prior, *noises, terms="a", groups=groups, group_prior=priors.HalfNormal(0.7))
+
+
+NORMAL = priors.Normal(0.3, sd=0.6, sigma=HALF_NORMAL)
+CASES = {
+    "lasso": (small(priors.Lasso(sigma=CONJUGATE)), SHRUNK_COEFFICIENTS),
+    "lasso, fixed penalty": (small(priors.Lasso(2.0, sigma=1.0), weighted=True), SHRUNK_COEFFICIENTS),
+    "horseshoe": (small(priors.Horseshoe(0.5, sigma=CONJUGATE)), SHRUNK_COEFFICIENTS),
+    "t prior": (small(priors.StudentT(2, 0.1, 0.15, sigma=HALF_NORMAL)), SHRUNK_COEFFICIENTS),
+    "spike and slab": (small(priors.SpikeSlab(sigma=CONJUGATE), terms="a + f"), WRONG_SIGMA_IN_SELECTION),
+    "anova": (
+        small(priors.Anova(sigma=CONJUGATE), terms="f + a", groups=(("1", "g"),)),
+        Fault(variances, "log_prior", lambda right, self, theta: right(self, theta + 1.5)),
+    ),
+    "jzs": (small(priors.JZS(sigma=CONJUGATE), weighted=True), tilted_prior(variances)),
+    "hyper-g": (small(priors.HyperG(sigma=priors.Exponential(1))), tilted_prior(variances)),
+    "ridge": (small(priors.Ridge(sigma=priors.HalfCauchy(1))), tilted_prior(variances)),
+    "conjugate sigma": (small(priors.GPrior(3, sigma=CONJUGATE)), overdispersed(ColumnFactor)),
+    "other sigma": (small(NORMAL), WRONG_SIGMA_PRIOR),
+    "kernel": (small(priors.JZS(sigma=priors.HalfStudentT(3, 1))), TEMPERED_KERNEL),
+    "more columns than rows": (
+        small(priors.Lasso(3.0, sigma=CONJUGATE), terms="a + b + x0 + x1 + x2 + x3", n=5),
+        overdispersed(RowFactor),
+    ),
+    "t noise, scaled prior": (small(priors.Lasso(sigma=CONJUGATE), noise.StudentT(3)), HALVED_PRECISIONS),
+    "t noise, scaled groups": (
+        small(priors.Anova(0.3, 0.4, sigma=HALF_NORMAL), noise.StudentT(), terms="f", groups=(("1", "g"),)),
+        TWO_ROWS_TOO_MANY,
+    ),
+    "t noise, learned df": (
+        small(NORMAL, noise.StudentT()),
+        tilted_prior(lambda model: type(model.errors.tails)),
+    ),
+    "ar": (small(NORMAL, noise.AR(2, "t"), terms="a"), NO_DETERMINANT),
+    "heteroscedastic": (
+        small(priors.JZS(sigma=CONJUGATE), noise.Heteroscedastic("~ z"), terms="a", weighted=True),
+        tilted_prior(lambda model: type(model.errors.spread)),
+    ),
+    "three correlated effects": (grouped(NORMAL, ("1 + a + x0", "g")), tilted_prior(lambda _: Group, -1)),
+    "crossed groups": (
+        grouped(priors.JZS(sigma=CONJUGATE), ("1", "g"), ("1", "h")),
+        tilted_prior(lambda _: Group),
+    ),
+    "everything": (
+        grouped(
+            priors.SpikeSlab(0.5, sigma=HALF_NORMAL),
+            ("1", "g"),
+            noises=(noise.StudentT(4), noise.AR(1, "t"), noise.Heteroscedastic("~ z")),
+        ),
+        NO_DETERMINANT,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Reference:
+    data: pd.DataFrame
+    cuts: pd.DataFrame  # each parameter's 10%, 50% and 90% points
+    below: np.ndarray  # the probability of each, which is larger at a spike
+    variance: np.ndarray  # of `below`
+    log_evidence: float
+    evidence_error: float
+
+
+@cache
+def reference(name):
+    case, rng = CASES[name][0], np.random.default_rng(0)
+    data = predictors(case.n, rng)
+    data["y"] = 2 + 1.2 * data["a"] + rng.standard_normal(len(data))
+    world = draw_world(case, data, PRIOR_DRAWS, rng)
+    # The flat intercept is proposed from a t distribution about its least-squares estimate.
+    errors = data["y"].to_numpy()[: case.n] - world.mean[:, : case.n]
+    ones, standard = world.whiten(np.ones_like(errors)), rng.standard_t(4, PRIOR_DRAWS)
+    sd = 1 / np.linalg.norm(ones, axis=1)
+    shift = sd**2 * (ones * world.whiten(errors)).sum(axis=1) + sd * standard
+    log_weights = world.log_likelihood(errors - shift[:, None]) - stats.t.logpdf(standard, 4) + np.log(sd)
+    weights = special.softmax(log_weights)
+    assert 1 / (weights @ weights) > 500, "too few prior draws are plausible"
+
+    draws = pd.DataFrame(world.parameters).assign(Intercept=world.parameters["Intercept"] + shift)
+    cuts = draws.iloc[rng.choice(PRIOR_DRAWS, 2000, p=weights)].quantile([0.1, 0.5, 0.9])
+    inside = draws.to_numpy() <= cuts.to_numpy()[:, None]
+    below = weights @ inside
+    variance = weights**2 @ (inside - below[:, None]) ** 2
+    log_evidence = special.logsumexp(log_weights) - np.log(PRIOR_DRAWS)
+    return Reference(data, cuts, below, variance, log_evidence, np.sqrt(weights @ weights - 1 / PRIOR_DRAWS))
+
+
+def sampled(name):
+    return CASES[name][0].fit(reference(name).data, chains=CHAINS, draws=DRAWS)
+
+
+sampled_once = cache(sampled)
+
+
+def discrepancy(fit, expected):
+    """The largest difference between the two distribution functions, in standard errors."""
+    draws = fit.sample()
+    assert set(draws) == set(expected.cuts)
+    inside = draws[expected.cuts.columns].to_numpy() <= expected.cuts.to_numpy()[:, None]
+    by_chain = inside.reshape(len(inside), CHAINS, DRAWS, -1).mean(axis=2)
+    error = np.sqrt(by_chain.var(axis=1, ddof=1) / CHAINS + expected.variance)
+    return np.max(np.abs(by_chain.mean(axis=1) - expected.below) / error)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_posterior_is_the_prior_times_the_likelihood(name):
+    assert discrepancy(sampled_once(name), reference(name)) < LIMIT
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_evidence_is_the_likelihood_averaged_over_the_prior(name):
+    fit, expected = sampled_once(name), reference(name)
+    error = np.hypot(fit.log_marginal_likelihood_error, expected.evidence_error)
+    assert error < 0.05
+    assert fit.log_marginal_likelihood == pytest.approx(expected.log_evidence, abs=4 * error)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_planted_fault_is_caught(name, monkeypatch):
+    CASES[name][1].plant(monkeypatch, sampled_once(name).model)
+    assert discrepancy(sampled(name), reference(name)) > LIMIT
