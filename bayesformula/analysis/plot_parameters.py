@@ -60,7 +60,10 @@ def coefficient_intervals(model: Model, alpha: float, standardize: bool) -> Floa
     """Rows centre, lower, upper, lower quartile and upper quartile; a column for each coefficient."""
     marginals = model.posterior.linear()
     table = np.array([model.posterior.centre, *marginals.interval(alpha), *marginals.interval(0.5)])
-    return table * np.where(model.geometry.sds > 0, model.geometry.sds, 1.0) if standardize else table
+    if not standardize:
+        return table
+    sds = model.geometry.sds / np.sqrt(model.design.weights.mean())
+    return table * np.where(sds > 0, sds, 1.0)
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,8 @@ def coefficient_updating(
             wide, reach = _span(prior), 0.75 * (high - low)
             low, high = np.clip(wide[0], low - reach, low), np.clip(wide[1], high, high + reach)
         grid = np.linspace(low, high, _GRID)
-        found.append(Updating(grid, prior and _shape(prior, grid, alpha), _shape(posterior, grid, alpha)))
+        drawn = None if prior is None else _shape(prior, grid, alpha)
+        found.append(Updating(grid, drawn, _shape(posterior, grid, alpha)))
     return found
 
 

@@ -106,6 +106,7 @@ class Curves:
     grid: Floats
     observed: Floats
     replicated: Floats
+    beyond: int = 0  # rows of the data that lie off the grid
 
 
 def replicate_densities(model: Model, rng: np.random.Generator) -> Curves:
@@ -115,9 +116,13 @@ def replicate_densities(model: Model, rng: np.random.Generator) -> Curves:
     replicates = prediction.simulate(draws, rng)
     low, high = np.median(np.quantile(replicates, [0.001, 0.999], axis=1), axis=1)
     width = smoothing.bandwidth(y) or smoothing.bandwidth(replicates[0]) or (high - low) / 4 or 1.0
-    grid = np.linspace(min(y.min(), low) - 3 * width, max(y.max(), high) + 3 * width, 600)
+    # A wild row must not squeeze all the others into a spike.
+    lower, upper = np.quantile(y, [0.1, 0.9])
+    reach = 10 * max(upper - lower, width)
+    low, high = max(min(y.min(), low), lower - reach), min(max(y.max(), high), upper + reach)
+    grid = np.linspace(low - 3 * width, high + 3 * width, 600)
     curves = np.array([smoothing.density(values, grid, width) for values in (y, *replicates)])
-    return Curves(grid, curves[0], curves[1:])
+    return Curves(grid, curves[0], curves[1:], int(np.sum((y < grid[0]) | (y > grid[-1]))))
 
 
 def prior_replicates(model: Model, rng: np.random.Generator) -> tuple[Curves, Floats, Floats]:

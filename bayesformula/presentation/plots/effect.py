@@ -107,7 +107,7 @@ def _across_levels(ax: Axes | None, found: Effect, response: str) -> tuple[Axes,
         (colour, marker, _), curve = style.look(j), strand.curve
         shift = (j - (count - 1) / 2) * slot
         at, jittered = strand.grid + shift, strand.x + shift + slot * rng.uniform(-0.25, 0.25, len(strand.x))
-        lines(at, *curve[_PREDICTIVE].to_numpy().T, color=colour, alpha=0.15, linewidth=9 * weight)
+        lines(at, *curve[_PREDICTIVE].to_numpy().T, color=colour, alpha=0.2, linewidth=9 * weight, zorder=2.5)
         x, y = (jittered, strand.y)[::turn]
         marks.dots(ax, x, y, style.GREY if count == 1 else colour, 4 * found.shown, marker=marker)
         lines(at, *curve[_CREDIBLE].to_numpy().T, color=colour, linewidth=3 * weight, zorder=3)
@@ -125,7 +125,7 @@ def _across_levels(ax: Axes | None, found: Effect, response: str) -> tuple[Axes,
     ax.set(**dict(zip(("xlabel", "ylabel"), (title, response)[::turn], strict=True)))
     colour = style.BLUE if count == 1 else style.GREY
     mean = Line2D([], [], color=colour, linewidth=3, marker="o", markerfacecolor="white", markeredgewidth=1.4)
-    return ax, mean, Patch(color=colour, alpha=0.15, linewidth=0)
+    return ax, mean, Patch(color=colour, alpha=0.2, linewidth=0)
 
 
 def _name_strands(ax: Axes, found: Effect) -> None:

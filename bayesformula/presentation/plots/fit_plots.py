@@ -9,7 +9,16 @@ from bayesformula.analysis.bayes_factors import tested
 from bayesformula.analysis.plot_parameters import Which
 from bayesformula.arguments import count, flag, generator, tail_probability
 from bayesformula.model import Model
-from bayesformula.presentation.plots import effect, groups, parameters, predictive, residuals, sensitivity
+from bayesformula.presentation.plots import (
+    coefficients,
+    effect,
+    groups,
+    posterior,
+    predictive,
+    residuals,
+    sensitivity,
+    trace,
+)
 from bayesformula.priors import Prior
 
 
@@ -73,7 +82,7 @@ class Plots:
         ax : Axes, optional
         """
         standardize = flag(standardize, "standardize")
-        return parameters.coefficients(self._model, which, tail_probability(alpha), standardize, ax)
+        return coefficients.coefficients(self._model, which, tail_probability(alpha), standardize, ax)
 
     def posterior(
         self, which: Which = None, *, alpha: float = 0.05, ax: Axes | None = None, seed: int | None = 0
@@ -91,7 +100,7 @@ class Plots:
         seed : int, optional
             For the draws from which the prior's curve is smoothed.
         """
-        return parameters.posterior(self._model, which, tail_probability(alpha), ax, generator(seed))
+        return posterior.posterior(self._model, which, tail_probability(alpha), ax, generator(seed))
 
     def trace(self, which: Which = None) -> Figure:
         """A sampled fit's chains, with their densities and diagnostics.
@@ -101,7 +110,7 @@ class Plots:
         which : str or list of str, optional
             Rows of ``summary_frame()``, or terms. By default up to the 10 that mix worst.
         """
-        return parameters.trace(self._model, which)
+        return trace.trace(self._model, which)
 
     def groups(
         self, grouping: str, which: Which = None, *, alpha: float = 0.05, ax: Axes | None = None
@@ -125,15 +134,15 @@ class Plots:
     ) -> Figure:
         """The mean response along a column, with credible and predictive bands, over the data.
 
-        Other variables are set as in ``marginal_means``. If there are any, the points are partial residuals:
-        the curve plus each row's residual.
+        Other variables are set as in ``marginal_means``. If there are any, the points are partial
+        residuals: the curve plus each row's residual.
 
         Parameters
         ----------
         variable : str
             A numeric column or a factor.
         by : str, optional
-            Another, each of whose levels gets a curve.
+            A factor. Each level gets a curve; with more than four and no `ax`, also a panel.
         alpha : float, default 0.05
         ax : Axes, optional
         """

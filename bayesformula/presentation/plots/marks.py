@@ -18,6 +18,8 @@ from bayesformula.presentation.plots.style import GREY
 
 Handle: TypeAlias = Artist | tuple[Artist, ...]
 
+CLEAREST = "furthest from zero for their uncertainty"
+
 _RISES = sorted(0.13 * np.arange(-20, 21), key=abs)  # inches by which a point's name may move
 _NOTE_POINTS = 8
 _CHARACTERS_PER_INCH = 16  # at that size
@@ -34,9 +36,26 @@ def figures(value: float, digits: int = 3) -> str:
     return (f"{value:.0f}" if whole else f"{value:#.{digits}g}" if value else "0").replace("-", "−")
 
 
+def estimate(centre: float, lower: float, upper: float) -> str:
+    """``centre [lower, upper]`` to three figures, or more where the interval is narrow."""
+    largest, width = max(abs(lower), abs(upper), abs(centre)), upper - lower
+    digits = (
+        int(np.clip(np.floor(np.log10(largest)) - np.floor(np.log10(width)) + 2, 3, 9)) if width > 0 else 3
+    )
+    if 1e-4 <= largest < 1e6:  # one number of decimals for all three
+        places = max(0, digits - 1 - int(np.floor(np.log10(largest))))
+        return f"{centre:z.{places}f}  [{lower:z.{places}f}, {upper:z.{places}f}]".replace("-", "−")
+    return "{}  [{}, {}]".format(*(figures(value, digits) for value in (centre, lower, upper)))
+
+
 def probability(value: float) -> str:
     """To two places, without rounding to certainty."""
     return "<0.01" if value < 0.01 else ">0.99" if value > 0.99 else f"{value:.2f}"
+
+
+def selection_note(shown: int, total: int, reason: str) -> str:
+    """What to say where not every coefficient or term is drawn."""
+    return f"Shown are the {shown} of {total:,} {reason}." if shown < total else ""
 
 
 def sample_note(shown: int, n: int) -> str:
@@ -69,10 +88,11 @@ def legend(over: Axes | Figure, entries: Mapping[str, Handle]) -> None:
         "columnspacing": 1.4,
     }
     options["ncols"] = len(entries) if fits else max(1, int(15 * width / (max(map(len, entries)) + 7)))
+    handles: list[Any] = list(entries.values())
     if isinstance(over, Figure):
-        over.legend(entries.values(), entries, loc="outside upper center", **options)
+        over.legend(handles, list(entries), loc="outside upper center", **options)
     else:
-        over.legend(entries.values(), entries, loc="lower center", bbox_to_anchor=(0.5, 1), **options)
+        over.legend(handles, list(entries), loc="lower center", bbox_to_anchor=(0.5, 1), **options)
 
 
 def side_legend(
@@ -116,7 +136,7 @@ def label_points(ax: Axes, x: Floats, y: Floats, names: Sequence[str]) -> None:
             for side, rise in places
         )
         for (side, rise), box in zip(places, boxes, strict=True):
-            if (box.min >= 0).all() and (box.max <= size).all() and not box.count_overlaps(taken):
+            if min(box.min) >= 0 and np.all(box.max <= size) and not box.count_overlaps(taken):
                 taken.append(box)
                 _write(ax, names[j], (x[j], y[j]), side, rise)
                 break
@@ -166,7 +186,8 @@ class _Apart(ticker.Locator):
             longest = max(map(len, axis.get_major_formatter().format_ticks(ticks)))
             if ticks[1] - ticks[0] > (longest + 1.5) * digit:
                 return ticks
-        return ticks[::2] if ticks[1] - ticks[0] < longest * digit else ticks
+        inside = ticks[(ticks >= low) & (ticks <= high)]
+        return inside[[0, -1] if np.ptp(inside) > longest * digit else [0]] if len(inside) else inside
 
 
 def without_heights(ax: Axes) -> None:

@@ -17,16 +17,18 @@ def posterior_checks(model: Model, rng: np.random.Generator) -> Figure:
     table, curves = checks.frame().dropna(subset="p_value"), plot_rows.replicate_densities(model, rng)
     figure, top, below = _layout(model, len(table), "Density")
     replicate = top.plot(curves.grid, curves.replicated.T, color=style.SKY, alpha=0.45, linewidth=0.7)[0]
-    data = top.plot(curves.grid, curves.observed, color="black", linewidth=1.6)[0]
+    data = top.plot(curves.grid, curves.observed, color=style.ink(), linewidth=1.6)[0]
     top.set(xlim=curves.grid[[0, -1]], ylim=(0, None), yticks=[])
     _key(figure, data, replicate, "Replicates from the posterior")
     for ax, (name, row) in zip(below, table.iterrows(), strict=True):
         _histogram(ax, checks.replicated[:, checks.frame().index.get_loc(name)], row["observed"])
         fails = bool(row["note"])
-        title = f"{name}\np {marks.probability(row['p_value'])}{', fails' * fails}"
-        ax.set_title(title, fontsize="small", color=style.RED if fails else "black")
+        p_value = marks.probability(row["p_value"])
+        title = f"{name}\np{'=' * p_value[0].isdigit()}{p_value}{', fails' * fails}"
+        ax.set_title(title, fontsize="small", color=style.RED if fails else style.ink())
     marks.note(
         figure,
+        f"Rows off the scale: {curves.beyond:,}." * bool(curves.beyond),
         "Below: statistics of the standardised residuals, for replicates and for the data (posterior mean).",
         "p is the probability that a replicate's is at least the data's.",
     )
@@ -38,7 +40,7 @@ def prior_checks(model: Model, rng: np.random.Generator) -> Figure:
     curves, observed, replicated = plot_rows.prior_replicates(model, rng)
     figure, top, below = _layout(model, len(observed), "Share of rows below")
     replicate = top.plot(curves.replicated.T, curves.grid, color=style.SKY, alpha=0.6, linewidth=0.8)[0]
-    data = top.plot(curves.observed, curves.grid, color="black", linewidth=1.6)[0]
+    data = top.plot(curves.observed, curves.grid, color=style.ink(), linewidth=1.6)[0]
     top.set(xlim=_window(curves.replicated[:, 10:-10].ravel(), curves.observed), ylim=(0, 1.01))
     _key(figure, data, replicate, "Replicates from the prior")
     for j, (ax, name) in enumerate(zip(below, plot_rows.RESPONSE_STATISTICS, strict=True)):
@@ -73,7 +75,7 @@ def _histogram(ax: Axes, replicated: Floats, observed: float) -> None:
     low, high = _window(replicated, np.array([observed]))
     counts, edges = np.histogram(replicated, 30, (low, high))
     ax.stairs(counts, edges, fill=True, color=style.SKY, alpha=0.7)
-    ax.axvline(observed, color="black", linewidth=1.6)
+    ax.axvline(observed, color=style.ink(), linewidth=1.6)
     marks.few_ticks(ax, 4)
     marks.without_heights(ax)
 

@@ -27,7 +27,7 @@ def residuals(model: Model, alpha: float, notable: int, rng: np.random.Generator
             ax.axhline(0, color=style.GREY, linewidth=0.7)
         if x is not rows.leverage:
             along, mean = smoothing.trend(x, y)
-            ax.plot(along, mean, color="black", linewidth=1.2, zorder=3)
+            ax.plot(along, mean, color=style.ink(), linewidth=1.2, zorder=3)
             trends.append(mean)
         _rows(ax, x, y, shown, rows.notable, names)
 
@@ -35,25 +35,18 @@ def residuals(model: Model, alpha: float, notable: int, rng: np.random.Generator
     cloud(against_fitted, rows.fitted, rows.residual, "Residuals against fitted", fitted, residual)
     _quantiles(quantiles, plot_rows.residual_quantiles(model, alpha, rng), alpha)
     cloud(scale, rows.fitted, rows.root_size, "Scale and location", fitted, "√|standardised residual|")
-    if rows.leverage is not None:
-        cloud(fourth, last, rows.residual, "Residuals against leverage", "Leverage", residual)
+    if rows.leverage is None:
+        place = "Place in the data" if np.all(np.diff(rows.order) > 0) else "Place in series and time"
+        cloud(fourth, last, rows.residual, "Residuals in order", place, residual)
     else:
-        in_order = np.all(np.diff(rows.order) > 0)
-        cloud(
-            fourth,
-            last,
-            rows.residual,
-            "Residuals in order",
-            "Row" if in_order else "Row, by series and time",
-            residual,
-        )
+        cloud(fourth, last, rows.residual, "Residuals against leverage", "Leverage", residual)
     marks.note(
         figure,
-        "Black lines are local means." * any(len(line) > 1 for line in trends),
+        "Curves are local means." * any(len(line) > 1 for line in trends),
         "Labels mark the rows that the others predict worst." * bool(names),
         "Residuals are normal scores under the fitted t distribution." * model.errors.tails.heavy,
         "Their modelled correlation has been removed." * (model.errors.correlation.series is not None),
-        "Shrinkage of the groups tilts the first panel upwards." * bool(model.spec.groups),
+        "Shrinkage of the groups can tilt the first panel upwards." * bool(model.spec.groups),
         marks.sample_note(len(shown), model.design.n),
     )
     return style.finished(figure)
@@ -71,18 +64,9 @@ def _rows(ax: Axes, x: Floats, y: Floats, shown: Integers, notable: Integers, na
 
 def _quantiles(ax: Axes, quantiles: plot_rows.Quantiles, alpha: float) -> None:
     (low, x, high), (lower, median, upper) = quantiles.expected, quantiles.observed
-    ax.fill_between(
-        x, low, high, color=style.LIGHT, linewidth=0, label=f"{marks.percent(alpha)} of replicates"
-    )
-    ax.fill_between(
-        x,
-        lower,
-        upper,
-        color=style.SKY,
-        alpha=0.5,
-        linewidth=0,
-        label=f"{marks.percent(alpha)} posterior band",
-    )
+    share = marks.percent(alpha)
+    ax.fill_between(x, low, high, color=style.LIGHT, linewidth=0, label=f"{share} of replicates")
+    ax.fill_between(x, lower, upper, color=style.SKY, alpha=0.5, linewidth=0, label=f"{share} posterior band")
     ax.plot(x[[0, -1]], x[[0, -1]], color=style.GREY, linewidth=0.7)
     marks.dots(ax, x, median, style.BLUE, alpha=0.9)
     ax.set_title("Normal Q-Q", loc="left", fontsize="medium")

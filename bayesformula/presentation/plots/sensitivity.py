@@ -33,7 +33,7 @@ def sensitivity(model: Model, scales: Sequence[float] | None, which: data.Which,
     ax.set_yscale("asinh", linear_width=_LINEAR)
     ax.axhspan(-_WEAK, _WEAK, color=style.LIGHT, alpha=0.6, linewidth=0)
     ax.axhline(0, color=style.GREY, linewidth=0.7)
-    ax.axvline(1, color="black", linewidth=0.7, linestyle=":")
+    ax.axvline(1, color=style.ink(), linewidth=0.7, linestyle=":")
     ax.annotate(
         "in use",
         (1, 1),
@@ -62,8 +62,7 @@ def sensitivity(model: Model, scales: Sequence[float] | None, which: data.Which,
         ax,
         f"Prior: {style.label(model.prior, 100)}. In the grey band the evidence is weak.",
         "Rings mark where it changes side." * bool(changes),
-        f"Shown are the {len(chosen)} of {len(terms)} terms nearest to even."
-        * (which is None and len(chosen) < len(terms)),
+        marks.selection_note(len(chosen), len(terms), "terms nearest to even") * (which is None),
     )
     return style.finished(ax)
 

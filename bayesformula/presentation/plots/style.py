@@ -15,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from wcwidth import wcswidth
 
 from bayesformula.errors import BayesFormulaError
 
@@ -44,6 +45,11 @@ class PlotFigure(Figure):
         if self.canvas.manager is None or not pyplot.fignum_exists(self.canvas.manager.num):
             pyplot.figure(FigureClass=lambda **_: self)  # type: ignore[arg-type]
         pyplot.show()
+
+
+def ink() -> Any:
+    """The colour of text, which is not black in a dark style."""
+    return mpl.rcParams["text.color"]
 
 
 def look(j: int) -> tuple[str, Any, Any]:
@@ -118,6 +124,7 @@ def labels(values: Iterable[object], width: int = 44) -> list[str]:
 def _told_apart(text: str, alike: set[str], width: int) -> str:
     if len(alike) == 1:
         return _shortened(text, width)
+    width = _characters(text, width)
     head = width // 4
     shared = next(j for j in range(len(text) + 1) if len({other[j : j + 1] for other in alike}) > 1)
     resume = max(head, shared - head)
@@ -126,8 +133,14 @@ def _told_apart(text: str, alike: set[str], width: int) -> str:
 
 
 def _shortened(text: str, width: int) -> str:
+    width = _characters(text, width)
     tail = (width - 1) // 2
     return text if len(text) <= width else f"{text[: width - 1 - tail]}…{text[-tail:]}"
+
+
+def _characters(text: str, width: int) -> int:
+    """About how many of the text's characters fit, as East Asian ones take two places."""
+    return max(4, int(width * len(text) // max(wcswidth(text), 1)))
 
 
 def _legible(value: object) -> str:

@@ -1,0 +1,44 @@
+"""The coefficients as intervals."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayesformula.analysis.plot_parameters import Which, clearest, coefficient_intervals, named
+from bayesformula.errors import BayesFormulaError
+from bayesformula.model import Model
+from bayesformula.presentation.plots import marks, style
+
+_MOST_ROWS = 50
+
+
+def coefficients(model: Model, which: Which, alpha: float, standardize: bool, ax: Axes | None) -> Figure:
+    names = model.spec.names
+    if not names:
+        raise BayesFormulaError("The model has no coefficients to plot. See plot.posterior() for sigma.")
+    every = np.arange(int(model.spec.intercept and len(names) > 1), len(names))
+    chosen = clearest(model, every, _MOST_ROWS) if which is None else named(which, names, model)
+    centre, lower, upper, low, high = coefficient_intervals(model, alpha, standardize)[:, chosen]
+    own, rows, two = ax is None, np.arange(len(chosen)), alpha < 0.5
+    ax = style.one_panel(ax, height=1.25 + style.ROW * len(chosen))
+    ax.axvline(0, color=style.GREY, linewidth=0.7)
+    ax.hlines(rows, lower, upper, color=style.BLUE, linewidth=1.2)
+    if two:
+        ax.hlines(rows, low, high, color=style.BLUE, linewidth=3.2)
+    ax.plot(centre, rows, "o", color=style.BLUE, markerfacecolor="white", markersize=4.5, markeredgewidth=1.2)
+    size = marks.label_rows(ax, style.labels([names[j] for j in chosen], 36))
+    marks.few_ticks(ax)
+    ax.grid(axis="y", color=style.LIGHT, linewidth=0.5)
+    ax.set(axisbelow=True, xlabel="Coefficient × sd of its column" if standardize else "Coefficient")
+    if own:
+        ax.spines["left"].set_visible(False)
+        # Coefficients differ in their units, so some intervals are too short to read off the axis.
+        for row, text in enumerate(map(marks.estimate, centre, lower, upper)):
+            ax.text(1.02, row, text, transform=ax.get_yaxis_transform(), va="center", size=size, c=style.GREY)
+    middle = "mean" if np.isfinite(model.posterior.linear().mean).all() else "centre"
+    marks.note(
+        ax,
+        f"Posterior {middle}, {'50% and ' * two}{marks.percent(alpha)} interval{'s' * two}.",
+        marks.selection_note(len(chosen), len(every), marks.CLEAREST) * (which is None),
+    )
+    return style.finished(ax)

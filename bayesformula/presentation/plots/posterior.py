@@ -1,0 +1,113 @@
+"""Each coefficient's prior under its posterior."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from bayesformula.analysis import estimates
+from bayesformula.analysis import plot_parameters as data
+from bayesformula.errors import BayesFormulaError
+from bayesformula.model import Model
+from bayesformula.presentation.plots import marks, style
+
+_MOST_PANELS, _FEW_PANELS = 43, 15  # where all would be too many, show only a few
+_TITLES = 92  # characters in a row of panels
+
+
+def posterior(
+    model: Model, which: data.Which, alpha: float, ax: Axes | None, rng: np.random.Generator
+) -> Figure:
+    p, bound = len(model.spec.names), model.bound
+    names = estimates.row_names(model)[: p + (not bound.sigma.known)]
+    if not names:
+        raise BayesFormulaError("The model has no coefficients and sigma is known. Add a term to see one.")
+    if which is None:
+        clearest = data.clearest(model, np.arange(p), p if p <= _MOST_PANELS else _FEW_PANELS)
+        chosen = np.append(clearest, np.arange(p, len(names)))
+    else:
+        chosen = data.named(which, names, model)
+    whole, axes = _layout([names[j] for j in chosen], ax)
+    columns = chosen[chosen < p]
+    shapes = dict(zip(columns, data.coefficient_updating(model, columns, alpha, rng), strict=True))
+    priors = [one.prior for one in shapes.values() if one.prior]
+    for panel, j in zip(axes, chosen, strict=True):
+        if j < p:
+            _updating(panel, shapes[j], _about_prior(shapes[j], alpha))
+        else:
+            about = style.label(bound.sigma, 36) if bound.sigma.proper else "improper prior"
+            _updating(panel, data.sigma_updating(model, alpha), about)
+    key: dict[str, marks.Handle] = {
+        "Prior": Line2D([], [], color=style.RED, linestyle="--"),
+        "Posterior": Line2D([], [], color=style.BLUE),
+        f"{marks.percent(alpha)} interval": Patch(color=style.SKY, alpha=0.45, linewidth=0),
+    }
+    if not priors and not (p in chosen and bound.sigma.proper):
+        del key["Prior"]
+    marks.legend(whole, key)
+    borrowed = bool(priors) and bound.scaled and not bound.sigma.proper
+    spiked = any(prior.at_zero for prior in priors)
+    marks.note(
+        whole,
+        f"Prior: {style.label(model.prior, 100)}.",
+        "It scales with sigma, whose own prior is improper, so it is drawn at sigma's posterior." * borrowed,
+        "A spike's height is the probability of exactly zero, on a scale of 0 to 1." * spiked,
+        marks.selection_note(len(columns), p, marks.CLEAREST) * (which is None),
+    )
+    return style.finished(whole)
+
+
+def _layout(names: list[str], ax: Axes | None) -> tuple[Axes | Figure, list[Axes]]:
+    """What holds the key and the note, and a titled panel for each name."""
+    count = len(names)
+    if ax is not None and count > 1:
+        raise BayesFormulaError(f"ax holds one panel, not {count}. Pick one, such as which={names[0]!r}.")
+    usual = 2 if count == 4 else 3 if count <= 15 else 4
+    across = min(count, usual - (usual > 2 and usual * max(map(len, names)) > _TITLES))
+    if ax is None:
+        height = 1 + 1.45 * -(-count // across) + 0.6 * (across < 3)
+        figure = style.new_figure(min(style.WIDTH, 1.5 + 2.75 * across), height)
+        axes = style.panels(figure, count, across, wspace=0.1)
+    else:
+        axes = [style.one_panel(ax)]
+    for panel, title in zip(axes, style.labels(names, _TITLES // max(across, 2)), strict=True):
+        panel.set_title(title, fontsize="small", pad=15)
+    for panel in axes[::across]:
+        panel.set_ylabel("Density", fontsize="small")
+    return figure if ax is None else ax, axes
+
+
+def _about_prior(one: data.Updating, alpha: float) -> str:
+    if one.prior is None or one.prior.interval is None:
+        return "flat prior"
+    if one.prior.at_zero:
+        return f"P(0): {marks.probability(one.prior.at_zero)} → {marks.probability(one.posterior.at_zero)}"
+    low, high = (marks.figures(end, 2) for end in one.prior.interval)
+    return f"prior {marks.percent(alpha)} ≈ {low} to {high}"
+
+
+def _updating(ax: Axes, one: data.Updating, about_prior: str) -> None:
+    grid, after = one.grid, one.posterior
+    ax.plot(grid, after.density, color=style.BLUE, linewidth=1.3)
+    if after.interval:
+        inside = (grid >= after.interval[0]) & (grid <= after.interval[1])
+        ax.fill_between(grid, after.density, where=inside, color=style.SKY, alpha=0.45, linewidth=0)
+    top = after.density.max()
+    if one.prior:
+        ax.plot(grid, one.prior.density, "--", color=style.RED, linewidth=1.3, zorder=3)
+        top = max(top, min(one.prior.density.max(), 3 * top or np.inf))
+    spike: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "solid_capstyle": "butt", "zorder": 4}
+    for shape, colour, marker, width in ((one.prior, style.RED, "", 3.5), (after, style.BLUE, "^", 1.5)):
+        if shape and shape.at_zero and grid[0] <= 0 <= grid[-1]:
+            (line,) = ax.plot([0, 0], [0, shape.at_zero], c=colour, lw=width, marker=marker, **spike)
+            line.set(clip_on=False, markevery=[1], markersize=5)
+    # Beside a spike, a slab that holds little of the probability must look small.
+    ax.set(xlim=grid[[0, -1]], ylim=(0, 1.08 * (top or 1.0) / max(1 - after.at_zero, 0.25)))
+    ax.annotate(
+        about_prior, (0.5, 1), (0, 4), ax.transAxes, "offset points", ha="center", size=7.5, c=style.GREY
+    )
+    marks.few_ticks(ax, 5)
+    marks.without_heights(ax)

@@ -1,0 +1,50 @@
+"""The chains of a sampled fit."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayesformula.analysis import estimates
+from bayesformula.analysis import plot_parameters as data
+from bayesformula.model import Model
+from bayesformula.posterior import Empirical
+from bayesformula.posterior.sampled import ESS_LIMIT, R_HAT_LIMIT
+from bayesformula.presentation.plots import marks, style
+
+_MOST_TRACES = 10
+
+
+def trace(model: Model, which: data.Which) -> Figure:
+    draws = data.chains(model)
+    names, table = list(draws), estimates.summary_frame(model, 0.05)
+    r_hat, ess = table["r_hat"].to_numpy(), table["ess_bulk"].to_numpy()
+    fails = (r_hat >= R_HAT_LIMIT) | (ess < ESS_LIMIT)
+    chosen = data.highest(fails + 1 / ess, _MOST_TRACES) if which is None else data.named(which, names, model)
+    figure = style.new_figure(height=1.0 + 1.05 * len(chosen))
+    axes = style.panels(figure, 2 * len(chosen), 2, width_ratios=[3, 1])
+    titles = style.labels([names[j] for j in chosen], 36)
+    for j, title, path, side in zip(chosen, titles, axes[::2], axes[1::2], strict=True):
+        _chains(path, side, draws[names[j]])
+        health = f"r_hat {r_hat[j]:.3f}, ess_bulk {ess[j]:,.0f}" if np.isfinite(ess[j]) else "never moves"
+        colour = style.RED if fails[j] else style.GREY
+        path.set_title(title, loc="left", fontsize="small")
+        path.set_title(f"{health}, fails" if fails[j] else health, loc="right", fontsize=8, color=colour)
+        path.tick_params(labelbottom=path is axes[-2])
+    axes[-2].set_xlabel("Draw")
+    axes[-1].set_xlabel("Value")
+    lines = axes[1].lines[: len(style.PALETTE)]
+    marks.legend(figure, {f"Chain {chain}": line for chain, line in enumerate(lines, 1)})
+    marks.note(figure, marks.selection_note(len(chosen), len(names), "that mix worst") * (which is None))
+    return style.finished(figure)
+
+
+def _chains(path: Axes, side: Axes, draws: Empirical) -> None:
+    grid, densities = data.chain_densities(draws)
+    for chain, values in enumerate(draws.values.reshape(draws.chains, -1)):
+        (colour, _, dashes), sweeps = style.look(chain), np.arange(1, len(values) + 1)
+        path.plot(sweeps, values, color=colour, linewidth=0.4, alpha=0.7, rasterized=True)
+        side.plot(grid, densities[chain], color=colour, linewidth=1, linestyle=dashes)
+    path.margins(x=0)
+    side.set_ylim(bottom=0)
+    marks.few_ticks(side, 3)
+    marks.without_heights(side)
