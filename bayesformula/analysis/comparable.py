@@ -102,10 +102,12 @@ def _copies(design: Design) -> int:
 
 
 def _flat_columns(model: Model) -> dict[str, Floats]:
-    """The column that each flat coefficient multiplies, and that each flat group sd scales."""
+    """The column that each flat coefficient multiplies, and that each flat sd scales."""
     design, bound = model.design, model.bound
     columns = np.vstack([x @ bound.flat for x, _, _ in design.blocks()])
     found = dict(zip(bound.flat_names, columns.T, strict=True))
+    if not bound.sigma.proper and bound.sigma.conjugate and bound.sigma.conjugate.shape:
+        found["sigma"] = design.weights**-0.5  # unlike 1/σ², a flat prior depends on σ's units
     for group in model.groups:
         for name, values in zip(group.names, group.values.T, strict=True):
             if (part := f"sd({name}|{group.grouping})") in model.improper_parts:

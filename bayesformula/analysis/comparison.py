@@ -33,10 +33,11 @@ def comparison(models: Mapping[Hashable, Model], prior: Prior | None) -> pd.Data
     if unpaired := [name for name, matching in matchings.items() if not matching.certain]:
         table[["se_diff", "stacking_weight"]] = np.nan
         warn(
-            f"The rows of {quoted(unpaired)} are in another order than those of {first!r}, and some cannot be "
-            "told apart, so se_diff and stacking_weight are NaN. Keep the data's index when you sort them."
+            f"The rows of {quoted(unpaired)} are in another order than those of {first!r}, and some "
+            "cannot be told apart, so se_diff and stacking_weight are NaN. Keep the data's index when "
+            "you sort them."
         )
-    named = ", ".join(dict.fromkeys(str(model.given_prior) for model in for_tests.values()))
+    named = ", ".join(dict.fromkeys(str(model.prior) for model in for_tests.values()))
     table.attrs["prior"] = named
     return table.rename_axis(columns=f"under {named}")
 
@@ -72,7 +73,7 @@ def _evidence(models: Mapping[Hashable, Model], orders: Mapping[Hashable, Intege
         return {name: np.full(len(models), np.nan) for name in ("log_bayes_factor", "probability")}
     best = int(np.argmax(log))
     columns = {"log_bayes_factor": log - log[best]}
-    if any(model.method == "gibbs" for model in models.values()):
+    if any(model.sampled for model in models.values()):
         columns["error"] = np.where(np.arange(len(log)) == best, 0.0, np.hypot(error, error[best]))
         if (largest := columns["error"].max()) > _DOUBTFUL_ERROR:
             warn(f"A log Bayes factor has a Monte Carlo error of {largest:.2g}. Refit with more draws.")

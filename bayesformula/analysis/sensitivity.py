@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayesformula.analysis.bayes_factors import is_testable, type_two
 from bayesformula.arguments import number
+from bayesformula.design import Term
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model
 from bayesformula.model.settings import progress_bar
@@ -16,7 +17,9 @@ _FINE = 2 ** (np.arange(-12, 13) / 4)
 _FEW = np.array([0.25, 0.5, 1, 2, 4])  # each costs a run of the sampler per term
 
 
-def sensitivity(model: Model, scales: Iterable[float] | None = None) -> pd.DataFrame:
+def sensitivity(
+    model: Model, scales: Iterable[float] | None = None, terms: Iterable[Term] | None = None
+) -> pd.DataFrame:
     """The type II log Bayes factor of each term that has one, as the prior's sd is multiplied.
 
     Parameters
@@ -25,6 +28,8 @@ def sensitivity(model: Model, scales: Iterable[float] | None = None) -> pd.DataF
         Under the prior of the tests. Only the coefficients' prior changes, not those of σ or group sds.
     scales : sequence of float, optional
         The multiples. By default 25 from 1/8 to 8, or five from 1/4 to 4 where the model is sampled.
+    terms : sequence of Term, optional
+        By default all the fixed terms.
 
     Returns
     -------
@@ -32,9 +37,10 @@ def sensitivity(model: Model, scales: Iterable[float] | None = None) -> pd.DataF
         A row per multiple and a column per term. ``attrs["prior"]`` names the prior, and so does the printed
         header. ``attrs["error"][term][multiple]`` is the Monte Carlo error.
     """
-    multiples = list(_FEW if model.method == "gibbs" else _FINE) if scales is None else _checked(scales)
-    terms = [term for term in model.spec.terms if is_testable(model, term)]
-    if model.spec.terms and not terms:
+    multiples = list(_FEW if model.sampled else _FINE) if scales is None else _checked(scales)
+    asked = list(model.spec.terms if terms is None else terms)
+    terms = [term for term in asked if is_testable(model, term)]
+    if asked and not terms:
         raise BayesFormulaError(
             f"There is no Bayes factor to vary: under {model.prior}, {quoted(model.bound.flat_names)} have "
             "flat priors. Give the slopes a spread, or pass prior='jzs'."

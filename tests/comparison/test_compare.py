@@ -140,6 +140,13 @@ def test_no_bayes_factor_rests_on_an_arbitrary_constant(formula, prior, scale, m
     assert table.isna().all().tolist() == [True, True, False, False, False, False]
 
 
+def test_a_flat_sigma_cancels_only_under_the_same_weights():
+    data, prior = example(), priors.JZS(sigma=priors.Flat())
+    assert compare([blm(formula, data, prior) for formula in RIVALS]).notna().all(axis=None)
+    with pytest.warns(BayesFormulaWarning, match="'sigma' has a flat prior"):
+        compare([blm("y ~ a", data, prior), blm("y ~ b", data, prior, weights="w")])
+
+
 def test_a_shared_flat_slope_cancels():
     data = example()
     full = blm("y ~ a + b", data, priors.Normal(sd={"b": 0.1}))

@@ -102,6 +102,16 @@ def test_loo_with_as_many_columns_as_rows(family, p, outlier):
     assert_allclose(fit.loo().pointwise, brute_force(y, np.eye(13), spread, x[:, :1], **scalar), atol=2e-6)
 
 
+def test_the_density_within_is_infinite_where_sigma_can_vanish():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(10, 30))).add_prefix("x")
+    fit = blm("x0 ~ .", data, "ridge")
+    assert np.isfinite(fit.loo().elpd)
+    assert fit.loo().p_eff == np.inf
+    with pytest.warns(BayesFormulaWarning, match="Use loo"):
+        assert np.isnan(fit.waic().elpd)
+    assert np.isfinite(blm("x0 ~ .", data, priors.Ridge(sigma=priors.InverseGamma(2, 1))).waic().elpd)
+
+
 def test_loo_finds_a_mode_that_only_the_other_rows_have():
     # The slope is 8 prior sds out. That is worth believing only if the fit is then almost perfect.
     rng = np.random.default_rng(1)
@@ -148,7 +158,7 @@ def test_a_row_of_leverage_one_has_no_prediction_under_a_flat_prior(lone_levels,
         score = fit.loo()
     assert score.pointwise.index[score.pointwise.isna()].tolist() == [2, 9]
     assert np.isnan([score.elpd, score.se, score.p_eff]).all()
-    assert "No left-out prediction for 2" in repr(score)
+    assert "No score for 2" in repr(score)
     assert np.isfinite(fit.waic().elpd)
     assert np.flatnonzero(outlyingness(fit.model) == 0).tolist() == [2, 9]
 

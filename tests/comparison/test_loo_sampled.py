@@ -149,6 +149,17 @@ def test_sampling_agrees_with_the_exact_scores():
     assert "reliable" in repr(drawn.loo())
 
 
+def test_a_variational_fit_is_scored_and_says_that_it_is_approximate():
+    rng = np.random.default_rng(0)
+    y = rng.standard_t(4, 200)
+    score = blm(
+        "y ~ 1", {"y": y}, priors.Reference(sigma=1), noise=noise.StudentT(4), method="variational"
+    ).loo()
+    each = stats.t.logpdf(y - np.arange(-1, 1, 0.01)[:, None], 4)
+    assert_matches_grid(score, each.sum(axis=1), each)
+    assert "approximate" in repr(score)
+
+
 def test_weights_that_never_vary_give_the_exact_answer():
     data, prior = example(), priors.Reference(sigma=1)
     score = blm(FORMULA, data, prior, method="gibbs").loo()
@@ -189,7 +200,7 @@ def test_a_row_of_leverage_one_has_no_prediction():
     assert np.flatnonzero(score.pointwise.isna()).tolist() == [4]
 
 
-@pytest.mark.parametrize(("draws", "block"), [(25, 25), (200, 7), (4000, 333)])
+@pytest.mark.parametrize(("draws", "block"), [(50, 50), (200, 7), (4000, 333)])
 def test_smoothing_in_blocks_equals_smoothing_all_the_draws(draws, block):
     from arviz_stats.base import array_stats
 

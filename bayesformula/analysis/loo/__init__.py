@@ -18,10 +18,12 @@ def loo(model: Model) -> Score:
     A row that cannot be predicted from the others gets NaN and a warning, and the totals are then NaN too.
     """
     index, formula, hopeless = model.design.index, model.spec.formula, unpredictable(model)
-    if model.method == "gibbs":
+    if model.sampled:
         elpd, pareto_k, limit = sampled.left_out(model, hopeless)
         within = sampled.within(model)[0]
-        score = Score.of("LOO by Pareto smoothing", index, elpd, within - elpd, pareto_k, limit)
+        score = Score.of(
+            f"LOO by Pareto smoothing of {_draws(model)}", index, elpd, within - elpd, pareto_k, limit
+        )
     else:
         elpd = exact.left_out(model, hopeless)
         score = Score.of("exact LOO", index, elpd, exact.within(model, variance=False)[0] - elpd)
@@ -44,13 +46,24 @@ def loo(model: Model) -> Score:
 
 def waic(model: Model) -> Score:
     """Each row's log density under the whole posterior, less the posterior variance of its log likelihood."""
-    within, variance = sampled.within(model) if model.method == "gibbs" else exact.within(model)
-    method = "WAIC from draws" if model.method == "gibbs" else "exact WAIC"
-    return Score.of(method, model.design.index, within - variance, variance)
+    within, variance = sampled.within(model) if model.sampled else exact.within(model)
+    method = f"WAIC from {_draws(model)}" if model.sampled else "exact WAIC"
+    if np.isinf(within).any():
+        warn(
+            f"{model.spec.formula!r} can pass exactly through its rows as sigma falls to zero, so their mean "
+            "density is infinite and WAIC is NaN. Use loo()."
+        )
+    return Score.of(
+        method, model.design.index, np.where(np.isinf(within), np.nan, within - variance), variance
+    )
 
 
 def outlyingness(model: Model) -> Floats:
     """Each row's left-out residual as a standard normal score, or 0 if it has none; rough where sampled."""
     hopeless = unpredictable(model)
-    scores = sampled.normal_scores(model) if model.method == "gibbs" else exact.normal_scores(model, hopeless)
+    scores = sampled.normal_scores(model) if model.sampled else exact.normal_scores(model, hopeless)
     return np.where(hopeless | np.isnan(scores), 0.0, scores)
+
+
+def _draws(model: Model) -> str:
+    return "draws of an approximate posterior" if model.method == "variational" else "draws"

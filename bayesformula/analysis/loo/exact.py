@@ -22,6 +22,7 @@ from bayesformula.model import Model
 from bayesformula.posterior.marginals import t_cdf, t_log_density
 
 _NEGLIGIBLE = 1e-9  # the weight of a node at the edge of the grid
+_ENDLESS = 1e-4  # its share of an integral that does not converge
 
 
 class _Block(NamedTuple):
@@ -51,7 +52,10 @@ def within(model: Model, variance: bool = True) -> tuple[Floats, Floats]:
     for block in nodes.blocks():
         z, leverage = block.residual / nodes.sigma, np.maximum(1 - block.unexplained, 0)
         each = t_log_density(df, z / np.sqrt(1 + leverage)) - np.log1p(leverage) / 2 - log_sigma
-        density[block.rows] = _log_sum(nodes.log_weights + each) + block.log_jacobian
+        total = _log_sum(terms := nodes.log_weights + each)
+        # Where the model can pass through a row, its density grows like 1/σ, and may have no mean.
+        endless = len(terms) > 1 and terms[nodes.edges].max(axis=0) > total + np.log(_ENDLESS)
+        density[block.rows] = np.where(endless, np.inf, total + block.log_jacobian)
         if variance:
             # Given σ the error is normal, and 1/σ² is gamma or known.
             means = -log_sigma - (z**2 + leverage) / 2
@@ -107,6 +111,13 @@ class _Nodes:
     @cached_property
     def sigma(self) -> Floats:
         return self.solution.posterior.parts.sigma[:, None]
+
+    @cached_property
+    def edges(self) -> Booleans:
+        """The nodes that lack a neighbour."""
+        grid = self.solution.grid
+        gaps = np.diff(grid.nodes, prepend=-np.inf, append=np.inf) > 1.5 * grid.step
+        return np.asarray(gaps[1:] | gaps[:-1])
 
     @property
     def _log_total(self) -> float:
@@ -176,10 +187,9 @@ class _Nodes:
 
     def _resolves(self, log_weights: Floats) -> Booleans:
         """Whether a posterior ends within the grid, and is not much narrower than the one it was made for."""
-        grid = self.solution.grid
-        gaps = np.diff(grid.nodes, prepend=-np.inf, append=np.inf) > 1.5 * grid.step
-        inside = log_weights[gaps[1:] | gaps[:-1]].max(axis=0) < np.log(_NEGLIGIBLE)
-        return np.asarray(inside & (log_weights.max(axis=0) < np.log(max(0.2, 1.1 * grid.weights.max()))))
+        inside = log_weights[self.edges].max(axis=0) < np.log(_NEGLIGIBLE)
+        sharpest = max(0.2, 1.1 * self.solution.grid.weights.max())
+        return np.asarray(inside & (log_weights.max(axis=0) < np.log(sharpest)))
 
     def _may_hide_a_mode(self, residual: Floats, unexplained: Floats) -> Booleans:
         """Without a row that spoils least squares, a close fit may win, however far from the grid it lies."""

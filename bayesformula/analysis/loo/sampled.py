@@ -42,7 +42,7 @@ def left_out(model: Model, hopeless: Booleans) -> tuple[Floats, Floats, float]:
     if len(model.run.posterior.joint) < FEWEST_DRAWS:
         raise BayesFormulaError(f"loo() needs at least {FEWEST_DRAWS} draws. Refit with more draws.")
     errors, full = model.errors, Integrated(model, everything=True)
-    if errors.tails.heavy and errors.correlation.series is not None:
+    if model.method == "variational" or (errors.tails.heavy and errors.correlation.series is not None):
         return _attempt(model, None, hopeless)
     effort = full.cost * _ENOUGH_DRAWS / _OPERATIONS
     if effort > 1:

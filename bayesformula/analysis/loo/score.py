@@ -86,7 +86,7 @@ class Score:
             f"  p_eff  {self.p_eff:.2f}",
         ]
         if missing := int(self.pointwise.isna().sum()):
-            lines.append(f"  No left-out prediction for {missing:,} of the rows; see pointwise.")
+            lines.append(f"  No score for {missing:,} of the rows; see pointwise.")
         if self.pareto_k is not None:
             count = len(self.unreliable)
             verdict = f"above {self.k_limit:.2g} for {count:,} of the rows" if count else "reliable"

@@ -1,0 +1,99 @@
+"""Time and peak memory of each route at its usual size and at ten times that, and of the largest jobs."""
+
+import resource
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import workloads
+
+from bayesformula import ConvergenceWarning, blm, bma, noise
+
+# The options, and the usual rows and columns.
+ROUTES: dict[str, tuple[dict[str, Any], int, int]] = {
+    "exact": ({}, 100_000, 20),
+    "quadrature, `Ridge()`": ({"prior": "ridge"}, 100_000, 20),
+    "`Horseshoe`": ({"prior": "horseshoe", "draws": 1000}, 1000, 30),
+    "`SpikeSlab`": ({"prior": "spikeslab", "draws": 1000}, 1000, 300),
+    "`SpikeSlab`, variational": ({"prior": "spikeslab", "method": "variational"}, 1000, 300),
+    "t errors": ({"noise": noise.StudentT(), "draws": 1000}, 2000, 10),
+    "t errors, variational": ({"noise": noise.StudentT(), "method": "variational"}, 100_000, 10),
+    "AR errors": ({"noise": noise.AR(), "draws": 1000}, 1000, 5),
+}
+
+
+def route(name: str, n: int, p: int) -> Callable[[], object]:
+    formula, data = workloads.sparse(n, p)
+    return lambda: blm(formula, data, **ROUTES[name][0]).summary_frame()
+
+
+def groups() -> Callable[[], object]:
+    formula, data = workloads.many_groups(200_000, 10_000)
+    return lambda: str(blm(formula, data).summary())
+
+
+def anova() -> Callable[[], object]:
+    formula, data = workloads.repeated_measures(3000)
+    return lambda: blm(formula, data, "anova").bayes_factors()
+
+
+def averaging(prior: str) -> Callable[[], object]:
+    formula, data = workloads.sparse(200, 20)
+    return lambda: str(bma(formula, data, prior).summary())
+
+
+def on_a_million_rows(method: str) -> Callable[[], object]:
+    formula, data = workloads.WORKLOADS["large"]()
+    fit = blm(formula, data)
+    return {
+        "update": lambda: fit.update(data[:1000]),
+        "loo": fit.loo,
+        "ppc": fit.ppc,
+        "plot.residuals": lambda: fit.plot.residuals().canvas.draw(),
+    }[method]
+
+
+JOBS: dict[str, Callable[[], Callable[[], object]]] = {
+    "200,000 rows, `(1 + x \\| g)` in 10,000 groups: fit and summary": groups,
+    "2×2 repeated measures, 3,000 subjects: fit and `bayes_factors()`": anova,
+    "`bma` over 2^20 models, `GPrior`, and summary": partial(averaging, "gprior"),
+    "`bma` over 2^20 models, `JZS`, and summary": partial(averaging, "jzs"),
+    "`update` of `large` with 1,000 rows": partial(on_a_million_rows, "update"),
+    **{
+        f"`{name}()` of `large`": partial(on_a_million_rows, name)
+        for name in ("loo", "ppc", "plot.residuals")
+    },
+}
+
+
+def _measured(prepare: Callable[[], Callable[[], object]]) -> str:
+    warnings.simplefilter("ignore", ConvergenceWarning)  # the routes run at a fixed length
+    blm("y ~ 1", pd.DataFrame({"y": np.arange(9.0)}), method="gibbs")  # loads the libraries
+    work, start = prepare(), time.perf_counter()
+    work()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # kB on Linux
+    return f"{time.perf_counter() - start:.2g} s, {peak / 1e6:.2f} GB"
+
+
+def measured(prepare: Callable[[], Callable[[], object]]) -> str:
+    """In a process of its own, so that the peak memory, data and libraries included, is this job's."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_measured, prepare).result()
+
+
+if __name__ == "__main__":
+    print("| Job | Time, memory |\n|---|---|")
+    for title, job in JOBS.items():
+        print(f"| {title} | {measured(job)} |", flush=True)
+    print(
+        "\n| Route | Rows × columns | That size | 10 times the rows | 10 times the columns |\n|---|---|---|---|---|"
+    )
+    for name, (_, n, p) in ROUTES.items():
+        cells = [measured(partial(route, name, *size)) for size in ((n, p), (10 * n, p), (n, 10 * p))]
+        print(f"| {name} | {n:,} × {p} | {' | '.join(cells)} |", flush=True)

@@ -1,0 +1,42 @@
+site_name: bayesformula
+theme:
+  name: readthedocs
+exclude_docs: "*.py"
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            members_order: source
+nav:
+  - Quick start: index.md
+  - Guides:
+      - formulas.md
+      - priors.md
+      - checks.md
+      - noise.md
+      - groups.md
+      - sampling.md
+      - bayes-factors.md
+      - comparing.md
+      - averaging.md
+      - effects.md
+      - reports.md
+      - libraries.md
+      - large-data.md
+      - coming-from.md
+  - Reference:
+      - models.md
+      - api.md
+      - limits.md
+      - validation.md
+      - performance.md
+      - architecture.md
