@@ -58,7 +58,7 @@ class Boxes:
 
     @cached_property
     def pull(self) -> Floats:
-        """Lagrange's multipliers λ at the point of each box nearest the centre, which is ``correlation @ λ``."""
+        """Lagrange's multipliers λ at each box's point nearest the centre, ``correlation @ λ``."""
         m, pull = self.lower.shape[1], np.zeros(self.lower.shape)
         bounds = np.hstack([self.lower, -self.lower - self.width])
         roots, target = self._roots(np.arange(m)), np.eye(m + 1)[-1]
@@ -89,7 +89,7 @@ class Boxes:
         """
         m = self.lower.shape[1]
         if m == 1:
-            return self.log_sides[which, 0]
+            return np.asarray(self.log_sides[which, 0])
         order = np.lexsort((self.log_sides[typical].round(9), self.pull[typical] == 0))
         roots = self._roots(order)
         tilts = np.einsum("ki,kij->kj", self.pull[:, order], np.tril(roots, -1))

@@ -30,6 +30,8 @@ def constrained(model: Model, rows: Floats, values: Floats) -> Model | None:
     if sum(ranks) > len(rows):
         return None
     bound = _without(model.bound, rows, values, list(zip(members, ranks, strict=True)))
+    if not abs(bound.basis).sum():
+        bound = replace(bound, variances=Variances())
     if model.prior.spans_only:
         sds = np.where(model.geometry.sds > 0, model.geometry.sds, 1.0)
         bound = replace(bound, centre=_shortest(rows / sds, values) / sds)
@@ -66,7 +68,7 @@ def _under(model: Model, bound: BoundPrior, equalities: int, method: str) -> Mod
 
 
 def _without(bound: BoundPrior, rows: Floats, values: Floats, lost: list[tuple[Integers, int]]) -> BoundPrior:
-    """Each set of coordinates loses some directions. They stay as columns of zeros, which keeps the scales."""
+    """Each set of coordinates loses some directions. They stay as columns of zeros, to keep the scales."""
     basis = bound.basis.toarray() if sparse.issparse(bound.basis) else np.array(bound.basis)  # type: ignore[union-attr]
     loadings, sizes = rows @ basis, np.linalg.norm(basis, axis=1, keepdims=True)
     centre = bound.centre + basis @ _shortest(loadings, values - rows @ bound.centre)

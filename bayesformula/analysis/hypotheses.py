@@ -1,5 +1,6 @@
 """The probability and Bayes factor of a statement about coefficients."""
 
+import textwrap
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,23 +8,20 @@ from scipy import special
 
 from bayesformula.analysis.combinations import Combination, as_arrays, read_comparisons
 from bayesformula.analysis.constrained import constrained
-from bayesformula.analysis.masses import Estimate, drawn_mass, log_odds, mixture_mass
+from bayesformula.analysis.masses import Estimate, log_odds, mixture_mass
+from bayesformula.analysis.prior_masses import is_scale_free, prior_odds
 from bayesformula.analysis.prior_predictive import involves_flat
 from bayesformula.analysis.regions import ContradictionError, Region, simplified
 from bayesformula.analysis.sampled_masses import counted_odds, sampled_odds
-from bayesformula.arrays import Floats, blocks
+from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError, quoted, warn
-from bayesformula.inference.blocks import BoundPrior
-from bayesformula.inference.conjugate import Solution, unknown_scalars
-from bayesformula.inference.spectrum import Spectrum
+from bayesformula.inference.blocks import Known
 from bayesformula.model import Model
 from bayesformula.posterior import Mixture
 from bayesformula.printing import exp_text
 from bayesformula.priors import Prior
-from bayesformula.priors.scales import Known
 
 _DOUBTFUL_ERROR = 0.5
-_PRIOR_DRAWS = 20_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,11 +76,13 @@ class Hypothesis:
             lines.append(
                 f"Bayes factor           {exp_text(log)} (log {log:.2f}{error}) against its complement"
             )
-        return "\n  ".join([f"Hypothesis {self.statement} under {self.prior}", *lines, *self.notes])
+        lines += [line for note in self.notes for line in textwrap.wrap(note, 88)]
+        return "\n  ".join([f"Hypothesis {self.statement} under {self.prior}", *lines])
 
 
 def hypothesis(model: Model, statement: str) -> Hypothesis:
     """Weigh a statement, under the model's own prior."""
+    model = model.unapproximated
     try:
         zeros, region = simplified(read_comparisons(statement, model.spec.names), len(model.spec.names))
     except ContradictionError:
@@ -109,10 +109,12 @@ def hypothesis(model: Model, statement: str) -> Hypothesis:
             f"{statement!r}, or its complement, has no probability that draws under {model.prior} can find. "
             "Test it under a prior without point masses, such as prior='jzs'."
         )
+    if (round_off := 1e-14 * abs(prior)) > 1e-3:  # a bound millions of prior sds out
+        factor = Estimate(factor.log, factor.error + round_off)
     if factor.error > _DOUBTFUL_ERROR:
         warn(
             f"The log Bayes factor of {statement!r} has a numerical error of at least {factor.error:.2g}. "
-            "Trust only its rough size; a sampled fit does better with more draws."
+            "Leave out any bound far beyond what the prior allows; a sampled fit may need more draws."
         )
     chance = float(special.expit(prior))
     return Hypothesis(statement, model.prior, chance, factor.error, notes, prior + factor.log, factor.log)
@@ -126,13 +128,13 @@ def _equality(
     held = constrained(model, rows, -constants)
     if held is None:
         raise BayesFormulaError(
-            f"{statement!r} ties together coefficients that each have a scale of their own under {model.prior}, "
-            "which leaves the tied model without a prior. Test it with prior='jzs', or fit the tied model, as "
-            "in I(x1 + x2), and use compare()."
+            f"{statement!r} ties coefficients that each have a scale of their own under {model.prior}, "
+            "which leaves the tied model without a prior. Test it with prior='jzs', or fit the tied model, "
+            "as in I(x1 + x2), and use compare()."
         )
     factor = Estimate(*held.evidence).minus(Estimate(*model.evidence))
     notes: tuple[str, ...] = (
-        "An equality is weighed as its own model against the full one, at even prior odds.",
+        "An equality is a model of its own, weighed against the full one at even odds.",
     )
     if model.bound.variances.selects:
         notes += ("The full model itself lets terms be zero: see inclusion for the odds of that.",)
@@ -156,50 +158,16 @@ def _posterior_odds(model: Model, region: Region, flat: bool = False) -> Estimat
 
 def _prior_odds(model: Model, full: Model, region: Region) -> tuple[Estimate, tuple[str, ...]]:
     """With a note if they depend on an improper σ, which is then held at its median in the `full` model."""
-    bound, notes = model.bound, tuple[str, ...]()
-    gaps = region.lower - region.rows @ bound.centre
-    sizes = np.abs(region.lower) + np.abs(region.rows) @ np.abs(bound.centre)
-    scale_free = np.all(np.abs(gaps) <= 1e-12 * sizes) and np.all(np.isinf(region.width))
-    if scale_free or not bound.scaled:
-        bound = replace(bound, sigma=Known(1.0))
-    elif not bound.sigma.proper:
-        # An interval that holds next to nothing starts at the median.
-        sigma = float(full.posterior.parameters()["sigma"].interval(1 - 1e-12)[0][0])
-        bound = replace(bound, sigma=Known(sigma))
-        notes = (
-            "This prior is in units of sigma, which has no proper prior, so the prior probability of bounds "
-            f"in the data's units is taken with sigma at its posterior median, {sigma:.4g}.",
-        )
-    if scale_free:
-        bound, region = replace(bound, centre=0 * bound.centre), replace(region, lower=0 * gaps)
-    if bound.variances.common and unknown_scalars(bound) <= 1:
-        mixture = _as_mixture(bound)
-        return log_odds(lambda part: mixture_mass(mixture, part), region), notes
-    return log_odds(lambda part: _drawn_prior_mass(bound, part), region), notes
-
-
-def _as_mixture(bound: BoundPrior) -> Mixture:
-    """The proper part of a prior, as the posterior after no data."""
-    (p, k), nothing = bound.basis.shape, np.zeros(0)
-    proper = replace(bound, flat=np.zeros((p, 0)), flat_names=())
-    return Solution(
-        Spectrum(proper, np.zeros((0, k + 1)), np.eye(k), nothing, nothing, 0.0, 0, 0.0)
-    ).posterior
-
-
-def _drawn_prior_mass(bound: BoundPrior, region: Region) -> Estimate:
-    """Averaged over draws of the prior's scales, which are the same on every call."""
-    rng, variances, loadings = np.random.default_rng(0), bound.variances, region.rows @ bound.basis
-    size = max(2000, min(_PRIOR_DRAWS, 500 * _PRIOR_DRAWS // max(variances.local_size, 1)))
-    theta, local = variances.draw_prior(size, rng), variances.draw_local_prior(size, rng)
-    known = bound.sigma.known
-    log_sigma = np.full(size, np.log(known)) if known else bound.sigma.draw_log_sd(size, rng)
-    cov = np.empty((size, len(region), len(region)))
-    for part in blocks(size, loadings.size):
-        log_variances = variances.log_variances(theta[part], local[part]) + 2 * log_sigma[part, None]
-        cov[part] = (np.exp(np.minimum(log_variances, 500))[:, None] * loadings) @ loadings.T
-    mean = np.tile(region.rows @ bound.centre, (size, 1))
-    return drawn_mass(region, mean, cov, np.zeros(size), 1, rng)
+    bound = model.bound
+    if bound.sigma.proper or not bound.scaled or is_scale_free(bound, region):
+        return prior_odds(bound, region), ()
+    # An interval that holds next to nothing starts at the median.
+    sigma = float(full.posterior.parameters()["sigma"].interval(1 - 1e-12)[0][0])
+    note = (
+        "This prior is in units of sigma, which has no proper prior. The prior probability of bounds in "
+        f"the data's units is therefore taken with sigma at its posterior median, {sigma:.4g}."
+    )
+    return prior_odds(replace(bound, sigma=Known(sigma)), region), (note,)
 
 
 def _flat_reason(model: Model, rows: Floats) -> str | None:

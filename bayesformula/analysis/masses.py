@@ -35,7 +35,7 @@ class Estimate(NamedTuple):
 
 def odds_of(parts: Iterable[Estimate]) -> Estimate:
     """The log odds of a union of disjoint parts, from their log probabilities."""
-    logs, errors = np.array([part for part in parts if part.log > -np.inf] or [(-np.inf, np.inf)]).T
+    logs, errors = np.array([part for part in parts if part.log > -np.inf] or [Estimate(-np.inf, np.inf)]).T
     total = float(special.logsumexp(logs))
     rest, error = (
         -np.expm1(min(total, -1e-16)),

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import integrate, special, stats
 
-from bayesformula import BayesFormulaError, blm, noise, priors
+from bayesformula import BayesFormulaError, BayesFormulaWarning, blm, noise, priors
 from bayesformula.analysis.boxes import log_tail
 
 FORMULA = "y ~ x + z + w"
@@ -145,10 +145,26 @@ def test_an_interval_holds_an_improper_sigma_at_its_median(weak):
     result, sigma = fit.hypothesis("-0.1 < x < 0.2"), fit.summary_frame(1 - 1e-9)["lower"]["sigma"]
     cauchy = stats.cauchy(scale=priors.JZS().r * sigma / weak["x"].std(ddof=0))
     assert result.prior_probability == pytest.approx(cauchy.cdf(0.2) - cauchy.cdf(-0.1), rel=1e-6)
-    assert f"median, {sigma:.4g}" in repr(result)
+    assert f"median, {sigma:.4g}" in " ".join(repr(result).split())
     rescaled = blm("y ~ x", weak.assign(y=1e6 * weak["y"])).hypothesis("-1e5 < x < 2e5")
     assert rescaled.log_bayes_factor == pytest.approx(result.log_bayes_factor, abs=1e-6)
     assert not fit.hypothesis("x > 0").notes
+
+
+@pytest.mark.parametrize("a", [2.01, 3])
+def test_a_prior_with_a_very_long_tail(weak, a):
+    fit = blm("y ~ x", weak, priors.HyperG(a, sigma=1))
+    bound = 0.1 * np.linalg.norm(weak["x"] - weak["x"].mean())
+    # Under this prior (1 + g)^(1 − a/2) is uniform.
+    log_g = np.log(np.expm1(np.minimum(np.log((np.arange(1e5) + 0.5) / 1e5) / (1 - a / 2), 500)))
+    wanted = stats.norm.sf(bound * np.exp(-log_g / 2)).mean()
+    assert fit.hypothesis("x > 0.1").prior_probability == pytest.approx(wanted, abs=1e-5)
+    assert np.isfinite(fit.hypothesis("x = 0").log_bayes_factor)
+
+
+def test_round_off_is_not_passed_off_as_evidence(weak):
+    with pytest.warns(BayesFormulaWarning, match="far beyond"):
+        blm("y ~ x", weak, priors.Normal(sd=1)).hypothesis("x < 1e9")
 
 
 def test_a_proper_sigma_is_averaged_over(weak):
@@ -205,7 +221,12 @@ def test_the_coding_of_a_factor_does_not_matter(weak):
 
 @pytest.mark.parametrize(
     ("formula", "prior"),
-    [("y ~ x + a", "ridge"), ("y ~ x + a", "lasso"), ("y ~ x + a", "anova"), ("y ~ x + a + (1 | g)", None)],
+    [
+        ("y ~ x + a", "ridge"),
+        ("y ~ x + a", priors.Lasso(2)),
+        ("y ~ x + a", "anova"),
+        ("y ~ a + (1 | g)", "gprior"),
+    ],
 )
 def test_a_term_at_zero_is_the_model_without_it(weak, formula, prior):
     fit = blm(formula, weak, prior)

@@ -1,0 +1,80 @@
+"""The prior odds of a region of coefficients. They never depend on the fit's seed."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesformula.analysis.masses import Estimate, drawn_mass, log_odds, mixture_mass
+from bayesformula.analysis.regions import Region
+from bayesformula.arrays import Floats, blocks
+from bayesformula.inference.blocks import BoundPrior, Known
+from bayesformula.inference.conjugate import unknown_scalars
+from bayesformula.posterior import Components, Mixture, Scalar
+
+_FEWEST_DRAWS, _MOST_DRAWS, _MOST_NUMBERS = 2000, 20_000, 10_000_000
+_WIDEST = 150  # a log scale beyond which every probability is at its limit
+
+
+def is_scale_free(bound: BoundPrior, region: Region) -> bool:
+    """Whether every bound passes through the prior's centre, so that the prior's width does not matter."""
+    gaps = np.abs(region.lower - region.rows @ bound.centre)
+    return bool(
+        np.all((gaps <= 1e-12 * (np.abs(region.rows) @ np.abs(bound.centre))) & np.isinf(region.width))
+    )
+
+
+def prior_odds(bound: BoundPrior, region: Region) -> Estimate:
+    """The log odds. The rows must involve no flat coordinate, and σ must be proper if it matters."""
+    scale_free = is_scale_free(bound, region)
+    if scale_free or not bound.scaled:
+        bound = replace(bound, sigma=Known(1.0))
+    if scale_free:
+        bound, region = replace(bound, centre=0 * bound.centre), replace(region, lower=0 * region.lower)
+    if bound.variances.common and unknown_scalars(bound) <= 1:
+        mixture = _as_mixture(bound)
+        return log_odds(lambda part: mixture_mass(mixture, part), region)
+    return log_odds(lambda part: _drawn_mass(bound, part), region)
+
+
+def _as_mixture(bound: BoundPrior) -> Mixture:
+    """The proper part of a prior with at most one unknown scalar u, the log of its variance or of σ.
+
+    The mixture runs over t with u = start + 8·sinh(t/8), since a prior's tails can be far longer than
+    quadrature reaches.
+    """
+    variances, conjugate, k = bound.variances, bound.sigma.conjugate, bound.basis.shape[1]
+    start, sigma = float(variances.start().sum()), bound.sigma.known
+    if conjugate:
+        sigma = np.sqrt(conjugate.scale / conjugate.shape)
+
+    def log_density(t: Floats) -> Floats:
+        u = start + 8 * np.sinh(t / 8)
+        with np.errstate(all="ignore"):
+            found = variances.log_prior(u[:, None]) if variances.size else bound.sigma.log_density(u)
+        return np.where(u > start - _WIDEST, found + np.log(np.cosh(t / 8)), -np.inf)
+
+    def components(t: Floats) -> Components:
+        scale = np.exp(start + np.clip(8 * np.sinh(t / 8), -_WIDEST, _WIDEST))
+        variance = np.broadcast_to(scale[:, None] if variances.size else 1.0, (len(t), k))
+        return Components(np.zeros((len(t), k)), variance, np.full(len(t), sigma) if sigma else scale)
+
+    origin, df = np.zeros(1), 2 * conjugate.shape if conjugate else np.inf
+    scalar = Scalar(origin, 1.0, log_density, components, lambda t: {}) if unknown_scalars(bound) else None
+    return Mixture(
+        bound.centre, bound.basis @ np.eye(k), np.ones(1), components(origin), df, np.zeros(k), scalar
+    )
+
+
+def _drawn_mass(bound: BoundPrior, region: Region) -> Estimate:
+    """Averaged over draws of the prior's scales."""
+    rng, variances, loadings = np.random.default_rng(0), bound.variances, region.rows @ bound.basis
+    size = int(np.clip(_MOST_NUMBERS // max(variances.local_size, 1), _FEWEST_DRAWS, _MOST_DRAWS))
+    theta, local = variances.draw_prior(size, rng), variances.draw_local_prior(size, rng)
+    known = bound.sigma.known
+    log_sigma = np.full(size, np.log(known)) if known else bound.sigma.draw_log_sd(size, rng)
+    cov = np.empty((size, len(region), len(region)))
+    for part in blocks(size, loadings.size):
+        log_variances = variances.log_variances(theta[part], local[part]) + 2 * log_sigma[part, None]
+        cov[part] = (np.exp(np.minimum(log_variances, 2 * _WIDEST))[:, None] * loadings) @ loadings.T
+    mean = np.tile(region.rows @ bound.centre, (size, 1))
+    return drawn_mass(region, mean, cov, np.zeros(size), 1, rng)
