@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from bayesformula import priors
-from bayesformula.design import Design, GroupTerm, Term
+from bayesformula.design import Design, GroupTerm, Spec, Term
 from bayesformula.errors import BayesFormulaError, quoted, warn
 from bayesformula.inference.algebra import rank
-from bayesformula.inference.compressed import RowBlock, compress
+from bayesformula.inference.compressed import Compressed, RowBlock, compress
 from bayesformula.inference.conjugate import Solution
-from bayesformula.model import Evidence, Model
+from bayesformula.model import Evidence, Model, compressed
 from bayesformula.model.groups import grouping_key
 from bayesformula.printing import exp_text
 
@@ -149,7 +150,7 @@ def _keeping(model: Model, terms: Sequence[Term], groups: Sequence[GroupTerm] | 
     if "Intercept" in model.bound.flat_names and not model.spec.intercept:
         # The prior found a constant among the columns, as in `0 + g`. Dropping g must not take it away.
         columns = model.columns_of(design.spec)
-        if (compress(design.blocks) if columns is None else model.geometry.select(columns)).constant is None:
+        if (compressed(design) if columns is None else model.geometry.select(columns)).constant is None:
             return model.design.restricted(terms, intercept=True, groups=groups)
     return design
 
@@ -179,7 +180,8 @@ def _nested(model: Model, formula: str) -> Design:
         if any((grouping_key(term.grouping), name) not in effects for name in term.coefficients)
     ]
     if model.columns_of(design.spec) is None:
-        both, p = compress(lambda: _side_by_side(model.design, design)).x, len(model.spec.names)
+        both = design.combined(partial(_compressed_beside, model.spec), Compressed.merged).x
+        p = len(model.spec.names)
         own, names = rank(both[:, :p]), [*design.spec.names, "its offset"]
         if rank(both) > own:
             foreign += [name for j, name in enumerate(names, p) if rank(both[:, [*range(p), j]]) > own]
@@ -189,6 +191,10 @@ def _nested(model: Model, formula: str) -> Design:
             "Fit both models and use compare()."
         )
     return design
+
+
+def _compressed_beside(full: Spec, part: Design) -> Compressed:
+    return compress(partial(_side_by_side, part.recoded(full), part))
 
 
 def _side_by_side(full: Design, part: Design) -> Iterator[RowBlock]:

@@ -68,6 +68,7 @@ class Checks:
 
 def predictive_checks(model: Model, size: int | None, rng: np.random.Generator) -> Checks:
     """A replicate's standardised residuals are independent standard normals under every noise model."""
+    model = model.shown
     size = size or int(np.clip(10_000_000 // model.design.n, 100, 4000))
     sequence = model.errors.correlation.sequence
     fitted = mean_location(model, model.design)[sequence]

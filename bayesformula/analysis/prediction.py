@@ -1,7 +1,9 @@
 """Predictions for the fitted rows or new ones."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,8 @@ from bayesformula.inference.error_model import Outlook, Spread, theta_of
 from bayesformula.inference.gibbs.problem import group_block
 from bayesformula.inference.groups import contribution
 from bayesformula.model import Model
-from bayesformula.posterior import Draws, Empirical, Marginals, Mixture
+from bayesformula.model.detached import detached
+from bayesformula.posterior import Draws, Empirical, Marginals, Mixture, Sampled
 
 COLUMNS = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"]
 _MOST_SIMULATED = 500_000_000  # numbers, 4 GB
@@ -31,7 +34,7 @@ class Prediction:
     new: Design | None  # None for the fitted rows
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """A row for each row predicted, NaN where an input is missing.
+        """A row for each row predicted, NaN where an input is missing. It is lazy for a Dask frame.
 
         Parameters
         ----------
@@ -44,7 +47,10 @@ class Prediction:
             ``mean`` and ``mean_se``, the posterior mean and sd of the mean response; ``mean_ci_lower`` and
             ``mean_ci_upper``, its interval; ``obs_ci_lower`` and ``obs_ci_upper``, that of a new observation.
         """
-        alpha, table = tail_probability(alpha), np.empty((self.design.n, len(COLUMNS)))
+        return self._by_row(methodcaller("_intervals", tail_probability(alpha)))
+
+    def _intervals(self, alpha: float) -> pd.DataFrame:
+        table = np.empty((self.design.n, len(COLUMNS)))
         for rows in self.row_blocks():
             mean, observation = self.marginals(rows)
             table[rows] = np.column_stack(
@@ -53,7 +59,8 @@ class Prediction:
         return pd.DataFrame(self.in_place(table.T).T, self.index, COLUMNS)
 
     def __repr__(self) -> str:
-        return f"<Prediction of {self.model.spec.response} for {len(self.index)} rows: see summary_frame()>"
+        rows = f"{len(self.index)} rows" if self.design.in_memory else "a Dask frame"
+        return f"<Prediction of {self.model.spec.response} for {rows}: see summary_frame()>"
 
     @property
     def design(self) -> Design:
@@ -79,11 +86,17 @@ class Prediction:
 
     def point(self) -> pd.Series:
         """The posterior mean of the mean response."""
+        return self._by_row(methodcaller("_points"))
+
+    def residuals(self) -> pd.Series:
+        """The response less `point`, for the fitted rows."""
+        return self._by_row(methodcaller("_residuals"))
+
+    def means(self) -> Floats:
+        """The posterior mean of the mean response, for the usable rows."""
         if self.model.noise and len(self._outlook.past):
-            values = np.concatenate([self.marginals(rows)[0].mean for rows in self.row_blocks()])
-        else:
-            values = mean_location(self.model, self.design)
-        return pd.Series(self.in_place(values), self.index)
+            return np.concatenate([self.marginals(rows)[0].mean for rows in self.row_blocks()])
+        return mean_location(self.model, self.design)
 
     def marginals(self, rows: slice) -> tuple[Marginals, Marginals]:
         """Of the mean response and of a new observation, for some usable rows."""
@@ -132,6 +145,19 @@ class Prediction:
                     simulated[part, new] += contribution(effects, codes[new] - len(term.levels), values[new])
         return simulated
 
+    def _points(self) -> pd.Series:
+        return pd.Series(self.in_place(self.means()), self.index)
+
+    def _residuals(self) -> pd.Series:
+        return pd.Series(self.in_place(self.design.y - self.means()), self.index)
+
+    def _by_row(self, result: Callable[["Prediction"], Any]) -> Any:
+        if self.design.in_memory:
+            return result(self)
+        light = replace(self, model=detached(self.model, self.design), new=None)
+        noise = self._shared_noise if isinstance(vars(self.model).get("posterior"), Sampled) else None
+        return self.design.by_row(partial(_of_partition, result, light, noise, self.new is None))
+
     @cached_property
     def _stages(self) -> dict[str, Any]:
         if self.new is None:
@@ -158,7 +184,8 @@ class Prediction:
 
     @cached_property
     def _joint_past(self) -> Floats:
-        return self._past_errors(self.model.run.posterior.joint)
+        assert isinstance(self.model.posterior, Sampled)
+        return self._past_errors(self.model.posterior.joint)
 
     def _roots(self, draws: Draws) -> list[Floats]:
         groups = enumerate(self.model.groups)
@@ -173,3 +200,11 @@ class Prediction:
         draws, rng = self.model.run.posterior.joint, self.model.run.generator(3)
         first, second = ((rng.permutation(len(draws))[:, None] + 0.5) / len(draws) for _ in range(2))
         return self.model.tails.quantile(draws.blocks["tails"], first), special.ndtri(second)
+
+
+def _of_partition(
+    result: Callable[[Prediction], Any], light: Prediction, noise: Any, used_only: bool, rows: Design
+) -> Any:
+    prediction = replace(light, new=rows)
+    vars(prediction)["_shared_noise"] = noise  # drawn once, by the run that stayed behind
+    return result(prediction).iloc[rows.positions if used_only else slice(None)]

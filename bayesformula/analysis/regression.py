@@ -9,6 +9,7 @@ from bayesformula.design import Design
 from bayesformula.inference.algebra import rank
 from bayesformula.inference.groups import contribution
 from bayesformula.model import Model
+from bayesformula.posterior import Sampled
 
 
 def location(
@@ -24,7 +25,8 @@ def location(
         total = coefficients @ design.x()[rows].T
     total += design.offset[rows]
     for term, drawn in zip(design.spec.groups, effects, strict=True):
-        codes, values = (array[rows] for array in design.group(term))
+        codes, values = design.group(term)
+        codes, values = codes[rows], values[rows]
         seen = codes < len(term.levels)
         total += contribution(drawn, codes * seen, values * seen[:, None])
     return total
@@ -32,9 +34,10 @@ def location(
 
 def mean_location(model: Model, design: Design) -> Floats:
     """At the posterior mean."""
-    effects = model.run.posterior.joint.effects if model.spec.groups else ()
+    posterior = model.posterior
+    effects = posterior.joint.effects if model.spec.groups and isinstance(posterior, Sampled) else ()
     means = [drawn.mean(axis=0, keepdims=True) for drawn in effects]
-    return np.asarray(location(design, model.posterior.centre[None], means)[0])
+    return np.asarray(location(design, posterior.centre[None], means)[0])
 
 
 def residual_df(model: Model) -> int:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from bayesformula import priors
-from bayesformula.design import build_design
-from bayesformula.inference.compressed import compress
-from bayesformula.model import Model, Settings
+from bayesformula.design import build_design, is_partitioned
+from bayesformula.model import Model, Settings, compressed
 from bayesformula.model.groups import GroupPrior, group_priors
+from bayesformula.model.routes import require_passes_suffice
 from bayesformula.noise.base import Noise, chosen
 from bayesformula.results.fit import Fit
 
@@ -36,8 +36,8 @@ def blm(
         Such as ``"y ~ x + C(g) + (1 | id)"``. It is evaluated as Python code, so never take it from
         someone whom you do not trust.
     data : DataFrame
-        Also a dict of columns, or a polars or Arrow table. It is never modified. Rows with a missing value
-        in a column that the model reads are left out.
+        Also a dict of columns, a polars or Arrow table, or a Dask frame, whose rows stay where they are. It
+        is never modified. Rows with a missing value in a column that the model reads are left out.
     prior : Prior or str, optional
         An object from `priors`, or its lower-case name for its defaults. By default ``Reference()``.
     noise : Noise or list of Noise, optional
@@ -69,6 +69,8 @@ def blm(
     entropy = int(np.random.default_rng().integers(2**63)) if seed is None else seed
     settings = Settings(method, draws, chains, entropy, progress)
     prior, noise = priors.chosen(prior), chosen(noise)
+    if is_partitioned(data):
+        require_passes_suffice(noise, method)
     design = build_design(
         formula,
         data,
@@ -77,5 +79,5 @@ def blm(
         side_formulas=[side for model in noise for side in model.side_formulas],
     )
     return Fit(
-        Model(design, prior, noise, group_priors(group_prior, design.spec), settings, compress(design.blocks))
+        Model(design, prior, noise, group_priors(group_prior, design.spec), settings, compressed(design))
     )

@@ -53,6 +53,13 @@ class Column:
         labels = self.labels if self.kind == "category" else None
         return Column(self.name, self.kind, np.empty(0), labels, ordered=self.ordered)
 
+    def compacted(self) -> "Column":
+        """A column without gaps, less the labels that none of its rows has. Categories stay."""
+        if self.labels is None or self.kind == "category":
+            return self
+        used, codes = np.unique(self.values, return_inverse=True)
+        return replace(self, values=codes, labels=self.labels[used])
+
     def series(self, index: pd.Index | None = None) -> pd.Series:
         """A new Series of the values, with pandas' own marks for the missing ones."""
         values: Any = self.values

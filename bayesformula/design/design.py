@@ -2,10 +2,10 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
 from itertools import starmap
-from operator import add
+from operator import add, or_
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,12 +13,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesformula.arrays import Floats, Integers, blocks
+from bayesformula.design.batches import Batches, not_on_partitions, open_source
+from bayesformula.design.columns import Column
 from bayesformula.design.expressions import Expression
 from bayesformula.design.factors import UnseenLevel
 from bayesformula.design.formula import Factors, Formula, Reader
 from bayesformula.design.layout import Term
-from bayesformula.design.learning import learn_spec
-from bayesformula.design.rows import Rows, join_rows, select_rows
+from bayesformula.design.learning import Draft, learn_spec
+from bayesformula.design.partitions import header, is_partitioned
+from bayesformula.design.rows import Rows
 from bayesformula.design.scope import caller_scope
 from bayesformula.design.spec import GroupTerm, Spec
 from bayesformula.design.tables import Table
@@ -27,6 +30,7 @@ from bayesformula.errors import BayesFormulaError, quoted
 
 _Sum = TypeVar("_Sum")
 _Array = TypeVar("_Array", bound=NDArray[Any])
+_RUN = 10
 
 
 def build_design(
@@ -45,7 +49,8 @@ def build_design(
     formula
         Such as ``"y ~ x + C(g) + (1 | id)"``.
     data
-        A pandas, polars or Arrow table, or a dict of columns. It is neither changed nor kept.
+        A pandas, polars or Arrow table, or a dict of columns, which is neither changed nor kept; or a Dask
+        frame, which is read again whenever its rows are needed.
     weights
         A column name, an array, or a Series, which is aligned by its index.
     scope
@@ -53,7 +58,7 @@ def build_design(
     columns, side_formulas
         Further columns and one-sided formulas that a noise model needs. A gap in them leaves the row out.
     """
-    table = Table(data)
+    table, in_memory = header(data), not is_partitioned(data)
     reader = Reader(table, caller_scope() if scope is None else scope)
     parsed = reader.read(formula)
     if parsed.response is None:
@@ -62,10 +67,10 @@ def build_design(
     labels = [parsed.response, *parsed.right_side()]
     labels += [label for terms in sides.values() for term in terms for label in term]
     names = [name for label in labels for name in reader.expressions[label].columns.values()]
-    rows = select_rows(table, names, [str(name) for name in columns], weights, may_be_empty=False)
-    by_name = weights if isinstance(weights, str) else None
-    spec, rows = learn_spec(formula, parsed, sides, reader.expressions, rows, by_name, tuple(table.names))
-    return Design(spec, _Batches((rows,)))
+    unmasked, by_name = tuple(dict.fromkeys(map(str, columns))), weights if isinstance(weights, str) else None
+    rows = open_source(table if in_memory else data, names, unmasked, weights, may_be_empty=False)
+    draft = Draft(formula, parsed, sides, reader.expressions, unmasked, by_name, tuple(table.names))
+    return Design(*learn_spec(draft, Batches((rows,))))
 
 
 def _read_side(reader: Reader, text: str, response: str) -> tuple[Factors, ...]:
@@ -75,30 +80,17 @@ def _read_side(reader: Reader, text: str, response: str) -> tuple[Factors, ...]:
     return side.terms
 
 
-@dataclass(frozen=True, eq=False)
-class _Batches:
-    """Rows as they arrived. They are joined only on demand, so that an update need not touch the old ones."""
-
-    parts: tuple[Rows, ...]
-
-    @cached_property
-    def whole(self) -> Rows:
-        return join_rows(self.parts)
-
-    def since(self, start: int) -> tuple[Rows, int]:
-        """The last batches, enough to hold the rows from `start` on, and that row's position in them."""
-        first = 0
-        while first + 1 < len(self.parts) and start >= self.parts[first].n:
-            start, first = start - self.parts[first].n, first + 1
-        return join_rows(self.parts[first:], with_columns=False), start
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Design:
-    """A spec with the usable rows of one table. It owns copies, and its arrays are read-only."""
+    """A spec with the usable rows of one table. It owns copies, and its arrays are read-only.
+
+    Where the rows are not `in_memory`, whatever has a value per row is refused. Work on them goes through
+    `combined` and `by_row`, which hand each partition to a function as a design of its own.
+    """
 
     spec: Spec
-    _batches: _Batches
+    _batches: Batches
+    _new: bool = False  # rows to predict, which have no response
 
     def __repr__(self) -> str:
         return f"Design({self.spec.formula!r}, n={self.n})"
@@ -107,25 +99,30 @@ class Design:
     def _rows(self) -> Rows:
         return self._batches.whole
 
+    @property
+    def in_memory(self) -> bool:
+        """Whether no rows are in a Dask frame."""
+        return self._batches.in_memory
+
     @cached_property
     def n(self) -> int:
         """The number of rows used."""
-        return sum(part.n for part in self._batches.parts)
+        return self._batches.counts.n
 
     @property
     def n_zero_weight(self) -> int:
         """The number of complete rows left out for a weight of zero."""
-        return sum(part.n_zero_weight for part in self._batches.parts)
+        return self._batches.counts.zero_weight
 
     @property
     def n_missing(self) -> int:
         """The number of rows left out for a missing value."""
-        return sum(len(part.input_index) for part in self._batches.parts) - self.n - self.n_zero_weight
+        return self._batches.counts.missing
 
     @property
     def weighted(self) -> bool:
         """Whether weights were given."""
-        return any(part.weights is not None for part in self._batches.parts)
+        return any(part.weighted for part in self._batches.parts)
 
     @property
     def input_index(self) -> pd.Index:
@@ -186,7 +183,40 @@ class Design:
 
     def total(self, of_block: Callable[[Floats, Floats, Floats], _Sum]) -> _Sum:
         """The sum of a function over the `blocks`."""
-        return reduce(add, starmap(of_block, self.blocks()))
+        total: _Sum = self.combined(partial(_total, of_block), add)
+        return total
+
+    def combined(self, of_part: Callable[["Design"], _Sum], merge: Callable[[_Sum, _Sum], _Sum]) -> _Sum:
+        """A function of the rows. That of each partition with rows is merged, in one pass and in their order."""
+        return of_part(self) if self.in_memory else self._batches.reduced(self._task(of_part), merge)
+
+    def by_row(self, of_part: Callable[["Design"], Any]) -> Any:
+        """A Series or frame that is a function of the rows; for partitions, a lazy one."""
+        return of_part(self) if self.in_memory else self._batches.mapped(self._task(of_part))
+
+    def take(self, positions: Integers) -> "Design":
+        """Some of the used rows, in memory. The positions increase."""
+        return _on_rows(self.spec, self._batches.take(positions))
+
+    def sample(self, size: int) -> "Design":
+        """At most `size` rows in memory, always the same ones however they are partitioned.
+
+        They come in short runs, one at random from each stretch of the rows, so that neighbours stay neighbours.
+        """
+        if self.n <= size:
+            return self.take(np.arange(self.n))
+        edges = np.arange(size // _RUN + 1) * self.n // (size // _RUN)
+        starts = np.random.default_rng(0).integers(edges[:-1], edges[1:] - _RUN, endpoint=True)
+        return self.take((starts[:, None] + np.arange(_RUN)).ravel())
+
+    def emptied(self) -> "Design":
+        """The spec without any rows."""
+        return _on_rows(self.spec, self._batches.parts[0].emptied())
+
+    def require_in_memory(self, what: str, instead: str = "") -> None:
+        """Refuse `what` on a Dask frame. `instead` is a sentence with a nearer remedy."""
+        if not self.in_memory:
+            raise not_on_partitions(what, instead)
 
     def group(self, term: GroupTerm) -> tuple[Integers, Floats]:
         """A group term's level codes, of shape (n,), and its values, of shape (n, q).
@@ -217,8 +247,10 @@ class Design:
 
         With ``noise_columns=False``, the `columns` and side formulas are neither needed nor masked.
         """
-        rows = self.spec.select(Table(data), weights, response=False, noise=noise_columns)
-        return Design(self.spec, _Batches((self.spec.apply(rows, response=False, noise=noise_columns),)))
+        rows = self.spec.select(data, weights, response=False, noise=noise_columns)
+        if isinstance(rows, Rows):
+            rows = self.spec.apply(rows, response=False, noise=noise_columns)
+        return Design(self.spec, Batches((rows,)), _new=True)
 
     def extended(self, data: Any, weights: Any = None) -> "Design":
         """These rows and then new ones, as one build would give them, but with the first transform state.
@@ -231,20 +263,27 @@ class Design:
             raise BayesFormulaError(
                 "The fit was given an array of weights. Pass weights= for the new rows too."
             )
-        rows = spec.select(Table(data), weights, response=True, noise=True)
-        for name, column in rows.columns.items():
-            refuse_new_text(self._batches.parts[0].columns[name], column)
-        try:
-            applied = spec.apply(rows, response=True, noise=True)
-            if all((applied.codes[term.grouping] < len(term.levels)).all() for term in spec.groups):
-                return Design(spec, _Batches((*self._batches.parts, applied)))
-        except UnseenLevel:
-            pass
-        return self._relearned(spec.formula, spec.parsed(), join_rows([self._rows, rows]), {})
+        rows, old = spec.select(data, weights, response=True, noise=True), self._batches.parts
+        kinds = dict(old[0].emptied().columns) if spec.noise_columns else {}
+        kinds |= {name: like for recipe in spec.recipes() for name, like in recipe.inputs.items()}
+        if isinstance(rows, Rows):
+            if fitting := _fitting(spec, kinds, rows):
+                return Design(spec, Batches((*old, fitting)))
+        elif not rows.reduced(partial(_has_new_levels, spec, kinds), or_):
+            return Design(spec, Batches((*old, rows)))
+        return self._relearned(spec.formula, spec.parsed(), Batches((*old, rows)), {})
+
+    def latest(self) -> "Design":
+        """The rows that the last `extended` added, if it kept the spec."""
+        return Design(self.spec, Batches(self._batches.parts[-1:]))
+
+    def recoded(self, spec: Spec) -> "Design":
+        """These rows, which are in memory, under another spec that was learned from them."""
+        return _on_rows(spec, self._rows)
 
     def restricted(self, terms: Iterable[Term], *, intercept: bool, groups: Iterable[GroupTerm]) -> "Design":
         """A sub-model on the same rows, coded as its own formula would be. No row is read."""
-        return Design(self.spec.restricted(terms, intercept, groups), self._batches)
+        return replace(self, spec=self.spec.restricted(terms, intercept, groups))
 
     def rewritten(self, formula: str) -> "Design":
         """Another formula for the same response, on exactly these rows and from the columns read here.
@@ -270,18 +309,23 @@ class Design:
                 f"{formula!r} reads {quoted(unread)}, which this model does not. Fit that model too, and use "
                 "compare()."
             )
-        design = self._relearned(formula, spec.respelled(parsed), self._rows, reader.expressions)
+        design = self._relearned(formula, spec.respelled(parsed), self._batches, reader.expressions)
         # Restricting to everything spells the formula out.
         return design.restricted(design.spec.terms, intercept=parsed.intercept, groups=design.spec.groups)
 
-    def _relearned(self, text: str, formula: Formula, rows: Rows, new: Mapping[str, Expression]) -> "Design":
+    def _relearned(
+        self, text: str, formula: Formula, batches: Batches, new: Mapping[str, Expression]
+    ) -> "Design":
         spec = self.spec
         expressions = {recipe.expression.label: recipe.expression for recipe in spec.recipes()} | dict(new)
         sides = {side: [term.factors for term in layout.terms] for side, layout in spec.sides.items()}
-        spec, rows = learn_spec(
-            text, formula, sides, expressions, rows, spec.weights_column, spec.data_columns, earlier=spec
+        draft = Draft(
+            text, formula, sides, expressions, spec.noise_columns, spec.weights_column, spec.data_columns
         )
-        return Design(spec, _Batches((rows,)))
+        return Design(*learn_spec(draft, batches, spec, same_rows=batches is self._batches))
+
+    def _task(self, of_part: Callable[["Design"], _Sum]) -> Callable[[Rows], _Sum]:
+        return partial(_of_rows, self.spec, not self._new, of_part)
 
     def _response(self, rows: Rows, part: slice = slice(None)) -> Floats:
         if self.spec.response not in rows.values:
@@ -291,6 +335,33 @@ class Design:
     def _offset(self, rows: Rows, part: slice = slice(None)) -> Floats:
         offsets = (rows.values[label][part].ravel() for label in self.spec.offsets)
         return sum(offsets, np.zeros(len(rows.positions[part])))
+
+
+def _on_rows(spec: Spec, rows: Rows, response: bool = True) -> Design:
+    return Design(spec, Batches((spec.apply(rows, response=response, noise=True),)), not response)
+
+
+def _of_rows(spec: Spec, response: bool, of_part: Callable[[Design], _Sum], rows: Rows) -> _Sum:
+    return of_part(_on_rows(spec, rows, response))
+
+
+def _total(of_block: Callable[[Floats, Floats, Floats], _Sum], design: Design) -> _Sum:
+    return reduce(add, starmap(of_block, design.blocks()))
+
+
+def _fitting(spec: Spec, kinds: Mapping[str, Column], rows: Rows) -> Rows | None:
+    """Further rows with the spec applied, or None if they bring new levels."""
+    for name, column in rows.columns.items():
+        refuse_new_text(kinds[name], column)
+    try:
+        rows = spec.apply(rows, response=True, noise=True)
+    except UnseenLevel:
+        return None
+    return rows if all((rows.codes[term.grouping] < len(term.levels)).all() for term in spec.groups) else None
+
+
+def _has_new_levels(spec: Spec, kinds: Mapping[str, Column], rows: Rows) -> bool:
+    return _fitting(spec, kinds, rows) is None
 
 
 def _read_only(array: _Array) -> _Array:

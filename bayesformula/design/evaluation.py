@@ -1,6 +1,6 @@
 """Run an expression on rows, so that each row's value depends on that row and on learned state alone."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,11 +18,19 @@ State = dict[int, Any]  # by the number of the call that learned it
 Result = Column | Basis | Declared  # a Declared holds a Column
 
 
-def evaluate(expression: Expression, columns: Mapping[str, Column], state: State, *, learn: bool) -> Result:
+def evaluate(
+    expression: Expression,
+    columns: Mapping[str, Column],
+    state: State,
+    *,
+    learn: bool,
+    unlearned: Callable[[int, Any, tuple[Any, ...], dict[str, Any]], Any] | None = None,
+) -> Result:
     """The value of an expression on rows without gaps.
 
     While learning, transforms such as ``scale`` fill `state`, and so does any call that boils the rows down,
-    such as ``x.mean()``. Afterwards both are replayed.
+    such as ``x.mean()``. Afterwards both are replayed. If `unlearned` is given, it makes each call that
+    `state` lacks, from the call's number, function and arguments.
     """
     inputs = {alias: columns[name] for alias, name in expression.columns.items()}
     first = next(iter(inputs.values()))
@@ -31,13 +39,14 @@ def evaluate(expression: Expression, columns: Mapping[str, Column], state: State
     n = len(first.values)
 
     def call(number: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if unlearned and number not in state:
+            return unlearned(number, function, args, kwargs)
         if getattr(function, "__is_stateful_transform__", False):
             return function(*args, **kwargs, _state=state.setdefault(number, {}))
         if number in state:
             return state[number]
         value = function(*args, **kwargs)
-        is_summary = pd.api.types.is_scalar(value) or (isinstance(value, np.ndarray) and n not in value.shape)
-        if learn and is_summary:
+        if learn and is_summary(value, n):
             state[number] = value
         return value
 
@@ -60,8 +69,16 @@ def evaluate(expression: Expression, columns: Mapping[str, Column], state: State
         ) from error
 
 
+def is_summary(value: Any, n: int) -> bool:
+    """Whether a call has boiled `n` rows down."""
+    return pd.api.types.is_scalar(value) or (isinstance(value, np.ndarray) and n not in value.shape)
+
+
 def refuse_row_dependence(
-    expression: Expression, columns: Mapping[str, Column], state: State, whole: Result
+    expression: Expression,
+    columns: Mapping[str, Column],
+    whole: Result,
+    replay: Callable[[Mapping[str, Column]], Result],
 ) -> None:
     """Refuse an expression that gives a row another value when it stands alone, as it may in a prediction."""
     if expression.subject or expression.rowwise:
@@ -73,7 +90,7 @@ def refuse_row_dependence(
     for rows in map(np.array, [*probes, range(n - 1, -1, -max(2, n // 200))]):
         few = {name: column.take(rows) for name, column in inputs.items()}
         try:
-            same = _agree(evaluate(expression, few, state, learn=False), whole, rows)
+            same = _agree(replay(few), whole, rows)
         except BayesFormulaError:
             same = False
         if not same:

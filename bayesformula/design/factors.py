@@ -1,7 +1,8 @@
 """Factors and groupings: what is learned about each from the training rows, and its replay on other rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from bayesformula.design.rows import Rows
 from bayesformula.design.text import refuse_misread, refuse_stray_spaces, warn_of_case
 from bayesformula.errors import BayesFormulaError, quoted, suggestion
 
+MOST_LEVELS_COUNTED = MAX_COEFFICIENTS + 1  # where the rows are not in memory
 _FEW_ROWS = 100  # beyond this, a level for every row can only be an identifier
 
 
@@ -41,9 +43,10 @@ class Recipe:
         """Evaluate on the training rows. An `earlier` recipe's state is kept."""
         state = earlier.state if earlier else {}
         result = evaluate(expression, rows.columns, state, learn=not earlier)
-        _refuse_undefined(expression, result, rows)
+        refuse_undefined(expression, result, rows)
         if not earlier:
-            refuse_row_dependence(expression, rows.columns, state, result)
+            replay = partial(evaluate, expression, state=state, learn=False)
+            refuse_row_dependence(expression, rows.columns, result, replay)
         inputs = {name: rows.columns[name].emptied() for name in expression.columns.values()}
         return cls(expression, state, inputs), result
 
@@ -51,9 +54,9 @@ class Recipe:
         """Evaluate on other rows."""
         if as_levels and self.expression.subject is not None:
             return rows.columns[self.expression.subject]  # levels are matched by value, whatever the dtype
-        columns = {name: _conformed(rows.columns[name], like) for name, like in self.inputs.items()}
+        columns = {name: conformed(rows.columns[name], like) for name, like in self.inputs.items()}
         result = evaluate(self.expression, columns, self.state, learn=False)
-        _refuse_undefined(self.expression, result, rows)
+        refuse_undefined(self.expression, result, rows)
         return result.values if isinstance(result, Declared) else result
 
 
@@ -99,8 +102,8 @@ class Grouping:
         return codes
 
 
-def learn_factor(recipe: Recipe, result: Result) -> tuple[Factor, NDArray[Any]]:
-    """A predictor and its values on the training rows."""
+def learn_factor(recipe: Recipe, result: Result, count: Callable[[], int]) -> tuple[Factor, NDArray[Any]]:
+    """A predictor and its values, from those of the training rows, which `count` counts, or a digest of them."""
     label = recipe.expression.label
     if isinstance(result, Basis):
         if not result.labels:
@@ -112,7 +115,7 @@ def learn_factor(recipe: Recipe, result: Result) -> tuple[Factor, NDArray[Any]]:
     if isinstance(result, Column):
         refuse_misread(result)
     declared = result if isinstance(result, Declared) else Declared(result)
-    _refuse_level_count(label, declared.values)
+    _refuse_level_count(label, declared.values, count())
     codes, levels = _arranged(label, declared)
     _check_spelling(label, levels)
     is_truth = isinstance(result, Column) and result.kind == "truth"
@@ -164,11 +167,11 @@ def _numbers(label: str, result: Column | Basis) -> NDArray[Any]:
     return result.values[:, 0] if result.values.shape[1:] == (1,) else result.values
 
 
-def _refuse_level_count(label: str, column: Column) -> None:
+def _refuse_level_count(label: str, column: Column, n: int) -> None:
     observed = column.observed()
     if len(observed) > MAX_COEFFICIENTS:
-        raise too_wide(label, f"has {len(observed):,} levels")
-    if len(observed) == len(column.values) > _FEW_ROWS:
+        raise too_wide(label, f"has {len(observed):,} levels" + " or more" * (len(column.values) < n))
+    if len(observed) == n > _FEW_ROWS:
         raise BayesFormulaError(
             f"{label} has a level for every row ({quoted(observed, 3)}), like an identifier. Drop the term."
         )
@@ -210,13 +213,13 @@ def _check_spelling(name: str, levels: pd.Index) -> None:
     warn_of_case(name, levels.tolist())
 
 
-def _conformed(column: Column, like: Column) -> Column:
+def conformed(column: Column, like: Column) -> Column:
     """A new column as the kind that it was in training."""
     if like.kind == "category":
-        conformed = recategorised(column, like.labels, like.ordered)
-        if len(conformed.labels) > len(like.labels):
-            raise _unseen(like.name, conformed.labels[len(like.labels) :].tolist(), like.labels)
-        return conformed
+        known = recategorised(column, like.labels, like.ordered)
+        if len(known.labels) > len(like.labels):
+            raise _unseen(like.name, known.labels[len(like.labels) :].tolist(), like.labels)
+        return known
     column = column.plain()
     if column.kind == like.kind:
         return column
@@ -231,7 +234,8 @@ def _conformed(column: Column, like: Column) -> Column:
     )
 
 
-def _refuse_undefined(expression: Expression, result: Result, rows: Rows) -> None:
+def refuse_undefined(expression: Expression, result: Result, rows: Rows) -> None:
+    """Refuse a computed value that is missing or infinite."""
     if expression.subject is not None:
         return
     value = result.values if isinstance(result, Declared) else result

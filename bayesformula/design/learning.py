@@ -2,57 +2,90 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from bayesformula.design.batches import Batches, not_on_partitions
+from bayesformula.design.columns import Column
 from bayesformula.design.evaluation import Result
 from bayesformula.design.expressions import Expression
 from bayesformula.design.factors import Factor, Grouping, Recipe, learn_factor, learn_grouping, learn_number
 from bayesformula.design.formula import Bar, Factors, Formula
 from bayesformula.design.layout import Layout
 from bayesformula.design.levels import find_levels
-from bayesformula.design.rows import Rows
 from bayesformula.design.spec import GroupTerm, Spec
+from bayesformula.design.survey import survey
 from bayesformula.design.text import refuse_stray_spaces
 from bayesformula.errors import BayesFormulaError, quoted
 
 
-def learn_spec(
-    text: str,
-    formula: Formula,
-    sides: Mapping[str, Sequence[Factors]],
-    expressions: Mapping[str, Expression],
-    rows: Rows,
-    weights_column: str | None,
-    data_columns: tuple[str, ...],
-    earlier: Spec | None = None,
-) -> tuple[Spec, Rows]:
-    """The spec of a formula, and the rows with its factors evaluated.
+@dataclass(frozen=True)
+class Draft:
+    """A formula that has been read against a table's names, but has learned nothing from its rows."""
 
-    Transforms keep the state that they have in an `earlier` spec. Its factors are reused as they stand
-    where `rows` still holds their values.
+    text: str
+    formula: Formula
+    sides: Mapping[str, Sequence[Factors]]
+    expressions: Mapping[str, Expression]
+    noise_columns: tuple[str, ...]
+    weights_column: str | None
+    data_columns: tuple[str, ...]
+
+    @property
+    def numbers(self) -> list[str]:
+        """The labels of the response and the offsets."""
+        assert self.formula.response is not None
+        return [self.formula.response, *self.formula.offsets]
+
+    @property
+    def factors(self) -> list[str]:
+        """The labels of all that makes columns."""
+        beside = (label for terms in self.sides.values() for term in terms for label in term)
+        return list(dict.fromkeys([*self.formula.factors(), *beside]))
+
+
+def learn_spec(
+    draft: Draft, batches: Batches, earlier: Spec | None = None, *, same_rows: bool = False
+) -> tuple[Spec, Batches]:
+    """The spec of a formula, and the rows; any that are in memory have its factors evaluated.
+
+    Transforms keep the state that they have in an `earlier` spec. If that was learned from the `same_rows`,
+    its factors are reused as they stand.
     """
-    assert formula.response is not None
+    formula = draft.formula
+    if formula.bars and not batches.in_memory:
+        grouping = ":".join(formula.bars[0].grouping)
+        raise not_on_partitions(
+            f"The group term for {grouping}", f"Write it as a fixed factor, C({grouping})."
+        )
     recipes = {recipe.expression.label: recipe for recipe in earlier.recipes()} if earlier else {}
-    values, codes = dict(rows.values), dict(rows.codes)
     numbers, factors, groupings = (
-        {label: item for label, item in getattr(earlier, part, {}).items() if label in evaluated}
-        for part, evaluated in (("numbers", values), ("factors", values), ("groupings", codes))
+        dict(getattr(earlier, part)) if same_rows else {} for part in ("numbers", "factors", "groupings")
     )
+    new_numbers = [label for label in draft.numbers if label not in numbers]
+    new_factors = [label for label in draft.factors if label not in factors]
+    surveyed: Mapping[str, tuple[Recipe, Result]] = {}
+    if batches.in_memory:
+        rows = batches.whole
+        columns, levels = rows.columns, {}
+    else:
+        states = {label: recipe.state for label, recipe in recipes.items()}
+        wanted = [draft.expressions[label] for label in (*new_numbers, *new_factors)]
+        columns, surveyed = survey(batches, wanted, states)
+        rows, levels = (
+            batches.parts[0].emptied(),
+            dict(earlier.column_levels if earlier and same_rows else {}),
+        )
+    values, codes = (dict(rows.values), dict(rows.codes)) if same_rows else ({}, {})
 
     def evaluated(label: str) -> tuple[Recipe, Result]:
-        return Recipe.learn(expressions[label], rows, recipes.get(label))
+        return surveyed.get(label) or Recipe.learn(draft.expressions[label], rows, recipes.get(label))
 
-    for label in (formula.response, *formula.offsets):
-        if label not in numbers:
-            numbers[label], values[label] = learn_number(*evaluated(label))
-    for label in (
-        *formula.factors(),
-        *(label for terms in sides.values() for term in terms for label in term),
-    ):
-        if label not in factors:
-            factors[label], values[label] = learn_factor(*evaluated(label))
+    for label in new_numbers:
+        numbers[label], values[label] = learn_number(*evaluated(label))
+    for label in new_factors:
+        factors[label], values[label] = learn_factor(*evaluated(label), lambda: batches.counts.n)
     for bar in formula.bars:
         if (name := ":".join(bar.grouping)) not in groupings:
             groupings[name], codes[name] = learn_grouping(name, [evaluated(label) for label in bar.grouping])
@@ -61,21 +94,21 @@ def learn_spec(
     groups = [term for bar in formula.bars for term in _group_terms(bar, factors, groupings)]
     _refuse_repeats(layout, groups)
     spec = Spec(
-        formula=text,
-        response=formula.response,
+        formula=draft.text,
+        response=draft.numbers[0],
         layout=layout,
         groups=tuple(groups),
         offsets=formula.offsets,
-        sides={side: Layout.of(terms, True, factors) for side, terms in sides.items()},
-        noise_columns=tuple(rows.unmasked),
-        weights_column=weights_column,
-        data_columns=data_columns,
+        sides={side: Layout.of(terms, True, factors) for side, terms in draft.sides.items()},
+        noise_columns=draft.noise_columns,
+        weights_column=draft.weights_column,
+        data_columns=draft.data_columns,
         numbers=numbers,
         factors=factors,
         groupings=groupings,
-        column_levels=_column_levels(factors.values(), groupings.values(), rows),
+        column_levels=levels | _column_levels(factors.values(), groupings.values(), columns),
     )
-    return spec, replace(rows, values=values, codes=codes)
+    return spec, Batches((replace(rows, values=values, codes=codes),)) if batches.in_memory else batches
 
 
 def _group_terms(
@@ -124,7 +157,7 @@ def _refuse_repeats(layout: Layout, groups: list[GroupTerm]) -> None:
 
 
 def _column_levels(
-    factors: Iterable[Factor], groupings: Iterable[Grouping], rows: Rows
+    factors: Iterable[Factor], groupings: Iterable[Grouping], columns: Mapping[str, Column]
 ) -> dict[str, pd.Index]:
     """The levels of each data column that acts as a factor, in the order that the model gives them."""
     levels: dict[str, pd.Index] = {}
@@ -140,7 +173,7 @@ def _column_levels(
             levels.setdefault(subjects[0], grouping.levels)
         inside += [subject for subject in subjects if subject is not None]
     for name in inside:
-        if name not in levels and name in rows.columns:
-            levels[name] = find_levels(rows.columns[name])[1]
+        if name not in levels and name in columns:
+            levels[name] = find_levels(columns[name])[1]
             refuse_stray_spaces(name, levels[name].tolist())
     return levels

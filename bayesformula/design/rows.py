@@ -1,8 +1,9 @@
 """The usable rows of a table, chosen by one mask for everything that a model reads."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,10 +14,44 @@ from bayesformula.design.columns import Column, stack
 from bayesformula.design.tables import Table
 from bayesformula.errors import BayesFormulaError, quoted
 
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The rows that are used, and those that are not."""
+
+    n: int = 0
+    zero_weight: int = 0
+    missing: int = 0
+    gaps: Counter[str] = field(default_factory=Counter)  # by column, only where no row is left
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*(getattr(self, name) + getattr(other, name) for name in vars(self)))
+
+    def require_rows(self) -> None:
+        """Refuse if none is used, saying why."""
+        if self.n:
+            return
+        if self.zero_weight:
+            raise BayesFormulaError(
+                "No rows are left: every complete row has weight zero. Give some positive weights."
+            )
+        if not self.missing:
+            raise BayesFormulaError("The data have no rows. Check any filter that made them.")
+        counts = sorted(((count, name) for name, count in self.gaps.items()), reverse=True)
+        worst = ", ".join(f"{count} in {name}" for count, name in counts[:4] if count)
+        raise BayesFormulaError(
+            f"Each of the {self.missing} rows has a missing value: {worst}. Drop the emptiest column's terms."
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Copies of the used rows of some columns, and the factors and groupings evaluated on them."""
+    """Copies of the used rows of some columns, and the factors and groupings evaluated on them.
+
+    This is the `Source` whose rows are in memory.
+    """
 
     input_index: pd.Index
     positions: Integers
@@ -26,10 +61,46 @@ class Rows:
     unmasked: Mapping[str, Column]  # on all input rows
     values: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # by factor
     codes: Mapping[str, Integers] = field(default_factory=dict)  # by grouping
+    gaps: Counter[str] = field(default_factory=Counter)
 
     @property
     def n(self) -> int:
         return len(self.positions)
+
+    @property
+    def counts(self) -> Counts:
+        missing = len(self.input_index) - self.n - self.n_zero_weight
+        return Counts(self.n, self.n_zero_weight, missing, self.gaps)
+
+    @property
+    def weighted(self) -> bool:
+        return self.weights is not None
+
+    def holds_numbers(self, name: str) -> bool:
+        return self.columns[name].kind == "number"
+
+    def emptied(self) -> "Rows":
+        return self.take(np.zeros(0, dtype=np.intp))
+
+    def reduced(
+        self, of_rows: Callable[["Rows"], _Value], merge: Callable[[_Value, _Value], _Value]
+    ) -> _Value | None:
+        return of_rows(self) if self.n else None
+
+    def mapped(self, of_rows: Callable[["Rows"], Any]) -> Any:
+        return of_rows(self)
+
+    def take(self, positions: Integers) -> "Rows":
+        """Some of the used rows as a table of their own, with nothing evaluated."""
+        among_all = self.positions[positions]
+        return Rows(
+            self.input_index[among_all],
+            np.arange(len(positions)),
+            0,
+            None if self.weights is None else self.weights[positions],
+            {name: column.take(positions).compacted() for name, column in self.columns.items()},
+            {name: column.take(among_all).compacted() for name, column in self.unmasked.items()},
+        )
 
 
 def select_rows(
@@ -45,8 +116,6 @@ def select_rows(
     for missing in gaps.values():
         complete &= ~missing
     positions = np.flatnonzero(complete if weights is None else complete & (weights > 0))
-    if not len(positions) and not may_be_empty:
-        raise BayesFormulaError(_why_empty(gaps, complete))
     subset = None if len(positions) == len(complete) else positions
     whole = {name: columns[name].take() for name in unmasked}
     for name, column in columns.items():
@@ -58,7 +127,11 @@ def select_rows(
             )
     n_zero_weight = int(complete.sum()) - len(positions)
     weights = None if weights is None else weights[positions]
-    return Rows(table.index.copy(), positions, n_zero_weight, weights, columns, whole)
+    counted = Counter({name: int(missing.sum()) for name, missing in gaps.items() if not len(positions)})
+    rows = Rows(table.index.copy(), positions, n_zero_weight, weights, columns, whole, gaps=counted)
+    if not may_be_empty:
+        rows.counts.require_rows()
+    return rows
 
 
 def join_rows(parts: Sequence[Rows], *, with_columns: bool = True) -> Rows:
@@ -79,13 +152,3 @@ def join_rows(parts: Sequence[Rows], *, with_columns: bool = True) -> Rows:
         {label: np.concatenate([part.values[label] for part in filled]) for label in last.values},
         {name: np.concatenate([part.codes[name] for part in parts]) for name in last.codes},
     )
-
-
-def _why_empty(gaps: Mapping[str, Any], complete: Any) -> str:
-    if not len(complete):
-        return "The data have no rows. Check any filter that made them."
-    if complete.any():
-        return "No rows are left: every complete row has weight zero. Give some positive weights."
-    counts = sorted(((int(missing.sum()), name) for name, missing in gaps.items()), reverse=True)
-    worst = ", ".join(f"{count} in {name}" for count, name in counts[:4] if count)
-    return f"Each of the {len(complete)} rows has a missing value: {worst}. Drop the emptiest column's terms."

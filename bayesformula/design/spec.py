@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
+from bayesformula.design.batches import Source, open_source
 from bayesformula.design.expressions import STRING
 from bayesformula.design.factors import Factor, Grouping, Recipe
 from bayesformula.design.formula import Bar, Factors, Formula
 from bayesformula.design.layout import Layout, Term
-from bayesformula.design.rows import Rows, select_rows
-from bayesformula.design.tables import Table
+from bayesformula.design.rows import Rows
 from bayesformula.errors import BayesFormulaError, suggestion
 
 
@@ -106,10 +106,10 @@ class Spec:
         parts = [part for term in self.groups for part in self.groupings[term.grouping].parts]
         return [factor.recipe for factor in self._used(response, noise).values()] + parts
 
-    def select(self, table: Table, weights: Any, *, response: bool, noise: bool) -> Rows:
+    def select(self, data: Any, weights: Any, *, response: bool, noise: bool) -> Source:
         """The usable rows of another table."""
         names, unmasked = self.reads(response=response, noise=noise), self.noise_columns if noise else ()
-        return select_rows(table, names, unmasked, weights, may_be_empty=True)
+        return open_source(data, names, unmasked, weights, may_be_empty=True)
 
     def apply(self, rows: Rows, *, response: bool, noise: bool) -> Rows:
         """The rows with every factor and grouping evaluated. Nothing is learned from them."""

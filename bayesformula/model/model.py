@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bayesformula.design import Design, Spec
+from bayesformula.design import Design, Spec, is_partitioned
 from bayesformula.errors import BayesFormulaError, ConvergenceWarning, quoted, warn
 from bayesformula.inference.blocks import BoundPrior, ScalePrior
 from bayesformula.inference.compressed import Compressed, compress
@@ -28,6 +28,17 @@ from bayesformula.noise.base import Noise, error_model
 from bayesformula.posterior import Mixture, Sampled
 from bayesformula.posterior.sampled import ESS_LIMIT, R_HAT_LIMIT
 from bayesformula.priors.base import Layout, Prior
+
+SAMPLE_ROWS = 20_000  # of a Dask frame, for checks and plots
+
+
+def compressed(design: Design) -> Compressed:
+    """The design's rows, compressed where they are."""
+    return design.combined(_compressed, Compressed.merged)
+
+
+def _compressed(design: Design) -> Compressed:
+    return compress(design.blocks)
 
 
 class Evidence(NamedTuple):
@@ -84,9 +95,11 @@ class Model:
     def submodel(self, design: Design) -> "Model":
         """Other terms on the same rows, under this prior's margin."""
         columns = self.columns_of(design.spec)
-        geometry = compress(design.blocks) if columns is None else self.geometry.select(columns)
-        kept = {term.name for term in (*design.spec.terms, *design.spec.groups)}
-        dropped = [j for j, term in enumerate((*self.spec.terms, *self.spec.groups)) if term.name not in kept]
+        geometry = compressed(design) if columns is None else self.geometry.select(columns)
+        ours, kept = (
+            [t.name for t in s.terms] + [t.name for t in s.groups] for s in (self.spec, design.spec)
+        )
+        dropped = [j for j, name in enumerate(ours) if name not in kept]
         settings = replace(self.settings, method="auto", stream=(len(design.spec.names), *dropped))
         prior = self.prior.margin(self.spec, design.spec)
         return replace(self, design=design, given_prior=prior, settings=settings, geometry=geometry)
@@ -100,18 +113,35 @@ class Model:
         """The same model with more rows. Unless they bring new levels, the old ones are not read again."""
         for noise in self.noise:
             noise.require_updatable()
+        if is_partitioned(rows):
+            routes.require_passes_suffice(self.noise, self.method, self.spec.groups)
         design, geometry = self.design.extended(rows, weights), self.geometry
         if design.spec is not self.spec:
-            geometry = compress(design.blocks)
+            geometry = compressed(design)
         elif design.n > geometry.n:
-            geometry = geometry.merged(compress(lambda: design.blocks(self.design.n)))
+            geometry = geometry.merged(compressed(design.latest()))
         return replace(self, design=design, geometry=geometry)
+
+    @cached_property
+    def shown(self) -> "Model":
+        """For checks and plots: the model itself, or on a Dask frame its posterior beside a sample of rows."""
+        if self.design.in_memory:
+            return self
+        fitted = ("layout", "prior", "bound", "method", "posterior", "run" if self.sampled else "solution")
+        sample = replace(self, design=self.design.sample(SAMPLE_ROWS))
+        return sample.knowing({name: getattr(self, name) for name in fitted})
+
+    def knowing(self, results: Mapping[str, object]) -> "Model":
+        """This model, given results that it would else compute on first use."""
+        vars(self).update(results)
+        return self
 
     # The parts, bound to the design
 
     @cached_property
     def errors(self) -> ErrorModel:
-        return error_model(self.noise, self.design)
+        """On a Dask frame it describes the errors, but covers no rows."""
+        return error_model(self.noise, self.design if self.design.in_memory else self.design.emptied())
 
     @cached_property
     def tails(self) -> Tails:

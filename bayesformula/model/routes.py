@@ -1,11 +1,13 @@
 """What the two routes that end in draws need from a model."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from bayesformula.design import GroupTerm, not_on_partitions
 from bayesformula.errors import BayesFormulaError, warn
 from bayesformula.inference.error_model import ErrorModel
 from bayesformula.inference.gibbs.problem import Problem
@@ -14,6 +16,7 @@ from bayesformula.inference.indicators import Indicators
 from bayesformula.inference.quadrature import DivergenceError
 from bayesformula.inference.variational import robust, selection
 from bayesformula.model.settings import progress_bar
+from bayesformula.noise.base import Noise
 
 if TYPE_CHECKING:
     from bayesformula.model.model import Model
@@ -21,7 +24,23 @@ if TYPE_CHECKING:
 _ROWS_PER_COEFFICIENT = 20  # below which a normal approximation under t errors is doubtful
 
 
+def require_passes_suffice(noise: Sequence[Noise], method: str, groups: Sequence[GroupTerm] = ()) -> None:
+    """Refuse, for a Dask frame, a model that would go back to the rows at every sweep or mix them."""
+    for term in groups:
+        raise not_on_partitions(
+            f"The group term {term.name}", f"Write it as a fixed factor, C({term.grouping})."
+        )
+    for model in noise:
+        if model.stage != "tails":
+            known = "If the rows' variances are known, give their inverses as weights=."
+            raise not_on_partitions(f"noise.{type(model).__name__}", known * (model.stage == "spread"))
+    if noise and method != "variational":
+        raise not_on_partitions("Sampling under noise.StudentT", "Pass method='variational'.")
+
+
 def gibbs(model: "Model") -> Run:
+    if not model.gaussian:  # reached from a variational fit, whose tests run the sampler
+        model.design.require_in_memory("A Bayes factor or marginal likelihood under noise.StudentT")
     _require_residuals(model)
     return _sample(model, _problem(model))
 

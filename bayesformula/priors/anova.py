@@ -1,8 +1,9 @@
 """The default priors for analysis of variance of Rouder, Morey, Speckman and Province (2012)."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from bayesformula.arguments import number
 from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Design, GroupTerm
 from bayesformula.errors import BayesFormulaError
-from bayesformula.inference.algebra import unit_columns
+from bayesformula.inference.algebra import triangle, unit_columns
 from bayesformula.inference.blocks import BoundPrior, ScalePrior, Variances
 from bayesformula.priors.base import Layout, Prior, Sigma
 from bayesformula.priors.scales import InverseGamma, scale_prior
@@ -55,17 +56,19 @@ class Anova(Prior):
         layout.require_independent(geometry.x, layout.spec.names, "Anova()")
         if geometry.constant is None:
             raise BayesFormulaError("Anova() needs a model with an intercept. Remove the '0 +' or '- 1'.")
-        x, norms = unit_columns(design.x())
-        orthonormal, upper = np.linalg.qr(x)
-        factors, numbers = [], []
-        for term in layout.spec.terms:
-            parts = [design.factor(name) for name in term.factors]
-            columns = reduce(_row_products, (_coded(part, design) for part in parts))
-            inside = orthonormal.T @ columns
-            if np.linalg.norm(columns - orthonormal @ inside) > 1e-7 * np.linalg.norm(columns):
+        spec, p = layout.spec, len(layout.spec.names)
+        numeric = [label for label in spec.layout.factors if spec.factors[label].levels is None]
+        sums = design.combined(partial(_weighted_sums, numeric), _added) if numeric else {}
+        means = {label: sums[label] / sums[""] for label in numeric}
+        # X beside each term's own coding, reduced to rows with the same cross-products.
+        root, *codings = design.combined(partial(_coded_terms, means), _stacked)
+        x, norms = unit_columns(root)
+        factors, numbers = list[Floats](), list[Floats]()
+        for term, columns in zip(spec.terms, codings, strict=True):
+            if np.linalg.norm(columns[p:]) > 1e-7 * np.linalg.norm(columns):
                 raise _incomplete(term.name)
-            basis = linalg.solve_triangular(upper, inside) / norms[:, None]
-            (factors if all(isinstance(part, pd.Categorical) for part in parts) else numbers).append(basis)
+            basis = linalg.solve_triangular(x[:p], columns[:p]) / norms[:, None]
+            (factors if means.keys().isdisjoint(term.factors) else numbers).append(basis)
         if sum(basis.shape[1] for basis in factors + numbers) != x.shape[1] - 1:
             raise _incomplete(layout.spec.terms[-1].name)
         r = [self.fixed] * len(factors)
@@ -92,10 +95,38 @@ class Anova(Prior):
         return InverseGamma(0.5, self.random**2 / 2)
 
 
-def _coded(values: Floats | pd.Categorical, design: Design) -> Floats:
+def _weighted_sums(labels: Sequence[str], design: Design) -> dict[str, Floats]:
+    """Of each numeric factor, and under the empty label of the weights themselves."""
+    return {label: design.weights @ design.factor(label) for label in labels} | {"": design.weights.sum()}
+
+
+def _added(one: Mapping[str, Floats], other: Mapping[str, Floats]) -> dict[str, Floats]:
+    return {label: one[label] + other[label] for label in one}
+
+
+def _coded_terms(means: Mapping[str, Floats], design: Design) -> list[Floats]:
+    coded = {
+        label: _coded(design.factor(label), means.get(label, 0.0)) for label in design.spec.layout.factors
+    }
+    terms = (reduce(_row_products, map(coded.__getitem__, term.factors)) for term in design.spec.terms)
+    return _triangular([design.x(), *terms])
+
+
+def _stacked(upper: Sequence[Floats], lower: Sequence[Floats]) -> list[Floats]:
+    return _triangular([np.vstack(pair) for pair in zip(upper, lower, strict=True)])
+
+
+def _triangular(parts: Sequence[Floats]) -> list[Floats]:
+    """The triangular factor of matrices side by side, split as they were."""
+    return np.split(
+        triangle(np.hstack(parts)), np.cumsum([part.shape[1] for part in parts[:-1]], dtype=int), axis=1
+    )
+
+
+def _coded(values: Floats | pd.Categorical, mean: Floats | float) -> Floats:
     if isinstance(values, pd.Categorical):
         return np.asarray(linalg.helmert(len(values.categories)).T[values.codes])
-    return np.asarray(values - np.average(values, axis=0, weights=design.weights))
+    return np.asarray(values - mean)
 
 
 def _row_products(left: Floats, right: Floats) -> Floats:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from bayesformula.presentation.plots import Plots
     from bayesformula.presentation.tables import Summary
 
+_HOLD_OUT = "Compare models by Bayes factors, or by predict() on held-out rows."
+
 
 class Fit:
     """A fitted Bayesian linear model. Names that statsmodels has mean here what they mean there.
@@ -134,6 +136,7 @@ class Fit:
     @property
     def row_weights(self) -> pd.Series:
         """Under ``noise.StudentT``, each row's posterior mean precision: near 1, or near 0 for an outlier."""
+        self.model.design.require_in_memory("row_weights", "Find outliers in resid, which is lazy.")
         return estimates.row_weights(self.model)
 
     # Effects on the scale of the question
@@ -169,13 +172,13 @@ class Fit:
 
     @property
     def fittedvalues(self) -> pd.Series:
-        """Xβ + Zu + offset at the posterior mean, on the index of the rows used."""
+        """Xβ + Zu + offset at the posterior mean, on the index of the rows used. Lazy on a Dask frame."""
         return self.predict()
 
     @property
     def resid(self) -> pd.Series:
         """The response less `fittedvalues`."""
-        return self.model.design.y - self.fittedvalues
+        return self.get_prediction().residuals()
 
     @cached_property
     def rsquared(self) -> float:
@@ -183,7 +186,10 @@ class Fit:
         return regression.r_squared(self.model)
 
     def predict(self, new: Any = None) -> pd.Series:
-        """The posterior mean response for the rows of `new`, NaN where an input is missing."""
+        """The posterior mean response for the rows of `new`, NaN where an input is missing.
+
+        For a Dask frame it is a lazy Dask series.
+        """
         return self.get_prediction(new).point()
 
     def get_prediction(self, new: Any = None, weights: Any = None) -> Prediction:
@@ -215,6 +221,7 @@ class Fit:
         which must then be proper.
         """
         prediction, rng, size = self.get_prediction(new, weights), generator(seed), count(size, "size")
+        prediction.design.require_in_memory("simulate()", "get_prediction() gives intervals lazily.")
         if prior:
             from bayesformula.analysis.prior_predictive import simulate_prior
 
@@ -228,7 +235,8 @@ class Fit:
 
         The rows are ``skewness``, excess ``kurtosis``, ``outlier`` (the largest in size),
         ``heteroscedasticity`` (the correlation of their size with the fitted values) and lag-one
-        ``autocorrelation``.
+        ``autocorrelation``. On a Dask frame they are those of a fixed sample of at most 20,000 rows, whose
+        size the header states.
 
         Parameters
         ----------
@@ -241,20 +249,23 @@ class Fit:
             ``observed``, its posterior mean; ``lower`` and ``upper``, between which 95% of replicates lie;
             ``p_value``, P(replicated ≥ observed); and a ``note`` where that is within 0.01 of 0 or 1.
         """
-        return predictive_checks(
-            self.model, None if size is None else count(size, "size"), generator(seed)
-        ).frame()
+        checks = predictive_checks(self.model, None if size is None else count(size, "size"), generator(seed))
+        used = self.model.shown.design.n
+        header = f"on a sample of {used:,} of {self.nobs:,} rows" if used < self.nobs else None
+        return checks.frame().rename_axis(columns=header)
 
     def loo(self) -> "Score":
         """Leave-one-out cross-validation: exact where the fit is not sampled, else by Pareto smoothing."""
         from bayesformula.analysis import loo
 
+        self.model.design.require_in_memory("loo()", _HOLD_OUT)
         return loo.loo(self.model)
 
     def waic(self) -> "Score":
         """The widely applicable information criterion, on the scale of `loo`."""
         from bayesformula.analysis import loo
 
+        self.model.design.require_in_memory("waic()", _HOLD_OUT)
         return loo.waic(self.model)
 
     # Tests
@@ -343,6 +354,7 @@ class Fit:
         """ArviZ's container, with the posterior, log likelihood, predictive draws and observed data."""
         from bayesformula.presentation.arviz import to_arviz
 
+        self.model.design.require_in_memory("to_arviz()", "sample() gives the posterior draws.")
         return to_arviz(self.model)
 
     def _by_coefficient(self, values: Floats) -> pd.Series:

@@ -1,0 +1,112 @@
+"""Where a design's rows are: in memory, in the partitions of a Dask frame, or after an update in both."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from bayesformula.arrays import Integers
+from bayesformula.design.partitions import Partitions, concatenated, is_partitioned
+from bayesformula.design.rows import Counts, Rows, join_rows, select_rows
+from bayesformula.design.tables import Table
+from bayesformula.errors import BayesFormulaError
+
+_Value = TypeVar("_Value")
+
+
+def not_on_partitions(what: str, instead: str = "") -> BayesFormulaError:
+    """The refusal of something that needs all the rows in one place."""
+    return BayesFormulaError(
+        f"{what} needs all the rows in memory, and these are in a Dask frame. {f'{instead} Or use' if instead else 'Use'} "
+        "data.compute() in its place, or a sample such as data.sample(frac=0.01, random_state=0).compute()."
+    )
+
+
+class Source(Protocol):
+    """The usable rows of one table: `Rows` or `Partitions`."""
+
+    @property
+    def counts(self) -> Counts:
+        """How many rows are used, and how many are not."""
+
+    @property
+    def weighted(self) -> bool:
+        """Whether weights were given."""
+
+    def holds_numbers(self, name: str) -> bool:
+        """Whether a column is known to hold numbers, without reading it."""
+
+    def emptied(self) -> Rows:
+        """The columns without their rows."""
+
+    def reduced(
+        self, of_rows: Callable[[Rows], _Value], merge: Callable[[_Value, _Value], _Value]
+    ) -> _Value | None:
+        """A function of each stretch of rows, merged in their order; None if there are no rows."""
+
+    def mapped(self, of_rows: Callable[[Rows], Any]) -> Any:
+        """A Series or frame from each stretch of rows, end to end; lazy if the rows are."""
+
+    def take(self, positions: Integers) -> Rows:
+        """Some of the used rows, in memory. The positions increase."""
+
+
+def open_source(
+    data: Any, names: Iterable[str], unmasked: Sequence[str], weights: Any, *, may_be_empty: bool
+) -> Source:
+    """The rows of a table that have every value and a weight above zero."""
+    if is_partitioned(data):
+        return Partitions.of(data, names, unmasked, weights, may_be_empty=may_be_empty)
+    table = data if isinstance(data, Table) else Table(data)
+    return select_rows(table, names, unmasked, weights, may_be_empty=may_be_empty)
+
+
+@dataclass(frozen=True, eq=False)
+class Batches:
+    """Rows as they arrived. They are joined only on demand, so that an update need not touch the old ones."""
+
+    parts: tuple[Source, ...]
+
+    @cached_property
+    def in_memory(self) -> bool:
+        return all(isinstance(part, Rows) for part in self.parts)
+
+    @cached_property
+    def counts(self) -> Counts:
+        return sum((part.counts for part in self.parts), Counts())
+
+    @cached_property
+    def whole(self) -> Rows:
+        return join_rows(self.held)
+
+    @property
+    def held(self) -> list[Rows]:
+        """The batches, which must all be in memory."""
+        if not self.in_memory:
+            raise not_on_partitions("This result")
+        return [part for part in self.parts if isinstance(part, Rows)]
+
+    def since(self, start: int) -> tuple[Rows, int]:
+        """The last batches, enough to hold the rows from `start` on, and that row's position in them."""
+        first, parts = 0, self.held
+        while first + 1 < len(parts) and start >= parts[first].n:
+            start, first = start - parts[first].n, first + 1
+        return join_rows(parts[first:], with_columns=False), start
+
+    def reduced(self, of_rows: Callable[[Rows], _Value], merge: Callable[[_Value, _Value], _Value]) -> _Value:
+        """As a `Source` does it, in one pass. There must be rows."""
+        values = (part.reduced(of_rows, merge) for part in self.parts)
+        return reduce(merge, [value for value in values if value is not None])
+
+    def mapped(self, of_rows: Callable[[Rows], Any]) -> Any:
+        """As a `Source` does it, lazily."""
+        return concatenated([part.mapped(of_rows) for part in self.parts])
+
+    def take(self, positions: Integers) -> Rows:
+        """As a `Source` does it, with nothing evaluated."""
+        starts = np.cumsum([0, *(part.counts.n for part in self.parts)])
+        shares = np.split(positions, np.searchsorted(positions, starts[1:-1]))
+        pieces = zip(self.parts, shares, starts[:-1], strict=True)
+        return join_rows([part.take(share - start) for part, share, start in pieces if len(share)])

@@ -1,0 +1,183 @@
+"""The rows of a Dask frame, which stay where they are. No other file knows Dask, and this one imports it late."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial, reduce
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from bayesformula.arrays import Integers
+from bayesformula.design.rows import Counts, Rows, join_rows, select_rows
+from bayesformula.design.tables import Table
+from bayesformula.errors import BayesFormulaError
+
+_Value = TypeVar("_Value")
+_FAN_IN = 8
+
+
+def is_partitioned(data: Any) -> bool:
+    """Whether the data are a Dask frame."""
+    return hasattr(type(data), "map_partitions") and hasattr(type(data), "iterrows")
+
+
+def header(data: Any) -> Table:
+    """The table, or the columns of a Dask frame without their rows."""
+    return Table(data._meta if is_partitioned(data) else data)
+
+
+@dataclass(frozen=True, eq=False)
+class Partitions:
+    """A `Source` that selects the usable rows anew in each task."""
+
+    frame: Any  # only the columns that are read
+    select: Callable[[pd.DataFrame], Rows]
+    weighted: bool
+    may_be_empty: bool
+    _counted: list[Counts] = field(default_factory=list)  # by partition; any pass finds them
+
+    @classmethod
+    def of(
+        cls, frame: Any, names: Iterable[str], unmasked: Sequence[str], weights: Any, *, may_be_empty: bool
+    ) -> "Partitions":
+        """As `select_rows`, but no row is read yet."""
+        if not isinstance(weights, str | None):
+            raise BayesFormulaError(
+                "With a Dask frame, weights must be the name of a column. Add one with data.assign(w=...), "
+                "and pass weights='w'."
+            )
+        table, names = header(frame), tuple(dict.fromkeys(names))
+        select = partial(_select, names, tuple(unmasked), weights)
+        select(frame._meta)  # refuses an absent column now
+        read = dict.fromkeys([*names, *unmasked, *([] if weights is None else [weights])])
+        labels = [frame.columns[position] for position in sorted(table.names[name] for name in read)]
+        return cls(frame[labels], select, weights is not None, may_be_empty)
+
+    @property
+    def counts(self) -> Counts:
+        if not self._counted:
+            self.reduced(_nothing, _nothing)
+        return sum(self._counted, Counts())
+
+    def holds_numbers(self, name: str) -> bool:
+        return any(str(label) == name and dtype.kind in "iuf" for label, dtype in self.frame.dtypes.items())
+
+    def emptied(self) -> Rows:
+        return self.select(self.frame._meta)
+
+    def reduced(
+        self, of_rows: Callable[[Rows], _Value], merge: Callable[[_Value, _Value], _Value]
+    ) -> _Value | None:
+        return self._pass([of_rows] * len(self._parts), merge)
+
+    def mapped(self, of_rows: Callable[[Rows], Any]) -> Any:
+        task = partial(_of_partition, self.select, of_rows)
+        return self.frame.map_partitions(task, meta=of_rows(self.emptied()), enforce_metadata=False)
+
+    def take(self, positions: Integers) -> Rows:
+        if not self.counts.n or not len(positions):
+            return self.emptied()
+        starts = np.cumsum([0, *(counts.n for counts in self._counted)])
+        shares = np.split(positions, np.searchsorted(positions, starts[1:-1]))
+        tasks = [
+            partial(Rows.take, positions=share - start) if len(share) else None
+            for share, start in zip(shares, starts[:-1], strict=True)
+        ]
+        taken = self._pass(tasks, _joined)
+        assert taken is not None
+        return taken
+
+    @cached_property
+    def _parts(self) -> list[Any]:
+        return list(self.frame.to_delayed())
+
+    def _pass(
+        self, tasks: Sequence[Callable[[Rows], _Value] | None], merge: Callable[[_Value, _Value], _Value]
+    ) -> _Value | None:
+        """Run a task on each partition that has one, and merge the results in a tree that keeps their order."""
+        from dask import delayed
+
+        level = [
+            delayed(partial(_visit, self.select, task, number))(part)
+            for number, (task, part) in enumerate(zip(tasks, self._parts, strict=True))
+            if task is not None
+        ]
+        combine = delayed(partial(_combine, merge))
+        while len(level) > 1:
+            level = [combine(*level[start : start + _FAN_IN]) for start in range(0, len(level), _FAN_IN)]
+        outcome: _Outcome[_Value] = level[0].compute()
+        if outcome.refusal is not None:
+            raise outcome.refusal
+        self._record(outcome.counts)
+        return outcome.value
+
+    def _record(self, counted: dict[int, Counts]) -> None:
+        if not self._counted:
+            self._counted.extend(counted.values())
+        if any(counts != self._counted[number] for number, counts in counted.items()):
+            raise BayesFormulaError(
+                "The Dask frame gave other rows than when it was first read. If it is random, seed it or call "
+                "its persist(); if its files have changed, fit again."
+            )
+        if not self.may_be_empty:
+            self.counts.require_rows()
+
+
+def concatenated(results: Sequence[Any]) -> Any:
+    """Dask and pandas results end to end, as one Dask result."""
+    import dask.dataframe as dd
+
+    if len(results) == 1:
+        return results[0]
+    lazy = (
+        dd.from_pandas(one, npartitions=1, sort=False) if isinstance(one, pd.Series | pd.DataFrame) else one
+        for one in results
+    )
+    return dd.concat([one.clear_divisions() for one in lazy])
+
+
+@dataclass(frozen=True)
+class _Outcome(Generic[_Value]):
+    """A refusal travels as a value, so that the first is the one raised and no worker logs a failure."""
+
+    counts: dict[int, Counts]
+    value: _Value | None = None
+    refusal: BayesFormulaError | None = None
+
+
+def _select(names: Sequence[str], unmasked: Sequence[str], weights: str | None, part: pd.DataFrame) -> Rows:
+    return select_rows(Table(part), names, unmasked, weights, may_be_empty=True)
+
+
+def _of_partition(select: Callable[[Any], Rows], of_rows: Callable[[Rows], Any], part: pd.DataFrame) -> Any:
+    return of_rows(select(part))
+
+
+def _visit(
+    select: Callable[[Any], Rows], of_rows: Callable[[Rows], _Value], number: int, part: pd.DataFrame
+) -> _Outcome[_Value]:
+    try:
+        rows = select(part)
+        return _Outcome({number: rows.counts}, of_rows(rows) if rows.n else None)
+    except BayesFormulaError as refusal:
+        return _Outcome({}, refusal=type(refusal)(f"In partition {number}: {refusal}"))
+
+
+def _combine(merge: Callable[[_Value, _Value], _Value], *outcomes: _Outcome[_Value]) -> _Outcome[_Value]:
+    if refused := [outcome for outcome in outcomes if outcome.refusal is not None]:
+        return refused[0]
+    counts = {number: one for outcome in outcomes for number, one in outcome.counts.items()}
+    values = [outcome.value for outcome in outcomes if outcome.value is not None]
+    try:
+        return _Outcome(counts, reduce(merge, values) if values else None)
+    except BayesFormulaError as refusal:
+        return _Outcome({}, refusal=refusal)
+
+
+def _nothing(*_: object) -> None:
+    return None
+
+
+def _joined(first: Rows, second: Rows) -> Rows:
+    return join_rows([first, second])
