@@ -18,7 +18,6 @@ from bayesformula.errors import BayesFormulaError, ConvergenceWarning, quoted, w
 from bayesformula.inference.algebra import rank
 from bayesformula.inference.averaging.enumeration import MOST_TERMS, enumerate_models
 from bayesformula.inference.averaging.evidence import Evidence, FixedG, UnknownG
-from bayesformula.inference.averaging.mixture import MOST_PARTS
 from bayesformula.inference.averaging.posterior import AveragedPosterior, Standardized
 from bayesformula.inference.averaging.problem import Findings, Problem
 from bayesformula.inference.averaging.search import search_models
@@ -312,9 +311,7 @@ class Averaged:
 
     def coefficients(self) -> Iterator[Marginals]:
         """In blocks that the mixture has room for."""
-        p = len(self.model.spec.names)
-        for part in blocks(p, p + MOST_PARTS):
-            yield self.posterior.linear(np.eye(part.stop - part.start, p, part.start))
+        return map(self.posterior.linear, self.posterior.unit_rows(len(self.model.spec.names)))
 
     def summary_frame(self, alpha: float) -> pd.DataFrame:
         frame = describe(self.coefficients(), self.model.spec.names, alpha)
@@ -340,7 +337,7 @@ class AveragedPrediction(Prediction):
     posterior: AveragedPosterior
 
     def row_blocks(self) -> list[slice]:
-        return list(blocks(self.design.n, len(self.posterior.mixture.weight) + len(self.model.spec.names)))
+        return list(blocks(self.design.n, len(self.posterior.mixture) + len(self.model.spec.names)))
 
     def point(self) -> pd.Series:
         return pd.Series(self.in_place(location(self.design, self.posterior.centre[None], ())[0]), self.index)

@@ -83,14 +83,17 @@ class AveragePlots:
         ax : Axes, optional
         """
         shown, top = self._most_probable(terms), count(top, "top")
-        signs = self._averaged.signs(top)[:, shown]
+        signs = self._averaged.signs(top)
+        if len(shown) < signs.shape[1] and signs[:, shown].any():
+            shown = shown[signs[:, shown].any(axis=0)]  # among so many terms, empty rows tell nothing
+        signs = signs[:, shown]
         edges = np.append(0, self._averaged.models(top)["probability"].cumsum())
         ax = style.one_panel(ax, height=1.4 + style.ROW * len(shown))
         key: dict[str, Artist | tuple[Artist, ...]] = {}
         for name, colour, cells in (
-            ("Positive", style.BLUE, signs > 0),
-            ("Negative", style.ORANGE, signs < 0),
-            ("In, with several coefficients", style.GREY, np.isnan(signs)),
+            ("In, positive", style.BLUE, signs > 0),
+            ("In, negative", style.ORANGE, signs < 0),
+            ("In, several coefficients", style.GREY, np.isnan(signs)),
             ("Out", "#F0F0F0", signs == 0),
         ):
             if cells.any():
@@ -120,4 +123,4 @@ class AveragePlots:
 
     def _selection(self, shown: Integers) -> str:
         total = len(self._averaged.model.spec.terms)
-        return f"Terms: the {len(shown)} most probable of {total}." if len(shown) < total else ""
+        return f"The leading {len(shown)} of {total} terms are shown." if len(shown) < total else ""

@@ -92,9 +92,13 @@ def _notes(averaged: Averaged, frame: pd.DataFrame) -> Iterator[str]:
         yield problem
     if names := [term.name for term in averaged.candidates.impossible]:
         yield impossible_note(names)
+    if (search := averaged.findings.diagnostics) and (
+        np.abs(averaged.findings.log_odds) > np.log(search.chains * search.draws)
+    ).any():
+        yield "The Bayes factor of a term that is in all draws, or in none, is only an order of magnitude."
     if averaged.posterior.standardized.tolerance.any():
         yield "Models whose columns are dependent, or outnumber the rows, are left out."
     if np.isinf(frame["sd"]).any():
         yield "The rows are so few that the coefficients have no sd. The intervals hold."
     if (error := averaged.posterior.mixture.error) > 1e-4 and averaged.method == "enumeration":
-        yield f"Intervals and P(>0) pool improbable models, which moves a probability by under {error:.1g}."
+        yield f"Intervals and P(>0) pool improbable models, which may move a probability by {error:.1g}."

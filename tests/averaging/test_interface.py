@@ -86,6 +86,6 @@ def test_the_map_of_models_has_areas_of_probability_by_sign(trial):
     ax = Figure().add_subplot()
     assert result.plot.models(ax=ax) is ax.figure
     names = [text.get_text() for text in ax.get_legend().get_texts()]
-    assert names == ["Negative", "In, with several coefficients", "Out"]
+    assert names == ["In, negative", "In, several coefficients", "Out"]
     widths = [sum(np.ptp(path.vertices[:, 0]) for path in cells.get_paths()) for cells in ax.collections[:2]]
     assert_allclose(widths, result.inclusion["posterior"])

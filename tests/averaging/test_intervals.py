@@ -11,6 +11,7 @@ from scipy import special, stats
 from bayesformula import blm, bma
 from bayesformula.inference.averaging import mixture
 from bayesformula.inference.averaging.spiked import Spiked
+from bayesformula.inference.averaging.thinning import thin
 
 
 @pytest.mark.parametrize("prior", ["gprior", "jzs", "hyperg"])
@@ -65,18 +66,33 @@ def test_two_residual_rows_leave_intervals_but_no_sd(trial):
 
 
 def test_a_thinned_mixture_is_within_its_stated_error(regression, monkeypatch):
-    data = regression(30, 10, [0.5, 0.3])
-    full = bma("y ~ .", data, model_prior="uniform")._averaged.posterior
-    exact = full.linear(np.eye(11))
-    assert full.mixture.error < 1e-4
-    monkeypatch.setattr(mixture, "MOST_PARTS", 500)
-    thinned = bma("y ~ .", data, model_prior="uniform")._averaged.posterior
-    assert len(thinned.mixture.weight) <= 501
-    assert thinned.mixture.error < 0.032
-    for value in (exact.mean, *exact.interval(0.05)):
+    data = regression(30, 11, [0.5, 0.3])
+    exact = bma("y ~ .", data, "gprior", model_prior="uniform")._averaged.posterior.linear(np.eye(12))
+    values = (exact.mean, *exact.interval(0.05))
+    monkeypatch.setattr(mixture, "_MOST_MODELS", 400)
+    thinned = bma("y ~ .", data, "gprior", model_prior="uniform")._averaged.posterior
+    assert len(thinned.mixture) <= 400
+    assert 0.001 < thinned.mixture.error < 0.5 / np.sqrt(400)
+    for value in values:
         assert_allclose(
-            thinned.linear(np.eye(11)).exceeds(value), exact.exceeds(value), atol=thinned.mixture.error
+            thinned.linear(np.eye(12)).exceeds(value), exact.exceeds(value), atol=thinned.mixture.error
         )
+
+
+@pytest.mark.parametrize("prior", ["jzs", "hyperg"])
+def test_short_rules_over_g_serve_light_models(regression, monkeypatch, prior):
+    data = regression(25, 9, [0.5, 0.3])
+    short = bma("y ~ .", data, prior).summary_frame()
+    monkeypatch.setattr(mixture, "_ORDERS", {})
+    full = bma("y ~ .", data, prior)._averaged.posterior.linear(np.eye(10))
+    assert_allclose(full.exceeds(0.0), short["p_positive"], atol=1e-5)
+    assert_allclose(full.exceeds(short["upper"].to_numpy()), 0.025, atol=1e-5)
+
+
+def test_wide_terms_are_factorised_once_to_the_same_effect(trial, monkeypatch):
+    apart = bma("y ~ a * g + b + c", trial, always="c").summary_frame()
+    monkeypatch.setattr(mixture, "_WIDE", 2)
+    assert_allclose(bma("y ~ a * g + b + c", trial, always="c").summary_frame(), apart, atol=1e-9)
 
 
 def test_factors_that_are_too_large_to_keep_are_made_again(trial, monkeypatch):
@@ -87,7 +103,7 @@ def test_factors_that_are_too_large_to_keep_are_made_again(trial, monkeypatch):
 
 def test_thinning_keeps_heavy_weights_and_every_running_total():
     weight = special.softmax(3 * np.random.default_rng(0).normal(size=5000))
-    kept, pooled, _ = mixture.thin(weight, 300)
+    kept, pooled, _ = thin(weight, 300, 1e-9)
     spread, threshold = np.bincount(kept, pooled, len(weight)), pooled.min()
     assert len(kept) <= 300
     assert_allclose(spread[weight > threshold], weight[weight > threshold])

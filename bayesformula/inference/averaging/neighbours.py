@@ -64,19 +64,27 @@ class Landscape:
         """Terms of equal width, with their columns."""
         space = self.problem.space
         groups = [np.flatnonzero(space.widths == width) for width in np.unique(space.widths)]
-        return [(terms, space.starts[terms, None] + np.arange(space.widths[terms[0]])) for terms in groups]
+        starts = space.starts - space.fixed
+        return [(terms, starts[terms, None] + np.arange(space.widths[terms[0]])) for terms in groups]
+
+    @cached_property
+    def _root(self) -> Floats:
+        """Of the terms' columns and the response, net of the columns that all models have."""
+        fixed = self.problem.space.fixed
+        return np.asfortranarray(self.problem.root[fixed:, fixed:])
 
     def _survey(self, included: Booleans) -> Place:
         space, change = self.problem.space, 1 - 2 * included
-        own = space.columns(included).nonzero()[0]
+        own = included.repeat(space.widths).nonzero()[0]
         q, flipped_q, able = self._fits(included, own)
-        slopes, size = len(own) + change * space.widths, np.count_nonzero(included)
+        k, size = space.fixed + len(own), np.count_nonzero(included)
+        slopes = k + change * space.widths
         able &= slopes <= space.capacity
         dependent, needed = space.pairs
         if len(needed):
             able[dependent[~included[needed]]] = able[needed[included[dependent]]] = False
         log_bayes_factors = self.problem.evidence.log_bayes_factor(
-            np.concatenate([[len(own)], slopes[able]]), np.concatenate([[q], flipped_q[able]])
+            np.concatenate([[k], slopes[able]]), np.concatenate([[q], flipped_q[able]])
         )
         log_weight = log_bayes_factors[0] + space.log_prior[size]
         log_ratios = np.full(len(space), -np.inf)
@@ -89,7 +97,7 @@ class Landscape:
         directions, response = self._directions(own)
         residual = response.copy()
         residual[: len(own)] = 0.0
-        q, tolerance = float(residual @ residual), self.problem.tolerance
+        q, tolerance = float(residual @ residual), self.problem.tolerance[self.problem.space.fixed :]
         flipped, able = np.ones(len(included)), included.copy()
         for terms, columns in self._by_width:
             if columns.shape[1] == 1:
@@ -112,7 +120,7 @@ class Landscape:
         The fit changes by the response's projection on a term's rows. For a column outside the model the row
         is its residual; for one inside, its dual vector, which is orthogonal to the model's other columns.
         """
-        root, k = self.problem.root, len(own)
+        root, k = self._root, len(own)
         if not k:
             return root.T[:-1], root[:, -1]
         packed, reflectors, _, _ = lapack.dgeqrf(root[:, own])

@@ -1,11 +1,12 @@
 """The averaged posterior of the coefficients, in the data's units."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from bayesformula.arrays import Floats, Integers
+from bayesformula.arrays import Floats, Integers, blocks
 from bayesformula.inference.algebra import RANK_TOLERANCE, rank, triangle, unit_columns
 from bayesformula.inference.averaging.mixture import ModelMixture
 from bayesformula.inference.averaging.problem import Findings, Problem
@@ -126,12 +127,20 @@ class AveragedPosterior:
 
     @cached_property
     def mixture(self) -> ModelMixture:
-        return ModelMixture.of(self.problem, self.findings.models)
+        return ModelMixture.of(self.problem, self.findings)
 
     @cached_property
     def slopes(self) -> Floats:
         """The mean of the standardised slopes."""
-        return self.mixture.mean() if self.findings.moments is None else self.findings.moments.mean
+        if self.findings.moments:
+            return self.findings.moments.mean
+        rows = self.unit_rows(len(self.standardized.slopes))
+        return np.concatenate([self.mixture.linear(some, *np.zeros((2, len(some)))).centre for some in rows])
+
+    def unit_rows(self, p: int) -> Iterator[Floats]:
+        """The identity matrix, in blocks that the mixture has room for."""
+        for part in blocks(p, p + len(self.mixture)):
+            yield np.eye(part.stop - part.start, p, part.start)
 
     @cached_property
     def centre(self) -> Floats:

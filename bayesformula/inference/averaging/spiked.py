@@ -24,8 +24,9 @@ class Spiked:
     df: float
 
     @property
-    def mean(self) -> Floats:
-        return self.spike + self._sum(self.location) + (0.0 if self.df > 1 else np.nan)
+    def centre(self) -> Floats:
+        """The mean, where there is one."""
+        return self.spike + self._sum(self.location)
 
     @property
     def sd(self) -> Floats:
