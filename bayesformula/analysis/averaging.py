@@ -339,8 +339,8 @@ class AveragedPrediction(Prediction):
     def row_blocks(self) -> list[slice]:
         return list(blocks(self.design.n, len(self.posterior.mixture) + len(self.model.spec.names)))
 
-    def point(self) -> pd.Series:
-        return pd.Series(self.in_place(location(self.design, self.posterior.centre[None], ())[0]), self.index)
+    def means(self) -> Floats:
+        return np.asarray(location(self.design, self.posterior.centre[None], ())[0])
 
     def marginals(self, rows: slice) -> tuple[Marginals, Marginals]:
         x, offset, weights = self.design.x(rows), self.design.offset[rows], self.design.weights[rows]

@@ -10,8 +10,7 @@ from bayesformula.analysis.averaging import Candidates, average
 from bayesformula.arguments import number
 from bayesformula.design import Spec, Term, build_design
 from bayesformula.errors import BayesFormulaError, quoted, suggestion
-from bayesformula.inference.compressed import compress
-from bayesformula.model import Model, Settings
+from bayesformula.model import Model, Settings, compressed
 from bayesformula.priors.scales import scale_prior
 from bayesformula.priors.zellner import Zellner
 from bayesformula.results.average import Average
@@ -98,7 +97,7 @@ def bma(
     if not design.spec.names:
         raise BayesFormulaError(f"{formula!r} has no terms to average over. Add some to its right side.")
     named = _always(always, design.spec)
-    model = Model(design, prior, (), {}, settings, compress(design.blocks))
+    model = Model(design, prior, (), {}, settings, compressed(design))
     return Average(average(Candidates(model, prior, sigma, model_prior, named), method))
 
 

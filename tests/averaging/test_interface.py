@@ -73,6 +73,16 @@ def test_pickling(trial, method):
     assert repr(restored) == f"<Average 'y ~ scale(a) + g': 36 rows, 4 models, JZS(r=0.354), {method}>"
 
 
+def test_a_dask_frame_gives_the_same_average_and_lazy_predictions(trial):
+    frame = pytest.importorskip("dask.dataframe").from_pandas(trial, npartitions=3)
+    spread, usual = (bma("y ~ a * g + b", data, weights="w") for data in (frame, trial))
+    assert_allclose(spread.inclusion, usual.inclusion, rtol=1e-8)
+    assert "36" in spread.summary().as_text()
+    assert_allclose(spread.predict().compute(), usual.predict())
+    intervals = spread.get_prediction(frame).summary_frame().compute()
+    assert_allclose(intervals, usual.get_prediction(trial).summary_frame(), rtol=1e-6)
+
+
 def test_the_bars_are_the_inclusion_probabilities(trial):
     result = bma("y ~ a + `$b_^$` + g", trial.rename(columns={"b": "$b_^$"}))
     figure = result.plot.inclusion()
