@@ -12,6 +12,7 @@ from bayesformula.analysis.plot_rows import shown_rows
 from bayesformula.analysis.reference_grid import Axis, ReferenceGrid
 from bayesformula.analysis.regression import location
 from bayesformula.arrays import Floats, Integers
+from bayesformula.design import Design
 from bayesformula.model import Model
 
 
@@ -43,22 +44,22 @@ class Effect:
 
 def effect_and_rows(model: Model, variable: str, by: str | None, alpha: float) -> Effect:
     """Residuals keep their group effects, as the curve's new rows do."""
-    design, curve = model.design, effect_curve(model, variable, by, alpha)
+    design, curve = model.shown.design, effect_curve(model, variable, by, alpha)
     # Tails too heavy for a mean still have a centre of symmetry.
     curve["mean"] = curve["mean"].fillna((curve["mean_ci_lower"] + curve["mean_ci_upper"]) / 2)
-    reference = ReferenceGrid.of_mean(design)
+    reference = ReferenceGrid.of_mean(model.design)
     column = reference.column(variable)
     axis, outer = reference.axes[column], None if by is None else reference.factor(by)
     # A number that the formula cuts into bins has a curve along the number, unless the bins were named.
     is_factor = axis.is_factor and (axis.name == column or variable != column)
-    x = _codes(reference, axis) if is_factor else _places(reference.data[column])
+    x = _codes(design, axis) if is_factor else _places(design.frame[column])
     own = {*(axis.settings if is_factor else [column]), *(() if outer is None else outer.settings)}
     partial = not own.issuperset(reference.axes)
 
-    no_effects = [np.zeros((1, group.levels, len(group.names))) for group in model.groups]
+    no_effects = [np.zeros((1, group.levels, len(group.names))) for group in model.shown.groups]
     residual = design.y - location(design, model.posterior.centre[None], no_effects)[0]
     rows = shown_rows(residual, x.astype(float))
-    codes = np.zeros(len(rows)) if outer is None else _codes(reference, outer)[rows]
+    codes = np.zeros(len(rows)) if outer is None else _codes(design, outer)[rows]
     levels, strands = [None] if outer is None else list(outer.labels), []
     for j, places in enumerate(np.split(np.arange(len(curve)), len(levels))):
         part, its = curve.iloc[places], rows[codes == j]
@@ -71,11 +72,11 @@ def effect_and_rows(model: Model, variable: str, by: str | None, alpha: float) -
     return Effect(name, axis.labels if is_factor else None, by, strands, partial)
 
 
-def _codes(reference: ReferenceGrid, axis: Axis) -> Integers:
+def _codes(design: Design, axis: Axis) -> Integers:
     """Each row's position along a factor's axis."""
     if axis.name in axis.settings:
-        return np.asarray(pd.Index(axis.settings[axis.name]).get_indexer(reference.data[axis.name]))
-    return np.asarray(pd.Series(reference.design.factor(axis.name)).cat.codes)
+        return np.asarray(pd.Index(axis.settings[axis.name]).get_indexer(design.frame[axis.name]))
+    return np.asarray(pd.Series(design.factor(axis.name)).cat.codes)
 
 
 def _places(values: pd.Series) -> NDArray[Any]:

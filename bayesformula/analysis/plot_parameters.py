@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.analysis import estimates, smoothing
+from bayesformula.analysis.bayes_factors import is_testable, type_two
 from bayesformula.analysis.plot_rows import typical_draw
 from bayesformula.analysis.prior_predictive import prior_coefficients
 from bayesformula.analysis.regression import mean_location
@@ -26,11 +27,8 @@ _MOST_LEVELS = 400
 
 def named(which: str | Sequence[str], names: Sequence[str], model: Model | None = None) -> Integers:
     """The positions in `names` that `which` asks for. With a `model`, a term stands for its coefficients."""
-    wanted = [which] if isinstance(which, str) or not np.iterable(which) else list(which)
-    if not wanted:
-        raise BayesFormulaError("which is empty. Name at least one, or leave it out.")
     found: list[int] = []
-    for name in wanted:
+    for name in _listed(which):
         own = [names.index(name)] if name in names else []
         with suppress(BayesFormulaError):
             if not own and model is not None and isinstance(term := model.spec.term(name), Term):
@@ -39,6 +37,20 @@ def named(which: str | Sequence[str], names: Sequence[str], model: Model | None 
             raise BayesFormulaError(f"which names {name!r}, which this plot lacks. {suggestion(name, names)}")
         found += own
     return np.array(list(dict.fromkeys(found)))
+
+
+def named_terms(which: str | Sequence[str], model: Model) -> list[Term]:
+    """The fixed terms that `which` asks for, however they are spelled."""
+    terms = model.spec.terms
+    names = [model.spec.term(name).name for name in _listed(which)]
+    return [terms[j] for j in named(names, [term.name for term in terms])]
+
+
+def _listed(which: str | Sequence[str]) -> list[str]:
+    wanted = [which] if isinstance(which, str) or not np.iterable(which) else list(which)
+    if not wanted:
+        raise BayesFormulaError("which is empty. Name at least one, or leave it out.")
+    return wanted
 
 
 def highest(scores: Floats, most: int) -> Integers:
@@ -62,7 +74,8 @@ def coefficient_intervals(model: Model, alpha: float, standardize: bool) -> Floa
     table = np.array([model.posterior.centre, *marginals.interval(alpha), *marginals.interval(0.5)])
     if not standardize:
         return table
-    sds = model.geometry.sds / np.sqrt(model.design.weights.mean())
+    geometry = model.geometry
+    sds = geometry.sds * np.sqrt(geometry.n) / abs(geometry.root[0, 0])  # over the sum of the weights, not n
     return table * np.where(sds > 0, sds, 1.0)
 
 
@@ -226,6 +239,14 @@ def _well_conditioned(gram: Floats) -> Booleans:
     lengths = np.sqrt(np.diagonal(gram, axis1=1, axis2=2))
     lengths = np.where(lengths > 0, lengths, 1.0)
     return np.asarray(np.linalg.eigvalsh(gram / lengths[:, None] / lengths[..., None])[:, 0] > 1e-12)
+
+
+def nearest_to_even(model: Model, most: int) -> list[Term]:
+    """At most `most` of the terms that can be tested: those whose Bayes factor is nearest to 1."""
+    terms = [term for term in model.spec.terms if is_testable(model, term)]
+    if len(terms) <= most:
+        return terms
+    return [terms[j] for j in highest(-np.abs([type_two(model, term).log for term in terms]), most)]
 
 
 def side_changes(log_bayes_factors: pd.Series) -> Floats:

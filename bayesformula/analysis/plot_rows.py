@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from bayesformula.analysis import residuals, smoothing
+from bayesformula.analysis.checks import Checks
 from bayesformula.analysis.loo import outlyingness
 from bayesformula.analysis.prediction import Prediction
 from bayesformula.analysis.prior_predictive import simulate_prior
@@ -123,6 +124,11 @@ def replicate_densities(model: Model, rng: np.random.Generator) -> Curves:
     grid = np.linspace(low - 3 * width, high + 3 * width, 600)
     curves = np.array([smoothing.density(values, grid, width) for values in (y, *replicates)])
     return Curves(grid, curves[0], curves[1:], int(np.sum((y < grid[0]) | (y > grid[-1]))))
+
+
+def observed_spans(checks: Checks) -> Floats:
+    """The 95% posterior interval of each statistic of the data, which depends on the parameters."""
+    return np.asarray(np.quantile(checks.observed, [0.025, 0.975], axis=0))
 
 
 def prior_replicates(model: Model, rng: np.random.Generator) -> tuple[Curves, Floats, Floats]:

@@ -44,12 +44,10 @@ def trend(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     if len(x) > 10 * _TREND_BINS:
         codes = np.unique(_TREND_BINS * (np.cumsum(counts) - 1) // len(x), return_inverse=True)[1][codes]
         x, y = _means(codes, x), _means(codes, y)
-    else:  # a line through one or two far rows would only repeat them
-        inner = np.argsort(x)[2:-2]
-        x, y = x[inner], y[inner]
     with np.errstate(all="ignore"):
         curve = lowess(y, x, frac=0.8, it=0, delta=np.ptp(x) / 200)
-    return curve[:, 0], curve[:, 1]
+    # Out at the last row or two, the line would only repeat them.
+    return curve[2:-2, 0], curve[2:-2, 1]
 
 
 def varies(values: Floats) -> bool:

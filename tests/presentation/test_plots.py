@@ -345,6 +345,12 @@ def test_sensitivity_rings_the_scale_at_which_the_evidence_is_even(data):
     assert "in use" in words(figure)
 
 
+def test_of_many_terms_sensitivity_shows_those_nearest_to_even():
+    many = blm("y ~ .", wide(60, 20), "gprior")
+    shown = [text.get_text() for text in many.plot.sensitivity([1, 2]).axes[0].get_legend().texts]
+    assert set(shown) == set(many.bayes_factors()["log_bayes_factor"].abs().nsmallest(14).index)
+
+
 def test_sensitivity_ticks_name_the_bayes_factor_at_their_height(fit):
     (ax,) = fit.plot.sensitivity([0.5, 1, 2]).axes
     assert "JZS" in words(ax)

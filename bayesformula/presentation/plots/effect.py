@@ -49,7 +49,7 @@ def effect(model: Model, variable: str, by: str | None, alpha: float, ax: Axes |
         "Each point is the mean plus a row's residual." * found.partial,
         "The mean is that of an average group; new rows come from new groups." * bool(model.spec.groups),
         "New rows have the median weight." * model.design.weighted,
-        marks.sample_note(found.shown, model.design.n),
+        marks.sample_note(model, found.shown),
     )
     return style.finished(whole)
 

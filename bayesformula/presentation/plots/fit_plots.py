@@ -163,7 +163,7 @@ class Plots:
         scales, prior : optional
             As for ``fit.sensitivity``.
         which : str or list of str, optional
-            Terms. By default up to the 14 whose evidence comes nearest to even.
+            Terms. By default up to the 14 whose Bayes factor is nearest to 1.
         ax : Axes, optional
         """
         return sensitivity.sensitivity(tested(self._model, prior), scales, which, ax)

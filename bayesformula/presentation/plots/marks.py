@@ -14,6 +14,7 @@ from matplotlib.transforms import Bbox
 from wcwidth import wcswidth
 
 from bayesformula.arrays import Floats
+from bayesformula.model import Model
 from bayesformula.presentation.plots.style import GREY
 
 Handle: TypeAlias = Artist | tuple[Artist, ...]
@@ -58,9 +59,13 @@ def selection_note(shown: int, total: int, reason: str) -> str:
     return f"Shown are the {shown} of {total:,} {reason}." if shown < total else ""
 
 
-def sample_note(shown: int, n: int) -> str:
-    """What to say where not every row is drawn."""
-    return f"Points: {shown:,} of {n:,} rows, a random sample and the extremes." if shown < n else ""
+def sample_note(model: Model, points: int | None = None) -> str:
+    """What to say where a plot has not read every row, or draws only some of them as `points`."""
+    read, n = model.shown.design.n, model.design.n
+    sample = f"From a sample of {read:,} of {n:,} rows. " if read < n else ""
+    if points is None or points == read:
+        return sample.strip()
+    return f"{sample}Points: {points:,} of {read:,} rows, a random sample and the extremes."
 
 
 def note(under: Axes | Figure, *sentences: str) -> None:
@@ -129,7 +134,7 @@ def label_points(ax: Axes, x: Floats, y: Floats, names: Sequence[str]) -> None:
     points = ax.transLimits.transform(np.column_stack([x, y])) * size
     taken = [Bbox([point - 0.04, point + 0.04]) for point in points]
     for j, (across, up) in enumerate(points):
-        length, inward = 0.066 * wcswidth(names[j]) + 0.02, 1 if across < size[0] / 2 else -1
+        length, inward = 0.066 * wcswidth(names[j]) + 0.06, 1 if across < size[0] / 2 else -1
         places = [(side, rise) for rise in _RISES for side in (-inward, inward)]
         boxes = (
             Bbox.from_bounds(across + (0.06 if side > 0 else -0.06 - length), up + rise - 0.06, length, 0.12)

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesformula.analysis import plot_rows
-from bayesformula.analysis.checks import predictive_checks
+from bayesformula.analysis.checks import STATISTICS, predictive_checks
 from bayesformula.arrays import Floats
 from bayesformula.model import Model
 from bayesformula.presentation.plots import marks, style
@@ -14,14 +14,16 @@ from bayesformula.presentation.plots import marks, style
 
 def posterior_checks(model: Model, rng: np.random.Generator) -> Figure:
     checks = predictive_checks(model, None, rng)  # first, so that its p-values are those of `fit.ppc()`
-    table, curves = checks.frame().dropna(subset="p_value"), plot_rows.replicate_densities(model, rng)
+    table, curves = checks.frame().dropna(subset="p_value"), plot_rows.replicate_densities(model.shown, rng)
     figure, top, below = _layout(model, len(table), "Density")
     replicate = top.plot(curves.grid, curves.replicated.T, color=style.SKY, alpha=0.45, linewidth=0.7)[0]
     data = top.plot(curves.grid, curves.observed, color=style.ink(), linewidth=1.6)[0]
     top.set(xlim=curves.grid[[0, -1]], ylim=(0, None), yticks=[])
     _key(figure, data, replicate, "Replicates from the posterior")
+    spans = plot_rows.observed_spans(checks)
     for ax, (name, row) in zip(below, table.iterrows(), strict=True):
-        _histogram(ax, checks.replicated[:, checks.frame().index.get_loc(name)], row["observed"])
+        j = STATISTICS.index(name)
+        _histogram(ax, checks.replicated[:, j], row["observed"], spans[:, j])
         fails = bool(row["note"])
         p_value = marks.probability(row["p_value"])
         title = f"{name}\np{'=' * p_value[0].isdigit()}{p_value}{', fails' * fails}"
@@ -29,15 +31,17 @@ def posterior_checks(model: Model, rng: np.random.Generator) -> Figure:
     marks.note(
         figure,
         f"Rows off the scale: {curves.beyond:,}." * bool(curves.beyond),
-        "Below: statistics of the standardised residuals, for replicates and for the data (posterior mean).",
-        "p is the probability that a replicate's is at least the data's.",
+        "Below: statistics of the standardised residuals. The line and grey band are the posterior mean",
+        "and 95% interval for the data.",
+        "p is the probability that a replicate's is at least as large.",
+        marks.sample_note(model),
     )
     return style.finished(figure)
 
 
 def prior_checks(model: Model, rng: np.random.Generator) -> Figure:
     # A prior's replicates may be a thousand times as wide as the data, which densities could not show.
-    curves, observed, replicated = plot_rows.prior_replicates(model, rng)
+    curves, observed, replicated = plot_rows.prior_replicates(model.shown, rng)
     figure, top, below = _layout(model, len(observed), "Share of rows below")
     replicate = top.plot(curves.replicated.T, curves.grid, color=style.SKY, alpha=0.6, linewidth=0.8)[0]
     data = top.plot(curves.observed, curves.grid, color=style.ink(), linewidth=1.6)[0]
@@ -50,6 +54,7 @@ def prior_checks(model: Model, rng: np.random.Generator) -> Figure:
         figure,
         f"Prior: {style.label(model.prior, 100)}.",
         f"Below: statistics of the response in {len(replicated):,} replicates. Far tails are cut off.",
+        marks.sample_note(model),
     )
     return style.finished(figure)
 
@@ -71,10 +76,12 @@ def _key(figure: Figure, data: Artist, replicate: Artist, replicates: str) -> No
     marks.legend(figure, {"Data": data, replicates: replicate})
 
 
-def _histogram(ax: Axes, replicated: Floats, observed: float) -> None:
-    low, high = _window(replicated, np.array([observed]))
+def _histogram(ax: Axes, replicated: Floats, observed: float, span: Floats | None = None) -> None:
+    low, high = _window(replicated, np.append(observed, [] if span is None else span))
     counts, edges = np.histogram(replicated, 30, (low, high))
     ax.stairs(counts, edges, fill=True, color=style.SKY, alpha=0.7)
+    if span is not None:
+        ax.axvspan(*span, color=style.GREY, alpha=0.25, linewidth=0)
     ax.axvline(observed, color=style.ink(), linewidth=1.6)
     marks.few_ticks(ax, 4)
     marks.without_heights(ax)

@@ -12,10 +12,10 @@ from bayesformula.presentation.plots import marks, style
 
 
 def residuals(model: Model, alpha: float, notable: int, rng: np.random.Generator) -> Figure:
-    rows = plot_rows.residual_rows(model, notable)
+    rows = plot_rows.residual_rows(model.shown, notable)
     last = rows.order if rows.leverage is None else rows.leverage
     shown = np.union1d(plot_rows.shown_rows(rows.residual, rows.fitted, last), rows.notable)
-    names = style.labels(_row_names(model.design.index[rows.notable]), 22)
+    names = style.labels(_row_names(model.shown.design.index[rows.notable]), 22)
     figure = style.new_figure(height=6.0)
     against_fitted, quantiles, scale, fourth = style.panels(figure, 4, 2, wspace=0.05, hspace=0.06)
     trends: list[Floats] = []
@@ -33,21 +33,22 @@ def residuals(model: Model, alpha: float, notable: int, rng: np.random.Generator
 
     fitted, residual = f"Fitted {style.label(model.spec.response, 28)}", "Standardised residual"
     cloud(against_fitted, rows.fitted, rows.residual, "Residuals against fitted", fitted, residual)
-    _quantiles(quantiles, plot_rows.residual_quantiles(model, alpha, rng), alpha)
+    _quantiles(quantiles, plot_rows.residual_quantiles(model.shown, alpha, rng), alpha)
     cloud(scale, rows.fitted, rows.root_size, "Scale and location", fitted, "√|standardised residual|")
     if rows.leverage is None:
         place = "Place in the data" if np.all(np.diff(rows.order) > 0) else "Place in series and time"
         cloud(fourth, last, rows.residual, "Residuals in order", place, residual)
     else:
         cloud(fourth, last, rows.residual, "Residuals against leverage", "Leverage", residual)
+    errors = model.shown.errors
     marks.note(
         figure,
         "Curves are local means." * any(len(line) > 1 for line in trends),
         "Labels mark the rows that the others predict worst." * bool(names),
-        "Residuals are normal scores under the fitted t distribution." * model.errors.tails.heavy,
-        "Their modelled correlation has been removed." * (model.errors.correlation.series is not None),
+        "Residuals are normal scores under the fitted t distribution." * errors.tails.heavy,
+        "Their modelled correlation has been removed." * (errors.correlation.series is not None),
         "Shrinkage of the groups can tilt the first panel upwards." * bool(model.spec.groups),
-        marks.sample_note(len(shown), model.design.n),
+        marks.sample_note(model, len(shown)),
     )
     return style.finished(figure)
 

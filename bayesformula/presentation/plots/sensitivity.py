@@ -20,14 +20,11 @@ _LINEAR = 2.0  # the y axis is linear in the log Bayes factor up to about here, 
 
 def sensitivity(model: Model, scales: Sequence[float] | None, which: data.Which, ax: Axes | None) -> Figure:
     """`model` is under the prior that is tested."""
-    table = log_bayes_factors(model, scales).sort_index()
-    terms = list(table.columns)
-    if not terms:
+    every = model.spec.terms
+    if not every:
         raise BayesFormulaError("The model has no term whose Bayes factor could be plotted. Add a predictor.")
-    if which is None:
-        chosen = data.highest(-table.abs().min().to_numpy(), _MOST_TERMS)
-    else:
-        chosen = data.named([model.spec.term(name).name for name in np.atleast_1d(which)], terms)
+    terms = data.nearest_to_even(model, _MOST_TERMS) if which is None else data.named_terms(which, model)
+    table = log_bayes_factors(model, scales, terms or every).sort_index()  # with none to test, this refuses
     ax = style.one_panel(ax, height=4.4)
     ax.set_xscale("log")
     ax.set_yscale("asinh", linear_width=_LINEAR)
@@ -45,24 +42,22 @@ def sensitivity(model: Model, scales: Sequence[float] | None, which: data.Which,
         size="small",
     )
     handles, changes = [], []
-    for position, j in enumerate(chosen):
-        (colour, marker, dashes), logs = style.look(position), table.iloc[:, j]
-        every = max(1, len(logs) // 6)
-        handles += ax.plot(
-            logs, color=colour, marker=marker, ls=dashes, lw=1.3, markersize=4, markevery=every
-        )
+    for j, (_, logs) in enumerate(table.items()):
+        (colour, marker, dashes), step = style.look(j), max(1, len(logs) // 6)
+        handles += ax.plot(logs, color=colour, marker=marker, ls=dashes, lw=1.3, markersize=4, markevery=step)
         found = data.side_changes(logs)
         changes += [*found]
         ax.plot(found, 0 * found, "o", color=colour, markerfacecolor="none", markersize=9, mew=1.2)
     _scales(ax, table.index.to_numpy(float))
     _bayes_factors(ax)
-    names = style.labels([terms[j] for j in chosen], 28)
+    names = style.labels(table.columns, 28)
     marks.side_legend(ax, handles, names)
+    reason = "terms nearest to even" if len(terms) == _MOST_TERMS else "terms that have a proper prior"
     marks.note(
         ax,
         f"Prior: {style.label(model.prior, 100)}. In the grey band the evidence is weak.",
         "Rings mark where it changes side." * bool(changes),
-        marks.selection_note(len(chosen), len(terms), "terms nearest to even") * (which is None),
+        marks.selection_note(table.shape[1], len(every), reason) * (which is None),
     )
     return style.finished(ax)
 
