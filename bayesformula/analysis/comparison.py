@@ -21,6 +21,8 @@ _DOUBTFUL_ERROR = 0.5
 
 def comparison(models: Mapping[Hashable, Model], prior: Prior | None) -> pd.DataFrame:
     """The table of ``compare``."""
+    for model in models.values():
+        model.design.require_in_memory("compare()", "bayes_factor() tests nested models there.")
     (first, reference), *_ = models.items()
     matchings = {
         name: matching_rows(reference.design, model.design, Names(first, name))
