@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse, special
 
+from bayesformula.arrays import Floats
 from bayesformula.inference.quadrature import integrate
 from bayesformula.model import Model
 
@@ -45,10 +46,11 @@ def _of_coefficients(model: Model, spare: int) -> str | None:
 
 def _of_sigma(model: Model, spare: int) -> str | None:
     prior, rss = model.bound.sigma, model.spectrum.rss
-    if not prior.proper:
+    if not prior.proper or (prior.conjugate and prior.conjugate.shape < 0.1):  # too vague to contradict
         return None
     if prior.known:
-        log_sigma, weights = np.log([prior.known]), np.ones(1)
+        log_sigma: Floats = np.log([prior.known])
+        weights: Floats = np.ones(1)
     else:
         grid = integrate(prior.log_density, np.log(rss / spare) / 2)
         log_sigma, weights = grid.nodes, grid.weights

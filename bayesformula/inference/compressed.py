@@ -46,14 +46,14 @@ class Compressed:
     def sds(self) -> Floats:
         """The root of each column's weighted, centred sum of squares over n; zero for a constant."""
         centred = np.linalg.norm(self.x[1:], axis=0)
-        return np.where(centred > RANK_TOLERANCE * np.abs(self.x[0]), centred, 0.0) / np.sqrt(self.n)
+        return np.where(centred > RANK_TOLERANCE * np.abs(self.x[0]), centred / np.sqrt(self.n), 0.0)
 
     @cached_property
     def constant(self) -> Floats | None:
         """Coefficients c with Xc = 1, or None where the columns span no constant."""
         p = self.x.shape[1]
         if p and np.array_equal(self.x[:, 0], self.root[:, 0]):
-            return np.eye(1, p)[0]
+            return np.eye(1, p).ravel()
         scaled, norms = unit_columns(self.x)
         solution = np.linalg.lstsq(scaled, self.root[:, 0], rcond=RANK_TOLERANCE)[0]
         miss = np.linalg.norm(scaled @ solution - self.root[:, 0])

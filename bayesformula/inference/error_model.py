@@ -85,6 +85,10 @@ class Tails(Block):
 
     heavy = False
 
+    def df(self, theta: Floats) -> Floats:
+        """The order below which moments exist, with a last axis of length 1 to go with rows."""
+        return np.full((*theta.shape[:-1], 1), np.inf)
+
     def log_density(self, theta: Floats, white: Floats) -> Floats:
         """At each of `white`."""
         return t_log_density(np.inf, white)

@@ -24,7 +24,7 @@ class Group(Block):
     codes: Integers  # (n,)
     values: Floats  # (n, q)
     sds: tuple[ScalePrior, ...]
-    typical: Floats  # (q,): where the sds start
+    typical: Floats  # (q,): where the sds start, in units of σ
     scaled: bool = False
 
     @cached_property

@@ -10,6 +10,7 @@ from bayesformula.arrays import Booleans, Floats
 _REACH = 120  # of the first scan, on each side; the variable is a logarithm
 _DEPTH = 30.0  # nodes this far below the peak carry under 1e-13 of it
 _TOLERANCE = 1e-9
+_MOST_NODES = 20_000
 
 
 class DivergenceError(ArithmeticError):
@@ -39,22 +40,26 @@ def integrate(log_density: Callable[[Floats], Floats], near: float, growth: floa
     if min(rise, decay) <= 0:
         raise DivergenceError
     tilt = next((power for power in (growth, growth / 2) if power < decay), 0.0)
-    for _ in range(40):
+    # Beyond the scan the density is exponential, so what lies there goes to the two outermost nodes.
+    ends, beyond = nodes[[0, -1]], values[[0, -1]] - np.log([rise, decay])
+    while True:
         sharp = _sharp_peaks(nodes, values, step)
         wanted = sharp | _high(values) | _high(values + tilt * (nodes - near))
         wanted = np.convolve(wanted, [1, 1, 1], "same") > 0
         nodes, values = nodes[wanted], values[wanted]
+        log_mass = values + np.log(step)
+        for i in (i for i in (0, -1) if nodes[i] == ends[i]):
+            log_mass[i] = np.logaddexp(log_mass[i] - np.log(2), beyond[i])
         middles = nodes[:-1][np.diff(nodes) < 1.5 * step] + step / 2
-        between = log_density(middles)
+        between, total = log_density(middles), _log_sum(log_mass)
+        change = abs(_log_sum(np.append(between + np.log(step), beyond)) - total)
         # Round-off in a log density of millions is itself above the tolerance.
-        change = abs(_log_sum(between) - _log_sum(values))
-        if change < _TOLERANCE + 1e-15 * abs(values.max()) and not sharp.any():
-            break
+        settled = change < _TOLERANCE + 1e-15 * abs(total) and not sharp.any()
+        if settled or len(nodes) > _MOST_NODES or step < 1e-12:
+            return Grid(nodes, step, np.exp(log_mass - total), total, decay)
         order = np.argsort(np.concatenate([nodes, middles]))
         nodes, values = np.concatenate([nodes, middles])[order], np.concatenate([values, between])[order]
         step /= 2
-    total = _log_sum(values)
-    return Grid(nodes, step, np.exp(values - total), total + np.log(step), decay)
 
 
 def _fall(inner: float, outer: float) -> float:

@@ -8,7 +8,7 @@ from scipy import linalg
 
 from bayesformula.arrays import Floats, blocks
 from bayesformula.inference.algebra import rank, solve_upper, triangle
-from bayesformula.inference.blocks import BoundPrior
+from bayesformula.inference.blocks import BoundPrior, Variances
 from bayesformula.inference.compressed import Compressed
 
 
@@ -69,9 +69,10 @@ class Spectrum:
         estimate = self.rotation @ self.signal
         normals = np.linalg.qr(rows.T)[0]
         lost = normals.T @ estimate
-        kept = np.linalg.norm(estimate - normals @ lost, keepdims=True)
+        kept = np.array([np.linalg.norm(estimate - normals @ lost)])
         rss, repeats = self.rss + float(lost @ lost), len(estimate) - len(rows)
-        return replace(self, singular=self.singular[:1], signal=kept, rss=rss, repeats=repeats)
+        prior = self.prior if repeats else replace(self.prior, variances=Variances())
+        return replace(self, prior=prior, singular=self.singular[:1], signal=kept, rss=rss, repeats=repeats)
 
     def sums(self, log_ratio: Floats) -> tuple[Floats, Floats]:
         """L and Q at each log t, where log p(y | t, σ) = L − df·log σ − Q/(2σ²)."""

@@ -56,5 +56,6 @@ def bind_group(
     own, chosen = prior.group_scale(term), given.get(grouping_key(term.grouping))
     scaled = chosen is None and own is not None
     sds = tuple(chosen or own or HalfStudentT(3, float(scale)) for scale in scales)
-    typical = np.full(len(scales), 0.5) if scaled else scales / 2
-    return Group(term.grouping, term.coefficients, len(term.levels), codes, values, sds, typical, scaled)
+    return Group(
+        term.grouping, term.coefficients, len(term.levels), codes, values, sds, 0.5 / spreads, scaled
+    )

@@ -4,14 +4,19 @@ from collections.abc import Sequence
 
 from bayesformula.errors import BayesFormulaError
 from bayesformula.inference.blocks import BoundPrior
+from bayesformula.inference.gibbs.guards import ImproperScale, Unresolved
 from bayesformula.inference.gibbs.problem import group_block
-from bayesformula.inference.gibbs.run import ImproperScale
 from bayesformula.inference.groups import Group
 from bayesformula.inference.quadrature import DivergenceError
 
 
 def improper(cause: DivergenceError, n: int, prior: BoundPrior, groups: Sequence[Group]) -> BayesFormulaError:
     """The refusal for a posterior that does not integrate."""
+    if isinstance(cause, Unresolved):
+        return BayesFormulaError(
+            "The errors are about a million times smaller than the response's spread, which the sampler cannot "
+            "resolve. Take the dominant term out with offset(), or use a prior and noise that need no sampling."
+        )
     for term, group in enumerate(groups):
         if isinstance(cause, ImproperScale) and cause.block == group_block(term):
             return BayesFormulaError(
@@ -26,7 +31,7 @@ def improper(cause: DivergenceError, n: int, prior: BoundPrior, groups: Sequence
         )
     through = " or with one row per group" if groups else ""
     return BayesFormulaError(
-        "The model fits the response perfectly, so the posterior of sigma is improper: it piles up at zero. "
+        "The model fits the response perfectly, or too nearly to tell, so the posterior of sigma is improper. "
         f"That happens when a predictor is computed from the response, with as many coefficients as rows{through}, "
         "and under t errors when most responses are tied. Remove the cause, or give the prior a sigma=, "
         "such as a known value or priors.InverseGamma(shape, scale)."

@@ -187,7 +187,7 @@ class _Forecast(Outlook):
     continues: bool
 
     @cached_property
-    def past(self) -> Integers:  # type: ignore[override]
+    def past(self) -> Integers:
         continued = np.unique(self.codes[self._later])
         return np.sort(np.concatenate([np.zeros(0, int), *(self.fitted.tails[code] for code in continued)]))
 

@@ -19,11 +19,13 @@ class Clock:
     name: str
     tick: _Tick
     step: int = 1
+    frequency: str | None = None  # of periods
 
     @classmethod
     def of(cls, times: pd.Series, series: Integers) -> "Clock":
         """Numbers and periods count for themselves; the frequency of dates and durations is read off them."""
-        clock = cls(str(times.name), _tick(_typed(times)))
+        values = _typed(times)
+        clock = cls(str(times.name), _tick(values), frequency=_frequency(values))
         ticks = clock.ticks(times)
         order = np.lexsort((ticks, series))
         gaps = np.diff(ticks[order])[np.diff(series[order]) == 0]
@@ -41,7 +43,8 @@ class Clock:
     def ticks(self, times: pd.Series) -> Integers:
         """Each time as a whole number of ticks."""
         values = _typed(times)
-        if _family(values) != (self.tick if self.tick in ("number", "period", "duration") else "date"):
+        family = self.tick if self.tick in ("number", "period", "duration") else "date"
+        if (_family(values), _frequency(values)) != (family, self.frequency):
             raise BayesFormulaError(
                 f"The time column {self.name!r} must hold the same kind of values as when fitted."
             )
@@ -89,6 +92,10 @@ def _family(values: pd.Index) -> str:
     return families.get(type(values), "number")
 
 
+def _frequency(values: pd.Index) -> str | None:
+    return values.freqstr if isinstance(values, pd.PeriodIndex) else None
+
+
 def _tick(values: pd.Index) -> _Tick:
     family = _family(values)
     if family != "date":
@@ -96,8 +103,10 @@ def _tick(values: pd.Index) -> _Tick:
     local = values.tz_localize(None)
     if (local - local.normalize()).nunique() > 1:
         return "instant"
-    if local.day.nunique() == 1 or (local.is_month_end | (local.day == local.day.max())).all():
-        return "month"
     days = local.unique().sort_values()
-    over_weekend = (days[:-1].dayofweek == 4) & ((days[1:] - days[:-1]).days == 3)
-    return "business day" if over_weekend.any() and (days.dayofweek < 5).all() else "day"
+    # A month's first, last or nth business day wanders by a few days.
+    steady = min(np.ptp(days.day), np.ptp(days.days_in_month - days.day)) <= 4
+    if steady and not (days.year * 12 + days.month).has_duplicates:
+        return "month"
+    over_weekend = (days[:-1].day_of_week == 4) & ((days[1:] - days[:-1]).days == 3)
+    return "business day" if over_weekend.any() and (days.day_of_week < 5).all() else "day"

@@ -75,7 +75,7 @@ class Covariance(Noise):
             matrix = matrix.loc[index, index]
         elif isinstance(matrix, pd.DataFrame) and index.is_unique and index.isin(matrix.columns).all():
             matrix = matrix[index]
-        return np.asarray(matrix, float)[np.ix_(design.positions, design.positions)]
+        return np.asarray(matrix, float).take(design.positions, axis=0).take(design.positions, axis=1)
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,6 @@ class _StudentTails(Tails):
         return {} if self.fixed else {"df": self.df(theta)[..., 0]}
 
     def df(self, theta: Floats) -> Floats:
-        """With a last axis of length 1, to go with rows."""
         return np.full((*theta.shape[:-1], 1), self.fixed) if self.fixed else 1 + np.exp(theta)
 
     def log_density(self, theta: Floats, white: Floats) -> Floats:

@@ -138,7 +138,8 @@ class SigmaMixture:
         if len(each) == 1:
             return np.asarray(each)
         bracket = np.log([each.min(), each.max()]) + np.array([-1e-6, 1e-6])
-        return np.exp([optimize.brentq(lambda u: self.exceeds(np.exp(u))[0] - probability, *bracket)])
+        root = optimize.brentq(lambda u: self.exceeds(np.exp(u))[0] - probability, *bracket)
+        return np.array([np.exp(root)])
 
 
 @dataclass(frozen=True)
@@ -159,13 +160,11 @@ class Tabulated:
 
     @property
     def sd(self) -> Floats:
-        return np.asarray(
-            np.sqrt([self.mass @ (self.values - self.mean) ** 2 if self.moments > 2 else np.inf])
-        )
+        return np.array([np.sqrt(self.mass @ (self.values - self.mean) ** 2) if self.moments > 2 else np.inf])
 
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
         ends = np.interp([alpha / 2, 1 - alpha / 2], self.cdf, self.values)
         return ends[:1], ends[1:]
 
     def exceeds(self, value: Floats | float) -> Floats:
-        return 1 - np.interp(np.atleast_1d(value), self.values, self.cdf, left=0, right=1)
+        return np.asarray(1 - np.interp(np.atleast_1d(value), self.values, self.cdf, left=0, right=1))

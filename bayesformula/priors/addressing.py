@@ -83,7 +83,8 @@ def kept(values: Values | None, full: Spec, part: Spec, name: str, default: floa
         assert values is not None
         frame = pd.DataFrame(matrix(values, full, name), full.names, full.names)
         proper = [label for label in part.names if np.isfinite(frame.at[label, label])]
-        return frame.loc[proper, proper]
+        margin: Values = frame.loc[proper, proper]
+        return margin
     by_name = dict(zip(full.names, vector(values, full, name, default).tolist(), strict=True))
     return {label: by_name[label] for label in part.names}
 

@@ -38,7 +38,8 @@ class Zellner(Prior):
         x, constant = layout.geometry.x, layout.geometry.constant
         layout.require_independent(x, layout.spec.names, "a g-prior")
         p = x.shape[1]
-        slopes, flat = np.arange(p), np.zeros((p, 0))
+        slopes = np.arange(p)
+        flat: Floats = np.zeros((p, 0))
         if constant is not None:
             # Any column that helps to make up the constant can give way to it.
             slopes = np.delete(slopes, np.argmax(np.abs(constant) * np.linalg.norm(x, axis=0)))

@@ -73,6 +73,7 @@ def test_an_offset_tests_a_coefficient_of_one():
     [
         "gprior",
         "hyperg",
+        priors.HyperG(2.01),
         "ridge",
         priors.JZS(sigma=1.2),
         priors.GPrior(sigma=priors.HalfNormal(2)),

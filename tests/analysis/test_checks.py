@@ -76,6 +76,7 @@ def test_leverage_is_the_hat_matrix():
         (priors.Normal(3, 0.1, sigma=1), None),
         (priors.Normal(sd=1000, sigma=priors.HalfNormal(1e6)), None),
         (priors.JZS(), None),
+        (priors.Reference(sigma=priors.InverseGamma(0.001, 0.001)), None),
     ],
 )
 def test_conflict_between_prior_and_data(prior, words):

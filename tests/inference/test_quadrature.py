@@ -26,6 +26,12 @@ def test_the_grid_reaches_far_enough_for_a_moment_that_barely_exists():
     assert grid.weights @ np.exp(2 * grid.nodes) == pytest.approx(special.gamma(0.5) / special.gamma(2.5))
 
 
+@pytest.mark.parametrize("shape", [0.005, 0.05])
+def test_a_tail_that_outlasts_the_scan(shape):
+    grid = integrate(lambda u: -shape * u - np.exp(-u), near=0)
+    assert grid.log_integral == pytest.approx(special.gammaln(shape), abs=1e-7)
+
+
 def test_a_density_that_levels_off_diverges():
     with pytest.raises(DivergenceError):
         integrate(lambda u: -np.exp(-u), near=0)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import optimize, special
 
 from bayesformula.arrays import Floats, blocks
+from bayesformula.errors import BayesFormulaError
 from bayesformula.inference.gibbs.kernel import Ellipsoid
 from bayesformula.inference.gibbs.run import Run, merged
 from bayesformula.posterior.marginals import t_log_density
@@ -32,6 +33,11 @@ def log_evidence(run: Run) -> tuple[float, float]:
             theirs = _log_joint_heavy(run, new_theta, new_local, rng)
         else:
             ours, theirs = _log_joint(run, theta, local), _log_joint(run, new_theta, new_local)
+    if not np.isfinite(ours).all():
+        raise BayesFormulaError(
+            "The marginal likelihood is beyond floating point at some draws, as when a scale runs off to zero or "
+            "infinity. Look at plot.trace(), and give that scale a tighter prior."
+        )
     ours -= proposal.log_density(theta, local)
     theirs -= proposal.log_density(new_theta, new_local)
     return _bridge(ours.reshape(chains, -1), np.nan_to_num(theirs, nan=-np.inf, neginf=-np.inf))

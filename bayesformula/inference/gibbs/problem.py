@@ -14,6 +14,7 @@ from bayesformula.inference.algebra import solve_upper
 from bayesformula.inference.blocks import Block, BoundPrior, ScalePrior
 from bayesformula.inference.error_model import ErrorModel, Thetas
 from bayesformula.inference.gibbs.factors import ColumnFactor, Factor, RowFactor
+from bayesformula.inference.gibbs.modes import Modes, find_modes, within_levels
 from bayesformula.inference.gibbs.partition import Partition, Place
 from bayesformula.inference.gibbs.products import Products, indicator
 from bayesformula.inference.groups import Group, contribution
@@ -68,9 +69,13 @@ class Problem:
 
     @cached_property
     def blocks(self) -> dict[str, Block]:
-        squares = self.errors.weights @ self._fixed_columns[0][-1] ** 2
-        sigma = _Sigma(self.prior.sigma, float(np.sqrt(squares / self.n)) or 1.0)
-        groups = {group_block(term): group for term, group in enumerate(self.groups)}
+        sigma = _Sigma(self.prior.sigma, float(np.sqrt(self.response_squares / self.n)) or 1.0)
+        groups = {
+            group_block(term): group
+            if group.scaled
+            else replace(group, typical=sigma.typical * group.typical)
+            for term, group in enumerate(self.groups)
+        }
         return {"sigma": sigma, "prior": self.prior.variances, **self.errors.blocks, **groups}
 
     @cached_property
@@ -136,7 +141,7 @@ class Problem:
         )
         if precisions is not None:
             white = white * np.sqrt(precisions)[..., None, :]
-        if self._wide:
+        if self.wide:
             return Whitened(white, log_det)
         return Products.of(white, log_det, self._local_width, self._indicator)
 
@@ -167,6 +172,14 @@ class Problem:
             collapsed.log_scale - self.df * np.log(sigma) - collapsed.factor.squares / (2 * sigma**2)
         )
 
+    def least_squares(self, theta: Floats) -> float:
+        """The residual sum of squares with no prior to speak of, under the noise of one θ, shape (1, size)."""
+        data = self.whitened(theta, self.typical_precisions)
+        assert isinstance(data, Products)
+        gram = data.eliminate(self.partition, [1e3 * root / root.max() for root in self.roots(theta)])[0]
+        lengths = np.sqrt(np.diagonal(gram, axis1=-2, axis2=-1).ravel()[-1 - self.prior.basis.shape[1] : -1])
+        return float(ColumnFactor(gram, 1e5 / np.where(lengths > 0, lengths, 1.0)[None]).squares[0])
+
     def scales(self, theta: Floats, local: Floats) -> Floats:
         """The prior sd of each proper coordinate over σ, shape (..., k)."""
         sds = np.exp(self.prior.variances.log_variances(theta[..., self.spans["prior"]], local) / 2)
@@ -189,7 +202,7 @@ class Problem:
         c, rows = len(self._fixed_columns[0]), len(self.y)
         width = c + self._local_width + self.partition.width(self.partition.shared)
         whitening = 0 if self.errors.fixed else rows * width * (4 + 3 * self._local_width + width / 20)
-        if self._wide:
+        if self.wide:
             return whitening + rows * c * (2 + rows / 20)
         constant = self._constant if self.errors.fixed and not self.errors.tails.heavy else None
         cells = len(constant.repeats) if isinstance(constant, Products) else self.partition.cells
@@ -204,6 +217,12 @@ class Problem:
         orthonormal, z = dense[:, first : first + len(upper)], dense[:, first + len(upper) :]
         flat = solve_upper(upper, (orthonormal + shear[:, -1] - z @ shear[:, :-1].T).T).T
         return self.prior.coefficients(np.hstack([flat, z]))
+
+    def dense(self, coordinates: Floats) -> Floats:
+        """The last f + k entries of the dense system, from the prior's coordinates (a, z)."""
+        _, upper, shear = self._fixed_columns
+        flat, z = coordinates[:, : len(upper)], coordinates[:, len(upper) :]
+        return np.hstack([flat @ upper.T + z @ shear[:, :-1].T - shear[:, -1], z])
 
     def draw_effects(
         self, theta: Floats, dense: Floats, rng: np.random.Generator, data: Products | Whitened | None = None
@@ -238,7 +257,7 @@ class Problem:
         residuals = columns[-1] - dense[:, dense.shape[1] + 1 - len(columns) :] @ columns[:-1]
         for group, drawn in zip(self.groups, effects, strict=True):
             residuals -= contribution(drawn, group.codes, group.values)
-        return residuals
+        return np.asarray(residuals)
 
     def log_errors(self, theta: Floats, residuals: Floats) -> Floats:
         """log p(y | θ, β, u), with the precisions integrated out."""
@@ -269,13 +288,39 @@ class Problem:
         )
 
     @cached_property
+    def modes(self) -> Modes:
+        """Under heavy tails. Their coefficients are the prior's coordinates (a, z)."""
+        columns = within_levels(self._raw_columns(), self.groups) * np.sqrt(self.errors.weights)[:, None]
+        modes = find_modes(columns[:, :-1], columns[:, -1], self.errors.tails, self.prior.sigma.known)
+        return modes._replace(unbounded=False) if self.groups else modes  # medians make ties of their own
+
+    @cached_property
+    def typical_precisions(self) -> Floats | None:
+        """ω at the highest peak, under heavy tails; None too where the rows are compressed ones."""
+        has_peaks = self.errors.tails.heavy and len(self.y) == self.n
+        return np.maximum(self.modes.precisions[0], 1e-100) if has_peaks else None
+
+    @cached_property
+    def response_squares(self) -> float:
+        """The response's entry in the cross-products, which sets the size of their round-off."""
+        return float(self.typical_weights @ self._fixed_columns[0][-1] ** 2)
+
+    @property
+    def typical_weights(self) -> Floats:
+        """With ω, lest one gross outlier drag the whole response away from the fit and cost its digits."""
+        return self.errors.weights * (1.0 if self.typical_precisions is None else self.typical_precisions)
+
+    def _raw_columns(self) -> Floats:
+        return np.column_stack([self.prior.columns(self.x), self.y - self.x @ self.prior.centre])
+
+    @cached_property
     def _fixed_columns(self) -> tuple[Floats, Floats, Floats]:
         """The flat columns made orthonormal, then the proper ones and the response made orthogonal to them.
 
         Cross-products of these lose no digits to large means. Also the two parts of the change of basis.
         """
-        f, root = self.prior.flat.shape[1], np.sqrt(self.errors.weights)[:, None]
-        columns = np.column_stack([self.prior.columns(self.x), self.y - self.x @ self.prior.centre]) * root
+        f, root = self.prior.flat.shape[1], np.sqrt(self.typical_weights)[:, None]
+        columns = self._raw_columns() * root
         orthonormal, upper = np.linalg.qr(columns[:, :f])
         shear = orthonormal.T @ columns[:, f:]
         columns = np.hstack([orthonormal, columns[:, f:] - orthonormal @ shear]) / root
@@ -291,7 +336,8 @@ class Problem:
         return self.partition.width(self.partition.local)
 
     @cached_property
-    def _wide(self) -> bool:
+    def wide(self) -> bool:
+        """Whether the coefficients are drawn in n-space."""
         return (
             self.prior.basis.shape[1] > len(self.y) and not self.groups and not self.prior.variances.selects
         )
@@ -332,7 +378,7 @@ class Problem:
 
     @cached_property
     def _constant(self) -> Products | Whitened:
-        return Whitened(*self._white) if self._wide else self._every_cell.compact()
+        return Whitened(*self._white) if self.wide else self._every_cell.compact()
 
 
 def group_block(term: int) -> str:

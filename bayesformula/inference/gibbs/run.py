@@ -7,16 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from bayesformula.arrays import Floats, Integers, blocks
-from bayesformula.inference.gibbs.problem import Problem, group_block
-from bayesformula.inference.gibbs.sweep import State, Sweep
-from bayesformula.inference.quadrature import DivergenceError
+from bayesformula.inference.gibbs import warm_up
+from bayesformula.inference.gibbs.guards import require_proper, require_resolved
+from bayesformula.inference.gibbs.problem import Problem
+from bayesformula.inference.gibbs.sweep import State
 from bayesformula.posterior import Draws, Sampled
 
 DEFAULT_DRAWS = 1000
 MOST_DRAWS = 8000  # per chain, when the default is extended
-# Warm-up windows. After each short one the kernels are aimed at the mode again, as latent unknowns have
-# moved it; after each long one they are fitted to its draws.
-_AIMING, _FITTING = (3, 6, 15), (40, 60, 100)
 _MOST_EFFECTS = 25_000_000  # numbers held; beyond this only some of the draws keep their group effects
 _MOST_VALUES = 40_000_000  # numbers held, beyond which a run is not extended
 
@@ -80,43 +78,22 @@ def sample(
     """Run the chains. With `draws` None, their length doubles until they pass or reach the limit."""
     # Proposals far out in the tails overflow; they get weight zero.
     with np.errstate(all="ignore"):
-        _require_proper(problem)
-        sweep, planned = Sweep(problem, rng), draws or DEFAULT_DRAWS
-        warm_up = sum(_AIMING) * _has_latents(problem) + sum(_FITTING)
-        state = _warmed_up(sweep, chains, lambda: progress(1, warm_up + planned))
+        require_proper(problem)
+        planned = draws or DEFAULT_DRAWS
+        sweep, state = warm_up.warmed_up(problem, chains, rng, lambda: progress(1, warm_up.SWEEPS + planned))
         record = _Record(problem, chains)
         while True:
             while len(record.states) < planned:
                 sweep(state)
                 record.add(state)
-                progress(1, warm_up + planned)
+                progress(1, warm_up.SWEEPS + planned)
+            require_resolved(problem, state)
             run = record.run(int(rng.integers(2**63)))
             too_long = 2 * planned > MOST_DRAWS or 2 * (run.local.size + run.dense.size) > _MOST_VALUES
             if draws is not None or too_long or run.posterior.converged:
                 return run
             planned *= 2
             sweep.refit(merged(run.theta), merged(run.local))
-
-
-def _has_latents(problem: Problem) -> bool:
-    return problem.prior.variances.local_size > 0 or problem.errors.tails.heavy
-
-
-def _warmed_up(sweep: Sweep, chains: int, tick: Callable[[], None]) -> State:
-    state, problem = sweep.scattered(chains), sweep.problem
-    for length in (_AIMING if _has_latents(problem) else ()) + _FITTING:
-        visited = []
-        for _ in range(length):
-            sweep(state)
-            visited.append((state.theta.copy(), state.local.copy()))
-            tick()
-        if length in _AIMING:
-            sweep.aim(state)
-        else:
-            sweep.refit(*map(np.concatenate, zip(*visited[length // 5 :], strict=True)))
-        _require_spread(problem, state)
-    sweep.tuning = False
-    return state
 
 
 class _Record:
@@ -140,38 +117,3 @@ class _Record:
         precisions = self.precisions / len(self.states) if self.problem.errors.tails.heavy else None
         sweeps = np.arange(0, len(self.states), self.stride)
         return Run(self.problem, theta, local, dense, effects, sweeps, precisions, entropy)
-
-
-class ImproperScale(DivergenceError):
-    """The posterior of a scale with an improper prior does not fall off."""
-
-    def __init__(self, block: str, towards_zero: bool) -> None:
-        super().__init__(block, towards_zero)
-        self.block, self.towards_zero = block, towards_zero
-
-
-def _require_proper(problem: Problem) -> None:
-    """Follow each scale with an improper prior far out: the density of its log must fall by about 1 a step."""
-    start, local = problem.start(), np.ones(problem.prior.variances.local_size)
-    ends = [("sigma", 0, -1), ("sigma", 0, 1)] if not problem.prior.sigma.proper else []
-    for term, group in enumerate(problem.groups):
-        name = group_block(term)
-        unknown = enumerate(group.unknown, problem.spans[name].start)
-        ends += [(name, position, 1) for position, j in unknown if not group.sds[j].proper]
-    for name, position, direction in ends:
-        theta = np.tile(start, (2, 1))
-        theta[:, position] += direction * np.array([9.0, 10.0])
-        collapsed = problem.collapse(theta, local, problem.whitened(theta, None))
-        inner, outer = problem.log_likelihood(theta, collapsed) + problem.log_prior(theta, [name])
-        if outer > inner - 0.3:
-            raise ImproperScale(name, direction < 0)
-
-
-def _require_spread(problem: Problem, state: State) -> None:
-    """Heavy tails let σ sink without end once the model passes exactly through enough of the rows."""
-    if problem.errors.tails.heavy and not problem.prior.sigma.proper:
-        resolution = np.median(np.abs(problem.y) * np.sqrt(problem.errors.weights)) or problem.sigma(
-            problem.start()
-        )
-        if not np.all(problem.sigma(state.theta) > 1e-11 * resolution):
-            raise ImproperScale("sigma", True)

@@ -9,7 +9,7 @@ Each step that integrates something out redraws it before anything conditions on
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,7 @@ _NOISE_BLOCKS = ("sigma", "spread", "correlation", "tails")
 _FREE_OPERATIONS = 150_000
 # Draws times R² up to which a regression of autocorrelated draws counts as chance.
 _CHANCE_FIT = 8
+_PLAUSIBLE = 5  # chains start at every peak whose log mass is within this of the highest
 
 LogDensity = Callable[[Floats], Floats]
 
@@ -42,6 +43,7 @@ class Sweep:
         self.problem, self.rng = problem, rng
         self.kernels: dict[str, Kernel] = {}
         self.tuning = True
+        self.leap: tuple[Floats, Floats] | None = None  # in θ and the locals, from one peak to a second
         # Moving θ carries the locals along their regression on it. A large slope's local scale then makes up
         # for the global one, instead of pinning it.
         self.drift = np.zeros((len(problem.start()), problem.prior.variances.local_size))
@@ -52,6 +54,13 @@ class Sweep:
         state = State(
             theta, self.problem.prior.variances.start_local(chains, self.rng), np.zeros((chains, 0))
         )
+        if self.problem.errors.tails.heavy:
+            modes = self.problem.modes
+            which = np.arange(chains) % np.sum(modes.log_mass > -_PLAUSIBLE)
+            state.precisions, state.theta[:, self.problem.spans["tails"]] = (
+                modes.precisions[which],
+                modes.theta[which],
+            )
         self.aim(state)
         for kernel in self.kernels.values():
             noise = np.clip(self.rng.standard_normal((chains, len(kernel.positions))), -2, 2)
@@ -65,7 +74,7 @@ class Sweep:
         collapsed = self._collapsed_density(first, self._data_given(first), [])
         self._aim("collapsed", problem.positions(problem.collapsed_blocks), collapsed, first, problem.cost)
         costs = {"collapsed": (problem.cost, 3 if latent else 8), "noise": (5.0 * problem.n, 4)}
-        if state.precisions is not None:
+        if state.precisions is not None and state.dense.size:
             self._aim("noise", problem.positions(_NOISE_BLOCKS), self._noise_density(first), first, problem.n)
         for name, kernel in self.kernels.items():
             cost, most = costs[name]
@@ -90,6 +99,8 @@ class Sweep:
         data = self._data_given(state)
         if variances.selects:
             self._select(state, data(state.theta))
+        if self.leap is not None:
+            self._leap(state, data, *self.leap)
         self.collapsed_step(state, data)
         if problem.errors.tails.heavy:
             self._noise_step(state)
@@ -114,6 +125,17 @@ class Sweep:
                 state.local[chain], one, sigma[chain], self.rng
             )
 
+    def _leap(
+        self, state: State, data: Callable[[Floats], Products | Whitened], theta: Floats, local: Floats
+    ) -> None:
+        sign = self.rng.choice([-1.0, 1.0], (len(state.theta), 1))
+        new = replace(state, theta=state.theta + sign * theta, local=state.local + sign * local)
+        tails = self.problem.spans["tails"]
+        new.theta[:, tails] = state.theta[:, tails]  # the collapsed density is given the precisions
+        after, before = (self._collapsed_density(one, data, [])(one.theta) for one in (new, state))
+        taken = np.log(self.rng.random(len(sign))) < after - before
+        state.theta[taken], state.local[taken] = new.theta[taken], new.local[taken]
+
     def collapsed_step(self, state: State, data: Callable[[Floats], Products | Whitened]) -> None:
         problem, chains, weighed = self.problem, len(state.theta), list[Collapsed]()
         log_density, choice = self._collapsed_density(state, data, weighed), np.zeros(chains, int)
@@ -137,6 +159,8 @@ class Sweep:
 
     def _noise_step(self, state: State) -> None:
         problem = self.problem
+        if len(problem.modes.sigma) > 1:
+            self._jump(state)
         residuals = problem.residuals(state.dense, state.effects)
         if "noise" in self.kernels:
             self._move("noise", state, self._noise_density(state, residuals))
@@ -145,6 +169,22 @@ class Sweep:
             problem.errors.whiten(thetas, residuals[:, None])[0][:, 0] / problem.sigma(state.theta)[:, None]
         )
         state.precisions = problem.errors.tails.draw_precisions(thetas["tails"], white, self.rng)
+
+    def _jump(self, state: State) -> None:
+        """Propose the same place relative to another peak, stretched by the ratio of the two peaks' σ."""
+        problem, modes, chains = self.problem, self.problem.modes, len(state.theta)
+        source = self.rng.integers(len(modes.sigma), size=chains)
+        target = (source + self.rng.integers(1, len(modes.sigma), chains)) % len(modes.sigma)
+        peaks, stretch = problem.dense(modes.coefficients), modes.sigma[target] / modes.sigma[source]
+        new = replace(state, theta=state.theta.copy(), dense=state.dense.copy())
+        new.theta[:, problem.spans["sigma"]] += np.log(stretch)[:, None]
+        new.theta[:, problem.spans["tails"]] += modes.theta[target] - modes.theta[source]
+        fixed = new.dense[:, new.dense.shape[1] - peaks.shape[1] :]
+        free = fixed != 0  # terms that are left out stay out
+        fixed[:] = free * (peaks[target] + stretch[:, None] * (fixed - peaks[source]))
+        after, before = (self._noise_density(one)(one.theta) for one in (new, state))
+        taken = np.log(self.rng.random(chains)) < after - before + free.sum(axis=1) * np.log(stretch)
+        state.theta[taken], state.dense[taken] = new.theta[taken], new.dense[taken]
 
     def _data_given(self, state: State) -> Callable[[Floats], Products | Whitened]:
         problem, precisions = self.problem, state.precisions
@@ -167,15 +207,19 @@ class Sweep:
         return log_density
 
     def _noise_density(self, state: State, residuals: Floats | None = None) -> LogDensity:
+        """Of σ, the noise's θ and the coefficients, with the precisions integrated out."""
         problem = self.problem
         if residuals is None:
             residuals = problem.residuals(state.dense, state.effects)
         # Coefficients and effects whose prior is scaled by σ are evidence about σ too.
-        count, squares = np.zeros(len(residuals)), np.zeros(len(residuals))
-        if problem.prior.scaled and (k := problem.prior.basis.shape[1]):
+        count, squares, unscaled = np.zeros((3, len(residuals)))
+        if k := problem.prior.basis.shape[1]:
             scales = problem.scales(state.theta, state.local)
-            count += (scales > 0).sum(axis=1)
-            squares += np.square(state.dense[:, -k:] / np.where(scales > 0, scales, 1.0)).sum(axis=1)
+            standard = np.square(state.dense[:, -k:] / np.where(scales > 0, scales, 1.0)).sum(axis=1)
+            if problem.prior.scaled:
+                count, squares = count + (scales > 0).sum(axis=1), standard
+            else:
+                unscaled = -standard / (2 * problem.sigma(state.theta) ** 2)
         for group, root, effects in zip(
             problem.groups, problem.roots(state.theta), state.effects, strict=True
         ):
@@ -185,7 +229,7 @@ class Sweep:
 
         def log_density(theta: Floats) -> Floats:
             sigma = problem.sigma(theta)
-            scaled = -count * np.log(sigma) - squares / (2 * sigma**2)
+            scaled = unscaled - count * np.log(sigma) - squares / (2 * sigma**2)
             return np.asarray(
                 problem.log_prior(theta, _NOISE_BLOCKS) + problem.log_errors(theta, residuals) + scaled
             )

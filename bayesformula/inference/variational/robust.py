@@ -19,9 +19,10 @@ from bayesformula.inference.algebra import solve_upper, triangle
 from bayesformula.inference.blocks import BoundPrior, Known, ScalePrior
 from bayesformula.inference.compressed import Compressed
 from bayesformula.inference.error_model import ErrorModel, Tails
+from bayesformula.inference.gibbs.guards import ImproperScale
 from bayesformula.inference.gibbs.kernel import Ellipsoid
 from bayesformula.inference.gibbs.problem import Problem
-from bayesformula.inference.gibbs.run import ImproperScale, Run
+from bayesformula.inference.gibbs.run import Run
 
 _MOST_PASSES = 60
 # The sizes of the residuals over σ are counted in bins of their logarithm, which is all that σ and df need.
@@ -57,6 +58,7 @@ class _Point:
     sigma: float
     theta: Floats
     tails: Tails
+    most_leverage: float = np.inf  # rows beyond it all but drop out
 
     def __call__(self, x: Floats, y: Floats, weights: Floats) -> Sums:
         root = np.sqrt(weights)
@@ -65,9 +67,12 @@ class _Point:
             solve_upper(self.upper, x.T * root, True),
         )
         mean, variance = self.tails.precision_moments(self.theta, z)
+        if self.most_leverage < np.inf:
+            mean = mean * np.where(np.square(columns).sum(axis=0) > self.most_leverage, 1e-6, 1.0)
+            variance = 0 * variance
         log_size = np.log(np.clip(np.abs(z), np.exp(-_REACH), np.exp(_REACH)))
         bins, length = ((log_size + _REACH) * _BINS_PER_UNIT).astype(int), 2 * _REACH * _BINS_PER_UNIT + 1
-        counts = np.array([np.bincount(bins, minlength=length), np.bincount(bins, log_size, length)])
+        counts = np.array([np.bincount(bins, minlength=length), np.bincount(bins, log_size, length)], float)
         grams = ((columns * precision) @ columns.T for precision in (mean, mean - variance * z**2))
         return Sums(columns @ (mean * z), next(grams), next(grams), counts)
 
@@ -120,6 +125,10 @@ def approximate(
     )
     point = _Point(upper, solve_upper(upper, factor[:p, p]), float(sigma), tails.start(), tails)
     with np.errstate(all="ignore"):
+        # From least squares, a cluster of bad leverage points would hold the fit. Start without them.
+        sums = total(replace(point, most_leverage=2.5 * p / data.n))
+        step = point.sigma * solve_upper(upper, np.linalg.solve(sums.mean_field, sums.score))
+        point = replace(point, coefficients=point.coefficients + step)
         for _ in range(_MOST_PASSES):
             sums, before = total(point), point
             used = sums.bins[0] > 0
@@ -134,7 +143,8 @@ def approximate(
             if near is not None:
                 log_sigma, theta = scales.split(near.centre[None])
                 point = replace(point, sigma=float(np.exp(log_sigma[0])), theta=theta[0])
-            if not point.sigma > 1e-11 * sigma and not prior.sigma.proper:
+            floor = 1e-12 * np.linalg.norm(upper @ point.coefficients) / np.sqrt(data.n) + 1e-25 * sigma
+            if not point.sigma > floor and not prior.sigma.proper:
                 raise ImproperScale("sigma", True)
             if (
                 trusted
@@ -150,9 +160,9 @@ def approximate(
         x = np.linalg.cholesky(sums.response if trusted else sums.mean_field).T @ upper
         errors = ErrorModel(np.ones(p))
         given_sigma = replace(prior, sigma=Known(before.sigma))
-        run = sample(Problem(given_sigma, errors, (), x, x @ point.coefficients, max(p, 1)))
+        run = sample(Problem(given_sigma, errors, (), x, x @ point.coefficients, data.n))
         leading = run.theta.shape[:2]
-        drawn = np.zeros((*leading, 0))
+        drawn: Floats = np.zeros((*leading, 0))
         if near is not None:
             drawn = scales.draw(leading[0] * leading[1], near, rng).reshape(*leading, -1)
     learned = int(prior.sigma.known is None)

@@ -40,8 +40,9 @@ def approximate(
         state = State(theta[part], local[part], dense[part])
         sweep.collapsed_step(state, lambda _: data)
         dense[part] = state.dense
-    theta, local, dense = (values.reshape(chains, draws, -1) for values in (theta, local, dense))
-    return Run(problem, theta, local, dense, (), np.arange(draws), None, int(rng.integers(2**63)))
+    shape = chains, draws, -1
+    states = theta.reshape(shape), local.reshape(shape), dense.reshape(shape)
+    return Run(problem, *states, (), np.arange(draws), None, int(rng.integers(2**63)))
 
 
 def _inclusion_probabilities(problem: Problem, gram: Floats, indicators: Indicators) -> Floats:
@@ -76,10 +77,10 @@ def _inclusion_probabilities(problem: Problem, gram: Floats, indicators: Indicat
         term = int(change.argmax())
         if change[term] < _SETTLED**2 * variance:
             return np.asarray(best)
-        columns = indicators.columns(term)
-        score -= (wanted[columns] - mean[columns]) @ gram[columns, :-1]
-        mean[columns], inside[term] = wanted[columns], best[term]
-        spread[term] = best[term] * gains[term] - mean[columns] @ gram[columns, columns] @ mean[columns]
+        span = indicators.columns(term)
+        score -= (wanted[span] - mean[span]) @ gram[span, :-1]
+        mean[span], inside[term] = wanted[span], best[term]
+        spread[term] = best[term] * gains[term] - mean[span] @ gram[span, span] @ mean[span]
     warn("The variational fit has not settled. Use method='gibbs'.", ConvergenceWarning)
     return np.asarray(best)
 

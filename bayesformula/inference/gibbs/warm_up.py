@@ -1,0 +1,102 @@
+"""From scattered starts to chains and kernels that are ready to be kept."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from bayesformula.inference.blocks import Known
+from bayesformula.inference.error_model import ErrorModel
+from bayesformula.inference.gibbs.guards import require_resolved
+from bayesformula.inference.gibbs.modes import NEGLIGIBLE
+from bayesformula.inference.gibbs.problem import Problem
+from bayesformula.inference.gibbs.sweep import State, Sweep
+
+# After each short window the kernels are aimed at the mode again, as latent unknowns have moved it.
+# After each long one they are fitted to its draws.
+_AIMING, _FITTING = (3, 6, 15), (40, 60, 100)
+SWEEPS = sum(_FITTING)
+
+
+def warmed_up(
+    problem: Problem, chains: int, rng: np.random.Generator, tick: Callable[[], None]
+) -> tuple[Sweep, State]:
+    """`tick` is called `SWEEPS` times."""
+    sweep = Sweep(problem, rng)
+    state = _settled(sweep, sweep.scattered(chains))
+    if (rival := _data_side(problem, state, rng)) is not None:
+        lead = _log_mass(*rival) - _log_mass(sweep, state)
+        (sweep, state), other = (rival, state) if lead > 0 else ((sweep, state), rival[1])
+        if abs(lead) < NEGLIGIBLE:
+            sweep.leap = (
+                np.median(other.theta - state.theta, axis=0),
+                np.median(other.local - state.local, axis=0),
+            )
+    for length in _FITTING:
+        visited = []
+        for _ in range(length):
+            sweep(state)
+            visited.append((state.theta.copy(), state.local.copy()))
+            tick()
+        require_resolved(problem, state)
+        sweep.refit(*map(np.concatenate, zip(*visited[length // 5 :], strict=True)))
+    sweep.tuning = False
+    return sweep, state
+
+
+def _settled(sweep: Sweep, state: State) -> State:
+    for length in _AIMING if state.local.size or state.precisions is not None else (1,):
+        for _ in range(length):
+            sweep(state)
+        sweep.aim(state)
+    return state
+
+
+def _data_side(problem: Problem, state: State, rng: np.random.Generator) -> tuple[Sweep, State] | None:
+    """Chains at a second peak, where the chains so far have a σ far above the residuals'.
+
+    When prior and data conflict, either σ grows to excuse the data or the prior's scales grow to follow
+    them, and single updates do not lead from one to the other. Holding σ down finds the second.
+    """
+    spare = problem.n - problem.x.shape[1] - sum(group.levels * len(group.names) for group in problem.groups)
+    movable = problem.positions(problem.collapsed_blocks)
+    if (
+        problem.prior.sigma.known
+        or problem.prior.variances.selects
+        or not len(movable)
+        or spare < problem.n / 4
+    ):
+        return None
+    residual_sd = np.sqrt(problem.least_squares(state.theta[:1]) / spare)
+    if not np.median(problem.sigma(state.theta)) > 1.5 * residual_sd > 0:
+        return None
+    # Normal errors in the pilot, or a small σ would be excused by calling every row an outlier.
+    errors = ErrorModel(problem.typical_weights)
+    sigma = Known(min(residual_sd / 30, np.sqrt(problem.response_squares / 1e13)))
+    held = Sweep(replace(problem, prior=replace(problem.prior, sigma=sigma), errors=errors), rng)
+    pilot = held.scattered(len(state.theta))
+    for _ in range(_AIMING[-1]):
+        held(pilot)
+    theta = np.tile(problem.start(), (len(pilot.theta), 1))
+    theta[:, 0] = np.log(residual_sd)
+    theta[:, problem.positions(name for name, block in held.problem.blocks.items() if block.size)] = (
+        pilot.theta
+    )
+    sweep, rival = Sweep(problem, rng), State(theta, pilot.local, state.dense[:, :0])
+    if problem.typical_precisions is not None:
+        rival.precisions = np.tile(problem.typical_precisions, (len(theta), 1))
+    sweep.aim(rival)
+    rival.theta[:, movable] = sweep.kernels["collapsed"].shape.centre
+    return sweep, _settled(sweep, rival)
+
+
+def _log_mass(sweep: Sweep, state: State) -> float:
+    """Of the peak that the chains are at, roughly."""
+    problem = sweep.problem
+    collapsed = problem.collapse(
+        state.theta, state.local, problem.whitened(state.theta, problem.typical_precisions)
+    )
+    heights = problem.log_collapsed(state.theta, collapsed) + problem.prior.variances.log_local_prior(
+        state.local
+    )
+    return float(np.median(heights) + np.linalg.slogdet(sweep.kernels["collapsed"].shape.root)[1])
