@@ -345,6 +345,12 @@ def test_sensitivity_rings_the_scale_at_which_the_evidence_is_even(data):
     assert "in use" in words(figure)
 
 
+def test_sensitivity_always_passes_through_the_scale_in_use(fit):
+    (curve,) = lines(fit.plot.sensitivity([100, 0.01], which="z").axes[0], markersize=4)
+    assert_allclose(curve[:, 0], [0.01, 1, 100])
+    assert curve[1, 1] == pytest.approx(fit.bayes_factor(drop="z").log)
+
+
 def test_of_many_terms_sensitivity_shows_those_nearest_to_even():
     many = blm("y ~ .", wide(60, 20), "gprior")
     shown = [text.get_text() for text in many.plot.sensitivity([1, 2]).axes[0].get_legend().texts]

@@ -24,7 +24,10 @@ def sensitivity(model: Model, scales: Sequence[float] | None, which: data.Which,
     if not every:
         raise BayesFormulaError("The model has no term whose Bayes factor could be plotted. Add a predictor.")
     terms = data.nearest_to_even(model, _MOST_TERMS) if which is None else data.named_terms(which, model)
-    table = log_bayes_factors(model, scales, terms or every).sort_index()  # with none to test, this refuses
+    table = log_bayes_factors(model, scales, terms or every)  # with none to test, this refuses
+    if 1 not in table.index:  # a line that only passes the scale in use would give a false value there
+        table.loc[1.0] = log_bayes_factors(model, [1], terms).iloc[0]
+    table = table.sort_index()
     ax = style.one_panel(ax, height=4.4)
     ax.set_xscale("log")
     ax.set_yscale("asinh", linear_width=_LINEAR)
@@ -45,7 +48,7 @@ def sensitivity(model: Model, scales: Sequence[float] | None, which: data.Which,
     for j, (_, logs) in enumerate(table.items()):
         (colour, marker, dashes), step = style.look(j), max(1, len(logs) // 6)
         handles += ax.plot(logs, color=colour, marker=marker, ls=dashes, lw=1.3, markersize=4, markevery=step)
-        found = data.side_changes(logs)
+        found = data.side_changes(np.arcsinh(logs / _LINEAR))  # on the line as it is drawn
         changes += [*found]
         ax.plot(found, 0 * found, "o", color=colour, markerfacecolor="none", markersize=9, mew=1.2)
     _scales(ax, table.index.to_numpy(float))

@@ -45,6 +45,7 @@ def _chains(path: Axes, side: Axes, draws: Empirical) -> None:
         path.plot(sweeps, values, color=colour, linewidth=0.4, alpha=0.7, rasterized=True)
         side.plot(grid, densities[chain], color=colour, linewidth=1, linestyle=dashes)
     path.margins(x=0)
+    path.locator_params(axis="x", integer=True)
     side.set_ylim(bottom=0)
     marks.few_ticks(side, 3)
     marks.without_heights(side)
