@@ -66,23 +66,24 @@ def slopes(model: Model, variable: str, by: By, alpha: float) -> pd.DataFrame:
         raise BayesFormulaError(
             f"{column!r} holds dates, so its slope would have no unit. Convert it to a number, such as days."
         )
-    values = grid.data[column].to_numpy(float)
+    values, rows = grid.data[column].astype(float), grid.outline.landmarks
+    mean, sd = np.float64(grid.outline.centre(values)), grid.outline.sd(values)
     # A power of two makes the steps exact, and this size keeps them inside the data however skewed.
-    reach = min(values.std(), values.mean() - values.min(), values.max() - values.mean())
+    reach = min(sd, mean - values.min(), values.max() - mean)
     step = 2.0 ** np.floor(np.log2(1e-4 * (reach if reach > 0 else abs(values[0]) or 1.0)))
-    step = max(step, 4 * float(np.spacing(abs(values.mean()))))
-    stencil = Axis.of(pd.Series(values.mean() + step * np.arange(-2, 3), name=column))
+    step = max(step, 4 * float(np.spacing(abs(mean))))
+    stencil = Axis.of(pd.Series(mean + step * np.arange(-2, 3), name=column))
     *outer, _ = focal = _within(grid, by, stencil)
     near = np.column_stack(grid.rows(focal)).reshape(-1, len(stencil), len(model.spec.names) + 1)
     rises = np.diff(near, axis=1).swapaxes(0, 1) / step
 
     # The slopes from the left and from the right agree to second order, unless a term is not smooth here.
     left, right = (3 * rises[1] - rises[0]) / 2, (3 * rises[2] - rises[3]) / 2
-    typical = np.append(model.geometry.sds / np.sqrt(model.design.weights.mean()), model.design.offset.std())
-    slack = 1e-4 * (np.abs(left) + typical / (values.std() or 1.0)) + 1e-13 * np.abs(near[:, 2]) / step
+    typical = np.append(model.geometry.sds / np.sqrt(rows.weights.mean()), rows.offset.std())
+    slack = 1e-4 * (np.abs(left) + typical / (sd or 1.0)) + 1e-13 * np.abs(near[:, 2]) / step
     if np.any(np.abs(right - left) > slack):
         raise BayesFormulaError(
-            f"The model has a corner or a jump at the mean of {column!r}, {values.mean():.6g}, so it has no "
+            f"The model has a corner or a jump at the mean of {column!r}, {mean:.6g}, so it has no "
             f"slope there. See plot.effect({column!r}), or use contrast() for the slope on each side."
         )
     slope = (7 * (rises[1] + rises[2]) - rises[0] - rises[3]) / 12
@@ -102,6 +103,8 @@ def effect_curve(model: Model, variable: str, by: By, alpha: float) -> pd.DataFr
     axis, values = grid.axes[column], grid.data[column]
     # A number that the formula cuts into bins is still drawn as a number, unless the bins are asked for.
     if not axis.is_factor or (axis.name != column and column == variable):
+        if values.dtype.kind in "mM" and not model.design.in_memory:  # dates between the landmarks
+            values = pd.concat([values, model.shown.design.frame[column]])
         axis = Axis.of(_spanning(values))
     focal = _within(grid, by, axis)
     rows, offsets = grid.rows(focal)

@@ -23,7 +23,7 @@ def new_row(model: Model, focal: Sequence[Axis]) -> Callable[[Floats, Floats, sl
     The row has the median weight, belongs to new groups, and knows nothing of its neighbours' errors. Where
     its spread depends on a factor that is not `focal`, each level is equally likely.
     """
-    posterior, weight = model.posterior, float(np.median(model.design.weights))
+    posterior, weight = model.posterior, float(np.median(model.shown.design.weights))
     if isinstance(posterior, Mixture):
         variance = _stationary_variance(model, np.zeros(0)) / weight
         return lambda rows, offsets, part: posterior.linear(rows[part], offsets[part], noise=variance)

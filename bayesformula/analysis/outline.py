@@ -1,120 +1,99 @@
-"""All that effects need of the data: a few landmark rows, and each column's mean and spread."""
+"""All that effects need of the data: rows that show every level and range, and each column's mean and sd."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
-from bayesformula.design import Design, Spec
+from bayesformula.design import Design, Spec, not_on_partitions
 from bayesformula.design.columns import clean
 from bayesformula.design.formula import MAX_COEFFICIENTS
 from bayesformula.design.moments import Moments
-from bayesformula.errors import BayesFormulaError
 
 _OUTLINES: "WeakKeyDictionary[Design, Outline]" = WeakKeyDictionary()  # each takes a pass over a Dask frame
 
 
 @dataclass(frozen=True)
 class Outline:
-    """The data in brief.
+    """Rows in memory that hold every level, the ends of each numeric column and a value between them.
 
-    Attributes
-    ----------
-    landmarks
-        Rows in memory that hold every level, the ends of each numeric column and a value between them.
-    means, sds
-        Of the columns of numbers, over all rows. `means` also has those of dates.
+    Where they are not all the rows, `moments` speaks for the rest. The methods take one of their columns.
     """
 
     landmarks: Design
-    means: Mapping[str, object]
-    sds: Mapping[str, float]
-    mean_weight: float
-    offset_sd: float
+    moments: Mapping[str, Moments] = field(default_factory=dict)
+
+    def centre(self, values: pd.Series) -> Any:
+        """The mean over all rows; for times that have none, the median."""
+        whole = self.moments.get(str(values.name))
+        if values.dtype.kind in "iuf":
+            return values.to_numpy(float).mean() if whole is None else whole.mean
+        if values.dtype.kind in "mM":
+            return values.mean() if whole is None else _origin(values) + pd.Timedelta(seconds=whole.mean)
+        return values.sort_values().iloc[len(values) // 2]
+
+    def sd(self, values: pd.Series) -> float:
+        """Of numbers, over all rows."""
+        whole = self.moments.get(str(values.name))
+        return float(values.to_numpy(float).std() if whole is None else np.sqrt(whole.variance()))
 
 
 def outline(design: Design) -> Outline:
-    """Of all the rows. Where they are in memory, they are their own landmarks."""
+    """Rows that are in memory are their own landmarks."""
+    if design.in_memory:
+        return Outline(design)
     if design not in _OUTLINES:
-        part = design.combined(partial(_Part.of, thin=not design.in_memory), _Part.merged)
-        landmarks = design if part.marks is None else design.take(part.marks.index.to_numpy())
-        numbers = {name: one for name, one in part.columns.items() if name not in part.origins}
-        means: dict[str, object] = {name: one.mean for name, one in numbers.items()}
-        means |= {name: at + pd.Timedelta(part.columns[name].mean, "s") for name, at in part.origins.items()}
-        sds = {name: one.variance() ** 0.5 for name, one in numbers.items()}
-        found = Outline(landmarks, means, sds, part.weights / design.n, part.offset.variance() ** 0.5)
-        if design.in_memory:
-            return found
-        _OUTLINES[design] = found
+        _OUTLINES[design] = design.combined(_of_partition, _merged)
     return _OUTLINES[design]
 
 
-@dataclass(frozen=True)
-class _Part:
-    """Of a stretch of rows. `marks` has the columns and level codes of its landmarks, indexed by position."""
-
-    spec: Spec
-    marks: pd.DataFrame | None
-    columns: Mapping[str, Moments]
-    origins: Mapping[str, object]  # from which dates and durations are counted, in seconds
-    weights: float
-    offset: Moments
-
-    @classmethod
-    def of(cls, design: Design, thin: bool) -> "_Part":
-        spec, frame = design.spec, design.frame.reset_index(drop=True)
-        frame = frame[spec.reads(response=False, noise=True)]
-        columns, origins = {}, {}
-        for name, values in frame.items():
-            if values.dtype.kind in "mM":
-                origins[name] = (
-                    pd.Timedelta(0) if values.dtype.kind == "m" else pd.Timestamp(0, tz=values.dt.tz)
-                )
-                values = (values - origins[name]).dt.total_seconds()
-            if values.dtype.kind in "iuf":
-                columns[name] = Moments.of(clean(name, values))
-        marks = None
-        if thin:
-            levelled = [label for label in spec.layout.factors if spec.factors[label].levels is not None]
-            codes = {j: pd.Categorical(design.factor(label)).codes for j, label in enumerate(levelled)}
-            marks = _landmarks(pd.concat([frame, pd.DataFrame(codes, frame.index)], axis=1), spec)
-        offset = Moments.of(clean("offset", pd.Series(design.offset)))
-        return cls(spec, marks, columns, origins, float(design.weights.sum()), offset)
-
-    def merged(self, other: "_Part") -> "_Part":
-        assert self.marks is not None
-        assert other.marks is not None
-        later = other.marks.set_axis(other.marks.index + self.offset.n)
-        return _Part(
-            self.spec,
-            _landmarks(pd.concat([self.marks, later]), self.spec),
-            {
-                name: one.merged(other.columns[name])
-                for name, one in self.columns.items()
-                if name in other.columns
-            },
-            self.origins,
-            self.weights + other.weights,
-            self.offset.merged(other.offset),
-        )
+def _of_partition(design: Design) -> Outline:
+    frame = design.frame
+    moments = {name: Moments.of(clean(name, _as_number(frame[name]))) for name in _quantities(design.spec)}
+    return Outline(_landmarks(design), moments)
 
 
-def _landmarks(frame: pd.DataFrame, spec: Spec) -> pd.DataFrame:
-    kinds = {name: like.kind for recipe in spec.recipes() for name, like in recipe.inputs.items()}
-    kept = np.arange(len(frame)) == 0
-    for name, values in frame.items():
-        if kinds.get(name) in ("number", "time") and name not in spec.column_levels:
-            inside = (values > values.min()) & (values < values.max())
-            kept[[values.argmin(), values.argmax(), inside.argmax()]] = True
-            continue
-        firsts = ~values.duplicated().to_numpy()
+def _merged(first: Outline, second: Outline) -> Outline:
+    moments = {name: one.merged(second.moments[name]) for name, one in first.moments.items()}
+    return Outline(_landmarks(first.landmarks.followed_by(second.landmarks)), moments)
+
+
+def _quantities(spec: Spec) -> set[str]:
+    inputs = (item for recipe in spec.recipes(response=False, noise=False) for item in recipe.inputs.items())
+    return {name for name, like in inputs if like.kind in ("number", "time")} - set(spec.column_levels)
+
+
+def _origin(times: pd.Series) -> pd.Timedelta | pd.Timestamp:
+    return pd.Timedelta(0) if times.dtype.kind == "m" else pd.Timestamp(0, tz=times.dt.tz)
+
+
+def _as_number(values: pd.Series) -> pd.Series:
+    if values.dtype.kind in "mM":
+        return (values - _origin(values)).dt.total_seconds()
+    if isinstance(values.dtype, pd.PeriodDtype) or values.dtype == object:
+        raise not_on_partitions(f"The median of {values.name!r}", "Convert the column to dates or numbers.")
+    return values.astype(float)
+
+
+def _landmarks(design: Design) -> Design:
+    spec, frame, kept = design.spec, design.frame, np.arange(design.n) == 0
+    quantities = _quantities(spec)
+    for name in quantities:
+        values = _as_number(frame[name]).to_numpy()
+        inside = (values > values.min()) & (values < values.max())
+        kept[[values.argmin(), values.argmax(), inside.argmax()]] = True
+    levelled = {name: frame[name] for name in spec.variables if name not in quantities}
+    levelled |= {
+        name: design.factor(name) for name in spec.layout.factors if spec.factors[name].levels is not None
+    }
+    for name, values in levelled.items():
+        firsts = ~pd.Series(values).duplicated().to_numpy()
         if firsts.sum() > MAX_COEFFICIENTS:
-            raise BayesFormulaError(
-                f"{name!r} has over {MAX_COEFFICIENTS:,} distinct values, too many to average over on a Dask "
-                "frame. Compute the terms that read it as columns, and fit again."
+            raise not_on_partitions(
+                f"An average over the many values of {name!r}", "Compute the terms that read it as columns."
             )
         kept |= firsts
-    return frame[kept]
+    return design.take(np.flatnonzero(kept))

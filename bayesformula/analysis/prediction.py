@@ -88,10 +88,6 @@ class Prediction:
         """The posterior mean of the mean response."""
         return self._by_row(methodcaller("_points"))
 
-    def residuals(self) -> pd.Series:
-        """The response less `point`, for the fitted rows."""
-        return self._by_row(methodcaller("_residuals"))
-
     def means(self) -> Floats:
         """The posterior mean of the mean response, for the usable rows."""
         if self.model.noise and len(self._outlook.past):
@@ -200,6 +196,11 @@ class Prediction:
         draws, rng = self.model.run.posterior.joint, self.model.run.generator(3)
         first, second = ((rng.permutation(len(draws))[:, None] + 0.5) / len(draws) for _ in range(2))
         return self.model.tails.quantile(draws.blocks["tails"], first), special.ndtri(second)
+
+
+def raw_residuals(model: Model) -> pd.Series:
+    """The response less the posterior mean of its mean, for the fitted rows."""
+    return Prediction(model, None)._by_row(methodcaller("_residuals"))
 
 
 def _of_partition(

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bayesformula.analysis.outline import Outline, outline
 from bayesformula.arrays import Floats, Integers, blocks
 from bayesformula.design import Design
 from bayesformula.design.factors import Factor
@@ -64,8 +65,13 @@ class ReferenceGrid:
         return cls(design, [*fixed, *(spec.numbers[label] for label in spec.offsets)])
 
     @cached_property
+    def outline(self) -> Outline:
+        return outline(self.design)
+
+    @cached_property
     def data(self) -> pd.DataFrame:
-        return self.design.frame.reset_index(drop=True)
+        """Rows that hold every level and the ends of every range; not always all the rows."""
+        return self.outline.landmarks.frame.reset_index(drop=True)
 
     @cached_property
     def axes(self) -> dict[str, Axis]:
@@ -90,7 +96,7 @@ class ReferenceGrid:
                 shared = self._levels(first, first.recipe.expression.label)
                 axes |= dict.fromkeys(first.recipe.inputs, shared)
             else:
-                axes[column] = Axis.of(pd.Series([_centre(values)], name=column))
+                axes[column] = Axis.of(pd.Series([self.outline.centre(values)], name=column))
         return axes
 
     def column(self, name: object) -> str:
@@ -164,7 +170,7 @@ class ReferenceGrid:
     def _levels(self, factor: Factor, name: str) -> Axis:
         """Each level is stood for by its first row, which keeps the column's own type."""
         assert factor.levels is not None
-        codes = pd.Series(self.design.factor(factor.recipe.expression.label)).cat.codes
+        codes = pd.Series(self.outline.landmarks.factor(factor.recipe.expression.label)).cat.codes
         firsts = np.unique(codes, return_index=True)[1]
         return Axis(factor.levels.rename(name), self.data[list(factor.recipe.inputs)].iloc[firsts], True)
 
@@ -188,12 +194,6 @@ def labels_of(axes: Iterable[Axis]) -> pd.Index:
 
 def _is_quantity(factor: Factor, column: str) -> bool:
     return factor.recipe.inputs[column].kind in ("number", "time")
-
-
-def _centre(values: pd.Series) -> object:
-    if values.dtype.kind in "iuf":
-        return values.to_numpy(float).mean()
-    return values.mean() if values.dtype.kind in "mM" else values.sort_values().iloc[len(values) // 2]
 
 
 def _run_means(design: Design, start: int, stop: int, runs: int, positions: list[int]) -> Floats:

@@ -126,6 +126,7 @@ def stack(parts: Sequence[Column]) -> Column:
         codes = np.concatenate(
             [np.append(new, -1)[part.values] for new, part in zip(lookups, parts, strict=True)]
         )
+        labels = labels.astype(object) if parts[0].kind == "text" else labels  # as `clean` gives them
         return replace(parts[0], values=codes, labels=labels, missing=_any(codes < 0))
     values = pd.concat([part.series().astype(object) for part in parts], ignore_index=True)
     if first.kind == "text":  # codes such as "7" may arrive as numbers in a later table

@@ -209,6 +209,10 @@ class Design:
         starts = np.random.default_rng(0).integers(edges[:-1], edges[1:] - _RUN, endpoint=True)
         return self.take((starts[:, None] + np.arange(_RUN)).ravel())
 
+    def followed_by(self, other: "Design") -> "Design":
+        """These rows and then those of another design with the same spec, both in memory."""
+        return Design(self.spec, Batches((self._rows, other._rows)))
+
     def emptied(self) -> "Design":
         """The spec without any rows."""
         return _on_rows(self.spec, self._batches.parts[0].emptied())

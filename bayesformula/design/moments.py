@@ -53,7 +53,7 @@ class Moments:
     def recurrence(self) -> tuple[Floats, Floats]:
         """α and the squared norms of the monic polynomials that are orthogonal over the values."""
         diagonal, beside = _jacobi(self.nodes - self.mean, self.weights, len(self.nodes))
-        return diagonal + self.mean, self.n * np.cumprod(np.r_[1.0, beside**2])
+        return diagonal + self.mean, self.n * np.cumprod(np.append(1.0, beside**2), dtype=float)
 
 
 def _gauss_rule(nodes: Floats, weights: Floats, size: int) -> tuple[Floats, Floats]:

@@ -61,7 +61,7 @@ class Partitions:
         return sum(self._counted, Counts())
 
     def holds_numbers(self, name: str) -> bool:
-        return any(str(label) == name and dtype.kind in "iuf" for label, dtype in self.frame.dtypes.items())
+        return name in self._numeric
 
     def emptied(self) -> Rows:
         return self.select(self.frame._meta)
@@ -87,6 +87,10 @@ class Partitions:
         taken = self._pass(tasks, _joined)
         assert taken is not None
         return taken
+
+    @cached_property
+    def _numeric(self) -> set[str]:
+        return {str(label) for label, dtype in self.frame.dtypes.items() if dtype.kind in "iuf"}
 
     @cached_property
     def _parts(self) -> list[Any]:

@@ -4,6 +4,7 @@ An expression runs on each partition until it reaches a call that needs all the 
 call's argument are merged and give its state, and the next pass gets further.
 """
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +20,6 @@ from bayesformula.design.evaluation import Result, State, evaluate, is_summary
 from bayesformula.design.expressions import Expression
 from bayesformula.design.functions import FUNCTIONS
 from bayesformula.design.moments import Moments
-from bayesformula.design.text import refuse_misread
 from bayesformula.errors import BayesFormulaError
 
 _STAND_INS = 1002  # more than the widest basis has columns
@@ -77,16 +77,12 @@ def advance(expression: Expression, columns: Mapping[str, Column], state: State)
         owner = getattr(function, "__self__", None)
         first, *rest = (owner, *args) if by_row(owner) else args or (None,)
         learner = _learner(function, owner) if by_row(first) else None
-        if (
-            learner
-            and getattr(first, "shape", None) == (n,)
-            and not any(map(_is_series, (*rest, *kwargs.values())))
-        ):
+        if learner and getattr(first, "shape", None) == (n,) and _takes(learner, rest, kwargs):
             column = clean(expression.label, pd.Series(np.asarray(first)))
-            if column.labels is None or (learner in _ANY_KIND and not _is_categorical(first)):
-                size = _poly_size(*rest, **kwargs) if learner is _poly else 2
-                raise _Waiting(Request(number, partial(_learn, learner, rest, kwargs), size, column))
-            refuse_misread(column, factor_allowed=False)
+            if column.labels is not None and (learner not in _ANY_KIND or _is_categorical(first)):
+                raise ValueError("it needs numbers")
+            size = _poly_size(*rest, **kwargs) if learner is _poly else 2
+            raise _Waiting(Request(number, partial(_learn, learner, rest, kwargs), size, column))
         if learner or getattr(function, "__is_stateful_transform__", False):
             raise needs_all_rows(expression)
         value = function(*args, **kwargs)
@@ -118,8 +114,13 @@ class _AtQuantiles(Exception):
     """A spline learns more from the values than their range."""
 
 
-def _is_series(value: Any) -> bool:
-    return isinstance(value, pd.Series)
+def _takes(learner: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether the further arguments are constants that the learner knows."""
+    try:
+        inspect.signature(learner).bind(None, *args, **kwargs)
+    except TypeError:
+        return False
+    return not any(isinstance(value, pd.Series) for value in (*args, *kwargs.values()))
 
 
 def _is_categorical(values: Any) -> bool:
@@ -185,7 +186,7 @@ def _standardize(x: Moments, center: Any = True, rescale: Any = True, ddof: floa
 
 
 def _poly_size(degree: Any = 1, **_: Any) -> int:
-    return int(np.clip(degree, 1, _STAND_INS)) + 1
+    return min(max(int(degree), 1), _STAND_INS) + 1
 
 
 def _poly(x: Moments, degree: int = 1, *, raw: bool = False) -> bases.State:

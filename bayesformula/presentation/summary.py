@@ -150,6 +150,8 @@ def _bayes_factors(model: Model) -> tuple[list[Table], list[str]]:
     if not model.spec.terms:
         return [], []
     try:
+        if not model.gaussian and not model.design.in_memory:
+            return [], ["Under t errors there are no Bayes factors on a Dask frame."]
         if term_tests.needs_sampling(model):
             return [], ["Bayes factors need more sampling here: call bayes_factors()."]
         if term_tests.expected_seconds(model) > _PATIENCE:

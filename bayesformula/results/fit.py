@@ -10,7 +10,7 @@ import pandas as pd
 from bayesformula.analysis import bayes_factors as testing
 from bayesformula.analysis import estimates, handover, regression
 from bayesformula.analysis.checks import predictive_checks
-from bayesformula.analysis.prediction import Prediction
+from bayesformula.analysis.prediction import Prediction, raw_residuals
 from bayesformula.arguments import count, generator, tail_probability
 from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError
@@ -178,7 +178,7 @@ class Fit:
     @property
     def resid(self) -> pd.Series:
         """The response less `fittedvalues`."""
-        return self.get_prediction().residuals()
+        return raw_residuals(self.model)
 
     @cached_property
     def rsquared(self) -> float:
@@ -327,7 +327,7 @@ class Fit:
         """A new fit, equal to one on the old and new rows together.
 
         Learned transforms such as ``scale(x)`` keep their first state. `weights` is needed only where the
-        first fit had an array of them.
+        first fit had an array of them. Either set of rows may be a Dask frame.
         """
         return Fit(self.model.extended(rows, weights))
 

@@ -1,8 +1,10 @@
 """A Dask frame teaches a formula what the same rows in pandas do."""
 
+import pickle
 import subprocess
 import sys
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -60,6 +62,22 @@ def test_passes_over_the_data(data, split, terms, passes):
     fit.bayes_factor("y ~ 1")
     fit.get_prediction().summary_frame()
     assert len(frame.reads) == passes * frame.npartitions
+
+
+def test_what_comes_to_the_client_does_not_grow_with_the_rows(data, split):
+    sizes = []
+
+    def measuring(*arguments, **options):
+        results = dask.get(*arguments, **options)
+        sizes[-1] += len(pickle.dumps(results))
+        return results
+
+    for copies in (1, 50):
+        sizes.append(0)
+        with dask.config.set(scheduler=measuring):
+            fit = blm("y ~ poly(x, 2) + g + I(z - z.mean())", split(pd.concat([data] * copies), (0, 90)))
+            fit.marginal_means("g")
+    assert 0 < sizes[1] < 1.1 * sizes[0]
 
 
 def test_only_the_needed_columns_are_read(data):
@@ -142,6 +160,7 @@ def test_knots_at_quantiles_are_refused(data, split, term):
         ("y ~ g", lambda d: {"g": d["g"].replace("k", "m ")}, "surrounding spaces"),
         ("y ~ g", lambda d: {"g": [f"id{i}" for i in range(180)]}, "a level for every row"),
         ("y ~ x", lambda d: {"x": d["dose"].astype(str)}, "numbers as text"),
+        ("y ~ scale(g)", lambda d: {}, "'g' holds text"),
         ("y ~ day", lambda d: {}, "holds dates"),
         ("g ~ x", lambda d: {}, "where the model needs numbers"),
         ("y ~ xx", lambda d: {}, "Did you mean 'x'"),

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesformula import BayesFormulaError, blm, noise, priors
+from bayesformula import BayesFormulaError, blm, bma, noise, priors
 
 CLOSE = {"rtol": 1e-7, "atol": 1e-9}
 
@@ -39,6 +39,23 @@ def test_anova_binds_the_same_prior(data, split):
     got, want = (blm("y ~ g + h * x", frame, "anova", weights="w") for frame in (split(data), data))
     ours, theirs = (fit.model.bound.basis @ fit.model.bound.basis.T for fit in (got, want))
     np.testing.assert_allclose(ours, theirs, **CLOSE)
+
+
+def test_model_averaging(data, split):
+    got, want = (bma("y ~ x * h + scale(z) + g", frame, weights="w") for frame in (split(data), data))
+    pd.testing.assert_frame_equal(got.inclusion, want.inclusion, **CLOSE)
+    pd.testing.assert_series_equal(got.predict().compute(), want.predict(), **CLOSE)
+    lazy = got.get_prediction(split(data.head(12), (0, 0, 9, 10))).summary_frame()
+    pd.testing.assert_frame_equal(lazy.compute(), want.get_prediction(data.head(12)).summary_frame(), **CLOSE)
+
+
+def test_effects_use_the_means_of_all_rows(data, split):
+    formula = "y ~ poly(x, 2) * h + cut(z, c(-9, 0, 9)) + g + log(dose) + I((day - day.min()).dt.days ** 2)"
+    got, want = (blm(formula, frame, weights="w") for frame in (split(data), data))
+    for effect, arguments in [("marginal_means", ("g", "h")), ("pairwise", ("z",)), ("slopes", ("x", "h"))]:
+        pd.testing.assert_frame_equal(*(getattr(fit, effect)(*arguments) for fit in (got, want)), **CLOSE)
+    with pytest.raises(BayesFormulaError, match="enters the model as a number"):
+        got.marginal_means("dose")
 
 
 def test_variational_t_errors(data, split):
@@ -114,6 +131,15 @@ def test_checks_use_a_stated_sample_that_keeps_neighbours(split):
     checks = one.ppc(size=20)
     assert "20,000 of 30,000" in str(checks)
     assert checks.loc["autocorrelation", "observed"] == pytest.approx(0.5 * 0.9, abs=0.03)
+
+
+def test_the_report_states_its_sample(data, split, monkeypatch, tmp_path):
+    monkeypatch.setattr("bayesformula.model.model.SAMPLE_ROWS", 50)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    blm("y ~ x", split(data)).report(tmp_path / "fit.html")
+    page = (tmp_path / "fit.html").read_text(encoding="utf-8")
+    assert "sample of 50 of the 177 rows" in page
+    assert "needs all the rows" not in page
 
 
 def test_checks_of_few_rows_use_them_all(data, split):

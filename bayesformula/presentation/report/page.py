@@ -56,6 +56,7 @@ def _render(model: Model, title: str) -> str:
         title=title,
         spec=model.spec,
         design=model.design,
+        rows_checked=model.shown.design.n,
         route=model.method,
         seed=model.settings.seed,
         formula=summary.formula(model),
