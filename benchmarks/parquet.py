@@ -38,7 +38,12 @@ def write(path: Path, seed: int) -> None:
 
 def cluster() -> LocalCluster:
     return LocalCluster(
-        n_workers=WORKERS, threads_per_worker=1, memory_limit=LIMIT, host="127.0.0.1", dashboard_address=None
+        n_workers=WORKERS,
+        threads_per_worker=1,
+        memory_limit=LIMIT,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
     )
 
 

@@ -16,7 +16,9 @@ FORMULA = "y ~ scale(x) + poly(z, 2) + g"
 
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    # Even without a dashboard the scheduler serves HTTP, by default on a fixed port.
+    http = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": http, "silence_logs": 50}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as local,
         Client(local, set_as_default=False) as client,
