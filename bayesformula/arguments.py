@@ -44,14 +44,10 @@ def generator(seed: object) -> np.random.Generator:
 def covariance_root(matrix: Floats, name: str) -> Floats:
     """The lower Cholesky factor of a matrix, which must be symmetric and positive definite."""
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not np.isfinite(matrix).all():
-        raise BayesFormulaError(
-            f"{name} must be a square matrix of finite numbers. Its shape is {matrix.shape}."
-        )
+        raise BayesFormulaError(f"{name} must be a square matrix of finite numbers. Its shape is {matrix.shape}.")
     sds = np.sqrt(np.abs(np.diag(matrix)))
     if np.any(np.abs(matrix - matrix.T) > 1e-8 * np.outer(sds, sds)):
-        raise BayesFormulaError(
-            f"{name} is not symmetric. Pass the whole covariance, not a triangle or a factor."
-        )
+        raise BayesFormulaError(f"{name} is not symmetric. Pass the whole covariance, not a triangle or a factor.")
     try:
         root = np.linalg.cholesky(matrix)
     except np.linalg.LinAlgError:

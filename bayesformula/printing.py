@@ -37,6 +37,12 @@ class Described:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
+def heading(*priors: object) -> str:
+    """Names priors in a frame's corner, briefly enough that pandas still prints all the columns."""
+    whole, families = ", ".join(map(str, priors)), dict.fromkeys(type(prior).__name__ for prior in priors)
+    return f"under {whole if len(whole) <= 24 else ', '.join(families)}"
+
+
 def _abridged(value: object) -> str:
     if isinstance(value, Real) and not isinstance(value, bool):
         return f"{float(value):.0f}" if 1000 <= abs(float(value)) < 1e9 else f"{float(value):.3g}"

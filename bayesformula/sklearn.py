@@ -17,9 +17,7 @@ try:
     from sklearn.base import BaseEstimator, RegressorMixin
     from sklearn.utils import validation
 except ImportError as cause:
-    raise BayesFormulaError(
-        "bayesformula.sklearn needs scikit-learn. Install bayesformula[sklearn]."
-    ) from cause
+    raise BayesFormulaError("bayesformula.sklearn needs scikit-learn. Install bayesformula[sklearn].") from cause
 
 __all__ = ["BayesianRegressor"]
 
@@ -136,16 +134,12 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if isinstance(X, pd.DataFrame) and X.size:
             validation.validate_data(self, X, y, reset=reset, skip_check_array=True)
         else:
-            validation.validate_data(
-                self, X := self._numbers(X, reset), y, reset=reset, skip_check_array=True
-            )
+            validation.validate_data(self, X := self._numbers(X, reset), y, reset=reset, skip_check_array=True)
         names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)])
         return pd.DataFrame(X).set_axis(list(names), axis=1)
 
     def _numbers(self, X: Any, fitting: bool) -> Any:
-        return validation.check_array(
-            X, dtype=float, ensure_min_samples=1 + fitting, estimator=self, input_name="X"
-        )
+        return validation.check_array(X, dtype=float, ensure_min_samples=1 + fitting, estimator=self, input_name="X")
 
     def _right_side(self, frame: pd.DataFrame) -> str:
         if self.formula is None:
@@ -163,9 +157,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """The rows, each as often as it occurred."""
         if sample_weight is None:
             return slice(None)
-        counts = validation.check_array(
-            sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight"
-        )
+        counts = validation.check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
         if counts.shape != (len(frame),):
             raise BayesFormulaError(
                 f"sample_weight has shape {counts.shape}, but X has {len(frame)} rows. Give one per row."

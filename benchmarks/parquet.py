@@ -49,9 +49,7 @@ def cluster() -> LocalCluster:
 
 def peak_megabytes() -> float:
     """The most that this process has held in memory."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e6 if sys.platform == "darwin" else 1e6 / 1024
-    )
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def load_package() -> None:
@@ -84,15 +82,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         needed, free = sizes[-1] * FILE_ROWS * BYTES_PER_ROW, shutil.disk_usage(folder).free
         if needed > free:
-            sys.exit(
-                f"The files need {needed / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB. Set TMPDIR."
-            )
+            sys.exit(f"The files need {needed / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB. Set TMPDIR.")
         paths = [Path(folder, f"{number:04}.parquet") for number in range(sizes[-1])]
         with cluster() as local, Client(local) as client:
             client.gather(client.map(write, paths, range(len(paths))))
-        print(
-            f"Fit and summary, {len(SLOPES)} predictors, {WORKERS} workers of one thread and {LIMIT} each.\n"
-        )
+        print(f"Fit and summary, {len(SLOPES)} predictors, {WORKERS} workers of one thread and {LIMIT} each.\n")
         print("| Rows | On disk | Time | Per million rows | Peak of a worker | Peak of the client |")
         print("|--:|--:|--:|--:|--:|--:|")
         for size in sizes:

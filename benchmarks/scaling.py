@@ -65,10 +65,7 @@ JOBS: dict[str, Callable[[], Callable[[], object]]] = {
     "`bma` over 2^20 models, `GPrior`, and summary": partial(averaging, "gprior"),
     "`bma` over 2^20 models, `JZS`, and summary": partial(averaging, "jzs"),
     "`update` of `large` with 1,000 rows": partial(on_a_million_rows, "update"),
-    **{
-        f"`{name}()` of `large`": partial(on_a_million_rows, name)
-        for name in ("loo", "ppc", "plot.residuals")
-    },
+    **{f"`{name}()` of `large`": partial(on_a_million_rows, name) for name in ("loo", "ppc", "plot.residuals")},
 }
 
 
@@ -91,9 +88,7 @@ if __name__ == "__main__":
     print("| Job | Time, memory |\n|---|---|")
     for title, job in JOBS.items():
         print(f"| {title} | {measured(job)} |", flush=True)
-    print(
-        "\n| Route | Rows × columns | That size | 10 times the rows | 10 times the columns |\n|---|---|---|---|---|"
-    )
+    print("\n| Route | Rows × columns | That size | 10 times the rows | 10 times the columns |\n|---|---|---|---|---|")
     for name, (_, n, p) in ROUTES.items():
         cells = [measured(partial(route, name, *size)) for size in ((n, p), (10 * n, p), (n, 10 * p))]
         print(f"| {name} | {n:,} × {p} | {' | '.join(cells)} |", flush=True)

@@ -34,9 +34,7 @@ class Row(NamedTuple):
 
     def cells(self) -> str:
         ratio = self.theirs / self.ours if self.unit == "s" else self.ours / self.theirs
-        ours, theirs = (
-            f"{value:.3g}" if value < 1000 else f"{value:,.0f}" for value in (self.ours, self.theirs)
-        )
+        ours, theirs = (f"{value:.3g}" if value < 1000 else f"{value:,.0f}" for value in (self.ours, self.theirs))
         verdict = "" if ratio >= self.target else ", missed"
         return (
             f"{ours} {self.unit}{self.remark} | {self.peer}: {theirs} {self.unit} | {ratio:.1f} | "
@@ -65,9 +63,7 @@ def peer_figure(workload: str, folder: Path, python: str) -> float:
         # Bambi's first run fills its compiler's cache.
         command, runs = [python, str(PEERS / "python_peers.py")], 1 if workload == "large" else 2
     for _ in range(runs):
-        output = subprocess.run(
-            [*command, workload, str(path), formula], check=True, capture_output=True, text=True
-        )
+        output = subprocess.run([*command, workload, str(path), formula], check=True, capture_output=True, text=True)
     return float(output.stdout.split()[-1])
 
 
@@ -78,9 +74,7 @@ def measure(workload: str, folder: Path, python: str) -> Row:
         return str(blm(formula, data).summary())
 
     if workload == "small":
-        ours, theirs = median_seconds(
-            [fit_and_print, lambda: str(smf.ols(formula, data).fit().summary())], 50
-        )
+        ours, theirs = median_seconds([fit_and_print, lambda: str(smf.ols(formula, data).fit().summary())], 50)
         return Row(ours, "statsmodels", theirs, 1)
     if workload == "start-up":
         data.to_csv(path := folder / "data.csv", index=False)
@@ -90,8 +84,7 @@ def measure(workload: str, folder: Path, python: str) -> Row:
             f"from statsmodels.formula.api import ols; print(ols({arguments}).fit().summary())",
         ]
         calls = [
-            lambda s=s: subprocess.run([sys.executable, "-c", s], check=True, capture_output=True)
-            for s in scripts
+            lambda s=s: subprocess.run([sys.executable, "-c", s], check=True, capture_output=True) for s in scripts
         ]
         ours, theirs = median_seconds(calls, 7)
         return Row(ours, "statsmodels", theirs, 1)
@@ -117,9 +110,7 @@ def measure(workload: str, folder: Path, python: str) -> Row:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=["small", "large", "subsets", *SAMPLED, "start-up"])
-    parser.add_argument(
-        "--peers", default=sys.executable, help="a Python that has bambi, nutpie and pyfixest"
-    )
+    parser.add_argument("--peers", default=sys.executable, help="a Python that has bambi, nutpie and pyfixest")
     chosen = parser.parse_args()
     print("| Workload | bayesformula | Peer | Times as fast | Target |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:

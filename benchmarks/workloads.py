@@ -61,13 +61,7 @@ def repeated_measures(subjects: int) -> tuple[str, pd.DataFrame]:
     rng = np.random.default_rng(6)
     subject, a, b = (index.ravel() for index in np.indices((subjects, 2, 2)))
     by_a, by_b = rng.normal(0, 0.4, (2, subjects, 2))
-    y = (
-        0.1 * a
-        + rng.normal(size=subjects)[subject]
-        + by_a[subject, a]
-        + by_b[subject, b]
-        + rng.normal(size=len(a))
-    )
+    y = 0.1 * a + rng.normal(size=subjects)[subject] + by_a[subject, a] + by_b[subject, b] + rng.normal(size=len(a))
     data = pd.DataFrame({"id": subject, "a": pd.Categorical(a), "b": pd.Categorical(b), "y": y})
     return "y ~ a * b + (1 | id) + (1 | id:a) + (1 | id:b)", data
 

@@ -14,6 +14,4 @@ print(" rows  effect       95% interval  log Bayes factor")
 for end in (200, 400, 800, 1600, 3200, 6400):
     fit = fit.update(people[fit.nobs : end])
     effect, evidence = fit.summary_frame().loc["deductible"], fit.bayes_factor(drop="deductible")
-    print(
-        f"{fit.nobs:5} {effect['mean']:7.3f} {effect['lower']:9.3f} {effect['upper']:8.3f} {evidence.log:17.1f}"
-    )
+    print(f"{fit.nobs:5} {effect['mean']:7.3f} {effect['lower']:9.3f} {effect['upper']:8.3f} {evidence.log:17.1f}")

@@ -5,9 +5,7 @@ from statsmodels.datasets import grunfeld
 from bayesformula import blm, noise
 
 years = grunfeld.load_pandas().data
-fit = blm(
-    "log(invest) ~ log(value) + center(year) + (1 | firm)", years, noise=noise.AR(time="year", by="firm")
-)
+fit = blm("log(invest) ~ log(value) + center(year) + (1 | firm)", years, noise=noise.AR(time="year", by="firm"))
 print(fit.summary())
 print(fit.group_effects("firm")[["mean", "lower", "upper"]].round(2))
 

@@ -15,7 +15,5 @@ output.mkdir(exist_ok=True)
 
 for candidate, segment in voters.groupby(voters["vote"].map({0: "Clinton", 1: "Dole"})):
     path = output / f"{candidate}.html"
-    blm("selfLR ~ age + educ", segment).report(
-        path, title=f"How conservative {candidate} voters call themselves"
-    )
+    blm("selfLR ~ age + educ", segment).report(path, title=f"How conservative {candidate} voters call themselves")
     print(f"Wrote {path}")

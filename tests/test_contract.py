@@ -31,10 +31,7 @@ SERIAL = noise.AR(time="t", by="g")
 
 KINDS = {
     "exact": ("", {"weights": "w"}),
-    "known covariance": (
-        "",
-        {"prior": "gprior", "noise": noise.Covariance(linalg.toeplitz(0.3 ** np.arange(N)))},
-    ),
+    "known covariance": ("", {"prior": "gprior", "noise": noise.Covariance(linalg.toeplitz(0.3 ** np.arange(N)))}),
     "quadrature": ("+ offset(w)", {"prior": PROPER}),
     "horseshoe": ("", {"prior": "horseshoe"}),
     "spike and slab": ("", {"prior": "spikeslab", "method": "variational"}),
@@ -44,11 +41,7 @@ KINDS = {
     "anova": ("+ (1 | g) + (1 | t)", {"prior": "anova"}),
     "everything": (
         "+ (1 | g)",
-        {
-            "prior": "lasso",
-            "weights": "w",
-            "noise": [noise.StudentT(5), SERIAL, noise.Heteroscedastic("~ f")],
-        },
+        {"prior": "lasso", "weights": "w", "noise": [noise.StudentT(5), SERIAL, noise.Heteroscedastic("~ f")]},
     ),
 }
 GROUPED = {"groups", "anova", "everything"}
@@ -181,19 +174,11 @@ USES = {
     "update": (update, EVERY - {"known covariance"}, "Call blm"),
     "as_prior": (as_prior, {"exact", "known covariance"}, "update"),
     "marginal likelihood": (marginal_likelihood, EVERY - {"exact", "t errors", "groups"}, "jzs"),
-    "prior draws": (
-        lambda fit: finite(fit.simulate(size=9, prior=True)),
-        {"quadrature", "serial"},
-        "proper|sigma=",
-    ),
+    "prior draws": (lambda fit: finite(fit.simulate(size=9, prior=True)), {"quadrature", "serial"}, "proper|sigma="),
     "groups": (groups, GROUPED, r"\(1 \| g\)"),
     "inclusion": (lambda fit: finite(fit.inclusion), {"spike and slab"}, "spikeslab"),
     "row_weights": (lambda fit: finite(fit.row_weights), {"t errors", "everything"}, "StudentT"),
-    "trace": (
-        lambda fit: drawn(fit.plot.trace()),
-        EVERY - UNSAMPLED - {"spike and slab", "t errors"},
-        "gibbs",
-    ),
+    "trace": (lambda fit: drawn(fit.plot.trace()), EVERY - UNSAMPLED - {"spike and slab", "t errors"}, "gibbs"),
 }
 
 

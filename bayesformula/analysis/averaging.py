@@ -91,9 +91,7 @@ class Candidates:
         evidence: Evidence = FixedG(df, g)
         if unknown.size:
             most = min(len(scaled.slopes), scaled.capacity)
-            evidence = UnknownG(
-                df, unknown, most, float(scaled.root[most, -1] ** 2 * (most < scaled.capacity))
-            )
+            evidence = UnknownG(df, unknown, most, float(scaled.root[most, -1] ** 2 * (most < scaled.capacity)))
         return Problem(scaled.root, scaled.tolerance, space, evidence)
 
     def design(self, included: Booleans) -> Design:

@@ -15,7 +15,7 @@ from bayesformula.inference.compressed import Compressed, RowBlock, compress
 from bayesformula.inference.conjugate import Solution
 from bayesformula.model import Evidence, Model, compressed
 from bayesformula.model.groups import grouping_key
-from bayesformula.printing import exp_text
+from bayesformula.printing import exp_text, heading
 
 _DOUBTFUL_ERROR = 0.5
 
@@ -83,9 +83,7 @@ def bayes_factor(model: Model, formula: str | None, drop: str | Sequence[str] | 
 def type_two(model: Model, term: Term) -> Evidence:
     """The log Bayes factor for a term, with the terms that contain it left out of both models."""
     with_it = [other for other in model.spec.terms if not other.contains(term)]
-    designs = (
-        _keeping(model, terms) for terms in (with_it, [other for other in with_it if other is not term])
-    )
+    designs = (_keeping(model, terms) for terms in (with_it, [other for other in with_it if other is not term]))
     return _ratio(*(submodel_evidence(model, design) for design in designs))
 
 
@@ -102,9 +100,7 @@ def bayes_factors(model: Model, terms: Iterable[Term] | None = None) -> pd.DataF
     log, error = np.array([type_two(model, term) for term in terms]).reshape(-1, 2).T
     with np.errstate(over="ignore"):
         columns = {"bayes_factor": np.exp(log), "log_bayes_factor": log, "error": error}
-    table = pd.DataFrame(columns, index=[term.name for term in terms]).rename_axis(
-        columns=f"under {model.prior}"
-    )
+    table = pd.DataFrame(columns, index=[term.name for term in terms]).rename_axis(columns=heading(model.prior))
     table.attrs["prior"] = str(model.prior)
     return table
 
@@ -171,9 +167,7 @@ def _without(model: Model, drop: str | Sequence[str]) -> Design:
 def _nested(model: Model, formula: str) -> Design:
     """The design of a formula, which must describe a special case of the model."""
     design = model.design.rewritten(formula)
-    effects = {
-        (grouping_key(term.grouping), name) for term in model.spec.groups for name in term.coefficients
-    }
+    effects = {(grouping_key(term.grouping), name) for term in model.spec.groups for name in term.coefficients}
     foreign = [
         term.name
         for term in design.spec.groups

@@ -57,12 +57,7 @@ class Checks:
             high if p < FAILS_BELOW else low if p > 1 - FAILS_BELOW else ""
             for p, (high, low) in zip(p_values, _READINGS.values(), strict=True)
         ]
-        columns = {
-            "observed": self.observed.mean(axis=0),
-            "lower": lower,
-            "upper": upper,
-            "p_value": p_values,
-        }
+        columns = {"observed": self.observed.mean(axis=0), "lower": lower, "upper": upper, "p_value": p_values}
         return pd.DataFrame(columns | {"note": notes}, index=list(STATISTICS))
 
 

@@ -99,9 +99,7 @@ class _Reader:
 
     def __init__(self, text: str, names: Sequence[str]) -> None:
         if not isinstance(text, str):
-            raise BayesFormulaError(
-                f"Write coefficients by name in a string, such as 'x1 - x2', not {text!r}."
-            )
+            raise BayesFormulaError(f"Write coefficients by name in a string, such as 'x1 - x2', not {text!r}.")
         self.text, self.names = text, names
         self.tokens = [_Token(""), *reversed(list(self._scan()))]
 
@@ -118,9 +116,7 @@ class _Reader:
 
     def finish(self) -> None:
         if self.next != "":
-            self.refuse(
-                f"{self.tokens[-1].text!r} is out of place. Join the parts with +, - or *, as in 2 * x"
-            )
+            self.refuse(f"{self.tokens[-1].text!r} is out of place. Join the parts with +, - or *, as in 2 * x")
 
     def sum(self) -> Combination:
         total = self._product()
@@ -156,9 +152,7 @@ class _Reader:
             return inside
         text, value = self.tokens[-1]
         if value is None:
-            self.refuse(
-                f"a coefficient or a number is missing {f'before {text!r}' if text else 'at the end'}"
-            )
+            self.refuse(f"a coefficient or a number is missing {f'before {text!r}' if text else 'at the end'}")
         self.tokens.pop()
         return value
 

@@ -67,9 +67,7 @@ def matching_rows(first: Design, second: Design, names: Names) -> Matching:
     )
 
 
-def unshared_improper_part(
-    models: Mapping[Hashable, Model], orders: Mapping[Hashable, Integers]
-) -> str | None:
+def unshared_improper_part(models: Mapping[Hashable, Model], orders: Mapping[Hashable, Integers]) -> str | None:
     """Why an arbitrary constant would remain in a Bayes factor, and the remedy; None if none would."""
     (first, reference), *others = models.items()
     for name, model in others:

@@ -14,6 +14,7 @@ from bayesformula.arrays import Floats, Integers
 from bayesformula.errors import BayesFormulaError, quoted, warn
 from bayesformula.inference.algebra import triangle
 from bayesformula.model import Model
+from bayesformula.printing import heading
 from bayesformula.priors import Prior
 
 _DOUBTFUL_ERROR = 0.5
@@ -25,8 +26,7 @@ def comparison(models: Mapping[Hashable, Model], prior: Prior | None) -> pd.Data
         model.design.require_in_memory("compare()", "bayes_factor() tests nested models there.")
     (first, reference), *_ = models.items()
     matchings = {
-        name: matching_rows(reference.design, model.design, Names(first, name))
-        for name, model in models.items()
+        name: matching_rows(reference.design, model.design, Names(first, name)) for name, model in models.items()
     }
     orders = {name: matching.order for name, matching in matchings.items()}
     for_tests = {name: tested(model, prior) for name, model in models.items()}
@@ -39,9 +39,9 @@ def comparison(models: Mapping[Hashable, Model], prior: Prior | None) -> pd.Data
             "cannot be told apart, so se_diff and stacking_weight are NaN. Keep the data's index when "
             "you sort them."
         )
-    named = ", ".join(dict.fromkeys(str(model.prior) for model in for_tests.values()))
-    table.attrs["prior"] = named
-    return table.rename_axis(columns=f"under {named}")
+    named = {str(model.prior): model.prior for model in for_tests.values()}
+    table.attrs["prior"] = ", ".join(named)
+    return table.rename_axis(columns=heading(*named.values()))
 
 
 def stacking_weights(pointwise: Floats) -> Floats:
@@ -87,9 +87,6 @@ def _prediction(pointwise: Floats) -> dict[str, Floats]:
     elpd, (difference, error, weights) = pointwise.sum(axis=1), np.full((3, len(pointwise)), np.nan)
     if (scored := ~np.isnan(elpd)).any():
         shortfalls = pointwise[scored] - pointwise[np.nanargmax(elpd)]
-        difference[scored], error[scored] = (
-            shortfalls.sum(axis=1),
-            [standard_error(row) for row in shortfalls],
-        )
+        difference[scored], error[scored] = (shortfalls.sum(axis=1), [standard_error(row) for row in shortfalls])
         weights[scored] = stacking_weights(pointwise[scored])
     return {"elpd": elpd, "elpd_diff": difference, "se_diff": error, "stacking_weight": weights}

@@ -18,9 +18,7 @@ from bayesformula.posterior.sampled import evenly
 DIAGNOSTICS = ("mcse", "ess_bulk", "ess_tail", "r_hat")
 
 
-def describe(
-    parts: Iterable[Marginals], index: Iterable[object], alpha: float, diagnose: bool = True
-) -> pd.DataFrame:
+def describe(parts: Iterable[Marginals], index: Iterable[object], alpha: float, diagnose: bool = True) -> pd.DataFrame:
     """The columns of ``summary_frame``, with a row for each scalar in `parts`."""
     alpha, rows = tail_probability(alpha), []
     for part in parts:
@@ -64,11 +62,7 @@ def group_terms(model: Model, grouping: str) -> list[int]:
     terms = model.spec.groups
     found = [j for j, term in enumerate(terms) if grouping_key(term.grouping) == grouping_key(grouping)]
     if not found:
-        remedy = (
-            suggestion(grouping, [t.grouping for t in terms])
-            if terms
-            else f"Add (1 | {grouping}) to the formula."
-        )
+        remedy = suggestion(grouping, [t.grouping for t in terms]) if terms else f"Add (1 | {grouping}) to the formula."
         raise BayesFormulaError(f"The model has no grouping {grouping!r}. {remedy}")
     return found
 
@@ -85,9 +79,7 @@ def group_effects(model: Model, grouping: str, alpha: float) -> pd.DataFrame:
 def intraclass_correlations(model: Model) -> dict[str, Empirical]:
     """Each grouping's share of a row's variance; empty where slopes, weights or the noise make that vary."""
     errors, terms = model.errors, model.spec.groups
-    varies = (
-        model.design.weighted or errors.spread.size or any(t.coefficients != ("Intercept",) for t in terms)
-    )
+    varies = model.design.weighted or errors.spread.size or any(t.coefficients != ("Intercept",) for t in terms)
     if not terms or varies or errors.tails.heavy or errors.correlation.series is not None:
         return {}
     problem, theta = model.run.problem, merged(model.run.theta)
@@ -108,9 +100,7 @@ def inclusion(model: Model) -> pd.DataFrame:
 
 def row_weights(model: Model) -> pd.Series:
     if not model.tails.heavy:
-        raise BayesFormulaError(
-            "row_weights are learned only under heavy tails. Fit with noise=noise.StudentT()."
-        )
+        raise BayesFormulaError("row_weights are learned only under heavy tails. Fit with noise=noise.StudentT().")
     posterior, design = model.run.posterior, model.design
     draws, total = (
         posterior.draw(int(np.clip(20_000_000 // design.n, 50, 4000)), model.run.generator(5)),

@@ -53,9 +53,7 @@ class Prediction:
         table = np.empty((self.design.n, len(COLUMNS)))
         for rows in self.row_blocks():
             mean, observation = self.marginals(rows)
-            table[rows] = np.column_stack(
-                [mean.mean, mean.sd, *mean.interval(alpha), *observation.interval(alpha)]
-            )
+            table[rows] = np.column_stack([mean.mean, mean.sd, *mean.interval(alpha), *observation.interval(alpha)])
         return pd.DataFrame(self.in_place(table.T).T, self.index, COLUMNS)
 
     def __repr__(self) -> str:
@@ -100,9 +98,7 @@ class Prediction:
         if isinstance(posterior, Mixture):
             sd = self._outlook.moments(np.zeros(0), np.zeros(0), rows)[1]
             x, offset = design.x(rows), design.offset[rows]
-            return posterior.linear(x, offset), posterior.linear(
-                x, offset, noise=sd**2 / design.weights[rows]
-            )
+            return posterior.linear(x, offset), posterior.linear(x, offset, noise=sd**2 / design.weights[rows])
         draws = posterior.joint
         shift, sd = self._outlook.moments(theta_of(draws.blocks, "correlation"), self._joint_past, rows)
         own = self._own_sd(draws, rows)
@@ -134,9 +130,7 @@ class Prediction:
             for term, root in zip(design.spec.groups, self._roots(some), strict=True):
                 codes, values = design.group(term)
                 if np.any(new := codes >= len(term.levels)):
-                    standard = rng.standard_normal(
-                        (len(some), codes.max() + 1 - len(term.levels), values.shape[1])
-                    )
+                    standard = rng.standard_normal((len(some), codes.max() + 1 - len(term.levels), values.shape[1]))
                     effects = standard @ root.swapaxes(1, 2)
                     simulated[part, new] += contribution(effects, codes[new] - len(term.levels), values[new])
         return simulated

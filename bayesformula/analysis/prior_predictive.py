@@ -91,9 +91,7 @@ def _own_sigma(bound: BoundPrior, size: int, rng: np.random.Generator) -> Floats
     return np.full(size, known) if known else np.exp(bound.sigma.draw_log_sd(size, rng))
 
 
-def _coefficients(
-    bound: BoundPrior, theta: Floats, local: Floats, sigma: Floats, rng: np.random.Generator
-) -> Floats:
+def _coefficients(bound: BoundPrior, theta: Floats, local: Floats, sigma: Floats, rng: np.random.Generator) -> Floats:
     """With the flat coordinates at zero."""
     z = rng.standard_normal((len(sigma), bound.basis.shape[1]))
     z *= np.exp(bound.variances.log_variances(theta, local) / 2) * (sigma[:, None] if bound.scaled else 1.0)
@@ -103,9 +101,7 @@ def _coefficients(
 def _require_proper(model: Model) -> None:
     bound, flat, remedies = model.bound, list(model.bound.flat_names), []
     if flat:
-        remedies.append(
-            "every coefficient a spread, as in priors.Normal(sd={'Intercept': 10, '*': 1}, sigma=...)"
-        )
+        remedies.append("every coefficient a spread, as in priors.Normal(sd={'Intercept': 10, '*': 1}, sigma=...)")
     if not bound.sigma.proper:
         flat.append("sigma")
         remedies.append("sigma a scale prior, such as sigma=priors.HalfNormal(1) inside the prior")

@@ -43,6 +43,4 @@ def leverage(model: Model) -> Floats | None:
     if model.noise or not isinstance(posterior, Mixture):
         return None
     variance = posterior.weights @ posterior.parts.variance
-    return np.concatenate(
-        [weights * ((x @ posterior.directions) ** 2 @ variance) for x, _, weights in design.blocks()]
-    )
+    return np.concatenate([weights * ((x @ posterior.directions) ** 2 @ variance) for x, _, weights in design.blocks()])

@@ -11,6 +11,7 @@ from bayesformula.design import Term
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model
 from bayesformula.model.settings import progress_bar
+from bayesformula.printing import heading
 from bayesformula.priors.base import Widened
 
 _FINE = 2 ** (np.arange(-12, 13) / 4)
@@ -53,7 +54,7 @@ def sensitivity(
                 found[i, j] = type_two(widened, term)
                 advance(1, len(multiples) * len(terms))
     index = pd.Index(multiples, dtype=float, name="scale")
-    columns = pd.Index([term.name for term in terms], name=f"under {model.prior}")
+    columns = pd.Index([term.name for term in terms], name=heading(model.prior))
     table, errors = (pd.DataFrame(found[..., part], index, columns) for part in range(2))
     table.attrs = {"prior": str(model.prior), "error": errors.to_dict()}
     return table

@@ -54,8 +54,6 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], prior: priors.Prior | str |
     if not isinstance(fits, Mapping):
         given = {fit.formula: fit for fit in fits}
         if len(given) < len(fits):
-            raise BayesFormulaError(
-                "Some of the fits share a formula. Name them, as in {'a': fit_a, 'b': fit_b}."
-            )
+            raise BayesFormulaError("Some of the fits share a formula. Name them, as in {'a': fit_a, 'b': fit_b}.")
     chosen = None if prior is None else priors.chosen(prior)
     return comparison({name: fit.model for name, fit in given.items()}, chosen)

@@ -78,6 +78,4 @@ def blm(
         columns=[name for model in noise for name in model.columns],
         side_formulas=[side for model in noise for side in model.side_formulas],
     )
-    return Fit(
-        Model(design, prior, noise, group_priors(group_prior, design.spec), settings, compressed(design))
-    )
+    return Fit(Model(design, prior, noise, group_priors(group_prior, design.spec), settings, compressed(design)))

@@ -66,9 +66,7 @@ def bs(
 
 
 @stateful_transform
-def ns(
-    x: Any, df: int | None = None, knots: Any = None, *, Boundary_knots: Any = None, _state: State
-) -> Basis:
+def ns(x: Any, df: int | None = None, knots: Any = None, *, Boundary_knots: Any = None, _state: State) -> Basis:
     """Natural cubic splines: B-splines with no curvature at the boundary knots, and straight beyond them."""
     from scipy.interpolate import BSpline
 

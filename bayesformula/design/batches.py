@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from bayesformula.arrays import Integers
-from bayesformula.design.partitions import Partitions, concatenated, is_partitioned
+from bayesformula.design.partitioned.partitions import Partitions, concatenated, is_partitioned
 from bayesformula.design.rows import Counts, Rows, join_rows, select_rows
 from bayesformula.design.tables import Table
 from bayesformula.errors import BayesFormulaError
@@ -18,8 +18,9 @@ _Value = TypeVar("_Value")
 
 def not_on_partitions(what: str, instead: str = "") -> BayesFormulaError:
     """The refusal of something that needs all the rows in one place."""
+    use = f"{instead} Or use" if instead else "Use"
     return BayesFormulaError(
-        f"{what} needs all the rows in memory, and these are in a Dask frame. {f'{instead} Or use' if instead else 'Use'} "
+        f"{what} needs all the rows in memory, and these are in a Dask frame. {use} "
         "data.compute() in its place, or a sample such as data.sample(frac=0.01, random_state=0).compute()."
     )
 
@@ -41,9 +42,7 @@ class Source(Protocol):
     def emptied(self) -> Rows:
         """The columns without their rows."""
 
-    def reduced(
-        self, of_rows: Callable[[Rows], _Value], merge: Callable[[_Value, _Value], _Value]
-    ) -> _Value | None:
+    def reduced(self, of_rows: Callable[[Rows], _Value], merge: Callable[[_Value, _Value], _Value]) -> _Value | None:
         """A function of each stretch of rows, merged in their order; None if there are no rows."""
 
     def mapped(self, of_rows: Callable[[Rows], Any]) -> Any:

@@ -44,9 +44,7 @@ class Column:
         rows = slice(None) if positions is None else positions
         values = self.values.copy() if positions is None else self.values[positions]
         values.flags.writeable = False
-        return replace(
-            self, values=values, missing=None if self.missing is None else _any(self.missing[rows])
-        )
+        return replace(self, values=values, missing=None if self.missing is None else _any(self.missing[rows]))
 
     def emptied(self) -> "Column":
         """The column's kind and any categories, without its rows."""
@@ -123,9 +121,7 @@ def stack(parts: Sequence[Column]) -> Column:
     if all(part.kind == "text" for part in parts) or all(_same_categories(part, first) for part in parts):
         renumbered, labels = pd.factorize(parts[0].labels.append([part.labels for part in parts[1:]]))
         lookups = np.split(renumbered, np.cumsum([len(part.labels) for part in parts[:-1]]))
-        codes = np.concatenate(
-            [np.append(new, -1)[part.values] for new, part in zip(lookups, parts, strict=True)]
-        )
+        codes = np.concatenate([np.append(new, -1)[part.values] for new, part in zip(lookups, parts, strict=True)])
         labels = labels.astype(object) if parts[0].kind == "text" else labels  # as `clean` gives them
         return replace(parts[0], values=codes, labels=labels, missing=_any(codes < 0))
     values = pd.concat([part.series().astype(object) for part in parts], ignore_index=True)

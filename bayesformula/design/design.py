@@ -20,7 +20,7 @@ from bayesformula.design.factors import UnseenLevel
 from bayesformula.design.formula import Factors, Formula, Reader
 from bayesformula.design.layout import Term
 from bayesformula.design.learning import Draft, learn_spec
-from bayesformula.design.partitions import header, is_partitioned
+from bayesformula.design.partitioned.partitions import header, is_partitioned
 from bayesformula.design.rows import Rows
 from bayesformula.design.scope import caller_scope
 from bayesformula.design.spec import GroupTerm, Spec
@@ -159,9 +159,7 @@ class Design:
         """A new frame of the cleaned columns that the model reads, on the used rows."""
         names = [*self.spec.reads(response=True, noise=True), *self.spec.noise_columns]
         held = self._rows.columns
-        frame = pd.DataFrame(
-            {name: held[name].series() for name in names if name in held}, index=range(self.n)
-        )
+        frame = pd.DataFrame({name: held[name].series() for name in names if name in held}, index=range(self.n))
         return frame.set_axis(self.index)
 
     def x(self, rows: slice = slice(None)) -> Floats:
@@ -264,9 +262,7 @@ class Design:
         spec = self.spec
         weights = spec.weights_column if weights is None else weights
         if weights is None and self.weighted:
-            raise BayesFormulaError(
-                "The fit was given an array of weights. Pass weights= for the new rows too."
-            )
+            raise BayesFormulaError("The fit was given an array of weights. Pass weights= for the new rows too.")
         rows, old = spec.select(data, weights, response=True, noise=True), self._batches.parts
         kinds = dict(old[0].emptied().columns) if spec.noise_columns else {}
         kinds |= {name: like for recipe in spec.recipes() for name, like in recipe.inputs.items()}
@@ -305,27 +301,20 @@ class Design:
                 f"{formula!r} has the response {parsed.response}, but this model's is {spec.response}. "
                 "Models compare only on one response."
             )
-        needed = {
-            name for label in parsed.right_side() for name in reader.expressions[label].columns.values()
-        }
+        needed = {name for label in parsed.right_side() for name in reader.expressions[label].columns.values()}
         if unread := sorted(needed.difference(spec.reads(response=True, noise=True))):
             raise BayesFormulaError(
-                f"{formula!r} reads {quoted(unread)}, which this model does not. Fit that model too, and use "
-                "compare()."
+                f"{formula!r} reads {quoted(unread)}, which this model does not. Fit that model too, and use compare()."
             )
         design = self._relearned(formula, spec.respelled(parsed), self._batches, reader.expressions)
         # Restricting to everything spells the formula out.
         return design.restricted(design.spec.terms, intercept=parsed.intercept, groups=design.spec.groups)
 
-    def _relearned(
-        self, text: str, formula: Formula, batches: Batches, new: Mapping[str, Expression]
-    ) -> "Design":
+    def _relearned(self, text: str, formula: Formula, batches: Batches, new: Mapping[str, Expression]) -> "Design":
         spec = self.spec
         expressions = {recipe.expression.label: recipe.expression for recipe in spec.recipes()} | dict(new)
         sides = {side: [term.factors for term in layout.terms] for side, layout in spec.sides.items()}
-        draft = Draft(
-            text, formula, sides, expressions, spec.noise_columns, spec.weights_column, spec.data_columns
-        )
+        draft = Draft(text, formula, sides, expressions, spec.noise_columns, spec.weights_column, spec.data_columns)
         return Design(*learn_spec(draft, batches, spec, same_rows=batches is self._batches))
 
     def _task(self, of_part: Callable[["Design"], _Sum]) -> Callable[[Rows], _Sum]:

@@ -94,9 +94,7 @@ def read_expression(text: str, table: Table, scope: Mapping[str, object]) -> Exp
         raise BayesFormulaError(f"{source!r} reads no column of the data. Name one.")
     if code is None and subject is not None and not text.startswith("Q("):
         return Expression.of_column(subject)
-    return Expression(
-        label, source, key, names.columns, code, names.bound, subject, _is_rowwise(instrumented, names)
-    )
+    return Expression(label, source, key, names.columns, code, names.bound, subject, _is_rowwise(instrumented, names))
 
 
 class _Aliases:
@@ -215,9 +213,7 @@ def _refuse_unclear_precedence(tree: ast.expr, source: str) -> None:
         for operand in operands:
             bare = operand.col_offset == node.col_offset or operand.end_col_offset == node.end_col_offset
             if bare and isinstance(operand, ast.BinOp) and not isinstance(operand.op, ast.Pow):
-                raise BayesFormulaError(
-                    f"In {source!r}, add parentheses to show what %%, %/% or %in% acts on."
-                )
+                raise BayesFormulaError(f"In {source!r}, add parentheses to show what %%, %/% or %in% acts on.")
 
 
 class _Instrument(ast.NodeTransformer):

@@ -188,9 +188,7 @@ def _arranged(label: str, declared: Declared) -> tuple[Integers, pd.Index]:
     if declared.order is not None:
         order = [i for i in dict.fromkeys(locate(declared.order, levels).tolist()) if i >= 0]
         if len(order) < len(levels):
-            raise BayesFormulaError(
-                f"{label} does not list the level {quoted(levels.delete(order))}. Add it."
-            )
+            raise BayesFormulaError(f"{label} does not list the level {quoted(levels.delete(order))}. Add it.")
     if declared.first is not None:
         order.insert(0, order.pop(_reference(label, declared.first, levels[order])))
     return np.argsort(order)[codes], levels[order]

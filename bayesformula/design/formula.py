@@ -103,9 +103,7 @@ class Reader:
             plain = _HIDDEN.sub(lambda match: match[0] if match[0].isspace() else "", text)
             for name in sorted(self.table.names, key=len, reverse=True):
                 if spelled(name) != name == name.strip() and len(name) > 1 and name in plain:
-                    raise BayesFormulaError(
-                        f"{error} Write the column {name!r} as {spelled(name)}."
-                    ) from None
+                    raise BayesFormulaError(f"{error} Write the column {name!r} as {spelled(name)}.") from None
             raise
 
     def _read(self, text: str, response: str | None) -> Formula:
@@ -120,9 +118,7 @@ class Reader:
         formula = Formula(response, _by_degree(right.terms), right.intercept is not False, offsets, bars)
         for label in formula.right_side():
             if label == response or (len(in_response) == 1 and in_response <= self._columns(label)):
-                raise BayesFormulaError(
-                    f"{label} reads the response, {response}. Take it off the right side."
-                )
+                raise BayesFormulaError(f"{label} reads the response, {response}. Take it off the right side.")
         if self._dot_was_used:
             self._check_dot(formula)
         return formula
@@ -142,9 +138,7 @@ class Reader:
         for bar in formula.bars:
             if bar.grouping in formula.terms:
                 source = self.expressions[bar.grouping[0]].source
-                raise BayesFormulaError(
-                    f"The '.' makes the grouping {source} a fixed term too. Write . - {source}."
-                )
+                raise BayesFormulaError(f"The '.' makes the grouping {source} a fixed term too. Write . - {source}.")
         if ("Unnamed: 0",) in formula.terms:
             warn("The '.' includes 'Unnamed: 0', which looks like saved row numbers. Read with index_col=0.")
 
@@ -182,8 +176,7 @@ class Reader:
         # People subtract the response from '.', to be sure.
         if not any(removed) and any(set(term) - self._in_response for term in part.terms):
             warn(
-                f"'- {_show(node)}' changes nothing, as no such term comes before it. "
-                "For a difference, write I(a - b)."
+                f"'- {_show(node)}' changes nothing, as no such term comes before it. For a difference, write I(a - b)."
             )
 
     def _summand(self, node: Any) -> _Sum:
@@ -201,13 +194,9 @@ class Reader:
         if text == ".":
             return self._dot()
         if re.fullmatch(r"[0-9.]+", text):
-            raise BayesFormulaError(
-                f"The number {text} is not a term. Put arithmetic in I(), as in I({text} * x)."
-            )
+            raise BayesFormulaError(f"The number {text} is not a term. Put arithmetic in I(), as in I({text} * x).")
         label = self._label(read_expression(text, self.table, self.scope))
-        return (
-            _Sum(offsets=[label]) if re.match(r"offset\s*\(", text) else _Sum({frozenset([label]): (label,)})
-        )
+        return _Sum(offsets=[label]) if re.match(r"offset\s*\(", text) else _Sum({frozenset([label]): (label,)})
 
     def _operand(self, node: Any) -> _Terms:
         part = self._sum(node)
@@ -224,9 +213,7 @@ class Reader:
             return _power(left, node)
         right = self._operand(node.args[1])
         if len(left) == 1 and left.keys() == right.keys():
-            raise BayesFormulaError(
-                f"{_show(node)} is no interaction. For arithmetic, write I({_show(node)})."
-            )
+            raise BayesFormulaError(f"{_show(node)} is no interaction. For arithmetic, write I({_show(node)}).")
         if symbol == "/":
             return _extend(left, _crossed([_joined(left)], right.values()))
         if symbol == "%in%":
@@ -247,9 +234,7 @@ def _power(base: _Terms, node: Any) -> _Terms:
     if len(base) == 1 and _show(node.args[0]) != ".":
         raise BayesFormulaError(f"In a formula, {_show(node)} is not a power. Write I({_show(node)}).")
     if not re.fullmatch(r"[1-9][0-9]{0,5}", order := _show(node.args[1])):
-        raise BayesFormulaError(
-            f"In {_show(node)}, the order of interaction must be a positive whole number."
-        )
+        raise BayesFormulaError(f"In {_show(node)}, the order of interaction must be a positive whole number.")
     terms = base
     for _ in range(min(int(order), len(base)) - 1):
         terms = _extend({}, _crossed(terms.values(), base.values()))
@@ -327,8 +312,7 @@ def _tokens(masked: str, text: str, formula: str) -> list[Token]:
             raise BayesFormulaError(f"The '{word}' in {formula!r} needs parentheses, as in y ~ x + (1 | g).")
         if not fits or depth < 0:
             raise BayesFormulaError(
-                f"Cannot read {formula!r} at {word!r}. Join terms with + - * : / or ^, "
-                "and put arithmetic in I()."
+                f"Cannot read {formula!r} at {word!r}. Join terms with + - * : / or ^, and put arithmetic in I()."
             )
         tokens.append(Token(word, kind=kind))
     if wants_term or depth:

@@ -14,8 +14,8 @@ from bayesformula.design.factors import Factor, Grouping, Recipe, learn_factor, 
 from bayesformula.design.formula import Bar, Factors, Formula
 from bayesformula.design.layout import Layout
 from bayesformula.design.levels import find_levels
+from bayesformula.design.partitioned.survey import survey
 from bayesformula.design.spec import GroupTerm, Spec
-from bayesformula.design.survey import survey
 from bayesformula.design.text import refuse_stray_spaces
 from bayesformula.errors import BayesFormulaError, quoted
 
@@ -56,9 +56,7 @@ def learn_spec(
     formula = draft.formula
     if formula.bars and not batches.in_memory:
         grouping = ":".join(formula.bars[0].grouping)
-        raise not_on_partitions(
-            f"The group term for {grouping}", f"Write it as a fixed factor, C({grouping})."
-        )
+        raise not_on_partitions(f"The group term for {grouping}", f"Write it as a fixed factor, C({grouping}).")
     recipes = {recipe.expression.label: recipe for recipe in earlier.recipes()} if earlier else {}
     numbers, factors, groupings = (
         dict(getattr(earlier, part)) if same_rows else {} for part in ("numbers", "factors", "groupings")
@@ -73,10 +71,7 @@ def learn_spec(
         states = {label: recipe.state for label, recipe in recipes.items()}
         wanted = [draft.expressions[label] for label in (*new_numbers, *new_factors)]
         columns, surveyed = survey(batches, wanted, states)
-        rows, levels = (
-            batches.parts[0].emptied(),
-            dict(earlier.column_levels if earlier and same_rows else {}),
-        )
+        rows, levels = (batches.parts[0].emptied(), dict(earlier.column_levels if earlier and same_rows else {}))
     values, codes = (dict(rows.values), dict(rows.codes)) if same_rows else ({}, {})
 
     def evaluated(label: str) -> tuple[Recipe, Result]:
@@ -111,9 +106,7 @@ def learn_spec(
     return spec, Batches((replace(rows, values=values, codes=codes),)) if batches.in_memory else batches
 
 
-def _group_terms(
-    bar: Bar, factors: Mapping[str, Factor], groupings: Mapping[str, Grouping]
-) -> Iterator[GroupTerm]:
+def _group_terms(bar: Bar, factors: Mapping[str, Factor], groupings: Mapping[str, Grouping]) -> Iterator[GroupTerm]:
     grouping, layout = groupings[":".join(bar.grouping)], Layout.of(bar.terms, bar.intercept, factors)
     after = ":".join(part.expression.source for part in grouping.parts)
     sources = [":".join(factors[label].recipe.expression.source for label in term) for term in bar.terms]
@@ -121,9 +114,7 @@ def _group_terms(
 
     def term(effects: list[str], source: str, bar: Bar, columns: slice) -> GroupTerm:
         name = f"({' + '.join(effects)} | {grouping.name})"
-        return GroupTerm(
-            name, grouping.name, layout.names[columns], grouping.levels, source, bar, layout, columns
-        )
+        return GroupTerm(name, grouping.name, layout.names[columns], grouping.levels, source, bar, layout, columns)
 
     whole = f"({' + '.join([lead, *sources])} {'|' if bar.correlated else '||'} {after})"
     if bar.correlated:

@@ -34,9 +34,7 @@ class Counts:
         if self.n:
             return
         if self.zero_weight:
-            raise BayesFormulaError(
-                "No rows are left: every complete row has weight zero. Give some positive weights."
-            )
+            raise BayesFormulaError("No rows are left: every complete row has weight zero. Give some positive weights.")
         if not self.missing:
             raise BayesFormulaError("The data have no rows. Check any filter that made them.")
         counts = sorted(((count, name) for name, count in self.gaps.items()), reverse=True)
@@ -82,9 +80,7 @@ class Rows:
     def emptied(self) -> "Rows":
         return self.take(np.zeros(0, dtype=np.intp))
 
-    def reduced(
-        self, of_rows: Callable[["Rows"], _Value], merge: Callable[[_Value, _Value], _Value]
-    ) -> _Value | None:
+    def reduced(self, of_rows: Callable[["Rows"], _Value], merge: Callable[[_Value, _Value], _Value]) -> _Value | None:
         return of_rows(self) if self.n else None
 
     def mapped(self, of_rows: Callable[["Rows"], Any]) -> Any:

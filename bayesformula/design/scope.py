@@ -15,18 +15,7 @@ from bayesformula.design.functions import CONSTANTS, FUNCTIONS
 
 ABSENT = object()
 # Their log, scale or Treatment, imported for other work, must not change what a formula means.
-_LIBRARIES = {
-    "cmath",
-    "formulaic",
-    "math",
-    "numpy",
-    "patsy",
-    "scipy",
-    "sklearn",
-    "statistics",
-    "statsmodels",
-    "sympy",
-}
+_LIBRARIES = {"cmath", "formulaic", "math", "numpy", "patsy", "scipy", "sklearn", "statistics", "statsmodels", "sympy"}
 
 
 def caller_scope() -> Mapping[str, object]:
@@ -76,6 +65,4 @@ def _is_from_library(function: object) -> bool:
 
 def _is_constant(value: object) -> bool:
     """Scalars, and collections such as knots. One that stands in for a column is caught when evaluated."""
-    return pd.api.types.is_scalar(value) or isinstance(
-        value, list | tuple | range | dict | np.ndarray | Contrasts
-    )
+    return pd.api.types.is_scalar(value) or isinstance(value, list | tuple | range | dict | np.ndarray | Contrasts)

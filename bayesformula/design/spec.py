@@ -134,9 +134,7 @@ class Spec:
         own = self.parsed()
         order = {frozenset(term): term for term in (*own.terms, *(bar.grouping for bar in own.bars))}
         bars = (replace(b, grouping=order.get(frozenset(b.grouping), b.grouping)) for b in formula.bars)
-        return replace(
-            formula, terms=tuple(order.get(frozenset(t), t) for t in formula.terms), bars=tuple(bars)
-        )
+        return replace(formula, terms=tuple(order.get(frozenset(t), t) for t in formula.terms), bars=tuple(bars))
 
     def formula_for(self, terms: Iterable[Term]) -> str:
         """A formula of some fixed terms, with this model's response, offsets and intercept."""
@@ -174,11 +172,7 @@ class Spec:
         return _parts(text) in (_parts(term.name), _parts(":".join(e.source for e in expressions)))
 
     def _used(self, response: bool, noise: bool) -> dict[str, Factor]:
-        layouts = [
-            self.layout,
-            *(term.layout for term in self.groups),
-            *(self.sides.values() if noise else ()),
-        ]
+        layouts = [self.layout, *(term.layout for term in self.groups), *(self.sides.values() if noise else ())]
         used = {self.response: self.numbers[self.response]} if response else {}
         used |= {label: self.factors[label] for layout in layouts for label in layout.factors}
         return used | {label: self.numbers[label] for label in self.offsets}

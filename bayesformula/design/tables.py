@@ -126,6 +126,4 @@ def _frame(data: Any) -> pd.DataFrame:
         "LazyFrame": "Call its collect() first.",
         "Series": "For one row of a frame, write data.iloc[[i]]; for one column, data[[name]].",
     }.get(type(data).__name__, "Give a pandas, polars or Arrow table, or a dict of columns.")
-    raise BayesFormulaError(
-        f"The data must be a table with named columns, not {type(data).__name__}. {remedy}"
-    )
+    raise BayesFormulaError(f"The data must be a table with named columns, not {type(data).__name__}. {remedy}")

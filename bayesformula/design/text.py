@@ -64,8 +64,7 @@ def refuse_new_text(old: Column, new: Column) -> None:
     """Refuse rows that would turn a column of numbers, truth values or dates into one of text."""
     if old.kind not in ("text", "category") and len(new.values) and new.plain().kind == "text":
         raise BayesFormulaError(
-            f"In the new rows {new.name!r} holds {new.describe()}, but so far it held {old.contents}. "
-            "Convert it."
+            f"In the new rows {new.name!r} holds {new.describe()}, but so far it held {old.contents}. Convert it."
         )
 
 

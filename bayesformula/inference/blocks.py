@@ -140,13 +140,9 @@ class Variances(Block):
     def draw_local_prior(self, size: int, rng: np.random.Generator) -> Floats:
         """Locals from `log_local_prior`, a row per draw. Override it unless they are independent copies."""
         uniform = rng.random((size, self.local_size))
-        return (
-            _quantiles(lambda one: self.log_local_prior(one[:, None]), uniform) if uniform.size else uniform
-        )
+        return _quantiles(lambda one: self.log_local_prior(one[:, None]), uniform) if uniform.size else uniform
 
-    def refresh(
-        self, theta: Floats, local: Floats, z: Floats, rng: np.random.Generator
-    ) -> tuple[Floats, Floats]:
+    def refresh(self, theta: Floats, local: Floats, z: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """A new θ and locals for each chain, given its z, which a scaled prior gets in units of σ."""
         return theta, local
 
@@ -185,6 +181,4 @@ class BoundPrior:
     def coefficients(self, coordinates: Floats) -> Floats:
         """β for each row (a, z) of `coordinates`."""
         f = self.flat.shape[1]
-        return np.asarray(
-            self.centre + coordinates[..., :f] @ self.flat.T + coordinates[..., f:] @ self.basis.T
-        )
+        return np.asarray(self.centre + coordinates[..., :f] @ self.flat.T + coordinates[..., f:] @ self.basis.T)

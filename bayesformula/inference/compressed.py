@@ -71,9 +71,7 @@ class Compressed:
         return Compressed(_unshifted(root, shift), self.n + other.n, self.log_det + other.log_det)
 
 
-def compress(
-    blocks: Callable[[], Iterable[RowBlock]], whiten: Callable[[Floats], Floats] | None = None
-) -> Compressed:
+def compress(blocks: Callable[[], Iterable[RowBlock]], whiten: Callable[[Floats], Floats] | None = None) -> Compressed:
     """Compress the rows that ``blocks()`` yields, holding one block at a time.
 
     Large, well-conditioned data go by cross-products, all else by QR. `whiten` is applied to each
@@ -104,9 +102,7 @@ def compress(
         gram, n, log_det = reduce(np.zeros((len(shift),) * 2), lambda total, rows: total + rows.T @ rows)
         root = _safe_cholesky(gram)
     if root is None:
-        root, n, log_det = reduce(
-            np.empty((0, len(shift))), lambda top, rows: triangle(np.vstack([top, rows]))
-        )
+        root, n, log_det = reduce(np.empty((0, len(shift))), lambda top, rows: triangle(np.vstack([top, rows])))
     return Compressed(_unshifted(root, shift), n, log_det)
 
 

@@ -55,17 +55,11 @@ class Solution:
         scale = conjugate.scale + squares / 2
         if self.df <= 0 or not np.all(scale > 0):
             raise DivergenceError
-        return np.asarray(
-            total + conjugate.log_constant + special.gammaln(self.df / 2) - self.df / 2 * np.log(scale)
-        )
+        return np.asarray(total + conjugate.log_constant + special.gammaln(self.df / 2) - self.df / 2 * np.log(scale))
 
     def scales(self, u: Floats) -> tuple[Floats, Floats]:
         """log σ, which is unused where σ is integrated out, and log t."""
-        log_sigma = (
-            u
-            if _sigma_is_unknown_scalar(self.prior)
-            else np.full(len(u), np.log(self.prior.sigma.known or 1))
-        )
+        log_sigma = u if _sigma_is_unknown_scalar(self.prior) else np.full(len(u), np.log(self.prior.sigma.known or 1))
         log_variance = u if self.prior.variances.size else np.zeros(len(u))
         return log_sigma, log_variance if self.prior.scaled else log_variance - 2 * log_sigma
 
@@ -79,11 +73,7 @@ class Solution:
         return Components(*self.spectrum.moments(log_ratio), sigma)
 
     def report(self, u: Floats) -> dict[str, Floats]:
-        return (
-            {"sigma": np.exp(u)}
-            if _sigma_is_unknown_scalar(self.prior)
-            else self.prior.variances.report(u[:, None])
-        )
+        return {"sigma": np.exp(u)} if _sigma_is_unknown_scalar(self.prior) else self.prior.variances.report(u[:, None])
 
     @cached_property
     def growth(self) -> Floats:
@@ -101,9 +91,7 @@ class Solution:
         if not unknown_scalars(self.prior):
             return Grid(np.zeros(1), 1.0, np.ones(1), float(self.log_joint(np.zeros(1))[0]), np.inf)
         if not _sigma_is_unknown_scalar(self.prior):
-            return integrate(
-                self.log_joint, float(self.prior.variances.start()[0]), self.growth.max(initial=0)
-            )
+            return integrate(self.log_joint, float(self.prior.variances.start()[0]), self.growth.max(initial=0))
         squares = self.spectrum.rss + float(np.sum(self.spectrum.signal**2))
         return integrate(self.log_joint, np.log(squares / self.spectrum.df) / 2 if squares else 0.0, growth=2)
 
@@ -116,14 +104,10 @@ class Solution:
         grid, scalar = self.grid, None
         if unknown_scalars(self.prior):
             sigma_moments = grid.decay if _sigma_is_unknown_scalar(self.prior) else np.inf
-            scalar = Scalar(
-                grid.nodes, grid.step, self.log_joint, self.components, self.report, sigma_moments
-            )
+            scalar = Scalar(grid.nodes, grid.step, self.log_joint, self.components, self.report, sigma_moments)
         with np.errstate(divide="ignore"):
             moments = np.minimum(self.df, 2 * grid.decay / self.growth)
-        return Mixture(
-            *self.spectrum.axes, grid.weights, self.components(grid.nodes), self.df, moments, scalar
-        )
+        return Mixture(*self.spectrum.axes, grid.weights, self.components(grid.nodes), self.df, moments, scalar)
 
 
 def best_log_variance(solution: Solution) -> float:
@@ -138,8 +122,6 @@ def best_log_variance(solution: Solution) -> float:
         if values[end] > values[best] - 1e-8:
             return limit
     found = optimize.minimize_scalar(
-        lambda u: -solution.log_joint(np.array([u]))[0],
-        bounds=nodes[[best - 1, best + 1]],
-        options={"xatol": 1e-9},
+        lambda u: -solution.log_joint(np.array([u]))[0], bounds=nodes[[best - 1, best + 1]], options={"xatol": 1e-9}
     )
     return float(found.x)

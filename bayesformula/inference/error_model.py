@@ -168,9 +168,7 @@ class ErrorModel:
         )
         return white, log_det - log_sd.sum(axis=-1)
 
-    def log_conditionals(
-        self, thetas: Thetas, sigma: Floats, errors: Floats, rng: np.random.Generator
-    ) -> Floats:
+    def log_conditionals(self, thetas: Thetas, sigma: Floats, errors: Floats, rng: np.random.Generator) -> Floats:
         """For S draws, each error's log density given all the others, shape (S, n)."""
         white = self.whiten(thetas, errors[:, None])[0][:, 0] / sigma[:, None]
         tails = theta_of(thetas, "tails", sigma.shape)

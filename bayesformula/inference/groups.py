@@ -81,9 +81,7 @@ class Group(Block):
         rows = {f"sd({self.names[j]}|{self.grouping})": sds[..., j] for j in self.unknown}
         for j, i in self._pairs:
             covariance = (root[..., i, :] * root[..., j, :]).sum(axis=-1)
-            rows[f"cor({self.names[j]},{self.names[i]}|{self.grouping})"] = covariance / (
-                sds[..., i] * sds[..., j]
-            )
+            rows[f"cor({self.names[j]},{self.names[i]}|{self.grouping})"] = covariance / (sds[..., i] * sds[..., j])
         return rows
 
 

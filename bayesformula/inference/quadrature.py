@@ -76,9 +76,7 @@ def _sharp_peaks(nodes: Floats, values: Floats, step: float) -> Booleans:
     finite = np.maximum(values, -1e300)
     left, middle, right = finite[:-2], finite[1:-1], finite[2:]
     bend, adjacent = 2 * middle - left - right, nodes[2:] - nodes[:-2] < 2.5 * step
-    peaks = (
-        adjacent & (middle > left) & (middle >= right) & (bend > 2) & (middle + bend > finite.max() - _DEPTH)
-    )
+    peaks = adjacent & (middle > left) & (middle >= right) & (bend > 2) & (middle + bend > finite.max() - _DEPTH)
     return np.pad(peaks, 1)
 
 

@@ -48,9 +48,7 @@ class Spectrum:
             signal = np.zeros_like(signal)
         df = data.n - f
         log_constant = data.log_det - np.log(np.abs(np.diag(top))).sum() - df / 2 * np.log(2 * np.pi)
-        return cls(
-            prior, top, rotation, singular, signal, rss if rss > round_off**2 else 0.0, df, log_constant
-        )
+        return cls(prior, top, rotation, singular, signal, rss if rss > round_off**2 else 0.0, df, log_constant)
 
     @cached_property
     def axes(self) -> tuple[Floats, Floats]:

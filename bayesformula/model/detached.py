@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
-import numpy as np
-
-from bayesformula.arrays import Floats
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.model.model import Model
 from bayesformula.noise.base import Noise
@@ -26,20 +23,11 @@ def detached(model: Model, new: Design) -> Model:
     known["groups"] = tuple(
         replace(group, codes=group.codes[:0].copy(), values=group.values[:0].copy()) for group in model.groups
     )
-    noise = tuple(_detached_noise(noise, model.design, new) for noise in model.noise)
+    noise = tuple(
+        _Outlook(noise.bind_new(model.design, new)) if noise.stage == "correlation" else noise.resolved(model.design)
+        for noise in model.noise
+    )
     return replace(model, design=model.design.emptied(), noise=noise).knowing(known)
-
-
-def _detached_noise(noise: Noise, design: Design, new: Design) -> Noise:
-    if noise.stage == "correlation":
-        return _Outlook(noise.bind_new(design, new))
-    if noise.stage == "spread":
-        return _Spread(noise, {side: _two_rows(*design.side(side)) for side in noise.side_formulas})
-    return noise
-
-
-def _two_rows(names: tuple[str, ...], columns: Floats) -> tuple[tuple[str, ...], Floats]:
-    return names, columns.mean(axis=0) + np.outer([-1, 1], columns.std(axis=0))
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,21 +39,3 @@ class _Outlook(Noise):
 
     def bind(self, design: Design) -> Any:
         return self.outlook
-
-
-@dataclass(frozen=True, repr=False)
-class _Spread(Noise):
-    """A model of the spread, for which two rows with the same means and sds stand in for the fitted ones."""
-
-    noise: Noise
-    sides: dict[str, tuple[tuple[str, ...], Floats]]
-    stage = "spread"
-
-    def side(self, formula: str) -> tuple[tuple[str, ...], Floats]:
-        return self.sides[formula]
-
-    def bind(self, design: Design) -> Any:
-        return self.noise.bind_new(cast(Design, self), design)
-
-    def bind_new(self, design: Design, new: Design) -> Any:
-        return self.bind(new)

@@ -35,14 +35,10 @@ def group_priors(given: GroupPrior, spec: Spec) -> dict[frozenset[str], ScalePri
             raise BayesFormulaError(
                 f"group_prior names {name!r}, which is not a grouping. {suggestion(name, groupings.values())}"
             )
-    return {
-        grouping_key(name): scale_prior(one, "group_prior") for name, one in given.items() if one is not None
-    }
+    return {grouping_key(name): scale_prior(one, "group_prior") for name, one in given.items() if one is not None}
 
 
-def bind_group(
-    term: GroupTerm, design: Design, prior: Prior, given: Mapping[frozenset[str], ScalePrior]
-) -> Group:
+def bind_group(term: GroupTerm, design: Design, prior: Prior, given: Mapping[frozenset[str], ScalePrior]) -> Group:
     """By default each sd is HalfStudentT(3, sd(y)/sd(x)), with sd(x) = 1 for an intercept."""
     codes, values = design.group(term)
     spreads = np.where(np.array(term.coefficients) == "Intercept", 1.0, values.std(axis=0))
@@ -56,6 +52,4 @@ def bind_group(
     own, chosen = prior.group_scale(term), given.get(grouping_key(term.grouping))
     scaled = chosen is None and own is not None
     sds = tuple(chosen or own or HalfStudentT(3, float(scale)) for scale in scales)
-    return Group(
-        term.grouping, term.coefficients, len(term.levels), codes, values, sds, 0.5 / spreads, scaled
-    )
+    return Group(term.grouping, term.coefficients, len(term.levels), codes, values, sds, 0.5 / spreads, scaled)

@@ -96,9 +96,7 @@ class Model:
         """Other terms on the same rows, under this prior's margin."""
         columns = self.columns_of(design.spec)
         geometry = compressed(design) if columns is None else self.geometry.select(columns)
-        ours, kept = (
-            [t.name for t in s.terms] + [t.name for t in s.groups] for s in (self.spec, design.spec)
-        )
+        ours, kept = ([t.name for t in s.terms] + [t.name for t in s.groups] for s in (self.spec, design.spec))
         dropped = [j for j, name in enumerate(ours) if name not in kept]
         settings = replace(self.settings, method="auto", stream=(len(design.spec.names), *dropped))
         prior = self.prior.margin(self.spec, design.spec)
@@ -178,9 +176,7 @@ class Model:
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:
-        return tuple(
-            bind_group(term, self.design, self.prior, self.group_priors) for term in self.spec.groups
-        )
+        return tuple(bind_group(term, self.design, self.prior, self.group_priors) for term in self.spec.groups)
 
     @cached_property
     def improper_parts(self) -> frozenset[str]:
@@ -202,9 +198,7 @@ class Model:
         scalars = unknown_scalars(self.bound) if self.gaussian and self.bound.variances.common else 2
         first, asked = ("exact", "quadrature", "gibbs")[scalars], self.settings.method
         if asked not in ("auto", "gibbs", "variational", first):
-            raise BayesFormulaError(
-                f"method={asked!r} does not apply to this model. Use {first!r}, or 'auto'."
-            )
+            raise BayesFormulaError(f"method={asked!r} does not apply to this model. Use {first!r}, or 'auto'.")
         return first if asked == "auto" else asked
 
     @property

@@ -27,9 +27,7 @@ _ROWS_PER_COEFFICIENT = 20  # below which a normal approximation under t errors 
 def require_passes_suffice(noise: Sequence[Noise], method: str, groups: Sequence[GroupTerm] = ()) -> None:
     """Refuse, for a Dask frame, a model that would go back to the rows at every sweep or mix them."""
     for term in groups:
-        raise not_on_partitions(
-            f"The group term {term.name}", f"Write it as a fixed factor, C({term.grouping})."
-        )
+        raise not_on_partitions(f"The group term {term.name}", f"Write it as a fixed factor, C({term.grouping}).")
     for model in noise:
         if model.stage != "tails":
             known = "If the rows' variances are known, give their inverses as weights=."
@@ -51,9 +49,7 @@ def variational(model: "Model") -> Run:
     if model.gaussian and isinstance(variances, Indicators) and (bound.sigma.known or bound.sigma.conjugate):
         draws = settings.draws or DEFAULT_DRAWS
         with np.errstate(all="ignore"):
-            return selection.approximate(
-                _problem(model), variances, draws, settings.chains, settings.generator()
-            )
+            return selection.approximate(_problem(model), variances, draws, settings.chains, settings.generator())
     if model.spec.groups or [noise.stage for noise in model.noise] != ["tails"]:
         raise BayesFormulaError(
             "method='variational' serves noise.StudentT alone, or SpikeSlab under normal errors with a known or "
@@ -61,14 +57,10 @@ def variational(model: "Model") -> Run:
         )
     design, n, p = model.design, model.design.n, len(model.spec.names)
     if n <= p or not p:
-        raise BayesFormulaError(
-            "method='variational' needs coefficients, and more rows than those. Use 'gibbs'."
-        )
+        raise BayesFormulaError("method='variational' needs coefficients, and more rows than those. Use 'gibbs'.")
     model.layout.require_independent(model.geometry.x, model.spec.names, "method='variational'")
     if n < _ROWS_PER_COEFFICIENT * (p + 2):
-        warn(
-            f"{n} rows are few for method='variational', whose intervals may then be off. Use method='gibbs'."
-        )
+        warn(f"{n} rows are few for method='variational', whose intervals may then be off. Use method='gibbs'.")
     rng = np.random.default_rng([settings.seed, 1])
     return robust.approximate(design.total, model.geometry, bound, model.tails, partial(_sample, model), rng)
 
@@ -83,9 +75,7 @@ def _sample(model: "Model", problem: Problem) -> Run:
 def _problem(model: "Model") -> Problem:
     if model.gaussian:
         data = model.layout.data
-        return Problem(
-            model.bound, ErrorModel(np.ones(len(data.y))), (), data.x, data.y, data.n, data.log_det
-        )
+        return Problem(model.bound, ErrorModel(np.ones(len(data.y))), (), data.x, data.y, data.n, data.log_det)
     design = model.design
     return Problem(model.bound, model.errors, model.groups, design.x(), design.y - design.offset, design.n)
 

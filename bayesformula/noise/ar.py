@@ -43,9 +43,7 @@ class AR(Noise):
         count(self.order, "AR's order")
         for name in ("time", "by"):
             if not isinstance(getattr(self, name), str | None):
-                raise BayesFormulaError(
-                    f"AR's {name} must be the name of one column. Add it to the data first."
-                )
+                raise BayesFormulaError(f"AR's {name} must be the name of one column. Add it to the data first.")
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -57,22 +55,14 @@ class AR(Noise):
         gaps = np.where(np.diff(series[sequence]) == 0, np.diff(steps[sequence]), -1)
         if np.any(gaps == 0):
             repeated = design.column(str(self.time)).iloc[design.positions[sequence[1:][gaps == 0]]]
-            remedy = (
-                f"Each series in {self.by!r} needs distinct times"
-                if self.by
-                else "Pass by= to separate series"
-            )
+            remedy = f"Each series in {self.by!r} needs distinct times" if self.by else "Pass by= to separate series"
             raise BayesFormulaError(
                 f"The time column {self.time!r} repeats {quoted(repeated.unique(), 3)} within a series. "
                 f"{remedy}; average rows that share a time."
             )
         spacing = np.gcd.reduce(gaps[gaps > 0], initial=0)
         if spacing != 1:
-            cause = (
-                f"Rows are always a multiple of {spacing} steps apart"
-                if spacing
-                else "No series has two rows"
-            )
+            cause = f"Rows are always a multiple of {spacing} steps apart" if spacing else "No series has two rows"
             raise BayesFormulaError(
                 f"{cause} under {self}, so the data say too little about one step. "
                 "Give time= a column in which neighbouring rows differ by 1, and check by=."
@@ -101,9 +91,7 @@ class AR(Noise):
         clock = Clock.of(fitted_times, fitted[design.positions])
         ticks = clock.ticks(times) if rows.n else np.zeros(0, int)
         both = np.concatenate([fitted[design.positions], series])
-        origins = (
-            pd.Series(np.concatenate([clock.ticks(fitted_times), ticks])).groupby(both).transform("first")
-        )
+        origins = pd.Series(np.concatenate([clock.ticks(fitted_times), ticks])).groupby(both).transform("first")
         steps, remainder = np.divmod(ticks - origins.to_numpy()[design.n :], clock.step)
         clock.require(times, remainder == 0)
         return series, steps
@@ -219,9 +207,7 @@ class _Forecast(Outlook):
         continued = dict(zip(labels[self._later[rows]], self.codes[rows][self._later[rows]], strict=True))
         tails = [self.fitted.tails[code] for code in continued.values()]
         old = np.concatenate([np.zeros(0, int), *tails])
-        series = np.concatenate(
-            [np.repeat(np.array(list(continued), int), [len(tail) for tail in tails]), labels]
-        )
+        series = np.concatenate([np.repeat(np.array(list(continued), int), [len(tail) for tail in tails]), labels])
         steps = np.concatenate([self.fitted.steps[old], self.steps[rows]])
         points, positions = np.unique(np.column_stack([series, steps]), axis=0, return_inverse=True)
         positions = positions.ravel()

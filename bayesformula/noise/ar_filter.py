@@ -66,14 +66,10 @@ class Band:
         # Later times leave earlier rows of a Cholesky factor alone, so padding lets patterns share a call.
         by_size = defaultdict(list)
         for times in stretches:
-            by_size[
-                max(order + 1, 1 << (len(times) - 1).bit_length() if len(times) > order + 1 else 0)
-            ].append(times)
+            by_size[max(order + 1, 1 << (len(times) - 1).bit_length() if len(times) > order + 1 else 0)].append(times)
         depth, corner, distances, used = rows - starts, np.zeros(len(time), int), [], 1
         for size, patterns in by_size.items():
-            padded = np.array(
-                [[*times, *(times[-1] + 1 + np.arange(size - len(times)))] for times in patterns]
-            )
+            padded = np.array([[*times, *(times[-1] + 1 + np.arange(size - len(times)))] for times in patterns])
             distances.append(np.abs(padded[:, :, None] - padded[:, None, :]))
             for times in patterns:
                 members = np.concatenate(stretches[times])
@@ -82,17 +78,13 @@ class Band:
         back = np.arange(depth.max() + 1)[:, None]
         lags = np.unique(np.concatenate([block.ravel() for block in distances]))
         return cls(
-            lags,
-            tuple(np.searchsorted(lags, block) for block in distances),
-            np.where(back <= depth, corner - back, 0),
+            lags, tuple(np.searchsorted(lags, block) for block in distances), np.where(back <= depth, corner - back, 0)
         )
 
     def at(self, theta: Floats) -> Floats:
         """The band for each θ, shape (..., width, n)."""
         covariances, leading = autocovariances(theta, self.lags), theta.shape[:-1]
-        filters = [
-            _invert_lower(cholesky(covariances[..., block])).reshape(*leading, -1) for block in self.patterns
-        ]
+        filters = [_invert_lower(cholesky(covariances[..., block])).reshape(*leading, -1) for block in self.patterns]
         return np.asarray(np.concatenate([np.zeros((*leading, 1)), *filters], axis=-1)[..., self.entries])
 
 
@@ -116,9 +108,7 @@ def apply(band: Floats, values: Floats) -> Floats:
 def solve(band: Floats, white: Floats) -> Floats:
     """The inverse of `apply`, for S bands and values of shape (S, n)."""
     # Read upside down, the band is LAPACK's storage for the upper triangular Wᵀ.
-    return np.array(
-        [linalg.lapack.dtbtrs(one[::-1], row, trans="T")[0] for one, row in zip(band, white, strict=True)]
-    )
+    return np.array([linalg.lapack.dtbtrs(one[::-1], row, trans="T")[0] for one, row in zip(band, white, strict=True)])
 
 
 def below_diagonal(band: Floats, values: Floats) -> Floats:

@@ -34,6 +34,10 @@ class Noise(Described, ABC):
         """Its stage for new rows; an `Outlook` in place of a `Correlation`."""
         return self.bind(design)
 
+    def resolved(self, design: Design) -> "Noise":
+        """The same noise model, holding what it learns from the fitted rows, so that it can predict without them."""
+        return self
+
     def require_updatable(self) -> None:
         """Refuse if it cannot describe rows that are added later."""
 

@@ -45,9 +45,7 @@ class Clock:
         values = _typed(times)
         family = self.tick if self.tick in ("number", "period", "duration") else "date"
         if (_family(values), _frequency(values)) != (family, self.frequency):
-            raise BayesFormulaError(
-                f"The time column {self.name!r} must hold the same kind of values as when fitted."
-            )
+            raise BayesFormulaError(f"The time column {self.name!r} must hold the same kind of values as when fitted.")
         if self.tick == "number":
             self.require(times, np.isfinite(values) & (values == np.round(values)))
             return np.asarray(values, np.int64)

@@ -43,9 +43,7 @@ class Covariance(Noise):
                 f"The Covariance matrix must be square, but its shape is {matrix.shape}. "
                 "For unequal variances alone, pass their reciprocals as weights."
             )
-        object.__setattr__(
-            self, "matrix", self.matrix.copy() if isinstance(self.matrix, pd.DataFrame) else matrix
-        )
+        object.__setattr__(self, "matrix", self.matrix.copy() if isinstance(self.matrix, pd.DataFrame) else matrix)
 
     def bind(self, design: Design) -> "_KnownCorrelation":
         return _KnownCorrelation(covariance_root(self._used(design), "The Covariance matrix"))
@@ -98,9 +96,7 @@ class _KnownCorrelation(Correlation):
 
     def influence(self, theta: Floats, white: Floats, precisions: Floats) -> Influence:
         precisions = np.broadcast_to(precisions, white.shape)
-        return Influence(
-            1 / np.diag(self.root), precisions @ self._below**2, (precisions * white) @ self._below
-        )
+        return Influence(1 / np.diag(self.root), precisions @ self._below**2, (precisions * white) @ self._below)
 
     @cached_property
     def _below(self) -> Floats:

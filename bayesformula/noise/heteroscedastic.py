@@ -1,6 +1,6 @@
 """Errors whose sd follows a formula of its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class Heteroscedastic(Noise):
     """
 
     formula: str
+    _scaling: tuple[Floats, Floats] | None = field(default=None, repr=False, compare=False, kw_only=True)
     stage = "spread"
 
     def __post_init__(self) -> None:
@@ -42,6 +43,13 @@ class Heteroscedastic(Noise):
         return self.bind_new(design, design)
 
     def bind_new(self, design: Design, new: Design) -> Spread:
+        (names, z), (means, sds) = new.side(self.formula), self._scaling or self._means_and_sds(design)
+        return _LogLinear(names, ((z - means) / sds).T, sds)
+
+    def resolved(self, design: Design) -> Noise:
+        return replace(self, _scaling=self._means_and_sds(design))
+
+    def _means_and_sds(self, design: Design) -> tuple[Floats, Floats]:
         names, z = design.side(self.formula)
         means, sds = z.mean(axis=0), z.std(axis=0)
         constant = sds <= RANK_TOLERANCE * np.abs(means)
@@ -50,7 +58,7 @@ class Heteroscedastic(Noise):
                 f"In {self}, {quoted(np.array(names)[constant]) or 'the formula'} is the same in every row, "
                 "so it cannot explain unequal spread. Use a column that varies."
             )
-        return _LogLinear(names, ((new.side(self.formula)[1] - means) / sds).T, sds)
+        return means, sds
 
 
 @dataclass(frozen=True)

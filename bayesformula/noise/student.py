@@ -84,9 +84,7 @@ class _StudentTails(Tails):
         for share in (np.arange(nodes) + 0.5) / nodes:
             u = low + share * (high - low)
             spread = np.exp(-u) + variance
-            total = np.logaddexp(
-                total, half * (u - np.exp(u)) - (np.log(2 * np.pi * spread) + gap**2 / spread) / 2
-            )
+            total = np.logaddexp(total, half * (u - np.exp(u)) - (np.log(2 * np.pi * spread) + gap**2 / spread) / 2)
         return np.asarray(total + half * np.log(half) - special.gammaln(half) + np.log((high - low) / nodes))
 
     def quantile(self, theta: Floats, probability: Floats) -> Floats:

@@ -89,11 +89,7 @@ class TMixture:
             with np.errstate(all="ignore"):
                 newton = now - excess / self._density(z, scale)
             # Between modes Newton's steps can cycle, so one that does not shrink gives way to bisection.
-            good = (
-                (newton >= low[active])
-                & (newton <= high[active])
-                & (abs(newton - now) <= last_step[active] / 2)
-            )
+            good = (newton >= low[active]) & (newton <= high[active]) & (abs(newton - now) <= last_step[active] / 2)
             value[active] = np.where(good, newton, (low[active] + high[active]) / 2)
             last_step[active] = np.abs(value[active] - now)
             active = active[last_step[active] > tolerance[active]]

@@ -93,9 +93,7 @@ class Mixture:
             variance = variance + noise
             moments = np.minimum(moments, self.scalar.sigma_moments if self.scalar else np.inf)
         location = base + shift + self.parts.mean @ loadings.T
-        return TMixture(
-            self.weights, location, self.parts.sigma[:, None] * np.sqrt(variance), self.df, moments
-        )
+        return TMixture(self.weights, location, self.parts.sigma[:, None] * np.sqrt(variance), self.df, moments)
 
     def parameters(self) -> dict[str, Marginals]:
         found: dict[str, Marginals] = {}
@@ -113,9 +111,7 @@ class Mixture:
             xi = given.mean + sigma[part, None] * np.sqrt(given.variance) * coefficients[part]
             coefficients[part] = self.origin + xi @ self.directions.T
         reported = self.scalar.report(u) if self.scalar else {}
-        return Draws(
-            coefficients, sigma, {name: values for name, values in reported.items() if name != "sigma"}
-        )
+        return Draws(coefficients, sigma, {name: values for name, values in reported.items() if name != "sigma"})
 
     def _moments_of(self, loadings: Floats) -> Floats:
         """A combination has the tails of the heaviest ξ that it involves beyond round-off."""

@@ -58,9 +58,7 @@ def to_arviz(model: Model) -> Any:
             dims[term.grouping] = named(term.grouping)
             levels[dims[term.grouping]] = _labels(term.levels)
         for j, name in enumerate(term.coefficients):
-            posterior[named(f"{name}|{term.grouping}")] = by_chain(
-                effects[..., j].copy(), dims[term.grouping]
-            )
+            posterior[named(f"{name}|{term.grouping}")] = by_chain(effects[..., j].copy(), dims[term.grouping])
 
     # The response lives in other groups, so it may share a name with a parameter.
     taken = {"chain", "draw"}

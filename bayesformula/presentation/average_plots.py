@@ -43,9 +43,7 @@ class AveragePlots:
         ax = style.one_panel(ax, height=1.2 + style.ROW * len(shown))
         ax.barh(rows, posterior, height=0.66, color=np.where(settled, style.LIGHT, style.SKY))
         size = marks.label_rows(ax, style.labels(frame.index, 36))
-        (prior,) = ax.plot(
-            frame["prior"].mask(settled), rows, "|", color="black", markersize=1.5 * size, mew=1.4
-        )
+        (prior,) = ax.plot(frame["prior"].mask(settled), rows, "|", color="black", markersize=1.5 * size, mew=1.4)
         key: dict[str, Artist | tuple[Artist, ...]] = {"Posterior": Patch(color=style.SKY), "Prior": prior}
         if "mcse" in frame:
             ends = np.clip(posterior + np.outer([-2, 2], frame["mcse"]), 0, 1)

@@ -98,15 +98,11 @@ def estimate_tables(model: Model, frame: pd.DataFrame, alpha: float) -> list[Tab
     if model.spec.groups and (shares := estimates.intraclass_correlations(model)):
         columns = numbers.estimate_columns(estimates.describe(shares.values(), shares, alpha, False), alpha)
         del columns["P(>0)"]
-        tables.append(
-            Table.of(shares, columns, "Intraclass correlation (ICC): each grouping's share of variance")
-        )
+        tables.append(Table.of(shares, columns, "Intraclass correlation (ICC): each grouping's share of variance"))
     if model.bound.variances.selects:
         inclusion = estimates.inclusion(model)
         columns = {name: [numbers.probability(value) for value in inclusion[name]] for name in inclusion}
-        tables.append(
-            Table.of(inclusion.index, columns, "Inclusion: the probability that a term is in the model")
-        )
+        tables.append(Table.of(inclusion.index, columns, "Inclusion: the probability that a term is in the model"))
     return tables
 
 

@@ -48,9 +48,7 @@ def expected_seconds(model: Model) -> float:
 def _may_recode(model: Model) -> bool:
     """Whether dropping a term can change how another is coded, so that columns are built from the rows."""
     spec = model.spec
-    present = {frozenset(term.factors) for term in spec.terms} | (
-        {frozenset[str]()} if spec.intercept else set()
-    )
+    present = {frozenset(term.factors) for term in spec.terms} | ({frozenset[str]()} if spec.intercept else set())
     return any(
         frozenset(term.factors) - {name} not in present
         for term in spec.terms

@@ -54,7 +54,5 @@ def chosen(prior: Prior | str | None) -> Prior:
     try:
         default: Prior = family()
     except TypeError:
-        raise BayesFormulaError(
-            f"prior={prior!r} has no defaults. Pass priors.{family.__name__}(...)."
-        ) from None
+        raise BayesFormulaError(f"prior={prior!r} has no defaults. Pass priors.{family.__name__}(...).") from None
     return default

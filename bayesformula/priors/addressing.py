@@ -99,11 +99,7 @@ def require_same_meaning(origin: Spec, spec: Spec) -> None:
         raise BayesFormulaError(
             f"The prior comes from a fit of {origin.response}, not {spec.response}. Use the same response."
         )
-    shared = [
-        (label, origin.factors[label], spec.factors[label])
-        for label in origin.factors
-        if label in spec.factors
-    ]
+    shared = [(label, origin.factors[label], spec.factors[label]) for label in origin.factors if label in spec.factors]
     if changed := [label for label, before, now in shared if learned(before) != learned(now)]:
         raise BayesFormulaError(
             f"The prior comes from a fit in which {quoted(changed)} had other levels, or learned another centre, "
@@ -124,9 +120,7 @@ def _positions(key: object, spec: Spec, name: str) -> list[int]:
 
 
 def _unknown(key: object, choices: Iterable[str], name: str) -> BayesFormulaError:
-    return BayesFormulaError(
-        f"The prior's {name} names {key!r}, which is not in the model. {suggestion(key, choices)}"
-    )
+    return BayesFormulaError(f"The prior's {name} names {key!r}, which is not in the model. {suggestion(key, choices)}")
 
 
 def _in_order(values: Floats, spec: Spec, name: str) -> Floats:
@@ -140,7 +134,5 @@ def _in_order(values: Floats, spec: Spec, name: str) -> Floats:
 
 def _square(frame: pd.DataFrame, name: str) -> pd.DataFrame:
     if not frame.index.is_unique or sorted(map(str, frame.index)) != sorted(map(str, frame.columns)):
-        raise BayesFormulaError(
-            f"{name} must have the same coefficient names, once each, as index and as columns."
-        )
+        raise BayesFormulaError(f"{name} must have the same coefficient names, once each, as index and as columns.")
     return frame[frame.index]

@@ -105,9 +105,7 @@ def _added(one: Mapping[str, Floats], other: Mapping[str, Floats]) -> dict[str, 
 
 
 def _coded_terms(means: Mapping[str, Floats], design: Design) -> list[Floats]:
-    coded = {
-        label: _coded(design.factor(label), means.get(label, 0.0)) for label in design.spec.layout.factors
-    }
+    coded = {label: _coded(design.factor(label), means.get(label, 0.0)) for label in design.spec.layout.factors}
     terms = (reduce(_row_products, map(coded.__getitem__, term.factors)) for term in design.spec.terms)
     return _triangular([design.x(), *terms])
 
@@ -118,9 +116,7 @@ def _stacked(upper: Sequence[Floats], lower: Sequence[Floats]) -> list[Floats]:
 
 def _triangular(parts: Sequence[Floats]) -> list[Floats]:
     """The triangular factor of matrices side by side, split as they were."""
-    return np.split(
-        triangle(np.hstack(parts)), np.cumsum([part.shape[1] for part in parts[:-1]], dtype=int), axis=1
-    )
+    return np.split(triangle(np.hstack(parts)), np.cumsum([part.shape[1] for part in parts[:-1]], dtype=int), axis=1)
 
 
 def _coded(values: Floats | pd.Categorical, mean: Floats | float) -> Floats:

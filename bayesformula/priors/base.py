@@ -108,9 +108,7 @@ class Prior(Described, ABC):
             centre=np.zeros(p),
             flat=flat,
             basis=sparse.csc_array((scales, np.flatnonzero(proper), np.arange(k + 1)), shape=(p, k)),
-            flat_names=tuple(
-                name for name, is_proper in zip(layout.spec.names, proper, strict=True) if not is_proper
-            ),
+            flat_names=tuple(name for name, is_proper in zip(layout.spec.names, proper, strict=True) if not is_proper),
             sigma=scale_prior(self.sigma, "sigma"),
             variances=variances if variances is not None and k else Variances(),
         )

@@ -73,9 +73,7 @@ class _Horseshoe(Variances):
     def report(self, theta: Floats) -> dict[str, Floats]:
         return {"global_scale": np.exp(theta[..., 0])}
 
-    def refresh(
-        self, theta: Floats, local: Floats, z: Floats, rng: np.random.Generator
-    ) -> tuple[Floats, Floats]:
+    def refresh(self, theta: Floats, local: Floats, z: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """λ given z, and then τ given the products τλ, which complements the sampler's move given λ."""
         products = theta - np.log(_draw_precisions((z * np.exp(-theta)) ** 2 / 2, rng)) / 2
         # Each log λ has information 1/2 about log τ. A grid of random offset and symmetric extent is a
@@ -84,9 +82,7 @@ class _Horseshoe(Variances):
         offsets = np.arange(points)[:, None, None] - rng.integers(points, size=theta.shape)
         grid = theta + offsets * rng.uniform(0.5, 1.2, theta.shape) / np.sqrt(self.k / 2 + 0.5)
         log_density = self.log_prior(grid) - np.log(np.cosh(products - grid)).sum(axis=-1)
-        theta = grid[
-            np.argmax(log_density + rng.gumbel(size=log_density.shape), axis=0), np.arange(len(theta))
-        ]
+        theta = grid[np.argmax(log_density + rng.gumbel(size=log_density.shape), axis=0), np.arange(len(theta))]
         return theta, products - theta
 
 

@@ -69,9 +69,7 @@ class _Laplace(Variances):
         # The penalty itself has no posterior mean: the data never rule out that every slope is zero.
         return {"log_penalty": theta[..., 0]} if self.learned else {}
 
-    def refresh(
-        self, theta: Floats, local: Floats, z: Floats, rng: np.random.Generator
-    ) -> tuple[Floats, Floats]:
+    def refresh(self, theta: Floats, local: Floats, z: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         size = np.abs(z)
         if self.learned:
             # With ℓ integrated out, the penalty is a gamma variable but for its prior, which Metropolis corrects.

@@ -129,9 +129,7 @@ class InverseGamma(Described, _ConjugateScale):
 
     @property
     def conjugate(self) -> Conjugate:
-        return Conjugate(
-            self.shape, self.scale, self.shape * np.log(self.scale) - special.gammaln(self.shape)
-        )
+        return Conjugate(self.shape, self.scale, self.shape * np.log(self.scale) - special.gammaln(self.shape))
 
 
 @dataclass(frozen=True, repr=False)

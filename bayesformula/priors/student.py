@@ -70,14 +70,10 @@ class _InverseGammas(Variances):
 
     def log_local_prior(self, local: Floats) -> Floats:
         half = self.df / 2
-        return np.asarray(
-            (half * (np.log(half) - local - np.exp(-local)) - special.gammaln(half)).sum(axis=-1)
-        )
+        return np.asarray((half * (np.log(half) - local - np.exp(-local)) - special.gammaln(half)).sum(axis=-1))
 
     def log_variances(self, theta: Floats, local: Floats) -> Floats:
         return local
 
-    def refresh(
-        self, theta: Floats, local: Floats, z: Floats, rng: np.random.Generator
-    ) -> tuple[Floats, Floats]:
+    def refresh(self, theta: Floats, local: Floats, z: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         return theta, np.log((self.df + z**2) / rng.chisquare(self.df + 1, z.shape))

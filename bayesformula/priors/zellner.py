@@ -48,9 +48,7 @@ class Zellner(Prior):
         basis = np.zeros((p, len(slopes)))
         basis[slopes] = np.sqrt(multiple) * whitening_basis(x[:, slopes])
         names, sigma = ("Intercept",)[: flat.shape[1]], scale_prior(self.sigma, "sigma")
-        return BoundPrior(
-            np.zeros(p), flat, basis, names, sigma, True, variances if len(slopes) else Variances()
-        )
+        return BoundPrior(np.zeros(p), flat, basis, names, sigma, True, variances if len(slopes) else Variances())
 
 
 @dataclass(frozen=True, repr=False)
@@ -161,6 +159,4 @@ class _BetaPrimeG(_UnknownG):
     a: float
 
     def log_prior(self, theta: Floats) -> Floats:
-        return np.asarray(
-            np.log(self.a / 2 - 1) + theta[..., 0] - self.a / 2 * np.logaddexp(0, theta[..., 0])
-        )
+        return np.asarray(np.log(self.a / 2 - 1) + theta[..., 0] - self.a / 2 * np.logaddexp(0, theta[..., 0]))

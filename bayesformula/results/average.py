@@ -9,11 +9,12 @@ from bayesformula.analysis.averaging import Averaged, AveragedPrediction
 from bayesformula.analysis.prediction import Prediction
 from bayesformula.arguments import count
 from bayesformula.errors import BayesFormulaError
+from bayesformula.presentation.average_summary import average_summary
+from bayesformula.presentation.tables import Summary
 from bayesformula.priors import Prior
 
 if TYPE_CHECKING:
     from bayesformula.presentation.average_plots import AveragePlots
-    from bayesformula.presentation.tables import Summary
 
 
 class Average:
@@ -29,9 +30,7 @@ class Average:
 
     def __repr__(self) -> str:
         formula = self.formula if len(self.formula) <= 60 else f"{self.formula[:56]} ..."
-        return (
-            f"<Average {formula!r}: {self.nobs} rows, {self.n_models:,} models, {self.prior}, {self.method}>"
-        )
+        return f"<Average {formula!r}: {self.nobs} rows, {self.n_models:,} models, {self.prior}, {self.method}>"
 
     # What was averaged
 
@@ -104,10 +103,8 @@ class Average:
         """Each coefficient's ``mean``, ``sd``, ``lower``, ``upper``, ``p_positive`` and ``p_nonzero``."""
         return self._averaged.summary_frame(alpha)
 
-    def summary(self, alpha: float = 0.05, top: int = 5) -> "Summary":
+    def summary(self, alpha: float = 0.05, top: int = 5) -> Summary:
         """Inclusion, coefficients and the `top` models as tables, in the formats of a fit's summary."""
-        from bayesformula.presentation.average_summary import average_summary
-
         return average_summary(self._averaged, alpha, count(top, "top"))
 
     # Prediction

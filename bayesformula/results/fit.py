@@ -8,20 +8,24 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from bayesformula.analysis import bayes_factors as testing
-from bayesformula.analysis import estimates, handover, regression
+from bayesformula.analysis import effects, estimates, handover, loo, regression
 from bayesformula.analysis.checks import predictive_checks
+from bayesformula.analysis.hypotheses import Hypothesis, hypothesis
+from bayesformula.analysis.loo import Score
 from bayesformula.analysis.prediction import Prediction, raw_residuals
+from bayesformula.analysis.prior_predictive import simulate_prior
+from bayesformula.analysis.sensitivity import sensitivity
 from bayesformula.arguments import count, generator, tail_probability
 from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model
+from bayesformula.presentation.arviz import to_arviz
+from bayesformula.presentation.summary import fit_summary
+from bayesformula.presentation.tables import Summary
 from bayesformula.priors import Prior
 
 if TYPE_CHECKING:
-    from bayesformula.analysis.hypotheses import Hypothesis
-    from bayesformula.analysis.loo import Score
     from bayesformula.presentation.plots import Plots
-    from bayesformula.presentation.tables import Summary
 
 _HOLD_OUT = "Compare models by Bayes factors, or by predict() on held-out rows."
 
@@ -110,10 +114,8 @@ class Fit:
         """
         return estimates.summary_frame(self.model, alpha)
 
-    def summary(self, alpha: float = 0.05) -> "Summary":
+    def summary(self, alpha: float = 0.05) -> Summary:
         """The fit as tables, with ``as_text``, ``as_html``, ``as_latex``, ``as_csv`` and ``as_markdown``."""
-        from bayesformula.presentation.summary import fit_summary
-
         return fit_summary(self.model, alpha)
 
     def sample(self, size: int | None = None, seed: int | None = 0) -> pd.DataFrame:
@@ -143,8 +145,6 @@ class Fit:
 
     def contrast(self, expression: str | Sequence[str], alpha: float = 0.05) -> pd.DataFrame:
         """`summary_frame`'s columns for linear combinations of coefficients, such as ``"x1 - 2 * x2"``."""
-        from bayesformula.analysis import effects
-
         return effects.contrast(self.model, expression, alpha)
 
     def marginal_means(self, factor: str, by: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
@@ -152,20 +152,14 @@ class Fit:
 
         With `by`, within each level of another factor. Group effects are zero.
         """
-        from bayesformula.analysis import effects
-
         return effects.marginal_means(self.model, factor, by, alpha)
 
     def pairwise(self, factor: str, by: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
         """The differences between `marginal_means`, as rows ``"a - b"`` in level order."""
-        from bayesformula.analysis import effects
-
         return effects.pairwise(self.model, factor, by, alpha)
 
     def slopes(self, variable: str, by: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
         """The mean response's slope in a numeric column at its mean, averaged as in `marginal_means`."""
-        from bayesformula.analysis import effects
-
         return effects.slopes(self.model, variable, by, alpha)
 
     # Prediction
@@ -207,13 +201,7 @@ class Fit:
         return Prediction(self.model, None if new is None else self.model.design.for_new(new, weights))
 
     def simulate(
-        self,
-        new: Any = None,
-        size: int = 1000,
-        seed: int | None = 0,
-        *,
-        weights: Any = None,
-        prior: bool = False,
+        self, new: Any = None, size: int = 1000, seed: int | None = 0, *, weights: Any = None, prior: bool = False
     ) -> Floats:
         """Draws of the response, shape (size, rows), for rows as in `get_prediction`.
 
@@ -223,8 +211,6 @@ class Fit:
         prediction, rng, size = self.get_prediction(new, weights), generator(seed), count(size, "size")
         prediction.design.require_in_memory("simulate()", "get_prediction() gives intervals lazily.")
         if prior:
-            from bayesformula.analysis.prior_predictive import simulate_prior
-
             return prediction.in_place(simulate_prior(prediction, size, rng))
         return prediction.in_place(prediction.simulate(self._posterior.draw(size, rng), rng))
 
@@ -254,16 +240,14 @@ class Fit:
         header = f"on a sample of {used:,} of {self.nobs:,} rows" if used < self.nobs else None
         return checks.frame().rename_axis(columns=header)
 
-    def loo(self) -> "Score":
+    def loo(self) -> Score:
         """Leave-one-out cross-validation: exact where the fit is not sampled, else by Pareto smoothing."""
-        from bayesformula.analysis import loo
 
         self.model.design.require_in_memory("loo()", _HOLD_OUT)
         return loo.loo(self.model)
 
-    def waic(self) -> "Score":
+    def waic(self) -> Score:
         """The widely applicable information criterion, on the scale of `loo`."""
-        from bayesformula.analysis import loo
 
         self.model.design.require_in_memory("waic()", _HOLD_OUT)
         return loo.waic(self.model)
@@ -281,11 +265,7 @@ class Fit:
         return testing.marginal_evidence(self.model).error
 
     def bayes_factor(
-        self,
-        formula: str | None = None,
-        *,
-        drop: str | Sequence[str] | None = None,
-        prior: Prior | str | None = None,
+        self, formula: str | None = None, *, drop: str | Sequence[str] | None = None, prior: Prior | str | None = None
     ) -> testing.BayesFactor:
         """The Bayes factor of this model over a sub-model on the same rows.
 
@@ -307,18 +287,12 @@ class Fit:
         """
         return testing.bayes_factors(testing.tested(self.model, prior))
 
-    def sensitivity(
-        self, scales: Sequence[float] | None = None, prior: Prior | str | None = None
-    ) -> pd.DataFrame:
+    def sensitivity(self, scales: Sequence[float] | None = None, prior: Prior | str | None = None) -> pd.DataFrame:
         """Each term's log Bayes factor, in a row for each multiple of the prior's sd in `scales`."""
-        from bayesformula.analysis.sensitivity import sensitivity
-
         return sensitivity(testing.tested(self.model, prior), scales)
 
-    def hypothesis(self, statement: str, prior: Prior | str | None = None) -> "Hypothesis":
+    def hypothesis(self, statement: str, prior: Prior | str | None = None) -> Hypothesis:
         """The probability and Bayes factor of ``"x1 > x2 > 0"``, ``"-0.1 < x < 0.1"`` or ``"x1 = x2"``."""
-        from bayesformula.analysis.hypotheses import hypothesis
-
         return hypothesis(testing.tested(self.model, prior), statement)
 
     # More data
@@ -352,7 +326,6 @@ class Fit:
 
     def to_arviz(self) -> Any:
         """ArviZ's container, with the posterior, log likelihood, predictive draws and observed data."""
-        from bayesformula.presentation.arviz import to_arviz
 
         self.model.design.require_in_memory("to_arviz()", "sample() gives the posterior draws.")
         return to_arviz(self.model)

@@ -61,8 +61,7 @@ def test_dropping_a_factor_that_holds_the_constant_keeps_the_constant():
 
 def test_an_offset_tests_a_coefficient_of_one():
     wanted = (
-        blm("y ~ a + b", DATA, "jzs").log_marginal_likelihood
-        - blm("y - a ~ b", DATA, "jzs").log_marginal_likelihood
+        blm("y ~ a + b", DATA, "jzs").log_marginal_likelihood - blm("y - a ~ b", DATA, "jzs").log_marginal_likelihood
     )
     assert blm("y ~ a + b", DATA).bayes_factor("y ~ b + offset(a)").log == pytest.approx(wanted)
 
@@ -81,10 +80,7 @@ def test_an_offset_tests_a_coefficient_of_one():
     ],
 )
 def test_it_is_a_ratio_of_marginal_likelihoods(prior, correlated):
-    options = {
-        "weights": "w",
-        "noise": noise.Covariance(linalg.toeplitz(0.4 ** np.arange(36))) if correlated else None,
-    }
+    options = {"weights": "w", "noise": noise.Covariance(linalg.toeplitz(0.4 ** np.arange(36))) if correlated else None}
     full, part = (blm(formula, DATA, prior, **options) for formula in (dense.FORMULA, "y ~ b"))
     wanted = pytest.approx(full.log_marginal_likelihood - part.log_marginal_likelihood, abs=1e-7)
     assert full.bayes_factor(drop=["a", "g"]).log == wanted
@@ -95,9 +91,9 @@ def test_a_sub_model_takes_the_margin_of_a_correlated_prior():
     x, mean = dense.matrix(DATA)[:, :3], np.array([2, 0.5, 0])
     cov = np.array([[4, -0.3, 0.01], [-0.3, 0.25, 0.002], [0.01, 0.002, 0.001]])
     logs = [
-        stats.multivariate_normal(
-            x[:, :k] @ mean[:k], x[:, :k] @ cov[:k, :k] @ x[:, :k].T + np.eye(36)
-        ).logpdf(DATA["y"])
+        stats.multivariate_normal(x[:, :k] @ mean[:k], x[:, :k] @ cov[:k, :k] @ x[:, :k].T + np.eye(36)).logpdf(
+            DATA["y"]
+        )
         for k in (3, 2)
     ]
     fit = blm("y ~ a + b", DATA, priors.Normal(mean, cov=cov, sigma=1))

@@ -27,12 +27,7 @@ def fitted(errors, extra="", **options):
     ("statistic", "errors", "named", "remedy"),
     [
         ("kurtosis", stats.t.ppf(LEVELS, 2.5), "StudentT", {"noise": noise.StudentT()}),
-        (
-            "heteroscedasticity",
-            NORMAL * np.exp(X / 4),
-            "Heteroscedastic",
-            {"noise": noise.Heteroscedastic("~ x")},
-        ),
+        ("heteroscedasticity", NORMAL * np.exp(X / 4), "Heteroscedastic", {"noise": noise.Heteroscedastic("~ x")}),
         ("heteroscedasticity", NORMAL * X, "Heteroscedastic", {"weights": X**-2}),
         ("autocorrelation", signal.lfilter([1], [1, -0.7], NORMAL), "AR", {"noise": noise.AR()}),
         ("autocorrelation", NORMAL + np.sin(GROUP * 5), "group", {"extra": "+ (1 | g)"}),

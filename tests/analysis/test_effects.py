@@ -36,9 +36,7 @@ def data():
             "t": np.arange(n),
         }
     )
-    return frame.assign(
-        y=frame["x"] * (frame["a"] == "q") + rng.normal(size=10)[frame["g"]] + rng.normal(size=n)
-    )
+    return frame.assign(y=frame["x"] * (frame["a"] == "q") + rng.normal(size=10)[frame["g"]] + rng.normal(size=n))
 
 
 def whole_grid(data, **fixed):
@@ -165,9 +163,7 @@ def test_a_number_with_two_values_has_levels_only_when_asked(data):
     coded = data.assign(flag=data["flag"].astype(int))
     fit = blm("y ~ a + flag", coded)
     assert_allclose(fit.pairwise("flag")["mean"], -fit.params["flag"])
-    assert_allclose(
-        fit.marginal_means("a")["mean"]["p"], fit.params @ np.array([1, 0, 0, coded["flag"].mean()])
-    )
+    assert_allclose(fit.marginal_means("a")["mean"]["p"], fit.params @ np.array([1, 0, 0, coded["flag"].mean()]))
 
 
 def test_forty_factors_need_no_grid_of_all_their_combinations():
@@ -226,10 +222,7 @@ def test_a_sampled_band_holds_a_stationary_row_from_a_new_group(sampled, data):
         mean = draws["Intercept"] + point["t"] * draws["t"] + (draws["a[T.q]"] + draws["a[T.r]"]) / 3
         log_sd = draws["log_sigma[t]"] * (point["t"] - data["t"].mean())
         levels = np.outer(np.array([0, 1]) - (data["b"] == "v").mean(), draws["log_sigma[b[T.v]]"])
-        error = (
-            np.exp(levels + log_sd.to_numpy())
-            * (draws["sigma"] / np.sqrt(1 - draws["ar[1]"] ** 2)).to_numpy()
-        )
+        error = np.exp(levels + log_sd.to_numpy()) * (draws["sigma"] / np.sqrt(1 - draws["ar[1]"] ** 2)).to_numpy()
         row = stats.norm(mean, np.hypot(error, draws["sd(Intercept|g)"].to_numpy()))
         assert point["mean"] == pytest.approx(mean.mean())
         tails = [row.cdf(point["obs_ci_lower"]).mean(), row.sf(point["obs_ci_upper"]).mean()]

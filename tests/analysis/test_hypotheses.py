@@ -9,7 +9,7 @@ import pytest
 from scipy import integrate, special, stats
 
 from bayesformula import BayesFormulaError, BayesFormulaWarning, blm, noise, priors
-from bayesformula.analysis.boxes import log_tail
+from bayesformula.analysis.hypotheses.boxes import log_tail
 
 FORMULA = "y ~ x + z + w"
 KNOWN = priors.Normal(mean={"z": 0.3}, sd=0.7, sigma=1.5)
@@ -87,14 +87,8 @@ def jzs_parts(frame, names):
     estimate, shrinkage = inverse @ x.T @ y, g / (1 + g)
     squares = y @ y - shrinkage * (estimate @ x.T @ y)
     log_prior = stats.invgamma.logpdf(g, 0.5, scale=n / 16) + np.log(g)
-    log_weights = special.log_softmax(
-        log_prior - len(names) / 2 * np.log1p(g) - (n - 1) / 2 * np.log(squares)
-    )
-    return (
-        log_weights,
-        shrinkage[:, None] * estimate,
-        (shrinkage * squares / (n - 1))[:, None, None] * inverse,
-    )
+    log_weights = special.log_softmax(log_prior - len(names) / 2 * np.log1p(g) - (n - 1) / 2 * np.log(squares))
+    return (log_weights, shrinkage[:, None] * estimate, (shrinkage * squares / (n - 1))[:, None, None] * inverse)
 
 
 def test_overwhelming_evidence_is_finite_and_right():
@@ -201,18 +195,12 @@ def test_an_equality_has_its_own_g_prior(weak, prior, statement, formula):
 def test_an_equality_with_an_order(weak):
     full, part = blm(FORMULA, weak, "jzs"), blm("y ~ I(x + z) + w", weak, "jzs")
     sign = np.log(2 * part.summary_frame()["p_positive"].iloc[1])
-    assert_agrees(
-        full.hypothesis("x = z > 0"), part.log_marginal_likelihood - full.log_marginal_likelihood + sign
-    )
+    assert_agrees(full.hypothesis("x = z > 0"), part.log_marginal_likelihood - full.log_marginal_likelihood + sign)
 
 
 def test_the_coding_of_a_factor_does_not_matter(weak):
     cells, treated = blm("y ~ 0 + a + x", weak), blm("y ~ a + x", weak)
-    for one, other in [
-        ("a[q] = a[p]", "a[T.q] = 0"),
-        ("a[r] > a[q] > a[p]", "a[T.r] > a[T.q] > 0"),
-        ("x = 0",) * 2,
-    ]:
+    for one, other in [("a[q] = a[p]", "a[T.q] = 0"), ("a[r] > a[q] > a[p]", "a[T.r] > a[T.q] > 0"), ("x = 0",) * 2]:
         result = cells.hypothesis(one)
         assert result.log_bayes_factor == pytest.approx(
             treated.hypothesis(other).log_bayes_factor, abs=1e-6 + 6 * result.error
@@ -221,19 +209,12 @@ def test_the_coding_of_a_factor_does_not_matter(weak):
 
 @pytest.mark.parametrize(
     ("formula", "prior"),
-    [
-        ("y ~ x + a", "ridge"),
-        ("y ~ x + a", priors.Lasso(2)),
-        ("y ~ x + a", "anova"),
-        ("y ~ a + (1 | g)", "gprior"),
-    ],
+    [("y ~ x + a", "ridge"), ("y ~ x + a", priors.Lasso(2)), ("y ~ x + a", "anova"), ("y ~ a + (1 | g)", "gprior")],
 )
 def test_a_term_at_zero_is_the_model_without_it(weak, formula, prior):
     fit = blm(formula, weak, prior)
     result, dropped = fit.hypothesis("a[T.q] = a[T.r] = 0"), fit.bayes_factor(drop="a")
-    assert result.log_bayes_factor == pytest.approx(
-        -dropped.log, abs=4 * np.hypot(result.error, dropped.error) + 1e-6
-    )
+    assert result.log_bayes_factor == pytest.approx(-dropped.log, abs=4 * np.hypot(result.error, dropped.error) + 1e-6)
 
 
 @pytest.fixture(scope="module")
@@ -248,9 +229,7 @@ def test_sampling_agrees_with_quadrature_however_far_out(both_routes, statement)
     # The two take sigma's median from different routes.
     assert_agrees(
         sampled,
-        exact.log_bayes_factor
-        + special.logit(exact.prior_probability)
-        - special.logit(sampled.prior_probability),
+        exact.log_bayes_factor + special.logit(exact.prior_probability) - special.logit(sampled.prior_probability),
     )
 
 
@@ -307,10 +286,7 @@ def test_the_result_names_its_prior_and_owes_nothing_to_the_seed(weak):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        *(
-            (text, "contradict")
-            for text in ("0.1 < x < -0.1", "x > z > w > x", "x = 0 & x = 1", "x = z & x > z")
-        ),
+        *((text, "contradict") for text in ("0.1 < x < -0.1", "x > z > w > x", "x = 0 & x = 1", "x = z & x > z")),
         *((text, "contradict") for text in ("0 <= x <= 0", "x > 1, z > 1, x + z < 2", "x > x")),
         *((text, "whatever") for text in ("x = x", "x + 1 > x")),
         *((text, "must compare") for text in ("x", "x, z > 0")),

@@ -51,7 +51,6 @@ def assert_follows(values, reference):
         (priors.InverseGamma(1e7, 1e9), 2, stats.invgamma(1e7, scale=1e9)),
         (priors.InverseGamma(0.1, 2), 2, stats.invgamma(0.1, scale=2)),
     ],
-    ids=repr,
 )
 def test_scale_priors_however_narrow_or_wide(data, rng, prior, power, reference):
     draws = prior_draws(unfitted("y ~ 1", data, priors.Normal(sd=[1], sigma=prior)), SIZE, rng)

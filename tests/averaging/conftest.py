@@ -31,9 +31,7 @@ class BruteForce:
 
     def log_odds(self, term):
         inside = self.having(term)
-        return special.logsumexp(self.log_probability[inside]) - special.logsumexp(
-            self.log_probability[~inside]
-        )
+        return special.logsumexp(self.log_probability[inside]) - special.logsumexp(self.log_probability[~inside])
 
     def moments(self, names):
         means, sds = (
@@ -102,9 +100,7 @@ def regression():
 
     def make(n, p, slopes, seed=0, correlation=0.5):
         rng = np.random.default_rng(seed)
-        x = np.sqrt(1 - correlation) * rng.normal(size=(n, p)) + np.sqrt(correlation) * rng.normal(
-            size=(n, 1)
-        )
+        x = np.sqrt(1 - correlation) * rng.normal(size=(n, p)) + np.sqrt(correlation) * rng.normal(size=(n, 1))
         data = pd.DataFrame(x).add_prefix("x")
         return data.assign(y=x[:, : len(slopes)] @ slopes + rng.normal(size=n))
 

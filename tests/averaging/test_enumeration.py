@@ -98,10 +98,7 @@ def test_a_column_of_ones_is_the_intercept(trial):
 
 @pytest.mark.parametrize("prior", ["gprior", "jzs"])
 def test_dependent_candidates_are_left_out(trial, brute_force, prior):
-    data, terms = (
-        trial.eval("total = a + b / 7").eval("is_q = 1.0 * (g == 'q')"),
-        ["a", "b", "total", "g", "is_q"],
-    )
+    data, terms = (trial.eval("total = a + b / 7").eval("is_q = 1.0 * (g == 'q')"), ["a", "b", "total", "g", "is_q"])
     assert_same(bma("y ~ " + " + ".join(terms), data, prior), brute_force("y ~ 1", terms, data, prior))
 
 

@@ -23,18 +23,14 @@ def test_coefficients(trial, brute_force, prior):
     assert_allclose(result.conf_int(0.2), frame[["lower", "upper"]])
     for name, row in frame.iterrows():
         assert row["p_positive"] == pytest.approx(1 - wanted.cdf(name, 0.0), abs=1e-5)
-        assert row["p_nonzero"] == pytest.approx(
-            1 - wanted.cdf(name, 0.0) + wanted.cdf(name, -1e-200), abs=1e-5
-        )
+        assert row["p_nonzero"] == pytest.approx(1 - wanted.cdf(name, 0.0) + wanted.cdf(name, -1e-200), abs=1e-5)
         for end, probability in ((row["lower"], 0.1), (row["upper"], 0.9)):
             assert wanted.cdf(name, end - 1e-200) - 1e-5 < probability < wanted.cdf(name, end) + 1e-5
 
 
 @pytest.mark.parametrize("prior", ["gprior", "jzs"])
 def test_predictions(trial, brute_force, prior):
-    new = pd.DataFrame(
-        {"a": [1, np.nan, 12], "c": [0.5, 0, -1], "g": list("qpr"), "w": [1, 1, 0.1]}, list("xyz")
-    )
+    new = pd.DataFrame({"a": [1, np.nan, 12], "c": [0.5, 0, -1], "g": list("qpr"), "w": [1, 1, 0.1]}, list("xyz"))
     result = bma("y ~ a * g + offset(c)", trial, prior, weights="w")
     wanted = brute_force("y ~ offset(c)", ["a", "g", "a:g"], trial, prior, weights="w")
     frame = result.get_prediction(new, "w").summary_frame(alpha=0.1)
@@ -74,9 +70,7 @@ def test_a_thinned_mixture_is_within_its_stated_error(regression, monkeypatch):
     assert len(thinned.mixture) <= 400
     assert 0.001 < thinned.mixture.error < 0.5 / np.sqrt(400)
     for value in values:
-        assert_allclose(
-            thinned.linear(np.eye(12)).exceeds(value), exact.exceeds(value), atol=thinned.mixture.error
-        )
+        assert_allclose(thinned.linear(np.eye(12)).exceeds(value), exact.exceeds(value), atol=thinned.mixture.error)
 
 
 @pytest.mark.parametrize("prior", ["jzs", "hyperg"])
@@ -116,9 +110,7 @@ def test_quantiles_of_far_apart_parts(df, alpha):
     rng, m, parts = np.random.default_rng(1), 200, 5
     weight = rng.dirichlet(np.full(parts + 1, 0.3), m)
     location, scale = rng.normal(0, 10, (m, parts)), np.exp(rng.normal(-1, 2, (m, parts)))
-    spiked = Spiked(
-        np.zeros(m), np.arange(m).repeat(parts), *(a.ravel() for a in (weight[:, 1:], location, scale)), df
-    )
+    spiked = Spiked(np.zeros(m), np.arange(m).repeat(parts), *(a.ravel() for a in (weight[:, 1:], location, scale)), df)
     for side, end in zip((1, -1), spiked.interval(alpha), strict=True):
         beyond = (weight[:, 1:] * stats.t.cdf(side * (end[:, None] - location) / scale, df)).sum(axis=1)
         assert np.all(beyond + weight[:, 0] * (side * end > 0) < alpha / 2 * (1 + 1e-5))

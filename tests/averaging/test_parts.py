@@ -51,9 +51,7 @@ def test_counts_and_prior_inclusion(room, seed):
     valid = np.all([~models[:, j] | models[:, list(own)].all(axis=1) for j, own in enumerate(needs)], axis=0)
     models = models[valid & (1 + models @ widths <= space.capacity)]
     assert np.exp(space.log_count) == pytest.approx(len(models))
-    assert_allclose(
-        special.expit(space.prior_log_odds()), special.softmax(log_prior[models.sum(axis=1)]) @ models
-    )
+    assert_allclose(special.expit(space.prior_log_odds()), special.softmax(log_prior[models.sum(axis=1)]) @ models)
 
 
 def test_all_pairs_of_many_factors_are_counted():

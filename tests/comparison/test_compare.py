@@ -17,9 +17,7 @@ def test_bayes_factors_are_zellners_and_scores_are_each_fits_own():
     data = example()
     fits = {formula: blm(formula, data, "gprior") for formula in RIVALS}
     table, ols = compare(fits), [blm(formula, data) for formula in RIVALS]
-    logs = [
-        (24 - len(fit.params)) / 2 * np.log(25) - 23 / 2 * np.log1p(24 * (1 - fit.rsquared)) for fit in ols
-    ]
+    logs = [(24 - len(fit.params)) / 2 * np.log(25) - 23 / 2 * np.log1p(24 * (1 - fit.rsquared)) for fit in ols]
     assert table.index.tolist() == RIVALS
     assert "error" not in table
     assert_allclose(table["log_bayes_factor"], logs - np.max(logs), atol=1e-9)
@@ -46,16 +44,10 @@ def test_default_fits_are_tested_under_jzs_and_say_so():
 def test_noise_models_groups_weights_and_offsets_compare_as_dense_densities():
     data, prior = example(), priors.Normal(sd=0.7, sigma=1.5)
     y, a, g = (data[name].to_numpy() for name in "yag")
-    lags, slopes, ones = (
-        np.abs(np.arange(24) - np.arange(24)[:, None]),
-        0.49 * np.outer(a, a),
-        np.ones((24, 1)),
-    )
+    lags, slopes, ones = (np.abs(np.arange(24) - np.arange(24)[:, None]), 0.49 * np.outer(a, a), np.ones((24, 1)))
     phis, taus = np.arange(-0.995, 1, 0.01), np.arange(0.005, 6, 0.01)
     by_phi = [log_normal_flat(y, slopes + 2.25 * phi**lags / (1 - phi**2), ones) for phi in phis]
-    by_tau = [
-        log_normal_flat(y, slopes + 2.25 * np.eye(24) + tau**2 * (g == g[:, None]), ones) for tau in taus
-    ]
+    by_tau = [log_normal_flat(y, slopes + 2.25 * np.eye(24) + tau**2 * (g == g[:, None]), ones) for tau in taus]
     wanted = np.array(
         [
             log_normal_flat(y, slopes + np.diag(2.25 / data["w"]), ones),
@@ -131,10 +123,7 @@ def test_other_data_are_refused(formula, change, message):
 )
 def test_no_bayes_factor_rests_on_an_arbitrary_constant(formula, prior, scale, message):
     data = example()
-    fits = {
-        "a": blm("y ~ a", data, priors.Normal()),
-        "b": blm(formula, data.assign(a=scale * data["a"]), prior),
-    }
+    fits = {"a": blm("y ~ a", data, priors.Normal()), "b": blm(formula, data.assign(a=scale * data["a"]), prior)}
     with pytest.warns(BayesFormulaWarning, match=message):
         table = compare(fits)
     assert table.isna().all().tolist() == [True, True, False, False, False, False]

@@ -27,9 +27,7 @@ def log_evidence(y, errors, spread, flat, log_prior=None, sigma_prior=None):
     values, vectors = np.linalg.eigh(white @ spread @ white.T)
     values[values < 1e-11 * values.max()] = 0
     squares, m = (vectors.T @ white @ y) ** 2, len(values)
-    constant = (
-        -np.log(np.diag(root)).sum() - (np.linalg.slogdet(flat.T @ flat)[1] + m * np.log(2 * np.pi)) / 2
-    )
+    constant = -np.log(np.diag(root)).sum() - (np.linalg.slogdet(flat.T @ flat)[1] + m * np.log(2 * np.pi)) / 2
     if sigma_prior:
         variances = np.exp(2 * LOG_SCALES)[:, None] + values
         logs = sigma_prior(LOG_SCALES) - (np.log(variances) + squares / variances).sum(axis=1) / 2
@@ -82,9 +80,7 @@ def test_loo_is_a_ratio_of_dense_densities(family, errors, outlier):
     x, w, y = matrix(data), data["w"].to_numpy(), data["y"].to_numpy()
     known = correlated(18) if errors == "covariance" else np.eye(18)
     prior, spread, scalar = by_family(family, x, w)
-    fit = blm(
-        FORMULA, data, prior, weights="w", noise=noise.Covariance(known) if errors == "covariance" else None
-    )
+    fit = blm(FORMULA, data, prior, weights="w", noise=noise.Covariance(known) if errors == "covariance" else None)
     wanted = brute_force(y, known / np.sqrt(np.outer(w, w)), spread, x[:, :1], **scalar)
     assert_allclose(fit.loo().pointwise, wanted, atol=2e-6)
     assert fit.loo().pareto_k is None
@@ -183,9 +179,7 @@ def test_a_known_sigma_and_no_flat_coefficient():
     x, y, nothing = matrix(data), data["y"].to_numpy(), np.zeros((10, 0))
     cov = 4 * np.eye(10) + x @ x.T
     others = [np.delete(np.arange(10), i) for i in range(10)]
-    rest = [
-        log_normal_flat(y[rows] - x[rows].sum(1), cov[np.ix_(rows, rows)], nothing[rows]) for rows in others
-    ]
+    rest = [log_normal_flat(y[rows] - x[rows].sum(1), cov[np.ix_(rows, rows)], nothing[rows]) for rows in others]
     fit = blm(FORMULA, data, priors.Normal(np.ones(5), np.ones(5), sigma=2))
     assert_allclose(fit.loo().pointwise, log_normal_flat(y - x.sum(1), cov, nothing) - np.array(rest))
 

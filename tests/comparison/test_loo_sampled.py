@@ -125,11 +125,7 @@ def test_each_draw_is_a_dense_conditional(panel, everything):
 @pytest.mark.parametrize("p", [4, 20])
 def test_each_draw_of_a_shrinkage_prior_is_a_dense_conditional(p):
     rng = np.random.default_rng(p)
-    x, y, known = (
-        rng.normal(size=(10, p)),
-        rng.normal(size=10),
-        0.6 * np.eye(10) + 0.4 * same(np.arange(10) // 3),
-    )
+    x, y, known = (rng.normal(size=(10, p)), rng.normal(size=10), 0.6 * np.eye(10) + 0.4 * same(np.arange(10) // 3))
     data, prior = pd.DataFrame(x).add_prefix("x").assign(y=y), priors.Horseshoe(standardize=False)
     model = blm("y ~ .", data, prior, noise=noise.Covariance(known), draws=16, chains=1).model
     scales = model.run.problem.scales(merged(model.run.theta), merged(model.run.local))[5]
@@ -152,9 +148,7 @@ def test_sampling_agrees_with_the_exact_scores():
 def test_a_variational_fit_is_scored_and_says_that_it_is_approximate():
     rng = np.random.default_rng(0)
     y = rng.standard_t(4, 200)
-    score = blm(
-        "y ~ 1", {"y": y}, priors.Reference(sigma=1), noise=noise.StudentT(4), method="variational"
-    ).loo()
+    score = blm("y ~ 1", {"y": y}, priors.Reference(sigma=1), noise=noise.StudentT(4), method="variational").loo()
     each = stats.t.logpdf(y - np.arange(-1, 1, 0.01)[:, None], 4)
     assert_matches_grid(score, each.sum(axis=1), each)
     assert "approximate" in repr(score)

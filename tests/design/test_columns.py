@@ -38,9 +38,7 @@ CONVERSIONS = {
     "polars": lambda d: pl.from_pandas(d.convert_dtypes()),
     "polars categories": lambda d: pl.from_pandas(d.convert_dtypes()).cast({"g": pl.Categorical}),
     "arrow": lambda d: pa.Table.from_pandas(d),
-    "arrow dictionary": lambda d: pa.Table.from_pandas(d).set_column(
-        4, "g", pa.array(d.g).dictionary_encode()
-    ),
+    "arrow dictionary": lambda d: pa.Table.from_pandas(d).set_column(4, "g", pa.array(d.g).dictionary_encode()),
 }
 
 
@@ -58,9 +56,7 @@ def test_storage_changes_nothing_in_training_or_prediction(plots, how):
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "float16", "float32", "Int8", "int8[pyarrow]"])
 def test_narrow_types_neither_overflow_nor_round(plots, dtype):
     a = plots.k * 41.0
-    design = build_design(
-        "y ~ 0 + log(a) + I(-a^11) + a:b", plots.assign(a=a.astype(dtype), b=a.astype(dtype))
-    )
+    design = build_design("y ~ 0 + log(a) + I(-a^11) + a:b", plots.assign(a=a.astype(dtype), b=a.astype(dtype)))
     assert_allclose(design.x(), np.c_[np.log(a), -(a**11), a * a], rtol=1e-14)
 
 
@@ -105,8 +101,7 @@ def test_formatted_numbers_are_refused_unless_declared_a_factor(plots, form):
 
 
 @pytest.mark.parametrize(
-    "labels",
-    [("18-24", "25-34", "35+"), ("10 mg", "20 mg", "5 mg"), ("Apr", "Jun", "May"), ("NA", "None", "x1")],
+    "labels", [("18-24", "25-34", "35+"), ("10 mg", "20 mg", "5 mg"), ("Apr", "Jun", "May"), ("NA", "None", "x1")]
 )
 def test_ordinary_labels_are_not_taken_for_numbers_or_dates(plots, labels):
     assert len(build_design("y ~ g", plots.assign(g=np.array(labels)[plots.k - 1])).spec.names) == 3
@@ -114,16 +109,7 @@ def test_ordinary_labels_are_not_taken_for_numbers_or_dates(plots, labels):
 
 DAYS = pd.Series(pd.date_range("2024-02-20", periods=36))
 TIMES = [DAYS, DAYS.dt.date, DAYS.dt.tz_localize("UTC"), DAYS - DAYS[0], DAYS.dt.to_period("M")]
-FORMS = [
-    "%Y-%m-%d",
-    "%d/%m/%Y",
-    "%m/%d/%y",
-    "%d.%m.%Y",
-    "%Y-%m-%dT%H:%M:%SZ",
-    "%d %b %Y",
-    "%B %d, %Y",
-    "%H:%d",
-]
+FORMS = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y-%m-%dT%H:%M:%SZ", "%d %b %Y", "%B %d, %Y", "%H:%d"]
 
 
 @pytest.mark.parametrize("when", [*TIMES, (DAYS - DAYS[0]).map(str), *map(DAYS.dt.strftime, FORMS)])

@@ -75,9 +75,7 @@ def test_terms_are_found_leniently(plots, text, name):
     assert build_design(formula, plots.assign(**{"a b": plots.z})).spec.term(text).name == name
 
 
-@pytest.mark.parametrize(
-    ("text", "message"), [("g", "may mean"), ("log(xx)", "Did you mean"), ("x", "no term")]
-)
+@pytest.mark.parametrize(("text", "message"), [("g", "may mean"), ("log(xx)", "Did you mean"), ("x", "no term")])
 def test_an_unclear_term_is_refused(plots, text, message):
     with pytest.raises(BayesFormulaError, match=message):
         build_design("y ~ log(x) + C(g) + C(g, Sum)", plots).spec.term(text)
@@ -102,9 +100,7 @@ def test_faulty_new_rows_are_refused(plots, new, message):
 
 @pytest.mark.parametrize("sent", [3, 3.0, "3", pd.Categorical([3], [3, 9])])
 def test_a_level_is_matched_by_value(plots, sent):
-    assert_array_equal(
-        build_design("y ~ k", plots.astype({"k": "category"})).for_new({"k": sent}).x(), [[1, 0, 1]]
-    )
+    assert_array_equal(build_design("y ~ k", plots.astype({"k": "category"})).for_new({"k": sent}).x(), [[1, 0, 1]])
 
 
 def test_new_rows_may_all_be_missing(plots):
@@ -188,10 +184,7 @@ def test_a_spec_holds_no_rows(plots):
 
 @pytest.mark.parametrize(
     ("change", "formula"),
-    [
-        (". ~ . - g", "y ~ 0 + log(x) + offset(z) + (1 | h)"),
-        ("~ . - (1|h) + 1", "y ~ log(x) + g + offset(z)"),
-    ],
+    [(". ~ . - g", "y ~ 0 + log(x) + offset(z) + (1 | h)"), ("~ . - (1|h) + 1", "y ~ log(x) + g + offset(z)")],
 )
 def test_in_a_rewritten_model_the_dot_is_the_model(plots, change, formula):
     design = build_design("y ~ 0 + log(x) + g + offset(z) + (1 | h)", plots).rewritten(change)

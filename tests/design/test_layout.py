@@ -62,11 +62,7 @@ def test_particular_formulas_give_formulaics_matrix(plots, right_side):
 
 def test_terms_know_their_columns_and_what_they_contain(plots):
     x, g, both = build_design("y ~ x*g", plots).spec.terms
-    assert [(t.name, t.columns) for t in (x, g, both)] == [
-        ("x", range(1, 2)),
-        ("g", range(2, 4)),
-        ("x:g", range(4, 6)),
-    ]
+    assert [(t.name, t.columns) for t in (x, g, both)] == [("x", range(1, 2)), ("g", range(2, 4)), ("x:g", range(4, 6))]
     assert [both.contains(x), both.contains(both), x.contains(both)] == [True, False, False]
 
 
@@ -117,6 +113,4 @@ def test_an_identifier_within_the_limit_is_refused_too():
 
 def test_thousands_of_terms_may_be_written_out():
     data = pd.DataFrame(np.random.default_rng(0).random((3, 3000))).add_prefix("x")
-    assert np.array_equal(
-        build_design("x0 ~ 0 + " + " + ".join(data.columns[1:]), data).x(), data.iloc[:, 1:]
-    )
+    assert np.array_equal(build_design("x0 ~ 0 + " + " + ".join(data.columns[1:]), data).x(), data.iloc[:, 1:])

@@ -23,23 +23,7 @@ models = st.sampled_from(
     ]
 )
 NAMES = {name: name for name in "yxzkghq"}
-AWKWARD = [
-    "C",
-    "I",
-    "log",
-    "np",
-    "sigma",
-    "Intercept",
-    "class",
-    "a b",
-    "a.b",
-    "a_b",
-    "1",
-    ".",
-    "ｘ",
-    "身長",
-    "~",
-]
+AWKWARD = ["C", "I", "log", "np", "sigma", "Intercept", "class", "a b", "a.b", "a_b", "1", ".", "ｘ", "身長", "~"]
 
 
 def with_gaps(data):
@@ -61,8 +45,7 @@ def assert_same(one, other):
 @given(
     models,
     st.lists(
-        st.sampled_from(AWKWARD)
-        | st.text(st.characters(exclude_characters="`:[(", codec="utf-8"), min_size=1),
+        st.sampled_from(AWKWARD) | st.text(st.characters(exclude_characters="`:[(", codec="utf-8"), min_size=1),
         min_size=7,
         max_size=7,
         unique=True,

@@ -16,9 +16,7 @@ def rows(n, closeness, seed=0):
 
 
 def in_blocks(x, y, w, size):
-    return compress(
-        lambda: [(x[i : i + size], y[i : i + size], w[i : i + size]) for i in range(0, len(y), size)]
-    )
+    return compress(lambda: [(x[i : i + size], y[i : i + size], w[i : i + size]) for i in range(0, len(y), size)])
 
 
 @pytest.mark.parametrize(("n", "size"), [(3, 3), (50, 7), (40_000, 15_000)])
@@ -44,9 +42,7 @@ def test_merging_equals_compressing_together():
     x, y, w = rows(60, 1.0)
     merged = in_blocks(x[:58], y[:58], w[:58], 60).merged(in_blocks(x[58:], y[58:], w[58:], 60))
     whole = in_blocks(x, y, w, 60)
-    assert_allclose(
-        merged.root[1:].T @ merged.root[1:], whole.root[1:].T @ whole.root[1:], rtol=1e-8, atol=1e-9
-    )
+    assert_allclose(merged.root[1:].T @ merged.root[1:], whole.root[1:].T @ whole.root[1:], rtol=1e-8, atol=1e-9)
     assert_allclose(merged.means, whole.means)
 
 

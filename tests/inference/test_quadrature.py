@@ -14,9 +14,7 @@ def test_a_peak_of_any_width(sd):
 
 
 def test_a_narrow_peak_far_from_a_broad_one():
-    grid = integrate(
-        lambda u: np.logaddexp(stats.norm.logpdf(u, -20, 1), stats.norm.logpdf(u, 30.4, 0.01)), near=0
-    )
+    grid = integrate(lambda u: np.logaddexp(stats.norm.logpdf(u, -20, 1), stats.norm.logpdf(u, 30.4, 0.01)), near=0)
     assert grid.weights[grid.nodes > 0].sum() == pytest.approx(0.5)
 
 
@@ -41,11 +39,7 @@ def test_a_density_that_levels_off_diverges():
 @pytest.mark.parametrize("alpha", [0.5, 0.05, 1e-8])
 def test_mixture_quantiles_invert_the_distribution_function(df, alpha):
     rng = np.random.default_rng(0)
-    weights, location, scale = (
-        rng.dirichlet(np.ones(6)),
-        rng.normal(0, 5, (6, 40)),
-        np.exp(rng.normal(0, 2, (6, 40))),
-    )
+    weights, location, scale = (rng.dirichlet(np.ones(6)), rng.normal(0, 5, (6, 40)), np.exp(rng.normal(0, 2, (6, 40))))
     lower, upper = TMixture(weights, location, scale, df, df).interval(alpha)
     parts = stats.norm(location, scale) if np.isinf(df) else stats.t(df, location, scale)
     np.testing.assert_allclose([weights @ parts.cdf(lower), weights @ parts.sf(upper)], alpha / 2, rtol=1e-6)

@@ -51,9 +51,7 @@ def test_a_sampled_fit_keeps_its_chains_and_group_effects(grouped):
     posterior = container["posterior"]
     assert_array_equal(posterior["a"], grouped.sample()["a"].to_numpy().reshape(3, -1))
     assert_allclose(az.summary(container, round_to="none").loc[own.index, "r_hat"], own["r_hat"], atol=1e-3)
-    assert float(posterior["a|g"].sel(g="q").mean()) == pytest.approx(
-        grouped.group_effects("g").at[("q", "a"), "mean"]
-    )
+    assert float(posterior["a|g"].sel(g="q").mean()) == pytest.approx(grouped.group_effects("g").at[("q", "a"), "mean"])
 
 
 @pytest.mark.filterwarnings("ignore:::arviz.*", "ignore::matplotlib.MatplotlibDeprecationWarning")

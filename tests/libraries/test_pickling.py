@@ -32,9 +32,7 @@ ROUTES = {
 
 @pytest.fixture(scope="module")
 def fits():
-    return {
-        name: blm(formula, DATA, draws=40, chains=2, **options) for name, (formula, options) in ROUTES.items()
-    }
+    return {name: blm(formula, DATA, draws=40, chains=2, **options) for name, (formula, options) in ROUTES.items()}
 
 
 def results(fit):

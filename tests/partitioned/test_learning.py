@@ -12,7 +12,7 @@ import pytest
 
 from bayesformula import BayesFormulaError, BayesFormulaWarning, blm
 from bayesformula.design.columns import clean
-from bayesformula.design.moments import Moments
+from bayesformula.design.partitioned.moments import Moments
 
 
 @pytest.mark.parametrize(
@@ -98,9 +98,7 @@ def test_known_categories_keep_their_order(data, split, assert_same):
 
 def test_unknown_categories_do_not_depend_on_the_partitions(data, split, assert_same):
     formula = "y ~ g + I(g.cat.codes * x)"
-    assert_same(
-        blm(formula, split(data).astype({"g": "category"})), blm(formula, data.astype({"g": "category"}))
-    )
+    assert_same(blm(formula, split(data).astype({"g": "category"})), blm(formula, data.astype({"g": "category"})))
 
 
 def test_dtypes_that_differ_between_partitions(data, joined, assert_same):
@@ -187,5 +185,6 @@ def test_a_frame_that_changes_between_passes_is_refused(data):
 
 
 def test_pandas_never_imports_dask():
-    script = "import sys, bayesformula as b; b.blm('y ~ x', dict(x=[1, 2, 4], y=[1, 3, 2])).resid; sys.exit('dask' in sys.modules)"
+    fit = "bayesformula.blm('y ~ x', dict(x=[1, 2, 4], y=[1, 3, 2]))"
+    script = f"import sys, bayesformula; {fit}.resid; sys.exit('dask' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

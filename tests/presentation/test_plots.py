@@ -18,7 +18,9 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from bayesformula import BayesFormulaError, blm, noise, priors
-from bayesformula.analysis import plot_parameters, plot_rows, smoothing
+from bayesformula.analysis.plot_data import parameters as plot_parameters
+from bayesformula.analysis.plot_data import rows as plot_rows
+from bayesformula.analysis.plot_data import smoothing
 from bayesformula.presentation.plots import marks, style
 
 mpl.use("Agg")
@@ -27,9 +29,7 @@ PROPER = priors.Normal(sd={"Intercept": 10, "*": 2}, sigma=priors.HalfNormal(2))
 
 def table(n=60, seed=1):
     rng = np.random.default_rng(seed)
-    data = pd.DataFrame(
-        {"x": rng.normal(size=n), "z": rng.uniform(1, 3, n), "g": np.resize(list("abcdef"), n)}
-    )
+    data = pd.DataFrame({"x": rng.normal(size=n), "z": rng.uniform(1, 3, n), "g": np.resize(list("abcdef"), n)})
     return data.assign(y=1 + 2 * data.x - data.z + (data.g == "b") + rng.normal(size=n))
 
 

@@ -100,12 +100,7 @@ def test_a_sampled_fit_shows_its_chains_and_its_warnings(firms, tmp_path):
         fit.report(tmp_path / "fit.html")
     report = Page(tmp_path / "fit.html")
     assert {"Levels of firm", "Chains"} <= set(report.pictures)
-    for words in [
-        "y = Xβ + Zu + ε",
-        "4 chains of 40 draws, seed 5",
-        "have not converged",
-        "come with warnings",
-    ]:
+    for words in ["y = Xβ + Zu + ε", "4 chains of 40 draws, seed 5", "have not converged", "come with warnings"]:
         assert words in report.text
     assert "Gamma(shape 2, rate 0.1)" in report.text
 
@@ -196,10 +191,6 @@ def test_the_file_is_written_as_open_would_write_it(stack, tmp_path, undrawn):
 
 def test_a_path_that_cannot_be_a_file_is_refused(stack, tmp_path):
     fit = bf.blm("stackloss ~ 1", stack)
-    for path, cause in [
-        (tmp_path, "not a file"),
-        (tmp_path / "no" / "fit.html", "no folder"),
-        (3, "name a file"),
-    ]:
+    for path, cause in [(tmp_path, "not a file"), (tmp_path / "no" / "fit.html", "no folder"), (3, "name a file")]:
         with pytest.raises(bf.BayesFormulaError, match=cause):
             fit.report(path)

@@ -185,12 +185,7 @@ def test_fits_side_by_side(stack):
 
 def test_summary_table_refuses_what_is_not_a_fit(stack):
     fit = bf.blm("stackloss ~ airflow", stack)
-    for fits, cause in [
-        ({}, "one or more"),
-        (fit, "dict or list"),
-        ({"b": 3}, "'b'"),
-        ({1: fit, "1": fit}, "alike"),
-    ]:
+    for fits, cause in [({}, "one or more"), (fit, "dict or list"), ({"b": 3}, "'b'"), ({1: fit, "1": fit}, "alike")]:
         with pytest.raises(bf.BayesFormulaError, match=cause):
             bf.summary_table(fits)
     with pytest.raises(bf.BayesFormulaError, match="alpha"):

@@ -44,14 +44,7 @@ def normal(sigma):
 # Prior, route, precision at unit scale, whether σ scales it, the scale or its log density, and σ's.
 CASES = {
     "reference": (priors.Reference(), "exact", lambda w: np.zeros((5, 5)), True, 1, jeffreys),
-    "flat sigma": (
-        priors.Reference(priors.Flat()),
-        "exact",
-        lambda w: np.zeros((5, 5)),
-        True,
-        1,
-        np.zeros_like,
-    ),
+    "flat sigma": (priors.Reference(priors.Flat()), "exact", lambda w: np.zeros((5, 5)), True, 1, np.zeros_like),
     "reference, half-Cauchy": (
         priors.Reference(priors.HalfCauchy(0.5)),
         "quadrature",
@@ -61,14 +54,7 @@ CASES = {
         stats.halfcauchy(scale=0.5).logpdf,
     ),
     "g": (priors.GPrior(), "exact", g_shape, True, N, jeffreys),
-    "jzs": (
-        priors.JZS(0.7),
-        "quadrature",
-        g_shape,
-        True,
-        stats.invgamma(0.5, scale=N * 0.49 / 2).logpdf,
-        jeffreys,
-    ),
+    "jzs": (priors.JZS(0.7), "quadrature", g_shape, True, stats.invgamma(0.5, scale=N * 0.49 / 2).logpdf, jeffreys),
     "jzs, known sigma": (
         priors.JZS(sigma=1.5),
         "quadrature",
@@ -105,14 +91,7 @@ CASES = {
     ),
     "normal, known sigma": (normal(1.5), "exact", normal_shape, False, 1, 1.5),
     "normal": (normal(None), "quadrature", normal_shape, False, 1, jeffreys),
-    "normal, inverse gamma": (
-        normal(priors.InverseGamma(3, 4)),
-        "quadrature",
-        normal_shape,
-        False,
-        1,
-        inverse_gamma,
-    ),
+    "normal, inverse gamma": (normal(priors.InverseGamma(3, 4)), "quadrature", normal_shape, False, 1, inverse_gamma),
     "normal, exponential": (
         normal(priors.Exponential(2)),
         "quadrature",
@@ -142,16 +121,11 @@ def axis(density, low, high, step):
 
 def oracle(case, w, error_cov):
     _, _, shape, scaled, scale_prior, sigma_prior = CASES[case]
-    (scales, log_scales), (sigmas, log_sigmas) = (
-        axis(scale_prior, -40, 24, 0.35),
-        axis(sigma_prior, -1.5, 2.5, 0.06),
-    )
+    (scales, log_scales), (sigmas, log_sigmas) = (axis(scale_prior, -40, 24, 0.35), axis(sigma_prior, -1.5, 2.5, 0.06))
     scales, sigmas = (values.ravel() for values in np.meshgrid(scales, sigmas, indexing="ij"))
     precisions = shape(w) / (scales * sigmas ** (2 * scaled))[:, None, None]
     mean = MEAN if shape is normal_shape else 0.0
-    return dense.Grid.of(
-        X, Y, error_cov, sigmas, precisions, np.add.outer(log_scales, log_sigmas).ravel(), mean
-    )
+    return dense.Grid.of(X, Y, error_cov, sigmas, precisions, np.add.outer(log_scales, log_sigmas).ravel(), mean)
 
 
 @pytest.mark.parametrize("errors", ["equal", "weighted", "weighted and correlated"])
@@ -160,13 +134,7 @@ def test_posterior_prediction_and_evidence(case, errors):
     prior, route, *_ = CASES[case]
     w = np.ones(N) if errors == "equal" else DATA["w"].to_numpy()
     shape = CORRELATION if "correlated" in errors else np.eye(N)
-    fit = blm(
-        dense.FORMULA,
-        DATA,
-        prior,
-        weights=w,
-        noise=noise.Covariance(shape) if "correlated" in errors else None,
-    )
+    fit = blm(dense.FORMULA, DATA, prior, weights=w, noise=noise.Covariance(shape) if "correlated" in errors else None)
     grid, frame = oracle(case, w, shape / np.sqrt(np.outer(w, w))), fit.summary_frame()
 
     assert fit.method == route
@@ -176,9 +144,7 @@ def test_posterior_prediction_and_evidence(case, errors):
     if callable(CASES[case][-1]):
         mean = grid.weights @ grid.sigmas
         assert_allclose(
-            frame.loc["sigma", ["mean", "sd"]],
-            [mean, np.sqrt(grid.weights @ grid.sigmas**2 - mean**2)],
-            rtol=1e-5,
+            frame.loc["sigma", ["mean", "sd"]], [mean, np.sqrt(grid.weights @ grid.sigmas**2 - mean**2)], rtol=1e-5
         )
     else:
         assert "sigma" not in frame.index
@@ -196,18 +162,13 @@ def test_draws_fall_in_the_stated_intervals_as_often_as_stated(case):
     assert_allclose([(draws < frame["lower"]).mean(), (draws > frame["upper"]).mean()], 0.1, atol=allowed)
     band, simulated = fit.get_prediction(NEW).summary_frame(alpha=0.2).iloc[0], fit.simulate(NEW, size)
     assert_allclose(
-        [np.mean(simulated < band["obs_ci_lower"]), np.mean(simulated > band["obs_ci_upper"])],
-        0.1,
-        atol=allowed,
+        [np.mean(simulated < band["obs_ci_lower"]), np.mean(simulated > band["obs_ci_upper"])], 0.1, atol=allowed
     )
 
 
 def test_the_default_is_least_squares_on_ill_conditioned_data():
     data = sm.datasets.longley.load_pandas().data
-    fit, ols = (
-        blm("TOTEMP ~ .", data),
-        sm.OLS.from_formula("TOTEMP ~ " + "+".join(data.columns[1:]), data).fit(),
-    )
+    fit, ols = (blm("TOTEMP ~ .", data), sm.OLS.from_formula("TOTEMP ~ " + "+".join(data.columns[1:]), data).fit())
     assert_allclose(fit.conf_int(), ols.conf_int(), rtol=1e-8)
     assert_allclose(fit.resid, ols.resid, rtol=1e-6)
     assert (fit.nobs, fit.df_resid, fit.rsquared) == pytest.approx((ols.nobs, ols.df_resid, ols.rsquared))
@@ -249,9 +210,7 @@ def test_a_posterior_with_two_modes_keeps_both():
     y = 13.95 + stats.norm.ppf((np.arange(20) + 0.5) / 20)
     fit = blm("y ~ 1", {"y": y}, priors.Normal(sd={"Intercept": 1.35}))
     sigmas, log_sigmas = axis(jeffreys, -2, 6, 0.02)
-    grid = dense.Grid.of(
-        np.ones((20, 1)), y, np.eye(20), sigmas, np.full((len(sigmas), 1, 1), 1.35**-2), log_sigmas
-    )
+    grid = dense.Grid.of(np.ones((20, 1)), y, np.eye(20), sigmas, np.full((len(sigmas), 1, 1), 1.35**-2), log_sigmas)
     assert 0.05 < grid.weights[sigmas < 3].sum() < 0.95
     assert_allclose(fit.summary_frame().loc["Intercept"], grid.row(np.ones(1)), rtol=1e-6)
 

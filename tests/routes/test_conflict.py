@@ -8,9 +8,7 @@ from scipy import special, stats
 from bayesformula import blm, noise, priors
 
 RNG = np.random.default_rng(0)
-DATA = pd.DataFrame({"x": RNG.normal(size=60), "e": RNG.normal(size=60), "g": np.arange(60) % 6}).eval(
-    "y = 50 * x + e"
-)
+DATA = pd.DataFrame({"x": RNG.normal(size=60), "e": RNG.normal(size=60), "g": np.arange(60) % 6}).eval("y = 50 * x + e")
 
 
 def assert_mean(fit, row, wanted):
@@ -28,9 +26,7 @@ def test_a_t_prior_gives_way(scale):
 
 @pytest.mark.parametrize("errors", [noise.StudentT(), noise.AR()])
 def test_it_does_so_under_other_noise(errors):
-    assert blm("y ~ x", DATA, priors.StudentT(3, scale=0.01), noise=errors).params["x"] == pytest.approx(
-        50, abs=0.5
-    )
+    assert blm("y ~ x", DATA, priors.StudentT(3, scale=0.01), noise=errors).params["x"] == pytest.approx(50, abs=0.5)
 
 
 @pytest.mark.parametrize("prior", [priors.Normal(sd=1.5), priors.Normal(sd=2.42), priors.Normal(sd=3)])

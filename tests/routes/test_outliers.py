@@ -44,11 +44,7 @@ def test_group_effects_do_not_hide_the_higher_peak():
 
 def test_a_sentinel_value_beside_group_terms():
     fits = [
-        blm(
-            "y ~ x + (1 | g)",
-            CLEAN.assign(y=CLEAN["y"].mask(CLEAN.index == 3, value)),
-            noise=noise.StudentT(4),
-        )
+        blm("y ~ x + (1 | g)", CLEAN.assign(y=CLEAN["y"].mask(CLEAN.index == 3, value)), noise=noise.StudentT(4))
         for value in (1e4, 1e12)
     ]
     large, huge = (fit.summary_frame().loc["x"] for fit in fits)
@@ -65,16 +61,11 @@ def test_a_sentinel_value_counts_for_as_little_as_a_large_outlier(method):
     data = pd.concat([CLEAN] * 2, ignore_index=True)
     large, huge = (
         blm(
-            "y ~ x",
-            data.assign(y=data["y"].mask(data.index == 3, value)),
-            noise=noise.StudentT(4),
-            method=method,
+            "y ~ x", data.assign(y=data["y"].mask(data.index == 3, value)), noise=noise.StudentT(4), method=method
         ).summary_frame()
         for value in (1e4, 1e12)
     )
-    np.testing.assert_array_less(
-        abs(large["mean"] - huge["mean"]), 4.5 * np.hypot(large["mcse"], huge["mcse"])
-    )
+    np.testing.assert_array_less(abs(large["mean"] - huge["mean"]), 4.5 * np.hypot(large["mcse"], huge["mcse"]))
 
 
 def test_a_sentinel_value_lowers_the_evidence_by_the_tail_of_the_t():

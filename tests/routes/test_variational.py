@@ -13,11 +13,7 @@ def simulated(n, slopes, df=np.inf):
     x = rng.normal(size=(n, len(slopes))) + 0.5 * rng.normal(size=(n, 1)) + 10
     w = rng.uniform(0.5, 2, n)
     errors = rng.normal(size=n) if np.isinf(df) else rng.standard_t(df, n)
-    return (
-        pd.DataFrame(x)
-        .add_prefix("x")
-        .assign(w=w, g=rng.choice(list("abc"), n), y=x @ slopes + errors / w**0.5)
-    )
+    return pd.DataFrame(x).add_prefix("x").assign(w=w, g=rng.choice(list("abc"), n), y=x @ slopes + errors / w**0.5)
 
 
 def assert_near(approximate, sampled, rows):
@@ -29,8 +25,7 @@ def assert_near(approximate, sampled, rows):
 
 
 @pytest.mark.parametrize(
-    ("prior", "df"),
-    [(None, None), (priors.Reference(sigma=1), 3), (priors.Normal({"x0": 0.97}, {"x0": 0.03}), 3)],
+    ("prior", "df"), [(None, None), (priors.Reference(sigma=1), 3), (priors.Normal({"x0": 0.97}, {"x0": 0.03}), 3)]
 )
 def test_t_errors(prior, df):
     data = simulated(1500, [1, -0.5], df=3)
@@ -45,9 +40,7 @@ def test_t_errors(prior, df):
 
 def test_spike_and_slab():
     data = simulated(400, [1, -0.5, 0.4, *[0] * 30])
-    ours, theirs = (
-        blm("y ~ . - w", data, "spikeslab", weights="w", method=m) for m in ("variational", "gibbs")
-    )
+    ours, theirs = (blm("y ~ . - w", data, "spikeslab", weights="w", method=m) for m in ("variational", "gibbs"))
     assert_allclose(ours.inclusion, theirs.inclusion, atol=0.05)
     assert_near(ours, theirs, ["x0", "x1", "x2", "sigma"])
 

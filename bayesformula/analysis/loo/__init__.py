@@ -21,9 +21,7 @@ def loo(model: Model) -> Score:
     if model.sampled:
         elpd, pareto_k, limit = sampled.left_out(model, hopeless)
         within = sampled.within(model)[0]
-        score = Score.of(
-            f"LOO by Pareto smoothing of {_draws(model)}", index, elpd, within - elpd, pareto_k, limit
-        )
+        score = Score.of(f"LOO by Pareto smoothing of {_draws(model)}", index, elpd, within - elpd, pareto_k, limit)
     else:
         elpd = exact.left_out(model, hopeless)
         score = Score.of("exact LOO", index, elpd, exact.within(model, variance=False)[0] - elpd)
@@ -53,9 +51,7 @@ def waic(model: Model) -> Score:
             f"{model.spec.formula!r} can pass exactly through its rows as sigma falls to zero, so their mean "
             "density is infinite and WAIC is NaN. Use loo()."
         )
-    return Score.of(
-        method, model.design.index, np.where(np.isinf(within), np.nan, within - variance), variance
-    )
+    return Score.of(method, model.design.index, np.where(np.isinf(within), np.nan, within - variance), variance)
 
 
 def outlyingness(model: Model) -> Floats:

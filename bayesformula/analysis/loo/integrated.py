@@ -37,9 +37,7 @@ class Integrated:
         """Roughly the element-wise operations for one draw; BLAS does about 20 in the time of one."""
         n, errors, (b, c) = self.model.design.n, self.model.errors, self._widths
         whitening = 4 if errors.correlation.series is None else 30 if errors.correlation.size else n / 4
-        algebra = (
-            n * (c + 3 * n) / 20 + n * whitening if self._wide else (b + c) * (3 * b + c / 8) + c**3 / n / 10
-        )
+        algebra = n * (c + 3 * n) / 20 + n * whitening if self._wide else (b + c) * (3 * b + c / 8) + c**3 / n / 10
         return n * ((b + c) * whitening + algebra + (500 if errors.tails.heavy else 20))
 
     def states(self, which: Integers) -> tuple[Floats, Floats]:
@@ -58,9 +56,7 @@ class Integrated:
                 columns[:, -1] = self._errors(draws, [place.term for place in self._partition.local])
             if errors.tails.heavy:
                 white = errors.whiten(draws.blocks, self._errors(draws, [])[:, None])[0][:, 0]
-                precisions = errors.tails.draw_precisions(
-                    draws.blocks["tails"], white / draws.sigma[:, None], rng
-                )
+                precisions = errors.tails.draw_precisions(draws.blocks["tails"], white / draws.sigma[:, None], rng)
             yield self._log_density(theta[part], columns, precisions)
 
     def at(self, theta: Floats, local: Floats) -> Iterator[Floats]:

@@ -18,9 +18,7 @@ _MOST_MOVES = 15  # for one row; each can cover three or four posterior sds
 _SETTLED = 0.4  # in posterior sds
 
 
-def moved(
-    integrated: Integrated, which: Integers, rows: Integers, passes: int
-) -> Iterator[tuple[int, float, float]]:
+def moved(integrated: Integrated, which: Integers, rows: Integers, passes: int) -> Iterator[tuple[int, float, float]]:
     """The row, elpd and Pareto k, for as many of `rows` as so many `passes` over the draws allow.
 
     Errors must be normal, and everything must be integrated out.

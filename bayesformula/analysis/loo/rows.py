@@ -121,8 +121,6 @@ def _correlated_without(model: Model, row: int) -> Compressed:
         white = correlation.whiten(nothing, np.insert(values, row, 0.0, axis=0).T)[0].T
         return np.asarray(white - indicator.T @ (indicator @ white) / length**2)
 
-    x, y, weights = (
-        np.delete(each, row, 0) for each in (design.x(), design.y - design.offset, design.weights)
-    )
+    x, y, weights = (np.delete(each, row, 0) for each in (design.x(), design.y - design.offset, design.weights))
     data = compress(lambda: [(x, y, weights)], whiten)
     return replace(data, log_det=data.log_det + float(log_det - np.log(length)))

@@ -53,9 +53,7 @@ class Score:
     ) -> "Score":
         """From a value per row."""
         k = None if pareto_k is None else pd.Series(pareto_k, index, name="pareto_k")
-        return cls(
-            method, pd.Series(elpd, index, name="elpd"), pd.Series(p_eff, index, name="p_eff"), k, k_limit
-        )
+        return cls(method, pd.Series(elpd, index, name="elpd"), pd.Series(p_eff, index, name="p_eff"), k, k_limit)
 
     @property
     def elpd(self) -> float:

@@ -152,11 +152,7 @@ class AveragedPosterior:
             centre += scaled.constant * (data.y[0] - data.x[0] @ centre) / data.root[0, 0]
         return centre
 
-    def linear(
-        self, matrix: Floats, shift: Floats | float = 0.0, noise: Floats | float = 0.0
-    ) -> Combinations:
+    def linear(self, matrix: Floats, shift: Floats | float = 0.0, noise: Floats | float = 0.0) -> Combinations:
         """``matrix @ β + shift``, plus independent normal errors of variance σ²·`noise`."""
         loadings, level, variance = self.standardized.combinations(matrix)
-        return Combinations(
-            self, loadings, level + shift, (variance + noise) * self.standardized.lengths[-1] ** 2
-        )
+        return Combinations(self, loadings, level + shift, (variance + noise) * self.standardized.lengths[-1] ** 2)

@@ -84,10 +84,7 @@ class _Chain:
                 proposed = self.landscape.at(included)
         else:
             log_choices, proposed = -log_choices, self.landscape.with_term(place, term)
-        if (
-            proposed
-            and proposed.log_weight - place.log_weight + log_choices > -self.rng.standard_exponential()
-        ):
+        if proposed and proposed.log_weight - place.log_weight + log_choices > -self.rng.standard_exponential():
             self.place = proposed
 
     def _pick(self, running_sum: Floats) -> int:

@@ -64,9 +64,7 @@ class Spiked:
     def _only(self, wanted: Booleans) -> "Spiked":
         if (kept := wanted[self.owner]).all():
             return self
-        return Spiked(
-            self.spike, self.owner[kept], self.weight[kept], self.location[kept], self.scale[kept], self.df
-        )
+        return Spiked(self.spike, self.owner[kept], self.weight[kept], self.location[kept], self.scale[kept], self.df)
 
     def _quantile(self, probability: float, below: Floats) -> Floats:
         """Newton's method inside a bracket, on the probit scale, where the parts' sum is nearly straight."""

@@ -37,9 +37,7 @@ def thin(weight: Floats, most: int, least: float) -> Thinned:
 
 def raked(weight: Floats, included: Booleans, probability: Floats) -> Floats:
     """The weights of models, scaled so that the terms in doubt have their known `probability`."""
-    doubtful = np.flatnonzero(
-        (np.abs(probability - 0.5) < 0.49) & included.any(axis=0) & ~included.all(axis=0)
-    )
+    doubtful = np.flatnonzero((np.abs(probability - 0.5) < 0.49) & included.any(axis=0) & ~included.all(axis=0))
     for term in np.tile(doubtful, 4):
         share, wanted = weight @ included[:, term], probability[term]
         weight = weight * np.where(included[:, term], wanted / share, (1 - wanted) / (1 - share))

@@ -100,9 +100,7 @@ class _Proposal:
     @classmethod
     def fitted(cls, run: Run, sweeps: int) -> "_Proposal":
         problem = run.problem
-        positions = problem.positions(
-            problem.blocks if problem.errors.tails.heavy else problem.collapsed_blocks
-        )
+        positions = problem.positions(problem.blocks if problem.errors.tails.heavy else problem.collapsed_blocks)
         theta, local = merged(run.theta[:, :sweeps])[:, positions], merged(run.local[:, :sweeps])
         centred = theta - theta.mean(axis=0)
         shape = Ellipsoid.of(theta.mean(axis=0), _covariance(centred), df=12)
@@ -157,9 +155,7 @@ def _bridge(ours: Floats, theirs: Floats) -> tuple[float, float]:
         at_ours, at_theirs = shares(log_evidence)
         return float(np.exp(odds) * at_ours.mean() - at_theirs.mean())
 
-    estimate = optimize.brentq(
-        imbalance, min(ours.min(), theirs.max()) - 40, max(ours.max(), theirs.max()) + 40
-    )
+    estimate = optimize.brentq(imbalance, min(ours.min(), theirs.max()) - 40, max(ours.max(), theirs.max()) + 40)
     at_ours, at_theirs = shares(estimate)
     variance = at_ours.var() / at_ours.mean() ** 2 / effective_size(at_ours)
     return float(estimate), float(np.sqrt(variance + at_theirs.var() / at_theirs.mean() ** 2 / theirs.size))

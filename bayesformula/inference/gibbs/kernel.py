@@ -47,18 +47,14 @@ class Ellipsoid:
         mode = start
         for _ in range(12):
             bounds = list(zip(mode - 3, mode + 3, strict=True))
-            found = optimize.minimize(
-                slope, mode, jac=True, method="L-BFGS-B", bounds=bounds, options={"gtol": 1e-2}
-            )
+            found = optimize.minimize(slope, mode, jac=True, method="L-BFGS-B", bounds=bounds, options={"gtol": 1e-2})
             mode, moved = found.x, np.abs(found.x - mode).max()
             if moved < 2.9:
                 break
         pairs = list(combinations(range(d), 2))
         offsets = 0.02 * np.vstack([eye, *(eye[i] + eye[j] for i, j in pairs)])
         values = log_density(mode + np.vstack([np.zeros(d), offsets, -offsets]))
-        bends = np.nan_to_num(
-            (2 * values[0] - values[1:].reshape(2, -1).sum(axis=0)) / 0.02**2, posinf=0, neginf=0
-        )
+        bends = np.nan_to_num((2 * values[0] - values[1:].reshape(2, -1).sum(axis=0)) / 0.02**2, posinf=0, neginf=0)
         curvature = np.diag(bends[:d])
         for (i, j), bend in zip(pairs, bends[d:], strict=True):
             curvature[i, j] = curvature[j, i] = (bend - bends[i] - bends[j]) / 2
@@ -76,14 +72,8 @@ class Ellipsoid:
 
     def log_density(self, points: Floats) -> Floats:
         d, distance = len(self.centre), np.square(self.standardised(points)).sum(axis=-1)
-        constant = (
-            special.gammaln((self.df + d) / 2)
-            - special.gammaln(self.df / 2)
-            - d / 2 * np.log(self.df * np.pi)
-        )
-        return np.asarray(
-            constant - np.linalg.slogdet(self.root)[1] - (self.df + d) / 2 * np.log1p(distance / self.df)
-        )
+        constant = special.gammaln((self.df + d) / 2) - special.gammaln(self.df / 2) - d / 2 * np.log(self.df * np.pi)
+        return np.asarray(constant - np.linalg.slogdet(self.root)[1] - (self.df + d) / 2 * np.log1p(distance / self.df))
 
     def draw(self, size: int, rng: np.random.Generator) -> Floats:
         stretch = np.sqrt(self.df / rng.chisquare(self.df, (size, 1)))

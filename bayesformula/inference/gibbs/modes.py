@@ -35,9 +35,7 @@ def find_modes(x: Floats, y: Floats, tails: Tails, known_sigma: float | None) ->
     n, (scaled, norms) = len(y), unit_columns(x)
     calm = _calm(y[:, None])
     if 2 * x.shape[1] >= n:  # the rows cannot outvote each other
-        return Modes(
-            np.zeros((1, x.shape[1])), np.ones(1), tails.start()[None], calm[None], np.zeros(1), False
-        )
+        return Modes(np.zeros((1, x.shape[1])), np.ones(1), tails.start()[None], calm[None], np.zeros(1), False)
     left, singular, right = np.linalg.svd(scaled, full_matrices=False)
     kept = singular > RANK_TOLERANCE
     basis, to_coefficients, p = left[:, kept], right[kept] / singular[kept, None] / norms, int(kept.sum())
@@ -48,11 +46,7 @@ def find_modes(x: Floats, y: Floats, tails: Tails, known_sigma: float | None) ->
     precisions = np.array([np.ones(n), calm * _calm(x), y == values[counts.argmax()], *subsets], float)
     grid = tails.start() + np.arange(-4.0, 4.0)[: 8 if tails.size else 1, None]
     theta, lowest_df = grid[[-1] + [0] * (len(precisions) - 1)], tails.df(grid[0] - 30).item()
-    sigma, resolution, unbounded = (
-        np.zeros(len(theta)),
-        1e-11 * np.median(np.abs(y[y != 0]).tolist() or 1),
-        False,
-    )
+    sigma, resolution, unbounded = (np.zeros(len(theta)), 1e-11 * np.median(np.abs(y[y != 0]).tolist() or 1), False)
     for step in range(200):
         weighted = basis.T * precisions[:, None, :]
         gram = weighted @ basis + 1e-14 * np.eye(p)
@@ -60,15 +54,11 @@ def find_modes(x: Floats, y: Floats, tails: Tails, known_sigma: float | None) ->
         errors, before = y - eta @ basis.T, sigma
         exact = (np.abs(errors) < resolution).sum(axis=1)
         unbounded |= bool(np.any(exact - p >= (n - exact) * lowest_df))
-        spread = (
-            np.sqrt(np.vecdot(precisions, errors**2) / (n - p)) if step else np.median(np.abs(errors), axis=1)
-        )
+        spread = np.sqrt(np.vecdot(precisions, errors**2) / (n - p)) if step else np.median(np.abs(errors), axis=1)
         sigma = np.maximum(np.full(len(eta), known_sigma) if known_sigma else spread, resolution)
         z = errors / sigma[:, None]
         if tails.size and step % 5 == 4:
-            theta = grid[
-                np.argmax([tails.log_density_sum(one, z) + tails.log_prior(one) for one in grid], axis=0)
-            ]
+            theta = grid[np.argmax([tails.log_density_sum(one, z) + tails.log_prior(one) for one in grid], axis=0)]
         precisions = tails.precision_moments(theta, z)[0]
         if step >= 15 and np.all(np.abs(sigma / np.maximum(before, resolution) - 1) < 2e-3):
             break
@@ -81,9 +71,7 @@ def find_modes(x: Floats, y: Floats, tails: Tails, known_sigma: float | None) ->
         if log_mass[i] > log_mass.max() - NEGLIGIBLE and all(apart):
             found.append(i)
     log_mass = log_mass[found] - log_mass.max()
-    return Modes(
-        eta[found] @ to_coefficients, sigma[found], theta[found], precisions[found], log_mass, unbounded
-    )
+    return Modes(eta[found] @ to_coefficients, sigma[found], theta[found], precisions[found], log_mass, unbounded)
 
 
 def within_levels(columns: Floats, groups: Sequence[Group]) -> Floats:

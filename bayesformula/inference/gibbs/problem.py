@@ -71,9 +71,7 @@ class Problem:
     def blocks(self) -> dict[str, Block]:
         sigma = _Sigma(self.prior.sigma, float(np.sqrt(self.response_squares / self.n)) or 1.0)
         groups = {
-            group_block(term): group
-            if group.scaled
-            else replace(group, typical=sigma.typical * group.typical)
+            group_block(term): group if group.scaled else replace(group, typical=sigma.typical * group.typical)
             for term, group in enumerate(self.groups)
         }
         return {"sigma": sigma, "prior": self.prior.variances, **self.errors.blocks, **groups}
@@ -82,15 +80,12 @@ class Problem:
     def spans(self) -> dict[str, slice]:
         ends = np.cumsum([block.size for block in self.blocks.values()]).tolist()
         return {
-            name: slice(end - block.size, end)
-            for (name, block), end in zip(self.blocks.items(), ends, strict=True)
+            name: slice(end - block.size, end) for (name, block), end in zip(self.blocks.items(), ends, strict=True)
         }
 
     def positions(self, names: Iterable[str]) -> Integers:
         """Where some blocks lie in θ."""
-        return np.array(
-            [j for name in names for j in range(self.spans[name].start, self.spans[name].stop)], int
-        )
+        return np.array([j for name in names for j in range(self.spans[name].start, self.spans[name].stop)], int)
 
     def start(self) -> Floats:
         return np.concatenate([block.start() for block in self.blocks.values()])
@@ -103,28 +98,18 @@ class Problem:
         return np.full(theta.shape[:-1], float(known)) if known else np.exp(theta[..., 0])
 
     def log_prior(self, theta: Floats, names: Iterable[str]) -> Floats:
-        parts = (
-            self.blocks[name].log_prior(theta[..., self.spans[name]])
-            for name in names
-            if self.blocks[name].size
-        )
+        parts = (self.blocks[name].log_prior(theta[..., self.spans[name]]) for name in names if self.blocks[name].size)
         return sum(parts, np.zeros(theta.shape[:-1]))
 
     @cached_property
     def sigma_is_conjugate(self) -> bool:
         """Whether σ, too, can be integrated out."""
-        return bool(
-            self.prior.sigma.conjugate and self.prior.scaled and all(group.scaled for group in self.groups)
-        )
+        return bool(self.prior.sigma.conjugate and self.prior.scaled and all(group.scaled for group in self.groups))
 
     @cached_property
     def collapsed_blocks(self) -> list[str]:
         """The blocks that `log_collapsed` is a density of."""
-        return [
-            name
-            for name in self.blocks
-            if name != "tails" and not (name == "sigma" and self.sigma_is_conjugate)
-        ]
+        return [name for name in self.blocks if name != "tails" and not (name == "sigma" and self.sigma_is_conjugate)]
 
     # The normal part given θ, the prior's locals and the rows' precisions ω
 
@@ -136,9 +121,7 @@ class Problem:
         """The data as `collapse` takes them. θ matters only where the error model is not `fixed`."""
         if self.errors.fixed and precisions is None:
             return self._constant
-        white, log_det = (
-            self._white if self.errors.fixed else self.errors.whiten(self.split(theta), self._columns)
-        )
+        white, log_det = self._white if self.errors.fixed else self.errors.whiten(self.split(theta), self._columns)
         if precisions is not None:
             white = white * np.sqrt(precisions)[..., None, :]
         if self.wide:
@@ -168,9 +151,7 @@ class Problem:
     def log_likelihood(self, theta: Floats, collapsed: Collapsed) -> Floats:
         """log p(y | θ, locals, ω)."""
         sigma = self.sigma(theta)
-        return np.asarray(
-            collapsed.log_scale - self.df * np.log(sigma) - collapsed.factor.squares / (2 * sigma**2)
-        )
+        return np.asarray(collapsed.log_scale - self.df * np.log(sigma) - collapsed.factor.squares / (2 * sigma**2))
 
     def least_squares(self, theta: Floats) -> float:
         """The residual sum of squares with no prior to speak of, under the noise of one θ, shape (1, size)."""
@@ -188,13 +169,9 @@ class Problem:
 
     def roots(self, theta: Floats) -> list[Floats]:
         """Each group term's Λ over σ."""
-        roots = [
-            group.root(theta[..., self.spans[group_block(term)]]) for term, group in enumerate(self.groups)
-        ]
+        roots = [group.root(theta[..., self.spans[group_block(term)]]) for term, group in enumerate(self.groups)]
         sigma = self.sigma(theta)[..., None, None]
-        return [
-            root if group.scaled else root / sigma for root, group in zip(roots, self.groups, strict=True)
-        ]
+        return [root if group.scaled else root / sigma for root, group in zip(roots, self.groups, strict=True)]
 
     @cached_property
     def cost(self) -> float:
@@ -263,29 +240,21 @@ class Problem:
         """log p(y | θ, β, u), with the precisions integrated out."""
         thetas, sigma = self.split(theta), self.sigma(theta)
         white, log_det = self.errors.whiten(thetas, residuals[:, None])
-        log_density = self.errors.tails.log_density_sum(
-            thetas["tails"], white[..., 0, :] * (1 / sigma[..., None])
-        )
+        log_density = self.errors.tails.log_density_sum(thetas["tails"], white[..., 0, :] * (1 / sigma[..., None]))
         return np.asarray(log_density + log_det - self.n * np.log(sigma))
 
     def draws(self, theta: Floats, dense: Floats) -> Draws:
         """S states as the rest of the package sees them, without their group effects."""
         thetas, sigma, rows = self.split(theta), self.sigma(theta), dict[str, Floats]()
         for name, block in self.blocks.items():
-            rows |= (
-                block.describe(thetas[name], sigma)
-                if isinstance(block, Group)
-                else block.report(thetas[name])
-            )
+            rows |= block.describe(thetas[name], sigma) if isinstance(block, Group) else block.report(thetas[name])
         return Draws(self.coefficients(dense), sigma, rows, thetas)
 
     # The columns
 
     @cached_property
     def partition(self) -> Partition:
-        return Partition.cheapest(
-            self.groups, self.errors.correlation.series, len(self.y), self.x.shape[1] + 1
-        )
+        return Partition.cheapest(self.groups, self.errors.correlation.series, len(self.y), self.x.shape[1] + 1)
 
     @cached_property
     def modes(self) -> Modes:
@@ -338,14 +307,10 @@ class Problem:
     @cached_property
     def wide(self) -> bool:
         """Whether the coefficients are drawn in n-space."""
-        return (
-            self.prior.basis.shape[1] > len(self.y) and not self.groups and not self.prior.variances.selects
-        )
+        return self.prior.basis.shape[1] > len(self.y) and not self.groups and not self.prior.variances.selects
 
     def _all_columns(self, rows: slice) -> Floats:
-        effects = [
-            self.partition.columns(places, rows) for places in (self.partition.local, self.partition.shared)
-        ]
+        effects = [self.partition.columns(places, rows) for places in (self.partition.local, self.partition.shared)]
         return np.vstack([*effects, self._fixed_columns[0][:, rows]])
 
     @cached_property
@@ -372,9 +337,7 @@ class Problem:
 
         # Block by block, so that the shared effects' columns are never all held.
         width = len(self._all_columns(slice(0)))
-        return reduce(
-            add, map(products, blocks(len(self.y), width, at_least=max(self.partition.cells, width)))
-        )
+        return reduce(add, map(products, blocks(len(self.y), width, at_least=max(self.partition.cells, width))))
 
     @cached_property
     def _constant(self) -> Products | Whitened:

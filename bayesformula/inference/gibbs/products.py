@@ -33,9 +33,7 @@ class Products:
         return cls(local, dense @ dense.swapaxes(-1, -2), log_det, np.ones(cells.shape[0]))
 
     def __add__(self, other: "Products") -> "Products":
-        return Products(
-            self.local + other.local, self.dense + other.dense, self.log_det + other.log_det, self.repeats
-        )
+        return Products(self.local + other.local, self.dense + other.dense, self.log_det + other.log_det, self.repeats)
 
     def compact(self) -> "Products":
         """Fewer cells with the same elimination, though not the same effects.
@@ -74,12 +72,7 @@ class Products:
         return gram, self.log_det - np.log(factor[..., range(b), range(b), :]).sum(axis=-2) @ self.repeats
 
     def draw_local(
-        self,
-        partition: Partition,
-        roots: Sequence[Floats],
-        dense: Floats,
-        sigma: Floats,
-        rng: np.random.Generator,
+        self, partition: Partition, roots: Sequence[Floats], dense: Floats, sigma: Floats, rng: np.random.Generator
     ) -> Floats:
         """The local ũ, (S, b, J), given the values (S, c − 1) of the dense columns' coefficients."""
         factor, b = self._cholesky_rows(partition, roots), self.local.shape[-3]
@@ -100,9 +93,7 @@ class Products:
             rows[..., i, i, :] += 1
             rows[..., i, i:, :] /= np.sqrt(rows[..., i, i : i + 1, :])
             if i + 1 < b:
-                rows[..., i + 1 :, i + 1 :, :] -= (
-                    rows[..., i, i + 1 : b, None, :] * rows[..., i, None, i + 1 :, :]
-                )
+                rows[..., i + 1 :, i + 1 :, :] -= rows[..., i, i + 1 : b, None, :] * rows[..., i, None, i + 1 :, :]
         return rows
 
 

@@ -53,16 +53,10 @@ class Run:
             return replace(draws, effects=tuple(map(merged, self.effects)))
         # With normal errors no step needs the effects, so they are drawn only now, if at all.
         theta, dense = (merged(values[:, self.joint_sweeps]) for values in (self.theta, self.dense))
-        effects = tuple(
-            np.empty((len(theta), group.levels, len(group.names))) for group in self.problem.groups
-        )
+        effects = tuple(np.empty((len(theta), group.levels, len(group.names))) for group in self.problem.groups)
         partition, rng = self.problem.partition, self.generator(1)
-        for part in blocks(
-            len(theta), int(self.problem.cost + partition.cost(partition.cells, dense.shape[1]))
-        ):
-            for held, drawn in zip(
-                effects, self.problem.draw_effects(theta[part], dense[part], rng), strict=True
-            ):
+        for part in blocks(len(theta), int(self.problem.cost + partition.cost(partition.cells, dense.shape[1]))):
+            for held, drawn in zip(effects, self.problem.draw_effects(theta[part], dense[part], rng), strict=True):
                 held[part] = drawn
         return replace(draws, effects=effects)
 
@@ -72,9 +66,7 @@ def merged(values: Floats) -> Floats:
     return values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
 
 
-def sample(
-    problem: Problem, draws: int | None, chains: int, rng: np.random.Generator, progress: Progress
-) -> Run:
+def sample(problem: Problem, draws: int | None, chains: int, rng: np.random.Generator, progress: Progress) -> Run:
     """Run the chains. With `draws` None, their length doubles until they pass or reach the limit."""
     # Proposals far out in the tails overflow; they get weight zero.
     with np.errstate(all="ignore"):

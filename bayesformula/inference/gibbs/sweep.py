@@ -51,9 +51,7 @@ class Sweep:
     def scattered(self, chains: int) -> State:
         """Chains that start apart, at about twice the posterior's spread."""
         theta = np.tile(self.problem.start(), (chains, 1))
-        state = State(
-            theta, self.problem.prior.variances.start_local(chains, self.rng), np.zeros((chains, 0))
-        )
+        state = State(theta, self.problem.prior.variances.start_local(chains, self.rng), np.zeros((chains, 0)))
         if self.problem.errors.tails.heavy:
             modes = self.problem.modes
             which = np.arange(chains) % np.sum(modes.log_mass > -_PLAUSIBLE)
@@ -86,10 +84,7 @@ class Sweep:
             kernel.shape = kernel.shape.refitted(theta[:, kernel.positions])
         positions = self.problem.positions(["prior"])
         if local.size and len(positions) and not self.problem.prior.variances.selects:
-            centred, local = (
-                theta[:, positions] - theta[:, positions].mean(axis=0),
-                local - local.mean(axis=0),
-            )
+            centred, local = (theta[:, positions] - theta[:, positions].mean(axis=0), local - local.mean(axis=0))
             slopes = np.linalg.lstsq(centred, local, rcond=None)[0]
             explained = np.square(centred @ slopes).sum(axis=0) / np.square(local).sum(axis=0)
             self.drift[positions] = slopes * np.maximum(0, 1 - _CHANCE_FIT / (len(theta) * explained))
@@ -121,13 +116,9 @@ class Sweep:
         if np.abs(explained).max(initial=0) > negligible:
             gram = gram - explained.swapaxes(-1, -2) @ explained
         for chain, one in enumerate(np.broadcast_to(gram, (len(sigma), *gram.shape[-2:]))):
-            state.local[chain] = problem.prior.variances.select(
-                state.local[chain], one, sigma[chain], self.rng
-            )
+            state.local[chain] = problem.prior.variances.select(state.local[chain], one, sigma[chain], self.rng)
 
-    def _leap(
-        self, state: State, data: Callable[[Floats], Products | Whitened], theta: Floats, local: Floats
-    ) -> None:
+    def _leap(self, state: State, data: Callable[[Floats], Products | Whitened], theta: Floats, local: Floats) -> None:
         sign = self.rng.choice([-1.0, 1.0], (len(state.theta), 1))
         new = replace(state, theta=state.theta + sign * theta, local=state.local + sign * local)
         tails = self.problem.spans["tails"]
@@ -148,9 +139,7 @@ class Sweep:
         factor, conjugate = weighed[0].factor, problem.prior.sigma.conjugate
         if conjugate and problem.sigma_is_conjugate:
             scale = conjugate.scale + factor.squares[choice, np.arange(chains)] / 2
-            state.theta[:, 0] = (
-                np.log(scale / self.rng.standard_gamma(conjugate.shape + problem.df / 2, chains)) / 2
-            )
+            state.theta[:, 0] = np.log(scale / self.rng.standard_gamma(conjugate.shape + problem.df / 2, chains)) / 2
         state.dense = factor.draw(
             zip(choice.tolist(), range(chains), strict=True), problem.sigma(state.theta), self.rng
         )
@@ -165,9 +154,7 @@ class Sweep:
         if "noise" in self.kernels:
             self._move("noise", state, self._noise_density(state, residuals))
         thetas = problem.split(state.theta)
-        white = (
-            problem.errors.whiten(thetas, residuals[:, None])[0][:, 0] / problem.sigma(state.theta)[:, None]
-        )
+        white = problem.errors.whiten(thetas, residuals[:, None])[0][:, 0] / problem.sigma(state.theta)[:, None]
         state.precisions = problem.errors.tails.draw_precisions(thetas["tails"], white, self.rng)
 
     def _jump(self, state: State) -> None:
@@ -220,9 +207,7 @@ class Sweep:
                 count, squares = count + (scales > 0).sum(axis=1), standard
             else:
                 unscaled = -standard / (2 * problem.sigma(state.theta) ** 2)
-        for group, root, effects in zip(
-            problem.groups, problem.roots(state.theta), state.effects, strict=True
-        ):
+        for group, root, effects in zip(problem.groups, problem.roots(state.theta), state.effects, strict=True):
             if group.scaled:
                 count += effects[0].size
                 squares += np.square(np.linalg.solve(root, effects.swapaxes(1, 2))).sum(axis=(1, 2))
@@ -230,9 +215,7 @@ class Sweep:
         def log_density(theta: Floats) -> Floats:
             sigma = problem.sigma(theta)
             scaled = unscaled - count * np.log(sigma) - squares / (2 * sigma**2)
-            return np.asarray(
-                problem.log_prior(theta, _NOISE_BLOCKS) + problem.log_errors(theta, residuals) + scaled
-            )
+            return np.asarray(problem.log_prior(theta, _NOISE_BLOCKS) + problem.log_errors(theta, residuals) + scaled)
 
         return log_density
 
@@ -242,9 +225,7 @@ class Sweep:
             self.kernels[name].tune(choice)
         return choice
 
-    def _aim(
-        self, name: str, positions: Integers, log_density: LogDensity, first: State, cost: float
-    ) -> None:
+    def _aim(self, name: str, positions: Integers, log_density: LogDensity, first: State, cost: float) -> None:
         def at(points: Floats) -> Floats:
             theta = np.repeat(first.theta[None], len(points), axis=0)
             theta[:, 0, positions] = points

@@ -18,9 +18,7 @@ _AIMING, _FITTING = (3, 6, 15), (40, 60, 100)
 SWEEPS = sum(_FITTING)
 
 
-def warmed_up(
-    problem: Problem, chains: int, rng: np.random.Generator, tick: Callable[[], None]
-) -> tuple[Sweep, State]:
+def warmed_up(problem: Problem, chains: int, rng: np.random.Generator, tick: Callable[[], None]) -> tuple[Sweep, State]:
     """`tick` is called `SWEEPS` times."""
     sweep = Sweep(problem, rng)
     state = _settled(sweep, sweep.scattered(chains))
@@ -28,10 +26,7 @@ def warmed_up(
         lead = _log_mass(*rival) - _log_mass(sweep, state)
         (sweep, state), other = (rival, state) if lead > 0 else ((sweep, state), rival[1])
         if abs(lead) < NEGLIGIBLE:
-            sweep.leap = (
-                np.median(other.theta - state.theta, axis=0),
-                np.median(other.local - state.local, axis=0),
-            )
+            sweep.leap = (np.median(other.theta - state.theta, axis=0), np.median(other.local - state.local, axis=0))
     for length in _FITTING:
         visited = []
         for _ in range(length):
@@ -60,12 +55,7 @@ def _data_side(problem: Problem, state: State, rng: np.random.Generator) -> tupl
     """
     spare = problem.n - problem.x.shape[1] - sum(group.levels * len(group.names) for group in problem.groups)
     movable = problem.positions(problem.collapsed_blocks)
-    if (
-        problem.prior.sigma.known
-        or problem.prior.variances.selects
-        or not len(movable)
-        or spare < problem.n / 4
-    ):
+    if problem.prior.sigma.known or problem.prior.variances.selects or not len(movable) or spare < problem.n / 4:
         return None
     residual_sd = np.sqrt(problem.least_squares(state.theta[:1]) / spare)
     if not np.median(problem.sigma(state.theta)) > 1.5 * residual_sd > 0:
@@ -79,9 +69,7 @@ def _data_side(problem: Problem, state: State, rng: np.random.Generator) -> tupl
         held(pilot)
     theta = np.tile(problem.start(), (len(pilot.theta), 1))
     theta[:, 0] = np.log(residual_sd)
-    theta[:, problem.positions(name for name, block in held.problem.blocks.items() if block.size)] = (
-        pilot.theta
-    )
+    theta[:, problem.positions(name for name, block in held.problem.blocks.items() if block.size)] = pilot.theta
     sweep, rival = Sweep(problem, rng), State(theta, pilot.local, state.dense[:, :0])
     if problem.typical_precisions is not None:
         rival.precisions = np.tile(problem.typical_precisions, (len(theta), 1))
@@ -93,10 +81,6 @@ def _data_side(problem: Problem, state: State, rng: np.random.Generator) -> tupl
 def _log_mass(sweep: Sweep, state: State) -> float:
     """Of the peak that the chains are at, roughly."""
     problem = sweep.problem
-    collapsed = problem.collapse(
-        state.theta, state.local, problem.whitened(state.theta, problem.typical_precisions)
-    )
-    heights = problem.log_collapsed(state.theta, collapsed) + problem.prior.variances.log_local_prior(
-        state.local
-    )
+    collapsed = problem.collapse(state.theta, state.local, problem.whitened(state.theta, problem.typical_precisions))
+    heights = problem.log_collapsed(state.theta, collapsed) + problem.prior.variances.log_local_prior(state.local)
     return float(np.median(heights) + np.linalg.slogdet(sweep.kernels["collapsed"].shape.root)[1])

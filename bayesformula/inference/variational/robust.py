@@ -39,9 +39,7 @@ class Sums:
     bins: Floats  # (2, bins): the count, and the sum of log |z|
 
     def __add__(self, other: "Sums") -> "Sums":
-        return Sums(
-            *(ours + theirs for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        return Sums(*(ours + theirs for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
 class Total(Protocol):
@@ -62,10 +60,7 @@ class _Point:
 
     def __call__(self, x: Floats, y: Floats, weights: Floats) -> Sums:
         root = np.sqrt(weights)
-        z, columns = (
-            (y - x @ self.coefficients) * root / self.sigma,
-            solve_upper(self.upper, x.T * root, True),
-        )
+        z, columns = ((y - x @ self.coefficients) * root / self.sigma, solve_upper(self.upper, x.T * root, True))
         mean, variance = self.tails.precision_moments(self.theta, z)
         if self.most_leverage < np.inf:
             mean = mean * np.where(np.square(columns).sum(axis=0) > self.most_leverage, 1e-6, 1.0)
@@ -96,9 +91,7 @@ class _Scales:
         log_sigma, theta = self.split(points)
         total = self.prior.log_density(log_sigma) - (self.counts.sum() - self.flat) * log_sigma
         for part in blocks(len(points), len(self.sizes)):
-            total[part] += (
-                self.tails.log_density(theta[part], self.sizes / np.exp(log_sigma[part, None])) @ self.counts
-            )
+            total[part] += self.tails.log_density(theta[part], self.sizes / np.exp(log_sigma[part, None])) @ self.counts
         return np.asarray(total + (self.tails.log_prior(theta) if self.tails.size else 0.0))
 
     def draw(self, size: int, near: Ellipsoid, rng: np.random.Generator) -> Floats:
@@ -119,10 +112,7 @@ def approximate(
 ) -> Run:
     """X must have full rank and fewer columns than rows. `sample` runs on the normal likelihood's p rows."""
     p, factor = data.x.shape[1], triangle(np.column_stack([data.x, data.y]))
-    upper, sigma = (
-        factor[:p, :p],
-        prior.sigma.known or np.linalg.norm(factor[p:, p]) / np.sqrt(data.n - p) or 1.0,
-    )
+    upper, sigma = (factor[:p, :p], prior.sigma.known or np.linalg.norm(factor[p:, p]) / np.sqrt(data.n - p) or 1.0)
     point = _Point(upper, solve_upper(upper, factor[:p, p]), float(sigma), tails.start(), tails)
     with np.errstate(all="ignore"):
         # From least squares, a cluster of bad leverage points would hold the fit. Start without them.
@@ -154,8 +144,7 @@ def approximate(
                 break
         else:
             warn(
-                f"The variational fit has not settled in {_MOST_PASSES} passes. Use method='gibbs'.",
-                ConvergenceWarning,
+                f"The variational fit has not settled in {_MOST_PASSES} passes. Use method='gibbs'.", ConvergenceWarning
             )
         x = np.linalg.cholesky(sums.response if trusted else sums.mean_field).T @ upper
         errors = ErrorModel(np.ones(p))
@@ -167,6 +156,4 @@ def approximate(
             drawn = scales.draw(leading[0] * leading[1], near, rng).reshape(*leading, -1)
     learned = int(prior.sigma.known is None)
     theta = np.concatenate([drawn[..., :learned], run.theta, drawn[..., learned:]], axis=-1)
-    return replace(
-        run, problem=replace(run.problem, prior=prior, errors=replace(errors, tails=tails)), theta=theta
-    )
+    return replace(run, problem=replace(run.problem, prior=prior, errors=replace(errors, tails=tails)), theta=theta)

@@ -20,9 +20,7 @@ from bayesformula.inference.indicators import Indicators
 _SETTLED = 0.01  # the largest change of the fit, in units of σ, that one more update would make
 
 
-def approximate(
-    problem: Problem, indicators: Indicators, draws: int, chains: int, rng: np.random.Generator
-) -> Run:
+def approximate(problem: Problem, indicators: Indicators, draws: int, chains: int, rng: np.random.Generator) -> Run:
     """The noise must be normal, and σ known or conjugate."""
     data = problem.whitened(problem.start(), None)
     assert isinstance(data, Products)
@@ -34,9 +32,7 @@ def approximate(
         np.empty((size, len(data.dense) - 1)),
         Sweep(problem, rng),
     )
-    for part in blocks(
-        size, 1 << 17
-    ):  # few at a time, since a batch factorises every column that any of it uses
+    for part in blocks(size, 1 << 17):  # few at a time, since a batch factorises every column that any of it uses
         state = State(theta[part], local[part], dense[part])
         sweep.collapsed_step(state, lambda _: data)
         dense[part] = state.dense
@@ -55,17 +51,11 @@ def _inclusion_probabilities(problem: Problem, gram: Floats, indicators: Indicat
     shape, scale, _ = sigma.conjugate or (0.0, 0.0, 0.0)
 
     mean, score = np.zeros(len(gram) - 1), gram[-1, :-1].copy()  # E[z], and the columns times the residual
-    inside, spread = (
-        np.zeros(terms),
-        np.zeros(terms),
-    )  # spread: a term's share of E[rss + |z|²] beyond the mean's
+    inside, spread = (np.zeros(terms), np.zeros(terms))  # spread: a term's share of E[rss + |z|²] beyond the mean's
     for _ in range(200 + 20 * terms):
         squares = gram[-1, -1] - mean @ (gram[-1, :-1] + score) + spread.sum()
         variance = sigma.known**2 if sigma.known else (2 * scale + squares) / (2 * shape + problem.df)
-        pulls = [
-            score[columns] + _times(block, mean[columns])
-            for (_, columns), block in zip(alike, own, strict=True)
-        ]
+        pulls = [score[columns] + _times(block, mean[columns]) for (_, columns), block in zip(alike, own, strict=True)]
         slabs = [_times(cov, pull) for cov, pull in zip(covariances, pulls, strict=True)]
         gains = _by_term(alike, [np.vecdot(slab, pull) for slab, pull in zip(slabs, pulls, strict=True)])
         best = special.expit(indicators.log_prior_odds(inside) + (gains / variance - log_dets) / 2)

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesformula.analysis.plot_parameters import Which, clearest, coefficient_intervals, named
+from bayesformula.analysis.plot_data.parameters import Which, clearest, coefficient_intervals, named
 from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model
 from bayesformula.presentation.plots import marks, style

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from wcwidth import wcswidth
 
-from bayesformula.analysis.plot_effect import Effect, effect_and_rows
+from bayesformula.analysis.plot_data.effect import Effect, effect_and_rows
 from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model
 from bayesformula.presentation.plots import marks, style
@@ -36,9 +36,7 @@ def effect(model: Model, variable: str, by: str | None, alpha: float, ax: Axes |
     if apart:
         whole, mean, new_rows = _panel_each(found, style.label(model.spec.response, 22))
     else:
-        whole, mean, new_rows = (_along_number if found.levels is None else _across_levels)(
-            ax, found, response
-        )
+        whole, mean, new_rows = (_along_number if found.levels is None else _across_levels)(ax, found, response)
         if found.by is not None:
             _name_strands(whole, found)
     point = Line2D([], [], color=style.GREY, marker="o", markersize=3.5, linestyle="")
@@ -90,9 +88,7 @@ def _along_number(ax: Axes | None, found: Effect, response: str) -> tuple[Axes, 
     ax.set(xlabel=style.label(found.variable, 60), ylabel=response)
     colour = style.BLUE if alone else style.GREY
     mean = (Patch(color=colour, alpha=0.3, linewidth=0), Line2D([], [], color=colour, linewidth=1.8))
-    wide = (
-        Patch(color=colour, alpha=0.1, linewidth=0) if alone else Line2D([], [], color=colour, linewidth=0.6)
-    )
+    wide = Patch(color=colour, alpha=0.1, linewidth=0) if alone else Line2D([], [], color=colour, linewidth=0.6)
     return ax, mean, wide
 
 

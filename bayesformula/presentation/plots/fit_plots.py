@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesformula.analysis.bayes_factors import tested
-from bayesformula.analysis.plot_parameters import Which
+from bayesformula.analysis.plot_data.parameters import Which
 from bayesformula.arguments import count, flag, generator, tail_probability
 from bayesformula.model import Model
 from bayesformula.presentation.plots import (
@@ -112,9 +112,7 @@ class Plots:
         """
         return trace.trace(self._model, which)
 
-    def groups(
-        self, grouping: str, which: Which = None, *, alpha: float = 0.05, ax: Axes | None = None
-    ) -> Figure:
+    def groups(self, grouping: str, which: Which = None, *, alpha: float = 0.05, ax: Axes | None = None) -> Figure:
         """Each level's deviation, in order, beside the estimate from its own rows alone.
 
         Parameters
@@ -129,9 +127,7 @@ class Plots:
         """
         return groups.groups(self._model, grouping, which, tail_probability(alpha), ax)
 
-    def effect(
-        self, variable: str, by: str | None = None, *, alpha: float = 0.05, ax: Axes | None = None
-    ) -> Figure:
+    def effect(self, variable: str, by: str | None = None, *, alpha: float = 0.05, ax: Axes | None = None) -> Figure:
         """The mean response along a column, with credible and predictive bands, over the data.
 
         Other variables are set as in ``marginal_means``. If there are any, the points are partial

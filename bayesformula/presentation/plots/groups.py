@@ -5,7 +5,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesformula.analysis.plot_parameters import Shrinkage, Which, shrinkage
+from bayesformula.analysis.plot_data.parameters import Shrinkage, Which, shrinkage
 from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model
 from bayesformula.presentation.plots import marks, style
@@ -18,9 +18,7 @@ def groups(model: Model, grouping: str, which: Which, alpha: float, ax: Axes | N
     found = shrinkage(model, grouping, which, alpha)
     count, levels = len(found.coefficients), len(found.levels)
     if ax is not None and count > 1:
-        raise BayesFormulaError(
-            f"ax holds one panel, not {count}. Pick one, such as which={found.coefficients[0]!r}."
-        )
+        raise BayesFormulaError(f"ax holds one panel, not {count}. Pick one, such as which={found.coefficients[0]!r}.")
     height = 0.6 + (0.85 * style.ROW * levels if levels <= _MOST_NAMED else 4.5)
     if ax is None:
         figure = style.new_figure(height=0.9 + height * -(-count // _ACROSS))

@@ -40,9 +40,7 @@ def figures(value: float, digits: int = 3) -> str:
 def estimate(centre: float, lower: float, upper: float) -> str:
     """``centre [lower, upper]`` to three figures, or more where the interval is narrow."""
     largest, width = max(abs(lower), abs(upper), abs(centre)), upper - lower
-    digits = (
-        int(np.clip(np.floor(np.log10(largest)) - np.floor(np.log10(width)) + 2, 3, 9)) if width > 0 else 3
-    )
+    digits = int(np.clip(np.floor(np.log10(largest)) - np.floor(np.log10(width)) + 2, 3, 9)) if width > 0 else 3
     if 1e-4 <= largest < 1e6:  # one number of decimals for all three
         places = max(0, digits - 1 - int(np.floor(np.log10(largest))))
         return f"{centre:z.{places}f}  [{lower:z.{places}f}, {upper:z.{places}f}]".replace("-", "−")
@@ -86,12 +84,7 @@ def legend(over: Axes | Figure, entries: Mapping[str, Handle]) -> None:
     """A key above a figure or a panel, where it hides nothing."""
     width = over.get_figwidth() if isinstance(over, Figure) else _inches(over)[0]
     fits = sum(len(text) + 7 for text in entries) < 15 * width
-    options: dict[str, Any] = {
-        "frameon": False,
-        "fontsize": "small",
-        "handlelength": 1.6,
-        "columnspacing": 1.4,
-    }
+    options: dict[str, Any] = {"frameon": False, "fontsize": "small", "handlelength": 1.6, "columnspacing": 1.4}
     options["ncols"] = len(entries) if fits else max(1, int(15 * width / (max(map(len, entries)) + 7)))
     handles: list[Any] = list(entries.values())
     if isinstance(over, Figure):
@@ -100,14 +93,10 @@ def legend(over: Axes | Figure, entries: Mapping[str, Handle]) -> None:
         over.legend(handles, list(entries), loc="lower center", bbox_to_anchor=(0.5, 1), **options)
 
 
-def side_legend(
-    ax: Axes, handles: Sequence[Handle], names: Sequence[str], title: str | None = None
-) -> Artist:
+def side_legend(ax: Axes, handles: Sequence[Handle], names: Sequence[str], title: str | None = None) -> Artist:
     """A key to the right of a panel."""
     small: dict[str, Any] = {"frameon": False, "fontsize": "small", "title_fontsize": "small"}
-    return ax.legend(
-        handles, names, title=title, loc="upper left", bbox_to_anchor=(1, 1), alignment="left", **small
-    )
+    return ax.legend(handles, names, title=title, loc="upper left", bbox_to_anchor=(1, 1), alignment="left", **small)
 
 
 def dots(ax: Axes, x: Floats, y: Floats, colour: str, among: int | None = None, **options: Any) -> Artist:
@@ -183,9 +172,7 @@ class _Apart(ticker.Locator):
     def __call__(self) -> Any:
         axis: Any = self.axis
         low, high = sorted(axis.get_view_interval())
-        digit = (
-            0.64 * axis.get_major_ticks(1)[0].label1.get_size() / 72 / _inches(axis.axes)[0] * (high - low)
-        )
+        digit = 0.64 * axis.get_major_ticks(1)[0].label1.get_size() / 72 / _inches(axis.axes)[0] * (high - low)
         for bins in range(self.most, 0, -1):
             ticks = ticker.MaxNLocator(bins, steps=[1, 2, 5, 10]).tick_values(low, high)
             longest = max(map(len, axis.get_major_formatter().format_ticks(ticks)))

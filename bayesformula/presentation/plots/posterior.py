@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from bayesformula.analysis import estimates
-from bayesformula.analysis import plot_parameters as data
+from bayesformula.analysis.plot_data import parameters as data
 from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model
 from bayesformula.presentation.plots import marks, style
@@ -18,9 +18,7 @@ _MOST_PANELS, _FEW_PANELS = 43, 15  # where all would be too many, show only a f
 _TITLES = 92  # characters in a row of panels
 
 
-def posterior(
-    model: Model, which: data.Which, alpha: float, ax: Axes | None, rng: np.random.Generator
-) -> Figure:
+def posterior(model: Model, which: data.Which, alpha: float, ax: Axes | None, rng: np.random.Generator) -> Figure:
     p, bound = len(model.spec.names), model.bound
     names = estimates.row_names(model)[: p + (not bound.sigma.known)]
     if not names:
@@ -106,8 +104,6 @@ def _updating(ax: Axes, one: data.Updating, about_prior: str) -> None:
             line.set(clip_on=False, markevery=[1], markersize=5)
     # Beside a spike, a slab that holds little of the probability must look small.
     ax.set(xlim=grid[[0, -1]], ylim=(0, 1.08 * (top or 1.0) / max(1 - after.at_zero, 0.25)))
-    ax.annotate(
-        about_prior, (0.5, 1), (0, 4), ax.transAxes, "offset points", ha="center", size=7.5, c=style.GREY
-    )
+    ax.annotate(about_prior, (0.5, 1), (0, 4), ax.transAxes, "offset points", ha="center", size=7.5, c=style.GREY)
     marks.few_ticks(ax, 5)
     marks.without_heights(ax)

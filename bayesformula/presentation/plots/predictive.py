@@ -5,8 +5,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesformula.analysis import plot_rows
 from bayesformula.analysis.checks import STATISTICS, predictive_checks
+from bayesformula.analysis.plot_data import rows as plot_rows
 from bayesformula.arrays import Floats
 from bayesformula.model import Model
 from bayesformula.presentation.plots import marks, style
@@ -63,8 +63,7 @@ def _layout(model: Model, statistics: int, heights: str) -> tuple[Figure, Axes, 
     figure = style.new_figure(height=5.2)
     grid = figure.add_gridspec(2, statistics, height_ratios=[2.2, 1], hspace=0.08, wspace=0.08)
     top, *below = (
-        style.plain(figure.add_subplot(cell))
-        for cell in [grid[0, :], *(grid[1, j] for j in range(statistics))]
+        style.plain(figure.add_subplot(cell)) for cell in [grid[0, :], *(grid[1, j] for j in range(statistics))]
     )
     marks.few_ticks(top)
     top.set(xlabel=style.label(model.spec.response, 70), ylabel=heights)
@@ -93,7 +92,5 @@ def _window(replicated: Floats, observed: Floats) -> tuple[float, float]:
     least, low, high, most = np.quantile(finite if len(finite) else observed, [0, 0.1, 0.9, 1])
     low, high = max(least, 2 * low - high), min(most, 2 * high - low)
     low, high = min(low, observed.min()), max(high, observed.max())
-    margin = (
-        0.03 * (high - low) if high - low > 1e-9 * max(abs(low), abs(high), 1e-290) else abs(high) / 2 or 0.5
-    )
+    margin = 0.03 * (high - low) if high - low > 1e-9 * max(abs(low), abs(high), 1e-290) else abs(high) / 2 or 0.5
     return low - margin, high + margin

@@ -5,7 +5,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesformula.analysis import plot_rows, smoothing
+from bayesformula.analysis.plot_data import rows as plot_rows
+from bayesformula.analysis.plot_data import smoothing
 from bayesformula.arrays import Floats, Integers
 from bayesformula.model import Model
 from bayesformula.presentation.plots import marks, style

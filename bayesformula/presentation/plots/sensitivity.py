@@ -7,7 +7,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesformula.analysis import plot_parameters as data
+from bayesformula.analysis.plot_data import parameters as data
 from bayesformula.analysis.sensitivity import sensitivity as log_bayes_factors
 from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model
@@ -35,14 +35,7 @@ def sensitivity(model: Model, scales: Sequence[float] | None, which: data.Which,
     ax.axhline(0, color=style.GREY, linewidth=0.7)
     ax.axvline(1, color=style.ink(), linewidth=0.7, linestyle=":")
     ax.annotate(
-        "in use",
-        (1, 1),
-        (0, 2),
-        ax.get_xaxis_transform(),
-        "offset points",
-        ha="center",
-        va="bottom",
-        size="small",
+        "in use", (1, 1), (0, 2), ax.get_xaxis_transform(), "offset points", ha="center", va="bottom", size="small"
     )
     handles, changes = [], []
     for j, (_, logs) in enumerate(table.items()):

@@ -145,9 +145,7 @@ def _characters(text: str, width: int) -> int:
 
 def _legible(value: object) -> str:
     text = " ".join(str(value).splitlines()).replace("\t", " ")
-    return "".join(
-        c if c.isprintable() and (c.isascii() or _family_with(c)) else ascii(c)[1:-1] for c in text
-    )
+    return "".join(c if c.isprintable() and (c.isascii() or _family_with(c)) else ascii(c)[1:-1] for c in text)
 
 
 def _literal(text: str) -> str:

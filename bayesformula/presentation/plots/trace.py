@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesformula.analysis import estimates
-from bayesformula.analysis import plot_parameters as data
+from bayesformula.analysis.plot_data import parameters as data
 from bayesformula.model import Model
 from bayesformula.posterior import Empirical
 from bayesformula.posterior.sampled import ESS_LIMIT, R_HAT_LIMIT

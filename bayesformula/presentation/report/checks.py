@@ -37,9 +37,7 @@ def section(model: Model) -> Section:
     except BayesFormulaError as refusal:
         return Section(None, [], str(refusal))
     headings = {"observed": "data", "lower": "2.5%", "upper": "97.5%"}
-    columns = {
-        heading: [numbers.number(value) for value in frame[name]] for name, heading in headings.items()
-    }
+    columns = {heading: [numbers.number(value) for value in frame[name]] for name, heading in headings.items()}
     # As few as 100 replicates cannot vouch for a third decimal.
     columns["p"] = [numbers.probability(p, decimals=2) for p in frame["p_value"]]
     readings = [_reading(*row) for row in frame[["p_value", "note"]].itertuples()]
@@ -53,7 +51,5 @@ def _reading(statistic: str, p: float, note: str) -> Reading:
         return Reading(statistic, "Not defined for this model.")
     if not 0.025 <= p <= 0.975:
         side = "Higher" if p < 0.5 else "Lower"
-        return Reading(
-            statistic, f"{side} than in most replicates, though not by enough to fail. See the plots."
-        )
+        return Reading(statistic, f"{side} than in most replicates, though not by enough to fail. See the plots.")
     return Reading(statistic, _PASSES.get(statistic, "As the model expects."))

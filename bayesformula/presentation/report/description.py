@@ -27,9 +27,7 @@ class Part(NamedTuple):
 def parts(model: Model) -> Iterator[Part]:
     bound, flat = model.bound, model.bound.flat_names
     some_flat = (
-        [f"Flat: {quoted(flat, 12)}."]
-        if 0 < len(flat) < len(model.spec.names) and flat != ("Intercept",)
-        else []
+        [f"Flat: {quoted(flat, 12)}."] if 0 < len(flat) < len(model.spec.names) and flat != ("Intercept",) else []
     )
     yield Part("Coefficients β", [str(model.prior)], [*explained(model.prior), *some_flat])
     yield _errors(model)

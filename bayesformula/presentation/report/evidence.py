@@ -106,7 +106,5 @@ def _readings(found: dict[str, Evidence]) -> list[Reading]:
 
 
 def _sensitivity_table(frame: pd.DataFrame) -> Table:
-    columns = {
-        f"× {scale:g}": [numbers.bayes_factor(log) for log in logs] for scale, logs in frame.iterrows()
-    }
+    columns = {f"× {scale:g}": [numbers.bayes_factor(log) for log in logs] for scale, logs in frame.iterrows()}
     return Table.of(frame.columns, columns, "Bayes factors with the prior’s sd multiplied")

@@ -33,11 +33,7 @@ CLASSES = "bayesformula tex2jax_ignore mathjax_ignore"
 
 def html(title: str, header: Header, tables: Sequence[Table], notes: Sequence[str]) -> str:
     parts = [f'<div class="{CLASSES}">', f"<style>\n{STYLE}\n</style>"]
-    parts += [
-        f"<p><strong>{escaping.html(title)}</strong></p>",
-        html_header(header),
-        *map(html_table, tables),
-    ]
+    parts += [f"<p><strong>{escaping.html(title)}</strong></p>", html_header(header), *map(html_table, tables)]
     if notes:
         parts += ['<ol class="notes">', *(f"<li>{escaping.html(note)}</li>" for note in notes), "</ol>"]
     return "\n".join([*filter(None, parts), "</div>"])
@@ -45,8 +41,7 @@ def html(title: str, header: Header, tables: Sequence[Table], notes: Sequence[st
 
 def html_header(header: Header) -> str:
     rows = [
-        f'<tr><th scope="row">{escaping.html(key)}</th><td>{escaping.html(value)}</td></tr>'
-        for key, value in header
+        f'<tr><th scope="row">{escaping.html(key)}</th><td>{escaping.html(value)}</td></tr>' for key, value in header
     ]
     return "\n".join(['<table class="facts"><tbody>', *rows, "</tbody></table>"]) if rows else ""
 
@@ -54,9 +49,7 @@ def html_header(header: Header) -> str:
 def html_table(table: Table) -> str:
     classes = [' class="number"' if numeric else "" for numeric in table.numeric]
     names, *body = table.grid(escaping.html)
-    headings = "".join(
-        f'<th scope="col"{kind}>{name}</th>' for name, kind in zip(names, classes, strict=True)
-    )
+    headings = "".join(f'<th scope="col"{kind}>{name}</th>' for name, kind in zip(names, classes, strict=True))
     lines = ['<div class="scroll"><table class="grid">']
     lines += [f"<caption>{escaping.html(table.caption)}</caption>"] if table.caption else []
     lines += [f"<thead><tr>{headings}</tr></thead>", "<tbody>"]
@@ -71,8 +64,7 @@ def latex(title: str, header: Header, tables: Sequence[Table], notes: Sequence[s
     parts = [rf"\textbf{{{escaping.latex(title)}}}"]
     if header:
         rows = [
-            rf"{escaping.latex(key)} & \raggedright {escaping.latex(value)} \tabularnewline"
-            for key, value in header
+            rf"{escaping.latex(key)} & \raggedright {escaping.latex(value)} \tabularnewline" for key, value in header
         ]
         parts.append("\n".join([r"\begin{tabular}{@{}lp{0.7\linewidth}@{}}", *rows, r"\end{tabular}"]))
     parts += map(_latex_table, tables)
@@ -93,9 +85,7 @@ def _latex_table(table: Table) -> str:
 
 def markdown(title: str, header: Header, tables: Sequence[Table], notes: Sequence[str]) -> str:
     parts = [f"**{escaping.markdown(title)}**"]
-    parts.append(
-        "\n".join(f"- {escaping.markdown(key)}: {escaping.markdown(value)}" for key, value in header)
-    )
+    parts.append("\n".join(f"- {escaping.markdown(key)}: {escaping.markdown(value)}" for key, value in header))
     for table in tables:
         parts += [escaping.markdown(table.caption), _markdown_table(table)]
     parts.append("\n".join(f"{i}. {escaping.markdown(note)}" for i, note in enumerate(notes, 1)))
@@ -105,12 +95,8 @@ def markdown(title: str, header: Header, tables: Sequence[Table], notes: Sequenc
 def _markdown_table(table: Table) -> str:
     headings, *body = grid = table.grid(escaping.markdown)
     widths, numeric = [max(width, 3) for width in column_widths(grid)], table.numeric
-    rule = [
-        ":".rjust(n, "-") if right else ":".ljust(n, "-") for n, right in zip(widths, numeric, strict=True)
-    ]
-    return "\n".join(
-        f"| {' | '.join(map(padded, row, widths, numeric))} |" for row in (headings, rule, *body)
-    )
+    rule = [":".rjust(n, "-") if right else ":".ljust(n, "-") for n, right in zip(widths, numeric, strict=True)]
+    return "\n".join(f"| {' | '.join(map(padded, row, widths, numeric))} |" for row in (headings, rule, *body))
 
 
 def csv(title: str, header: Header, tables: Sequence[Table], notes: Sequence[str]) -> str:

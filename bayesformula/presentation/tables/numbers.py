@@ -77,9 +77,7 @@ def estimate_columns(frame: "pd.DataFrame", alpha: float) -> dict[str, Sequence[
     n = len(mean)
     cells = aligned([*mean, *sd, *lower, *upper], [*map(spread, sd, lower, upper)] * 4)
     headings = ["mean", "sd", percent(alpha / 2), percent(1 - alpha / 2)]
-    columns: dict[str, Sequence[Number]] = {
-        name: cells[j * n : (j + 1) * n] for j, name in enumerate(headings)
-    }
+    columns: dict[str, Sequence[Number]] = {name: cells[j * n : (j + 1) * n] for j, name in enumerate(headings)}
     return columns | {"P(>0)": [probability(p) for p in p_positive]}
 
 

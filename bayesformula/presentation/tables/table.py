@@ -58,7 +58,4 @@ class Table:
     def grid(self, written: Callable[[Cell], str]) -> list[list[str]]:
         """The headings and then each row as a reader sees it, with its label first."""
         body: list[list[Cell]] = [["" if row.continues else row.label, *row.cells] for row in self.rows]
-        return [
-            [written(cell) for cell in (self.stub, *self.columns)],
-            *(list(map(written, row)) for row in body),
-        ]
+        return [[written(cell) for cell in (self.stub, *self.columns)], *(list(map(written, row)) for row in body)]

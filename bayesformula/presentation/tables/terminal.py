@@ -13,9 +13,7 @@ _GAP = 2
 _ROOMY = 11  # a column and its gap, where the page has room
 
 
-def text(
-    title: str, header: Sequence[tuple[str, Cell]], tables: Sequence[Table], notes: Sequence[str]
-) -> str:
+def text(title: str, header: Sequence[tuple[str, Cell]], tables: Sequence[Table], notes: Sequence[str]) -> str:
     grids = [table.grid(escaping.text) for table in tables]
     needs = [column_widths(grid) for grid in grids]
     page = max([_PAGE, *(sum(need) + _GAP * (len(need) - 1) for need in needs)])
@@ -89,7 +87,5 @@ def _wrapped(cell: Cell, page: int, lead: str = "") -> list[str]:
         return [lead + line] if line else []
     # textwrap counts characters, so each wide one is given a second, which no escaped text holds.
     counted = line if line.isascii() else "".join(c + "\0" * (width(c) == 2) for c in line)
-    first, *rest = [
-        part.replace("\0", "") for part in textwrap.wrap(counted, room, break_on_hyphens=False)
-    ] or [""]
+    first, *rest = [part.replace("\0", "") for part in textwrap.wrap(counted, room, break_on_hyphens=False)] or [""]
     return [lead + first, *(" " * width(lead) + part for part in rest)]

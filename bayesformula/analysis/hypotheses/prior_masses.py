@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesformula.analysis.masses import Estimate, drawn_mass, log_odds, mixture_mass
-from bayesformula.analysis.regions import Region
+from bayesformula.analysis.hypotheses.masses import Estimate, drawn_mass, log_odds, mixture_mass
+from bayesformula.analysis.hypotheses.regions import Region
 from bayesformula.arrays import Floats, blocks
 from bayesformula.inference.blocks import BoundPrior, Known
 from bayesformula.inference.conjugate import unknown_scalars
@@ -18,9 +18,7 @@ _WIDEST = 150  # a log scale beyond which every probability is at its limit
 def is_scale_free(bound: BoundPrior, region: Region) -> bool:
     """Whether every bound passes through the prior's centre, so that the prior's width does not matter."""
     gaps = np.abs(region.lower - region.rows @ bound.centre)
-    return bool(
-        np.all((gaps <= 1e-12 * (np.abs(region.rows) @ np.abs(bound.centre))) & np.isinf(region.width))
-    )
+    return bool(np.all((gaps <= 1e-12 * (np.abs(region.rows) @ np.abs(bound.centre))) & np.isinf(region.width)))
 
 
 def prior_odds(bound: BoundPrior, region: Region) -> Estimate:
@@ -60,9 +58,7 @@ def _as_mixture(bound: BoundPrior) -> Mixture:
 
     origin, df = np.zeros(1), 2 * conjugate.shape if conjugate else np.inf
     scalar = Scalar(origin, 1.0, log_density, components, lambda t: {}) if unknown_scalars(bound) else None
-    return Mixture(
-        bound.centre, bound.basis @ np.eye(k), np.ones(1), components(origin), df, np.zeros(k), scalar
-    )
+    return Mixture(bound.centre, bound.basis @ np.eye(k), np.ones(1), components(origin), df, np.zeros(k), scalar)
 
 
 def _drawn_mass(bound: BoundPrior, region: Region) -> Estimate:

@@ -7,12 +7,12 @@ import numpy as np
 from scipy import special
 
 from bayesformula.analysis.combinations import Combination, as_arrays, read_comparisons
-from bayesformula.analysis.constrained import constrained
-from bayesformula.analysis.masses import Estimate, log_odds, mixture_mass
-from bayesformula.analysis.prior_masses import is_scale_free, prior_odds
+from bayesformula.analysis.hypotheses.constrained import constrained
+from bayesformula.analysis.hypotheses.masses import Estimate, log_odds, mixture_mass
+from bayesformula.analysis.hypotheses.prior_masses import is_scale_free, prior_odds
+from bayesformula.analysis.hypotheses.regions import ContradictionError, Region, simplified
+from bayesformula.analysis.hypotheses.sampled_masses import counted_odds, sampled_odds
 from bayesformula.analysis.prior_predictive import involves_flat
-from bayesformula.analysis.regions import ContradictionError, Region, simplified
-from bayesformula.analysis.sampled_masses import counted_odds, sampled_odds
 from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError, quoted, warn
 from bayesformula.inference.blocks import Known
@@ -73,9 +73,7 @@ class Hypothesis:
         if self._log_bayes_factor is not None:
             log, error = self._log_bayes_factor, f" ± {self.error:.2g}" if self.error >= 0.005 else ""
             lines.append(f"Prior probability      {_probability_text(self._log_odds - log)}")
-            lines.append(
-                f"Bayes factor           {exp_text(log)} (log {log:.2f}{error}) against its complement"
-            )
+            lines.append(f"Bayes factor           {exp_text(log)} (log {log:.2f}{error}) against its complement")
         lines += [line for note in self.notes for line in textwrap.wrap(note, 88)]
         return "\n  ".join([f"Hypothesis {self.statement} under {self.prior}", *lines])
 
@@ -133,9 +131,7 @@ def _equality(
             "as in I(x1 + x2), and use compare()."
         )
     factor = Estimate(*held.evidence).minus(Estimate(*model.evidence))
-    notes: tuple[str, ...] = (
-        "An equality is a model of its own, weighed against the full one at even odds.",
-    )
+    notes: tuple[str, ...] = ("An equality is a model of its own, weighed against the full one at even odds.",)
     if model.bound.variances.selects:
         notes += ("The full model itself lets terms be zero: see inclusion for the odds of that.",)
     if len(region):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesformula.analysis.boxes import Boxes, log_tail
-from bayesformula.analysis.regions import Region
+from bayesformula.analysis.hypotheses.boxes import Boxes, log_tail
+from bayesformula.analysis.hypotheses.regions import Region
 from bayesformula.arrays import Floats, blocks
 from bayesformula.inference.quadrature import integrate
 from bayesformula.posterior import Components, Mixture
@@ -37,10 +37,7 @@ def odds_of(parts: Iterable[Estimate]) -> Estimate:
     """The log odds of a union of disjoint parts, from their log probabilities."""
     logs, errors = np.array([part for part in parts if part.log > -np.inf] or [Estimate(-np.inf, np.inf)]).T
     total = float(special.logsumexp(logs))
-    rest, error = (
-        -np.expm1(min(total, -1e-16)),
-        np.linalg.norm(special.softmax(np.maximum(logs, -1e300)) * errors),
-    )
+    rest, error = (-np.expm1(min(total, -1e-16)), np.linalg.norm(special.softmax(np.maximum(logs, -1e300)) * errors))
     return Estimate(float(total - np.log(rest)), float(error / rest))
 
 
@@ -72,9 +69,7 @@ def mixture_mass(mixture: Mixture, region: Region) -> Estimate:
     mode = float(scalar.nodes[np.argmax(mixture.weights)])
     total = integrate(scalar.log_density, mode).log_integral
     if len(region) == 1:
-        grid = integrate(
-            lambda u: scalar.log_density(u) + boxes(scalar.components(u))[0].log_sides[:, 0], mode
-        )
+        grid = integrate(lambda u: scalar.log_density(u) + boxes(scalar.components(u))[0].log_sides[:, 0], mode)
         return Estimate(grid.log_integral - total)
 
     # The nodes come from a half-space that holds the region and touches it where that matters most.
@@ -140,9 +135,7 @@ def _quasi_monte_carlo(boxes: Boxes, log_weights: Floats) -> Estimate:
         more = used or _FEWEST_POINTS
         uniform = np.vstack([stream.random(more) for stream in streams])
         which = np.searchsorted(edges, uniform[:, 0], side="right")
-        logs = (
-            boxes.log_estimates(which, uniform[:, 1:], typical) + log_weights[which] - np.log(chances[which])
-        )
+        logs = boxes.log_estimates(which, uniform[:, 1:], typical) + log_weights[which] - np.log(chances[which])
         sums, used = np.logaddexp(sums, special.logsumexp(logs.reshape(_SCRAMBLES, -1), axis=1)), used + more
         shares = special.softmax(sums) * _SCRAMBLES
         error = float(shares.std(ddof=1) / np.sqrt(_SCRAMBLES))

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from bayesformula.analysis import residuals, smoothing
+from bayesformula.analysis import residuals
 from bayesformula.analysis.checks import Checks
 from bayesformula.analysis.loo import outlyingness
+from bayesformula.analysis.plot_data import smoothing
 from bayesformula.analysis.prediction import Prediction
 from bayesformula.analysis.prior_predictive import simulate_prior
 from bayesformula.analysis.regression import mean_location
@@ -157,6 +158,4 @@ def _simulated_from_prior(model: Model, rng: np.random.Generator) -> Iterator[Fl
 
 def _response_statistics(values: Floats) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):  # a vague prior can reach beyond the range of a float
-        return np.column_stack(
-            [values.mean(axis=1), values.std(axis=1), values.min(axis=1), values.max(axis=1)]
-        )
+        return np.column_stack([values.mean(axis=1), values.std(axis=1), values.min(axis=1), values.max(axis=1)])

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.analysis.combinations import as_arrays, read_combination
+from bayesformula.analysis.effects.new_row import new_row
+from bayesformula.analysis.effects.reference_grid import Axis, ReferenceGrid, labels_of
 from bayesformula.analysis.estimates import describe
-from bayesformula.analysis.new_row import new_row
 from bayesformula.analysis.prediction import COLUMNS
-from bayesformula.analysis.reference_grid import Axis, ReferenceGrid, labels_of
 from bayesformula.arguments import tail_probability
 from bayesformula.arrays import Floats, blocks
 from bayesformula.errors import BayesFormulaError
@@ -139,15 +139,11 @@ def _operand(level: object) -> str:
 def _spanning(values: pd.Series) -> pd.Series:
     """Evenly spaced values from the least to the greatest; for dates, observed ones."""
     if values.dtype.kind in "iuf":
-        return pd.Series(
-            np.linspace(float(values.min()), float(values.max()), _CURVE_POINTS), name=values.name
-        )
+        return pd.Series(np.linspace(float(values.min()), float(values.max()), _CURVE_POINTS), name=values.name)
     distinct = values.drop_duplicates().sort_values()
     return distinct.iloc[np.unique(np.linspace(0, len(distinct) - 1, _CURVE_POINTS).astype(int))]
 
 
-def _table(
-    model: Model, rows: Callable[[slice], tuple[Floats, Floats]], index: pd.Index, alpha: float
-) -> pd.DataFrame:
+def _table(model: Model, rows: Callable[[slice], tuple[Floats, Floats]], index: pd.Index, alpha: float) -> pd.DataFrame:
     parts = blocks(len(index), _DEPTH + len(model.spec.names))
     return describe((model.posterior.linear(*rows(part)) for part in parts), index, alpha)

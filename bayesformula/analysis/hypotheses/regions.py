@@ -39,9 +39,7 @@ class Region:
         """The complement in disjoint parts: one bound is broken, and the rows before it hold."""
         for j in range(len(self)):
             for end in range(1 + int(np.isfinite(self.width[j]))):
-                row, lower = (
-                    (self.rows[j], self.lower[j] + self.width[j]) if end else (-self.rows[j], -self.lower[j])
-                )
+                row, lower = (self.rows[j], self.lower[j] + self.width[j]) if end else (-self.rows[j], -self.lower[j])
                 yield Region(
                     np.vstack([row, self.rows[:j]]),
                     np.append(lower, self.lower[:j]),
@@ -85,9 +83,7 @@ def simplified(comparisons: Sequence[Comparison], p: int) -> tuple[list[Combinat
         elif rest.constant < 0 or (strict and not rest.constant):
             raise ContradictionError
 
-    directions = [
-        Combination(dict(key)) * (-1 if ends[0].value == -math.inf else 1) for key, ends in bounds.items()
-    ]
+    directions = [Combination(dict(key)) * (-1 if ends[0].value == -math.inf else 1) for key, ends in bounds.items()]
     pairs = [ends[::-1] if ends[0].value == -math.inf else ends for ends in bounds.values()]
     region = Region(
         as_arrays(directions, p)[0],

@@ -11,7 +11,7 @@ import pandas as pd
 from bayesformula.design import Design, Spec, not_on_partitions
 from bayesformula.design.columns import clean
 from bayesformula.design.formula import MAX_COEFFICIENTS
-from bayesformula.design.moments import Moments
+from bayesformula.design.partitioned.moments import Moments
 
 _OUTLINES: "WeakKeyDictionary[Design, Outline]" = WeakKeyDictionary()  # each takes a pass over a Dask frame
 
@@ -86,9 +86,7 @@ def _landmarks(design: Design) -> Design:
         inside = (values > values.min()) & (values < values.max())
         kept[[values.argmin(), values.argmax(), inside.argmax()]] = True
     levelled = {name: frame[name] for name in spec.variables if name not in quantities}
-    levelled |= {
-        name: design.factor(name) for name in spec.layout.factors if spec.factors[name].levels is not None
-    }
+    levelled |= {name: design.factor(name) for name in spec.layout.factors if spec.factors[name].levels is not None}
     for name, values in levelled.items():
         firsts = ~pd.Series(values).duplicated().to_numpy()
         if firsts.sum() > MAX_COEFFICIENTS:

@@ -9,10 +9,10 @@ second run, of the model pinned to the region's edge, whose likelihood L′ and 
 
 import numpy as np
 
-from bayesformula.analysis.boxes import Boxes
-from bayesformula.analysis.constrained import pinned
-from bayesformula.analysis.masses import Estimate, drawn_mass, odds_of
-from bayesformula.analysis.regions import Region
+from bayesformula.analysis.hypotheses.boxes import Boxes
+from bayesformula.analysis.hypotheses.constrained import pinned
+from bayesformula.analysis.hypotheses.masses import Estimate, drawn_mass, odds_of
+from bayesformula.analysis.hypotheses.regions import Region
 from bayesformula.arrays import Floats, blocks
 from bayesformula.inference.gibbs.problem import Problem, Whitened
 from bayesformula.inference.gibbs.products import Products

@@ -66,9 +66,7 @@ class Partitions:
     def emptied(self) -> Rows:
         return self.select(self.frame._meta)
 
-    def reduced(
-        self, of_rows: Callable[[Rows], _Value], merge: Callable[[_Value, _Value], _Value]
-    ) -> _Value | None:
+    def reduced(self, of_rows: Callable[[Rows], _Value], merge: Callable[[_Value, _Value], _Value]) -> _Value | None:
         return self._pass([of_rows] * len(self._parts), merge)
 
     def mapped(self, of_rows: Callable[[Rows], Any]) -> Any:

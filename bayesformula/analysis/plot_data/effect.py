@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesformula.analysis.effects import effect_curve
-from bayesformula.analysis.plot_rows import shown_rows
-from bayesformula.analysis.reference_grid import Axis, ReferenceGrid
+from bayesformula.analysis.effects.reference_grid import Axis, ReferenceGrid
+from bayesformula.analysis.plot_data.rows import shown_rows
 from bayesformula.analysis.regression import location
 from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Design
@@ -65,9 +65,7 @@ def effect_and_rows(model: Model, variable: str, by: str | None, alpha: float) -
         part, its = curve.iloc[places], rows[codes == j]
         grid = np.arange(len(part)) if is_factor else _places(part.iloc[:, 0])
         along = np.interp(x[its].astype(float), grid.astype(float), part["mean"])
-        strands.append(
-            Strand(levels[j], grid, part, x[its], along + residual[its] if partial else design.y[its])
-        )
+        strands.append(Strand(levels[j], grid, part, x[its], along + residual[its] if partial else design.y[its]))
     name, by = axis.name if is_factor else column, None if outer is None else outer.name
     return Effect(name, axis.labels if is_factor else None, by, strands, partial)
 

@@ -20,7 +20,7 @@ from bayesformula.design.expressions import Expression
 from bayesformula.design.factors import MOST_LEVELS_COUNTED, Recipe, conformed, refuse_undefined
 from bayesformula.design.functions import Declared
 from bayesformula.design.levels import find_levels
-from bayesformula.design.pooling import Request, advance, needs_all_rows
+from bayesformula.design.partitioned.pooling import Request, advance, needs_all_rows
 from bayesformula.design.rows import Rows
 from bayesformula.errors import BayesFormulaError
 
@@ -51,9 +51,7 @@ def survey(
                 results[label] = result
     known: Columns = {}
     while (pending := [one for one in computed.values() if one.label not in results]) or columns is None:
-        task = partial(
-            _read, names, frozenset(declared), known, [(one, states[one.label]) for one in pending]
-        )
+        task = partial(_read, names, frozenset(declared), known, [(one, states[one.label]) for one in pending])
         found = batches.reduced(task, _Findings.merged)
         if not known:
             # Numbers in one partition may prove to be levels, if there is text in another.
@@ -168,9 +166,7 @@ def _read(
 def _reading(expression: Expression, state: State, known: Columns, rows: Rows) -> _Reading:
     try:
         inputs = {name: rows.columns[name] for name in expression.columns.values()}
-        inputs = (
-            {name: conformed(column, known[name]) for name, column in inputs.items()} if known else inputs
-        )
+        inputs = {name: conformed(column, known[name]) for name, column in inputs.items()} if known else inputs
         outcome = advance(expression, inputs, state)
         refuse_undefined(expression, _values(outcome), rows)
         _require_own_row(expression, inputs, state, outcome)
@@ -188,9 +184,7 @@ def _values(outcome: Result | Request) -> Result:
 
 
 def _require_own_row(expression: Expression, inputs: Columns, state: State, whole: Result | Request) -> None:
-    refuse_row_dependence(
-        expression, inputs, _values(whole), lambda few: _values(advance(expression, few, state))
-    )
+    refuse_row_dependence(expression, inputs, _values(whole), lambda few: _values(advance(expression, few, state)))
 
 
 def _witnesses(expression: Expression, inputs: Columns, leading: int) -> Columns:
@@ -215,11 +209,7 @@ def _digest(column: Column, as_levels: bool) -> Column:
 def _digest_of_result(result: Result) -> Result:
     if isinstance(result, Declared):
         return replace(result, values=_digest(result.values, True))
-    return (
-        replace(result, values=result.values[:1].copy())
-        if isinstance(result, Basis)
-        else _digest(result, False)
-    )
+    return replace(result, values=result.values[:1].copy()) if isinstance(result, Basis) else _digest(result, False)
 
 
 def _merged_outcome(one: _Outcome, other: _Outcome) -> _Outcome | None:

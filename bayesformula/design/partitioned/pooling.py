@@ -19,7 +19,7 @@ from bayesformula.design.columns import Column, clean
 from bayesformula.design.evaluation import Result, State, evaluate, is_summary
 from bayesformula.design.expressions import Expression
 from bayesformula.design.functions import FUNCTIONS
-from bayesformula.design.moments import Moments
+from bayesformula.design.partitioned.moments import Moments
 from bayesformula.errors import BayesFormulaError
 
 _STAND_INS = 1002  # more than the widest basis has columns

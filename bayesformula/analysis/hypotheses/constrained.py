@@ -23,9 +23,7 @@ def constrained(model: Model, rows: Floats, values: Floats) -> Model | None:
     loadings, sets = rows @ model.bound.basis, _sharing(model.bound.variances, model.bound.basis.shape[1])
     used = np.abs(loadings) > 1e-9 * np.abs(loadings).max(axis=1, keepdims=True)
     loadings = np.where(used, loadings, 0.0)
-    members = [
-        np.flatnonzero((sets == label) & used.any(axis=0)) for label in np.unique(sets[used.any(axis=0)])
-    ]
+    members = [np.flatnonzero((sets == label) & used.any(axis=0)) for label in np.unique(sets[used.any(axis=0)])]
     ranks = [len(rows) if len(members) == 1 else _rank(loadings[:, some]) for some in members]
     if sum(ranks) > len(rows):
         return None

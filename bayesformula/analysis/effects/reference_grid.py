@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayesformula.analysis.outline import Outline, outline
+from bayesformula.analysis.effects.outline import Outline, outline
 from bayesformula.arrays import Floats, Integers, blocks
 from bayesformula.design import Design
 from bayesformula.design.factors import Factor
@@ -107,10 +107,7 @@ class ReferenceGrid:
                 return spelling
         for factor in self.factors:
             expression, inputs = factor.recipe.expression, list(factor.recipe.inputs)
-            if text.replace(" ", "") in (
-                expression.label.replace(" ", ""),
-                expression.source.replace(" ", ""),
-            ):
+            if text.replace(" ", "") in (expression.label.replace(" ", ""), expression.source.replace(" ", "")):
                 if expression.subject or self.axes[inputs[0]].name == expression.label:
                     return inputs[0]
                 raise BayesFormulaError(

@@ -8,9 +8,10 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from bayesformula.analysis import estimates, smoothing
+from bayesformula.analysis import estimates
 from bayesformula.analysis.bayes_factors import is_testable, type_two
-from bayesformula.analysis.plot_rows import typical_draw
+from bayesformula.analysis.plot_data import smoothing
+from bayesformula.analysis.plot_data.rows import typical_draw
 from bayesformula.analysis.prior_predictive import prior_coefficients
 from bayesformula.analysis.regression import mean_location
 from bayesformula.arrays import Booleans, Floats, Integers
@@ -97,9 +98,7 @@ class Updating:
     posterior: Shape
 
 
-def coefficient_updating(
-    model: Model, columns: Integers, alpha: float, rng: np.random.Generator
-) -> list[Updating]:
+def coefficient_updating(model: Model, columns: Integers, alpha: float, rng: np.random.Generator) -> list[Updating]:
     """For each of `columns`, on a grid that spans its posterior and reaches some way towards its prior."""
     p, found = len(model.spec.names), []
     before = prior_coefficients(model, int(np.clip(4_000_000 // (p + 1), 2000, 50_000)), rng)
@@ -150,9 +149,7 @@ def _span(scalar: Marginals) -> tuple[float, float]:
 def _shape(scalar: Marginals, grid: Floats, alpha: float) -> Shape:
     low, high = np.ravel(scalar.interval(alpha))
     if not isinstance(scalar, Empirical):
-        return Shape(
-            -np.gradient([scalar.exceeds(value)[0] for value in grid], grid[1] - grid[0]), 0.0, (low, high)
-        )
+        return Shape(-np.gradient([scalar.exceeds(value)[0] for value in grid], grid[1] - grid[0]), 0.0, (low, high))
     at_zero, slab = float(np.mean(scalar.values == 0)), _slab(scalar)
     if not isinstance(slab, Empirical):
         return Shape(np.zeros(len(grid)), at_zero, (low, high))
@@ -179,9 +176,7 @@ def chain_densities(draws: Empirical) -> tuple[Floats, Floats]:
     limits = limits.clip(values.min(), values.max()) if np.ptp(values) else values[0] + np.array([-1, 1])
     grid = np.linspace(limits[0], limits[1], _GRID)
     width = 1.3 * smoothing.bandwidth(values)  # for a chain's share of the draws
-    return grid, np.array(
-        [smoothing.density(chain, grid, width) for chain in values.reshape(draws.chains, -1)]
-    )
+    return grid, np.array([smoothing.density(chain, grid, width) for chain in values.reshape(draws.chains, -1)])
 
 
 @dataclass(frozen=True)

@@ -123,8 +123,6 @@ def _truncated(lower: Floats, width: Floats, uniform: Floats) -> tuple[Floats, F
     """Quantiles of a standard normal cut to intervals, and the intervals' log probabilities."""
     log_mass, flip = log_interval(np.inf, lower, width), width < -2 * lower
     near = np.where(flip, -lower - width, lower)
-    beyond = np.logaddexp(
-        special.log_ndtr(-near - width), np.log(np.where(flip, 1 - uniform, uniform)) + log_mass
-    )
+    beyond = np.logaddexp(special.log_ndtr(-near - width), np.log(np.where(flip, 1 - uniform, uniform)) + log_mass)
     z = np.clip(-special.ndtri_exp(np.minimum(beyond, -1e-16)), near, near + width)
     return np.where(flip, -z, z), log_mass

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import special
 
-from bayesformula.analysis.reference_grid import Axis, ReferenceGrid, crossed, evaluated
+from bayesformula.analysis.effects.reference_grid import Axis, ReferenceGrid, crossed, evaluated
 from bayesformula.arrays import Floats
 from bayesformula.design import Design
 from bayesformula.inference.error_model import Spread, theta_of

@@ -1,0 +1,1 @@
+"""Designs on the partitions of a Dask frame."""
