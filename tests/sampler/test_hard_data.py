@@ -40,25 +40,49 @@ def robust_grid(data):
     )
 
 
-@pytest.mark.parametrize("bad_rows", [3, 4])
-def test_bad_leverage_points_give_two_peaks_which_are_weighed(bad_rows):
+def with_leverage_points(count):
     data = DATA.copy()
-    data.loc[: bad_rows - 1, "x"], data.loc[: bad_rows - 1, "y"] = 30 + _z[:bad_rows] / 10, _e[:bad_rows] - 30
+    data.loc[: count - 1, "x"], data.loc[: count - 1, "y"] = 30 + _z[:count] / 10, _e[:count] - 30
+    return data
+
+
+def with_outlier(value):
+    return DATA.assign(y=np.where(DATA.index == 3, value, DATA["y"]))
+
+
+@pytest.mark.parametrize("bad_rows", [3, 4])  # with four, the peaks weigh about 1 to 3
+def test_bad_leverage_points_give_two_peaks_which_are_weighed(bad_rows):
+    data = with_leverage_points(bad_rows)
     slopes, probabilities, log_evidence = robust_grid(data)
     fit = blm("y ~ x", data, noise=noise.StudentT(4))
-    row, spread = fit.summary_frame().loc["x"], np.sqrt(np.cov(slopes, aweights=probabilities, ddof=0))
-    assert row["mean"] == pytest.approx(probabilities @ slopes, abs=4 * max(row["mcse"], spread / 4000**0.5))
+    row = fit.summary_frame().loc["x"]
+    assert row["mean"] == pytest.approx(probabilities @ slopes, abs=4 * row["mcse"])
     assert_evidence(fit, log_evidence)
 
 
-def test_how_far_out_an_outlier_lies_changes_only_its_own_density():
+def test_group_effects_do_not_hide_the_higher_peak():
+    data = with_leverage_points(3)
+    data["y"] += 200 * GROUP_EFFECTS
+    fit, fixed = (blm(f"y ~ x + {term}", data, noise=noise.StudentT(4)) for term in ("(1 | g)", "C(g)"))
+    assert_same_row(fit, fixed, "x")
+
+
+@pytest.mark.parametrize(
+    ("formula", "group_prior"), [("y ~ x", None), ("y ~ x + (1 | g)", priors.HalfNormal(2))]
+)
+def test_how_far_out_an_outlier_lies_changes_only_its_own_density(formula, group_prior):
     near, far = (
-        blm("y ~ x", DATA.assign(y=np.where(DATA.index == 3, value, DATA["y"])), noise=noise.StudentT(4))
+        blm(formula, with_outlier(value), noise=noise.StudentT(4), group_prior=group_prior)
         for value in (1e5, 1e12)
     )
     assert_same_row(far, near, "x")
     assert_same_row(far, near, "sigma")
     assert_evidence(far, near.model.evidence.log - 5 * np.log(1e7), near.model.evidence.error)
+
+
+def test_a_prior_that_contradicts_the_data_gives_sigma_two_peaks():
+    prior = priors.Normal(mean=30, sd=1.41)  # where they weigh about the same
+    assert_same_row(blm("y ~ x", DATA, prior, method="gibbs"), blm("y ~ x", DATA, prior), "x")
 
 
 @pytest.mark.parametrize("ties", [31, 33, 45])
