@@ -75,9 +75,7 @@ def check_posterior(case: Case, size: int, rng: Generator) -> Row:
         "Credible, %": _with_error(100 * np.array(credible), 1),
         "Predictive, %": _with_error(100 * np.array(predictive), 1),
     }
-    return Row(
-        cells, {"ranks": p_ranks, "credible": _coverage(credible), "predictive": _coverage(predictive)}
-    )
+    return Row(cells, {"ranks": p_ranks, "credible": _coverage(credible), "predictive": _coverage(predictive)})
 
 
 def check_bayes_factor(pair: tuple[Case, Case], size: int, rng: Generator) -> Row:
@@ -140,9 +138,7 @@ def _uniformity(ranks: Floats) -> float:
 
 def _credible_share(fit: Fit, replicate: Replicate) -> float:
     truth, ends = replicate.truth, fit.summary_frame(ALPHA)
-    if isinstance(
-        fit.prior, priors.SpikeSlab
-    ):  # an interval that ends on the spike holds more than it claims
+    if isinstance(fit.prior, priors.SpikeSlab):  # an interval that ends on the spike holds more than it claims
         truth = truth.drop(replicate.world.x.columns[1:])
     held = list(truth.between(ends["lower"][truth.index], ends["upper"][truth.index]))
     for (grouping, name), effect in replicate.world.effects.items():

@@ -206,9 +206,7 @@ def _slopes(case: Case, data: pd.DataFrame, x: Any, sigma: Floats, rng: Generato
             inside = np.repeat(rng.random((len(sigma), len(sizes))) < (inclusion or chance), sizes, axis=1)
             return unit * scale * normal * inside, {} if inclusion else {"inclusion": chance[:, 0]}
         case priors.Anova():
-            return sigma * _anova_slopes(
-                case.prior, data[: case.n], x[: case.n], x.model_spec, one[0], rng
-            ), {}
+            return sigma * _anova_slopes(case.prior, data[: case.n], x[: case.n], x.model_spec, one[0], rng), {}
     raise NotImplementedError(case.prior)
 
 

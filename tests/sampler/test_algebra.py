@@ -77,9 +77,7 @@ class Point:
         self.sigma, self.rows = reported.sigma[0], {k: v[0] for k, v in reported.parameters.items()}
 
     def collapse(self):
-        return self.problem.collapse(
-            self.theta, self.local, self.problem.whitened(self.theta, self.precisions)
-        )
+        return self.problem.collapse(self.theta, self.local, self.problem.whitened(self.theta, self.precisions))
 
     def error_covariance(self):
         data, n = self.data, self.case.n
@@ -113,9 +111,7 @@ class Point:
         """The columns of (β, u), and the prior's mean, covariance and flat directions."""
         prior, effects = self.problem.prior, list(self.effects())
         theta = self.problem.split(self.theta)["prior"]
-        sds = np.exp(prior.variances.log_variances(theta, self.local) / 2) * (
-            self.sigma if prior.scaled else 1
-        )
+        sds = np.exp(prior.variances.log_variances(theta, self.local) / 2) * (self.sigma if prior.scaled else 1)
         root = prior.basis @ np.eye(prior.basis.shape[1]) * sds
         columns = np.hstack([model_matrix(self.case.terms, self.data), *(z for z, _ in effects)])
         cov = linalg.block_diag(root @ root.T, *(cov for _, cov in effects))

@@ -26,9 +26,7 @@ def errors_of(data, *models, weights=None):
     return error_model(models, build_design("y ~ 1", data, weights=weights, columns=["t", "s"]))
 
 
-@pytest.mark.parametrize(
-    "partial", [[0.6], [-0.9], [0.9999], [0.0, 0.8], [0.95, -0.9], [0.5, -0.3, 0.7, 0.2]]
-)
+@pytest.mark.parametrize("partial", [[0.6], [-0.9], [0.9999], [0.0, 0.8], [0.95, -0.9], [0.5, -0.3, 0.7, 0.2]])
 def test_the_filter_is_the_inverse_cholesky_factor_in_any_row_order(partial):
     order = np.random.default_rng(1).permutation(len(PANEL))
     errors = errors_of(PANEL.iloc[order], noise.AR(len(partial), "t", "s"))
@@ -69,9 +67,7 @@ def test_a_t_error_given_all_the_others():
         assert inverse.mean() == pytest.approx(expected, abs=4 * stats.sem(inverse) + 1e-5 * expected)
 
 
-@pytest.mark.parametrize(
-    ("df", "gap", "variance"), [(1, 0.3, 2.0), (3, 40, 0.5), (3, 9, 30.0), (300, 4, 0.1)]
-)
+@pytest.mark.parametrize(("df", "gap", "variance"), [(1, 0.3, 2.0), (3, 40, 0.5), (3, 9, 30.0), (300, 4, 0.1)])
 def test_a_t_error_plus_a_normal_one(df, gap, variance):
     tails = errors_of(PANEL, noise.StudentT(df)).tails
     normal = np.sqrt(variance) * np.linspace(-12, 12, 4001)

@@ -52,9 +52,7 @@ def tilted_prior(owner, position=0):
 
 
 def overdispersed(factor):
-    return Fault(
-        lambda _: factor, "draw", lambda right, self, at, sigma, rng: right(self, at, 1.3 * sigma, rng)
-    )
+    return Fault(lambda _: factor, "draw", lambda right, self, at, sigma, rng: right(self, at, 1.3 * sigma, rng))
 
 
 SHRUNK_COEFFICIENTS = Fault(

@@ -42,9 +42,7 @@ def test_autoregression():
 
 
 def test_heteroscedastic():
-    expected = integral(
-        lambda gamma: over_sigma(np.diag(np.exp(2 * gamma * A))) + stats.norm.logpdf(gamma), -2, 2
-    )
+    expected = integral(lambda gamma: over_sigma(np.diag(np.exp(2 * gamma * A))) + stats.norm.logpdf(gamma), -2, 2)
     assert_evidence(blm("y ~ 1", DATA, noise=noise.Heteroscedastic("~ a")), expected)
 
 
@@ -62,9 +60,7 @@ def test_the_bayes_factor_of_a_group_term_under_its_default_prior():
 
     def joint(log_sd):
         sd = np.exp(log_sd)
-        given = integral(
-            lambda u: dense.log_normal_flat(Y, np.exp(2 * u) * np.eye(18) + sd**2 * same, ONES), -2, 2, 40
-        )
+        given = integral(lambda u: dense.log_normal_flat(Y, np.exp(2 * u) * np.eye(18) + sd**2 * same, ONES), -2, 2, 40)
         return given + np.log(4) + stats.t.logpdf(sd, 3, scale=Y.std()) + log_sd
 
     found = blm("y ~ 1 + (1 | id)", DATA).bayes_factor(drop="(1 | id)")

@@ -14,9 +14,7 @@ from bayesformula.posterior import sampled
 
 _rng = np.random.default_rng(0)
 DATA = pd.DataFrame({"x": _rng.normal(size=30), "g": _rng.permutation(np.resize(list("dbeac"), 30))})
-DATA = DATA.assign(y=1 + DATA["x"] + DATA["g"].isin(["a", "d"]) + _rng.normal(size=30)).set_axis(
-    range(100, 130)
-)
+DATA = DATA.assign(y=1 + DATA["x"] + DATA["g"].isin(["a", "d"]) + _rng.normal(size=30)).set_axis(range(100, 130))
 
 
 @pytest.mark.filterwarnings("ignore::bayesformula.ConvergenceWarning")

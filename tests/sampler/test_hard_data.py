@@ -67,13 +67,10 @@ def test_group_effects_do_not_hide_the_higher_peak():
     assert_same_row(fit, fixed, "x")
 
 
-@pytest.mark.parametrize(
-    ("formula", "group_prior"), [("y ~ x", None), ("y ~ x + (1 | g)", priors.HalfNormal(2))]
-)
+@pytest.mark.parametrize(("formula", "group_prior"), [("y ~ x", None), ("y ~ x + (1 | g)", priors.HalfNormal(2))])
 def test_how_far_out_an_outlier_lies_changes_only_its_own_density(formula, group_prior):
     near, far = (
-        blm(formula, with_outlier(value), noise=noise.StudentT(4), group_prior=group_prior)
-        for value in (1e5, 1e12)
+        blm(formula, with_outlier(value), noise=noise.StudentT(4), group_prior=group_prior) for value in (1e5, 1e12)
     )
     assert_same_row(far, near, "x")
     assert_same_row(far, near, "sigma")
