@@ -16,8 +16,7 @@ def calibration(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "size"),
-    [("JZS, weights", 60), ("Normal", 40), ("Lasso, t noise, weights", 15), ("(1 + a | g)", 15)],
+    ("name", "size"), [("JZS, weights", 60), ("Normal", 40), ("Lasso, t noise, weights", 15), ("(1 + a | g)", 15)]
 )
 def test_posteriors_are_calibrated(calibration, name, size):
     row = calibration.check_posterior(calibration.POSTERIORS[name], size, calibration.generator(name))

@@ -102,10 +102,7 @@ class Point:
             z = linalg.khatri_rao(np.eye(levels.max() + 1)[levels].T, values.to_numpy().T).T
             sds = [self.rows.get(f"sd({name}|{grouping})", self.case.group_prior) for name in values]
             upper = np.array([[self.rows.get(f"cor({i},{j}|{grouping})", 0) for j in values] for i in values])
-            yield (
-                z,
-                np.kron(np.eye(levels.max() + 1), (np.eye(len(sds)) + upper + upper.T) * np.outer(sds, sds)),
-            )
+            yield (z, np.kron(np.eye(levels.max() + 1), (np.eye(len(sds)) + upper + upper.T) * np.outer(sds, sds)))
 
     def matrices(self):
         """The columns of (β, u), and the prior's mean, covariance and flat directions."""

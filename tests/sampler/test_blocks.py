@@ -59,9 +59,7 @@ SHRUNK_COEFFICIENTS = Fault(
     variances, "refresh", lambda right, self, theta, local, z, rng: right(self, theta, local, 0.6 * z, rng)
 )
 WRONG_SIGMA_IN_SELECTION = Fault(
-    variances,
-    "select",
-    lambda right, self, local, gram, sigma, rng: right(self, local, gram, 1.5 * sigma, rng),
+    variances, "select", lambda right, self, local, gram, sigma, rng: right(self, local, gram, 1.5 * sigma, rng)
 )
 HALVED_PRECISIONS = Fault(
     lambda model: type(model.errors.tails), "draw_precisions", lambda right, *given: right(*given) / 2
@@ -120,20 +118,14 @@ CASES = {
         small(priors.Anova(0.3, 0.4, sigma=HALF_NORMAL), noise.StudentT(), terms="f", groups=(("1", "g"),)),
         TWO_ROWS_TOO_MANY,
     ),
-    "t noise, learned df": (
-        small(NORMAL, noise.StudentT()),
-        tilted_prior(lambda model: type(model.errors.tails)),
-    ),
+    "t noise, learned df": (small(NORMAL, noise.StudentT()), tilted_prior(lambda model: type(model.errors.tails))),
     "ar": (small(NORMAL, noise.AR(2, "t"), terms="a"), NO_DETERMINANT),
     "heteroscedastic": (
         small(priors.JZS(sigma=CONJUGATE), noise.Heteroscedastic("~ z"), terms="a", weighted=True),
         tilted_prior(lambda model: type(model.errors.spread)),
     ),
     "three correlated effects": (grouped(NORMAL, ("1 + a + x0", "g")), tilted_prior(lambda _: Group, -1)),
-    "crossed groups": (
-        grouped(priors.JZS(sigma=CONJUGATE), ("1", "g"), ("1", "h")),
-        tilted_prior(lambda _: Group),
-    ),
+    "crossed groups": (grouped(priors.JZS(sigma=CONJUGATE), ("1", "g"), ("1", "h")), tilted_prior(lambda _: Group)),
     "everything": (
         grouped(
             priors.SpikeSlab(0.5, sigma=HALF_NORMAL),

@@ -33,11 +33,7 @@ def robust_grid(data):
         for x, y in zip(data["x"], data["y"], strict=True)
     )
     cell = 2 * np.prod([axis[1] - axis[0] for axis in axes])  # dσ²/σ² = 2·d log σ
-    return (
-        axes[1],
-        special.softmax(log_density).sum(axis=(0, 2)),
-        special.logsumexp(log_density) + np.log(cell),
-    )
+    return (axes[1], special.softmax(log_density).sum(axis=(0, 2)), special.logsumexp(log_density) + np.log(cell))
 
 
 def with_leverage_points(count):
