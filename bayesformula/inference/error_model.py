@@ -162,11 +162,17 @@ class ErrorModel:
 
     def whiten(self, thetas: Thetas, values: Floats) -> tuple[Floats, Floats]:
         """The first two stages applied to values of shape (..., columns, n), and their log determinant."""
-        log_sd = self.log_sd(thetas)
-        white, log_det = self.correlation.whiten(
-            theta_of(thetas, "correlation"), values * np.exp(-log_sd)[..., None, :]
-        )
-        return white, log_det - log_sd.sum(axis=-1)
+        scaling, log_sd_sum = self._scaling(self.log_sd(thetas)) if self.spread.size else self._scaling_by_weights
+        white, log_det = self.correlation.whiten(theta_of(thetas, "correlation"), values * scaling)
+        return white, log_det - log_sd_sum
+
+    @staticmethod
+    def _scaling(log_sd: Floats) -> tuple[Floats, Floats]:
+        return np.exp(-log_sd)[..., None, :], log_sd.sum(axis=-1)
+
+    @cached_property
+    def _scaling_by_weights(self) -> tuple[Floats, Floats]:
+        return self._scaling(self._log_sd_by_weights)
 
     def log_conditionals(self, thetas: Thetas, sigma: Floats, errors: Floats, rng: np.random.Generator) -> Floats:
         """For S draws, each error's log density given all the others, shape (S, n)."""

@@ -1,6 +1,7 @@
 """The posterior of the sampled route: draws, with their diagnostics."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -63,10 +64,15 @@ class Empirical:
         chains = max(self.chains, 2)  # a lone chain is compared with its own other half
         length, found = len(self.values) // chains, np.full(self.values.shape[1], np.nan)
         varying = np.flatnonzero(np.ptp(self.values, axis=0) > 0)
-        for part in blocks(len(varying), len(self.values)):
+
+        def diagnose(part: slice) -> None:
             by_chain = self.values[: chains * length, varying[part]].T.reshape(-1, chains, length)
             with np.errstate(all="ignore"):
                 found[varying[part]] = getattr(array_stats, name)(by_chain, **options)
+
+        # Most of the time goes to sorting, which threads can share.
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(diagnose, blocks(len(varying), 16 * len(self.values))))
         return found
 
 

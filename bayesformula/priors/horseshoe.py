@@ -75,7 +75,12 @@ class _Horseshoe(Variances):
 
     def refresh(self, theta: Floats, local: Floats, z: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """λ given z, and then τ given the products τλ, which complements the sampler's move given λ."""
-        products = theta - np.log(_draw_precisions((z * np.exp(-theta)) ** 2 / 2, rng)) / 2
+        # Ordered overrelaxation (Neal, 1998): of λ and three fresh draws, take the one opposite λ in rank.
+        # It hurries a borderline slope between the spike and the tail.
+        rate = np.broadcast_to((z * np.exp(-theta)) ** 2 / 2, (3, *z.shape))
+        drawn = -np.log(_draw_precisions(rate, rng)) / 2
+        ordered, rank = np.sort([local, *drawn], axis=0), (drawn > local).sum(axis=0)
+        products = theta + np.take_along_axis(ordered, rank[None], axis=0)[0]
         # Each log λ has information 1/2 about log τ. A grid of random offset and symmetric extent is a
         # valid Gibbs step that crosses that width at once.
         points = 12
@@ -95,7 +100,7 @@ def _draw_precisions(rate: Floats, rng: np.random.Generator) -> Floats:
     found, waiting = np.empty_like(knee), np.arange(len(knee))
     while len(waiting):
         edge = knee[waiting]
-        piece, place, accept = rng.random((3, 3, len(edge)))  # three tries at a time
+        piece, place, accept = rng.random((3, 1 + 400 // len(edge), len(edge)))  # more tries for fewer
         near = np.log1p(edge)
         below = piece * (near + edge / (1 + edge) / np.e) < near
         tried = np.where(below, np.expm1(place * near), edge * (1 - np.log1p(-place)))

@@ -36,6 +36,11 @@ def test_the_target_is_invariant(proposals, step):
     assert p_value_after_moves(Kernel(np.array([0, 2]), proposals, POOR_FIT, step)) > 1e-4
 
 
+def test_the_target_is_invariant_when_a_lone_proposal_leans():
+    good_fit = Ellipsoid.of(np.array([0.42, 0.42]), np.array([[0.64, 0.64], [0.64, 1.64]]))
+    assert p_value_after_moves(Kernel(np.array([0, 2]), 1, good_fit, taken=1.0)) > 1e-4
+
+
 def test_a_planted_fault_is_caught(monkeypatch):
     right = Ellipsoid.standardised
     monkeypatch.setattr(Ellipsoid, "standardised", lambda self, points: 0.9 * right(self, points))

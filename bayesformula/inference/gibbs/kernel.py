@@ -88,6 +88,7 @@ class Kernel:
     proposals: int
     shape: Ellipsoid
     step: float = 1.0
+    taken: float = 0.0  # the recent share of moves
 
     def move(
         self, theta: Floats, log_density: Callable[[Floats], Floats], rng: np.random.Generator
@@ -99,9 +100,12 @@ class Kernel:
         stretch = np.sqrt((df + np.square(current).sum(axis=-1)) / rng.chisquare(df + d, chains))[:, None]
         uniform = rng.random((3, chains))
         step = self.step * np.where(uniform[0] < 0.1, 0.3, 1.0)[:, None]
+        # A lone proposal that is seldom rejected leans to the far side, which makes up for those rejections.
+        leans = (step == 1) & (self.proposals == 1 and self.taken > 0.65)
+        step = np.where(leans, 0.7, step)
         points = stretch * step * rng.standard_normal((self.proposals + 1, chains, d))
         keep = np.sqrt(1 - step**2)
-        points[1:] += keep * (keep * current + points[0])
+        points[1:] += np.where(leans, -keep, keep) * (keep * current + points[0])
         points[0] = current
         candidates = np.repeat(theta[None], self.proposals + 1, axis=0)
         candidates[1:, :, self.positions] = self.shape.centre + points[1:] @ self.shape.root.T
@@ -117,4 +121,5 @@ class Kernel:
 
     def tune(self, choice: Integers) -> None:
         """Shorten the step while fewer than 3 moves in 10 are taken."""
+        self.taken += 0.05 * (float(np.mean(choice > 0)) - self.taken)
         self.step = float(np.clip(self.step * np.exp(0.2 * (np.mean(choice > 0) - 0.3)), 1e-3, 1.0))

@@ -24,6 +24,7 @@ _NOISE_BLOCKS = ("sigma", "spread", "correlation", "tails")
 _FREE_OPERATIONS = 150_000
 # Draws times R² up to which a regression of autocorrelated draws counts as chance.
 _CHANCE_FIT = 8
+_LEAN = -0.4  # cancels the autocorrelation of the coefficients at about 4 degrees of freedom
 _PLAUSIBLE = 5  # chains start at every peak whose log mass is within this of the highest
 
 LogDensity = Callable[[Floats], Floats]
@@ -71,7 +72,7 @@ class Sweep:
         latent = state.local.size > 0 or problem.errors.tails.heavy
         collapsed = self._collapsed_density(first, self._data_given(first), [])
         self._aim("collapsed", problem.positions(problem.collapsed_blocks), collapsed, first, problem.cost)
-        costs = {"collapsed": (problem.cost, 3 if latent else 8), "noise": (5.0 * problem.n, 4)}
+        costs = {"collapsed": (problem.cost, 3 if latent else 8), "noise": (20.0 * problem.n, 4)}
         if state.precisions is not None and state.dense.size:
             self._aim("noise", problem.positions(_NOISE_BLOCKS), self._noise_density(first), first, problem.n)
         for name, kernel in self.kernels.items():
@@ -96,7 +97,10 @@ class Sweep:
             self._select(state, data(state.theta))
         if self.leap is not None:
             self._leap(state, data, *self.leap)
-        self.collapsed_step(state, data)
+        if self._only_coefficients_move(state):
+            self._overrelaxed_step(state, data(state.theta))
+        else:
+            self.collapsed_step(state, data)
         if problem.errors.tails.heavy:
             self._noise_step(state)
         if variances.local_size:
@@ -145,6 +149,18 @@ class Sweep:
         )
         if problem.errors.tails.heavy and problem.groups:
             state.effects = problem.draw_effects(state.theta, state.dense, self.rng, data(state.theta))
+
+    def _only_coefficients_move(self, state: State) -> bool:
+        """Whether the noise step moves all of θ, so that the last coefficients are still a valid draw."""
+        problem = self.problem
+        fixed = "collapsed" not in self.kernels and not problem.groups and not problem.prior.variances.selects
+        return fixed and "noise" in self.kernels and state.dense.size > 0
+
+    def _overrelaxed_step(self, state: State, data: Products | Whitened) -> None:
+        """Adler's (1981) draw, which leans away from the last one by as much as the precisions lean towards it."""
+        factor, sigma = self.problem.collapse(state.theta, state.local, data).factor, self.problem.sigma(state.theta)
+        mean, fresh = (factor.draw(np.ndindex(len(sigma)), scale, self.rng) for scale in (0 * sigma, sigma))
+        state.dense = mean + _LEAN * (state.dense - mean) + np.sqrt(1 - _LEAN**2) * (fresh - mean)
 
     def _noise_step(self, state: State) -> None:
         problem = self.problem

@@ -19,7 +19,7 @@ SWEEPS = sum(_FITTING)
 
 
 def warmed_up(problem: Problem, chains: int, rng: np.random.Generator, tick: Callable[[], None]) -> tuple[Sweep, State]:
-    """`tick` is called `SWEEPS` times."""
+    """`tick` is called up to `SWEEPS` times."""
     sweep = Sweep(problem, rng)
     state = _settled(sweep, sweep.scattered(chains))
     if (rival := _data_side(problem, state, rng)) is not None:
@@ -27,7 +27,8 @@ def warmed_up(problem: Problem, chains: int, rng: np.random.Generator, tick: Cal
         (sweep, state), other = (rival, state) if lead > 0 else ((sweep, state), rival[1])
         if abs(lead) < NEGLIGIBLE:
             sweep.leap = (np.median(other.theta - state.theta, axis=0), np.median(other.local - state.local, axis=0))
-    for length in _FITTING:
+    # With nothing but σ and df to fit, the last window would add nothing.
+    for length in _FITTING if "collapsed" in sweep.kernels or state.local.size else _FITTING[:-1]:
         visited = []
         for _ in range(length):
             sweep(state)
