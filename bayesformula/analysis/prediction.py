@@ -16,8 +16,7 @@ from bayesformula.arrays import Floats, blocks
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError
 from bayesformula.inference.error_model import Outlook, Spread, theta_of
-from bayesformula.inference.gibbs.problem import group_block
-from bayesformula.inference.groups import contribution
+from bayesformula.inference.groups import contribution, group_block
 from bayesformula.model import Model
 from bayesformula.model.detached import detached
 from bayesformula.posterior import Draws, Empirical, Marginals, Mixture, Sampled

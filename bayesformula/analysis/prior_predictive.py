@@ -8,7 +8,7 @@ from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.inference.algebra import unit_columns
 from bayesformula.inference.blocks import Block, BoundPrior
 from bayesformula.inference.error_model import Outlook
-from bayesformula.inference.gibbs.problem import group_block
+from bayesformula.inference.groups import group_block
 from bayesformula.model import Model
 from bayesformula.posterior import Draws, Sampled
 

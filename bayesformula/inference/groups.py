@@ -88,3 +88,8 @@ class Group(Block):
 def contribution(effects: Floats, codes: Integers, values: Floats) -> Floats:
     """Zu for S draws of one term's effects, (S, levels, q); shape (S, n)."""
     return np.asarray(sum(effects[:, codes, j] * values[:, j] for j in range(values.shape[1])))
+
+
+def group_block(term: int) -> str:
+    """The name of a group term's part of θ."""
+    return f"group {term}"

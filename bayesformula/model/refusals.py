@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from bayesformula.errors import BayesFormulaError
 from bayesformula.inference.blocks import BoundPrior
 from bayesformula.inference.gibbs.guards import ImproperScale, Unresolved
-from bayesformula.inference.gibbs.problem import group_block
-from bayesformula.inference.groups import Group
+from bayesformula.inference.groups import Group, group_block
 from bayesformula.inference.quadrature import DivergenceError
 
 

@@ -139,7 +139,7 @@ def test_the_mean_and_covariance_of_the_conditional_draws(name):
     theta = at.theta.repeat(size, axis=0)
     rows = None if at.precisions is None else at.problem.whitened(theta, at.precisions.repeat(size, axis=0))
     effects = at.problem.draw_effects(theta, drawn, rng, rows)
-    found = np.hstack([at.problem.coefficients(drawn), *(values.reshape(size, -1) for values in effects)])
+    found = np.hstack([at.problem.columns.coefficients(drawn), *(values.reshape(size, -1) for values in effects)])
 
     # Universal kriging: the flat part by generalised least squares, and the rest given it.
     columns, mean, cov, flat = at.matrices()

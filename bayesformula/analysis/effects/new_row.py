@@ -10,7 +10,7 @@ from bayesformula.analysis.effects.reference_grid import Axis, ReferenceGrid, cr
 from bayesformula.arrays import Floats
 from bayesformula.design import Design
 from bayesformula.inference.error_model import Spread, theta_of
-from bayesformula.inference.gibbs.problem import group_block
+from bayesformula.inference.groups import group_block
 from bayesformula.model import Model
 from bayesformula.posterior import Draws, Empirical, Marginals, Mixture
 

@@ -14,8 +14,8 @@ from bayesformula.analysis.hypotheses.constrained import pinned
 from bayesformula.analysis.hypotheses.masses import Estimate, drawn_mass, odds_of
 from bayesformula.analysis.hypotheses.regions import Region
 from bayesformula.arrays import Floats, blocks
-from bayesformula.inference.gibbs.problem import Problem, Whitened
-from bayesformula.inference.gibbs.products import Products
+from bayesformula.inference.gibbs.columns import Data, Whitened
+from bayesformula.inference.gibbs.problem import Problem
 from bayesformula.inference.gibbs.run import merged
 from bayesformula.model import Model
 from bayesformula.posterior.sampled import effective_size
@@ -76,7 +76,7 @@ def _average(model: Model, source: Model, region: Region) -> Estimate:
     """log E[P(region | s, y)·L(s)/L′(s)] over the scales s that `source` drew."""
     problem, run, rng = model.run.problem, source.run, source.run.generator(4)
     chains, heavy = len(run.theta), problem.errors.tails.heavy
-    cost = 3 * problem.cost + heavy * len(problem.y) * (10 + problem.x.shape[1])
+    cost = 3 * problem.columns.cost + heavy * len(problem.y) * (10 + problem.x.shape[1])
     kept = run.joint_sweeps if heavy else np.arange(run.theta.shape[1])
     thinned = slice(None, None, max(1, int(len(kept) / max(100, _BUDGET / cost / chains))))
     theta, local, dense = (merged(values[:, kept[thinned]]) for values in (run.theta, run.local, run.dense))
@@ -87,10 +87,8 @@ def _average(model: Model, source: Model, region: Region) -> Estimate:
     for part in blocks(len(theta), int(cost)):
         here, precisions = theta[part], None
         if heavy:
-            residuals = run.problem.residuals(dense[part], [u[part] for u in effects])
-            thetas = problem.split(here)
-            white = problem.errors.whiten(thetas, residuals[:, None])[0][:, 0] / problem.sigma(here)[:, None]
-            precisions = problem.errors.tails.draw_precisions(thetas["tails"], white, rng)
+            residuals = run.problem.columns.residuals(dense[part], [u[part] for u in effects])
+            precisions = problem.draw_precisions(here, residuals, rng)
         data = problem.whitened(here, precisions)
         mean[part], cov[part] = _moments(problem, here, local[part], data, region.rows)
         if source is not model:
@@ -100,9 +98,7 @@ def _average(model: Model, source: Model, region: Region) -> Estimate:
     return drawn_mass(region, mean, cov, log_ratio, chains, rng)
 
 
-def _moments(
-    problem: Problem, theta: Floats, local: Floats, data: Products | Whitened, rows: Floats
-) -> tuple[Floats, Floats]:
+def _moments(problem: Problem, theta: Floats, local: Floats, data: Data, rows: Floats) -> tuple[Floats, Floats]:
     """The posterior mean and covariance of ``rows @ β``, given each of S sets of scales."""
     scales = problem.scales(theta, local)
     k, loadings = scales.shape[-1], (rows @ problem.prior.basis) * scales[:, None]
@@ -115,7 +111,7 @@ def _moments(
         gain = np.linalg.solve(proper.mT @ proper + np.eye(rest.shape[-1]), seen.mT).mT
         mean, cov = gain @ rest[..., -1, :, None], loadings @ loadings.mT - gain @ seen.mT
     else:
-        gram = data.eliminate(problem.partition, problem.roots(theta))[0]
+        gram = data.eliminate(problem.columns.partition, problem.roots(theta))[0]
         before = gram.shape[-1] - 1 - k
         scales = np.pad(scales, [(0, 0), (before, 0)], constant_values=1.0)
         loadings = np.pad(loadings, [(0, 0), (0, 0), (before, 0)])

@@ -85,7 +85,7 @@ class Integrated:
 
     @property
     def _partition(self) -> Partition:
-        return self.model.run.problem.partition
+        return self.model.run.problem.columns.partition
 
     @cached_property
     def _widths(self) -> tuple[int, int]:

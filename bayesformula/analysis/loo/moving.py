@@ -56,7 +56,7 @@ def moved(integrated: Integrated, which: Integers, rows: Integers, passes: int) 
 def _log_posterior(problem: Problem, theta: Floats, local: Floats) -> Floats:
     """Up to what θ does not change."""
     values = problem.log_prior(theta, problem.blocks)
-    for part in blocks(len(theta), int(problem.cost)):
+    for part in blocks(len(theta), int(problem.columns.cost)):
         collapsed = problem.collapse(theta[part], local[part], problem.whitened(theta[part], None))
         values[part] += problem.log_likelihood(theta[part], collapsed)
     return values

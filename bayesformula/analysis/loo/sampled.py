@@ -46,7 +46,7 @@ def left_out(model: Model, hopeless: Booleans) -> tuple[Floats, Floats, float]:
         return _attempt(model, None, hopeless)
     effort = full.cost * _ENOUGH_DRAWS / _OPERATIONS
     if effort > 1:
-        local = model.run.problem.partition.local and not errors.tails.heavy
+        local = model.run.problem.columns.partition.local and not errors.tails.heavy
         found = _attempt(model, Integrated(model, everything=False) if local else None, hopeless)
         if effort > 40 or not np.any(found[1] > found[2]):
             return found

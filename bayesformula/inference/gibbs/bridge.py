@@ -45,7 +45,7 @@ def log_evidence(run: Run) -> tuple[float, float]:
 
 def _log_joint(run: Run, theta: Floats, local: Floats) -> Floats:
     problem, total = run.problem, run.problem.prior.variances.log_local_prior(local)
-    for part in blocks(len(theta), int(problem.cost)):
+    for part in blocks(len(theta), int(problem.columns.cost)):
         collapsed = problem.collapse(theta[part], local[part], problem.whitened(theta[part], None))
         total[part] += problem.log_collapsed(theta[part], collapsed)
     return total
@@ -69,7 +69,7 @@ def _log_joint_heavy(
     precisions = run.precisions * np.median(information)
     total = problem.prior.variances.log_local_prior(local) + problem.log_prior(theta, problem.blocks)
     fixed = problem.whitened(theta, precisions) if problem.errors.fixed else None
-    for part in blocks(len(theta), int(problem.cost) + problem.n):
+    for part in blocks(len(theta), int(problem.columns.cost) + problem.n):
         here, sigma = theta[part], problem.sigma(theta[part])
         data = fixed or problem.whitened(here, precisions)
         collapsed = problem.collapse(here, local[part], data)
@@ -78,7 +78,7 @@ def _log_joint_heavy(
             effects = problem.draw_effects(here, dense, rng, data)
         else:
             dense, effects = drawn[0][part], tuple(values[part] for values in drawn[1])
-        residuals = problem.residuals(dense, effects)
+        residuals = problem.columns.residuals(dense, effects)
         white, log_det = problem.errors.whiten(problem.split(here), residuals[:, None])
         normal = t_log_density(np.inf, white[:, 0] * np.sqrt(precisions) / sigma[:, None]).sum(axis=1)
         normal += log_det - problem.n * np.log(sigma)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from bayesformula.inference.gibbs.problem import Problem, group_block
-from bayesformula.inference.gibbs.sweep import State
+from bayesformula.inference.gibbs.problem import Problem
+from bayesformula.inference.gibbs.state import State
+from bayesformula.inference.groups import group_block
 from bayesformula.inference.quadrature import DivergenceError
 
 # Round-off in the log density is about 1e-16 times the response's sum of squares over σ².
@@ -24,8 +25,8 @@ class Unresolved(DivergenceError):
 
 def require_proper(problem: Problem) -> None:
     """Follow each scale with an improper prior far out: the density of its log must fall by about 1 a step."""
-    proper, precisions = problem.prior.sigma.proper, problem.typical_precisions
-    if precisions is not None and problem.modes.unbounded and not proper:
+    proper, precisions = problem.prior.sigma.proper, problem.columns.typical_precisions
+    if precisions is not None and problem.columns.modes.unbounded and not proper:
         raise ImproperScale("sigma", True)
     ends = [] if proper else [("sigma", 0, -np.log(_MOST_SIGNAL / problem.n) / 2), ("sigma", 0, 10.0)]
     for term, group in enumerate(problem.groups):
@@ -44,7 +45,9 @@ def require_proper(problem: Problem) -> None:
 def require_resolved(problem: Problem, state: State) -> None:
     """Check where the chains are now."""
     theta = state.theta
-    resolved = problem.wide or problem.response_squares < _MOST_SIGNAL * np.median(problem.sigma(theta)) ** 2
+    resolved = (
+        problem.columns.wide or problem.columns.response_squares < _MOST_SIGNAL * np.median(problem.sigma(theta)) ** 2
+    )
     if not (resolved and np.isfinite(theta).all() and np.isfinite(state.dense).all()):
         # Heavy tails let σ sink without end once the model passes exactly through enough of the rows.
         sinks = problem.errors.tails.heavy and not problem.prior.sigma.proper

@@ -2,22 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from operator import add
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
-from bayesformula.arrays import Floats, Integers, blocks
-from bayesformula.inference.algebra import solve_upper
+from bayesformula.arrays import Floats, Integers
 from bayesformula.inference.blocks import Block, BoundPrior, ScalePrior
 from bayesformula.inference.error_model import ErrorModel, Thetas
+from bayesformula.inference.gibbs.columns import Columns, Data, Whitened
 from bayesformula.inference.gibbs.factors import ColumnFactor, Factor, RowFactor
-from bayesformula.inference.gibbs.modes import Modes, find_modes, within_levels
-from bayesformula.inference.gibbs.partition import Partition, Place
-from bayesformula.inference.gibbs.products import Products, indicator
-from bayesformula.inference.groups import Group, contribution
+from bayesformula.inference.gibbs.partition import Place
+from bayesformula.inference.gibbs.products import Products
+from bayesformula.inference.groups import Group, group_block
 from bayesformula.posterior import Draws
 
 
@@ -39,13 +37,6 @@ class _Sigma(Block):
         return self.prior.log_density(theta[..., 0])
 
 
-class Whitened(NamedTuple):
-    """Whitened columns (..., c, n), which a wide model uses in place of their `Products`."""
-
-    columns: Floats
-    log_det: Floats
-
-
 class Collapsed(NamedTuple):
     """The likelihood with all coefficients and effects integrated out."""
 
@@ -65,11 +56,15 @@ class Problem:
     n: int
     log_det: float = 0.0
 
+    @cached_property
+    def columns(self) -> Columns:
+        return Columns(self.prior, self.errors, self.groups, self.x, self.y, self.n)
+
     # θ and its parts
 
     @cached_property
     def blocks(self) -> dict[str, Block]:
-        sigma = _Sigma(self.prior.sigma, float(np.sqrt(self.response_squares / self.n)) or 1.0)
+        sigma = _Sigma(self.prior.sigma, float(np.sqrt(self.columns.response_squares / self.n)) or 1.0)
         groups = {
             group_block(term): group if group.scaled else replace(group, typical=sigma.typical * group.typical)
             for term, group in enumerate(self.groups)
@@ -117,25 +112,18 @@ class Problem:
     def df(self) -> int:
         return int(self.n - self.prior.flat.shape[1])
 
-    def whitened(self, theta: Floats, precisions: Floats | None) -> Products | Whitened:
+    def whitened(self, theta: Floats, precisions: Floats | None) -> Data:
         """The data as `collapse` takes them. θ matters only where the error model is not `fixed`."""
-        if self.errors.fixed and precisions is None:
-            return self._constant
-        white, log_det = self._white if self.errors.fixed else self.errors.whiten(self.split(theta), self._columns)
-        if precisions is not None:
-            white = white * np.sqrt(precisions)[..., None, :]
-        if self.wide:
-            return Whitened(white, log_det)
-        return Products.of(white, log_det, self._local_width, self._indicator)
+        return self.columns.whitened({} if self.errors.fixed else self.split(theta), precisions)
 
-    def collapse(self, theta: Floats, local: Floats, data: Products | Whitened) -> Collapsed:
+    def collapse(self, theta: Floats, local: Floats, data: Data) -> Collapsed:
         """`log_scale` leaves out the determinant of the precisions, which no update needs."""
         scales = self.scales(theta, local)
         factor: Factor
         if isinstance(data, Whitened):
             factor, log_det = RowFactor(data.columns, scales), data.log_det
         else:
-            gram, log_det = data.eliminate(self.partition, self.roots(theta))
+            gram, log_det = data.eliminate(self.columns.partition, self.roots(theta))
             factor = ColumnFactor(gram, scales)
         return Collapsed(factor, self._log_constant + log_det - factor.log_det)
 
@@ -155,9 +143,9 @@ class Problem:
 
     def least_squares(self, theta: Floats) -> float:
         """The residual sum of squares with no prior to speak of, under the noise of one θ, shape (1, size)."""
-        data = self.whitened(theta, self.typical_precisions)
+        data = self.whitened(theta, self.columns.typical_precisions)
         assert isinstance(data, Products)
-        gram = data.eliminate(self.partition, [1e3 * root / root.max() for root in self.roots(theta)])[0]
+        gram = data.eliminate(self.columns.partition, [1e3 * root / root.max() for root in self.roots(theta)])[0]
         lengths = np.sqrt(np.diagonal(gram, axis1=-2, axis2=-1).ravel()[-1 - self.prior.basis.shape[1] : -1])
         return float(ColumnFactor(gram, 1e5 / np.where(lengths > 0, lengths, 1.0)[None]).squares[0])
 
@@ -174,35 +162,13 @@ class Problem:
         return [root if group.scaled else root / sigma for root, group in zip(roots, self.groups, strict=True)]
 
     @cached_property
-    def cost(self) -> float:
-        """Roughly the element-wise operations in `collapse` for one θ, whitening included."""
-        c, rows = len(self._fixed_columns[0]), len(self.y)
-        width = c + self._local_width + self.partition.width(self.partition.shared)
-        whitening = 0 if self.errors.fixed else rows * width * (4 + 3 * self._local_width + width / 20)
-        if self.wide:
-            return whitening + rows * c * (2 + rows / 20)
-        constant = self._constant if self.errors.fixed and not self.errors.tails.heavy else None
-        cells = len(constant.repeats) if isinstance(constant, Products) else self.partition.cells
-        return whitening + self.partition.cost(cells, c)
+    def _log_constant(self) -> float:
+        return float(self.log_det - self.columns.flat_log_det - self.df / 2 * np.log(2 * np.pi))
 
     # From a draw of the dense system to the model's own quantities
 
-    def coefficients(self, dense: Floats) -> Floats:
-        """β, from draws (S, c − 1) of the dense system."""
-        _, upper, shear = self._fixed_columns
-        first = self.partition.width(self.partition.shared)
-        orthonormal, z = dense[:, first : first + len(upper)], dense[:, first + len(upper) :]
-        flat = solve_upper(upper, (orthonormal + shear[:, -1] - z @ shear[:, :-1].T).T).T
-        return self.prior.coefficients(np.hstack([flat, z]))
-
-    def dense(self, coordinates: Floats) -> Floats:
-        """The last f + k entries of the dense system, from the prior's coordinates (a, z)."""
-        _, upper, shear = self._fixed_columns
-        flat, z = coordinates[:, : len(upper)], coordinates[:, len(upper) :]
-        return np.hstack([flat @ upper.T + z @ shear[:, :-1].T - shear[:, -1], z])
-
     def draw_effects(
-        self, theta: Floats, dense: Floats, rng: np.random.Generator, data: Products | Whitened | None = None
+        self, theta: Floats, dense: Floats, rng: np.random.Generator, data: Data | None = None
     ) -> tuple[Floats, ...]:
         """Every group term's effects, (S, levels, q), that go with S draws of the dense system.
 
@@ -217,24 +183,22 @@ class Problem:
             by_level = np.stack([span[:, place.slot, place.cell] for span in spans], axis=-1)
             return np.asarray(by_level @ roots[place.term].swapaxes(-1, -2))
 
-        for place in self.partition.shared:
+        for place in self.columns.partition.shared:
             effects[place.term] = placed(place, dense[:, :, None])
             for j in range(effects[place.term].shape[-1]):
                 dense[:, place.span(j)] = effects[place.term][..., j]
-        if self.partition.local:
-            data = data or (self._every_cell if self.errors.fixed else self.whitened(theta, None))
+        if self.columns.partition.local:
+            data = data or (self.columns.every_cell if self.errors.fixed else self.whitened(theta, None))
             assert isinstance(data, Products)
-            standard = data.draw_local(self.partition, roots, dense, self.sigma(theta), rng)
-            effects |= {place.term: placed(place, standard) for place in self.partition.local}
+            standard = data.draw_local(self.columns.partition, roots, dense, self.sigma(theta), rng)
+            effects |= {place.term: placed(place, standard) for place in self.columns.partition.local}
         return tuple(effects[term] for term in range(len(self.groups)))
 
-    def residuals(self, dense: Floats, effects: Sequence[Floats]) -> Floats:
-        """y − Xβ − Zu, shape (S, n)."""
-        columns = self._fixed_columns[0]
-        residuals = columns[-1] - dense[:, dense.shape[1] + 1 - len(columns) :] @ columns[:-1]
-        for group, drawn in zip(self.groups, effects, strict=True):
-            residuals -= contribution(drawn, group.codes, group.values)
-        return np.asarray(residuals)
+    def draw_precisions(self, theta: Floats, residuals: Floats, rng: np.random.Generator) -> Floats:
+        """ω under heavy tails, shape (S, n)."""
+        thetas = self.split(theta)
+        white = self.errors.whiten(thetas, residuals[:, None])[0][:, 0] / self.sigma(theta)[:, None]
+        return self.errors.tails.draw_precisions(thetas["tails"], white, rng)
 
     def log_errors(self, theta: Floats, residuals: Floats) -> Floats:
         """log p(y | θ, β, u), with the precisions integrated out."""
@@ -248,102 +212,4 @@ class Problem:
         thetas, sigma, rows = self.split(theta), self.sigma(theta), dict[str, Floats]()
         for name, block in self.blocks.items():
             rows |= block.describe(thetas[name], sigma) if isinstance(block, Group) else block.report(thetas[name])
-        return Draws(self.coefficients(dense), sigma, rows, thetas)
-
-    # The columns
-
-    @cached_property
-    def partition(self) -> Partition:
-        return Partition.cheapest(self.groups, self.errors.correlation.series, len(self.y), self.x.shape[1] + 1)
-
-    @cached_property
-    def modes(self) -> Modes:
-        """Under heavy tails. Their coefficients are the prior's coordinates (a, z)."""
-        columns = within_levels(self._raw_columns(), self.groups) * np.sqrt(self.errors.weights)[:, None]
-        modes = find_modes(columns[:, :-1], columns[:, -1], self.errors.tails, self.prior.sigma.known)
-        return modes._replace(unbounded=False) if self.groups else modes  # medians make ties of their own
-
-    @cached_property
-    def typical_precisions(self) -> Floats | None:
-        """ω at the highest peak, under heavy tails; None too where the rows are compressed ones."""
-        has_peaks = self.errors.tails.heavy and len(self.y) == self.n
-        return np.maximum(self.modes.precisions[0], 1e-100) if has_peaks else None
-
-    @cached_property
-    def response_squares(self) -> float:
-        """The response's entry in the cross-products, which sets the size of their round-off."""
-        return float(self.typical_weights @ self._fixed_columns[0][-1] ** 2)
-
-    @property
-    def typical_weights(self) -> Floats:
-        """With ω, lest one gross outlier drag the whole response away from the fit and cost its digits."""
-        return self.errors.weights * (1.0 if self.typical_precisions is None else self.typical_precisions)
-
-    def _raw_columns(self) -> Floats:
-        return np.column_stack([self.prior.columns(self.x), self.y - self.x @ self.prior.centre])
-
-    @cached_property
-    def _fixed_columns(self) -> tuple[Floats, Floats, Floats]:
-        """The flat columns made orthonormal, then the proper ones and the response made orthogonal to them.
-
-        Cross-products of these lose no digits to large means. Also the two parts of the change of basis.
-        """
-        f, root = self.prior.flat.shape[1], np.sqrt(self.typical_weights)[:, None]
-        columns = self._raw_columns() * root
-        orthonormal, upper = np.linalg.qr(columns[:, :f])
-        shear = orthonormal.T @ columns[:, f:]
-        columns = np.hstack([orthonormal, columns[:, f:] - orthonormal @ shear]) / root
-        return np.ascontiguousarray(columns.T), upper, shear
-
-    @cached_property
-    def _log_constant(self) -> float:
-        flat = np.log(np.abs(np.diag(self._fixed_columns[1]))).sum()
-        return float(self.log_det - flat - self.df / 2 * np.log(2 * np.pi))
-
-    @cached_property
-    def _local_width(self) -> int:
-        return self.partition.width(self.partition.local)
-
-    @cached_property
-    def wide(self) -> bool:
-        """Whether the coefficients are drawn in n-space."""
-        return self.prior.basis.shape[1] > len(self.y) and not self.groups and not self.prior.variances.selects
-
-    def _all_columns(self, rows: slice) -> Floats:
-        effects = [self.partition.columns(places, rows) for places in (self.partition.local, self.partition.shared)]
-        return np.vstack([*effects, self._fixed_columns[0][:, rows]])
-
-    @cached_property
-    def _columns(self) -> Floats:
-        return self._all_columns(slice(None))
-
-    @cached_property
-    def _white(self) -> tuple[Floats, Floats]:
-        return self.errors.whiten({}, self._all_columns(slice(None)))
-
-    @cached_property
-    def _indicator(self) -> sparse.csr_array:
-        return indicator(self.partition.cell, self.partition.cells)
-
-    @cached_property
-    def _every_cell(self) -> Products:
-        if self.errors.correlation.series is not None:
-            return Products.of(*self._white, self._local_width, self._indicator)
-
-        def products(rows: slice) -> Products:
-            errors = replace(self.errors, weights=self.errors.weights[rows])
-            cells = indicator(self.partition.cell[rows], self.partition.cells)
-            return Products.of(*errors.whiten({}, self._all_columns(rows)), self._local_width, cells)
-
-        # Block by block, so that the shared effects' columns are never all held.
-        width = len(self._all_columns(slice(0)))
-        return reduce(add, map(products, blocks(len(self.y), width, at_least=max(self.partition.cells, width))))
-
-    @cached_property
-    def _constant(self) -> Products | Whitened:
-        return Whitened(*self._white) if self.wide else self._every_cell.compact()
-
-
-def group_block(term: int) -> str:
-    """The name of a group term's part of θ."""
-    return f"group {term}"
+        return Draws(self.columns.coefficients(dense), sigma, rows, thetas)

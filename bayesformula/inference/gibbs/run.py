@@ -10,7 +10,7 @@ from bayesformula.arrays import Floats, Integers, blocks
 from bayesformula.inference.gibbs import warm_up
 from bayesformula.inference.gibbs.guards import require_proper, require_resolved
 from bayesformula.inference.gibbs.problem import Problem
-from bayesformula.inference.gibbs.sweep import State
+from bayesformula.inference.gibbs.state import State
 from bayesformula.posterior import Draws, Sampled
 
 DEFAULT_DRAWS = 1000
@@ -54,8 +54,10 @@ class Run:
         # With normal errors no step needs the effects, so they are drawn only now, if at all.
         theta, dense = (merged(values[:, self.joint_sweeps]) for values in (self.theta, self.dense))
         effects = tuple(np.empty((len(theta), group.levels, len(group.names))) for group in self.problem.groups)
-        partition, rng = self.problem.partition, self.generator(1)
-        for part in blocks(len(theta), int(self.problem.cost + partition.cost(partition.cells, dense.shape[1]))):
+        partition, rng = self.problem.columns.partition, self.generator(1)
+        for part in blocks(
+            len(theta), int(self.problem.columns.cost + partition.cost(partition.cells, dense.shape[1]))
+        ):
             for held, drawn in zip(effects, self.problem.draw_effects(theta[part], dense[part], rng), strict=True):
                 held[part] = drawn
         return replace(draws, effects=effects)
@@ -85,7 +87,7 @@ def sample(problem: Problem, draws: int | None, chains: int, rng: np.random.Gene
             if draws is not None or too_long or run.posterior.converged:
                 return run
             planned *= 2
-            sweep.refit(merged(run.theta), merged(run.local))
+            sweep.tuning.refit(merged(run.theta), merged(run.local))
 
 
 class _Record:

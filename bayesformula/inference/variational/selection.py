@@ -14,7 +14,8 @@ from bayesformula.errors import ConvergenceWarning, warn
 from bayesformula.inference.gibbs.problem import Problem
 from bayesformula.inference.gibbs.products import Products
 from bayesformula.inference.gibbs.run import Run
-from bayesformula.inference.gibbs.sweep import State, Sweep
+from bayesformula.inference.gibbs.state import State
+from bayesformula.inference.gibbs.sweep import Sweep
 from bayesformula.inference.indicators import Indicators
 
 _SETTLED = 0.01  # the largest change of the fit, in units of σ, that one more update would make
@@ -27,11 +28,8 @@ def approximate(problem: Problem, indicators: Indicators, draws: int, chains: in
     flat, size = problem.prior.flat.shape[1], draws * chains
     probabilities = _inclusion_probabilities(problem, data.dense[flat:, flat:], indicators)
     local = (rng.random((size, len(probabilities))) < probabilities).astype(float)
-    theta, dense, sweep = (
-        np.tile(problem.start(), (size, 1)),
-        np.empty((size, len(data.dense) - 1)),
-        Sweep(problem, rng),
-    )
+    theta, dense = np.tile(problem.start(), (size, 1)), np.empty((size, len(data.dense) - 1))
+    sweep = Sweep(problem, rng)
     for part in blocks(size, 1 << 17):  # few at a time, since a batch factorises every column that any of it uses
         state = State(theta[part], local[part], dense[part])
         sweep.collapsed_step(state, lambda _: data)

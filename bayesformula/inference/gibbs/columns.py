@@ -1,0 +1,193 @@
+"""The sampler's columns: their basis, their whitening and their cross-products. Nothing here knows how θ is laid out.
+
+The *dense system* has c − 1 unknowns: the shared group effects, then f flat and k proper coordinates.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import add
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from bayesformula.arrays import Floats, blocks
+from bayesformula.inference.algebra import solve_upper
+from bayesformula.inference.blocks import BoundPrior
+from bayesformula.inference.error_model import ErrorModel, Thetas
+from bayesformula.inference.gibbs.modes import Modes, find_modes, within_levels
+from bayesformula.inference.gibbs.partition import Partition
+from bayesformula.inference.gibbs.products import Products, indicator
+from bayesformula.inference.groups import Group, contribution
+
+
+class Whitened(NamedTuple):
+    """Whitened columns (..., c, n), which a wide model uses in place of their `Products`."""
+
+    columns: Floats
+    log_det: Floats
+
+
+#: The whitened rows, as `Problem.collapse` takes them.
+Data: TypeAlias = Products | Whitened
+
+
+class _Orthogonal(NamedTuple):
+    """The flat columns made orthonormal, then the proper ones and the response made orthogonal to them."""
+
+    columns: Floats  # (f + k + 1, n)
+    upper: Floats  # (f, f): the flat columns in the orthonormal basis
+    shear: Floats  # (f, k + 1): what was taken out of the others, in that basis
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The rows of a `Problem`, in the forms that its densities need."""
+
+    prior: BoundPrior
+    errors: ErrorModel
+    groups: Sequence[Group]
+    x: Floats
+    y: Floats
+    n: int
+
+    @cached_property
+    def partition(self) -> Partition:
+        return Partition.cheapest(self.groups, self.errors.correlation.series, len(self.y), self.x.shape[1] + 1)
+
+    @cached_property
+    def wide(self) -> bool:
+        """Whether the coefficients are drawn in n-space."""
+        return self.prior.basis.shape[1] > len(self.y) and not self.groups and not self.prior.variances.selects
+
+    @cached_property
+    def cost(self) -> float:
+        """Roughly the element-wise operations in `Problem.collapse` for one θ, whitening included."""
+        c, rows = len(self._orthogonal.columns), len(self.y)
+        width = c + self._local_width + self.partition.width(self.partition.shared)
+        whitening = 0 if self.errors.fixed else rows * width * (4 + 3 * self._local_width + width / 20)
+        if self.wide:
+            return whitening + rows * c * (2 + rows / 20)
+        constant = self._constant if self.errors.fixed and not self.errors.tails.heavy else None
+        cells = len(constant.repeats) if isinstance(constant, Products) else self.partition.cells
+        return whitening + self.partition.cost(cells, c)
+
+    # Where the likelihood peaks
+
+    @cached_property
+    def modes(self) -> Modes:
+        """Under heavy tails. Their coefficients are the prior's coordinates (a, z)."""
+        columns = within_levels(self._raw_columns(), self.groups) * np.sqrt(self.errors.weights)[:, None]
+        modes = find_modes(columns[:, :-1], columns[:, -1], self.errors.tails, self.prior.sigma.known)
+        return modes._replace(unbounded=False) if self.groups else modes  # medians make ties of their own
+
+    @cached_property
+    def typical_precisions(self) -> Floats | None:
+        """ω at the highest peak, under heavy tails; None too where the rows are compressed ones."""
+        has_peaks = self.errors.tails.heavy and len(self.y) == self.n
+        return np.maximum(self.modes.precisions[0], 1e-100) if has_peaks else None
+
+    @cached_property
+    def response_squares(self) -> float:
+        """The response's entry in the cross-products, which sets the size of their round-off."""
+        return float(self.typical_weights @ self._orthogonal.columns[-1] ** 2)
+
+    @property
+    def typical_weights(self) -> Floats:
+        """With ω, lest one gross outlier drag the whole response away from the fit and cost its digits."""
+        return self.errors.weights * (1.0 if self.typical_precisions is None else self.typical_precisions)
+
+    # The basis of the dense system
+
+    def coefficients(self, dense: Floats) -> Floats:
+        """β, from draws (S, c − 1) of the dense system."""
+        _, upper, shear = self._orthogonal
+        first = self.partition.width(self.partition.shared)
+        orthonormal, z = dense[:, first : first + len(upper)], dense[:, first + len(upper) :]
+        flat = solve_upper(upper, (orthonormal + shear[:, -1] - z @ shear[:, :-1].T).T).T
+        return self.prior.coefficients(np.hstack([flat, z]))
+
+    def dense(self, coordinates: Floats) -> Floats:
+        """The last f + k entries of the dense system, from the prior's coordinates (a, z)."""
+        _, upper, shear = self._orthogonal
+        flat, z = coordinates[:, : len(upper)], coordinates[:, len(upper) :]
+        return np.hstack([flat @ upper.T + z @ shear[:, :-1].T - shear[:, -1], z])
+
+    def residuals(self, dense: Floats, effects: Sequence[Floats]) -> Floats:
+        """y − Xβ − Zu, shape (S, n)."""
+        columns = self._orthogonal.columns
+        residuals = columns[-1] - dense[:, dense.shape[1] + 1 - len(columns) :] @ columns[:-1]
+        for group, drawn in zip(self.groups, effects, strict=True):
+            residuals -= contribution(drawn, group.codes, group.values)
+        return np.asarray(residuals)
+
+    @property
+    def flat_log_det(self) -> float:
+        """The log Jacobian of making the flat columns orthonormal."""
+        return float(np.log(np.abs(np.diag(self._orthogonal.upper))).sum())
+
+    def _raw_columns(self) -> Floats:
+        return np.column_stack([self.prior.columns(self.x), self.y - self.x @ self.prior.centre])
+
+    @cached_property
+    def _orthogonal(self) -> _Orthogonal:
+        """Cross-products of these lose no digits to large means."""
+        f, root = self.prior.flat.shape[1], np.sqrt(self.typical_weights)[:, None]
+        columns = self._raw_columns() * root
+        orthonormal, upper = np.linalg.qr(columns[:, :f])
+        shear = orthonormal.T @ columns[:, f:]
+        columns = np.hstack([orthonormal, columns[:, f:] - orthonormal @ shear]) / root
+        return _Orthogonal(np.ascontiguousarray(columns.T), upper, shear)
+
+    # Whitening and cross-products
+
+    def whitened(self, thetas: Thetas, precisions: Floats | None) -> Data:
+        """Under the noise's θ and the rows' precisions ω. A `fixed` error model needs no θ."""
+        if self.errors.fixed and precisions is None:
+            return self._constant
+        white, log_det = self._white if self.errors.fixed else self.errors.whiten(thetas, self._unwhitened)
+        if precisions is not None:
+            white = white * np.sqrt(precisions)[..., None, :]
+        if self.wide:
+            return Whitened(white, log_det)
+        return Products.of(white, log_det, self._local_width, self._indicator)
+
+    @cached_property
+    def _local_width(self) -> int:
+        return self.partition.width(self.partition.local)
+
+    def _all_columns(self, rows: slice) -> Floats:
+        effects = [self.partition.columns(places, rows) for places in (self.partition.local, self.partition.shared)]
+        return np.vstack([*effects, self._orthogonal.columns[:, rows]])
+
+    @cached_property
+    def _unwhitened(self) -> Floats:
+        return self._all_columns(slice(None))
+
+    @cached_property
+    def _white(self) -> tuple[Floats, Floats]:
+        return self.errors.whiten({}, self._all_columns(slice(None)))
+
+    @cached_property
+    def _indicator(self) -> sparse.csr_array:
+        return indicator(self.partition.cell, self.partition.cells)
+
+    @cached_property
+    def every_cell(self) -> Products:
+        """Under a `fixed` error model. Cells are not merged, so their effects can be drawn."""
+        if self.errors.correlation.series is not None:
+            return Products.of(*self._white, self._local_width, self._indicator)
+
+        def products(rows: slice) -> Products:
+            errors = replace(self.errors, weights=self.errors.weights[rows])
+            cells = indicator(self.partition.cell[rows], self.partition.cells)
+            return Products.of(*errors.whiten({}, self._all_columns(rows)), self._local_width, cells)
+
+        # Block by block, so that the shared effects' columns are never all held.
+        width = len(self._all_columns(slice(0)))
+        return reduce(add, map(products, blocks(len(self.y), width, at_least=max(self.partition.cells, width))))
+
+    @cached_property
+    def _constant(self) -> Data:
+        return Whitened(*self._white) if self.wide else self.every_cell.compact()

@@ -1,0 +1,46 @@
+"""Metropolis moves from one peak of the posterior to another, which small steps would never reach."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesformula.arrays import Floats
+from bayesformula.inference.gibbs.problem import Problem
+from bayesformula.inference.gibbs.state import State
+from bayesformula.inference.gibbs.targets import DataAt, collapsed_density, noise_density
+
+
+class Gap(NamedTuple):
+    """From one peak to a second."""
+
+    theta: Floats
+    local: Floats
+
+
+def leap(problem: Problem, state: State, data: DataAt, gap: Gap, drift: Floats, rng: np.random.Generator) -> None:
+    """Between a peak that follows the prior and one that follows the data: propose the gap, either way."""
+    sign = rng.choice([-1.0, 1.0], (len(state.theta), 1))
+    new = replace(state, theta=state.theta + sign * gap.theta, local=state.local + sign * gap.local)
+    tails = problem.spans["tails"]
+    new.theta[:, tails] = state.theta[:, tails]  # the collapsed density is given the precisions
+    after, before = (collapsed_density(problem, one, drift, data, [])(one.theta) for one in (new, state))
+    taken = np.log(rng.random(len(sign))) < after - before
+    state.theta[taken], state.local[taken] = new.theta[taken], new.local[taken]
+
+
+def jump(problem: Problem, state: State, rng: np.random.Generator) -> None:
+    """Between the `Modes` of heavy tails: propose the same place at another, stretched by the ratio of their σ."""
+    modes, chains = problem.columns.modes, len(state.theta)
+    source = rng.integers(len(modes.sigma), size=chains)
+    target = (source + rng.integers(1, len(modes.sigma), chains)) % len(modes.sigma)
+    peaks, stretch = problem.columns.dense(modes.coefficients), modes.sigma[target] / modes.sigma[source]
+    new = replace(state, theta=state.theta.copy(), dense=state.dense.copy())
+    new.theta[:, problem.spans["sigma"]] += np.log(stretch)[:, None]
+    new.theta[:, problem.spans["tails"]] += modes.theta[target] - modes.theta[source]
+    fixed = new.dense[:, new.dense.shape[1] - peaks.shape[1] :]
+    free = fixed != 0  # terms that are left out stay out
+    fixed[:] = free * (peaks[target] + stretch[:, None] * (fixed - peaks[source]))
+    after, before = (noise_density(problem, one)(one.theta) for one in (new, state))
+    taken = np.log(rng.random(chains)) < after - before + free.sum(axis=1) * np.log(stretch)
+    state.theta[taken], state.dense[taken] = new.theta[taken], new.dense[taken]
