@@ -17,9 +17,9 @@ from bayesformula.design import Design, Term
 from bayesformula.errors import BayesFormulaError, ConvergenceWarning, quoted, warn
 from bayesformula.inference.algebra import rank
 from bayesformula.inference.averaging.enumeration import MOST_TERMS, enumerate_models
-from bayesformula.inference.averaging.evidence import Evidence, FixedG, UnknownG
+from bayesformula.inference.averaging.evidence import FixedG, GPriorEvidence, UnknownG
 from bayesformula.inference.averaging.posterior import AveragedPosterior, Standardized
-from bayesformula.inference.averaging.problem import Findings, Problem
+from bayesformula.inference.averaging.problem import AveragingProblem, Findings
 from bayesformula.inference.averaging.search import search_models
 from bayesformula.inference.averaging.space import Space
 from bayesformula.inference.blocks import Conjugate
@@ -75,7 +75,7 @@ class Candidates:
         return self._standardized([*self.always, *self.free])
 
     @cached_property
-    def problem(self) -> Problem:
+    def problem(self) -> AveragingProblem:
         self._require_whole_terms()
         scaled, position = self.standardized, {term: j for j, term in enumerate(self.free)}
         df = scaled.capacity + 2 * self.sigma.shape
@@ -88,11 +88,11 @@ class Candidates:
             scaled.capacity,
         )
         g, unknown = self.prior.g_prior(self.model.geometry.n)
-        evidence: Evidence = FixedG(df, g)
+        evidence: GPriorEvidence = FixedG(df, g)
         if unknown.size:
             most = min(len(scaled.slopes), scaled.capacity)
             evidence = UnknownG(df, unknown, most, float(scaled.root[most, -1] ** 2 * (most < scaled.capacity)))
-        return Problem(scaled.root, scaled.tolerance, space, evidence)
+        return AveragingProblem(scaled.root, scaled.tolerance, space, evidence)
 
     def design(self, included: Booleans) -> Design:
         """Of the model with these of the free terms."""
@@ -181,7 +181,7 @@ class Candidates:
         geometry, spec = self.model.geometry, self.model.spec
         held = [*range(spec.intercept), *(j for term in self.always for j in term.columns)]
         names = tuple(spec.names[j] for j in held)
-        self.model.layout.require_independent(geometry.x[:, held], names, "a g-prior with them in always=")
+        self.model.regressors.require_independent(geometry.x[:, held], names, "a g-prior with them in always=")
         if df <= 0:
             raise BayesFormulaError(f"{geometry.n} row(s) are too few to learn sigma. Add rows.")
         squares = np.sum(geometry.y[int(self._giving_way is not None) :] ** 2) + self.sigma.scale

@@ -9,7 +9,7 @@ from bayesformula.analysis.residuals import whitened
 from bayesformula.arguments import tail_probability
 from bayesformula.errors import BayesFormulaError, suggestion
 from bayesformula.inference.gibbs.run import merged
-from bayesformula.inference.indicators import Indicators
+from bayesformula.inference.inclusions import Inclusions
 from bayesformula.model import Model
 from bayesformula.model.groups import grouping_key
 from bayesformula.posterior import Draws, Empirical, Marginals, Sampled
@@ -90,7 +90,7 @@ def intraclass_correlations(model: Model) -> dict[str, Empirical]:
 
 def inclusion(model: Model) -> pd.DataFrame:
     variances = model.bound.variances
-    if not isinstance(variances, Indicators):
+    if not isinstance(variances, Inclusions):
         raise BayesFormulaError(
             f"inclusion needs a prior that can leave terms out, not {model.prior}. Use prior='spikeslab', or bma()."
         )

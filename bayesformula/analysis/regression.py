@@ -47,7 +47,7 @@ def residual_df(model: Model) -> int:
 
 def r_squared(model: Model) -> float:
     """As in statsmodels: of the weighted or whitened rows, about their mean where the model spans a constant."""
-    data, design = model.layout.data, model.design
+    data, design = model.regressors.data, model.design
     if model.spec.groups:
         data, residual = model.geometry, (design.y - mean_location(model, design)) * np.sqrt(design.weights)
     else:

@@ -8,9 +8,9 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from bayesformula.arrays import Integers
+from bayesformula.design.input_table import InputTable
 from bayesformula.design.partitioned.partitions import Partitions, concatenated, is_partitioned
 from bayesformula.design.rows import Counts, Rows, join_rows, select_rows
-from bayesformula.design.tables import Table
 from bayesformula.errors import BayesFormulaError
 
 _Value = TypeVar("_Value")
@@ -58,7 +58,7 @@ def open_source(
     """The rows of a table that have every value and a weight above zero."""
     if is_partitioned(data):
         return Partitions.of(data, names, unmasked, weights, may_be_empty=may_be_empty)
-    table = data if isinstance(data, Table) else Table(data)
+    table = data if isinstance(data, InputTable) else InputTable(data)
     return select_rows(table, names, unmasked, weights, may_be_empty=may_be_empty)
 
 

@@ -18,13 +18,13 @@ from bayesformula.design.columns import Column
 from bayesformula.design.expressions import Expression
 from bayesformula.design.factors import UnseenLevel
 from bayesformula.design.formula import Factors, Formula, Reader
+from bayesformula.design.input_table import InputTable
 from bayesformula.design.layout import Term
 from bayesformula.design.learning import Draft, learn_spec
 from bayesformula.design.partitioned.partitions import header, is_partitioned
 from bayesformula.design.rows import Rows
 from bayesformula.design.scope import caller_scope
 from bayesformula.design.spec import GroupTerm, Spec
-from bayesformula.design.tables import Table
 from bayesformula.design.text import refuse_new_text
 from bayesformula.errors import BayesFormulaError, quoted
 
@@ -293,7 +293,7 @@ class Design:
         spec = self.spec
         known = [recipe.expression for recipe in spec.recipes()]
         bound = dict(item for expression in known for item in expression.bound.values())
-        table = Table(pd.DataFrame(columns=spec.data_columns))
+        table = InputTable(pd.DataFrame(columns=spec.data_columns))
         reader = Reader(table, ChainMap(bound, dict(caller_scope())), known)
         parsed = reader.read(formula, response=spec.response, parent=spec.parsed())
         if parsed.response != spec.response:

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from bayesformula.design.functions import FACTOR_MAKERS, FUNCTIONS, REMEDIES
+from bayesformula.design.input_table import InputTable
 from bayesformula.design.scope import ABSENT, is_in_module, resolve
-from bayesformula.design.tables import Table
 from bayesformula.design.text import spelled
 from bayesformula.errors import BayesFormulaError, suggestion
 
@@ -56,7 +56,7 @@ class Expression:
         return cls(label, spelled(name), f"[{name!r}]", {"": name}, subject=name)
 
 
-def read_expression(text: str, table: Table, scope: Mapping[str, object]) -> Expression:
+def read_expression(text: str, table: InputTable, scope: Mapping[str, object]) -> Expression:
     """Translate the text of a factor or of the response."""
     source = text.strip()
     if source in table.names and re.fullmatch(rf"{LETTER}+", source):
@@ -100,7 +100,7 @@ def read_expression(text: str, table: Table, scope: Mapping[str, object]) -> Exp
 class _Aliases:
     """Replaces the names in one expression, and remembers what each alias stands for."""
 
-    def __init__(self, table: Table, scope: Mapping[str, object]) -> None:
+    def __init__(self, table: InputTable, scope: Mapping[str, object]) -> None:
         self.table, self.scope = table, scope
         self.columns: dict[str, str] = {}
         self.bound: dict[str, tuple[str, Any]] = {}

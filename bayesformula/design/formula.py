@@ -14,7 +14,7 @@ from formulaic.parser.algos.tokens_to_ast import tokens_to_ast
 from formulaic.parser.types import ASTNode, Operator, OperatorResolver, Token
 
 from bayesformula.design.expressions import LETTER, STRING, Expression, read_expression
-from bayesformula.design.tables import Table
+from bayesformula.design.input_table import InputTable
 from bayesformula.design.text import spelled
 from bayesformula.errors import BayesFormulaError, warn
 
@@ -79,7 +79,7 @@ class _Sum:
 class Reader:
     """Reads formulas against one table, and collects their expressions so that each has one label."""
 
-    def __init__(self, table: Table, scope: Mapping[str, object], known: Iterable[Expression] = ()) -> None:
+    def __init__(self, table: InputTable, scope: Mapping[str, object], known: Iterable[Expression] = ()) -> None:
         self.table, self.scope = table, scope
         self.expressions = {expression.label: expression for expression in known}
         self._labels = {expression.key: label for label, expression in self.expressions.items()}

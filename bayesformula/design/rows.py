@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bayesformula.arrays import Floats, Integers
 from bayesformula.design.columns import Column, stack
-from bayesformula.design.tables import Table
+from bayesformula.design.input_table import InputTable
 from bayesformula.errors import BayesFormulaError, quoted
 
 _Value = TypeVar("_Value")
@@ -100,7 +100,7 @@ class Rows:
 
 
 def select_rows(
-    table: Table, names: Iterable[str], unmasked: Sequence[str], weights: Any, *, may_be_empty: bool
+    table: InputTable, names: Iterable[str], unmasked: Sequence[str], weights: Any, *, may_be_empty: bool
 ) -> Rows:
     """Keep the rows that have every value and a weight above zero."""
     columns = {name: table.column(name) for name in dict.fromkeys([*names, *unmasked])}

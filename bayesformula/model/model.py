@@ -27,7 +27,7 @@ from bayesformula.model.settings import Settings
 from bayesformula.noise.base import Noise, error_model
 from bayesformula.posterior import Mixture, Sampled
 from bayesformula.posterior.sampled import ESS_LIMIT, R_HAT_LIMIT
-from bayesformula.priors.base import Layout, Prior
+from bayesformula.priors.base import Prior, Regressors
 
 SAMPLE_ROWS = 20_000  # of a Dask frame, for checks and plots
 
@@ -125,7 +125,7 @@ class Model:
         """For checks and plots: the model itself, or on a Dask frame its posterior beside a sample of rows."""
         if self.design.in_memory:
             return self
-        fitted = ("layout", "prior", "bound", "method", "posterior", "run" if self.sampled else "solution")
+        fitted = ("regressors", "prior", "bound", "method", "posterior", "run" if self.sampled else "solution")
         sample = replace(self, design=self.design.sample(SAMPLE_ROWS))
         return sample.knowing({name: getattr(self, name) for name in fitted})
 
@@ -153,25 +153,25 @@ class Model:
         return not (self.spec.groups or self.tails.heavy) and (not self.noise or self.errors.fixed)
 
     @cached_property
-    def layout(self) -> Layout:
+    def regressors(self) -> Regressors:
         design = self.design
         if all(noise.stage != "correlation" for noise in self.noise) or self.errors.correlation.size:
-            return Layout(design, self.geometry, self.geometry)
+            return Regressors(design, self.geometry, self.geometry)
         correlation, nothing = self.errors.correlation, np.zeros(0)
         everything = [(design.x(), design.y - design.offset, design.weights)]
         data = compress(lambda: everything, lambda rows: correlation.whiten(nothing, rows.T)[0].T)
         log_det = float(correlation.whiten(nothing, design.weights[None])[1])
-        return Layout(design, self.geometry, replace(data, log_det=data.log_det + log_det))
+        return Regressors(design, self.geometry, replace(data, log_det=data.log_det + log_det))
 
     @cached_property
     def prior(self) -> Prior:
         """With the defaults that depend on the data filled in."""
-        return self.given_prior.resolved(self.layout)
+        return self.given_prior.resolved(self.regressors)
 
     @cached_property
     def bound(self) -> BoundPrior:
-        bound = self.prior.bind(self.layout)
-        self.layout.require_independent(self.geometry.x @ bound.flat, bound.flat_names, "a flat prior")
+        bound = self.prior.bind(self.regressors)
+        self.regressors.require_independent(self.geometry.x @ bound.flat, bound.flat_names, "a flat prior")
         return bound
 
     @cached_property
@@ -209,7 +209,7 @@ class Model:
     @cached_property
     def spectrum(self) -> Spectrum:
         """Of the fixed terms alone, under normal errors."""
-        return Spectrum.of(self.layout.data, self.bound)
+        return Spectrum.of(self.regressors.data, self.bound)
 
     @cached_property
     def solution(self) -> Solution:

@@ -12,7 +12,7 @@ from bayesformula.errors import BayesFormulaError, warn
 from bayesformula.inference.error_model import ErrorModel
 from bayesformula.inference.gibbs.problem import Problem
 from bayesformula.inference.gibbs.run import DEFAULT_DRAWS, Run, sample
-from bayesformula.inference.indicators import Indicators
+from bayesformula.inference.inclusions import Inclusions
 from bayesformula.inference.quadrature import DivergenceError
 from bayesformula.inference.variational import robust, selection
 from bayesformula.model.settings import progress_bar
@@ -46,7 +46,7 @@ def gibbs(model: "Model") -> Run:
 def variational(model: "Model") -> Run:
     _require_residuals(model)
     settings, bound, variances = model.settings, model.bound, model.bound.variances
-    if model.gaussian and isinstance(variances, Indicators) and (bound.sigma.known or bound.sigma.conjugate):
+    if model.gaussian and isinstance(variances, Inclusions) and (bound.sigma.known or bound.sigma.conjugate):
         draws = settings.draws or DEFAULT_DRAWS
         with np.errstate(all="ignore"):
             return selection.approximate(_problem(model), variances, draws, settings.chains, settings.generator())
@@ -58,7 +58,7 @@ def variational(model: "Model") -> Run:
     design, n, p = model.design, model.design.n, len(model.spec.names)
     if n <= p or not p:
         raise BayesFormulaError("method='variational' needs coefficients, and more rows than those. Use 'gibbs'.")
-    model.layout.require_independent(model.geometry.x, model.spec.names, "method='variational'")
+    model.regressors.require_independent(model.geometry.x, model.spec.names, "method='variational'")
     if n < _ROWS_PER_COEFFICIENT * (p + 2):
         warn(f"{n} rows are few for method='variational', whose intervals may then be off. Use method='gibbs'.")
     rng = np.random.default_rng([settings.seed, 1])
@@ -74,7 +74,7 @@ def _sample(model: "Model", problem: Problem) -> Run:
 
 def _problem(model: "Model") -> Problem:
     if model.gaussian:
-        data = model.layout.data
+        data = model.regressors.data
         return Problem(model.bound, ErrorModel(np.ones(len(data.y))), (), data.x, data.y, data.n, data.log_det)
     design = model.design
     return Problem(model.bound, model.errors, model.groups, design.x(), design.y - design.offset, design.n)

@@ -15,7 +15,7 @@ from bayesformula.design import Design, GroupTerm
 from bayesformula.errors import BayesFormulaError
 from bayesformula.inference.algebra import triangle, unit_columns
 from bayesformula.inference.blocks import BoundPrior, ScalePrior, Variances
-from bayesformula.priors.base import Layout, Prior, Sigma
+from bayesformula.priors.base import Prior, Regressors, Sigma
 from bayesformula.priors.scales import InverseGamma, scale_prior
 from bayesformula.priors.zellner import jzs_log_density, whitening_basis
 
@@ -51,12 +51,12 @@ class Anova(Prior):
         for name in ("fixed", "random", "continuous"):
             number(getattr(self, name), f"Anova's {name}")
 
-    def bind(self, layout: Layout) -> BoundPrior:
-        design, geometry = layout.design, layout.geometry
-        layout.require_independent(geometry.x, layout.spec.names, "Anova()")
+    def bind(self, regressors: Regressors) -> BoundPrior:
+        design, geometry = regressors.design, regressors.geometry
+        regressors.require_independent(geometry.x, regressors.spec.names, "Anova()")
         if geometry.constant is None:
             raise BayesFormulaError("Anova() needs a model with an intercept. Remove the '0 +' or '- 1'.")
-        spec, p = layout.spec, len(layout.spec.names)
+        spec, p = regressors.spec, len(regressors.spec.names)
         numeric = [label for label in spec.layout.factors if spec.factors[label].levels is None]
         sums = design.combined(partial(_weighted_sums, numeric), _added) if numeric else {}
         means = {label: sums[label] / sums[""] for label in numeric}
@@ -70,7 +70,7 @@ class Anova(Prior):
             basis = linalg.solve_triangular(x[:p], columns[:p]) / norms[:, None]
             (factors if means.keys().isdisjoint(term.factors) else numbers).append(basis)
         if sum(basis.shape[1] for basis in factors + numbers) != x.shape[1] - 1:
-            raise _incomplete(layout.spec.terms[-1].name)
+            raise _incomplete(regressors.spec.terms[-1].name)
         r = [self.fixed] * len(factors)
         if numbers:
             joined = np.hstack(numbers)

@@ -20,8 +20,8 @@ Sigma: TypeAlias = float | ScalePrior | None
 
 
 @dataclass(frozen=True)
-class Layout:
-    """A design and its compressed rows."""
+class Regressors:
+    """The fixed columns as a prior sees them: their design, and their compressed rows with the response."""
 
     design: Design
     geometry: Compressed  # under the weights alone, which is all that may shape a prior
@@ -78,10 +78,10 @@ class Prior(Described, ABC):
         scale_prior(self.sigma, "sigma")
 
     @abstractmethod
-    def bind(self, layout: Layout) -> BoundPrior:
+    def bind(self, regressors: Regressors) -> BoundPrior:
         """The prior in terms of one design's coefficients."""
 
-    def resolved(self, layout: Layout) -> "Prior":
+    def resolved(self, regressors: Regressors) -> "Prior":
         """The same prior with the defaults that depend on the data filled in."""
         return self
 
@@ -98,7 +98,7 @@ class Prior(Described, ABC):
         return None
 
     def independent(
-        self, layout: Layout, proper: Booleans, scales: Floats, variances: Variances | None = None
+        self, regressors: Regressors, proper: Booleans, scales: Floats, variances: Variances | None = None
     ) -> BoundPrior:
         """Coefficient j is N(0, σ²·scaleⱼ²·vⱼ) where `proper`, and flat elsewhere."""
         p, k = len(proper), len(scales)
@@ -108,7 +108,9 @@ class Prior(Described, ABC):
             centre=np.zeros(p),
             flat=flat,
             basis=sparse.csc_array((scales, np.flatnonzero(proper), np.arange(k + 1)), shape=(p, k)),
-            flat_names=tuple(name for name, is_proper in zip(layout.spec.names, proper, strict=True) if not is_proper),
+            flat_names=tuple(
+                name for name, is_proper in zip(regressors.spec.names, proper, strict=True) if not is_proper
+            ),
             sigma=scale_prior(self.sigma, "sigma"),
             variances=variances if variances is not None and k else Variances(),
         )
@@ -124,12 +126,12 @@ class Widened(Prior):
     def __post_init__(self) -> None:
         object.__setattr__(self, "spans_only", self.prior.spans_only)
 
-    def bind(self, layout: Layout) -> BoundPrior:
-        bound = self.prior.bind(layout)
+    def bind(self, regressors: Regressors) -> BoundPrior:
+        bound = self.prior.bind(regressors)
         return replace(bound, basis=bound.basis * self.multiple)
 
-    def resolved(self, layout: Layout) -> Prior:
-        return replace(self, prior=self.prior.resolved(layout))
+    def resolved(self, regressors: Regressors) -> Prior:
+        return replace(self, prior=self.prior.resolved(regressors))
 
     def margin(self, full: Spec, part: Spec) -> Prior:
         return replace(self, prior=self.prior.margin(full, part))

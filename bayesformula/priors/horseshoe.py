@@ -7,7 +7,7 @@ import numpy as np
 from bayesformula.arguments import flag, number
 from bayesformula.arrays import Floats
 from bayesformula.inference.blocks import BoundPrior, Variances
-from bayesformula.priors.base import Layout, Prior, Sigma
+from bayesformula.priors.base import Prior, Regressors, Sigma
 from bayesformula.priors.scales import half_t_log_density
 
 
@@ -38,9 +38,9 @@ class Horseshoe(Prior):
         number(self.global_scale, "Horseshoe's global_scale")
         flag(self.standardize, "standardize")
 
-    def bind(self, layout: Layout) -> BoundPrior:
-        scales = layout.slope_scales(self.standardize)
-        return self.independent(layout, layout.slopes, scales, _Horseshoe(len(scales), self.global_scale))
+    def bind(self, regressors: Regressors) -> BoundPrior:
+        scales = regressors.slope_scales(self.standardize)
+        return self.independent(regressors, regressors.slopes, scales, _Horseshoe(len(scales), self.global_scale))
 
 
 @dataclass(frozen=True)

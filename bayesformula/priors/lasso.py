@@ -7,7 +7,7 @@ import numpy as np
 from bayesformula.arguments import flag, number
 from bayesformula.arrays import Floats
 from bayesformula.inference.blocks import BoundPrior, Variances
-from bayesformula.priors.base import Layout, Prior, Sigma
+from bayesformula.priors.base import Prior, Regressors, Sigma
 from bayesformula.priors.scales import half_t_log_density
 
 
@@ -36,9 +36,9 @@ class Lasso(Prior):
         if self.penalty is not None:
             number(self.penalty, "Lasso's penalty")
 
-    def bind(self, layout: Layout) -> BoundPrior:
-        scales = layout.slope_scales(self.standardize) / (self.penalty or 1.0)
-        return self.independent(layout, layout.slopes, scales, _Laplace(len(scales), self.penalty is None))
+    def bind(self, regressors: Regressors) -> BoundPrior:
+        scales = regressors.slope_scales(self.standardize) / (self.penalty or 1.0)
+        return self.independent(regressors, regressors.slopes, scales, _Laplace(len(scales), self.penalty is None))
 
 
 @dataclass(frozen=True)

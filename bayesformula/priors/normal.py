@@ -10,7 +10,7 @@ from bayesformula.errors import BayesFormulaError
 from bayesformula.inference.blocks import BoundPrior
 from bayesformula.priors import addressing
 from bayesformula.priors.addressing import Values
-from bayesformula.priors.base import Layout, Prior, Sigma
+from bayesformula.priors.base import Prior, Regressors, Sigma
 from bayesformula.priors.scales import InverseGamma
 
 
@@ -49,8 +49,8 @@ class Normal(Prior):
         if self.cov is not None:
             object.__setattr__(self, "cov", addressing.checked(self.cov, "cov", spread=True, matrix=True))
 
-    def bind(self, layout: Layout) -> BoundPrior:
-        spec, root = layout.spec, None
+    def bind(self, regressors: Regressors) -> BoundPrior:
+        spec, root = regressors.spec, None
         if self._origin is not None:
             addressing.require_same_meaning(self._origin, spec)
         if self.cov is None:
@@ -62,7 +62,7 @@ class Normal(Prior):
             sd = np.sqrt(np.diag(cov))
             root = covariance_root(cov[np.ix_(np.isfinite(sd), np.isfinite(sd))], "cov")
         proper = np.isfinite(sd)
-        bound = self.independent(layout, proper, sd[proper])
+        bound = self.independent(regressors, proper, sd[proper])
         return replace(
             bound,
             centre=np.where(proper, addressing.vector(self.mean, spec, "mean", 0.0), 0.0),
@@ -106,8 +106,8 @@ class NormalInverseGamma(Prior):
         for name, value in {"mean": normal.mean, "cov": normal.cov, "_given_sigma": normal}.items():
             object.__setattr__(self, name, value)
 
-    def bind(self, layout: Layout) -> BoundPrior:
-        return replace(self._given_sigma.bind(layout), scaled=True)
+    def bind(self, regressors: Regressors) -> BoundPrior:
+        return replace(self._given_sigma.bind(regressors), scaled=True)
 
     def margin(self, full: Spec, part: Spec) -> Prior:
         normal = self._given_sigma.margin(full, part)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesformula.inference.blocks import BoundPrior
-from bayesformula.priors.base import Layout, Prior, Sigma
+from bayesformula.priors.base import Prior, Regressors, Sigma
 from bayesformula.priors.scales import scale_prior
 from bayesformula.priors.zellner import JZS
 
@@ -24,8 +24,8 @@ class Reference(Prior):
 
     sigma: Sigma = None
 
-    def bind(self, layout: Layout) -> BoundPrior:
-        return self.independent(layout, np.zeros(len(layout.spec.names), bool), np.zeros(0))
+    def bind(self, regressors: Regressors) -> BoundPrior:
+        return self.independent(regressors, np.zeros(len(regressors.spec.names), bool), np.zeros(0))
 
     def for_tests(self) -> Prior:
         return JZS(sigma=scale_prior(self.sigma, "sigma").known)

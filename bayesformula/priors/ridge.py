@@ -12,7 +12,7 @@ from bayesformula.inference.blocks import BoundPrior, Variances
 from bayesformula.inference.conjugate import Solution, best_log_variance, unknown_scalars
 from bayesformula.inference.quadrature import DivergenceError
 from bayesformula.inference.spectrum import Spectrum
-from bayesformula.priors.base import Layout, Prior, Sigma
+from bayesformula.priors.base import Prior, Regressors, Sigma
 from bayesformula.priors.scales import half_t_log_density
 
 
@@ -43,21 +43,21 @@ class Ridge(Prior):
         if self.penalty is not None and not (isinstance(self.penalty, str) and self.penalty == "evidence"):
             number(self.penalty, "Ridge's penalty, unless None or 'evidence',")
 
-    def bind(self, layout: Layout) -> BoundPrior:
-        scales = layout.slope_scales(self.standardize)
+    def bind(self, regressors: Regressors) -> BoundPrior:
+        scales = regressors.slope_scales(self.standardize)
         if isinstance(self.penalty, str):
-            return self.independent(layout, layout.slopes, scales, _AnyVariance())
+            return self.independent(regressors, regressors.slopes, scales, _AnyVariance())
         if self.penalty is None:
-            return self.independent(layout, layout.slopes, scales, _HalfCauchySd())
-        return self.independent(layout, layout.slopes, scales / np.sqrt(self.penalty))
+            return self.independent(regressors, regressors.slopes, scales, _HalfCauchySd())
+        return self.independent(regressors, regressors.slopes, scales / np.sqrt(self.penalty))
 
-    def resolved(self, layout: Layout) -> Prior:
-        if self.penalty != "evidence" or not layout.slopes.any():
+    def resolved(self, regressors: Regressors) -> Prior:
+        if self.penalty != "evidence" or not regressors.slopes.any():
             return self
-        bound = self.bind(layout)
+        bound = self.bind(regressors)
         if unknown_scalars(bound) > 1:
             raise BayesFormulaError("penalty='evidence' needs a known or conjugate sigma. Use penalty=None.")
-        spectrum = Spectrum.of(layout.data, bound)
+        spectrum = Spectrum.of(regressors.data, bound)
         try:
             log_variance = best_log_variance(Solution(spectrum))
         except DivergenceError:

@@ -6,8 +6,8 @@ import numpy as np
 
 from bayesformula.arguments import flag, number
 from bayesformula.inference.blocks import BoundPrior
-from bayesformula.inference.indicators import Indicators
-from bayesformula.priors.base import Layout, Prior, Sigma
+from bayesformula.inference.inclusions import Inclusions
+from bayesformula.priors.base import Prior, Regressors, Sigma
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,7 +42,7 @@ class SpikeSlab(Prior):
         number(self.slab_scale, "SpikeSlab's slab_scale")
         flag(self.standardize, "standardize")
 
-    def bind(self, layout: Layout) -> BoundPrior:
-        sizes = np.array([len(term.columns) for term in layout.spec.terms], int)
-        scales = self.slab_scale * layout.slope_scales(self.standardize)
-        return self.independent(layout, layout.slopes, scales, Indicators(sizes, self.inclusion))
+    def bind(self, regressors: Regressors) -> BoundPrior:
+        sizes = np.array([len(term.columns) for term in regressors.spec.terms], int)
+        scales = self.slab_scale * regressors.slope_scales(self.standardize)
+        return self.independent(regressors, regressors.slopes, scales, Inclusions(sizes, self.inclusion))

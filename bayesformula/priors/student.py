@@ -11,7 +11,7 @@ from bayesformula.design import Spec
 from bayesformula.inference.blocks import BoundPrior, Variances
 from bayesformula.priors import addressing
 from bayesformula.priors.addressing import Values
-from bayesformula.priors.base import Layout, Prior, Sigma
+from bayesformula.priors.base import Prior, Regressors, Sigma
 from bayesformula.priors.normal import Normal
 
 
@@ -45,9 +45,9 @@ class StudentT(Prior):
         if self.scale is not None:
             object.__setattr__(self, "scale", addressing.checked(self.scale, "scale", spread=True))
 
-    def bind(self, layout: Layout) -> BoundPrior:
-        scales = addressing.vector(self.scale, layout.spec, "scale", np.inf)
-        bound = Normal(self.mean, scales, sigma=self.sigma).bind(layout)
+    def bind(self, regressors: Regressors) -> BoundPrior:
+        scales = addressing.vector(self.scale, regressors.spec, "scale", np.inf)
+        bound = Normal(self.mean, scales, sigma=self.sigma).bind(regressors)
         k = bound.basis.shape[1]
         return replace(bound, variances=_InverseGammas(k, self.df)) if k else bound
 

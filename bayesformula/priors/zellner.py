@@ -10,7 +10,7 @@ from bayesformula.arguments import number
 from bayesformula.arrays import Floats
 from bayesformula.inference.algebra import solve_upper, triangle
 from bayesformula.inference.blocks import BoundPrior, Variances
-from bayesformula.priors.base import Layout, Prior, Sigma
+from bayesformula.priors.base import Prior, Regressors, Sigma
 from bayesformula.priors.scales import scale_prior
 
 
@@ -34,9 +34,9 @@ class Zellner(Prior):
         """g as a fixed multiple of a variance that may be unknown, for n rows."""
         raise NotImplementedError
 
-    def bind(self, layout: Layout) -> BoundPrior:
-        x, constant = layout.geometry.x, layout.geometry.constant
-        layout.require_independent(x, layout.spec.names, "a g-prior")
+    def bind(self, regressors: Regressors) -> BoundPrior:
+        x, constant = regressors.geometry.x, regressors.geometry.constant
+        regressors.require_independent(x, regressors.spec.names, "a g-prior")
         p = x.shape[1]
         slopes = np.arange(p)
         flat: Floats = np.zeros((p, 0))
@@ -44,7 +44,7 @@ class Zellner(Prior):
             # Any column that helps to make up the constant can give way to it.
             slopes = np.delete(slopes, np.argmax(np.abs(constant) * np.linalg.norm(x, axis=0)))
             x, flat = x[1:], constant[:, None]
-        multiple, variances = self.g_prior(layout.geometry.n)
+        multiple, variances = self.g_prior(regressors.geometry.n)
         basis = np.zeros((p, len(slopes)))
         basis[slopes] = np.sqrt(multiple) * whitening_basis(x[:, slopes])
         names, sigma = ("Intercept",)[: flat.shape[1]], scale_prior(self.sigma, "sigma")
@@ -72,8 +72,8 @@ class GPrior(Zellner):
         if self.g is not None:
             number(self.g, "GPrior's g")
 
-    def resolved(self, layout: Layout) -> Prior:
-        return replace(self, g=self.g or layout.geometry.n)
+    def resolved(self, regressors: Regressors) -> Prior:
+        return replace(self, g=self.g or regressors.geometry.n)
 
     def g_prior(self, n: int) -> tuple[float, Variances]:
         return self.g or n, Variances()

@@ -10,7 +10,7 @@ from scipy import special, stats
 from bayesformula import BayesFormulaWarning, blm, noise, priors
 from bayesformula.analysis.loo import outlyingness, sampled
 from bayesformula.analysis.loo.integrated import Integrated
-from bayesformula.analysis.loo.smoothing import smoothed
+from bayesformula.analysis.loo.pareto import smoothed
 from bayesformula.inference.gibbs.run import merged
 
 short = pytest.mark.filterwarnings("ignore::bayesformula.ConvergenceWarning")
@@ -114,7 +114,7 @@ def test_each_draw_is_a_dense_conditional(panel, everything):
         if everything:
             cov += value["sd(Intercept|t)"] ** 2 * same(t) + 4 * np.outer(x, x)
             assert_allclose(row, conditionals(y - 0.3 * x, cov, np.ones((22, 1))))
-        elif model.run.problem.columns.partition.local:
+        elif model.run.problem.columns.tiling.local:
             y = y - joint.coefficients[s] @ [np.ones(22), x] - joint.effects[2][s, np.minimum(t, 3), 0]
             assert_allclose(row, conditionals(y, cov, np.ones((22, 0))))
         else:

@@ -136,8 +136,8 @@ def test_a_new_prior_describes_itself(stack):
 
         width: float | None = None
 
-        def bind(self, layout):
-            return self.independent(layout, layout.slopes, layout.slope_scales(False))
+        def bind(self, regressors):
+            return self.independent(regressors, regressors.slopes, regressors.slope_scales(False))
 
     part = next(description.parts(bf.blm("stackloss ~ airflow", stack, Homemade()).model))
     assert part.words == ["Slopes ~ N(0, σ²·width²).", "width: By default it is one."]

@@ -135,7 +135,7 @@ def test_the_collapsed_likelihood(name):
 @pytest.mark.parametrize("name", CASES)
 def test_the_mean_and_covariance_of_the_conditional_draws(name):
     at, rng, size = point(name), UnitNoise(), UnitNoise.size
-    drawn = at.collapse().factor.draw([(0,)] * size, np.full(size, at.sigma), rng)
+    drawn = at.collapse().conditional.draw([(0,)] * size, np.full(size, at.sigma), rng)
     theta = at.theta.repeat(size, axis=0)
     rows = None if at.precisions is None else at.problem.whitened(theta, at.precisions.repeat(size, axis=0))
     effects = at.problem.draw_effects(theta, drawn, rng, rows)

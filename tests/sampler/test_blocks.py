@@ -15,7 +15,7 @@ from generative import Case, draw_world, predictors
 from scipy import special, stats
 
 from bayesformula import noise, priors
-from bayesformula.inference.gibbs.factors import ColumnFactor, RowFactor
+from bayesformula.inference.gibbs.conditional import ColumnConditional, RowConditional
 from bayesformula.inference.gibbs.kernel import Kernel
 from bayesformula.inference.gibbs.problem import Problem
 from bayesformula.inference.groups import Group
@@ -51,8 +51,8 @@ def tilted_prior(owner, position=0):
     return Fault(owner, "log_prior", lambda right, self, theta: right(self, theta) + theta[..., position])
 
 
-def overdispersed(factor):
-    return Fault(lambda _: factor, "draw", lambda right, self, at, sigma, rng: right(self, at, 1.3 * sigma, rng))
+def overdispersed(conditional):
+    return Fault(lambda _: conditional, "draw", lambda right, self, at, sigma, rng: right(self, at, 1.3 * sigma, rng))
 
 
 SHRUNK_COEFFICIENTS = Fault(
@@ -106,12 +106,12 @@ CASES = {
     "jzs": (small(priors.JZS(sigma=CONJUGATE), weighted=True), tilted_prior(variances)),
     "hyper-g": (small(priors.HyperG(sigma=priors.Exponential(1))), tilted_prior(variances)),
     "ridge": (small(priors.Ridge(sigma=priors.HalfCauchy(1))), tilted_prior(variances)),
-    "conjugate sigma": (small(priors.GPrior(3, sigma=CONJUGATE)), overdispersed(ColumnFactor)),
+    "conjugate sigma": (small(priors.GPrior(3, sigma=CONJUGATE)), overdispersed(ColumnConditional)),
     "other sigma": (small(NORMAL), WRONG_SIGMA_PRIOR),
     "kernel": (small(priors.JZS(sigma=priors.HalfStudentT(3, 1))), TEMPERED_KERNEL),
     "more columns than rows": (
         small(priors.Lasso(3.0, sigma=CONJUGATE), terms="a + b + x0 + x1 + x2 + x3", n=5),
-        overdispersed(RowFactor),
+        overdispersed(RowConditional),
     ),
     "t noise, scaled prior": (small(priors.Lasso(sigma=CONJUGATE), noise.StudentT(3)), HALVED_PRECISIONS),
     "t noise, scaled groups": (

@@ -10,7 +10,7 @@ from bayesformula.design import GroupTerm
 from bayesformula.inference.algebra import unit_columns
 from bayesformula.inference.blocks import BoundPrior, ScalePrior, Variances
 from bayesformula.model import Model
-from bayesformula.priors.base import Layout, Prior
+from bayesformula.priors.base import Prior, Regressors
 
 
 def constrained(model: Model, rows: Floats, values: Floats) -> Model | None:
@@ -52,7 +52,7 @@ class _Constrained(Prior):
     def __repr__(self) -> str:
         return repr(self.prior)
 
-    def bind(self, layout: Layout) -> BoundPrior:
+    def bind(self, regressors: Regressors) -> BoundPrior:
         return self.bound
 
     def group_scale(self, term: GroupTerm) -> ScalePrior | None:

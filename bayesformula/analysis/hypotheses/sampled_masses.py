@@ -111,7 +111,7 @@ def _moments(problem: Problem, theta: Floats, local: Floats, data: Data, rows: F
         gain = np.linalg.solve(proper.mT @ proper + np.eye(rest.shape[-1]), seen.mT).mT
         mean, cov = gain @ rest[..., -1, :, None], loadings @ loadings.mT - gain @ seen.mT
     else:
-        gram = data.eliminate(problem.columns.partition, problem.roots(theta))[0]
+        gram = data.eliminate(problem.columns.tiling, problem.roots(theta))[0]
         before = gram.shape[-1] - 1 - k
         scales = np.pad(scales, [(0, 0), (before, 0)], constant_values=1.0)
         loadings = np.pad(loadings, [(0, 0), (0, 0), (before, 0)])

@@ -15,9 +15,9 @@ from bayesformula.analysis.loo.rows import given_others
 from bayesformula.analysis.regression import location
 from bayesformula.arrays import Floats, Integers, blocks
 from bayesformula.inference.algebra import cholesky
-from bayesformula.inference.gibbs.partition import Partition, rotate
 from bayesformula.inference.gibbs.products import indicator
 from bayesformula.inference.gibbs.run import merged
+from bayesformula.inference.gibbs.tiling import Tiling, rotate
 from bayesformula.model import Model
 from bayesformula.posterior import Draws
 
@@ -53,7 +53,7 @@ class Integrated:
             columns = self._columns(theta[part], local[part])
             precisions: Floats = np.ones((1, 1))
             if not self.everything:
-                columns[:, -1] = self._errors(draws, [place.term for place in self._partition.local])
+                columns[:, -1] = self._errors(draws, [place.term for place in self._tiling.local])
             if errors.tails.heavy:
                 white = errors.whiten(draws.blocks, self._errors(draws, [])[:, None])[0][:, 0]
                 precisions = errors.tails.draw_precisions(draws.blocks["tails"], white / draws.sigma[:, None], rng)
@@ -84,14 +84,14 @@ class Integrated:
     # The columns: b local effects, then c others: shared effects, proper and flat coordinates, the response.
 
     @property
-    def _partition(self) -> Partition:
-        return self.model.run.problem.columns.partition
+    def _tiling(self) -> Tiling:
+        return self.model.run.problem.columns.tiling
 
     @cached_property
     def _widths(self) -> tuple[int, int]:
-        partition = self._partition
-        others = partition.width(partition.shared) + len(self.model.spec.names) if self.everything else 0
-        return partition.width(partition.local), others + 1
+        tiling = self._tiling
+        others = tiling.width(tiling.shared) + len(self.model.spec.names) if self.everything else 0
+        return tiling.width(tiling.local), others + 1
 
     @property
     def _flat(self) -> int:
@@ -103,9 +103,9 @@ class Integrated:
 
     @cached_property
     def _unscaled(self) -> Floats:
-        design, prior, partition = self.model.design, self.model.bound, self._partition
-        places = (partition.local, partition.shared) if self.everything else (partition.local,)
-        columns = [partition.columns(some, slice(None)) for some in places if some]
+        design, prior, tiling = self.model.design, self.model.bound, self._tiling
+        places = (tiling.local, tiling.shared) if self.everything else (tiling.local,)
+        columns = [tiling.columns(some, slice(None)) for some in places if some]
         if not self.everything:
             return np.vstack([*columns, np.zeros(design.n)])
         # Taking the flat columns out of the others changes no prediction, and keeps digits.
@@ -117,12 +117,12 @@ class Integrated:
 
     def _columns(self, theta: Floats, local: Floats) -> Floats:
         """Scaled so that every coefficient that is not flat is N(0, σ²); shape (S, b + c, n)."""
-        problem, partition, b = self.model.run.problem, self._partition, self._widths[0]
+        problem, tiling, b = self.model.run.problem, self._tiling, self._widths[0]
         columns, roots = np.repeat(self._unscaled[None], len(theta), axis=0), problem.roots(theta)
-        rotate(columns, -2, partition.local, roots)
+        rotate(columns, -2, tiling.local, roots)
         if self.everything:
-            rotate(columns[:, b:], -2, partition.shared, roots)
-            first = b + partition.width(partition.shared)
+            rotate(columns[:, b:], -2, tiling.shared, roots)
+            first = b + tiling.width(tiling.shared)
             columns[:, first : -1 - self._flat] *= problem.scales(theta, local)[..., None]
         return columns
 
@@ -145,8 +145,8 @@ class Integrated:
                 factor = products[:, j, j + 1 :] / pivot[:, None]
                 products[:, j + 1 :, j + 1 :] -= factor[:, : b - j - 1, None] * factor[:, None]
                 gram -= factor[:, -c:] @ factor[:, -c:].swapaxes(1, 2)
-                unit = rows[:, j] / pivot[:, self._partition.cell]
-                rows[:, j + 1 :] -= unit[:, None] * factor[..., self._partition.cell]
+                unit = rows[:, j] / pivot[:, self._tiling.cell]
+                rows[:, j + 1 :] -= unit[:, None] * factor[..., self._tiling.cell]
                 leverage += unit**2
         proper = np.arange(c - 1 - self._flat)
         gram[:, proper, proper] += 1
@@ -172,4 +172,4 @@ class Integrated:
 
     @cached_property
     def _indicator(self) -> sparse.csr_array:
-        return indicator(self._partition.cell, self._partition.cells)
+        return indicator(self._tiling.cell, self._tiling.cells)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from bayesformula.analysis.loo.integrated import Integrated
-from bayesformula.analysis.loo.smoothing import smoothed
+from bayesformula.analysis.loo.pareto import smoothed
 from bayesformula.arrays import Floats, Integers, blocks
 from bayesformula.inference.gibbs.problem import Problem
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesformula.analysis.loo.integrated import Integrated
 from bayesformula.analysis.loo.moving import moved
-from bayesformula.analysis.loo.smoothing import FEWEST_DRAWS, k_limit, smoothed
+from bayesformula.analysis.loo.pareto import FEWEST_DRAWS, k_limit, smoothed
 from bayesformula.analysis.residuals import log_likelihoods, standardised
 from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.errors import BayesFormulaError
@@ -46,7 +46,7 @@ def left_out(model: Model, hopeless: Booleans) -> tuple[Floats, Floats, float]:
         return _attempt(model, None, hopeless)
     effort = full.cost * _ENOUGH_DRAWS / _OPERATIONS
     if effort > 1:
-        local = model.run.problem.columns.partition.local and not errors.tails.heavy
+        local = model.run.problem.columns.tiling.local and not errors.tails.heavy
         found = _attempt(model, Integrated(model, everything=False) if local else None, hopeless)
         if effort > 40 or not np.any(found[1] > found[2]):
             return found

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.arrays import Integers
+from bayesformula.design.input_table import InputTable
 from bayesformula.design.rows import Counts, Rows, join_rows, select_rows
-from bayesformula.design.tables import Table
 from bayesformula.errors import BayesFormulaError
 
 _Value = TypeVar("_Value")
@@ -22,9 +22,9 @@ def is_partitioned(data: Any) -> bool:
     return hasattr(type(data), "map_partitions") and hasattr(type(data), "iterrows")
 
 
-def header(data: Any) -> Table:
+def header(data: Any) -> InputTable:
     """The table, or the columns of a Dask frame without their rows."""
-    return Table(data._meta if is_partitioned(data) else data)
+    return InputTable(data._meta if is_partitioned(data) else data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +149,7 @@ class _Outcome(Generic[_Value]):
 
 
 def _select(names: Sequence[str], unmasked: Sequence[str], weights: str | None, part: pd.DataFrame) -> Rows:
-    return select_rows(Table(part), names, unmasked, weights, may_be_empty=True)
+    return select_rows(InputTable(part), names, unmasked, weights, may_be_empty=True)
 
 
 def _of_partition(select: Callable[[Any], Rows], of_rows: Callable[[Rows], Any], part: pd.DataFrame) -> Any:

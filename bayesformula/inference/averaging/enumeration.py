@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesformula.arrays import Floats, Integers
-from bayesformula.inference.averaging.problem import Findings, Models, Moments, Problem
+from bayesformula.inference.averaging.problem import AveragedMoments, AveragingProblem, Findings, Models
 
 MOST_TERMS = 62  # a model is the bits of one integer
 _BATCH_CELLS = 1 << 17  # small enough to stay in the cache
@@ -33,7 +33,7 @@ class _Below(NamedTuple):
     noise: Floats  # (2, B): the means of s·σ² and of σ²
 
 
-def enumerate_models(problem: Problem) -> Findings:
+def enumerate_models(problem: AveragingProblem) -> Findings:
     """The exact posterior. Models whose columns are dependent are left out, of the prior too."""
     space, size = problem.space, problem.root.shape[1]
     factor = np.zeros((size, size, 1))
@@ -52,13 +52,13 @@ def enumerate_models(problem: Problem) -> Findings:
         Models(packed, log_bayes_factor, log_probability, np.exp(log_probability)),
         prior_log_odds,
         walk.log_mass[:, 1] - walk.log_mass[:, 0],
-        Moments(whole.mean[:-1, 0], whole.cov[:-1, :-1, 0], float(whole.noise[1, 0])),
+        AveragedMoments(whole.mean[:-1, 0], whole.cov[:-1, :-1, 0], float(whole.noise[1, 0])),
     )
 
 
 @dataclass(frozen=True)
 class _Walk:
-    problem: Problem
+    problem: AveragingProblem
     log_mass: Floats  # (T, 2): without and with each term, each in logs of its own
     leaves: list[tuple[Integers, Floats]] = field(default_factory=list)
 

@@ -18,7 +18,7 @@ _TABLE_STEP = 1 / 64
 _DEPTH = 30.0  # nodes this far below the peak carry under 1e-13 of it
 
 
-class Evidence(ABC):
+class GPriorEvidence(ABC):
     """Methods take k and q for many models. The pull 1/(1 + g) is the share that shrinkage takes."""
 
     df: float
@@ -37,7 +37,7 @@ class Evidence(ABC):
 
 
 @dataclass(frozen=True)
-class FixedG(Evidence):
+class FixedG(GPriorEvidence):
     df: float
     g: float
 
@@ -52,7 +52,7 @@ class FixedG(Evidence):
 
 
 @dataclass(frozen=True)
-class UnknownG(Evidence):
+class UnknownG(GPriorEvidence):
     """For each k that occurs, the integrals over g are tabulated once and then interpolated.
 
     They are smooth in log(1 − df·log q), which resolves both R² near 1/df and R² near 1.

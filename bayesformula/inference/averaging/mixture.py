@@ -10,7 +10,7 @@ from scipy import special
 
 from bayesformula.arrays import BLOCK_CELLS, Booleans, Floats, Integers, blocks
 from bayesformula.inference.algebra import solve_upper, triangle
-from bayesformula.inference.averaging.problem import Findings, Problem
+from bayesformula.inference.averaging.problem import AveragingProblem, Findings
 from bayesformula.inference.averaging.spiked import Spiked
 from bayesformula.inference.averaging.thinning import gauss_rules, raked, thin
 
@@ -50,13 +50,13 @@ class _Parts(NamedTuple):
 class ModelMixture:
     """Given a model and s = g/(1 + g), the slopes are t about s times their least-squares values."""
 
-    problem: Problem
+    problem: AveragingProblem
     present: Booleans  # (models, p)
     weight: Floats
     error: float  # of `thin`
 
     @classmethod
-    def of(cls, problem: Problem, findings: Findings) -> "ModelMixture":
+    def of(cls, problem: AveragingProblem, findings: Findings) -> "ModelMixture":
         kept, weight, error = thin(findings.models.weight, _MOST_MODELS, _LIGHT)
         included = findings.models.included(kept, len(problem.space))
         weight = raked(weight, included, special.expit(findings.log_odds))

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from bayesformula.arrays import BLOCK_CELLS, Booleans, Floats, Integers
-from bayesformula.inference.averaging.problem import Problem
+from bayesformula.inference.averaging.problem import AveragingProblem
 
 
-class Place(NamedTuple):
+class Site(NamedTuple):
     """A model as a search sees it."""
 
     included: Booleans  # (T,)
@@ -25,9 +25,9 @@ class Place(NamedTuple):
 class Landscape:
     """The models of a problem, each factorised afresh so that no error builds up along a chain."""
 
-    problem: Problem
+    problem: AveragingProblem
 
-    def at(self, included: Booleans) -> Place:
+    def at(self, included: Booleans) -> Site:
         """The model must have independent columns."""
         key, recent = included.tobytes(), self._recent
         if key not in recent:
@@ -36,27 +36,27 @@ class Landscape:
             recent[key] = self._survey(included)
         return recent[key]
 
-    def changed(self, place: Place, term: int) -> Place:
+    def changed(self, site: Site, term: int) -> Site:
         """The neighbour with one term taken in or left out."""
-        included = place.included.copy()
+        included = site.included.copy()
         included[term] = not included[term]
         return self.at(included)
 
-    def with_term(self, place: Place, term: int) -> Place | None:
+    def with_term(self, site: Site, term: int) -> Site | None:
         """The model with a term and those that it needs taken in; None if its columns would be dependent."""
         for step in (*self.problem.space.needs[term], term):
-            if not place.included[step]:
-                if place.log_ratios[step] == -np.inf:
+            if not site.included[step]:
+                if site.log_ratios[step] == -np.inf:
                     return None
-                place = self.changed(place, step)
-        return place
+                site = self.changed(site, step)
+        return site
 
     @property
-    def empty(self) -> Place:
+    def empty(self) -> Site:
         return self.at(np.zeros(len(self.problem.space), dtype=bool))
 
     @cached_property
-    def _recent(self) -> dict[bytes, Place]:
+    def _recent(self) -> dict[bytes, Site]:
         return {}
 
     @cached_property
@@ -73,7 +73,7 @@ class Landscape:
         fixed = self.problem.space.fixed
         return np.asfortranarray(self.problem.root[fixed:, fixed:])
 
-    def _survey(self, included: Booleans) -> Place:
+    def _survey(self, included: Booleans) -> Site:
         space, change = self.problem.space, 1 - 2 * included
         own = included.repeat(space.widths).nonzero()[0]
         q, flipped_q, able = self._fits(included, own)
@@ -90,7 +90,7 @@ class Landscape:
         log_ratios = np.full(len(space), -np.inf)
         log_ratios[able] = log_bayes_factors[1:] + space.log_prior[size + change[able]] - log_weight
         rates = np.exp(np.minimum(log_ratios, 0)).cumsum()
-        return Place(included, float(log_bayes_factors[0]), float(log_weight), log_ratios, rates)
+        return Site(included, float(log_bayes_factors[0]), float(log_weight), log_ratios, rates)
 
     def _fits(self, included: Booleans, own: Integers) -> tuple[float, Floats, Booleans]:
         """The model's q, that with each term changed, and whether the columns then stay independent."""

@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from bayesformula.inference.averaging.neighbours import Landscape, Place
+from bayesformula.inference.averaging.neighbours import Landscape, Site
 
 
-def climb(landscape: Landscape, place: Place, held: int = -1) -> Place:
+def climb(landscape: Landscape, site: Site, held: int = -1) -> Site:
     """The peak reached by always making the best change, other than of the term `held`."""
-    free = np.arange(len(place.included)) != held
-    while (gains := np.where(free, place.log_ratios, -np.inf)).max() > 0:
-        higher = landscape.changed(place, int(gains.argmax()))
-        if higher.log_weight <= place.log_weight:
+    free = np.arange(len(site.included)) != held
+    while (gains := np.where(free, site.log_ratios, -np.inf)).max() > 0:
+        higher = landscape.changed(site, int(gains.argmax()))
+        if higher.log_weight <= site.log_weight:
             break
-        place = higher
-    return place
+        site = higher
+    return site
 
 
-def peak_with(landscape: Landscape, near: Place, term: int, inside: bool) -> Place | None:
+def peak_with(landscape: Landscape, near: Site, term: int, inside: bool) -> Site | None:
     """A peak among the models that have the term, or that lack it; None if there are none."""
     if inside:
         start = landscape.with_term(near, term) or landscape.with_term(landscape.empty, term)
@@ -26,9 +26,9 @@ def peak_with(landscape: Landscape, near: Place, term: int, inside: bool) -> Pla
     return climb(landscape, landscape.at(included), term)
 
 
-def summit(landscape: Landscape, place: Place) -> Place:
+def summit(landscape: Landscape, site: Site) -> Site:
     """The best peak found by forcing each term to change, which finds terms that help only in pairs."""
-    best, before = climb(landscape, place), -np.inf
+    best, before = climb(landscape, site), -np.inf
     while best.log_weight > before + 1:
         before = best.log_weight
         for term in range(len(best.included)):
@@ -38,7 +38,7 @@ def summit(landscape: Landscape, place: Place) -> Place:
     return best
 
 
-def log_mass(peak: Place, held: int = -1) -> float:
+def log_mass(peak: Site, held: int = -1) -> float:
     """Of the models about a peak, as if all terms but `held` changed independently."""
     free = np.arange(len(peak.included)) != held
     return peak.log_weight + float(np.logaddexp(0, peak.log_ratios[free]).sum())

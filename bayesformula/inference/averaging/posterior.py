@@ -9,7 +9,7 @@ import numpy as np
 from bayesformula.arrays import Floats, Integers, blocks
 from bayesformula.inference.algebra import RANK_TOLERANCE, rank, triangle, unit_columns
 from bayesformula.inference.averaging.mixture import ModelMixture
-from bayesformula.inference.averaging.problem import Findings, Problem
+from bayesformula.inference.averaging.problem import AveragingProblem, Findings
 from bayesformula.inference.averaging.spiked import Spiked
 from bayesformula.inference.compressed import Compressed
 
@@ -122,7 +122,7 @@ class Combinations:
 @dataclass(frozen=True)
 class AveragedPosterior:
     standardized: Standardized
-    problem: Problem
+    problem: AveragingProblem
     findings: Findings
 
     @cached_property

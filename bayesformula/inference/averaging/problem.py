@@ -5,18 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesformula.arrays import Booleans, Floats, Integers
-from bayesformula.inference.averaging.evidence import Evidence
+from bayesformula.inference.averaging.evidence import GPriorEvidence
 from bayesformula.inference.averaging.space import Space
 
 
 @dataclass(frozen=True)
-class Problem:
+class AveragingProblem:
     """A regression without a constant, whose p columns and response have length 1."""
 
     root: Floats  # (rows, p + 1): upper triangular, with the response last
     tolerance: Floats  # (p,): a column with no more than this left of it depends on the others
     space: Space
-    evidence: Evidence
+    evidence: GPriorEvidence
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Models:
 
 
 @dataclass(frozen=True)
-class Moments:
+class AveragedMoments:
     """Of the averaged posterior."""
 
     mean: Floats  # (p,)
@@ -72,5 +72,5 @@ class Findings:
     models: Models
     prior_log_odds: Floats  # (T,): of inclusion
     log_odds: Floats  # (T,)
-    moments: Moments | None = None
+    moments: AveragedMoments | None = None
     diagnostics: Diagnostics | None = None

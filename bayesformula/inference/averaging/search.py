@@ -13,9 +13,9 @@ import numpy as np
 from scipy import special
 
 from bayesformula.arrays import Booleans, Floats, Integers, blocks
-from bayesformula.inference.averaging.neighbours import Landscape, Place
+from bayesformula.inference.averaging.neighbours import Landscape, Site
 from bayesformula.inference.averaging.peaks import climb, log_mass, peak_with, summit
-from bayesformula.inference.averaging.problem import Diagnostics, Findings, Models, Problem
+from bayesformula.inference.averaging.problem import AveragingProblem, Diagnostics, Findings, Models
 from bayesformula.posterior import Empirical
 from bayesformula.posterior.sampled import ESS_LIMIT, R_HAT_LIMIT
 
@@ -31,7 +31,7 @@ _IN_DOUBT = 0.01  # terms with a probability nearer than this to 0 or 1 are not 
 class _Chain:
     landscape: Landscape
     rng: np.random.Generator
-    place: Place
+    site: Site
     moves: int = 0
     # For each draw: its packed terms, log Bayes factor and log weight, and each term's conditional log odds.
     draws: list[tuple[Integers, float, float, Floats]] = field(default_factory=list)
@@ -39,60 +39,60 @@ class _Chain:
     def scatter(self, terms: int) -> None:
         """Take in up to so many terms, whatever the data say of them."""
         for _ in range(terms):
-            if len(able := np.flatnonzero(np.isfinite(self.place.log_ratios) & ~self.place.included)):
-                self.place = self.landscape.changed(self.place, self.rng.choice(able))
+            if len(able := np.flatnonzero(np.isfinite(self.site.log_ratios) & ~self.site.included)):
+                self.site = self.landscape.changed(self.site, self.rng.choice(able))
 
     def advance(self) -> None:
         """One unit of time, then the trades and leaps."""
         left = 1.0
-        while (wait := self.rng.standard_exponential()) < left * (rates := self.place.rates)[-1]:
+        while (wait := self.rng.standard_exponential()) < left * (rates := self.site.rates)[-1]:
             left -= wait / rates[-1]
-            self.place, self.moves = self.landscape.changed(self.place, self._pick(rates)), self.moves + 1
-        for _ in range(min(_TRADES, int(np.count_nonzero(self.place.included)))):
+            self.site, self.moves = self.landscape.changed(self.site, self._pick(rates)), self.moves + 1
+        for _ in range(min(_TRADES, int(np.count_nonzero(self.site.included)))):
             self._trade()
         if len(interactions := self.landscape.problem.space.pairs[0]):
             for _ in range(_LEAPS):
                 self._leap(int(interactions[int(self.rng.random() * len(interactions))]))
 
     def record(self) -> None:
-        place = self.place
-        log_odds = np.where(place.included, -place.log_ratios, place.log_ratios).astype(np.float32)
-        packed = np.packbits(place.included, bitorder="little")
-        self.draws.append((packed, place.log_bayes_factor, place.log_weight, log_odds))
+        site = self.site
+        log_odds = np.where(site.included, -site.log_ratios, site.log_ratios).astype(np.float32)
+        packed = np.packbits(site.included, bitorder="little")
+        self.draws.append((packed, site.log_bayes_factor, site.log_weight, log_odds))
 
     def _trade(self) -> None:
         """A Gibbs step: leave a random term out, then take one in, perhaps the same."""
-        inside = self.place.included.nonzero()[0]
+        inside = self.site.included.nonzero()[0]
         term = inside[int(self.rng.random() * len(inside))]
-        if self.place.log_ratios[term] > -np.inf:
-            without = self.landscape.changed(self.place, term)
+        if self.site.log_ratios[term] > -np.inf:
+            without = self.landscape.changed(self.site, term)
             log_ratios = np.where(without.included, -np.inf, without.log_ratios)
-            log_ratios[term] = -self.place.log_ratios[term]
+            log_ratios[term] = -self.site.log_ratios[term]
             chosen = self._pick(np.exp(log_ratios - log_ratios.max()).cumsum())
             if chosen != term:
-                self.place = self.landscape.changed(without, chosen)
+                self.site = self.landscape.changed(without, chosen)
 
     def _leap(self, term: int) -> None:
         """A Metropolis step: an interaction enters with all it needs, or leaves with a random part of it."""
-        space, place = self.landscape.problem.space, self.place
+        space, site = self.landscape.problem.space, self.site
         needs = np.array(space.needs[term])
         log_choices, proposed = len(needs) * np.log(2), None
-        if place.included[term]:
-            included, (dependent, needed) = place.included.copy(), space.pairs
+        if site.included[term]:
+            included, (dependent, needed) = site.included.copy(), space.pairs
             included[term] = included[needs[self.rng.random(len(needs)) < 0.5]] = False
             if included[needed[included[dependent]]].all():
                 proposed = self.landscape.at(included)
         else:
-            log_choices, proposed = -log_choices, self.landscape.with_term(place, term)
-        if proposed and proposed.log_weight - place.log_weight + log_choices > -self.rng.standard_exponential():
-            self.place = proposed
+            log_choices, proposed = -log_choices, self.landscape.with_term(site, term)
+        if proposed and proposed.log_weight - site.log_weight + log_choices > -self.rng.standard_exponential():
+            self.site = proposed
 
     def _pick(self, running_sum: Floats) -> int:
         return int(running_sum.searchsorted(self.rng.random() * running_sum[-1], side="right"))
 
 
 def search_models(
-    problem: Problem, draws: int | None, rng: np.random.Generator, progress: Callable[[int, int], None]
+    problem: AveragingProblem, draws: int | None, rng: np.random.Generator, progress: Callable[[int, int], None]
 ) -> Findings:
     """The posterior from four chains. Without `draws`, theirs are doubled while the diagnostics fail."""
     space, landscape = problem.space, Landscape(problem)
@@ -125,11 +125,11 @@ def search_models(
 
 def _rescue(landscape: Landscape, chains: list[_Chain]) -> None:
     """Move to the summit any chain that is caught on a peak of no account."""
-    peaks = [climb(landscape, chain.place) for chain in chains]
+    peaks = [climb(landscape, chain.site) for chain in chains]
     best = summit(landscape, max(peaks, key=lambda peak: peak.log_weight))
     for chain, peak in zip(chains, peaks, strict=True):
         if log_mass(peak) < log_mass(best) - _NEGLIGIBLE:
-            chain.place = best
+            chain.site = best
 
 
 def _worst(size: Floats, log_weight: Floats, conditional: Floats) -> tuple[float, float]:

@@ -74,7 +74,7 @@ def _log_joint_heavy(
         data = fixed or problem.whitened(here, precisions)
         collapsed = problem.collapse(here, local[part], data)
         if drawn is None:
-            dense = collapsed.factor.draw(np.ndindex(len(here)), sigma, rng)
+            dense = collapsed.conditional.draw(np.ndindex(len(here)), sigma, rng)
             effects = problem.draw_effects(here, dense, rng, data)
         else:
             dense, effects = drawn[0][part], tuple(values[part] for values in drawn[1])

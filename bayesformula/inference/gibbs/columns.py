@@ -16,9 +16,9 @@ from bayesformula.arrays import Floats, blocks
 from bayesformula.inference.algebra import solve_upper
 from bayesformula.inference.blocks import BoundPrior
 from bayesformula.inference.error_model import ErrorModel, Thetas
-from bayesformula.inference.gibbs.modes import Modes, find_modes, within_levels
-from bayesformula.inference.gibbs.partition import Partition
+from bayesformula.inference.gibbs.peaks import Peaks, find_peaks, within_levels
 from bayesformula.inference.gibbs.products import Products, indicator
+from bayesformula.inference.gibbs.tiling import Tiling
 from bayesformula.inference.groups import Group, contribution
 
 
@@ -53,8 +53,8 @@ class Columns:
     n: int
 
     @cached_property
-    def partition(self) -> Partition:
-        return Partition.cheapest(self.groups, self.errors.correlation.series, len(self.y), self.x.shape[1] + 1)
+    def tiling(self) -> Tiling:
+        return Tiling.cheapest(self.groups, self.errors.correlation.series, len(self.y), self.x.shape[1] + 1)
 
     @cached_property
     def wide(self) -> bool:
@@ -65,28 +65,28 @@ class Columns:
     def cost(self) -> float:
         """Roughly the element-wise operations in `Problem.collapse` for one θ, whitening included."""
         c, rows = len(self._orthogonal.columns), len(self.y)
-        width = c + self._local_width + self.partition.width(self.partition.shared)
+        width = c + self._local_width + self.tiling.width(self.tiling.shared)
         whitening = 0 if self.errors.fixed else rows * width * (4 + 3 * self._local_width + width / 20)
         if self.wide:
             return whitening + rows * c * (2 + rows / 20)
         constant = self._constant if self.errors.fixed and not self.errors.tails.heavy else None
-        cells = len(constant.repeats) if isinstance(constant, Products) else self.partition.cells
-        return whitening + self.partition.cost(cells, c)
+        cells = len(constant.repeats) if isinstance(constant, Products) else self.tiling.cells
+        return whitening + self.tiling.cost(cells, c)
 
     # Where the likelihood peaks
 
     @cached_property
-    def modes(self) -> Modes:
+    def peaks(self) -> Peaks:
         """Under heavy tails. Their coefficients are the prior's coordinates (a, z)."""
         columns = within_levels(self._raw_columns(), self.groups) * np.sqrt(self.errors.weights)[:, None]
-        modes = find_modes(columns[:, :-1], columns[:, -1], self.errors.tails, self.prior.sigma.known)
-        return modes._replace(unbounded=False) if self.groups else modes  # medians make ties of their own
+        peaks = find_peaks(columns[:, :-1], columns[:, -1], self.errors.tails, self.prior.sigma.known)
+        return peaks._replace(unbounded=False) if self.groups else peaks  # medians make ties of their own
 
     @cached_property
     def typical_precisions(self) -> Floats | None:
         """ω at the highest peak, under heavy tails; None too where the rows are compressed ones."""
         has_peaks = self.errors.tails.heavy and len(self.y) == self.n
-        return np.maximum(self.modes.precisions[0], 1e-100) if has_peaks else None
+        return np.maximum(self.peaks.precisions[0], 1e-100) if has_peaks else None
 
     @cached_property
     def response_squares(self) -> float:
@@ -103,7 +103,7 @@ class Columns:
     def coefficients(self, dense: Floats) -> Floats:
         """β, from draws (S, c − 1) of the dense system."""
         _, upper, shear = self._orthogonal
-        first = self.partition.width(self.partition.shared)
+        first = self.tiling.width(self.tiling.shared)
         orthonormal, z = dense[:, first : first + len(upper)], dense[:, first + len(upper) :]
         flat = solve_upper(upper, (orthonormal + shear[:, -1] - z @ shear[:, :-1].T).T).T
         return self.prior.coefficients(np.hstack([flat, z]))
@@ -155,10 +155,10 @@ class Columns:
 
     @cached_property
     def _local_width(self) -> int:
-        return self.partition.width(self.partition.local)
+        return self.tiling.width(self.tiling.local)
 
     def _all_columns(self, rows: slice) -> Floats:
-        effects = [self.partition.columns(places, rows) for places in (self.partition.local, self.partition.shared)]
+        effects = [self.tiling.columns(places, rows) for places in (self.tiling.local, self.tiling.shared)]
         return np.vstack([*effects, self._orthogonal.columns[:, rows]])
 
     @cached_property
@@ -171,7 +171,7 @@ class Columns:
 
     @cached_property
     def _indicator(self) -> sparse.csr_array:
-        return indicator(self.partition.cell, self.partition.cells)
+        return indicator(self.tiling.cell, self.tiling.cells)
 
     @cached_property
     def every_cell(self) -> Products:
@@ -181,12 +181,12 @@ class Columns:
 
         def products(rows: slice) -> Products:
             errors = replace(self.errors, weights=self.errors.weights[rows])
-            cells = indicator(self.partition.cell[rows], self.partition.cells)
+            cells = indicator(self.tiling.cell[rows], self.tiling.cells)
             return Products.of(*errors.whiten({}, self._all_columns(rows)), self._local_width, cells)
 
         # Block by block, so that the shared effects' columns are never all held.
         width = len(self._all_columns(slice(0)))
-        return reduce(add, map(products, blocks(len(self.y), width, at_least=max(self.partition.cells, width))))
+        return reduce(add, map(products, blocks(len(self.y), width, at_least=max(self.tiling.cells, width))))
 
     @cached_property
     def _constant(self) -> Data:

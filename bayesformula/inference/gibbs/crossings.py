@@ -30,17 +30,17 @@ def leap(problem: Problem, state: State, data: DataAt, gap: Gap, drift: Floats, 
 
 
 def jump(problem: Problem, state: State, rng: np.random.Generator) -> None:
-    """Between the `Modes` of heavy tails: propose the same place at another, stretched by the ratio of their σ."""
-    modes, chains = problem.columns.modes, len(state.theta)
-    source = rng.integers(len(modes.sigma), size=chains)
-    target = (source + rng.integers(1, len(modes.sigma), chains)) % len(modes.sigma)
-    peaks, stretch = problem.columns.dense(modes.coefficients), modes.sigma[target] / modes.sigma[source]
+    """Between the `Peaks` of heavy tails: propose the same place at another, stretched by the ratio of their σ."""
+    peaks, chains = problem.columns.peaks, len(state.theta)
+    source = rng.integers(len(peaks.sigma), size=chains)
+    target = (source + rng.integers(1, len(peaks.sigma), chains)) % len(peaks.sigma)
+    centres, stretch = problem.columns.dense(peaks.coefficients), peaks.sigma[target] / peaks.sigma[source]
     new = replace(state, theta=state.theta.copy(), dense=state.dense.copy())
     new.theta[:, problem.spans["sigma"]] += np.log(stretch)[:, None]
-    new.theta[:, problem.spans["tails"]] += modes.theta[target] - modes.theta[source]
-    fixed = new.dense[:, new.dense.shape[1] - peaks.shape[1] :]
+    new.theta[:, problem.spans["tails"]] += peaks.theta[target] - peaks.theta[source]
+    fixed = new.dense[:, new.dense.shape[1] - centres.shape[1] :]
     free = fixed != 0  # terms that are left out stay out
-    fixed[:] = free * (peaks[target] + stretch[:, None] * (fixed - peaks[source]))
+    fixed[:] = free * (centres[target] + stretch[:, None] * (fixed - centres[source]))
     after, before = (noise_density(problem, one)(one.theta) for one in (new, state))
     taken = np.log(rng.random(chains)) < after - before + free.sum(axis=1) * np.log(stretch)
     state.theta[taken], state.dense[taken] = new.theta[taken], new.dense[taken]

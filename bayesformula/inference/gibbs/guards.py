@@ -26,7 +26,7 @@ class Unresolved(DivergenceError):
 def require_proper(problem: Problem) -> None:
     """Follow each scale with an improper prior far out: the density of its log must fall by about 1 a step."""
     proper, precisions = problem.prior.sigma.proper, problem.columns.typical_precisions
-    if precisions is not None and problem.columns.modes.unbounded and not proper:
+    if precisions is not None and problem.columns.peaks.unbounded and not proper:
         raise ImproperScale("sigma", True)
     ends = [] if proper else [("sigma", 0, -np.log(_MOST_SIGNAL / problem.n) / 2), ("sigma", 0, 10.0)]
     for term, group in enumerate(problem.groups):

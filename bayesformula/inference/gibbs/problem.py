@@ -12,9 +12,9 @@ from bayesformula.arrays import Floats, Integers
 from bayesformula.inference.blocks import Block, BoundPrior, ScalePrior
 from bayesformula.inference.error_model import ErrorModel, Thetas
 from bayesformula.inference.gibbs.columns import Columns, Data, Whitened
-from bayesformula.inference.gibbs.factors import ColumnFactor, Factor, RowFactor
-from bayesformula.inference.gibbs.partition import Place
+from bayesformula.inference.gibbs.conditional import ColumnConditional, Conditional, RowConditional
 from bayesformula.inference.gibbs.products import Products
+from bayesformula.inference.gibbs.tiling import Place
 from bayesformula.inference.groups import Group, group_block
 from bayesformula.posterior import Draws
 
@@ -40,7 +40,7 @@ class _Sigma(Block):
 class Collapsed(NamedTuple):
     """The likelihood with all coefficients and effects integrated out."""
 
-    factor: Factor
+    conditional: Conditional
     log_scale: Floats  # log p(y | θ, locals, ω) = log_scale − df·log σ − squares/(2σ²)
 
 
@@ -119,35 +119,37 @@ class Problem:
     def collapse(self, theta: Floats, local: Floats, data: Data) -> Collapsed:
         """`log_scale` leaves out the determinant of the precisions, which no update needs."""
         scales = self.scales(theta, local)
-        factor: Factor
+        conditional: Conditional
         if isinstance(data, Whitened):
-            factor, log_det = RowFactor(data.columns, scales), data.log_det
+            conditional, log_det = RowConditional(data.columns, scales), data.log_det
         else:
-            gram, log_det = data.eliminate(self.columns.partition, self.roots(theta))
-            factor = ColumnFactor(gram, scales)
-        return Collapsed(factor, self._log_constant + log_det - factor.log_det)
+            gram, log_det = data.eliminate(self.columns.tiling, self.roots(theta))
+            conditional = ColumnConditional(gram, scales)
+        return Collapsed(conditional, self._log_constant + log_det - conditional.log_det)
 
     def log_collapsed(self, theta: Floats, collapsed: Collapsed) -> Floats:
         """log p(y, θ | locals, ω) over the `collapsed_blocks`."""
         conjugate = self.prior.sigma.conjugate
         if not (conjugate and self.sigma_is_conjugate):
             return self.log_prior(theta, self.collapsed_blocks) + self.log_likelihood(theta, collapsed)
-        shape, scale = conjugate.shape + self.df / 2, conjugate.scale + collapsed.factor.squares / 2
+        shape, scale = conjugate.shape + self.df / 2, conjugate.scale + collapsed.conditional.squares / 2
         integrated = conjugate.log_constant + special.gammaln(shape) - shape * np.log(scale)
         return np.asarray(self.log_prior(theta, self.collapsed_blocks) + collapsed.log_scale + integrated)
 
     def log_likelihood(self, theta: Floats, collapsed: Collapsed) -> Floats:
         """log p(y | θ, locals, ω)."""
         sigma = self.sigma(theta)
-        return np.asarray(collapsed.log_scale - self.df * np.log(sigma) - collapsed.factor.squares / (2 * sigma**2))
+        return np.asarray(
+            collapsed.log_scale - self.df * np.log(sigma) - collapsed.conditional.squares / (2 * sigma**2)
+        )
 
     def least_squares(self, theta: Floats) -> float:
         """The residual sum of squares with no prior to speak of, under the noise of one θ, shape (1, size)."""
         data = self.whitened(theta, self.columns.typical_precisions)
         assert isinstance(data, Products)
-        gram = data.eliminate(self.columns.partition, [1e3 * root / root.max() for root in self.roots(theta)])[0]
+        gram = data.eliminate(self.columns.tiling, [1e3 * root / root.max() for root in self.roots(theta)])[0]
         lengths = np.sqrt(np.diagonal(gram, axis1=-2, axis2=-1).ravel()[-1 - self.prior.basis.shape[1] : -1])
-        return float(ColumnFactor(gram, 1e5 / np.where(lengths > 0, lengths, 1.0)[None]).squares[0])
+        return float(ColumnConditional(gram, 1e5 / np.where(lengths > 0, lengths, 1.0)[None]).squares[0])
 
     def scales(self, theta: Floats, local: Floats) -> Floats:
         """The prior sd of each proper coordinate over σ, shape (..., k)."""
@@ -183,15 +185,15 @@ class Problem:
             by_level = np.stack([span[:, place.slot, place.cell] for span in spans], axis=-1)
             return np.asarray(by_level @ roots[place.term].swapaxes(-1, -2))
 
-        for place in self.columns.partition.shared:
+        for place in self.columns.tiling.shared:
             effects[place.term] = placed(place, dense[:, :, None])
             for j in range(effects[place.term].shape[-1]):
                 dense[:, place.span(j)] = effects[place.term][..., j]
-        if self.columns.partition.local:
+        if self.columns.tiling.local:
             data = data or (self.columns.every_cell if self.errors.fixed else self.whitened(theta, None))
             assert isinstance(data, Products)
-            standard = data.draw_local(self.columns.partition, roots, dense, self.sigma(theta), rng)
-            effects |= {place.term: placed(place, standard) for place in self.columns.partition.local}
+            standard = data.draw_local(self.columns.tiling, roots, dense, self.sigma(theta), rng)
+            effects |= {place.term: placed(place, standard) for place in self.columns.tiling.local}
         return tuple(effects[term] for term in range(len(self.groups)))
 
     def draw_precisions(self, theta: Floats, residuals: Floats, rng: np.random.Generator) -> Floats:

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from bayesformula.arrays import Floats, Integers
 from bayesformula.inference.algebra import triangle
-from bayesformula.inference.gibbs.partition import Partition, rotate
+from bayesformula.inference.gibbs.tiling import Tiling, rotate
 
 
 @dataclass(frozen=True)
@@ -55,27 +55,27 @@ class Products:
             repeats.append(np.full(enough, sizes[kind] / enough))
         return replace(self, local=np.concatenate(parts, axis=-1), repeats=np.concatenate(repeats))
 
-    def eliminate(self, partition: Partition, roots: Sequence[Floats]) -> tuple[Floats, Floats]:
+    def eliminate(self, tiling: Tiling, roots: Sequence[Floats]) -> tuple[Floats, Floats]:
         """Dense cross-products with the local effects integrated out, and the log determinant so far.
 
         Shared effects come back as ũ, with their unit prior precision added. `roots` are Λ/σ.
         """
         if not roots:
             return self.dense, self.log_det
-        factor, b = self._cholesky_rows(partition, roots), self.local.shape[-3]
+        factor, b = self._cholesky_rows(tiling, roots), self.local.shape[-3]
         rest = factor[..., b:, :]
         gram = self.dense - (rest @ rest.swapaxes(-1, -2)).sum(axis=-3)
         for axis in (-2, -1):
-            rotate(gram, axis, partition.shared, roots)
-        shared = np.arange(partition.width(partition.shared))
+            rotate(gram, axis, tiling.shared, roots)
+        shared = np.arange(tiling.width(tiling.shared))
         gram[..., shared, shared] += 1
         return gram, self.log_det - np.log(factor[..., range(b), range(b), :]).sum(axis=-2) @ self.repeats
 
     def draw_local(
-        self, partition: Partition, roots: Sequence[Floats], dense: Floats, sigma: Floats, rng: np.random.Generator
+        self, tiling: Tiling, roots: Sequence[Floats], dense: Floats, sigma: Floats, rng: np.random.Generator
     ) -> Floats:
         """The local ũ, (S, b, J), given the values (S, c − 1) of the dense columns' coefficients."""
-        factor, b = self._cholesky_rows(partition, roots), self.local.shape[-3]
+        factor, b = self._cholesky_rows(tiling, roots), self.local.shape[-3]
         effects = factor[:, :, -1] - (dense[:, None, None, :] @ factor[:, :, b:-1])[:, :, 0]
         effects += sigma[:, None, None] * rng.standard_normal(effects.shape)
         for i in reversed(range(b)):
@@ -83,12 +83,12 @@ class Products:
             effects[:, i] /= factor[:, i, i]
         return effects
 
-    def _cholesky_rows(self, partition: Partition, roots: Sequence[Floats]) -> Floats:
+    def _cholesky_rows(self, tiling: Tiling, roots: Sequence[Floats]) -> Floats:
         """Each cell's b rows of the upper Cholesky factor. With cells last, every step is one array operation."""
         b = self.local.shape[-3]
         rows = np.broadcast_to(self.local, (*roots[0].shape[:-2], *self.local.shape[-3:])).copy()
         for axis in (-3, -2):
-            rotate(rows, axis, partition.local, roots)
+            rotate(rows, axis, tiling.local, roots)
         for i in range(b):
             rows[..., i, i, :] += 1
             rows[..., i, i:, :] /= np.sqrt(rows[..., i, i : i + 1, :])

@@ -54,10 +54,8 @@ class Run:
         # With normal errors no step needs the effects, so they are drawn only now, if at all.
         theta, dense = (merged(values[:, self.joint_sweeps]) for values in (self.theta, self.dense))
         effects = tuple(np.empty((len(theta), group.levels, len(group.names))) for group in self.problem.groups)
-        partition, rng = self.problem.columns.partition, self.generator(1)
-        for part in blocks(
-            len(theta), int(self.problem.columns.cost + partition.cost(partition.cells, dense.shape[1]))
-        ):
+        tiling, rng = self.problem.columns.tiling, self.generator(1)
+        for part in blocks(len(theta), int(self.problem.columns.cost + tiling.cost(tiling.cells, dense.shape[1]))):
             for held, drawn in zip(effects, self.problem.draw_effects(theta[part], dense[part], rng), strict=True):
                 held[part] = drawn
         return replace(draws, effects=effects)

@@ -50,7 +50,7 @@ class Sweep:
     def _select(self, state: State, data: Data) -> None:
         problem, sigma = self.problem, self.problem.sigma(state.theta)
         assert isinstance(data, Products)
-        gram = data.eliminate(problem.columns.partition, problem.roots(state.theta))[0]
+        gram = data.eliminate(problem.columns.tiling, problem.roots(state.theta))[0]
         others = gram.shape[-1] - problem.prior.basis.shape[1] - 1
         explained = np.linalg.solve(cholesky(gram[..., :others, :others]), gram[..., :others, others:])
         gram = gram[..., others:, others:]
@@ -71,11 +71,11 @@ class Sweep:
             state.local = state.local + (state.theta - before) @ self.tuning.drift
         else:
             weighed.append(problem.collapse(state.theta[None], state.local, data(state.theta)))
-        factor, conjugate = weighed[0].factor, problem.prior.sigma.conjugate
+        conditional, conjugate = weighed[0].conditional, problem.prior.sigma.conjugate
         if conjugate and problem.sigma_is_conjugate:
-            scale = conjugate.scale + factor.squares[choice, np.arange(chains)] / 2
+            scale = conjugate.scale + conditional.squares[choice, np.arange(chains)] / 2
             state.theta[:, 0] = np.log(scale / self.rng.standard_gamma(conjugate.shape + problem.df / 2, chains)) / 2
-        state.dense = factor.draw(
+        state.dense = conditional.draw(
             zip(choice.tolist(), range(chains), strict=True), problem.sigma(state.theta), self.rng
         )
         if problem.errors.tails.heavy and problem.groups:
@@ -89,13 +89,16 @@ class Sweep:
 
     def _overrelaxed_step(self, state: State, data: Data) -> None:
         """Adler's (1981) draw, which leans away from the last one by as much as the precisions lean towards it."""
-        factor, sigma = self.problem.collapse(state.theta, state.local, data).factor, self.problem.sigma(state.theta)
-        mean, fresh = (factor.draw(np.ndindex(len(sigma)), scale, self.rng) for scale in (0 * sigma, sigma))
+        conditional, sigma = (
+            self.problem.collapse(state.theta, state.local, data).conditional,
+            self.problem.sigma(state.theta),
+        )
+        mean, fresh = (conditional.draw(np.ndindex(len(sigma)), scale, self.rng) for scale in (0 * sigma, sigma))
         state.dense = mean + _LEAN * (state.dense - mean) + np.sqrt(1 - _LEAN**2) * (fresh - mean)
 
     def _noise_step(self, state: State) -> None:
         problem = self.problem
-        if len(problem.columns.modes.sigma) > 1:
+        if len(problem.columns.peaks.sigma) > 1:
             crossings.jump(problem, state, self.rng)
         residuals = problem.columns.residuals(state.dense, state.effects)
         if "noise" in self.tuning.kernels:

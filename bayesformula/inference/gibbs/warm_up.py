@@ -9,7 +9,7 @@ from bayesformula.inference.blocks import Known
 from bayesformula.inference.error_model import ErrorModel
 from bayesformula.inference.gibbs.crossings import Gap
 from bayesformula.inference.gibbs.guards import require_resolved
-from bayesformula.inference.gibbs.modes import NEGLIGIBLE
+from bayesformula.inference.gibbs.peaks import NEGLIGIBLE
 from bayesformula.inference.gibbs.problem import Problem
 from bayesformula.inference.gibbs.state import State
 from bayesformula.inference.gibbs.sweep import Sweep
@@ -49,10 +49,10 @@ def _scattered(sweep: Sweep, chains: int) -> State:
     theta = np.tile(problem.start(), (chains, 1))
     state = State(theta, problem.prior.variances.start_local(chains, rng), np.zeros((chains, 0)))
     if problem.errors.tails.heavy:
-        modes = problem.columns.modes
-        which = np.arange(chains) % np.sum(modes.log_mass > -_PLAUSIBLE)
-        state.precisions = modes.precisions[which]
-        state.theta[:, problem.spans["tails"]] = modes.theta[which]
+        peaks = problem.columns.peaks
+        which = np.arange(chains) % np.sum(peaks.log_mass > -_PLAUSIBLE)
+        state.precisions = peaks.precisions[which]
+        state.theta[:, problem.spans["tails"]] = peaks.theta[which]
     sweep.tuning.aim(state)
     for kernel in sweep.tuning.kernels.values():
         noise = np.clip(rng.standard_normal((chains, len(kernel.positions))), -2, 2)

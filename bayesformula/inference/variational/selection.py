@@ -16,17 +16,17 @@ from bayesformula.inference.gibbs.products import Products
 from bayesformula.inference.gibbs.run import Run
 from bayesformula.inference.gibbs.state import State
 from bayesformula.inference.gibbs.sweep import Sweep
-from bayesformula.inference.indicators import Indicators
+from bayesformula.inference.inclusions import Inclusions
 
 _SETTLED = 0.01  # the largest change of the fit, in units of σ, that one more update would make
 
 
-def approximate(problem: Problem, indicators: Indicators, draws: int, chains: int, rng: np.random.Generator) -> Run:
+def approximate(problem: Problem, inclusions: Inclusions, draws: int, chains: int, rng: np.random.Generator) -> Run:
     """The noise must be normal, and σ known or conjugate."""
     data = problem.whitened(problem.start(), None)
     assert isinstance(data, Products)
     flat, size = problem.prior.flat.shape[1], draws * chains
-    probabilities = _inclusion_probabilities(problem, data.dense[flat:, flat:], indicators)
+    probabilities = _inclusion_probabilities(problem, data.dense[flat:, flat:], inclusions)
     local = (rng.random((size, len(probabilities))) < probabilities).astype(float)
     theta, dense = np.tile(problem.start(), (size, 1)), np.empty((size, len(data.dense) - 1))
     sweep = Sweep(problem, rng)
@@ -39,9 +39,9 @@ def approximate(problem: Problem, indicators: Indicators, draws: int, chains: in
     return Run(problem, *states, (), np.arange(draws), None, int(rng.integers(2**63)))
 
 
-def _inclusion_probabilities(problem: Problem, gram: Floats, indicators: Indicators) -> Floats:
+def _inclusion_probabilities(problem: Problem, gram: Floats, inclusions: Inclusions) -> Floats:
     """Coordinate ascent that always updates the term with most to gain, so idle terms cost nothing."""
-    alike, terms, sigma = indicators.by_size, indicators.local_size, problem.prior.sigma
+    alike, terms, sigma = inclusions.by_size, inclusions.local_size, problem.prior.sigma
     own = [gram[columns[:, :, None], columns[:, None, :]] for _, columns in alike]
     precisions = [block + np.eye(block.shape[-1]) for block in own]
     covariances = [np.linalg.solve(block, np.eye(block.shape[-1])[None]) for block in precisions]
@@ -56,7 +56,7 @@ def _inclusion_probabilities(problem: Problem, gram: Floats, indicators: Indicat
         pulls = [score[columns] + _times(block, mean[columns]) for (_, columns), block in zip(alike, own, strict=True)]
         slabs = [_times(cov, pull) for cov, pull in zip(covariances, pulls, strict=True)]
         gains = _by_term(alike, [np.vecdot(slab, pull) for slab, pull in zip(slabs, pulls, strict=True)])
-        best = special.expit(indicators.log_prior_odds(inside) + (gains / variance - log_dets) / 2)
+        best = special.expit(inclusions.log_prior_odds(inside) + (gains / variance - log_dets) / 2)
         wanted, change = np.empty_like(mean), np.empty(terms)
         for (members, columns), slab, block in zip(alike, slabs, precisions, strict=True):
             wanted[columns] = best[members, None] * slab
@@ -65,7 +65,7 @@ def _inclusion_probabilities(problem: Problem, gram: Floats, indicators: Indicat
         term = int(change.argmax())
         if change[term] < _SETTLED**2 * variance:
             return np.asarray(best)
-        span = indicators.columns(term)
+        span = inclusions.columns(term)
         score -= (wanted[span] - mean[span]) @ gram[span, :-1]
         mean[span], inside[term] = wanted[span], best[term]
         spread[term] = best[term] * gains[term] - mean[span] @ gram[span, span] @ mean[span]

@@ -38,7 +38,7 @@ def coefficients(model: Model, which: Which, alpha: float, standardize: bool, ax
     middle = "mean" if np.isfinite(model.posterior.linear().mean).all() else "centre"
     marks.note(
         ax,
-        f"Posterior {middle}, {'50% and ' * two}{marks.percent(alpha)} interval{'s' * two}.",
+        f"Posterior {middle}, {'50% and ' * two}{marks.coverage(alpha)} interval{'s' * two}.",
         marks.selection_note(len(chosen), len(every), marks.CLEAREST) * (which is None),
     )
     return style.finished(ax)

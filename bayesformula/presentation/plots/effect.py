@@ -40,7 +40,7 @@ def effect(model: Model, variable: str, by: str | None, alpha: float, ax: Axes |
         if found.by is not None:
             _name_strands(whole, found)
     point = Line2D([], [], color=style.GREY, marker="o", markersize=3.5, linestyle="")
-    key = {f"Mean, {marks.percent(alpha)} interval": mean, f"{marks.percent(alpha)} of new rows": new_rows}
+    key = {f"Mean, {marks.coverage(alpha)} interval": mean, f"{marks.coverage(alpha)} of new rows": new_rows}
     marks.legend(whole, key | {"Partial residuals" if found.partial else "Data": point})
     marks.note(
         whole,

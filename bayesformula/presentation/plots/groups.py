@@ -34,7 +34,7 @@ def groups(model: Model, grouping: str, which: Which, alpha: float, ax: Axes | N
         panel.set_xlabel(f"{name} deviation", fontsize="medium" if count == 1 else "small")
         _levels(panel, found, j % _ACROSS == 0)
     whole = figure if ax is None else ax
-    marks.legend(whole, {f"Posterior mean, {marks.percent(alpha)} interval": pooled, "Unpooled": unpooled})
+    marks.legend(whole, {f"Posterior mean, {marks.coverage(alpha)} interval": pooled, "Unpooled": unpooled})
     marks.note(
         whole,
         "An unpooled estimate is least squares on the level's own rows, with all else at its posterior mean.",

@@ -26,7 +26,7 @@ _NOTE_POINTS = 8
 _CHARACTERS_PER_INCH = 16  # at that size
 
 
-def percent(alpha: float) -> str:
+def coverage(alpha: float) -> str:
     """An interval's probability, such as ``95%``."""
     return f"{100 * (1 - alpha):.10g}%"
 

@@ -41,7 +41,7 @@ def posterior(model: Model, which: data.Which, alpha: float, ax: Axes | None, rn
     key: dict[str, marks.Handle] = {
         "Prior": Line2D([], [], color=style.RED, linestyle="--"),
         "Posterior": Line2D([], [], color=style.BLUE),
-        f"{marks.percent(alpha)} interval": Patch(color=style.SKY, alpha=0.45, linewidth=0),
+        f"{marks.coverage(alpha)} interval": Patch(color=style.SKY, alpha=0.45, linewidth=0),
     }
     if not priors and not (p in chosen and bound.sigma.proper):
         del key["Prior"]
@@ -84,7 +84,7 @@ def _about_prior(one: data.Updating, alpha: float) -> str:
     if one.prior.at_zero:
         return f"P(0): {marks.probability(one.prior.at_zero)} → {marks.probability(one.posterior.at_zero)}"
     low, high = (marks.figures(end, 2) for end in one.prior.interval)
-    return f"prior {marks.percent(alpha)} ≈ {low} to {high}"
+    return f"prior {marks.coverage(alpha)} ≈ {low} to {high}"
 
 
 def _updating(ax: Axes, one: data.Updating, about_prior: str) -> None:

@@ -66,7 +66,7 @@ def _rows(ax: Axes, x: Floats, y: Floats, shown: Integers, notable: Integers, na
 
 def _quantiles(ax: Axes, quantiles: plot_rows.Quantiles, alpha: float) -> None:
     (low, x, high), (lower, median, upper) = quantiles.expected, quantiles.observed
-    share = marks.percent(alpha)
+    share = marks.coverage(alpha)
     ax.fill_between(x, low, high, color=style.LIGHT, linewidth=0, label=f"{share} of replicates")
     ax.fill_between(x, lower, upper, color=style.SKY, alpha=0.5, linewidth=0, label=f"{share} posterior band")
     ax.plot(x[[0, -1]], x[[0, -1]], color=style.GREY, linewidth=0.7)

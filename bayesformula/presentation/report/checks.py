@@ -24,24 +24,24 @@ class Reading(NamedTuple):
     failed: bool = False
 
 
-class Section(NamedTuple):
+class ChecksSection(NamedTuple):
     table: Table | None
     readings: list[Reading]
     refusal: str = ""
 
 
-def section(model: Model) -> Section:
+def section(model: Model) -> ChecksSection:
     """With the numbers of ``fit.ppc()``."""
     try:
         frame = predictive_checks(model, None, generator(0)).frame()
     except BayesFormulaError as refusal:
-        return Section(None, [], str(refusal))
+        return ChecksSection(None, [], str(refusal))
     headings = {"observed": "data", "lower": "2.5%", "upper": "97.5%"}
     columns = {heading: [numbers.number(value) for value in frame[name]] for name, heading in headings.items()}
     # As few as 100 replicates cannot vouch for a third decimal.
     columns["p"] = [numbers.probability(p, decimals=2) for p in frame["p_value"]]
     readings = [_reading(*row) for row in frame[["p_value", "note"]].itertuples()]
-    return Section(Table.of(frame.index, columns, "The data against 95% of the replicates"), readings)
+    return ChecksSection(Table.of(frame.index, columns, "The data against 95% of the replicates"), readings)
 
 
 def _reading(statistic: str, p: float, note: str) -> Reading:

@@ -23,17 +23,17 @@ _PLOTTED = tuple(2 ** (step / 2) for step in range(-4, 5))
 _STRENGTHS = {100: "Very strong", 10: "Strong", 3: "Moderate"}
 
 
-class Reading(NamedTuple):
+class Verdict(NamedTuple):
     verdict: str
     terms: list[str]
 
 
 @dataclass
-class Section:
+class EvidenceSection:
     """What there was time for, and notes on the rest."""
 
     table: Table | None = None
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[Verdict] = field(default_factory=list)
     sensitivity: Table | None = None
     fragile: list[str] = field(default_factory=list)
     picture: Picture | None = None
@@ -42,9 +42,9 @@ class Section:
     warnings: list[str] = field(default_factory=list)
 
 
-def section(model: Model) -> Section:
+def section(model: Model) -> EvidenceSection:
     """Warnings about the sub-models reach both the caller and the page's reader."""
-    made = Section()
+    made = EvidenceSection()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", BayesFormulaWarning)
         try:
@@ -60,7 +60,7 @@ def section(model: Model) -> Section:
     return made
 
 
-def _fill(made: Section, model: Model) -> None:
+def _fill(made: EvidenceSection, model: Model) -> None:
     if not model.spec.terms:
         made.notes.append("The model has no fixed term to test.")
         return
@@ -95,14 +95,14 @@ def _side(log: float) -> int:
     return int(math.copysign(1, log)) if abs(log) >= math.log(min(_STRENGTHS)) else 0
 
 
-def _readings(found: dict[str, Evidence]) -> list[Reading]:
+def _readings(found: dict[str, Evidence]) -> list[Verdict]:
     by_verdict: dict[str, list[str]] = {}
     for term, (log, _) in sorted(found.items(), key=lambda item: -item[1].log):
         strength = next((word for least, word in _STRENGTHS.items() if abs(log) >= math.log(least)), None)
         side = "keeping" if log > 0 else "dropping"
         verdict = f"{strength} evidence for {side}" if strength else "Little evidence either way on"
         by_verdict.setdefault(verdict, []).append(term)
-    return [Reading(*item) for item in by_verdict.items()]
+    return [Verdict(*item) for item in by_verdict.items()]
 
 
 def _sensitivity_table(frame: pd.DataFrame) -> Table:

@@ -17,7 +17,7 @@ from bayesformula.inference.algebra import cholesky
 Index = tuple[int, ...]
 
 
-class Factor(Protocol):
+class Conditional(Protocol):
     log_det: Floats
     squares: Floats
 
@@ -25,7 +25,7 @@ class Factor(Protocol):
         """A draw of the coefficients for each of some positions along the leading axes."""
 
 
-class ColumnFactor:
+class ColumnConditional:
     """From cross-products (..., c, c). Coefficients that are zero throughout cost nothing."""
 
     def __init__(self, gram: Floats, scales: Floats) -> None:
@@ -62,7 +62,7 @@ class ColumnFactor:
         return draws
 
 
-class RowFactor:
+class RowConditional:
     """From whitened columns (..., c, n) with n < k, in n-space (Bhattacharya, Chakraborty and Mallick, 2016)."""
 
     def __init__(self, white: Floats, scales: Floats) -> None:
@@ -73,7 +73,7 @@ class RowFactor:
         self._others = np.broadcast_to(others, (*scales.shape[:-1], *others.shape[-2:])).copy()
         for index in np.ndindex(scales.shape[:-1]):
             self._others[index] = dtrtrs(self._lower[index].T, self._others[index].T, trans=1)[0].T
-        self._flat = ColumnFactor(self._others @ self._others.swapaxes(-1, -2), scales[..., :0])
+        self._flat = ColumnConditional(self._others @ self._others.swapaxes(-1, -2), scales[..., :0])
         self.log_det = self._flat.log_det + np.log(np.diagonal(self._lower, axis1=-2, axis2=-1)).sum(axis=-1)
         self.squares = self._flat.squares
 

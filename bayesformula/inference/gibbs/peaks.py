@@ -19,7 +19,7 @@ _OPERATIONS = 5_000_000  # per step, over all starts
 NEGLIGIBLE = 15.0  # a peak this far below the best in log mass is left out
 
 
-class Modes(NamedTuple):
+class Peaks(NamedTuple):
     """M peaks, the highest first."""
 
     coefficients: Floats  # (M, columns)
@@ -30,12 +30,12 @@ class Modes(NamedTuple):
     unbounded: bool  # whether so many rows fit exactly that the likelihood grows without end as σ falls
 
 
-def find_modes(x: Floats, y: Floats, tails: Tails, known_sigma: float | None) -> Modes:
+def find_peaks(x: Floats, y: Floats, tails: Tails, known_sigma: float | None) -> Peaks:
     """For weighted rows. Priors are left out: the sampler needs only to be told where to look."""
     n, (scaled, norms) = len(y), unit_columns(x)
     calm = _calm(y[:, None])
     if 2 * x.shape[1] >= n:  # the rows cannot outvote each other
-        return Modes(np.zeros((1, x.shape[1])), np.ones(1), tails.start()[None], calm[None], np.zeros(1), False)
+        return Peaks(np.zeros((1, x.shape[1])), np.ones(1), tails.start()[None], calm[None], np.zeros(1), False)
     left, singular, right = np.linalg.svd(scaled, full_matrices=False)
     kept = singular > RANK_TOLERANCE
     basis, to_coefficients, p = left[:, kept], right[kept] / singular[kept, None] / norms, int(kept.sum())
@@ -71,7 +71,7 @@ def find_modes(x: Floats, y: Floats, tails: Tails, known_sigma: float | None) ->
         if log_mass[i] > log_mass.max() - NEGLIGIBLE and all(apart):
             found.append(i)
     log_mass = log_mass[found] - log_mass.max()
-    return Modes(eta[found] @ to_coefficients, sigma[found], theta[found], precisions[found], log_mass, unbounded)
+    return Peaks(eta[found] @ to_coefficients, sigma[found], theta[found], precisions[found], log_mass, unbounded)
 
 
 def within_levels(columns: Floats, groups: Sequence[Group]) -> Floats:

@@ -15,7 +15,7 @@ from bayesformula.design.text import refuse_misread
 from bayesformula.errors import BayesFormulaError, quoted, suggestion
 
 
-class Table:
+class InputTable:
     """A pandas, polars or Arrow table, or a dict of columns. Only the columns asked for are converted."""
 
     def __init__(self, data: Any) -> None:

@@ -12,7 +12,7 @@ from bayesformula.inference.blocks import Variances
 
 
 @dataclass(frozen=True)
-class Indicators(Variances):
+class Inclusions(Variances):
     """A local per term: 1 where it is in. A learned inclusion probability is integrated out."""
 
     sizes: Integers  # columns per term

@@ -29,7 +29,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Partition:
+class Tiling:
     groups: Sequence[Group]
     cells: int
     cell: Integers  # of each row
@@ -37,7 +37,7 @@ class Partition:
     shared: tuple[Place, ...]
 
     @classmethod
-    def cheapest(cls, groups: Sequence[Group], series: Integers | None, n: int, dense: int) -> "Partition":
+    def cheapest(cls, groups: Sequence[Group], series: Integers | None, n: int, dense: int) -> "Tiling":
         """Cells may not split a series, whose rows whitening mixes. `dense` counts the other columns."""
         candidates = [group.codes for group in groups] + ([] if series is None else [series])
         options = [
@@ -49,7 +49,7 @@ class Partition:
         return min(options, key=lambda option: option.cost(option.cells, dense))
 
     @classmethod
-    def _by(cls, groups: Sequence[Group], cell: Integers, may_be_local: np.ndarray) -> "Partition":
+    def _by(cls, groups: Sequence[Group], cell: Integers, may_be_local: np.ndarray) -> "Tiling":
         places: dict[bool, list[Place]] = {True: [], False: []}
         width = {True: 0, False: 0}
         for term, group in enumerate(groups):
