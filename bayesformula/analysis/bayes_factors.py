@@ -13,7 +13,8 @@ from bayesformula.errors import BayesFormulaError, quoted, warn
 from bayesformula.inference.algebra import rank
 from bayesformula.inference.compressed import Compressed, RowBlock, compress
 from bayesformula.inference.conjugate import Solution
-from bayesformula.model import Evidence, Model, compressed
+from bayesformula.inference.log_estimate import LogEstimate
+from bayesformula.model import Model, compressed
 from bayesformula.model.groups import grouping_key
 from bayesformula.printing import exp_text, heading
 
@@ -61,7 +62,7 @@ def tested(model: Model, prior: priors.Prior | str | None) -> Model:
     return model.for_tests if prior is None else model.under(priors.chosen(prior))
 
 
-def marginal_evidence(model: Model) -> Evidence:
+def marginal_evidence(model: Model) -> LogEstimate:
     """log p(y), where it does not rest on flat slopes."""
     if flat := [name for name in model.bound.flat_names if name != "Intercept"]:
         raise BayesFormulaError(
@@ -80,7 +81,7 @@ def bayes_factor(model: Model, formula: str | None, drop: str | Sequence[str] | 
     return BayesFactor(log, error, model.prior, model.spec.formula, design.spec.formula)
 
 
-def type_two(model: Model, term: Term) -> Evidence:
+def type_two(model: Model, term: Term) -> LogEstimate:
     """The log Bayes factor for a term, with the terms that contain it left out of both models."""
     with_it = [other for other in model.spec.terms if not other.contains(term)]
     designs = (_keeping(model, terms) for terms in (with_it, [other for other in with_it if other is not term]))
@@ -105,7 +106,7 @@ def bayes_factors(model: Model, terms: Iterable[Term] | None = None) -> pd.DataF
     return table
 
 
-def submodel_evidence(model: Model, design: Design) -> Evidence:
+def submodel_evidence(model: Model, design: Design) -> LogEstimate:
     """Of a sub-model, under the margin of the model's prior. It must keep whatever is improper."""
     spec, columns = design.spec, model.columns_of(design.spec)
     if columns is not None and len(columns) == len(model.spec.names) and spec.groups == model.spec.groups:
@@ -124,20 +125,20 @@ def submodel_evidence(model: Model, design: Design) -> Evidence:
     return model.remembered[spec.formula]
 
 
-def _subspace_evidence(model: Model, columns: list[int]) -> Evidence | None:
+def _subspace_evidence(model: Model, columns: list[int]) -> LogEstimate | None:
     """A shortcut for g-priors, whose sub-models are subspaces of the model's own coordinates."""
     dropped = np.delete(np.arange(len(model.spec.names)), columns)
     if not model.prior.spans_only or model.noise or model.sampled or model.bound.flat[dropped].any():
         return None
     with model.refusing_improper():
-        return Evidence(Solution(model.spectrum.constrained(model.bound.basis[dropped])).log_evidence)
+        return LogEstimate(Solution(model.spectrum.constrained(model.bound.basis[dropped])).log_evidence)
 
 
-def _ratio(larger: Evidence, smaller: Evidence) -> Evidence:
+def _ratio(larger: LogEstimate, smaller: LogEstimate) -> LogEstimate:
     error = 0.0 if larger is smaller else float(np.hypot(larger.error, smaller.error))
     if error > _DOUBTFUL_ERROR:
         warn(f"A log Bayes factor has a Monte Carlo error of at least {error:.2g}. Refit with more draws.")
-    return Evidence(float(larger.log - smaller.log), error)
+    return LogEstimate(float(larger.log - smaller.log), error)
 
 
 def _keeping(model: Model, terms: Sequence[Term], groups: Sequence[GroupTerm] | None = None) -> Design:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -18,6 +17,7 @@ from bayesformula.inference.error_model import ErrorModel, Tails
 from bayesformula.inference.gibbs import bridge
 from bayesformula.inference.gibbs.run import Run
 from bayesformula.inference.groups import Group
+from bayesformula.inference.log_estimate import LogEstimate
 from bayesformula.inference.quadrature import DivergenceError
 from bayesformula.inference.spectrum import Spectrum
 from bayesformula.model import routes
@@ -41,13 +41,6 @@ def _compressed(design: Design) -> Compressed:
     return compress(design.blocks)
 
 
-class Evidence(NamedTuple):
-    """log p(y) and its standard error. Flat parts of the prior count with density 1."""
-
-    log: float
-    error: float = 0.0
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """Everything that the user said, with the rows compressed."""
@@ -59,7 +52,7 @@ class Model:
     settings: Settings
     geometry: Compressed
     #: The evidence of sub-models by formula, since a sampled one takes a whole run.
-    remembered: dict[str, Evidence] = field(default_factory=dict, init=False)
+    remembered: dict[str, LogEstimate] = field(default_factory=dict, init=False)
 
     @property
     def spec(self) -> Spec:
@@ -231,13 +224,14 @@ class Model:
             return self.run.posterior if self.sampled else self.solution.posterior
 
     @cached_property
-    def evidence(self) -> Evidence:
+    def evidence(self) -> LogEstimate:
+        """log p(y). Flat parts of the prior count with density 1."""
         if self.sampled:
             run = self.unapproximated.run
             with threadpool_limits(1):
-                return Evidence(*bridge.log_evidence(run))
+                return bridge.log_evidence(run)
         with self.refusing_improper():
-            return Evidence(self.solution.log_evidence)
+            return LogEstimate(self.solution.log_evidence)
 
     def convergence_problem(self, posterior: Sampled) -> str | None:
         """What fails the diagnostics, and what to do; None if all is well."""

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from bayesformula.analysis.bayes_factors import is_testable, type_two
 from bayesformula.design import Term
 from bayesformula.errors import quoted
-from bayesformula.model import Evidence, Model
+from bayesformula.inference.log_estimate import LogEstimate
+from bayesformula.model import Model
 from bayesformula.presentation.tables import Table, numbers
 
 
@@ -57,12 +58,12 @@ def _may_recode(model: Model) -> bool:
     ) or (not spec.intercept and model.geometry.constant is not None)
 
 
-def evidence(tested: Model) -> dict[str, Evidence]:
+def evidence(tested: Model) -> dict[str, LogEstimate]:
     """The log Bayes factor of each testable term."""
     return {term.name: type_two(tested, term) for term in testable(tested)}
 
 
-def table(tested: Model, found: dict[str, Evidence]) -> Table:
+def table(tested: Model, found: dict[str, LogEstimate]) -> Table:
     columns = {
         "BF": [numbers.bayes_factor(one.log) for one in found.values()],
         "log BF": [numbers.fixed(one.log, 2) for one in found.values()],
@@ -72,7 +73,7 @@ def table(tested: Model, found: dict[str, Evidence]) -> Table:
     return Table.of(found, columns, f"Bayes factors for each term, under {tested.prior}")
 
 
-def notes(model: Model, found: dict[str, Evidence]) -> list[str]:
+def notes(model: Model, found: dict[str, LogEstimate]) -> list[str]:
     """How to read the table, and what it lacks."""
     said = []
     if found:

@@ -1,7 +1,6 @@
 """The log probability of a region of coefficients, under a mixture of normal or t distributions."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -9,6 +8,7 @@ from scipy import special
 from bayesformula.analysis.hypotheses.boxes import Boxes, log_tail
 from bayesformula.analysis.hypotheses.regions import Region
 from bayesformula.arrays import Floats, blocks
+from bayesformula.inference.log_estimate import LogEstimate
 from bayesformula.inference.quadrature import integrate
 from bayesformula.posterior import Components, Mixture
 from bayesformula.posterior.sampled import effective_size
@@ -19,35 +19,21 @@ _POINTS_FOR_DRAWS = 40_000
 _FAR = 1e9  # standard deviations: where a bound lies when a point mass meets or misses it
 
 
-class Estimate(NamedTuple):
-    """A logarithm and its standard error."""
-
-    log: float
-    error: float = 0.0
-
-    def __neg__(self) -> "Estimate":
-        return Estimate(-self.log, self.error)
-
-    def minus(self, other: "Estimate") -> "Estimate":
-        """The difference from an independent estimate."""
-        return Estimate(self.log - other.log, float(np.hypot(self.error, other.error)))
-
-
-def odds_of(parts: Iterable[Estimate]) -> Estimate:
+def odds_of(parts: Iterable[LogEstimate]) -> LogEstimate:
     """The log odds of a union of disjoint parts, from their log probabilities."""
-    logs, errors = np.array([part for part in parts if part.log > -np.inf] or [Estimate(-np.inf, np.inf)]).T
+    logs, errors = np.array([part for part in parts if part.log > -np.inf] or [LogEstimate(-np.inf, np.inf)]).T
     total = float(special.logsumexp(logs))
     rest, error = (-np.expm1(min(total, -1e-16)), np.linalg.norm(special.softmax(np.maximum(logs, -1e300)) * errors))
-    return Estimate(float(total - np.log(rest)), float(error / rest))
+    return LogEstimate(float(total - np.log(rest)), float(error / rest))
 
 
-def log_odds(log_mass: Callable[[Region], Estimate], region: Region) -> Estimate:
+def log_odds(log_mass: Callable[[Region], LogEstimate], region: Region) -> LogEstimate:
     """Of a region against its complement, from whichever is the less probable."""
     inside = log_mass(region)
     return odds_of([inside]) if inside.log < np.log(0.6) else -odds_of(map(log_mass, region.outside()))
 
 
-def mixture_mass(mixture: Mixture, region: Region) -> Estimate:
+def mixture_mass(mixture: Mixture, region: Region) -> LogEstimate:
     """Under a distribution in closed form; exact for one row, and the same on every call for more.
 
     The mixture's own nodes would not do, since a far tail comes from values of its scalar that are
@@ -70,7 +56,7 @@ def mixture_mass(mixture: Mixture, region: Region) -> Estimate:
     total = integrate(scalar.log_density, mode).log_integral
     if len(region) == 1:
         grid = integrate(lambda u: scalar.log_density(u) + boxes(scalar.components(u))[0].log_sides[:, 0], mode)
-        return Estimate(grid.log_integral - total)
+        return LogEstimate(grid.log_integral - total)
 
     # The nodes come from a half-space that holds the region and touches it where that matters most.
     for _ in range(4):
@@ -93,7 +79,7 @@ def mixture_mass(mixture: Mixture, region: Region) -> Estimate:
 
 def drawn_mass(
     region: Region, mean: Floats, cov: Floats, log_weights: Floats, chains: int, rng: np.random.Generator
-) -> Estimate:
+) -> LogEstimate:
     """The weighted average over S normal distributions of the rows, one chain after another.
 
     `mean` is (S, m) and `cov` (S, m, m). A variance of zero is a point mass.
@@ -108,21 +94,21 @@ def drawn_mass(
     boxes = Boxes(lower, np.where(point, np.inf, region.width / sd), correlation, np.inf)
     log_weights = np.where((point & ~holds).any(axis=1), -np.inf, log_weights)
     if np.all(log_weights == -np.inf):
-        return Estimate(-np.inf, np.inf)
+        return LogEstimate(-np.inf, np.inf)
     repeats = 1 if m == 1 else max(1, _POINTS_FOR_DRAWS // size)
     typical = 0 if m == 1 else int(np.argmax(log_weights + boxes.log_ceiling))
     which = np.repeat(np.arange(size), repeats)
     logs = log_weights[which] + boxes.log_estimates(which, rng.random((len(which), m + 1)), typical)
     terms = np.exp(logs - logs.max()).reshape(chains, -1, repeats).mean(axis=-1)
     error = terms.std() / terms.mean() / np.sqrt(effective_size(terms))
-    return Estimate(float(logs.max() + np.log(terms.mean())), float(error))
+    return LogEstimate(float(logs.max() + np.log(terms.mean())), float(error))
 
 
-def _quasi_monte_carlo(boxes: Boxes, log_weights: Floats) -> Estimate:
+def _quasi_monte_carlo(boxes: Boxes, log_weights: Floats) -> LogEstimate:
     """log Σ weight·P(box), on fixed Sobol' points, whose number grows until the error is small."""
     m = boxes.lower.shape[1]
     if m == 1:
-        return Estimate(float(special.logsumexp(log_weights + boxes.log_sides[:, 0])))
+        return LogEstimate(float(special.logsumexp(log_weights + boxes.log_sides[:, 0])))
     from scipy.stats import qmc
 
     # Boxes are picked by two guesses at their share: one suits a far box, and the other a narrow one.
@@ -140,4 +126,4 @@ def _quasi_monte_carlo(boxes: Boxes, log_weights: Floats) -> Estimate:
         shares = special.softmax(sums) * _SCRAMBLES
         error = float(shares.std(ddof=1) / np.sqrt(_SCRAMBLES))
         if error < _WANTED_ERROR or used * m >= 2 * _MOST_POINTS:
-            return Estimate(float(special.logsumexp(sums) - np.log(used * _SCRAMBLES)), error)
+            return LogEstimate(float(special.logsumexp(sums) - np.log(used * _SCRAMBLES)), error)

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesformula.analysis.hypotheses.masses import Estimate, drawn_mass, log_odds, mixture_mass
+from bayesformula.analysis.hypotheses.masses import drawn_mass, log_odds, mixture_mass
 from bayesformula.analysis.hypotheses.regions import Region
 from bayesformula.arrays import Floats, blocks
 from bayesformula.inference.blocks import BoundPrior, Known
 from bayesformula.inference.conjugate import unknown_scalars
+from bayesformula.inference.log_estimate import LogEstimate
 from bayesformula.posterior import Components, Mixture, Scalar
 
 _FEWEST_DRAWS, _MOST_DRAWS, _MOST_NUMBERS = 2000, 20_000, 10_000_000
@@ -21,7 +22,7 @@ def is_scale_free(bound: BoundPrior, region: Region) -> bool:
     return bool(np.all((gaps <= 1e-12 * (np.abs(region.rows) @ np.abs(bound.centre))) & np.isinf(region.width)))
 
 
-def prior_odds(bound: BoundPrior, region: Region) -> Estimate:
+def prior_odds(bound: BoundPrior, region: Region) -> LogEstimate:
     """The log odds. The rows must involve no flat coordinate, and σ must be proper if it matters."""
     scale_free = is_scale_free(bound, region)
     if scale_free or not bound.scaled:
@@ -61,7 +62,7 @@ def _as_mixture(bound: BoundPrior) -> Mixture:
     return Mixture(bound.centre, bound.basis @ np.eye(k), np.ones(1), components(origin), df, np.zeros(k), scalar)
 
 
-def _drawn_mass(bound: BoundPrior, region: Region) -> Estimate:
+def _drawn_mass(bound: BoundPrior, region: Region) -> LogEstimate:
     """Averaged over draws of the prior's scales."""
     rng, variances, loadings = np.random.default_rng(0), bound.variances, region.rows @ bound.basis
     size = int(np.clip(_MOST_NUMBERS // max(variances.local_size, 1), _FEWEST_DRAWS, _MOST_DRAWS))

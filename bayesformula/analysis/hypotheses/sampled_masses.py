@@ -11,12 +11,13 @@ import numpy as np
 
 from bayesformula.analysis.hypotheses.boxes import Boxes
 from bayesformula.analysis.hypotheses.constrained import pinned
-from bayesformula.analysis.hypotheses.masses import Estimate, drawn_mass, odds_of
+from bayesformula.analysis.hypotheses.masses import drawn_mass, odds_of
 from bayesformula.analysis.hypotheses.regions import Region
 from bayesformula.arrays import Floats, blocks
 from bayesformula.inference.gibbs.columns import Data, Whitened
 from bayesformula.inference.gibbs.problem import Problem
 from bayesformula.inference.gibbs.run import merged
+from bayesformula.inference.log_estimate import LogEstimate
 from bayesformula.model import Model
 from bayesformula.posterior.sampled import effective_size
 
@@ -25,18 +26,18 @@ _GOOD_ERROR = 0.07
 _BUDGET = 2e9  # element-wise operations, about two seconds
 
 
-def counted_odds(model: Model, region: Region) -> Estimate:
+def counted_odds(model: Model, region: Region) -> LogEstimate:
     """From the share of draws inside, which may be none or all."""
     posterior = model.run.posterior
     inside = region.holds(posterior.trace.coefficients @ region.rows.T).all(axis=1).astype(float)
     share = float(inside.mean())
     if share in (0, 1):
-        return Estimate(np.inf if share else -np.inf, np.inf)
+        return LogEstimate(np.inf if share else -np.inf, np.inf)
     size = effective_size(inside.reshape(posterior.chains, -1))
-    return Estimate(float(np.log(share / (1 - share))), float((size * share * (1 - share)) ** -0.5))
+    return LogEstimate(float(np.log(share / (1 - share))), float((size * share * (1 - share)) ** -0.5))
 
 
-def sampled_odds(model: Model, region: Region) -> Estimate:
+def sampled_odds(model: Model, region: Region) -> LogEstimate:
     """The log odds of a region whose rows involve no flat coordinate."""
     counted = counted_odds(model, region)
     if len(model.run.posterior.trace) > _ENOUGH_DRAWS * (1 + np.exp(min(abs(counted.log), 50))):
@@ -46,7 +47,7 @@ def sampled_odds(model: Model, region: Region) -> Estimate:
     return -odds_of(_mass(model, part) for part in region.outside())
 
 
-def _mass(model: Model, region: Region) -> Estimate:
+def _mass(model: Model, region: Region) -> LogEstimate:
     """From the fit's own scales, or where they serve poorly from a second run."""
     first = _average(model, model, region)
     edge = _nearest_edge(model, region) if first.error > _GOOD_ERROR else None
@@ -55,7 +56,7 @@ def _mass(model: Model, region: Region) -> Estimate:
     proposal = pinned(model, *edge)
     ratio, full, held = _average(model, proposal, region), model.evidence, proposal.evidence
     error = float(np.linalg.norm([ratio.error, full.error, held.error]))
-    return Estimate(ratio.log + held.log - full.log, error)
+    return LogEstimate(ratio.log + held.log - full.log, error)
 
 
 def _nearest_edge(model: Model, region: Region) -> tuple[Floats, Floats] | None:
@@ -72,7 +73,7 @@ def _nearest_edge(model: Model, region: Region) -> tuple[Floats, Floats] | None:
     return (region.rows[binding], bounds[binding]) if binding.any() else None
 
 
-def _average(model: Model, source: Model, region: Region) -> Estimate:
+def _average(model: Model, source: Model, region: Region) -> LogEstimate:
     """log E[P(region | s, y)·L(s)/L′(s)] over the scales s that `source` drew."""
     problem, run, rng = model.run.problem, source.run, source.run.generator(4)
     chains, heavy = len(run.theta), problem.errors.tails.heavy

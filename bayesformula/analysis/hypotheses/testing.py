@@ -8,7 +8,7 @@ from scipy import special
 
 from bayesformula.analysis.combinations import Combination, as_arrays, read_comparisons
 from bayesformula.analysis.hypotheses.constrained import constrained
-from bayesformula.analysis.hypotheses.masses import Estimate, log_odds, mixture_mass
+from bayesformula.analysis.hypotheses.masses import log_odds, mixture_mass
 from bayesformula.analysis.hypotheses.prior_masses import is_scale_free, prior_odds
 from bayesformula.analysis.hypotheses.regions import ContradictionError, Region, simplified
 from bayesformula.analysis.hypotheses.sampled_masses import counted_odds, sampled_odds
@@ -16,6 +16,7 @@ from bayesformula.analysis.prior_predictive import involves_flat
 from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError, quoted, warn
 from bayesformula.inference.blocks import Known
+from bayesformula.inference.log_estimate import LogEstimate
 from bayesformula.model import Model
 from bayesformula.posterior import Mixture
 from bayesformula.printing import exp_text
@@ -108,7 +109,7 @@ def hypothesis(model: Model, statement: str) -> Hypothesis:
             "Test it under a prior without point masses, such as prior='jzs'."
         )
     if (round_off := 1e-14 * abs(prior)) > 1e-3:  # a bound millions of prior sds out
-        factor = Estimate(factor.log, factor.error + round_off)
+        factor = LogEstimate(factor.log, factor.error + round_off)
     if factor.error > _DOUBTFUL_ERROR:
         warn(
             f"The log Bayes factor of {statement!r} has a numerical error of at least {factor.error:.2g}. "
@@ -120,7 +121,7 @@ def hypothesis(model: Model, statement: str) -> Hypothesis:
 
 def _equality(
     model: Model, statement: str, zeros: list[Combination], region: Region
-) -> tuple[Estimate, tuple[str, ...]]:
+) -> tuple[LogEstimate, tuple[str, ...]]:
     """The constrained model over the full one, times the change in the probability of any inequalities."""
     rows, constants = as_arrays(zeros, len(model.spec.names))
     held = constrained(model, rows, -constants)
@@ -130,7 +131,7 @@ def _equality(
             "which leaves the tied model without a prior. Test it with prior='jzs', or fit the tied model, "
             "as in I(x1 + x2), and use compare()."
         )
-    factor = Estimate(*held.evidence).minus(Estimate(*model.evidence))
+    factor = held.evidence.minus(model.evidence)
     notes: tuple[str, ...] = ("An equality is a model of its own, weighed against the full one at even odds.",)
     if model.bound.variances.selects:
         notes += ("The full model itself lets terms be zero: see inclusion for the odds of that.",)
@@ -141,18 +142,18 @@ def _equality(
     return factor, notes
 
 
-def _as_mass(odds: Estimate) -> Estimate:
-    return Estimate(float(special.log_expit(odds.log)), odds.error * float(special.expit(-odds.log)))
+def _as_mass(odds: LogEstimate) -> LogEstimate:
+    return LogEstimate(float(special.log_expit(odds.log)), odds.error * float(special.expit(-odds.log)))
 
 
-def _posterior_odds(model: Model, region: Region, flat: bool = False) -> Estimate:
+def _posterior_odds(model: Model, region: Region, flat: bool = False) -> LogEstimate:
     posterior = model.posterior
     if isinstance(posterior, Mixture):
         return log_odds(lambda part: mixture_mass(posterior, part), region)
     return counted_odds(model, region) if flat else sampled_odds(model, region)
 
 
-def _prior_odds(model: Model, full: Model, region: Region) -> tuple[Estimate, tuple[str, ...]]:
+def _prior_odds(model: Model, full: Model, region: Region) -> tuple[LogEstimate, tuple[str, ...]]:
     """With a note if they depend on an improper σ, which is then held at its median in the `full` model."""
     bound = model.bound
     if bound.sigma.proper or not bound.scaled or is_scale_free(bound, region):

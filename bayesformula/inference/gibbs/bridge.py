@@ -13,11 +13,12 @@ from bayesformula.arrays import Floats, blocks
 from bayesformula.errors import BayesFormulaError
 from bayesformula.inference.gibbs.kernel import Ellipsoid
 from bayesformula.inference.gibbs.run import Run, merged
+from bayesformula.inference.log_estimate import LogEstimate
 from bayesformula.posterior.marginals import t_log_density
 from bayesformula.posterior.sampled import effective_size
 
 
-def log_evidence(run: Run) -> tuple[float, float]:
+def log_evidence(run: Run) -> LogEstimate:
     """log p(y), and its standard error."""
     problem, rng = run.problem, run.generator(2)
     heavy, (chains, sweeps) = problem.errors.tails.heavy, run.theta.shape[:2]
@@ -40,7 +41,7 @@ def log_evidence(run: Run) -> tuple[float, float]:
         )
     ours -= proposal.log_density(theta, local)
     theirs -= proposal.log_density(new_theta, new_local)
-    return _bridge(ours.reshape(chains, -1), np.nan_to_num(theirs, nan=-np.inf, neginf=-np.inf))
+    return LogEstimate(*_bridge(ours.reshape(chains, -1), np.nan_to_num(theirs, nan=-np.inf, neginf=-np.inf)))
 
 
 def _log_joint(run: Run, theta: Floats, local: Floats) -> Floats:

@@ -9,7 +9,8 @@ import pandas as pd
 
 from bayesformula.analysis.sensitivity import sensitivity
 from bayesformula.errors import BayesFormulaError, BayesFormulaWarning, warn
-from bayesformula.model import Evidence, Model
+from bayesformula.inference.log_estimate import LogEstimate
+from bayesformula.model import Model
 from bayesformula.presentation import term_tests
 from bayesformula.presentation.plots import Plots
 from bayesformula.presentation.report.description import explained
@@ -95,7 +96,7 @@ def _side(log: float) -> int:
     return int(math.copysign(1, log)) if abs(log) >= math.log(min(_STRENGTHS)) else 0
 
 
-def _readings(found: dict[str, Evidence]) -> list[Verdict]:
+def _readings(found: dict[str, LogEstimate]) -> list[Verdict]:
     by_verdict: dict[str, list[str]] = {}
     for term, (log, _) in sorted(found.items(), key=lambda item: -item[1].log):
         strength = next((word for least, word in _STRENGTHS.items() if abs(log) >= math.log(least)), None)
