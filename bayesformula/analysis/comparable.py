@@ -108,7 +108,7 @@ def _flat_columns(model: Model) -> dict[str, Floats]:
         found["sigma"] = design.weights**-0.5  # unlike 1/σ², a flat prior depends on σ's units
     for group in model.groups:
         for name, values in zip(group.names, group.values.T, strict=True):
-            if (part := f"sd({name}|{group.grouping})") in model.improper_parts:
+            if (part := group.sd_name(name)) in model.improper_parts:
                 found[part] = values
     return found
 

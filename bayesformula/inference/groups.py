@@ -74,11 +74,15 @@ class Group(Block):
         """The Cholesky factor of the effects' covariance in the data's units."""
         return self.root(theta) * (sigma[..., None, None] if self.scaled else 1.0)
 
+    def sd_name(self, coefficient: str) -> str:
+        """As in a summary."""
+        return f"sd({coefficient}|{self.grouping})"
+
     def describe(self, theta: Floats, sigma: Floats) -> dict[str, Floats]:
         """Summary rows for the unknown sds and the correlations."""
         root = self.root_in_units(theta, sigma)
         sds = np.linalg.norm(root, axis=-1)
-        rows = {f"sd({self.names[j]}|{self.grouping})": sds[..., j] for j in self.unknown}
+        rows = {self.sd_name(self.names[j]): sds[..., j] for j in self.unknown}
         for j, i in self._pairs:
             covariance = (root[..., i, :] * root[..., j, :]).sum(axis=-1)
             rows[f"cor({self.names[j]},{self.names[i]}|{self.grouping})"] = covariance / (sds[..., i] * sds[..., j])

@@ -176,7 +176,7 @@ class Model:
         """What has no proper prior. Evidence compares only between models that agree in this."""
         sigma = [] if self.bound.sigma.proper else [f"sigma under {self.bound.sigma}"]
         sds = [
-            f"sd({name}|{group.grouping})"
+            group.sd_name(name)
             for group in self.groups
             for name, prior in zip(group.names, group.sds, strict=True)
             if not prior.proper
@@ -198,6 +198,11 @@ class Model:
     def sampled(self) -> bool:
         """Whether the posterior is held as draws."""
         return self.method in ("gibbs", "variational")
+
+    @property
+    def ran_chains(self) -> bool:
+        """Whether those draws have a trace and diagnostics to show, which an approximation's do not."""
+        return self.method == "gibbs"
 
     @cached_property
     def spectrum(self) -> Spectrum:

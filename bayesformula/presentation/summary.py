@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from bayesformula.analysis import estimates, regression
+from bayesformula.analysis import estimates, regression, testing_cost
 from bayesformula.analysis.conflict import conflicts
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model
@@ -22,7 +22,7 @@ def fit_summary(model: Model, alpha: float) -> Summary:
     frame = estimates.summary_frame(model, alpha)
     tests, test_notes = _bayes_factors(model)
     tables = [*estimate_tables(model, frame, alpha), *tests]
-    if model.method == "gibbs":
+    if model.ran_chains:
         tables.append(diagnostics(frame))
     return Summary(TITLE, header(model), tables, [*cautions(model, frame), *test_notes])
 
@@ -45,7 +45,7 @@ def header(model: Model) -> list[tuple[str, Cell]]:
         facts.append(("Weights", spec.weights_column or "given as an array"))
     if spec.groups:
         facts += [("Groups", groupings(model)), *(("Group prior", line) for line in group_priors(model))]
-    if model.method == "gibbs":
+    if model.ran_chains:
         facts.append(("Sampler", sampler(model)))
     return facts
 
@@ -77,7 +77,7 @@ def groupings(model: Model) -> str:
 def group_priors(model: Model) -> Iterator[str]:
     for group in model.groups:
         for name, prior in zip(group.names, group.sds, strict=True):
-            sd = f"sd({name}|{group.grouping})" + " / sigma" * group.scaled
+            sd = group.sd_name(name) + " / sigma" * group.scaled
             yield f"{sd} = {prior.known:g}" if prior.known else f"{sd} ~ {prior}"
         if len(group.names) > 1:
             yield f"correlations within {group.grouping} ~ LKJ(1)"
@@ -133,12 +133,7 @@ def cautions(model: Model, frame: pd.DataFrame) -> list[str]:
             f"The posterior of {quoted(heavy, 4)} has tails so heavy that a moment shown as inf or n/a does "
             "not exist. Read the intervals, which hold."
         )
-    if getattr(model.given_prior, "penalty", None) == "evidence":
-        said.append(
-            "The penalty was chosen to maximise the evidence. Intervals and Bayes factors treat it as known; "
-            "Ridge() averages over it."
-        )
-    return said
+    return [*said, *model.given_prior.cautions()]
 
 
 def _bayes_factors(model: Model) -> tuple[list[Table], list[str]]:
@@ -148,9 +143,9 @@ def _bayes_factors(model: Model) -> tuple[list[Table], list[str]]:
     try:
         if not model.gaussian and not model.design.in_memory:
             return [], ["Under t errors there are no Bayes factors on a Dask frame."]
-        if term_tests.needs_sampling(model):
+        if testing_cost.needs_sampling(model):
             return [], ["Bayes factors need more sampling here: call bayes_factors()."]
-        if term_tests.expected_seconds(model) > _PATIENCE:
+        if testing_cost.expected_seconds(model) > _PATIENCE:
             return [], ["Bayes factors take a while for a model of this size: call bayes_factors()."]
         found = term_tests.evidence(model.for_tests)
     except BayesFormulaError as refusal:

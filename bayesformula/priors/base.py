@@ -97,6 +97,10 @@ class Prior(Described, ABC):
         """A prior on a group term's sd, in units of σ, in place of the default."""
         return None
 
+    def cautions(self) -> list[str]:
+        """What a summary must say about results under this prior."""
+        return []
+
     def independent(
         self, regressors: Regressors, proper: Booleans, scales: Floats, variances: Variances | None = None
     ) -> BoundPrior:

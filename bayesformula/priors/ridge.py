@@ -51,6 +51,14 @@ class Ridge(Prior):
             return self.independent(regressors, regressors.slopes, scales, _HalfCauchySd())
         return self.independent(regressors, regressors.slopes, scales / np.sqrt(self.penalty))
 
+    def cautions(self) -> list[str]:
+        if self.penalty != "evidence":
+            return []
+        return [
+            "The penalty was chosen to maximise the evidence. Intervals and Bayes factors treat it as known; "
+            "Ridge() averages over it."
+        ]
+
     def resolved(self, regressors: Regressors) -> Prior:
         if self.penalty != "evidence" or not regressors.slopes.any():
             return self

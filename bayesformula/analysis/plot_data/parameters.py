@@ -159,7 +159,7 @@ def _shape(scalar: Marginals, grid: Floats, alpha: float) -> Shape:
 def chains(model: Model) -> dict[str, Empirical]:
     """The draws of each row of the summary."""
     posterior = model.posterior
-    if model.method != "gibbs" or not isinstance(posterior, Sampled):
+    if not model.ran_chains or not isinstance(posterior, Sampled):
         raise BayesFormulaError(
             f"There is no trace, as this fit ran no chains: its method is {model.method!r}. "
             "See plot.posterior(), or fit with method='gibbs'."

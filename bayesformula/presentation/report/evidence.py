@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from bayesformula.analysis import testing_cost
 from bayesformula.analysis.sensitivity import sensitivity
 from bayesformula.errors import BayesFormulaError, BayesFormulaWarning, warn
 from bayesformula.inference.log_estimate import LogEstimate
@@ -65,7 +66,7 @@ def _fill(made: EvidenceSection, model: Model) -> None:
     if not model.spec.terms:
         made.notes.append("The model has no fixed term to test.")
         return
-    rounds = _BUDGET / term_tests.expected_seconds(model)  # how often there is time to test every term
+    rounds = _BUDGET / testing_cost.expected_seconds(model)  # how often there is time to test every term
     if rounds < 1:
         made.notes.append(
             "Bayes factors take too long for a model of this size to be computed unasked. "
@@ -84,7 +85,7 @@ def _fill(made: EvidenceSection, model: Model) -> None:
             "Their sensitivity to the prior takes too long to be computed unasked. sensitivity() gives it."
         )
         return
-    plotted = not term_tests.needs_sampling(model) and rounds >= len(_SCALES) + len(_PLOTTED)
+    plotted = not testing_cost.needs_sampling(model) and rounds >= len(_SCALES) + len(_PLOTTED)
     frame = sensitivity(tested, _SCALES if plotted else _FEW_SCALES)
     made.sensitivity = _sensitivity_table(frame)
     made.fragile = [str(term) for term, logs in frame.items() if len({_side(log) for log in logs}) > 1]

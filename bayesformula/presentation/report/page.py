@@ -50,7 +50,6 @@ def _target(path: object) -> Path:
 
 def _render(model: Model, title: str) -> str:
     frame = estimates.summary_frame(model, _ALPHA)
-    sampled = model.method == "gibbs"
     template = _environment().get_template("report.html.j2")
     return template.render(
         title=title,
@@ -68,9 +67,9 @@ def _render(model: Model, title: str) -> str:
         evidence=evidence.section(model),
         checks=checks.section(model),
         pictures=pictures.Gallery(model),
-        sampler=summary.sampler(model) if sampled else None,
-        diagnostics=summary.diagnostics(frame) if sampled else None,
-        converged=sampled and not model.convergence_problem(model.run.posterior),
+        sampler=summary.sampler(model) if model.ran_chains else None,
+        diagnostics=summary.diagnostics(frame) if model.ran_chains else None,
+        converged=model.ran_chains and not model.convergence_problem(model.run.posterior),
         versions={"Python": platform.python_version()} | {name: _version(name) for name in _LIBRARIES},
     )
 
