@@ -10,7 +10,7 @@ from bayesformula.arguments import number
 from bayesformula.design import Term
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model
-from bayesformula.model.settings import progress_bar
+from bayesformula.model.progress import progress_bar
 from bayesformula.printing import heading
 from bayesformula.priors.base import Widened
 

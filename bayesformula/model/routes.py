@@ -15,7 +15,7 @@ from bayesformula.inference.gibbs.run import DEFAULT_DRAWS, Run, sample
 from bayesformula.inference.inclusions import Inclusions
 from bayesformula.inference.quadrature import DivergenceError
 from bayesformula.inference.variational import robust, selection
-from bayesformula.model.settings import progress_bar
+from bayesformula.model.progress import progress_bar
 from bayesformula.noise.base import Noise
 
 if TYPE_CHECKING:

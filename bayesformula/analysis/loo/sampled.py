@@ -11,7 +11,7 @@ from bayesformula.analysis.residuals import log_likelihoods, standardised
 from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model
-from bayesformula.model.settings import progress_bar
+from bayesformula.model.progress import progress_bar
 
 # Draws are thinned, though not below this many, to keep the work near a few seconds' worth of operations.
 _ENOUGH_DRAWS, _OPERATIONS = 1000, 5e8

@@ -1,0 +1,179 @@
+"""The posterior over a formula's sub-models, and the tables and predictions that follow from it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from threadpoolctl import threadpool_limits
+
+from bayesformula.analysis.averaging.candidates import Candidates
+from bayesformula.analysis.estimates import describe
+from bayesformula.analysis.prediction import Prediction
+from bayesformula.analysis.regression import location
+from bayesformula.arrays import Booleans, Floats, Integers, blocks
+from bayesformula.errors import BayesFormulaError, ConvergenceWarning, quoted, warn
+from bayesformula.inference.averaging.enumeration import MOST_TERMS, enumerate_models
+from bayesformula.inference.averaging.posterior import AveragedPosterior
+from bayesformula.inference.averaging.problem import Findings
+from bayesformula.inference.averaging.search import search_models
+from bayesformula.model import Model
+from bayesformula.model.progress import progress_bar
+from bayesformula.posterior import Marginals
+from bayesformula.posterior.sampled import ESS_LIMIT, R_HAT_LIMIT
+
+_MOST_ENUMERATED = 22  # as a power of two
+
+
+def average(candidates: Candidates, method: str) -> "Averaged":
+    """Enumerate the models, or else search among them."""
+    problem, model = candidates.problem, candidates.model
+    if names := [term.name for term in candidates.impossible]:
+        warn(impossible_note(names))
+    space = problem.space
+    few = len(space) <= _MOST_ENUMERATED or (
+        len(space) <= MOST_TERMS and space.log_count < np.log(2) * _MOST_ENUMERATED + 1e-9
+    )
+    if method == "enumeration" and not few:
+        raise BayesFormulaError(
+            f"method='enumeration' takes at most 2^{_MOST_ENUMERATED} models, of at most {MOST_TERMS} terms. "
+            "Use 'auto', or move terms into always=."
+        )
+    if few and (method != "search" or not len(space)):
+        findings = enumerate_models(problem)
+    else:
+        with threadpool_limits(1), progress_bar(model.settings.progress, "Searching", " sweeps") as bar:
+            findings = search_models(problem, model.settings.draws, model.settings.generator(), bar)
+    if problem.root[-1, -1] ** 2 < 1e-12:
+        # The best model may fit perfectly. If its evidence then diverges, asking for it is refused.
+        best = findings.models.included(findings.models.best(1), len(space))[0]
+        model.submodel(candidates.design(best)).evidence  # noqa: B018
+    averaged = Averaged(candidates, AveragedPosterior(candidates.standardized, problem, findings))
+    if trouble := averaged.convergence_problem():
+        warn(trouble, ConvergenceWarning)
+    return averaged
+
+
+def impossible_note(names: Sequence[str]) -> str:
+    return (
+        f"No model can include {quoted(names)}: the rows cannot determine all of its coefficients, as with a "
+        "constant column or an empty cell. The data say nothing for or against it. Remove it or merge levels."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Averaged:
+    """The posterior over the candidates."""
+
+    candidates: Candidates
+    posterior: AveragedPosterior
+
+    @property
+    def model(self) -> Model:
+        """The one with every term."""
+        return self.candidates.model
+
+    @property
+    def findings(self) -> Findings:
+        return self.posterior.findings
+
+    @property
+    def method(self) -> str:
+        return "enumeration" if self.findings.diagnostics is None else "search"
+
+    def convergence_problem(self) -> str | None:
+        """What fails the diagnostics, and what to do; None if all is well."""
+        found = self.findings.diagnostics
+        if found is None or found.converged:
+            return None
+        cause = (
+            f"the largest r_hat is {found.r_hat:#.4g} and the least ess_bulk {found.ess_bulk:.0f}, where "
+            f"they should be under {R_HAT_LIMIT} and at least {ESS_LIMIT}"
+        )
+        if found.missed.any():
+            missed = quoted(self.candidates.free[j].name for j in np.flatnonzero(found.missed))
+            cause = f"it never reached some probable models that differ in {missed}"
+        return (
+            f"The search over models has not converged: {cause}. Try draws={4 * found.draws}, fewer terms, "
+            "or a model_prior that favours small models."
+        )
+
+    def inclusion(self) -> pd.DataFrame:
+        findings = self.findings
+        columns = {
+            "prior": self._by_term(special.expit(findings.prior_log_odds), 1.0, 0.0),
+            "posterior": self._by_term(special.expit(findings.log_odds), 1.0, 0.0),
+            "log_bayes_factor": self._by_term(findings.log_odds - findings.prior_log_odds, np.nan, np.nan),
+        }
+        if findings.diagnostics:
+            columns["mcse"] = self._by_term(findings.diagnostics.mcse, 0.0, 0.0)
+        return pd.DataFrame(columns, [term.name for term in self.model.spec.terms])
+
+    def expected_terms(self) -> float:
+        """The posterior mean of a model's number of terms."""
+        return len(self.candidates.always) + float(special.expit(self.findings.log_odds).sum())
+
+    def models(self, top: int) -> pd.DataFrame:
+        models, (best, included) = self.findings.models, self._best(top)
+        return pd.DataFrame(
+            {
+                "formula": [self.candidates.design(terms).spec.formula for terms in included],
+                "probability": np.exp(models.log_probability[best]),
+                "log_bayes_factor": models.log_bayes_factor[best],
+            }
+        )
+
+    def signs(self, top: int) -> Floats:
+        """For the best models, by term: its coefficient's sign, NaN if it has several, and 0 if it is out."""
+        problem, terms = self.posterior.problem, self.model.spec.terms
+        present = problem.space.columns(self._best(top)[1])
+        estimates = np.zeros((len(present), len(self.model.spec.names)))
+        for row, own in zip(estimates, present, strict=True):
+            fitted = np.linalg.lstsq(problem.root[:, :-1][:, own], problem.root[:, -1], rcond=None)[0]
+            row[self.posterior.standardized.slopes[own]] = np.where(fitted < 0, -1, 1)
+        signs = np.zeros((len(present), len(terms)))
+        for j, term in enumerate(terms):
+            own = estimates[:, term.columns]
+            signs[:, j] = np.where(own.any(axis=1), np.nan, 0.0) if own.shape[1] > 1 else own[:, 0]
+        return signs
+
+    def means(self) -> Floats:
+        return self.posterior.centre + (0.0 if self.posterior.problem.evidence.df > 1 else np.nan)
+
+    def coefficients(self) -> Iterator[Marginals]:
+        """In blocks that the mixture has room for."""
+        return map(self.posterior.linear, self.posterior.unit_rows(len(self.model.spec.names)))
+
+    def summary_frame(self, alpha: float) -> pd.DataFrame:
+        frame = describe(self.coefficients(), self.model.spec.names, alpha)
+        nonzero, constant = np.ones(len(frame)), self.posterior.standardized.constant
+        for term, probability in zip(self.model.spec.terms, self.inclusion()["posterior"], strict=True):
+            nonzero[term.columns] = probability
+        return frame.assign(p_nonzero=nonzero if constant is None else np.where(constant, 1.0, nonzero))
+
+    def _best(self, top: int) -> tuple[Integers, Booleans]:
+        best = self.findings.models.best(top)
+        return best, self.findings.models.included(best, len(self.candidates.free))
+
+    def _by_term(self, free: Floats, always: float, impossible: float) -> list[float]:
+        found = dict(zip(self.candidates.free, free.tolist(), strict=True))
+        found |= dict.fromkeys(self.candidates.always, always)
+        return [found.get(term, impossible) for term in self.model.spec.terms]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AveragedPrediction(Prediction):
+    """The posterior of the mean response, and of a new observation, over all models."""
+
+    posterior: AveragedPosterior
+
+    def row_blocks(self) -> list[slice]:
+        return list(blocks(self.design.n, len(self.posterior.mixture) + len(self.model.spec.names)))
+
+    def means(self) -> Floats:
+        return np.asarray(location(self.design, self.posterior.centre[None], ())[0])
+
+    def marginals(self, rows: slice) -> tuple[Marginals, Marginals]:
+        x, offset, weights = self.design.x(rows), self.design.offset[rows], self.design.weights[rows]
+        return self.posterior.linear(x, offset), self.posterior.linear(x, offset, 1 / weights)
