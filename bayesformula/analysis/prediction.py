@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -46,7 +45,7 @@ class Prediction:
             ``mean`` and ``mean_se``, the posterior mean and sd of the mean response; ``mean_ci_lower`` and
             ``mean_ci_upper``, its interval; ``obs_ci_lower`` and ``obs_ci_upper``, that of a new observation.
         """
-        return self._by_row(methodcaller("_intervals", tail_probability(alpha)))
+        return self._by_row(partial(Prediction._intervals, alpha=tail_probability(alpha)))
 
     def _intervals(self, alpha: float) -> pd.DataFrame:
         table = np.empty((self.design.n, len(COLUMNS)))
@@ -83,7 +82,11 @@ class Prediction:
 
     def point(self) -> pd.Series:
         """The posterior mean of the mean response."""
-        return self._by_row(methodcaller("_points"))
+        return self._by_row(Prediction._points)
+
+    def residuals(self) -> pd.Series:
+        """The response less `point`, for the fitted rows."""
+        return self._by_row(Prediction._residuals)
 
     def means(self) -> Floats:
         """The posterior mean of the mean response, for the usable rows."""
@@ -189,11 +192,6 @@ class Prediction:
         draws, rng = self.model.run.posterior.joint, self.model.run.generator(3)
         first, second = ((rng.permutation(len(draws))[:, None] + 0.5) / len(draws) for _ in range(2))
         return self.model.tails.quantile(draws.blocks["tails"], first), special.ndtri(second)
-
-
-def raw_residuals(model: Model) -> pd.Series:
-    """The response less the posterior mean of its mean, for the fitted rows."""
-    return Prediction(model, None)._by_row(methodcaller("_residuals"))
 
 
 def _of_partition(

@@ -136,10 +136,6 @@ class Spec:
         bars = (replace(b, grouping=order.get(frozenset(b.grouping), b.grouping)) for b in formula.bars)
         return replace(formula, terms=tuple(order.get(frozenset(t), t) for t in formula.terms), bars=tuple(bars))
 
-    def formula_for(self, terms: Iterable[Term]) -> str:
-        """A formula of some fixed terms, with this model's response, offsets and intercept."""
-        return self._write(self._in_order(terms), self.intercept, ())
-
     def term(self, text: str) -> Term | GroupTerm:
         """The term that `text` names.
 

@@ -12,7 +12,7 @@ from bayesformula.analysis import effects, estimates, handover, loo, regression
 from bayesformula.analysis.checks import predictive_checks
 from bayesformula.analysis.hypotheses import Hypothesis, hypothesis
 from bayesformula.analysis.loo import Score
-from bayesformula.analysis.prediction import Prediction, raw_residuals
+from bayesformula.analysis.prediction import Prediction
 from bayesformula.analysis.prior_predictive import simulate_prior
 from bayesformula.analysis.sensitivity import sensitivity
 from bayesformula.arguments import count, generator, tail_probability
@@ -172,7 +172,7 @@ class Fit:
     @property
     def resid(self) -> pd.Series:
         """The response less `fittedvalues`."""
-        return raw_residuals(self.model)
+        return Prediction(self.model, None).residuals()
 
     @cached_property
     def rsquared(self) -> float:

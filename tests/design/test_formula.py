@@ -200,7 +200,8 @@ def test_names_and_levels_are_never_run(plots, tmp_path):
     code = f"open({str(tmp_path / 'written')!r}, 'w')"
     data = plots[["y", "x"]].assign(**{code: plots.g.replace("a", "{0.__class__}" + code), "`": plots.z})
     design = build_design("y ~ .", data)
-    assert build_design(design.spec.formula_for(design.spec.terms), data).x().shape == (36, 5)
+    written = design.restricted(design.spec.terms, intercept=True, groups=()).spec.formula
+    assert build_design(written, data).x().shape == (36, 5)
     assert not list(tmp_path.iterdir())
 
 
