@@ -1,4 +1,4 @@
-"""Names for array types, and the one rule for working through large arrays in blocks."""
+"""Names for array types, and the one rule for working through large arrays in chunks."""
 
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -10,11 +10,11 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Integers: TypeAlias = NDArray[np.integer[Any]]
 Booleans: TypeAlias = NDArray[np.bool_]
 
-BLOCK_CELLS = 1 << 20  # 8 MB of floats
+CHUNK_CELLS = 1 << 20  # 8 MB of floats
 
 
-def blocks(length: int, width: int, at_least: int = 1) -> Iterator[slice]:
-    """Slices of ``range(length)``, each so short that `width` floats per item stay near `BLOCK_CELLS`."""
-    step = max(at_least, BLOCK_CELLS // max(width, 1))
+def chunks(length: int, width: int, at_least: int = 1) -> Iterator[slice]:
+    """Slices of ``range(length)``, each so short that `width` floats per item stay near `CHUNK_CELLS`."""
+    step = max(at_least, CHUNK_CELLS // max(width, 1))
     for start in range(0, length, step):
         yield slice(start, min(start + step, length))

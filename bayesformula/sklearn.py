@@ -125,7 +125,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         mean: Floats = prediction.point().to_numpy(copy=True)
         if not return_std:
             return mean
-        return mean, np.concatenate([prediction.marginals(rows)[1].sd for rows in prediction.row_blocks()])
+        return mean, np.concatenate([prediction.marginals(rows)[1].sd for rows in prediction.row_chunks()])
 
     def _frame(self, X: Any, y: Any, reset: bool) -> pd.DataFrame:
         """X with the names that the formula uses."""

@@ -11,7 +11,7 @@ from bayesformula import priors
 from bayesformula.design import Design, GroupTerm, Spec, Term
 from bayesformula.errors import BayesFormulaError, quoted, warn
 from bayesformula.inference.algebra import rank
-from bayesformula.inference.compressed import Compressed, RowBlock, compress
+from bayesformula.inference.compressed import Compressed, RowChunk, compress
 from bayesformula.inference.conjugate import Solution
 from bayesformula.inference.log_estimate import LogEstimate
 from bayesformula.model import Model, compressed
@@ -192,9 +192,9 @@ def _compressed_beside(full: Spec, part: Design) -> Compressed:
     return compress(partial(_side_by_side, part.recoded(full), part))
 
 
-def _side_by_side(full: Design, part: Design) -> Iterator[RowBlock]:
+def _side_by_side(full: Design, part: Design) -> Iterator[RowChunk]:
     """Both models' columns, and the difference of their offsets."""
     start = 0
-    for x, y, weights in full.blocks():
+    for x, y, weights in full.chunks():
         rows = slice(start, start := start + len(y))
         yield np.column_stack([x, part.x(rows), part.offset[rows] - full.offset[rows]]), y, weights

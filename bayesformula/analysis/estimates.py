@@ -107,5 +107,5 @@ def row_weights(model: Model) -> pd.Series:
         np.zeros(design.n),
     )
     for some, white in whitened(model, draws):
-        total += model.tails.precision_moments(some.blocks["tails"], white)[0].sum(axis=0)
+        total += model.tails.precision_moments(some.thetas["tails"], white)[0].sum(axis=0)
     return pd.Series(total / len(draws), design.index, name="weight")

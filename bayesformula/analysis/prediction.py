@@ -11,7 +11,7 @@ from scipy import special
 
 from bayesformula.analysis.regression import location, mean_location
 from bayesformula.arguments import tail_probability
-from bayesformula.arrays import Floats, blocks
+from bayesformula.arrays import Floats, chunks
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError
 from bayesformula.inference.error_model import Outlook, Spread, theta_of
@@ -49,7 +49,7 @@ class Prediction:
 
     def _intervals(self, alpha: float) -> pd.DataFrame:
         table = np.empty((self.design.n, len(COLUMNS)))
-        for rows in self.row_blocks():
+        for rows in self.row_chunks():
             mean, observation = self.marginals(rows)
             table[rows] = np.column_stack([mean.mean, mean.sd, *mean.interval(alpha), *observation.interval(alpha)])
         return pd.DataFrame(self.in_place(table.T).T, self.index, COLUMNS)
@@ -74,11 +74,11 @@ class Prediction:
         spread[..., self.new.positions] = values
         return spread
 
-    def row_blocks(self) -> list[slice]:
-        """Blocks that `marginals` can hold."""
+    def row_chunks(self) -> list[slice]:
+        """Chunks that `marginals` can hold."""
         posterior = self.model.posterior
         depth = len(posterior.weights) if isinstance(posterior, Mixture) else len(posterior.joint)
-        return list(blocks(self.design.n, depth + len(self.model.spec.names)))
+        return list(chunks(self.design.n, depth + len(self.model.spec.names)))
 
     def point(self) -> pd.Series:
         """The posterior mean of the mean response."""
@@ -91,7 +91,7 @@ class Prediction:
     def means(self) -> Floats:
         """The posterior mean of the mean response, for the usable rows."""
         if self.model.noise and len(self._outlook.past):
-            return np.concatenate([self.marginals(rows)[0].mean for rows in self.row_blocks()])
+            return np.concatenate([self.marginals(rows)[0].mean for rows in self.row_chunks()])
         return mean_location(self.model, self.design)
 
     def marginals(self, rows: slice) -> tuple[Marginals, Marginals]:
@@ -102,7 +102,7 @@ class Prediction:
             x, offset = design.x(rows), design.offset[rows]
             return posterior.linear(x, offset), posterior.linear(x, offset, noise=sd**2 / design.weights[rows])
         draws = posterior.joint
-        shift, sd = self._outlook.moments(theta_of(draws.blocks, "correlation"), self._joint_past, rows)
+        shift, sd = self._outlook.moments(theta_of(draws.thetas, "correlation"), self._joint_past, rows)
         own = self._own_sd(draws, rows)
         mean = location(design, draws.coefficients, draws.effects, rows) + own * shift
         unseen = np.zeros(mean.shape)
@@ -123,10 +123,10 @@ class Prediction:
                 "Ask for a smaller size, or pass some of the rows as new."
             )
         simulated = location(design, draws.coefficients, draws.effects)
-        for part in blocks(len(draws), design.n) if design.n else ():
+        for part in chunks(len(draws), design.n) if design.n else ():
             some = draws.take(part)
-            white = self.model.tails.draw(theta_of(some.blocks, "tails", some.sigma.shape), design.n, rng)
-            theta = theta_of(some.blocks, "correlation")
+            white = self.model.tails.draw(theta_of(some.thetas, "tails", some.sigma.shape), design.n, rng)
+            theta = theta_of(some.thetas, "correlation")
             errors = self._outlook.colour(theta, self._past_errors(some), some.sigma[:, None] * white)
             simulated[part] += self._own_sd(some, slice(None)) * errors
             for term, root in zip(design.spec.groups, self._roots(some), strict=True):
@@ -163,14 +163,14 @@ class Prediction:
 
     def _own_sd(self, draws: Draws, rows: slice) -> Floats:
         """Each row's sd over σ, by the weights and any model of the spread."""
-        log_sd = self._stages.get("spread", Spread()).log_sd(theta_of(draws.blocks, "spread"), rows)
+        log_sd = self._stages.get("spread", Spread()).log_sd(theta_of(draws.thetas, "spread"), rows)
         return np.asarray(np.exp(log_sd) / np.sqrt(self.design.weights[rows]))
 
     def _past_errors(self, draws: Draws) -> Floats:
         past, fitted = self._outlook.past, self.model.design
         if not len(past):
             return np.zeros((len(draws), 0))
-        log_sd = self.model.errors.spread.log_sd(theta_of(draws.blocks, "spread"), past)
+        log_sd = self.model.errors.spread.log_sd(theta_of(draws.thetas, "spread"), past)
         errors = fitted.y[past] - location(fitted, draws.coefficients, draws.effects, past)
         return np.asarray(errors * np.exp(-log_sd) * np.sqrt(fitted.weights[past]))
 
@@ -181,7 +181,7 @@ class Prediction:
 
     def _roots(self, draws: Draws) -> list[Floats]:
         groups = enumerate(self.model.groups)
-        return [group.root_in_units(draws.blocks[group_block(term)], draws.sigma) for term, group in groups]
+        return [group.root_in_units(draws.thetas[group_block(term)], draws.sigma) for term, group in groups]
 
     @cached_property
     def _shared_noise(self) -> tuple[Floats, Floats]:
@@ -191,7 +191,7 @@ class Prediction:
         """
         draws, rng = self.model.run.posterior.joint, self.model.run.generator(3)
         first, second = ((rng.permutation(len(draws))[:, None] + 0.5) / len(draws) for _ in range(2))
-        return self.model.tails.quantile(draws.blocks["tails"], first), special.ndtri(second)
+        return self.model.tails.quantile(draws.thetas["tails"], first), special.ndtri(second)
 
 
 def _of_partition(

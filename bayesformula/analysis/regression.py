@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesformula.arrays import Floats, Integers, blocks
+from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.design import Design
 from bayesformula.inference.algebra import rank
 from bayesformula.inference.groups import contribution
@@ -19,7 +19,7 @@ def location(
     if isinstance(rows, slice):
         first, stop, _ = rows.indices(design.n)
         total = np.empty((len(coefficients), stop - first))
-        for part in blocks(stop - first, coefficients.shape[1]):
+        for part in chunks(stop - first, coefficients.shape[1]):
             total[:, part] = coefficients @ design.x(slice(first + part.start, first + part.stop)).T
     else:
         total = coefficients @ design.x()[rows].T

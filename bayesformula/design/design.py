@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesformula.arrays import Floats, Integers, blocks
+from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.design.batches import Batches, not_on_partitions, open_source
 from bayesformula.design.columns import Column
 from bayesformula.design.expressions import Expression
@@ -166,22 +166,22 @@ class Design:
         """Rows of the fixed terms' matrix, built afresh."""
         return self.spec.layout.matrix(self._rows.values, self.n, rows)
 
-    def blocks(self, start: int = 0) -> Iterator[tuple[Floats, Floats, Floats]]:
-        """New arrays of x, y less the offset, and the weights, over blocks of the rows from `start` on.
+    def chunks(self, start: int = 0) -> Iterator[tuple[Floats, Floats, Floats]]:
+        """New arrays of x, y less the offset, and the weights, over chunks of the rows from `start` on.
 
-        Every block but the last has at least twice as many rows as columns.
+        Every chunk but the last has at least twice as many rows as columns.
         """
         rows, start = self._batches.since(start)
         p = len(self.spec.names)
-        for block in blocks(rows.n - start, p + 2, at_least=2 * p):
-            part = slice(start + block.start, start + block.stop)
+        for chunk in chunks(rows.n - start, p + 2, at_least=2 * p):
+            part = slice(start + chunk.start, start + chunk.stop)
             x = self.spec.layout.matrix(rows.values, rows.n, part)
             weights = np.ones(len(x)) if rows.weights is None else rows.weights[part].copy()
             yield x, self._response(rows, part) - self._offset(rows, part), weights
 
-    def total(self, of_block: Callable[[Floats, Floats, Floats], _Sum]) -> _Sum:
-        """The sum of a function over the `blocks`."""
-        total: _Sum = self.combined(partial(_total, of_block), add)
+    def total(self, of_chunk: Callable[[Floats, Floats, Floats], _Sum]) -> _Sum:
+        """The sum of a function over the `chunks`."""
+        total: _Sum = self.combined(partial(_total, of_chunk), add)
         return total
 
     def combined(self, of_part: Callable[["Design"], _Sum], merge: Callable[[_Sum, _Sum], _Sum]) -> _Sum:
@@ -338,8 +338,8 @@ def _of_rows(spec: Spec, response: bool, of_part: Callable[[Design], _Sum], rows
     return of_part(_on_rows(spec, rows, response))
 
 
-def _total(of_block: Callable[[Floats, Floats, Floats], _Sum], design: Design) -> _Sum:
-    return reduce(add, starmap(of_block, design.blocks()))
+def _total(of_chunk: Callable[[Floats, Floats, Floats], _Sum], design: Design) -> _Sum:
+    return reduce(add, starmap(of_chunk, design.chunks()))
 
 
 def _fitting(spec: Spec, kinds: Mapping[str, Column], rows: Rows) -> Rows | None:

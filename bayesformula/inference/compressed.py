@@ -10,7 +10,7 @@ from scipy import linalg
 from bayesformula.arrays import Floats, Integers
 from bayesformula.inference.algebra import RANK_TOLERANCE, triangle, unit_columns
 
-RowBlock = tuple[Floats, Floats, Floats]  # x, y and weights of some rows
+RowChunk = tuple[Floats, Floats, Floats]  # x, y and weights of some rows
 
 # Cross-products square the condition number: past this one they would leave under ten digits.
 _CROSS_PRODUCT_CONDITION = 1e3
@@ -71,13 +71,13 @@ class Compressed:
         return Compressed(_unshifted(root, shift), self.n + other.n, self.log_det + other.log_det)
 
 
-def compress(blocks: Callable[[], Iterable[RowBlock]], whiten: Callable[[Floats], Floats] | None = None) -> Compressed:
-    """Compress the rows that ``blocks()`` yields, holding one block at a time.
+def compress(chunks: Callable[[], Iterable[RowChunk]], whiten: Callable[[Floats], Floats] | None = None) -> Compressed:
+    """Compress the rows that ``chunks()`` yields, holding one chunk at a time.
 
     Large, well-conditioned data go by cross-products, all else by QR. `whiten` is applied to each
-    weighted block, so rows that it mixes must come in one block.
+    weighted chunk, so rows that it mixes must come in one chunk.
     """
-    x, y, _ = next(iter(blocks()))
+    x, y, _ = next(iter(chunks()))
     # Moving the origin into the data keeps the digits of columns such as years and timestamps.
     shift = _shift(np.concatenate([[1.0], x.mean(axis=0), [y.mean()]]))
     tall = x.size > _CROSS_PRODUCT_CELLS and len(x) >= 2 * x.shape[1]
@@ -92,9 +92,9 @@ def compress(blocks: Callable[[], Iterable[RowBlock]], whiten: Callable[[Floats]
 
     def reduce(start: Floats, add: Callable[[Floats, Floats], Floats]) -> tuple[Floats, int, float]:
         total, n, log_det = start, 0, 0.0
-        for block in blocks():
-            total = add(total, shifted(*block))
-            n, log_det = n + len(block[1]), log_det + float(np.log(block[2]).sum()) / 2
+        for chunk in chunks():
+            total = add(total, shifted(*chunk))
+            n, log_det = n + len(chunk[1]), log_det + float(np.log(chunk[2]).sum()) / 2
         return total, n, log_det
 
     root = None

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from bayesformula.arrays import Floats, blocks
+from bayesformula.arrays import Floats, chunks
 from bayesformula.inference.algebra import rank, solve_upper, triangle
 from bayesformula.inference.blocks import BoundPrior, Variances
 from bayesformula.inference.compressed import Compressed
@@ -75,7 +75,7 @@ class Spectrum:
     def sums(self, log_ratio: Floats) -> tuple[Floats, Floats]:
         """L and Q at each log t, where log p(y | t, σ) = L − df·log σ − Q/(2σ²)."""
         log_scale, squares = np.empty(len(log_ratio)), np.empty(len(log_ratio))
-        for part in blocks(len(log_ratio), len(self.singular)):
+        for part in chunks(len(log_ratio), len(self.singular)):
             inflation = 1 + np.exp(log_ratio[part, None] + 2 * np.log(self.singular))
             log_scale[part] = self.log_constant - self.repeats * np.log(inflation).sum(axis=1) / 2
             squares[part] = self.rss + (1 / inflation) @ self.signal**2

@@ -38,7 +38,7 @@ def compressed(design: Design) -> Compressed:
 
 
 def _compressed(design: Design) -> Compressed:
-    return compress(design.blocks)
+    return compress(design.chunks)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -34,7 +34,7 @@ class Draws:
     coefficients: Floats  # (S, p)
     sigma: Floats  # (S,), also when it is known
     parameters: Mapping[str, Floats] = field(default_factory=dict)  # reported rows after σ, each (S,)
-    blocks: Mapping[str, Floats] = field(default_factory=dict)  # unconstrained values by block, (S, size)
+    thetas: Mapping[str, Floats] = field(default_factory=dict)  # unconstrained values by block, (S, size)
     effects: tuple[Floats, ...] = ()  # per group term, (S, levels, q)
 
     def __len__(self) -> int:
@@ -46,7 +46,7 @@ class Draws:
             self.coefficients[which],
             self.sigma[which],
             {name: values[which] for name, values in self.parameters.items()},
-            {name: values[which] for name, values in self.blocks.items()},
+            {name: values[which] for name, values in self.thetas.items()},
             tuple(values[which] for values in self.effects),
         )
 

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesformula.arrays import Floats, blocks
+from bayesformula.arrays import Floats, chunks
 from bayesformula.posterior.interface import Draws, Marginals
 from bayesformula.posterior.marginals import SigmaMixture, Tabulated, TMixture
 
@@ -105,7 +105,7 @@ class Mixture:
         u = self.scalar.draw(size, rng) if self.scalar else np.zeros(size)
         sigma = np.sqrt(self.df / rng.chisquare(self.df, size)) if np.isfinite(self.df) else np.ones(size)
         coefficients = rng.standard_normal((size, len(self.origin)))
-        for part in blocks(size, len(self.origin)):
+        for part in chunks(size, len(self.origin)):
             given = self.scalar.components(u[part]) if self.scalar else self.parts
             sigma[part] *= given.sigma
             xi = given.mean + sigma[part, None] * np.sqrt(given.variance) * coefficients[part]

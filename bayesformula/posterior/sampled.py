@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesformula.arrays import Booleans, Floats, blocks
+from bayesformula.arrays import Booleans, Floats, chunks
 from bayesformula.posterior.interface import Draws, Marginals
 
 R_HAT_LIMIT = 1.01
@@ -72,7 +72,7 @@ class Empirical:
 
         # Most of the time goes to sorting, which threads can share.
         with ThreadPoolExecutor(2) as pool:
-            list(pool.map(diagnose, blocks(len(varying), 16 * len(self.values))))
+            list(pool.map(diagnose, chunks(len(varying), 16 * len(self.values))))
         return found
 
 

@@ -33,7 +33,7 @@ def unfitted(formula, data, prior, models=(), group_prior=None):
     columns, sides = [c for m in models for c in m.columns], [s for m in models for s in m.side_formulas]
     design = build_design(formula, data, columns=columns, side_formulas=sides)
     groups = group_priors(group_prior, design.spec)
-    return Model(design, prior, tuple(models), groups, Settings(), compress(design.blocks))
+    return Model(design, prior, tuple(models), groups, Settings(), compress(design.chunks))
 
 
 def assert_follows(values, reference):

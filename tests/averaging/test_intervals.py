@@ -91,7 +91,7 @@ def test_wide_terms_are_factorised_once_to_the_same_effect(trial, monkeypatch):
 
 def test_factors_that_are_too_large_to_keep_are_made_again(trial, monkeypatch):
     kept = bma("y ~ a * g + b", trial).summary_frame()
-    monkeypatch.setattr(mixture, "BLOCK_CELLS", 0)
+    monkeypatch.setattr(mixture, "CHUNK_CELLS", 0)
     pd.testing.assert_frame_equal(bma("y ~ a * g + b", trial).summary_frame(), kept)
 
 

@@ -224,7 +224,7 @@ def test_blocks_of_rows_change_nothing(monkeypatch, lone_levels):
     lone_levels.loc[12, "y"] = 1e7
     fit = blm(FORMULA, lone_levels, "jzs")
     whole = [fit.loo().pointwise, fit.waic().pointwise, outlyingness(fit.model)]
-    monkeypatch.setattr(arrays, "BLOCK_CELLS", 16)
+    monkeypatch.setattr(arrays, "CHUNK_CELLS", 16)
     assert_allclose([fit.loo().pointwise, fit.waic().pointwise, outlyingness(fit.model)], whole, atol=1e-7)
 
 

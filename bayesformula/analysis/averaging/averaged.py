@@ -12,7 +12,7 @@ from bayesformula.analysis.averaging.candidates import Candidates
 from bayesformula.analysis.estimates import describe
 from bayesformula.analysis.prediction import Prediction
 from bayesformula.analysis.regression import location
-from bayesformula.arrays import Booleans, Floats, Integers, blocks
+from bayesformula.arrays import Booleans, Floats, Integers, chunks
 from bayesformula.errors import BayesFormulaError, ConvergenceWarning, quoted, warn
 from bayesformula.inference.averaging.enumeration import MOST_TERMS, enumerate_models
 from bayesformula.inference.averaging.posterior import AveragedPosterior
@@ -142,7 +142,7 @@ class Averaged:
         return self.posterior.centre + (0.0 if self.posterior.problem.evidence.df > 1 else np.nan)
 
     def coefficients(self) -> Iterator[Marginals]:
-        """In blocks that the mixture has room for."""
+        """In chunks that the mixture has room for."""
         return map(self.posterior.linear, self.posterior.unit_rows(len(self.model.spec.names)))
 
     def summary_frame(self, alpha: float) -> pd.DataFrame:
@@ -168,8 +168,8 @@ class AveragedPrediction(Prediction):
 
     posterior: AveragedPosterior
 
-    def row_blocks(self) -> list[slice]:
-        return list(blocks(self.design.n, len(self.posterior.mixture) + len(self.model.spec.names)))
+    def row_chunks(self) -> list[slice]:
+        return list(chunks(self.design.n, len(self.posterior.mixture) + len(self.model.spec.names)))
 
     def means(self) -> Floats:
         return np.asarray(location(self.design, self.posterior.centre[None], ())[0])

@@ -11,7 +11,7 @@ from bayesformula.analysis.effects.reference_grid import Axis, ReferenceGrid, la
 from bayesformula.analysis.estimates import describe
 from bayesformula.analysis.prediction import COLUMNS
 from bayesformula.arguments import tail_probability
-from bayesformula.arrays import Floats, blocks
+from bayesformula.arrays import Floats, chunks
 from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model
 
@@ -109,7 +109,7 @@ def effect_curve(model: Model, variable: str, by: By, alpha: float) -> pd.DataFr
     focal = _within(grid, by, axis)
     rows, offsets = grid.rows(focal)
     observation, table = new_row(model, focal), np.empty((len(rows), len(COLUMNS)))
-    for part in blocks(len(rows), _DEPTH):
+    for part in chunks(len(rows), _DEPTH):
         mean, one = model.posterior.linear(rows[part], offsets[part]), observation(rows, offsets, part)
         table[part] = np.column_stack([mean.mean, mean.sd, *mean.interval(alpha), *one.interval(alpha)])
     labels = labels_of(focal).to_frame(index=False).iloc[:, np.roll(np.arange(len(focal)), 1)]
@@ -145,5 +145,5 @@ def _spanning(values: pd.Series) -> pd.Series:
 
 
 def _table(model: Model, rows: Callable[[slice], tuple[Floats, Floats]], index: pd.Index, alpha: float) -> pd.DataFrame:
-    parts = blocks(len(index), _DEPTH + len(model.spec.names))
+    parts = chunks(len(index), _DEPTH + len(model.spec.names))
     return describe((model.posterior.linear(*rows(part)) for part in parts), index, alpha)

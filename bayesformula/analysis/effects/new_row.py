@@ -35,8 +35,8 @@ def new_row(model: Model, focal: Sequence[Axis]) -> Callable[[Floats, Floats, sl
     values = [design.group(term)[1] for term in model.spec.groups]
     # All points share evenly spaced errors, which makes the band smooth.
     first, second = ((rng.permutation(len(draws))[:, None] + 0.5) / len(draws) for _ in range(2))
-    error = model.errors.tails.quantile(theta_of(draws.blocks, "tails", draws.sigma.shape), first)
-    variance = _stationary_variance(model, theta_of(draws.blocks, "correlation")) / weight
+    error = model.errors.tails.quantile(theta_of(draws.thetas, "tails", draws.sigma.shape), first)
+    variance = _stationary_variance(model, theta_of(draws.thetas, "correlation")) / weight
     error, effect = error * draws.sigma[:, None] * np.sqrt(variance), special.ndtri(second)
 
     def at(rows: Floats, offsets: Floats, part: slice) -> Empirical:
@@ -44,7 +44,7 @@ def new_row(model: Model, focal: Sequence[Axis]) -> Callable[[Floats, Floats, sl
         for cell in range(cells):
             some, where = slice(cell, None, cells), cell + cells * np.arange(part.start, part.stop)
             chosen = draws.take(some)
-            observed[some] += error[some] * np.exp(spread.log_sd(theta_of(chosen.blocks, "spread"), where))
+            observed[some] += error[some] * np.exp(spread.log_sd(theta_of(chosen.thetas, "spread"), where))
             observed[some] += effect[some] * _group_sd(model, chosen, [z[where] for z in values])
         return Empirical(observed, posterior.chains)
 
@@ -60,7 +60,7 @@ def _stationary_variance(model: Model, theta: Floats) -> Floats:
 def _group_sd(model: Model, draws: Draws, values: Sequence[Floats]) -> Floats:
     variance = np.zeros(1)
     for term, (group, z) in enumerate(zip(model.groups, values, strict=True)):
-        root = group.root_in_units(draws.blocks[group_block(term)], draws.sigma)
+        root = group.root_in_units(draws.thetas[group_block(term)], draws.sigma)
         variance = variance + np.square(z @ root).sum(axis=-1)
     return np.sqrt(variance)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.analysis.effects.outline import Outline, outline
-from bayesformula.arrays import Floats, Integers, blocks
+from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.design import Design
 from bayesformula.design.factors import Factor
 from bayesformula.errors import BayesFormulaError, quoted, suggestion
@@ -196,7 +196,7 @@ def _is_quantity(factor: Factor, column: str) -> bool:
 def _run_means(design: Design, start: int, stop: int, runs: int, positions: list[int]) -> Floats:
     """Some columns of [X, offset], averaged within each of `runs` equal stretches of some rows."""
     length, sums = (stop - start) // runs, np.zeros((runs, len(positions)))
-    for part in blocks(stop - start, len(design.spec.names) + 1):
+    for part in chunks(stop - start, len(design.spec.names) + 1):
         rows = slice(start + part.start, start + part.stop)
         values = np.column_stack([design.x(rows), design.offset[rows]])[:, positions]
         run, firsts = np.unique(np.arange(part.start, part.stop) // length, return_index=True)

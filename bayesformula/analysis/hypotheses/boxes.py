@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize, special
 
-from bayesformula.arrays import Floats, Integers, blocks
+from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.posterior.marginals import t_log_density
 
 # Added to the diagonal of a correlation matrix, so that a bound implied by others needs no case of its own.
@@ -94,7 +94,7 @@ class Boxes:
         roots = self._roots(order)
         tilts = np.einsum("ki,kij->kj", self.pull[:, order], np.tril(roots, -1))
         found = np.empty(len(which))
-        for part in blocks(len(which), 4 * m):
+        for part in chunks(len(which), 4 * m):
             k, u = which[part], np.clip(uniform[part], 1e-15, 1 - 1e-15)
             stretch, total = self._stretch(k, u[:, 0])
             z = np.zeros((len(k), m))

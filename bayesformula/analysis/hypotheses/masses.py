@@ -7,7 +7,7 @@ from scipy import special
 
 from bayesformula.analysis.hypotheses.boxes import Boxes, log_tail
 from bayesformula.analysis.hypotheses.regions import Region
-from bayesformula.arrays import Floats, blocks
+from bayesformula.arrays import Floats, chunks
 from bayesformula.inference.log_estimate import LogEstimate
 from bayesformula.inference.quadrature import integrate
 from bayesformula.posterior import Components, Mixture
@@ -44,7 +44,7 @@ def mixture_mass(mixture: Mixture, region: Region) -> LogEstimate:
 
     def boxes(parts: Components) -> tuple[Boxes, Floats]:
         cov = np.empty((len(parts.sigma), len(region), len(region)))
-        for some in blocks(len(cov), loadings.size):
+        for some in chunks(len(cov), loadings.size):
             cov[some] = (parts.variance[some, None] * loadings) @ loadings.T
         sd = np.sqrt(np.einsum("kii->ki", cov))
         unit, correlation = parts.sigma[:, None] * sd, cov / sd[:, None] / sd[:, :, None]

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesformula.analysis.hypotheses.masses import drawn_mass, log_odds, mixture_mass
 from bayesformula.analysis.hypotheses.regions import Region
-from bayesformula.arrays import Floats, blocks
+from bayesformula.arrays import Floats, chunks
 from bayesformula.inference.blocks import BoundPrior, Known
 from bayesformula.inference.conjugate import unknown_scalars
 from bayesformula.inference.log_estimate import LogEstimate
@@ -70,7 +70,7 @@ def _drawn_mass(bound: BoundPrior, region: Region) -> LogEstimate:
     known = bound.sigma.known
     log_sigma = np.full(size, np.log(known)) if known else bound.sigma.draw_log_sd(size, rng)
     cov = np.empty((size, len(region), len(region)))
-    for part in blocks(size, loadings.size):
+    for part in chunks(size, loadings.size):
         log_variances = variances.log_variances(theta[part], local[part]) + 2 * log_sigma[part, None]
         cov[part] = (np.exp(np.minimum(log_variances, 2 * _WIDEST))[:, None] * loadings) @ loadings.T
     mean = np.tile(region.rows @ bound.centre, (size, 1))

@@ -13,7 +13,7 @@ from bayesformula.analysis.hypotheses.boxes import Boxes
 from bayesformula.analysis.hypotheses.constrained import pinned
 from bayesformula.analysis.hypotheses.masses import drawn_mass, odds_of
 from bayesformula.analysis.hypotheses.regions import Region
-from bayesformula.arrays import Floats, blocks
+from bayesformula.arrays import Floats, chunks
 from bayesformula.inference.gibbs.columns import Data, Whitened
 from bayesformula.inference.gibbs.problem import Problem
 from bayesformula.inference.gibbs.run import merged
@@ -85,7 +85,7 @@ def _average(model: Model, source: Model, region: Region) -> LogEstimate:
 
     mean, log_ratio = np.empty((len(theta), len(region))), np.zeros(len(theta))
     cov = np.empty((len(theta), len(region), len(region)))
-    for part in blocks(len(theta), int(cost)):
+    for part in chunks(len(theta), int(cost)):
         here, precisions = theta[part], None
         if heavy:
             residuals = run.problem.columns.residuals(dense[part], [u[part] for u in effects])

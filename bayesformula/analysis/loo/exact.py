@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from bayesformula.analysis.loo.rows import CANCELLED, Apart, conditional_rows, whitened_without
-from bayesformula.arrays import Booleans, Floats, blocks
+from bayesformula.arrays import Booleans, Floats, chunks
 from bayesformula.inference.conjugate import Solution
 from bayesformula.inference.quadrature import DivergenceError
 from bayesformula.inference.spectrum import Spectrum
@@ -25,7 +25,7 @@ _NEGLIGIBLE = 1e-9  # the weight of a node at the edge of the grid
 _ENDLESS = 1e-4  # its share of an integral that does not converge
 
 
-class _Block(NamedTuple):
+class _Chunk(NamedTuple):
     """m rows at K nodes."""
 
     rows: slice
@@ -49,27 +49,27 @@ def within(model: Model, variance: bool = True) -> tuple[Floats, Floats]:
     """Each row's log density under the whole posterior, and if wanted the variance of its log likelihood."""
     nodes, density, spread = _Nodes(model), np.empty(model.design.n), np.zeros(model.design.n)
     df, weights, log_sigma = nodes.solution.df, nodes.solution.grid.weights, np.log(nodes.sigma)
-    for block in nodes.blocks():
-        z, leverage = block.residual / nodes.sigma, np.maximum(1 - block.unexplained, 0)
+    for chunk in nodes.chunks():
+        z, leverage = chunk.residual / nodes.sigma, np.maximum(1 - chunk.unexplained, 0)
         each = t_log_density(df, z / np.sqrt(1 + leverage)) - np.log1p(leverage) / 2 - log_sigma
         total = _log_sum(terms := nodes.log_weights + each)
         # Where the model can pass through a row, its density grows like 1/σ, and may have no mean.
         endless = len(terms) > 1 and terms[nodes.edges].max(axis=0) > total + np.log(_ENDLESS)
-        density[block.rows] = np.where(endless, np.inf, total + block.log_jacobian)
+        density[chunk.rows] = np.where(endless, np.inf, total + chunk.log_jacobian)
         if variance:
             # Given σ the error is normal, and 1/σ² is gamma or known.
             means = -log_sigma - (z**2 + leverage) / 2
             given = leverage * (leverage / 2 + z**2) + z**2 * (z**2 / 2 - 1) / df
             of_sigma = special.polygamma(1, df / 2) / 4 if np.isfinite(df) else 0.0
-            spread[block.rows] = weights @ (given + (means - weights @ means) ** 2) + of_sigma
+            spread[chunk.rows] = weights @ (given + (means - weights @ means) ** 2) + of_sigma
     return density, spread
 
 
 def left_out(model: Model, hopeless: Booleans) -> Floats:
     """log p(yᵢ | the other rows); NaN where those leave the posterior improper."""
     elpd, trusted = np.empty(model.design.n), np.empty(model.design.n, bool)
-    for block in _Nodes(model).left_out():
-        elpd[block.rows], trusted[block.rows] = block.elpd, block.trusted
+    for chunk in _Nodes(model).left_out():
+        elpd[chunk.rows], trusted[chunk.rows] = chunk.elpd, chunk.trusted
     elpd[~trusted | hopeless] = np.nan
     for row, solution in _afresh(model, ~trusted & ~hopeless):
         elpd[row] = model.solution.log_evidence - solution.log_evidence
@@ -79,9 +79,9 @@ def left_out(model: Model, hopeless: Booleans) -> Floats:
 def normal_scores(model: Model, hopeless: Booleans) -> Floats:
     """The normal quantile of each row's place in its left-out predictive distribution."""
     scores, trusted = np.empty(model.design.n), np.empty(model.design.n, bool)
-    for block in _Nodes(model).left_out():
-        scores[block.rows] = _normal_score(model.solution.df - 1, block.t, block.log_weights)
-        trusted[block.rows] = block.trusted
+    for chunk in _Nodes(model).left_out():
+        scores[chunk.rows] = _normal_score(model.solution.df - 1, chunk.t, chunk.log_weights)
+        trusted[chunk.rows] = chunk.trusted
     scores[~trusted] = np.nan
     wanted = ~trusted & ~hopeless
     rows = dict(zip(np.flatnonzero(wanted).tolist(), _picked(model, wanted), strict=False))
@@ -128,7 +128,7 @@ class _Nodes:
         """The degrees of freedom that least squares would leave."""
         return self.solution.spectrum.df - len(self.solution.spectrum.singular)
 
-    def blocks(self, saturated: Booleans | None = None) -> Iterator[_Block]:
+    def chunks(self, saturated: Booleans | None = None) -> Iterator[_Chunk]:
         """Shrinkage is added to what least squares leaves, which for `saturated` rows is exactly zero."""
         spectrum, start = self.solution.spectrum, 0
         f, (origin, directions) = len(spectrum.top), spectrum.axes
@@ -137,14 +137,14 @@ class _Nodes:
         log_ratio = self.solution.scales(self.solution.grid.nodes)[1]
         shrinkage = special.expit(-log_ratio[:, None] - 2 * np.log(spectrum.singular))
         for x, y, log_jacobian in conditional_rows(self.model):
-            for part in blocks(len(y), 8 * len(log_ratio)):
+            for part in chunks(len(y), 8 * len(log_ratio)):
                 rows = slice(start + part.start, start + part.stop)
                 unit = (x[part] @ axes).T
                 residual, squares = y[part] - x[part] @ origin - spectrum.signal @ unit[f:], unit**2
                 unexplained = np.maximum(1 - squares.sum(axis=0), 0)
                 if saturated is not None:
                     residual[saturated[rows]] = unexplained[saturated[rows]] = 0.0
-                yield _Block(
+                yield _Chunk(
                     rows,
                     residual + (shrinkage * spectrum.signal) @ unit[f:],
                     unexplained + shrinkage @ squares[f:],
@@ -158,10 +158,10 @@ class _Nodes:
         df, saturated = self.solution.df, np.zeros(self.model.design.n, bool)
         if len(self.solution.spectrum.singular):
             saturated = self._saturated()
-        for block in self.blocks(saturated):
+        for chunk in self.chunks(saturated):
             with np.errstate(all="ignore"):
-                precision = block.unexplained / self.sigma**2
-                z = block.residual / block.unexplained * np.sqrt(precision)
+                precision = chunk.unexplained / self.sigma**2
+                z = chunk.residual / chunk.unexplained * np.sqrt(precision)
                 kept = 1 - z**2 / df  # the share of the sum of squares that is not this row's
                 shrunk = (1 - 1 / df) / kept  # the estimate of σ², over the one without the row
                 t = z * np.sqrt(shrunk)
@@ -171,17 +171,17 @@ class _Nodes:
                 trusted = (
                     np.isfinite(total)
                     & (kept.min(axis=0) > CANCELLED)
-                    & (saturated[block.rows] | (block.limit[1] > CANCELLED))
+                    & (saturated[chunk.rows] | (chunk.limit[1] > CANCELLED))
                 )
                 if len(log_weights) > 1:
-                    trusted &= self._resolves(log_weights) & ~self._may_hide_a_mode(*block.limit)
-            yield _LeftOut(block.rows, block.log_jacobian - total, t, log_weights, trusted)
+                    trusted &= self._resolves(log_weights) & ~self._may_hide_a_mode(*chunk.limit)
+            yield _LeftOut(chunk.rows, chunk.log_jacobian - total, t, log_weights, trusted)
 
     def _saturated(self) -> Booleans:
         """The rows that least squares fits exactly, whatever their response."""
         if not self._spare:
             return np.ones(self.model.design.n, bool)
-        found = np.concatenate([block.limit[1] <= CANCELLED for block in self.blocks()])
+        found = np.concatenate([chunk.limit[1] <= CANCELLED for chunk in self.chunks()])
         found[found] = Apart(self.model.design, np.flatnonzero(found)).indispensable(self.model.geometry)
         return found
 

@@ -13,7 +13,7 @@ from scipy import linalg, sparse
 
 from bayesformula.analysis.loo.rows import given_others
 from bayesformula.analysis.regression import location
-from bayesformula.arrays import Floats, Integers, blocks
+from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.inference.algebra import cholesky
 from bayesformula.inference.gibbs.products import indicator
 from bayesformula.inference.gibbs.run import merged
@@ -46,27 +46,27 @@ class Integrated:
         return merged(run.theta[:, run.joint_sweeps])[which], merged(run.local[:, run.joint_sweeps])[which]
 
     def log_densities(self, which: Integers, rng: np.random.Generator) -> Iterator[Floats]:
-        """For some of the joint draws, in blocks of shape (draws, n)."""
+        """For some of the joint draws, in chunks of shape (draws, n)."""
         errors, (theta, local) = self.model.errors, self.states(which)
-        for part in self._blocks(len(which)):
+        for part in self._chunks(len(which)):
             draws = self.model.run.posterior.joint.take(which[part])
             columns = self._columns(theta[part], local[part])
             precisions: Floats = np.ones((1, 1))
             if not self.everything:
                 columns[:, -1] = self._errors(draws, [place.term for place in self._tiling.local])
             if errors.tails.heavy:
-                white = errors.whiten(draws.blocks, self._errors(draws, [])[:, None])[0][:, 0]
-                precisions = errors.tails.draw_precisions(draws.blocks["tails"], white / draws.sigma[:, None], rng)
+                white = errors.whiten(draws.thetas, self._errors(draws, [])[:, None])[0][:, 0]
+                precisions = errors.tails.draw_precisions(draws.thetas["tails"], white / draws.sigma[:, None], rng)
             yield self._log_density(theta[part], columns, precisions)
 
     def at(self, theta: Floats, local: Floats) -> Iterator[Floats]:
         """The same for any states, given normal errors and `everything`."""
-        for part in self._blocks(len(theta)):
+        for part in self._chunks(len(theta)):
             yield self._log_density(theta[part], self._columns(theta[part], local[part]), np.ones((1, 1)))
 
-    def _blocks(self, draws: int) -> Iterator[slice]:
+    def _chunks(self, draws: int) -> Iterator[slice]:
         b, c = self._widths
-        return blocks(draws, self.model.design.n * (b + c) * (2 + b) + c**2 * (not self._wide))
+        return chunks(draws, self.model.design.n * (b + c) * (2 + b) + c**2 * (not self._wide))
 
     def _log_density(self, theta: Floats, columns: Floats, precisions: Floats) -> Floats:
         errors, problem = self.model.errors, self.model.run.problem

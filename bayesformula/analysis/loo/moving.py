@@ -11,7 +11,7 @@ from scipy import special
 
 from bayesformula.analysis.loo.integrated import Integrated
 from bayesformula.analysis.loo.pareto import smoothed
-from bayesformula.arrays import Floats, Integers, blocks
+from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.inference.gibbs.problem import Problem
 
 _MOST_MOVES = 15  # for one row; each can cover three or four posterior sds
@@ -29,7 +29,7 @@ def moved(integrated: Integrated, which: Integers, rows: Integers, passes: int) 
     centre, sd = theta.mean(axis=0), theta.std(axis=0)
     # A wider proposal than the target keeps the weights bounded.
     stretch, log_before = 1 + 0.5 / np.sqrt(len(centre)), _log_posterior(problem, theta, local)
-    first = np.vstack([block[:, rows] for block in integrated.at(theta, local)])
+    first = np.vstack([chunk[:, rows] for chunk in integrated.at(theta, local)])
     for row, log_density in zip(rows, first.T, strict=True):
         target = special.softmax(-log_density) @ theta
         for _ in range(_MOST_MOVES):
@@ -38,7 +38,7 @@ def moved(integrated: Integrated, which: Integers, rows: Integers, passes: int) 
             proposed = target + stretch * (theta - centre)
             with np.errstate(all="ignore"):
                 log_ratio = _log_posterior(problem, proposed, local) - log_before
-                log_ratio -= np.concatenate([block[:, row] for block in integrated.at(proposed, local)])
+                log_ratio -= np.concatenate([chunk[:, row] for chunk in integrated.at(proposed, local)])
             # Scales so extreme that the algebra fails have no weight to speak of.
             failed = ~np.isfinite(log_ratio)
             if failed.mean() > 0.01:
@@ -56,7 +56,7 @@ def moved(integrated: Integrated, which: Integers, rows: Integers, passes: int) 
 def _log_posterior(problem: Problem, theta: Floats, local: Floats) -> Floats:
     """Up to what θ does not change."""
     values = problem.log_prior(theta, problem.blocks)
-    for part in blocks(len(theta), int(problem.columns.cost)):
+    for part in chunks(len(theta), int(problem.columns.cost)):
         collapsed = problem.collapse(theta[part], local[part], problem.whitened(theta[part], None))
         values[part] += problem.log_likelihood(theta[part], collapsed)
     return values

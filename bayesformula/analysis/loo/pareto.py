@@ -1,4 +1,4 @@
-"""Pareto-smoothed importance sampling, for draws that come in blocks and are too many to keep.
+"""Pareto-smoothed importance sampling, for draws that come in chunks and are too many to keep.
 
 Smoothing changes only a row's 3√S largest weights, and needs only the sum of the others.
 """
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from bayesformula.arrays import Floats, blocks
+from bayesformula.arrays import Floats, chunks
 
 FEWEST_DRAWS = 25  # which leave five for the tail
 _TAME = 0.3  # of 4,000 weights, none is over 12 times their mean
@@ -21,12 +21,12 @@ def k_limit(draws: int) -> float:
 def smoothed(
     log_likelihoods: Iterable[Floats], draws: int, n: int, advance: Callable[[int], None]
 ) -> tuple[Floats, Floats]:
-    """Each row's elpd and Pareto k, from blocks (some draws, n). `advance` is told of each block of rows."""
+    """Each row's elpd and Pareto k, from chunks (some draws, n). `advance` is told of each chunk of rows."""
     from arviz_stats.base import array_stats
 
     lowest, log_rest = _condensed(log_likelihoods, min(int(3 * draws**0.5) + 2, draws - 1), n)
     elpd, k, others = np.empty(n), np.zeros(n), draws - lowest.shape[1]
-    for rows in blocks(n, draws):
+    for rows in chunks(n, draws):
         # Every other draw gets their mean weight, which leaves the estimate as it was.
         typical = np.repeat(np.log(others) - log_rest[rows, None], others, axis=1)
         values = np.hstack([lowest[rows], typical])
@@ -53,17 +53,17 @@ def _condensed(log_likelihoods: Iterable[Floats], kept: int, n: int) -> tuple[Fl
     held, used, log_rest = np.empty((n, kept + kept // 2)), 0, np.full(n, -np.inf)
 
     def shed() -> None:
-        for rows in blocks(n, used):
+        for rows in chunks(n, used):
             held[rows, :used].partition(kept - 1, axis=1)
             log_rest[rows] = np.logaddexp(log_rest[rows], _log_sum(-held[rows, kept:used]))
 
-    for block in log_likelihoods:
-        while len(block):
+    for chunk in log_likelihoods:
+        while len(chunk):
             if used == held.shape[1]:
                 shed()
                 used = kept
-            count = min(len(block), held.shape[1] - used)
-            held[:, used : used + count], block, used = block[:count].T, block[count:], used + count
+            count = min(len(chunk), held.shape[1] - used)
+            held[:, used : used + count], chunk, used = chunk[:count].T, chunk[count:], used + count
     shed()
     return held[:, :kept], log_rest
 

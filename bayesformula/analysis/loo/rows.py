@@ -9,7 +9,7 @@ import numpy as np
 from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.design import Design
 from bayesformula.inference.algebra import rank, solve_upper, triangle
-from bayesformula.inference.compressed import Compressed, RowBlock, compress
+from bayesformula.inference.compressed import Compressed, RowChunk, compress
 from bayesformula.inference.error_model import Correlation
 from bayesformula.model import Model
 
@@ -30,14 +30,14 @@ def given_others(correlation: Correlation, theta: Floats, white: Floats) -> tupl
     return ((own * flat + score) / root).reshape(white.shape), np.log(root[:: white.shape[1]])
 
 
-def conditional_rows(model: Model) -> Iterator[RowBlock]:
-    """Blocks of x, y and a log Jacobian, such that y − xβ is N(0, σ²) given all other rows.
+def conditional_rows(model: Model) -> Iterator[RowChunk]:
+    """Chunks of x, y and a log Jacobian, such that y − xβ is N(0, σ²) given all other rows.
 
     For errors whose covariance is known but for σ.
     """
     design = model.design
     if not _correlated(model):
-        for x, y, weights in design.blocks():
+        for x, y, weights in design.chunks():
             root = np.sqrt(weights)
             yield x * root[:, None], y * root, np.log(root)
         return
@@ -73,16 +73,16 @@ class Apart:
 
     @cached_property
     def _held(self) -> list[Floats]:
-        return [np.concatenate(parts) for parts in zip(*self._blocks(held=True), strict=True)]
+        return [np.concatenate(parts) for parts in zip(*self._chunks(held=True), strict=True)]
 
     @cached_property
     def _rest(self) -> Compressed | None:
-        return compress(lambda: self._blocks(held=False)) if len(self.rows) < self.design.n else None
+        return compress(lambda: self._chunks(held=False)) if len(self.rows) < self.design.n else None
 
-    def _blocks(self, held: bool) -> Iterator[RowBlock]:
+    def _chunks(self, held: bool) -> Iterator[RowChunk]:
         wanted, start = np.full(self.design.n, not held), 0
         wanted[self.rows] = held
-        for x, y, weights in self.design.blocks():
+        for x, y, weights in self.design.chunks():
             if (here := wanted[start : (start := start + len(y))]).any():
                 yield x[here], y[here], weights[here]
 
@@ -101,7 +101,7 @@ def unpredictable(model: Model) -> Booleans:
     if sigma.conjugate and design.n - 1 - flat.shape[1] + 2 * sigma.conjugate.shape <= 0:
         return np.ones(design.n, bool)
     directions = solve_upper(triangle(model.geometry.x @ flat), flat.T, transposed=True).T
-    leverage = np.concatenate([w * np.square(x @ directions).sum(axis=1) for x, _, w in design.blocks()])
+    leverage = np.concatenate([w * np.square(x @ directions).sum(axis=1) for x, _, w in design.chunks()])
     found = leverage > 1 - CANCELLED
     found[found] = Apart(design, np.flatnonzero(found)).indispensable(model.geometry, flat)
     return found

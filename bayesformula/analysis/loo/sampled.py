@@ -24,13 +24,13 @@ def within(model: Model) -> tuple[Floats, Floats]:
     which = _thinned(model, _PLAIN_COST * model.design.n)
     log_total, first = np.array(-np.inf), None
     sums, squares = np.zeros((2, model.design.n))
-    for block in _plain(model, which):
-        peak = block.max(axis=0)
-        log_total = np.logaddexp(log_total, peak + np.log(np.exp(block - peak).sum(axis=0)))
-        first = block[0].copy() if first is None else first
-        block -= first
-        sums += block.sum(axis=0)
-        squares += np.square(block).sum(axis=0)
+    for chunk in _plain(model, which):
+        peak = chunk.max(axis=0)
+        log_total = np.logaddexp(log_total, peak + np.log(np.exp(chunk - peak).sum(axis=0)))
+        first = chunk[0].copy() if first is None else first
+        chunk -= first
+        sums += chunk.sum(axis=0)
+        squares += np.square(chunk).sum(axis=0)
     return log_total - np.log(len(which)), (squares - sums**2 / len(which)) / (len(which) - 1)
 
 
@@ -77,10 +77,10 @@ def _attempt(model: Model, integrated: Integrated | None, hopeless: Booleans) ->
     elpd, k = np.full((2, n), np.nan)
     with progress_bar(model.settings.progress, "Leaving rows out", " rows") as advance:
 
-        def counted(blocks: Iterable[Floats]) -> Iterator[Floats]:
-            for block in blocks:
-                yield block[:, ~hopeless] if hopeless.any() else block
-                advance(len(block) * n // len(which) // 2, n)
+        def counted(chunks: Iterable[Floats]) -> Iterator[Floats]:
+            for chunk in chunks:
+                yield chunk[:, ~hopeless] if hopeless.any() else chunk
+                advance(len(chunk) * n // len(which) // 2, n)
 
         values = counted(integrated.log_densities(which, rng) if integrated else _plain(model, which))
         elpd[~hopeless], k[~hopeless] = smoothed(

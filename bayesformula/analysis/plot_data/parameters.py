@@ -222,7 +222,7 @@ def _least_squares_by_level(model: Model, terms: list[int]) -> Floats:
     groups, design = [model.groups[j] for j in terms], model.design
     codes, levels = groups[0].codes, groups[0].levels
     columns = np.vstack([*(group.values.T for group in groups), design.y - mean_location(model, design)])
-    columns *= np.exp(-model.errors.log_sd(typical_draw(model).blocks)).ravel()
+    columns *= np.exp(-model.errors.log_sd(typical_draw(model).thetas)).ravel()
     products = np.array([[np.bincount(codes, a * b, levels) for a in columns[:-1]] for b in columns]).T
     gram, score = products[..., :-1], products[..., -1:]
     solved, determined = np.full(score.shape, np.nan), _well_conditioned(gram)

@@ -13,7 +13,7 @@ from bayesformula.analysis.plot_data import smoothing
 from bayesformula.analysis.prediction import Prediction
 from bayesformula.analysis.prior_predictive import simulate_prior
 from bayesformula.analysis.regression import mean_location
-from bayesformula.arrays import Floats, Integers, blocks
+from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.model import Model
 from bayesformula.posterior import Draws
 
@@ -43,7 +43,7 @@ def typical_draw(model: Model) -> Draws:
     return Draws(
         posterior.centre[None],
         np.median(draws.sigma, keepdims=True),
-        blocks={name: np.median(theta, axis=0, keepdims=True) for name, theta in draws.blocks.items()},
+        thetas={name: np.median(theta, axis=0, keepdims=True) for name, theta in draws.thetas.items()},
         effects=tuple(effects.mean(axis=0, keepdims=True) for effects in draws.effects),
     )
 
@@ -96,7 +96,7 @@ def residual_quantiles(model: Model, alpha: float, rng: np.random.Generator) -> 
         reach = -special.ndtri(0.5 / n)
         ranks = np.unique((n * special.ndtr(np.linspace(-reach, reach, _MOST_RANKS))).astype(int))
     draws = model.posterior.draw(_affordable_draws(n), rng)
-    ordered = np.vstack([np.sort(block)[:, ranks] for block in residuals.standardised(model, draws)])
+    ordered = np.vstack([np.sort(chunk)[:, ranks] for chunk in residuals.standardised(model, draws)])
     expected = special.ndtri(special.betaincinv(ranks + 1, n - ranks, probabilities[:, None]))
     return Quantiles(expected, np.quantile(ordered, probabilities, axis=0))
 
@@ -152,7 +152,7 @@ def _affordable_draws(n: int) -> int:
 
 def _simulated_from_prior(model: Model, rng: np.random.Generator) -> Iterator[Floats]:
     n, prediction = model.design.n, Prediction(model, None)
-    for part in blocks(_affordable_draws(n), n, at_least=8):
+    for part in chunks(_affordable_draws(n), n, at_least=8):
         yield simulate_prior(prediction, part.stop - part.start, rng)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesformula.arrays import BLOCK_CELLS, Booleans, Floats, Integers, blocks
+from bayesformula.arrays import CHUNK_CELLS, Booleans, Floats, Integers, chunks
 from bayesformula.inference.algebra import solve_upper, triangle
 from bayesformula.inference.averaging.problem import AveragingProblem, Findings
 from bayesformula.inference.averaging.spiked import Spiked
@@ -117,7 +117,7 @@ class ModelMixture:
     def _kept(self) -> list[_Family]:
         """The factors, unless they are so large that they must be made again for each use."""
         sizes, wide = self.present[:, self._narrow].sum(axis=1), np.count_nonzero(~self._narrow)
-        if sizes @ sizes + len(self._stems) * wide * len(self._narrow) > 16 * BLOCK_CELLS:
+        if sizes @ sizes + len(self._stems) * wide * len(self._narrow) > 16 * CHUNK_CELLS:
             return []
         return [family._replace(groups=list(family.groups)) for family in self._families()]
 
@@ -131,8 +131,8 @@ class ModelMixture:
         present = self.present[members][:, self._narrow]
         for alike in _alike(present.sum(axis=1, keepdims=True)):
             k = int(present[alike[0]].sum())
-            for block in blocks(len(alike), len(rest) * (k + 1)):
-                some = alike[block]
+            for chunk in chunks(len(alike), len(rest) * (k + 1)):
+                some = alike[chunk]
                 columns = present[some].nonzero()[1].reshape(len(some), k)
                 with_response = np.column_stack([columns, np.full(len(some), -1)])
                 upper = np.asarray(np.linalg.qr(rest.T[with_response].swapaxes(1, 2), mode="r"))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from bayesformula.arrays import BLOCK_CELLS, Booleans, Floats, Integers
+from bayesformula.arrays import CHUNK_CELLS, Booleans, Floats, Integers
 from bayesformula.inference.averaging.problem import AveragingProblem
 
 
@@ -31,7 +31,7 @@ class Landscape:
         """The model must have independent columns."""
         key, recent = included.tobytes(), self._recent
         if key not in recent:
-            if len(recent) * (len(included) + 30) > BLOCK_CELLS:
+            if len(recent) * (len(included) + 30) > CHUNK_CELLS:
                 recent.clear()
             recent[key] = self._survey(included)
         return recent[key]

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesformula.arrays import Floats, Integers, blocks
+from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.inference.algebra import RANK_TOLERANCE, rank, triangle, unit_columns
 from bayesformula.inference.averaging.mixture import ModelMixture
 from bayesformula.inference.averaging.problem import AveragingProblem, Findings
@@ -138,8 +138,8 @@ class AveragedPosterior:
         return np.concatenate([self.mixture.linear(some, *np.zeros((2, len(some)))).centre for some in rows])
 
     def unit_rows(self, p: int) -> Iterator[Floats]:
-        """The identity matrix, in blocks that the mixture has room for."""
-        for part in blocks(p, p + len(self.mixture)):
+        """The identity matrix, in chunks that the mixture has room for."""
+        for part in chunks(p, p + len(self.mixture)):
             yield np.eye(part.stop - part.start, p, part.start)
 
     @cached_property

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import special
 
-from bayesformula.arrays import Booleans, Floats, Integers, blocks
+from bayesformula.arrays import Booleans, Floats, Integers, chunks
 from bayesformula.inference.averaging.neighbours import Landscape, Site
 from bayesformula.inference.averaging.peaks import climb, log_mass, peak_with, summit
 from bayesformula.inference.averaging.problem import AveragingProblem, Diagnostics, Findings, Models
@@ -164,7 +164,7 @@ def _inclusion(landscape: Landscape, models: Models, conditional: Floats) -> tup
     """Each term's log odds, the error of its probability, and whether the chains missed its other side."""
     draws, terms = conditional.shape
     log_sides, mcse = np.empty((2, terms)), np.empty(terms)  # out, then in
-    for part in blocks(terms, draws):
+    for part in chunks(terms, draws):
         log_odds = conditional[:, part].astype(float)
         log_sides[:, part] = [special.logsumexp(special.log_expit(s * log_odds), axis=0) for s in (-1, 1)]
         mcse[part] = np.nan_to_num(Empirical(special.expit(log_odds).round(12), _CHAINS).mcse)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special
 
-from bayesformula.arrays import Floats, blocks
+from bayesformula.arrays import Floats, chunks
 from bayesformula.errors import BayesFormulaError
 from bayesformula.inference.gibbs.kernel import Ellipsoid
 from bayesformula.inference.gibbs.run import Run, merged
@@ -46,7 +46,7 @@ def log_evidence(run: Run) -> LogEstimate:
 
 def _log_joint(run: Run, theta: Floats, local: Floats) -> Floats:
     problem, total = run.problem, run.problem.prior.variances.log_local_prior(local)
-    for part in blocks(len(theta), int(problem.columns.cost)):
+    for part in chunks(len(theta), int(problem.columns.cost)):
         collapsed = problem.collapse(theta[part], local[part], problem.whitened(theta[part], None))
         total[part] += problem.log_collapsed(theta[part], collapsed)
     return total
@@ -70,7 +70,7 @@ def _log_joint_heavy(
     precisions = run.precisions * np.median(information)
     total = problem.prior.variances.log_local_prior(local) + problem.log_prior(theta, problem.blocks)
     fixed = problem.whitened(theta, precisions) if problem.errors.fixed else None
-    for part in blocks(len(theta), int(problem.columns.cost) + problem.n):
+    for part in chunks(len(theta), int(problem.columns.cost) + problem.n):
         here, sigma = theta[part], problem.sigma(theta[part])
         data = fixed or problem.whitened(here, precisions)
         collapsed = problem.collapse(here, local[part], data)

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from bayesformula.arrays import Floats, blocks
+from bayesformula.arrays import Floats, chunks
 from bayesformula.inference.algebra import solve_upper
 from bayesformula.inference.blocks import BoundPrior
 from bayesformula.inference.error_model import ErrorModel, Thetas
@@ -184,9 +184,9 @@ class Columns:
             cells = indicator(self.tiling.cell[rows], self.tiling.cells)
             return Products.of(*errors.whiten({}, self._all_columns(rows)), self._local_width, cells)
 
-        # Block by block, so that the shared effects' columns are never all held.
+        # Chunk by chunk, so that the shared effects' columns are never all held.
         width = len(self._all_columns(slice(0)))
-        return reduce(add, map(products, blocks(len(self.y), width, at_least=max(self.tiling.cells, width))))
+        return reduce(add, map(products, chunks(len(self.y), width, at_least=max(self.tiling.cells, width))))
 
     @cached_property
     def _constant(self) -> Data:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesformula.arrays import Floats, Integers, blocks
+from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.inference.gibbs import warm_up
 from bayesformula.inference.gibbs.guards import require_proper, require_resolved
 from bayesformula.inference.gibbs.problem import Problem
@@ -55,7 +55,7 @@ class Run:
         theta, dense = (merged(values[:, self.joint_sweeps]) for values in (self.theta, self.dense))
         effects = tuple(np.empty((len(theta), group.levels, len(group.names))) for group in self.problem.groups)
         tiling, rng = self.problem.columns.tiling, self.generator(1)
-        for part in blocks(len(theta), int(self.problem.columns.cost + tiling.cost(tiling.cells, dense.shape[1]))):
+        for part in chunks(len(theta), int(self.problem.columns.cost + tiling.cost(tiling.cells, dense.shape[1]))):
             for held, drawn in zip(effects, self.problem.draw_effects(theta[part], dense[part], rng), strict=True):
                 held[part] = drawn
         return replace(draws, effects=effects)

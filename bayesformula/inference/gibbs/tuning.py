@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesformula.arrays import Floats, Integers, blocks
+from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.inference.gibbs.kernel import Ellipsoid, Kernel
 from bayesformula.inference.gibbs.problem import Problem
 from bayesformula.inference.gibbs.state import State
@@ -60,7 +60,7 @@ class Tuning:
         def at(points: Floats) -> Floats:
             theta = np.repeat(first.theta[None], len(points), axis=0)
             theta[:, 0, positions] = points
-            return np.concatenate([log_density(theta[part])[:, 0] for part in blocks(len(points), int(cost))])
+            return np.concatenate([log_density(theta[part])[:, 0] for part in chunks(len(points), int(cost))])
 
         if len(positions):
             self.kernels[name] = Kernel(positions, 1, Ellipsoid.at_mode(at, first.theta[0, positions]))

@@ -13,7 +13,7 @@ from typing import Protocol
 import numpy as np
 from scipy import linalg
 
-from bayesformula.arrays import Floats, blocks
+from bayesformula.arrays import Floats, chunks
 from bayesformula.errors import ConvergenceWarning, warn
 from bayesformula.inference.algebra import solve_upper, triangle
 from bayesformula.inference.blocks import BoundPrior, Known, ScalePrior
@@ -43,13 +43,13 @@ class Sums:
 
 
 class Total(Protocol):
-    def __call__(self, of_block: Callable[[Floats, Floats, Floats], Sums]) -> Sums:
-        """The sum of a function of x, y and the weights over all blocks of rows."""
+    def __call__(self, of_chunk: Callable[[Floats, Floats, Floats], Sums]) -> Sums:
+        """The sum of a function of x, y and the weights over all chunks of rows."""
 
 
 @dataclass(frozen=True)
 class _Point:
-    """The current estimate, which as a function of a block of rows is one pass's work on it."""
+    """The current estimate, which as a function of a chunk of rows is one pass's work on it."""
 
     upper: Floats  # the triangular factor of X
     coefficients: Floats
@@ -90,7 +90,7 @@ class _Scales:
     def log_density(self, points: Floats) -> Floats:
         log_sigma, theta = self.split(points)
         total = self.prior.log_density(log_sigma) - (self.counts.sum() - self.flat) * log_sigma
-        for part in blocks(len(points), len(self.sizes)):
+        for part in chunks(len(points), len(self.sizes)):
             total[part] += self.tails.log_density(theta[part], self.sizes / np.exp(log_sigma[part, None])) @ self.counts
         return np.asarray(total + (self.tails.log_prior(theta) if self.tails.size else 0.0))
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from bayesformula.arrays import Floats, Integers, blocks
+from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.errors import ConvergenceWarning, warn
 from bayesformula.inference.gibbs.problem import Problem
 from bayesformula.inference.gibbs.products import Products
@@ -30,7 +30,7 @@ def approximate(problem: Problem, inclusions: Inclusions, draws: int, chains: in
     local = (rng.random((size, len(probabilities))) < probabilities).astype(float)
     theta, dense = np.tile(problem.start(), (size, 1)), np.empty((size, len(data.dense) - 1))
     sweep = Sweep(problem, rng)
-    for part in blocks(size, 1 << 17):  # few at a time, since a batch factorises every column that any of it uses
+    for part in chunks(size, 1 << 17):  # few at a time, since a batch factorises every column that any of it uses
         state = State(theta[part], local[part], dense[part])
         sweep.collapsed_step(state, lambda _: data)
         dense[part] = state.dense
