@@ -8,7 +8,7 @@ import pandas as pd
 from bayesformula.analysis.residuals import whitened
 from bayesformula.arguments import tail_probability
 from bayesformula.errors import BayesFormulaError, suggestion
-from bayesformula.inference.gibbs.run import merged
+from bayesformula.inference.gibbs.run import Purpose, merged
 from bayesformula.inference.inclusions import Inclusions
 from bayesformula.model import Model
 from bayesformula.model.groups import grouping_key
@@ -102,10 +102,8 @@ def row_weights(model: Model) -> pd.Series:
     if not model.tails.heavy:
         raise BayesFormulaError("row_weights are learned only under heavy tails. Fit with noise=noise.StudentT().")
     posterior, design = model.run.posterior, model.design
-    draws, total = (
-        posterior.draw(int(np.clip(20_000_000 // design.n, 50, 4000)), model.run.generator(5)),
-        np.zeros(design.n),
-    )
+    size = int(np.clip(20_000_000 // design.n, 50, 4000))
+    draws, total = posterior.draw(size, model.run.generator(Purpose.ROW_WEIGHTS)), np.zeros(design.n)
     for some, white in whitened(model, draws):
         total += model.tails.precision_moments(some.thetas["tails"], white)[0].sum(axis=0)
     return pd.Series(total / len(draws), design.index, name="weight")

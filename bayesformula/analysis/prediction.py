@@ -15,6 +15,7 @@ from bayesformula.arrays import Floats, chunks
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError
 from bayesformula.inference.error_model import Outlook, Spread, theta_of
+from bayesformula.inference.gibbs.run import Purpose
 from bayesformula.inference.groups import contribution, group_block
 from bayesformula.model import Model
 from bayesformula.model.detached import detached
@@ -189,7 +190,7 @@ class Prediction:
 
         All rows share them, so a row's interval does not depend on the rows sent with it.
         """
-        draws, rng = self.model.run.posterior.joint, self.model.run.generator(3)
+        draws, rng = self.model.run.posterior.joint, self.model.run.generator(Purpose.PREDICTION)
         first, second = ((rng.permutation(len(draws))[:, None] + 0.5) / len(draws) for _ in range(2))
         return self.model.tails.quantile(draws.thetas["tails"], first), special.ndtri(second)
 

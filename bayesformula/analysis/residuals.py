@@ -22,7 +22,7 @@ def errors_in_chunks(model: Model, draws: Draws) -> Iterator[tuple[Draws, Floats
 def whitened(model: Model, draws: Draws) -> Iterator[tuple[Draws, Floats]]:
     """A few draws at a time, with their errors whitened and divided by σ."""
     for some, errors in errors_in_chunks(model, draws):
-        yield some, model.errors.whiten(some.thetas, errors[:, None])[0][:, 0] / some.sigma[:, None]
+        yield some, model.errors.white_over_sigma(some.thetas, some.sigma, errors)
 
 
 def standardised(model: Model, draws: Draws) -> Iterator[Floats]:

@@ -166,6 +166,10 @@ class ErrorModel:
         white, log_det = self.correlation.whiten(theta_of(thetas, "correlation"), values * scaling)
         return white, log_det - log_sd_sum
 
+    def white_over_sigma(self, thetas: Thetas, sigma: Floats, errors: Floats) -> Floats:
+        """S draws of the errors, shape (S, n), on the scale that the `tails` describe."""
+        return self.whiten(thetas, errors[:, None])[0][:, 0] / sigma[:, None]
+
     @staticmethod
     def _scaling(log_sd: Floats) -> tuple[Floats, Floats]:
         return np.exp(-log_sd)[..., None, :], log_sd.sum(axis=-1)
@@ -176,7 +180,7 @@ class ErrorModel:
 
     def log_conditionals(self, thetas: Thetas, sigma: Floats, errors: Floats, rng: np.random.Generator) -> Floats:
         """For S draws, each error's log density given all the others, shape (S, n)."""
-        white = self.whiten(thetas, errors[:, None])[0][:, 0] / sigma[:, None]
+        white = self.white_over_sigma(thetas, sigma, errors)
         tails = theta_of(thetas, "tails", sigma.shape)
         log_density = self.tails.log_density(tails, white) - self.log_sd(thetas) - np.log(sigma)[:, None]
         if self.correlation.series is None:

@@ -16,7 +16,7 @@ from bayesformula.analysis.hypotheses.regions import Region
 from bayesformula.arrays import Floats, chunks
 from bayesformula.inference.gibbs.columns import Data, Whitened
 from bayesformula.inference.gibbs.problem import Problem
-from bayesformula.inference.gibbs.run import merged
+from bayesformula.inference.gibbs.run import Purpose, merged
 from bayesformula.inference.log_estimate import LogEstimate
 from bayesformula.model import Model
 from bayesformula.posterior.sampled import effective_size
@@ -75,7 +75,7 @@ def _nearest_edge(model: Model, region: Region) -> tuple[Floats, Floats] | None:
 
 def _average(model: Model, source: Model, region: Region) -> LogEstimate:
     """log E[P(region | s, y)·L(s)/L′(s)] over the scales s that `source` drew."""
-    problem, run, rng = model.run.problem, source.run, source.run.generator(4)
+    problem, run, rng = model.run.problem, source.run, source.run.generator(Purpose.HYPOTHESIS)
     chains, heavy = len(run.theta), problem.errors.tails.heavy
     cost = 3 * problem.columns.cost + heavy * len(problem.y) * (10 + problem.x.shape[1])
     kept = run.joint_sweeps if heavy else np.arange(run.theta.shape[1])

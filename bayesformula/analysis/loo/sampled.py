@@ -10,13 +10,13 @@ from bayesformula.analysis.loo.pareto import FEWEST_DRAWS, k_limit, smoothed
 from bayesformula.analysis.residuals import log_likelihoods, standardised
 from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.errors import BayesFormulaError
+from bayesformula.inference.gibbs.run import Purpose
 from bayesformula.model import Model
 from bayesformula.model.progress import progress_bar
 
 # Draws are thinned, though not below this many, to keep the work near a few seconds' worth of operations.
 _ENOUGH_DRAWS, _OPERATIONS = 1000, 5e8
 _PLAIN_COST = 20  # operations per row and draw
-_STREAM = 11
 
 
 def within(model: Model) -> tuple[Floats, Floats]:
@@ -72,7 +72,7 @@ def normal_scores(model: Model) -> Floats:
 
 
 def _attempt(model: Model, integrated: Integrated | None, hopeless: Booleans) -> tuple[Floats, Floats, float]:
-    n, rng = model.design.n, model.run.generator(_STREAM)
+    n, rng = model.design.n, model.run.generator(Purpose.LOO)
     which = _thinned(model, integrated.cost if integrated else _PLAIN_COST * n)
     elpd, k = np.full((2, n), np.nan)
     with progress_bar(model.settings.progress, "Leaving rows out", " rows") as advance:
@@ -92,7 +92,7 @@ def _attempt(model: Model, integrated: Integrated | None, hopeless: Booleans) ->
 def _plain(model: Model, which: Integers) -> Iterator[Floats]:
     joint = model.run.posterior.joint
     draws = joint if len(which) == len(joint) else joint.take(which)
-    return log_likelihoods(model, draws, model.run.generator(_STREAM))
+    return log_likelihoods(model, draws, model.run.generator(Purpose.LOO))
 
 
 def _thinned(model: Model, cost: float) -> Integers:

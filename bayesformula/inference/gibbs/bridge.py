@@ -12,7 +12,7 @@ from scipy import optimize, special
 from bayesformula.arrays import Floats, chunks
 from bayesformula.errors import BayesFormulaError
 from bayesformula.inference.gibbs.kernel import Ellipsoid
-from bayesformula.inference.gibbs.run import Run, merged
+from bayesformula.inference.gibbs.run import Purpose, Run, merged
 from bayesformula.inference.log_estimate import LogEstimate
 from bayesformula.posterior.marginals import t_log_density
 from bayesformula.posterior.sampled import effective_size
@@ -20,7 +20,7 @@ from bayesformula.posterior.sampled import effective_size
 
 def log_evidence(run: Run) -> LogEstimate:
     """log p(y), and its standard error."""
-    problem, rng = run.problem, run.generator(2)
+    problem, rng = run.problem, run.generator(Purpose.EVIDENCE)
     heavy, (chains, sweeps) = problem.errors.tails.heavy, run.theta.shape[:2]
     kept = run.joint_sweeps if heavy else np.arange(sweeps)
     late = kept >= sweeps // 2

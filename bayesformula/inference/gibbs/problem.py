@@ -199,7 +199,7 @@ class Problem:
     def draw_precisions(self, theta: Floats, residuals: Floats, rng: np.random.Generator) -> Floats:
         """ω under heavy tails, shape (S, n)."""
         thetas = self.split(theta)
-        white = self.errors.whiten(thetas, residuals[:, None])[0][:, 0] / self.sigma(theta)[:, None]
+        white = self.errors.white_over_sigma(thetas, self.sigma(theta), residuals)
         return self.errors.tails.draw_precisions(thetas["tails"], white, rng)
 
     def log_errors(self, theta: Floats, residuals: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +23,18 @@ _MOST_VALUES = 40_000_000  # numbers held, beyond which a run is not extended
 Progress = Callable[[int, int], None]
 
 
+class Purpose(IntEnum):
+    """What is drawn after a run. Each has a random stream of its own, so the order of calls does not matter."""
+
+    LOCAL_ROWS = 0
+    EFFECTS = 1
+    EVIDENCE = 2
+    PREDICTION = 3
+    HYPOTHESIS = 4
+    ROW_WEIGHTS = 5
+    LOO = 11
+
+
 @dataclass(frozen=True)
 class Run:
     """The kept states. The first two axes are chains and sweeps."""
@@ -35,13 +48,13 @@ class Run:
     precisions: Floats | None  # the mean of ω
     entropy: int  # for whatever is drawn after the run
 
-    def generator(self, purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self.entropy, purpose])
+    def generator(self, purpose: Purpose) -> np.random.Generator:
+        return np.random.default_rng([self.entropy, purpose.value])
 
     @cached_property
     def posterior(self) -> Sampled:
         draws = self.problem.draws(merged(self.theta), merged(self.dense))
-        further = self.problem.prior.variances.report_local(merged(self.local), self.generator(0))
+        further = self.problem.prior.variances.report_local(merged(self.local), self.generator(Purpose.LOCAL_ROWS))
         draws = replace(draws, parameters={**draws.parameters, **further})
         return Sampled(draws, len(self.theta), self.problem.prior.sigma.known is not None, self.joint)
 
@@ -54,7 +67,7 @@ class Run:
         # With normal errors no step needs the effects, so they are drawn only now, if at all.
         theta, dense = (merged(values[:, self.joint_sweeps]) for values in (self.theta, self.dense))
         effects = tuple(np.empty((len(theta), group.levels, len(group.names))) for group in self.problem.groups)
-        tiling, rng = self.problem.columns.tiling, self.generator(1)
+        tiling, rng = self.problem.columns.tiling, self.generator(Purpose.EFFECTS)
         for part in chunks(len(theta), int(self.problem.columns.cost + tiling.cost(tiling.cells, dense.shape[1]))):
             for held, drawn in zip(effects, self.problem.draw_effects(theta[part], dense[part], rng), strict=True):
                 held[part] = drawn
