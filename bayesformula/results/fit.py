@@ -121,13 +121,24 @@ class Fit:
     def sample(self, size: int | None = None, seed: int | None = 0) -> pd.DataFrame:
         """Joint posterior draws, with a column for each row of `summary_frame`.
 
-        By default 4,000, or all that a sampled fit has, one chain after another. A sampled fit repeats
-        draws when asked for more than it has.
+        Parameters
+        ----------
+        size : int, optional
+            By default 4,000, or all that a sampled fit has, one chain after another. A sampled fit repeats
+            draws when asked for more than it has.
+        seed : int or None, default 0
+            None draws fresh entropy.
         """
         return estimates.sample(self.model, None if size is None else count(size, "size"), generator(seed))
 
     def group_effects(self, grouping: str, alpha: float = 0.05) -> pd.DataFrame:
-        """Each level's deviations from the coefficients: `summary_frame`'s columns by (level, coefficient)."""
+        """Each level's deviations from the coefficients: `summary_frame`'s columns by (level, coefficient).
+
+        Parameters
+        ----------
+        grouping : str
+            What follows the bar in a group term, such as ``"g"`` or ``"a:b"``.
+        """
         return estimates.group_effects(self.model, grouping, alpha)
 
     @property
@@ -150,16 +161,39 @@ class Fit:
     def marginal_means(self, factor: str, by: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
         """The mean response at each level, with other factors weighted equally and numbers at their means.
 
-        With `by`, within each level of another factor. Group effects are zero.
+        Group effects are zero.
+
+        Parameters
+        ----------
+        factor : str
+            The predictor whose levels are compared.
+        by : str, optional
+            Another factor, within each level of which the result is given.
         """
         return effects.marginal_means(self.model, factor, by, alpha)
 
     def pairwise(self, factor: str, by: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
-        """The differences between `marginal_means`, as rows ``"a - b"`` in level order."""
+        """The differences between `marginal_means`, as rows ``"a - b"`` in level order.
+
+        Parameters
+        ----------
+        factor : str
+            The predictor whose levels are compared.
+        by : str, optional
+            Another factor, within each level of which the result is given.
+        """
         return effects.pairwise(self.model, factor, by, alpha)
 
     def slopes(self, variable: str, by: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
-        """The mean response's slope in a numeric column at its mean, averaged as in `marginal_means`."""
+        """The mean response's slope in a numeric column at its mean, averaged as in `marginal_means`.
+
+        Parameters
+        ----------
+        variable : str
+            The column, as it is named in the data.
+        by : str, optional
+            Another factor, within each level of which the result is given.
+        """
         return effects.slopes(self.model, variable, by, alpha)
 
     # Prediction
@@ -203,10 +237,18 @@ class Fit:
     def simulate(
         self, new: Any = None, size: int = 1000, seed: int | None = 0, *, weights: Any = None, prior: bool = False
     ) -> Floats:
-        """Draws of the response, shape (size, rows), for rows as in `get_prediction`.
+        """Draws of the response, shape (size, rows).
 
-        They come from the posterior predictive distribution, or with ``prior=True`` from the prior's,
-        which must then be proper.
+        Parameters
+        ----------
+        new, weights : optional
+            As in `get_prediction`.
+        size : int, default 1000
+            The number of draws.
+        seed : int or None, default 0
+            None draws fresh entropy.
+        prior : bool, default False
+            Draw from the prior predictive distribution, which must be proper, in place of the posterior's.
         """
         prediction, rng, size = self.get_prediction(new, weights), generator(seed), count(size, "size")
         prediction.design.require_in_memory("simulate()", "get_prediction() gives intervals lazily.")
@@ -242,13 +284,11 @@ class Fit:
 
     def loo(self) -> Score:
         """Leave-one-out cross-validation: exact where the fit is not sampled, else by Pareto smoothing."""
-
         self.model.design.require_in_memory("loo()", _HOLD_OUT)
         return loo.loo(self.model)
 
     def waic(self) -> Score:
         """The widely applicable information criterion, on the scale of `loo`."""
-
         self.model.design.require_in_memory("waic()", _HOLD_OUT)
         return loo.waic(self.model)
 
@@ -288,7 +328,13 @@ class Fit:
         return testing.bayes_factors(testing.tested(self.model, prior))
 
     def sensitivity(self, scales: Sequence[float] | None = None, prior: Prior | str | None = None) -> pd.DataFrame:
-        """Each term's log Bayes factor, in a row for each multiple of the prior's sd in `scales`."""
+        """Each term's log Bayes factor, in a row for each multiple of the prior's sd.
+
+        Parameters
+        ----------
+        scales : sequence of float, optional
+            The multiples. By default 25 from 1/8 to 8, or five from 1/4 to 4 where the tests are sampled.
+        """
         return sensitivity(testing.tested(self.model, prior), scales)
 
     def hypothesis(self, statement: str, prior: Prior | str | None = None) -> Hypothesis:
@@ -300,8 +346,14 @@ class Fit:
     def update(self, rows: Any, weights: Any = None) -> "Fit":
         """A new fit, equal to one on the old and new rows together.
 
-        Learned transforms such as ``scale(x)`` keep their first state. `weights` is needed only where the
-        first fit had an array of them. Either set of rows may be a Dask frame.
+        Learned transforms such as ``scale(x)`` keep their first state.
+
+        Parameters
+        ----------
+        rows : DataFrame
+            The new rows. Either these or the old ones may be a Dask frame.
+        weights : array, optional
+            Needed only where the first fit had an array of them.
         """
         return Fit(self.model.extended(rows, weights))
 
@@ -319,14 +371,21 @@ class Fit:
         return Plots(self.model)
 
     def report(self, path: str | PathLike[str], title: str | None = None) -> None:
-        """Write the whole analysis as one self-contained HTML page."""
+        """Write the whole analysis as one self-contained HTML page.
+
+        Parameters
+        ----------
+        path : str or path
+            A file in a folder that exists. It is replaced only once the page is complete.
+        title : str, optional
+            The page's heading.
+        """
         from bayesformula.presentation.report import write_report
 
         write_report(self.model, path, title)
 
     def to_arviz(self) -> Any:
         """ArviZ's container, with the posterior, log likelihood, predictive draws and observed data."""
-
         self.model.design.require_in_memory("to_arviz()", "sample() gives the posterior draws.")
         return to_arviz(self.model)
 
