@@ -6,7 +6,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from bayesformula.arrays import Floats
-from bayesformula.errors import BayesFormulaError
+from bayesformula.errors import BayesFormulaError, warn
 
 
 def number(value: object, name: str, above: float = 0.0, below: float = math.inf) -> float:
@@ -33,7 +33,10 @@ def flag(value: object, name: str) -> bool:
 
 def tail_probability(alpha: object) -> float:
     """The `alpha` of an interval."""
-    return number(alpha, "alpha (0.05 gives 95% intervals)", below=1)
+    value = number(alpha, "alpha (0.05 gives 95% intervals)", below=1)
+    if 0.8 <= value <= 0.999:  # the usual levels
+        warn(f"alpha={value:g} gives {100 * (1 - value):.3g}% intervals. For {100 * value:.3g}%, pass {1 - value:.3g}.")
+    return value
 
 
 def generator(seed: object) -> np.random.Generator:

@@ -76,6 +76,11 @@ def bayes_factor(model: Model, formula: str | None, drop: str | Sequence[str] | 
     """Against the sub-model that a formula gives, or that lacks some terms."""
     if (formula is None) == (drop is None):
         raise BayesFormulaError("Name the sub-model either by a formula, such as 'y ~ x1', or by drop='x2'.")
+    if drop is None and not (isinstance(formula, str) and "~" in formula):
+        raise BayesFormulaError(
+            f"The sub-model must be a formula with a '~', not {formula!r}. To test a term, name it in drop=; "
+            "for two fits, use compare()."
+        )
     design = _without(model, drop) if drop is not None else _nested(model, str(formula))
     log, error = _ratio(model.evidence, submodel_evidence(model, design))
     return BayesFactor(log, error, model.prior, model.spec.formula, design.spec.formula)

@@ -13,8 +13,8 @@ from bayesformula.model import Model
 FAILS_BELOW = 0.01  # in either tail
 
 _TAILS = "Try noise=noise.StudentT()."
-_SPREAD = "Try noise=noise.Heteroscedastic('~ x') with the predictor that it follows, or a log response."
-_SERIAL = "If row order is time, try noise=noise.AR()"
+_SPREAD = "Try noise=noise.Heteroscedastic('~ x') with the predictor that it follows"
+_SERIAL = "For rows in time order, try noise=noise.AR(), with by= if there are several series"
 # What it means for each statistic to be too large, and too small.
 _READINGS = {
     "skewness": (
@@ -30,11 +30,11 @@ _READINGS = {
         "No row lies as far out as the model expects. Look for a bounded response, or a sigma set too high.",
     ),
     "heteroscedasticity": (
-        f"The spread grows with the fitted values. {_SPREAD}",
-        f"The spread shrinks with the fitted values. {_SPREAD}",
+        f"The spread grows with the fitted values. {_SPREAD}, or a log response.",
+        f"The spread shrinks with the fitted values. {_SPREAD}.",
     ),
     "autocorrelation": (
-        f"Neighbouring rows have similar residuals. {_SERIAL}; if rows come in groups, add (1 | group).",
+        f"Neighbouring rows have similar residuals. {_SERIAL}. For rows in groups, try (1 | group).",
         f"Neighbouring rows have opposite residuals. {_SERIAL}.",
     ),
 }

@@ -48,6 +48,15 @@ class Prediction:
         """
         return self._by_row(partial(Prediction._intervals, alpha=tail_probability(alpha)))
 
+    @property
+    def predicted_mean(self) -> pd.Series:
+        """The posterior mean of the mean response."""
+        return self.point()
+
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> pd.DataFrame:
+        """The interval of the mean response, or with ``obs=True`` of a new observation."""
+        return self.summary_frame(alpha)[COLUMNS[4:] if obs else COLUMNS[2:4]]
+
     def _intervals(self, alpha: float) -> pd.DataFrame:
         table = np.empty((self.design.n, len(COLUMNS)))
         for rows in self.row_chunks():

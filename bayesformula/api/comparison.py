@@ -48,7 +48,7 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], prior: priors.Prior | str |
     for name, fit in given.items():
         if not isinstance(fit, Fit):
             raise BayesFormulaError(
-                f"compare takes results of blm(), but fits[{name!r}] is a {type(fit).__name__}. "
+                f"compare takes results of blm(), but fits[{name!r}] has type {type(fit).__name__}. "
                 "Fit that model with blm()."
             )
     if not isinstance(fits, Mapping):

@@ -120,6 +120,11 @@ class Design:
         return self._batches.counts.missing
 
     @property
+    def gaps(self) -> str:
+        """The columns with the most missing values, and their counts, in words."""
+        return self._batches.counts.worst_gaps()
+
+    @property
     def weighted(self) -> bool:
         """Whether weights were given."""
         return any(part.weighted for part in self._batches.parts)

@@ -98,7 +98,7 @@ class Grouping:
         columns = [_one_column(self.name, part.replay(rows, as_levels=True)) for part in self.parts]
         codes, unseen = recode(*find_crossed_levels(self.name, columns), self.levels)
         if unseen:
-            refuse_stray_spaces(self.name, [*self.levels.tolist(), *unseen])
+            _check_spelling(self.name, pd.Index([*self.levels.tolist(), *unseen], dtype=object))
         return codes
 
 

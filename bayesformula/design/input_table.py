@@ -122,7 +122,7 @@ def _frame(data: Any) -> pd.DataFrame:
     if isinstance(data, np.ndarray) and data.dtype.names:
         return pd.DataFrame(data)
     remedy = {
-        "str": "Read the file first, for example with pandas.read_csv.",
+        "str": "Give a frame of rows; read a file with pandas.read_csv first. For another formula, call blm again.",
         "LazyFrame": "Call its collect() first.",
         "Series": "For one row of a frame, write data.iloc[[i]]; for one column, data[[name]].",
     }.get(type(data).__name__, "Give a pandas, polars or Arrow table, or a dict of columns.")

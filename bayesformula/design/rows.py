@@ -24,10 +24,13 @@ class Counts:
     n: int = 0
     zero_weight: int = 0
     missing: int = 0
-    gaps: Counter[str] = field(default_factory=Counter)  # by column, only where no row is left
+    gaps: Counter[str] = field(default_factory=Counter)  # by column
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*(getattr(self, name) + getattr(other, name) for name in vars(self)))
+
+    def worst_gaps(self) -> str:
+        return ", ".join(f"{count} in {name}" for name, count in self.gaps.most_common(4) if count)
 
     def require_rows(self) -> None:
         """Refuse if none is used, saying why."""
@@ -37,10 +40,9 @@ class Counts:
             raise BayesFormulaError("No rows are left: every complete row has weight zero. Give some positive weights.")
         if not self.missing:
             raise BayesFormulaError("The data have no rows. Check any filter that made them.")
-        counts = sorted(((count, name) for name, count in self.gaps.items()), reverse=True)
-        worst = ", ".join(f"{count} in {name}" for count, name in counts[:4] if count)
         raise BayesFormulaError(
-            f"Each of the {self.missing} rows has a missing value: {worst}. Drop the emptiest column's terms."
+            f"Each of the {self.missing} rows has a missing value: {self.worst_gaps()}. "
+            "Drop the emptiest column's terms."
         )
 
 
@@ -123,7 +125,7 @@ def select_rows(
             )
     n_zero_weight = int(complete.sum()) - len(positions)
     weights = None if weights is None else weights[positions]
-    counted = Counter({name: int(missing.sum()) for name, missing in gaps.items() if not len(positions)})
+    counted = Counter({name: int(missing.sum()) for name, missing in gaps.items()})
     rows = Rows(table.index.copy(), positions, n_zero_weight, weights, columns, whole, gaps=counted)
     if not may_be_empty:
         rows.counts.require_rows()
@@ -147,4 +149,5 @@ def join_rows(parts: Sequence[Rows], *, with_columns: bool = True) -> Rows:
         {name: stack([part.unmasked[name] for part in parts]) for name in last.unmasked if with_columns},
         {label: np.concatenate([part.values[label] for part in filled]) for label in last.values},
         {name: np.concatenate([part.codes[name] for part in parts]) for name in last.codes},
+        sum((part.gaps for part in parts), Counter()),
     )

@@ -49,7 +49,8 @@ def chosen(noise: Noise | Sequence[Noise] | None) -> tuple[Noise, ...]:
     for model in models:
         if not isinstance(model, Noise):
             raise BayesFormulaError(
-                f"noise must be an object such as noise.StudentT() or noise.AR(), or a list of them, not {model!r}."
+                f"noise must come from bayesformula.noise, as noise.StudentT() and noise.AR() do, not be {model!r}. "
+                "What comes from bayesformula.priors goes in prior=."
             )
         if model.stage in by_stage:
             raise BayesFormulaError(

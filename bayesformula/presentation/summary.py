@@ -11,9 +11,11 @@ from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model
 from bayesformula.presentation import term_tests
 from bayesformula.presentation.tables import Cell, Number, Summary, Table, numbers
+from bayesformula.priors import InverseGamma
 
 TITLE = "Bayesian linear regression"
 
+_MANY_MISSING = 0.1  # of the rows used
 _PATIENCE = 1.0  # seconds
 
 
@@ -78,6 +80,7 @@ def group_priors(model: Model) -> Iterator[str]:
     for group in model.groups:
         for name, prior in zip(group.names, group.sds, strict=True):
             sd = group.sd_name(name) + " / sigma" * group.scaled
+            sd = f"({sd})^2" if isinstance(prior, InverseGamma) else sd
             yield f"{sd} = {prior.known:g}" if prior.known else f"{sd} ~ {prior}"
         if len(group.names) > 1:
             yield f"correlations within {group.grouping} ~ LKJ(1)"
@@ -124,15 +127,14 @@ def cautions(model: Model, frame: pd.DataFrame) -> list[str]:
         said.append(problem)
     said += conflicts(model)
     if model.method == "variational":
-        said.append(
-            "The variational route is approximate, and its intervals tend to be too narrow. "
-            "Check them with method='gibbs'."
-        )
+        said.append("The variational route is approximate. Check what matters with method='gibbs'.")
     if heavy := frame.index[~np.isfinite(frame["sd"].to_numpy())].tolist():
         said.append(
             f"The posterior of {quoted(heavy, 4)} has tails so heavy that a moment shown as inf or n/a does "
             "not exist. Read the intervals, which hold."
         )
+    if model.design.n_missing > _MANY_MISSING * model.design.n:
+        said.append(f"Many rows were dropped. Missing values: {model.design.gaps}.")
     return [*said, *model.given_prior.cautions()]
 
 

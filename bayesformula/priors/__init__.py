@@ -45,8 +45,8 @@ def chosen(prior: Prior | str | None) -> Prior:
     by_name = {name.lower(): globals()[name] for name in __all__ if Prior in globals()[name].__mro__[1:]}
     if not isinstance(prior, str):
         raise BayesFormulaError(
-            f"prior must be a prior on the coefficients, such as priors.JZS() or 'jzs', not {prior!r}. "
-            "A scale prior goes inside one, as in priors.Reference(sigma=priors.HalfNormal(1))."
+            f"prior must be one prior on the coefficients, such as priors.JZS() or 'jzs', not {prior!r}. A noise "
+            "model goes in noise=, and a scale prior in sigma=, as in priors.Reference(sigma=priors.HalfNormal(1))."
         )
     if prior.lower() not in by_name:
         raise BayesFormulaError(f"There is no prior called {prior!r}. {suggestion(prior, by_name)}")

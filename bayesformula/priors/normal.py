@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesformula.arguments import covariance_root, number
 from bayesformula.design import Spec
-from bayesformula.errors import BayesFormulaError
+from bayesformula.errors import BayesFormulaError, warn
 from bayesformula.inference.blocks import BoundPrior
 from bayesformula.priors import addressing
 from bayesformula.priors.addressing import Values
@@ -43,6 +43,8 @@ class Normal(Prior):
         super().__post_init__()
         if self.sd is not None and self.cov is not None:
             raise BayesFormulaError("Normal takes sd or cov, not both. Remove one.")
+        if self.sd is None and self.cov is None:
+            warn("Normal has no sd= or cov=, so every coefficient is flat. Its sigma= is the sd of the errors.")
         object.__setattr__(self, "mean", addressing.checked(self.mean, "mean"))
         if self.sd is not None:
             object.__setattr__(self, "sd", addressing.checked(self.sd, "sd", spread=True))

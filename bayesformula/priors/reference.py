@@ -12,9 +12,10 @@ from bayesformula.priors.zellner import JZS
 
 @dataclass(frozen=True, repr=False)
 class Reference(Prior):
-    """Flat coefficients. With the default `sigma`, credible intervals equal least-squares t-intervals.
+    """Flat coefficients.
 
-    A flat prior has no Bayes factor, so tests use ``JZS()``, which keeps a known σ.
+    With the default `sigma` and noise, credible intervals equal least-squares t-intervals. A flat prior has no
+    Bayes factor, so tests use ``JZS()``, which keeps a known σ.
 
     Parameters
     ----------

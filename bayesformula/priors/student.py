@@ -8,6 +8,7 @@ from scipy import special
 from bayesformula.arguments import number
 from bayesformula.arrays import Floats
 from bayesformula.design import Spec
+from bayesformula.errors import warn
 from bayesformula.inference.blocks import BoundPrior, Variances
 from bayesformula.priors import addressing
 from bayesformula.priors.addressing import Values
@@ -42,7 +43,9 @@ class StudentT(Prior):
         super().__post_init__()
         number(self.df, "The prior's df")
         object.__setattr__(self, "mean", addressing.checked(self.mean, "mean"))
-        if self.scale is not None:
+        if self.scale is None:
+            warn("The StudentT prior has no scale=, so every coefficient is flat. For t errors, use noise.StudentT.")
+        else:
             object.__setattr__(self, "scale", addressing.checked(self.scale, "scale", spread=True))
 
     def bind(self, regressors: Regressors) -> BoundPrior:

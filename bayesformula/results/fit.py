@@ -29,6 +29,18 @@ if TYPE_CHECKING:
 
 _HOLD_OUT = "Compare models by Bayes factors, or by predict() on held-out rows."
 
+# What users of statsmodels ask for.
+_INSTEAD = {
+    "fit": "the result of blm() as it is: it is already fitted",
+    **dict.fromkeys(("aic", "bic", "llf", "rsquared_adj"), "loo() or compare()"),
+    **dict.fromkeys(("scale", "mse_resid"), "the row 'sigma' of summary_frame()"),
+    **dict.fromkeys(("t_test", "f_test", "wald_test"), "contrast() or hypothesis()"),
+    **dict.fromkeys(("fvalue", "f_pvalue", "compare_f_test"), "bayes_factor()"),
+    **dict.fromkeys(("get_influence", "outlier_test"), "plot.residuals() or loo().pointwise"),
+    "forecast": "get_prediction() with later times",
+    "random_effects": "group_effects()",
+}
+
 
 class Fit:
     """A fitted Bayesian linear model. Names that statsmodels has mean here what they mean there.
@@ -44,6 +56,12 @@ class Fit:
     def __repr__(self) -> str:
         p = len(self.model.spec.names)
         return f"<Fit {self.formula!r}: {self.nobs} rows, {p} coefficients, {self.prior}, {self.method}>"
+
+    if not TYPE_CHECKING:  # which would else accept any attribute
+
+        def __getattr__(self, name: str) -> Any:
+            hint = f" Use {_INSTEAD[name]}." if name in _INSTEAD else ""
+            raise AttributeError(f"'Fit' object has no attribute {name!r}.{hint}", name=name, obj=self)
 
     # What was fitted
 

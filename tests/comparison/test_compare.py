@@ -123,7 +123,10 @@ def test_other_data_are_refused(formula, change, message):
 )
 def test_no_bayes_factor_rests_on_an_arbitrary_constant(formula, prior, scale, message):
     data = example()
-    fits = {"a": blm("y ~ a", data, priors.Normal()), "b": blm(formula, data.assign(a=scale * data["a"]), prior)}
+    fits = {
+        "a": blm("y ~ a", data, priors.Normal(sd=np.inf)),
+        "b": blm(formula, data.assign(a=scale * data["a"]), prior),
+    }
     with pytest.warns(BayesFormulaWarning, match=message):
         table = compare(fits)
     assert table.isna().all().tolist() == [True, True, False, False, False, False]
@@ -139,7 +142,7 @@ def test_a_flat_sigma_cancels_only_under_the_same_weights():
 def test_a_shared_flat_slope_cancels():
     data = example()
     full = blm("y ~ a + b", data, priors.Normal(sd={"b": 0.1}))
-    table = compare({"part": blm("y ~ a", data[::-1], priors.Normal()), "full": full})
+    table = compare({"part": blm("y ~ a", data[::-1], priors.Normal(sd=np.inf)), "full": full})
     assert table["log_bayes_factor"].diff().iloc[1] == pytest.approx(full.bayes_factor(drop="b").log)
 
 

@@ -28,7 +28,8 @@ def cluster():
 
 @pytest.fixture
 def client(cluster):
-    with dask.config.set(scheduler=cluster):
+    # By name: a restarted worker inherits the configuration, in which a client could not be pickled.
+    with cluster.as_current(), dask.config.set(scheduler="dask.distributed"):
         yield cluster
 
 
@@ -57,3 +58,4 @@ def test_a_worker_that_dies_in_the_last_pass(client, data, assert_same, tmp_path
     assert_same(blm(FORMULA, dd.from_map(read, range(12), meta=data.iloc[:0])), blm(FORMULA, data))
     _, dead, successor = log.read_text().split()
     assert dead != successor
+    client.wait_for_workers(2, timeout=60)  # closing a cluster while it restarts a worker can hang

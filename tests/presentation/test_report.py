@@ -81,7 +81,7 @@ def test_the_page_holds_the_analysis(exact, firms):
     assert float(re.search(r" value ([\d.]+)", exact.text)[1]) == pytest.approx(ols.params["value"], rel=5e-3)
     for words in [
         "y = Xβ + ε",
-        "Of 80 rows, 78 were used. Dropped: 2 for a missing value.",
+        "Of 80 rows, 78 were used. Dropped: 2 for a missing value (2 in 'value').",
         "under JZS(r=0.354)",
         "g ~ InvGamma(1/2, n·r²/2)",
         "Very strong evidence for keeping value",

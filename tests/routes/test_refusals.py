@@ -75,7 +75,7 @@ def test_a_model_without_an_answer(formula, options, words):
     ("make", "words"),
     [
         (lambda: priors.Normal(sd=0), "sd"),
-        (lambda: priors.Normal(mean="zero"), "mean"),
+        (lambda: priors.Normal(mean="zero", sd=1), "mean"),
         (lambda: priors.Normal(sd=1, cov=1), "not both"),
         (lambda: priors.Normal(cov=[[1, 2], [2, 1]]), "positive definite"),
         (lambda: priors.Normal(cov=pd.DataFrame(np.eye(2), ["a", "b"], ["a", "c"])), "same coefficient names"),

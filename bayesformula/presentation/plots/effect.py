@@ -58,7 +58,7 @@ def _panel_each(found: Effect, response: str) -> tuple[Figure, marks.Handle, mar
     across = 3 if count <= 9 else 4
     figure = style.new_figure(height=1 + 1.6 * -(-count // across))
     axes = style.panels(figure, count, across)
-    titles = style.labels([strand.level for strand in found.strands], 80 // across)
+    titles = style.labels([f"{found.by} = {strand.level}" for strand in found.strands], 80 // across)
     for j, (ax, strand) in enumerate(zip(axes, found.strands, strict=True)):
         ax.sharex(axes[0])
         ax.sharey(axes[0])

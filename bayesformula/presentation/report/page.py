@@ -43,6 +43,8 @@ def _target(path: object) -> Path:
     target = Path(path).expanduser().resolve()
     if target.exists() and not target.is_file():
         raise BayesFormulaError(f"The path {str(path)!r} is not a file. Name one, such as 'fit.html'.")
+    if target.suffix.lower() in (".pdf", ".docx", ".doc", ".tex", ".md", ".png"):
+        raise BayesFormulaError(f"The report is HTML, so name it {target.stem}.html. A browser prints that to PDF.")
     if not target.parent.is_dir():
         raise BayesFormulaError(f"There is no folder {str(target.parent)!r} for the report. Create it first.")
     return target
