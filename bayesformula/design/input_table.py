@@ -94,7 +94,7 @@ def _open(data: Any) -> tuple[Sequence[object], pd.Index, Callable[[int], pd.Ser
     if library == "polars" and hasattr(data, "to_series"):
         if find_spec("pyarrow") is None:
             raise BayesFormulaError("Reading a polars table needs pyarrow. Install bayesformula[polars].")
-        return data.columns, pd.RangeIndex(len(data)), lambda i: _from_arrow(data.to_series(i).to_arrow())
+        return data.columns, pd.RangeIndex(len(data)), lambda i: _from_polars(data.to_series(i))
     if library == "pyarrow" and hasattr(data, "column_names"):
         return data.column_names, pd.RangeIndex(len(data)), lambda i: _from_arrow(data.column(i))
     frame = _frame(data)
@@ -102,6 +102,13 @@ def _open(data: Any) -> tuple[Sequence[object], pd.Index, Callable[[int], pd.Ser
     if frame.columns.is_unique and frame.columns.nlevels == 1:
         return labels, frame.index, lambda i: frame[labels[i]]  # several times quicker than iloc
     return labels, frame.index, lambda i: frame.iloc[:, i]
+
+
+def _from_polars(series: Any) -> pd.Series:
+    array = series.to_arrow()
+    if type(series.dtype).__name__ == "Enum":  # polars 1 does not tell Arrow that its order counts
+        array = type(array).from_arrays(array.indices, array.dictionary, ordered=True)
+    return _from_arrow(array)
 
 
 def _from_arrow(array: Any) -> pd.Series:

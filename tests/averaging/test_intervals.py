@@ -19,7 +19,7 @@ def test_coefficients(trial, brute_force, prior):
     result = bma("y ~ a + b + c + g", trial, prior, weights="w")
     wanted = brute_force("y ~ 1", ["a", "b", "c", "g"], trial, prior, weights="w")
     frame = result.summary_frame(alpha=0.2)
-    assert 0 < (frame[["lower", "upper"]] == 0).sum(axis=None) < 8
+    assert 0 < (frame[["lower", "upper"]] == 0).to_numpy().sum() < 8
     assert_allclose(result.conf_int(0.2), frame[["lower", "upper"]])
     for name, row in frame.iterrows():
         assert row["p_positive"] == pytest.approx(1 - wanted.cdf(name, 0.0), abs=1e-5)

@@ -312,7 +312,7 @@ def test_each_level_of_by_gets_its_own_rows_and_line(data):
     assert [ax.get_title() for ax in figure.axes] == [f"g = {level}" for level in "fedcba"]
     assert "Partial" not in words(figure)
     for ax in figure.axes:
-        (cloud, curve), rows = lines(ax), data[data.g == ax.get_title()]
+        (cloud, curve), rows = lines(ax), data[data.g == ax.get_title().removeprefix("g = ")]
         assert_allclose(cloud, rows[["x", "y"]])
         assert_allclose(curve[:, 1], np.polyval(np.polyfit(rows.x, rows.y, 1), curve[:, 0]))
 
