@@ -309,10 +309,11 @@ def test_an_effect_is_drawn_over_partial_residuals(fit, data):
 
 def test_each_level_of_by_gets_its_own_rows_and_line(data):
     figure = blm("y ~ x * C(g, levels=['f', 'e', 'd', 'c', 'b', 'a'])", data).plot.effect("x", by="g")
-    assert [ax.get_title() for ax in figure.axes] == [f"g = {level}" for level in "fedcba"]
+    assert [ax.get_title() for ax in figure.axes] == list("fedcba")
+    assert "one level of g" in words(figure)
     assert "Partial" not in words(figure)
     for ax in figure.axes:
-        (cloud, curve), rows = lines(ax), data[data.g == ax.get_title().removeprefix("g = ")]
+        (cloud, curve), rows = lines(ax), data[data.g == ax.get_title()]
         assert_allclose(cloud, rows[["x", "y"]])
         assert_allclose(curve[:, 1], np.polyval(np.polyfit(rows.x, rows.y, 1), curve[:, 0]))
 

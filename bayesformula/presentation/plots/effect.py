@@ -44,6 +44,7 @@ def effect(model: Model, variable: str, by: str | None, alpha: float, ax: Axes |
     marks.legend(whole, key | {"Partial residuals" if found.partial else "Data": point})
     marks.note(
         whole,
+        f"Each panel is one level of {style.label(str(by))}." * apart,
         "Other numbers are at their means and other factors averaged." * found.partial,
         "Each point is the mean plus a row's residual." * found.partial,
         "The mean is that of an average group; new rows come from new groups." * bool(model.spec.groups),
@@ -58,7 +59,7 @@ def _panel_each(found: Effect, response: str) -> tuple[Figure, marks.Handle, mar
     across = 3 if count <= 9 else 4
     figure = style.new_figure(height=1 + 1.6 * -(-count // across))
     axes = style.panels(figure, count, across)
-    titles = style.labels([f"{found.by} = {strand.level}" for strand in found.strands], 80 // across)
+    titles = style.labels([strand.level for strand in found.strands], 80 // across)
     for j, (ax, strand) in enumerate(zip(axes, found.strands, strict=True)):
         ax.sharex(axes[0])
         ax.sharey(axes[0])
