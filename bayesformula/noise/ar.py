@@ -143,7 +143,7 @@ class _Autoregression(Correlation):
         return Influence(*(values[:, self._unsort] for values in (band[:, 0], precision, score)))
 
     @cached_property
-    def tails(self) -> dict[int, Integers]:
+    def last_rows(self) -> dict[int, Integers]:
         """For each series, the last rows, which hold all that its past says about its future."""
         series, steps = self.codes[self.sorting], self.steps[self.sorting]
         ends = np.flatnonzero(np.diff(series, append=-1)) + 1
@@ -177,7 +177,7 @@ class _Forecast(Outlook):
     @cached_property
     def past(self) -> Integers:
         continued = np.unique(self.codes[self._later])
-        return np.sort(np.concatenate([np.zeros(0, int), *(self.fitted.tails[code] for code in continued)]))
+        return np.sort(np.concatenate([np.zeros(0, int), *(self.fitted.last_rows[code] for code in continued)]))
 
     def moments(self, theta: Floats, past_errors: Floats, rows: slice) -> tuple[Floats, Floats]:
         # Each row as a series of its own, so that it does not depend on the rows sent with it.
@@ -194,20 +194,20 @@ class _Forecast(Outlook):
 
     @cached_property
     def _later(self) -> np.ndarray:
-        ends = {code: self.fitted.steps[rows[-1]] for code, rows in self.fitted.tails.items()}
+        ends = {code: self.fitted.steps[rows[-1]] for code, rows in self.fitted.last_rows.items()}
         return np.asarray(self.continues & (self.steps > pd.Series(self.codes).map(ends).to_numpy(float)))
 
     def _joined(
         self, theta: Floats, past_errors: Floats, rows: slice, labels: Integers
     ) -> tuple[Floats, Floats, Integers]:
-        """Series made of the new `rows` with equal `labels`, each after its fitted tail if it has one.
+        """Series made of the new `rows` with equal `labels`, each after its last fitted rows if it has any.
 
         Returns their filter, their whitened values with zeros for the new rows, and the new rows' positions.
         """
         continued = dict(zip(labels[self._later[rows]], self.codes[rows][self._later[rows]], strict=True))
-        tails = [self.fitted.tails[code] for code in continued.values()]
-        old = np.concatenate([np.zeros(0, int), *tails])
-        series = np.concatenate([np.repeat(np.array(list(continued), int), [len(tail) for tail in tails]), labels])
+        pasts = [self.fitted.last_rows[code] for code in continued.values()]
+        old = np.concatenate([np.zeros(0, int), *pasts])
+        series = np.concatenate([np.repeat(np.array(list(continued), int), [len(past) for past in pasts]), labels])
         steps = np.concatenate([self.fitted.steps[old], self.steps[rows]])
         points, positions = np.unique(np.column_stack([series, steps]), axis=0, return_inverse=True)
         positions = positions.ravel()

@@ -10,6 +10,7 @@ from bayesformula.arrays import Floats
 from bayesformula.design import Design
 from bayesformula.inference.error_model import Tails
 from bayesformula.noise.base import Noise
+from bayesformula.posterior.marginals import t_log_constant
 
 _RATE = 0.1
 
@@ -65,7 +66,7 @@ class _StudentTails(Tails):
 
     def log_density(self, theta: Floats, white: Floats) -> Floats:
         df = self.df(theta)
-        return np.asarray(_log_constant(df) - (df + 1) / 2 * np.log1p(white**2 / df))
+        return np.asarray(t_log_constant(df) - (df + 1) / 2 * np.log1p(white**2 / df))
 
     def log_density_sum(self, theta: Floats, white: Floats) -> Floats:
         # The sampler spends much of its time here, so this makes few passes over the rows.
@@ -73,7 +74,7 @@ class _StudentTails(Tails):
         terms = np.square(white)
         terms += df
         n, total = white.shape[-1], np.log(terms, out=terms).sum(axis=-1, keepdims=True)
-        return np.asarray(n * _log_constant(df) - (df + 1) / 2 * (total - n * np.log(df)))[..., 0]
+        return np.asarray(n * t_log_constant(df) - (df + 1) / 2 * (total - n * np.log(df)))[..., 0]
 
     def log_convolved(self, theta: Floats, gap: Floats, variance: Floats) -> Floats:
         # The trapezoid rule over log ω, from where a large gap puts it to the end of its prior.
@@ -109,7 +110,3 @@ class _StudentTails(Tails):
     def information(self, theta: Floats) -> Floats:
         df = self.df(theta)[..., 0]
         return (df + 1) / (df + 3)
-
-
-def _log_constant(df: Floats) -> Floats:
-    return np.asarray(-special.betaln(df / 2, 0.5) - np.log(df) / 2)

@@ -19,12 +19,16 @@ def t_quantile(df: float, probability: float) -> float:
     return float(special.ndtri(probability) if np.isinf(df) else special.stdtrit(df, probability))
 
 
+def t_log_constant(df: Floats | float) -> Floats:
+    """The log density at zero, for finite `df`."""
+    return np.asarray(-special.betaln(df / 2, 0.5) - np.log(df) / 2)
+
+
 def t_log_density(df: float, z: Floats) -> Floats:
     """The log of the density that goes with `t_cdf`."""
     if np.isinf(df):
         return np.asarray(-0.5 * (z**2 + np.log(2 * np.pi)))
-    constant = -special.betaln(df / 2, 0.5) - np.log(df) / 2
-    return np.asarray(constant - (df + 1) / 2 * np.log1p(z**2 / df))
+    return np.asarray(t_log_constant(df) - (df + 1) / 2 * np.log1p(z**2 / df))
 
 
 @dataclass(frozen=True)

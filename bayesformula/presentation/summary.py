@@ -99,7 +99,7 @@ def estimate_tables(model: Model, frame: pd.DataFrame, alpha: float) -> list[Tab
     signs: list[Cell] = [*columns["P(>0)"][:p], *[""] * (len(frame) - p)]
     tables = [Table.of(frame.index.tolist(), {**columns, "P(>0)": signs}, rule_at=p)]
     if model.spec.groups and (shares := estimates.intraclass_correlations(model)):
-        columns = numbers.estimate_columns(estimates.describe(shares.values(), shares, alpha, False), alpha)
+        columns = numbers.estimate_columns(estimates.describe(shares.values(), shares, alpha, diagnose=False), alpha)
         del columns["P(>0)"]
         tables.append(Table.of(shares, columns, "Intraclass correlation (ICC): each grouping's share of variance"))
     if model.bound.variances.selects:
