@@ -61,9 +61,10 @@ def tail_probability(alpha: object) -> float:
     return value
 
 
-def generator(seed: object) -> np.random.Generator:
-    """Random numbers from a seed; fresh entropy from None."""
-    return np.random.default_rng(None if seed is None else count(seed, "seed", at_least=0))
+def generator(seed: object, stream: tuple[int, ...]) -> np.random.Generator:
+    """Random numbers from a seed, or from fresh entropy for None. One seed's streams are independent of each other."""
+    entropy = None if seed is None else count(seed, "seed", at_least=0)
+    return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=stream))
 
 
 def covariance_root(matrix: Floats, name: str) -> Floats:

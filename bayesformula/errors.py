@@ -38,6 +38,13 @@ def warn(message: str, category: type[BayesFormulaWarning] = BayesFormulaWarning
     warnings.warn(message, category, stacklevel=outermost + 1)
 
 
+def asked() -> str:
+    """The name of the public function, method or attribute through which the user's code called into the package."""
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    *_, outermost = (code for code in codes if code.co_filename.startswith(_PACKAGE) and code.co_name[0].isalpha())
+    return f"plot.{outermost.co_name}" if outermost.co_qualname.startswith("Plots.") else outermost.co_name
+
+
 class Note(NamedTuple):
     """A warning as data, so that a result can keep it and a report can show it."""
 

@@ -37,19 +37,24 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def coef_(self) -> Floats:
         """The posterior mean coefficient of each feature, in the order of X's columns; 0 where no fixed term reads it.
 
-        It exists only where coefficients and features pair off. Otherwise see ``fit_.params``.
+        It exists only where every fixed term is one feature as it stands, so that ``X @ coef_ + intercept_`` is the
+        linear predictor without any group effects. Otherwise see ``fit_.params``.
         """
         validation.check_is_fitted(self, "fit_")
-        model = self.fit_.model
+        spec = self.fit_.model.spec
         slopes: dict[str, float] = {}
-        for term in model.spec.terms:
-            read = set(model.spec.read_by(term))
-            if len(read) != 1 or len(term.columns) != 1 or read & slopes.keys():
-                raise UnavailableError(
-                    f"coef_ holds one coefficient for each feature, which the term {term.name!r} does not fit into. "
-                    "Read fit_.params, or build the columns earlier in the pipeline."
-                )
-            slopes[read.pop()] = self.fit_.posterior.centre[term.columns[0]]
+        misfits = list(spec.offsets)
+        for term in spec.terms:
+            expression = spec.factors[term.factors[0]].recipe.expression
+            if len(term.factors) == len(term.columns) == 1 and expression.code is None:
+                slopes[expression.reads[0]] = self.fit_.posterior.centre[term.columns[0]]
+            else:
+                misfits.append(term.name)
+        if misfits:
+            raise UnavailableError(
+                f"coef_ holds one coefficient for each feature, which the term {misfits[0]!r} does not fit into. "
+                "Read fit_.params, or build the columns earlier in the pipeline."
+            )
         return np.array([slopes.get(name, 0.0) for name in self._features()])
 
     def _frame(self, X: Any, y: Any, reset: bool) -> pd.DataFrame:
@@ -183,7 +188,8 @@ class BayesianRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         With `return_std`, also the sd of a new observation of weight 1, which includes the noise.
         """
         validation.check_is_fitted(self, "fit_")
-        prediction = self.fit_.get_prediction(self._frame(X, "no_validation", reset=False))
+        frame = self._frame(X, "no_validation", reset=False)
+        prediction = self.fit_.get_prediction(frame, np.ones(len(frame)) if self.fit_.model.design.weighted else None)
         mean: Floats = prediction.predicted_mean.to_numpy(copy=True)
         _require_complete(int(np.isnan(mean).sum()))
         return (mean, prediction.se_obs.to_numpy(copy=True)) if return_std else mean
@@ -302,7 +308,9 @@ class BayesianClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
                 f"Only binary classification is supported, and y has {len(classes)} classes. Wrap the classifier in "
                 "sklearn.multiclass.OneVsRestClassifier."
             )
-        if len(np.unique(codes if weights is None else codes[weights > 0])) < 2:
+        if weights is not None:  # so that a column which varies only in rows of weight zero counts as constant
+            frame, codes, weights = frame[weights != 0], codes[weights != 0], weights[weights != 0]
+        if len(np.unique(codes)) < 2:
             raise BayesFormulaError("y has only one class. Add rows of the other.")
         fit = partial(
             blm,

@@ -13,3 +13,9 @@ def _close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture
+def one_stream(monkeypatch):
+    """Gives all fits the same random numbers, so that two spellings of one model agree draw by draw."""
+    monkeypatch.setattr("bayesformula.engines.choice.fingerprint", lambda model: 0)

@@ -101,10 +101,18 @@ def test_a_missing_library_names_its_extra(monkeypatch):
 def test_coefficients_follow_the_features():
     data = example()
     x = data[["a", "w", "b", "g"]]
-    wanted = smf.ols("y ~ b + np.log(w)", data).fit().params
-    assert_allclose(BayesianRegressor("b + log(w)").fit(x, data["y"]).coef_, [0, wanted["np.log(w)"], wanted["b"], 0])
-    for formula in ("a * b", "g", "a + I(a**2)"):
+    wanted = smf.ols("y ~ b + w", data).fit().params
+    assert_allclose(BayesianRegressor("b + w").fit(x, data["y"]).coef_, [0, wanted["w"], wanted["b"], 0])
+    for formula in ("a * b", "g", "a + I(a**2)", "scale(a)", "b + log(w)", "a + offset(b)"):
         assert not hasattr(BayesianRegressor(formula).fit(x, data["y"]), "coef_")
+
+
+def test_the_sd_of_a_new_observation_is_that_of_weight_one():
+    data = example()
+    weights = 100 * data["w"]
+    sd = BayesianRegressor().fit(data[["a"]], data["y"], weights=weights).predict(data[["a"]], return_std=True)[1]
+    wls = smf.wls("y ~ a", data, weights=weights).fit()
+    assert_allclose(sd, wls.get_prediction(data, weights=1.0).se_obs * np.sqrt(wls.df_resid / (wls.df_resid - 2)))
 
 
 def test_other_refusals_are_not_refitted(monkeypatch):

@@ -18,6 +18,7 @@ from bayesformula.design import Design
 from bayesformula.families.base import FITTED
 from bayesformula.posterior import Posterior
 
+_CLIPPED = 2.0  # mean absolute deviations, which is 1.6 sds of a normal
 _LONGEST_LAG = 400  # a year of days, with some to spare
 
 
@@ -61,7 +62,7 @@ def statistics(posterior: Posterior) -> dict[str, Statistic]:
         "outlier": Statistic(_largest),
         "heteroscedasticity": Statistic(partial(_spread_trend, fitted)),
         "autocorrelation": Statistic(_lag_one),
-        "curvature": _curvature({FITTED: fitted} | {name: x[order] for name, x in _numeric(design).items()}),
+        "curvature": _curvature({FITTED: fitted} | {name: x[order] for name, x in numeric_predictors(design).items()}),
         "seasonality": _seasonality(times),
     }
     factors = {name: codes[order] for name, codes in _factors(design).items()}
@@ -123,7 +124,13 @@ def _curvature(columns: Mapping[str, Floats]) -> Statistic:
 
 
 def _seasonality(times: Integers) -> Statistic:
-    """The autocorrelation at each lag from 2 up to a third of the rows, as the inverse transform of the periodogram."""
+    """How far the autocorrelation peaks at each lag from 2 up to a third of the rows.
+
+    Two things that are no season also raise it. A pair of outliers does so at the lag between them, so residuals are
+    clipped first. A trend, or rows in clusters, do so at every short lag. That part, the running minimum of the earlier
+    lags, is taken off, and the rest is divided by the factor by which it widens the sampling error (Bartlett's
+    formula).
+    """
     span = int(times[-1]) + 1
     longest = min(span // 3, _LONGEST_LAG)
     if longest < 2:
@@ -133,9 +140,13 @@ def _seasonality(times: Integers) -> Statistic:
 
     def autocorrelations(residuals: Residuals) -> Floats:
         series = np.zeros((len(residuals.values), length), np.float32)  # which halves the time
-        series[:, filled] = residuals.scores
+        scores = residuals.scores.astype(np.float32)
+        reach = _CLIPPED * np.abs(scores).mean(axis=1, keepdims=True)
+        series[:, filled] = _scores(scores.clip(-reach, reach))
         periodogram = np.square(np.abs(fft.rfft(series)))
-        return np.asarray(fft.irfft(periodogram, length)[:, 2 : longest + 1] / residuals.n, float)
+        by_lag = fft.irfft(periodogram, length)[:, 1 : longest + 1] / residuals.n
+        decay = np.minimum.accumulate(by_lag[:, :-1], axis=1).clip(min=0)
+        return np.asarray((by_lag[:, 1:] - decay) / np.sqrt(1 + 2 * np.cumsum(decay**2, axis=1)), float)
 
     return Statistic(autocorrelations, [str(lag) for lag in range(2, longest + 1)])
 
@@ -173,7 +184,7 @@ def _level_spread(factors: Mapping[str, Integers]) -> Statistic:
     return Statistic(normal_scores, list(factors))
 
 
-def _numeric(design: Design) -> dict[str, Floats]:
+def numeric_predictors(design: Design) -> dict[str, Floats]:
     """The numeric predictors, both as the data hold them and as the formula transforms them."""
     spec = design.spec
     found = {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesformula.analysis.check_statistics import Residuals, Statistic, statistics
+from bayesformula.analysis.check_statistics import Residuals, Statistic, numeric_predictors, statistics
 from bayesformula.analysis.count_checks import COUNT_STATISTICS, count_statistics
 from bayesformula.arrays import Floats
 from bayesformula.families.base import Failure
@@ -19,6 +19,8 @@ ONE_SIDED = ("curvature", "seasonality", "level_spread")  # a low value of these
 
 _IN_ORDER = ("autocorrelation", "seasonality", "autocorrelation_within")
 _FEWEST_SORTED = 20  # fewer rows may be in order of their response by chance
+_TURNS_OF_SORTED = 0.05  # a table that is sorted within groups turns once for each group
+_TURNS_OF_TIMES = 0.25  # times to an event are often sorted within many groups, and never form a growing series
 _CELLS = 10_000_000  # replicates by rows, which take about a second
 
 
@@ -80,14 +82,30 @@ def predictive_checks(posterior: Posterior, size: int | None, rng: np.random.Gen
 
 
 def _has_an_order(posterior: Posterior) -> bool:
-    """Not if the rows are the copies that weights count, or come sorted by outcome, as cases and controls often do."""
+    """Whether the order of the rows can stand for time.
+
+    It cannot if they are the copies that weights count, or come sorted by their response, perhaps within a few groups.
+    A series that only grows is told from a sorted table by a predictor that grows with it.
+    """
     model = posterior.shown.model
-    if posterior.model.design.weighted and not model.design.weighted:
+    design = model.design
+    if posterior.model.design.weighted and not design.weighted:
         return False
-    if not model.likelihood.discrete or model.design.n < _FEWEST_SORTED:
+    if model.likelihood.correlated or design.n < _FEWEST_SORTED:
         return True
-    steps = np.diff(model.design.y)
-    return bool(steps.min() < 0 < steps.max())
+    if model.likelihood.picture == "survival":
+        return _turns(design.y) > _TURNS_OF_TIMES
+    if _turns(design.y) > _TURNS_OF_SORTED:
+        return True
+    measured = (values for values in numeric_predictors(design).values() if len(np.unique(values)) > design.n / 2)
+    return not model.likelihood.discrete and any(_turns(values) < _TURNS_OF_TIMES for values in measured)
+
+
+def _turns(values: Floats) -> float:
+    """The share of changes between neighbours that go against the rest; about a half if they are in no order."""
+    steps = np.diff(values)
+    rises, falls = int(np.sum(steps > 0)), int(np.sum(steps < 0))
+    return min(rises, falls) / max(rises + falls, 1)
 
 
 def _evaluated(chosen: dict[str, Statistic], values: Floats) -> dict[str, Floats]:

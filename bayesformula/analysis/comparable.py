@@ -107,8 +107,7 @@ def unshared_improper_part(models: Mapping[Hashable, Model], orders: Mapping[Has
         if differing := reference.improper_parts ^ model.improper_parts:
             return (
                 f"Only one of {names} has an improper prior on {quoted(sorted(differing))}, which leaves "
-                "an arbitrary constant in their ratio. Give the models the same flat parts or none, for "
-                "example by passing prior='jzs'."
+                "an arbitrary constant in their ratio. Compare them by elpd."
             )
         links = {one.family.scale.name for one in (reference, model)}
         if model.improper_parts and len(links) > 1:

@@ -17,7 +17,7 @@ from bayesformula.numerics.log_estimate import notes_of
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.testing.base import Tests
 from bayesformula.printing import heading
-from bayesformula.priors import Prior
+from bayesformula.priors import JZS, Prior
 
 _MOST_NEWTON_STEPS = 200  # ten or so are usual
 _STACKING_TOLERANCE = 1e-10  # in the mean log density
@@ -85,7 +85,7 @@ def _evidence(
                 raise BayesFormulaError(fit.untestable)
         shared = shared_columns(tests, orders)
         if cause := unshared_improper_part({name: one.beside(shared.get(name)) for name, one in tests.items()}, orders):
-            raise BayesFormulaError(cause)
+            raise BayesFormulaError(cause + (" Or pass prior='jzs'." if _comparable_under_jzs(fits, orders) else ""))
         found = [evidence_of_y(one.whole(shared.get(name))) for name, one in tests.items()]
     except BayesFormulaError as refusal:
         warn(f"There are no Bayes factors, so log_bayes_factor and probability are NaN. {refusal}")
@@ -98,6 +98,14 @@ def _evidence(
     if any(one.error for one in found):
         columns["error"] = np.array([one.error for one in factors])
     return columns | {"probability": special.softmax(columns["log_bayes_factor"])}
+
+
+def _comparable_under_jzs(fits: Mapping[Hashable, Posterior], orders: Mapping[Hashable, Integers]) -> bool:
+    """Whether a proper prior on the slopes would leave the models with the same improper parts."""
+    try:
+        return unshared_improper_part({name: fit.tests(JZS()).model for name, fit in fits.items()}, orders) is None
+    except BayesFormulaError:
+        return False
 
 
 def _prediction(pointwise: Floats) -> dict[str, Floats]:

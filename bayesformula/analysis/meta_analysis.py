@@ -15,6 +15,13 @@ from bayesformula.posterior import Posterior
 from bayesformula.posterior.settings import Purpose
 
 
+def pools_studies(model: Model) -> bool:
+    """Whether the rows are estimates with known variances or covariances, whose true values vary by group."""
+    likelihood = model.likelihood
+    known = model.family.sigma_prior.known and (model.design.weighted or (likelihood.normal and likelihood.correlated))
+    return bool(known and likelihood.linear and model.spec.groups)
+
+
 def sampling_variances(model: Model) -> Floats | None:
     """Each row's, if the model is a meta-analysis."""
     sigma = model.family.sigma_prior.known

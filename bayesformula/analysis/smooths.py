@@ -9,7 +9,7 @@ from scipy import special
 
 from bayesformula.analysis.plot_data.residuals import typical_draw
 from bayesformula.arrays import Floats, Integers
-from bayesformula.design import Term
+from bayesformula.design import Design, Spec, Term
 from bayesformula.design.smooths.smooth import Smooth
 from bayesformula.errors import Note
 from bayesformula.linear_predictor import linear_predictor
@@ -110,8 +110,14 @@ def _outgrown(posterior: Posterior) -> list[Term]:
 
 
 def basis_notes(posterior: Posterior) -> list[Note]:
-    """For each smooth whose basis is too small for the data."""
-    texts = posterior.findings["basis_notes"] if posterior.findings else _too_small(posterior).values()
+    """A warning of each smooth whose basis is too small, or whose levels plainly need heights of their own."""
+    if posterior.findings:
+        return list(map(Note, posterior.findings["basis_notes"]))
+    lacking = _without_heights(posterior.model.spec)
+    texts = list(_too_small(posterior).values())
+    if lacking:
+        design, residuals = _residuals(posterior)
+        texts += [text for term, text in lacking.items() if _patterned(design.smoothed(term).curve, residuals)]
     return list(map(Note, texts))
 
 
@@ -125,31 +131,46 @@ def cautions(posterior: Posterior) -> list[str]:
                 f"{term.name} bends so often that its basis was enlarged to k = {smooth.k}. If the errors are "
                 "correlated along it, the curve follows them too: add noise.AR or a group term."
             )
+    return [*said, *_without_heights(spec).values()]
+
+
+def _without_heights(spec: Spec) -> dict[Term, str]:
+    """A note on each spline whose ``by=`` factor is in no other term."""
+    notes = {}
+    for term, smooth in spec.smooths.items():
         factors = [name for name in spec.read_by(term) if name in spec.column_levels]
         elsewhere = {name for other in spec.terms[: -len(spec.smooths)] for name in spec.read_by(other)}
         if smooth.levels and not smooth.kernel and not spec.grouped_by and not elsewhere.issuperset(factors):
-            said.append(
+            notes[term] = (
                 f"The curves of {term.name} are each centred, so all levels have the same height on average. To let "
                 f"that differ, add the term {factors[0]}."
             )
-    return said
+    return notes
+
+
+def _residuals(posterior: Posterior) -> tuple[Design, Floats]:
+    """The rows that checks use, and their quantile residuals at a typical draw."""
+    model = posterior.parts[0].shown.model
+    typical = typical_draw(posterior.parts[0])
+    eta = linear_predictor(model.design, typical.coefficients, typical.effects)
+    return model.design, model.likelihood.residuals(typical, eta, np.random.default_rng(_SEED))[0]
 
 
 def _too_small(posterior: Posterior) -> dict[Term, str]:
-    """The signs of it, in words."""
+    """The signs that a basis is too small, in words."""
     if not posterior.model.spec.smooths:
         return {}
     posterior = posterior.parts[0]
-    model = posterior.shown.model
     edf = effective_df(posterior)
-    typical = typical_draw(posterior)
-    eta = linear_predictor(model.design, typical.coefficients, typical.effects)
-    residuals = model.likelihood.residuals(typical, eta, np.random.default_rng(_SEED))[0]
+    design, residuals = _residuals(posterior)
     notes = {}
     for name, term, smooth, position, _ in curves(posterior):
-        rows = model.design.smoothed(term)
+        rows = design.smoothed(term)
         its = rows.curve == position
         points = rows.points[its]
+        pulls = residuals[its] * rows.multiplier[its]
+        if smooth.levels and its.any():  # a level's height is the work of its factor, and no basis can supply it
+            pulls = pulls - pulls.mean()
         remedy = f"Write k={2 * smooth.k} or more in it."
         if smooth.beyond(points) > _FAR:
             notes[term] = (
@@ -163,7 +184,7 @@ def _too_small(posterior: Posterior) -> dict[Term, str]:
                 f"The basis of {name} is too small for the data: it uses {edf[name]:.1f} of about {smooth.k - 1} "
                 f"degrees of freedom, so the curve may miss detail. {remedy}"
             )
-        elif any(_patterned(cells, residuals[its] * rows.multiplier[its]) for cells in _grids(points, smooth.k)):
+        elif any(_patterned(cells, pulls) for cells in _grids(points, smooth.k)):
             notes[term] = (
                 f"The basis of {name} may be too small for the data: rows that are close in its inputs have similar "
                 f"residuals. {remedy} If the errors are correlated there, add noise.AR or a group term instead."

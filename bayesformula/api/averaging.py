@@ -146,7 +146,7 @@ def bma(
     model_prior = _model_prior(model_prior)
     if are_frames(data):
         raise BayesFormulaError("bma takes one frame. For a list of completed ones, use blm(..., prior='spikeslab').")
-    design = build_design(formula, data, weights=weights)
+    design = build_design(formula, data, weights=weights, weighing=family.weighing)
     if groups := [term.name for term in design.spec.groups]:
         raise BayesFormulaError(
             f"bma takes no group terms, and the formula has {quoted(groups)}. Make the grouping a factor "
@@ -167,7 +167,7 @@ def bma(
     family = family.for_response(design)
     family.check(design)
     model = Model.of(design, family, prior, {})
-    return Average(average(Candidates(model, prior, sigma, model_prior, named, method), Chooser(settings)))
+    return Average(average(Candidates(model, prior, sigma, model_prior, named, method), Chooser(settings).own(model)))
 
 
 def _model_prior(given: object) -> str | float:

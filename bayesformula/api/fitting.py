@@ -8,11 +8,15 @@ from bayesformula.analysis.smooths import with_enough_basis
 from bayesformula.api.pointers import pointing
 from bayesformula.design import Design, build_design, is_partitioned
 from bayesformula.design.completed import are_frames, completed_designs, in_frame
+from bayesformula.design.response import surv
 from bayesformula.engines.choice import Chooser
+from bayesformula.errors import BayesFormulaError
 from bayesformula.families.base import Family
 from bayesformula.model import Model
 from bayesformula.model.absorbed import refuse_wide_factors
+from bayesformula.model.doubts import refuse_tiny_sets
 from bayesformula.model.groups import GroupPrior, group_priors
+from bayesformula.model.model import weighing_of
 from bayesformula.noise.base import Noise, chosen
 from bayesformula.noise.sampling import Sampling, sampling_in
 from bayesformula.posterior.pooled import PooledPosterior
@@ -55,7 +59,7 @@ def blm(
         distribution, which is then the density of each coefficient.
     family : Family or str, optional
         An object from `families`, its lower-case name, or statsmodels' family with the same link. By
-        default ``Gaussian()``.
+        default ``Gaussian()``; a ``Surv`` response must name one.
     noise : Noise or list of Noise, optional
         From `noise`. By default the errors are independent and normal, with equal variance. ``Clustered``
         and ``Survey`` describe how the rows were sampled, and go with any family.
@@ -73,7 +77,9 @@ def blm(
         Kept draws per chain. By default 1,000, doubled up to 8,000 while the diagnostics fail.
     chains : int, default 4
     seed : int or None, default 0
-        None draws fresh entropy. Exact and quadrature results do not depend on it.
+        The random stream follows from the seed, the model and the data together, so a fit can be repeated, and two
+        different fits have independent draws. None draws fresh entropy. Exact and quadrature results do not depend
+        on it.
     progress : bool, optional
         By default a bar shows once sampling has lasted two seconds, in a terminal or notebook.
 
@@ -87,6 +93,7 @@ def blm(
         For any input that is ambiguous or has no proper posterior. The message gives the remedy.
     """
     fitter = Chooser(Settings(method, draws, chains, seed, progress))
+    unnamed = family is None
     family = families.chosen(family)
     sampling = sampling_in(noise)
     if sampling is None and (errors := chosen(noise)):
@@ -103,14 +110,22 @@ def blm(
             columns=(*family.columns, *(sampling.columns if sampling else ())),
             side_formulas=family.side_formulas,
             implied_intercept=family.implies_intercept,
+            weighing=weighing_of(family, sampling),
         )
 
     def model_of(design: Design) -> Model:
+        if unnamed and any(value is surv for _, value in design.spec.left.recipe.expression.bound.values()):
+            raise BayesFormulaError(
+                f"{design.spec.response} needs a family, since the default would let times fall below zero. Pass "
+                "family='weibull', whose hazards are proportional as in a 'cox' model, or family='lognormal'. For a "
+                "measurement that is censored on the right, pass family='gaussian'."
+            )
         own = family.for_response(design)
         prior = given or own.default_prior
         if sampling is not None:
             design = design.sampled(sampling.columns, sampling.weighs)
         if design.in_memory and prior in (own.default_prior, priors.Reference()):
+            refuse_tiny_sets(design, own)
             refuse_wide_factors(design.spec)
         own.check(design)
         model = Model.of(design, own, prior, group_priors(group_prior, design.spec), sampling)
@@ -119,10 +134,11 @@ def blm(
         return model
 
     if not are_frames(data):
-        return Fit(with_enough_basis(fitter.fit(model_of(design_of(data)))))
+        model = model_of(design_of(data))
+        return Fit(with_enough_basis(fitter.own(model).fit(model)))
     models = []
     for number, design in enumerate(completed_designs(data, design_of)):
         with in_frame(number):
             models.append(model_of(design))
-    posterior = PooledPosterior.of(models, fitter) if len(models) > 1 else fitter.fit(models[0])
+    posterior = PooledPosterior.of(models, fitter) if len(models) > 1 else fitter.own(models[0]).fit(models[0])
     return Fit(with_enough_basis(posterior))

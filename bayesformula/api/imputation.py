@@ -1,17 +1,20 @@
 """`impute`."""
 
+import zlib
 from typing import Any
 
 import narwhals as nw
 import pandas as pd
 
-from bayesformula.arguments import count, generator
+from bayesformula.arguments import MOST_CELLS, count, generator
 from bayesformula.arrays import Integers
 from bayesformula.design import is_partitioned, not_on_partitions
 from bayesformula.design.input_table import InputTable, as_frame
 from bayesformula.errors import BayesFormulaError
 from bayesformula.imputation.chain import Variable, completed, usable
 from bayesformula.numerics.threads import one_blas_thread
+
+_MOST_FRAMES = 1000  # whose mean is within a thirtieth of an sd, however much is missing
 
 
 def impute(data: Any, m: int = 20, seed: int | None = 0) -> list[Any]:
@@ -27,7 +30,7 @@ def impute(data: Any, m: int = 20, seed: int | None = 0) -> list[Any]:
     data : DataFrame
         Also a dict of columns, or a polars or Arrow table. It is not modified.
     m : int, default 20
-        The number of completed frames.
+        The number of completed frames, at most 1,000.
     seed : int or None, default 0
         None draws fresh entropy.
 
@@ -36,13 +39,20 @@ def impute(data: Any, m: int = 20, seed: int | None = 0) -> list[Any]:
     list
         Tables like `data`, with its index, dtypes and observed values. A dict gives pandas frames.
     """
-    streams = generator(seed).spawn(count(m, "m", at_least=2))
+    m = count(m, "m", at_least=2, at_most=_MOST_FRAMES)
     if is_partitioned(data):
         raise not_on_partitions("impute()")
     table = InputTable(data)
     if not len(table.index):
         raise BayesFormulaError("The data have no rows. Check any filter that made them.")
+    if m * len(table.index) * len(table.names) > MOST_CELLS:
+        raise BayesFormulaError(
+            f"{m:,} completed copies of this table would hold over {MOST_CELLS:,} values. Ask for fewer with m=, or "
+            "pass only the columns that the analysis needs."
+        )
     variables = usable([Variable.of(table.column(name)) for name in table.names])
+    # Tables with other gaps get other random numbers, so that two studies' imputations are independent.
+    streams = generator(seed, tuple(zlib.crc32(one.gaps.tobytes()) for one in variables if one.gaps.any())).spawn(m)
     with one_blas_thread():
         return [_filled(data, table, completed(variables, rng) if variables else {}) for rng in streams]
 

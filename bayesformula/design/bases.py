@@ -37,6 +37,7 @@ class Declared:
     contrasts: Any = None
     order: Any = None
     first: Any = None
+    ordered: bool = False
 
 
 @stateful_transform

@@ -10,7 +10,7 @@ from bayesformula.design.input_table import InputTable
 from bayesformula.design.partitioned.partitions import Partitions, concatenated, is_partitioned
 from bayesformula.design.rows import Counts, Rows, Selection, join_rows, shares
 from bayesformula.design.withheld import Withheld, not_stored
-from bayesformula.errors import BayesFormulaError
+from bayesformula.errors import BayesFormulaError, asked
 
 _Value = TypeVar("_Value")
 Source = Rows | Partitions | Withheld  # the usable rows of one table; `Rows` describes the methods that they share
@@ -61,7 +61,7 @@ class Batches:
     def held(self) -> list[Rows]:
         """The batches, which must all be in memory."""
         if not self.in_memory:
-            raise self.refusal("This result")
+            raise self.refusal(asked())
         return [part for part in self.parts if isinstance(part, Rows)]
 
     def refusal(self, what: str, instead: str = "") -> BayesFormulaError:

@@ -12,7 +12,7 @@ from bayesformula.design.parsing.reader import Reader
 from bayesformula.design.parsing.scope import caller_scope
 from bayesformula.design.partitioned.partitions import header
 from bayesformula.design.rows import Selection
-from bayesformula.design.weights import Trials
+from bayesformula.design.weights import Trials, Weighing
 from bayesformula.errors import BayesFormulaError
 
 
@@ -25,6 +25,7 @@ def build_design(
     columns: Sequence[str] = (),
     side_formulas: Sequence[str] = (),
     implied_intercept: bool = False,
+    weighing: Weighing = "precisions",
 ) -> Design:
     """Read a formula and a table.
 
@@ -43,6 +44,8 @@ def build_design(
         Further columns and one-sided formulas that a noise model needs. A gap in them leaves the row out.
     implied_intercept
         Whether the family has parameters in the intercept's place. Factors are coded as beside one all the same.
+    weighing
+        What the weights mean. Unless they are precisions, ``scale(x)`` and its kin count the rows by them.
     """
     table = header(data)
     reader = Reader(table, caller_scope() if scope is None else scope)
@@ -52,9 +55,8 @@ def build_design(
     sides = {side: _read_side(reader, side, parsed.response) for side in side_formulas}
     noise_columns = tuple(dict.fromkeys(map(str, columns)))
     weights_column = weights if isinstance(weights, str) else None
-    draft = Draft(
-        formula, parsed, sides, reader.expressions, noise_columns, weights_column, tuple(table.names), implied_intercept
-    )
+    beside = noise_columns, weights_column, tuple(table.names)
+    draft = Draft(formula, parsed, sides, reader.expressions, *beside, implied_intercept, weighing)
     names = reader.columns([parsed.response, *parsed.right_side(), *draft.factors])
     selection = Selection(names, noise_columns, weights, Trials.of(reader.expressions[parsed.response]))
     rows = open_source(data, table, selection, may_be_empty=False)

@@ -104,6 +104,8 @@ def clean(name: str, series: pd.Series) -> Column:
         return clean(name, _from_dictionary(series))
     if isinstance(dtype, pd.ArrowDtype) and str(dtype.pyarrow_dtype) == "string_view":  # which pandas cannot read
         return clean(name, series.array.__arrow_array__().to_pandas())
+    if isinstance(dtype, pd.ArrowDtype) and getattr(dtype.pyarrow_dtype, "extension_name", "") == "arrow.uuid":
+        return clean(name, pd.Series(series.array.__arrow_array__().to_pylist(), dtype=object))
     if isinstance(dtype, pd.CategoricalDtype):
         codes, labels = _tidy_text(series.array.codes, dtype.categories)
         return Column(name, "category", codes, labels, flagged(codes < 0), bool(dtype.ordered))
@@ -201,7 +203,7 @@ def _from_objects(name: str, codes: Integers, labels: pd.Index) -> Column:
     if all_are(pd.Interval):
         labels = pd.Index(items)
         order = labels.argsort()
-        return Column(name, "category", np.append(np.argsort(order), -1)[codes], labels[order], missing)
+        return Column(name, "category", np.append(np.argsort(order), -1)[codes], labels[order], missing, True)
     texts = pd.Index([as_text(item) for item in items], dtype=object)
     if not texts.is_unique:
         raise BayesFormulaError(

@@ -20,7 +20,7 @@ from bayesformula.design.revising import enlarge, extend, rewrite
 from bayesformula.design.rows import Counts, Rows
 from bayesformula.design.smooths.smooth import SmoothBasis
 from bayesformula.design.spec import SamplingColumns, Spec
-from bayesformula.design.weights import DefaultWeights
+from bayesformula.design.weights import DefaultWeights, Tally
 from bayesformula.design.withheld import Memory, not_stored
 from bayesformula.numerics.projection import indicators
 
@@ -158,6 +158,16 @@ class Design:
         """The response's `values`; NaN in new data."""
         return _read_only(self.response.values)
 
+    def leading_responses(self, size: int) -> Floats:
+        """The first values of `y`, if the predictors are all levels or whole numbers; else none.
+
+        The batches are not joined, and a Dask frame is not read.
+        """
+        parts = self._batches.held if self.in_memory else []
+        if any(np.any(rows.values[label][:size] % 1) for rows in parts for label in self.spec.layout.factors):
+            return np.zeros(0)
+        return np.concatenate([np.zeros(0), *(self._response(rows, slice(size)).values for rows in parts)])[:size]
+
     @cached_property
     def offset(self) -> Floats:
         """The sum of the offsets, or zeros."""
@@ -167,6 +177,11 @@ class Design:
     def weights(self) -> Floats:
         """The weights, or ones, times any trials."""
         return _read_only(self._weights(self.rows))
+
+    @cached_property
+    def row_counts(self) -> Floats | None:
+        """How many observations each fitted row stands for, by its trials and weights; None if each is one."""
+        return Tally(self.spec.weighing, self.spec.trials)(self.rows.columns, self.rows.weights)
 
     @cached_property
     def median_weight(self) -> float:

@@ -11,7 +11,8 @@ from bayesformula.arrays import Floats
 from bayesformula.design.bases import Basis, Declared
 from bayesformula.design.columns import Column, clean
 from bayesformula.design.formula import Expression
-from bayesformula.design.functions import operate, widened
+from bayesformula.design.functions import widened
+from bayesformula.design.interpreter import Caller, interpret
 from bayesformula.design.misreads import refuse_misread
 from bayesformula.design.smooths.smooth import SmoothBasis
 from bayesformula.errors import BayesFormulaError
@@ -26,13 +27,13 @@ def evaluate(
     state: State,
     *,
     learn: bool,
-    unlearned: Callable[[int, Any, tuple[Any, ...], dict[str, Any]], Any] | None = None,
+    unlearned: Caller | None = None,
 ) -> Result:
     """The value of an expression on rows without gaps.
 
     While learning, transforms such as ``scale`` fill `state`, and so does any call that summarises the rows,
     such as ``x.mean()``. Afterwards both are replayed. If `unlearned` is given, it makes each call that
-    `state` lacks, from the call's number, function and arguments.
+    `state` lacks, from the call's number, function and arguments, or returns NotImplemented to leave it be.
     """
     inputs = {alias: columns[name] for alias, name in expression.columns.items()}
     first = next(iter(inputs.values()))
@@ -40,10 +41,14 @@ def evaluate(
         return first
     n = len(first.values)
 
-    def call(number: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(number: int, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         args = widened(function, args)
-        if unlearned and number not in state:
-            return unlearned(number, function, args, kwargs)
+        if (
+            unlearned
+            and number not in state
+            and (made := unlearned(number, function, args, kwargs)) is not NotImplemented
+        ):
+            return made
         if getattr(function, "__is_stateful_transform__", False):
             return function(*args, **kwargs, _state=state.setdefault(number, {}))
         if number in state:
@@ -57,7 +62,7 @@ def evaluate(
     namespace |= {alias: c if expression.subject else _operand(c) for alias, c in inputs.items()}
     try:
         with np.errstate(all="ignore"):  # the values are checked, with a better message
-            value = eval(expression.code, {**namespace, "_call": call, "_operate": operate})
+            value = interpret(expression.code, namespace, call, trusted=expression.trusted)
             return _result(expression.label, value, n)
     except BayesFormulaError:
         raise

@@ -20,7 +20,7 @@ from bayesformula.design.recipes import Recipe
 from bayesformula.design.response import Compound, Form
 from bayesformula.design.rows import Rows
 from bayesformula.design.smooths.smooth import Smooth
-from bayesformula.errors import BayesFormulaError, quoted, suggestion
+from bayesformula.errors import BayesFormulaError, quoted, suggestion, warn
 
 _FEW_ROWS = 100  # beyond this, a level for every row can only be an identifier
 
@@ -59,6 +59,7 @@ class ResponseFactor(Factor):
 
     form: Form = "numbers"
     ordered: bool = False  # whether the user put its levels in order
+    codes: Integers | None = None  # of its levels among all that the user listed, of which some may have no row
     logged: bool = False  # whether designs hand over its logarithm
 
 
@@ -103,9 +104,22 @@ def learn_response(recipe: Recipe, result: Result) -> tuple[Factor, NDArray[Any]
             codes = 1 - codes
             levels = levels[::-1]
         check_spelling(label, levels.tolist())
-        ordered = declared.values.ordered or declared.order is not None or levels.dtype.kind in "biu"
-        return ResponseFactor(recipe, levels, Coding((label,)), form="levels", ordered=ordered), codes
+        known = declared.values.ordered or declared.order is not None or levels.dtype.kind in "biuf"
+        if declared.ordered and not known and declared.values.kind == "text" and len(levels) > 2:
+            warn(f"{label} is in alphabetical order: {quoted(levels, 12)}. For another, list them in levels=c(...).")
+        coding = Coding((label,))
+        own = _own_codes(declared, levels)
+        return ResponseFactor(
+            recipe, levels, coding, form="levels", ordered=known or declared.ordered, codes=own
+        ), codes
     return ResponseFactor(recipe, None, Coding((label,))), _numbers(label, one_column(label, result))
+
+
+def _own_codes(declared: Declared, levels: pd.Index) -> Integers | None:
+    """Where the levels that have rows lie among those that the formula or the column's categories list."""
+    if declared.order is not None:
+        return locate(levels.tolist(), pd.Index(declared.order))
+    return locate(levels.tolist(), declared.values.labels) if declared.values.kind == "category" else None
 
 
 def _is_sorted_by_case(declared: Declared, levels: pd.Index) -> bool:

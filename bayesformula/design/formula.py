@@ -24,6 +24,7 @@ class Expression:
     subject: str | None = None  # the column, if it stands alone or is merely declared a factor
     rowwise: bool = True  # whether its parts alone show that no row depends on another
     declared: frozenset[str] = frozenset()  # columns that it declares as factors, as g in s(x, by=C(g))
+    trusted: bool = True  # whether it may run any Python, as one from a file may not
 
     @classmethod
     def of_column(cls, name: str) -> "Expression":

@@ -1,6 +1,5 @@
 """The functions and constants that every formula may use, with the meanings that they have in R."""
 
-import operator
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import reduce
@@ -13,6 +12,8 @@ from formulaic.transforms import TRANSFORMS
 from bayesformula.design import bases, response
 from bayesformula.design.bases import Declared
 from bayesformula.design.smooths import calls
+
+_LONGEST = 100_000
 
 
 class Vector(list[Any]):
@@ -28,15 +29,26 @@ def categorical(values: Any, contrasts: Any = None, *, levels: Any = None) -> De
     )
 
 
-def factor(values: Any, levels: Any = None) -> Declared:
-    return categorical(values, levels=levels)
+def factor(values: Any, levels: Any = None, *, ordered: bool = False) -> Declared:
+    return replace(categorical(values, levels=levels), ordered=ordered)
+
+
+def ordered(values: Any, levels: Any = None) -> Declared:
+    return factor(values, levels, ordered=True)
 
 
 def relevel(values: Any, ref: Any) -> Declared:
     return replace(categorical(values), first=ref)
 
 
-def cut(x: Any, breaks: Any, labels: Any = None, include_lowest: bool = False, right: bool = True) -> Any:
+def cut(
+    x: Any,
+    breaks: Any,
+    labels: Any = None,
+    include_lowest: bool = False,
+    right: bool = True,
+    ordered_result: bool = True,
+) -> Any:
     if np.ndim(breaks) == 0:
         raise ValueError("give the break points themselves, as in cut(x, c(0, 5, 10))")
     edges = sorted(breaks)
@@ -51,7 +63,7 @@ def cut(x: Any, breaks: Any, labels: Any = None, include_lowest: bool = False, r
     index[index == len(names)] = -1
     if labels is False:
         return np.where(index < 0, np.nan, index + 1)
-    return pd.Series(pd.Categorical.from_codes(index, names if labels is None else labels))
+    return pd.Series(pd.Categorical.from_codes(index, names if labels is None else labels, ordered=ordered_result))
 
 
 def identity(x: Any) -> Any:
@@ -64,18 +76,33 @@ def combine(*values: Any) -> Vector:
 
 def seq(start: float, to: float, by: float | None = None, *, length_out: int | None = None) -> Vector:
     if length_out is not None and by is None:
+        require_short(length_out)
         return combine(np.linspace(start, to, length_out))
     step = (1 if to >= start else -1) if by is None else by
     if length_out is not None or (to - start) / step < 0:
         raise ValueError("seq takes either length.out, or a step that leads to its end")
-    values = start + step * np.arange(int((to - start) / step + 1e-10) + 1)  # R's allowance for rounding
+    length = int((to - start) / step + 1e-10) + 1  # R's allowance for rounding
+    require_short(length)
+    values = start + step * np.arange(length)
     return combine(np.minimum(values, to) if step > 0 else np.maximum(values, to))
+
+
+def whole_numbers(*ends: int) -> range:
+    """Python's ``range``."""
+    require_short(len(values := range(*ends)))
+    return values
+
+
+def require_short(length: int) -> None:
+    """Refuse a sequence far longer than any list of knots, breaks or levels."""
+    if length > _LONGEST:
+        raise ValueError(f"a sequence in a formula may have at most {_LONGEST:,} values")
 
 
 def as_numeric(x: Any) -> Any:
     if pd.Series(x).dtype.kind not in "biuf":
         raise ValueError("as.numeric takes numbers and booleans only; convert the column beforehand")
-    return _doubles(x)
+    return doubles(x)
 
 
 def as_integer(x: Any) -> Any:
@@ -83,22 +110,22 @@ def as_integer(x: Any) -> Any:
 
 
 def log(x: Any, base: Any = None) -> Any:
-    return np.log(_doubles(x)) if base is None else np.log(_doubles(x)) / np.log(base)
+    return np.log(doubles(x)) if base is None else np.log(doubles(x)) / np.log(base)
 
 
 def exp10(x: Any) -> Any:
-    return 10.0 ** _doubles(x)
+    return 10.0 ** doubles(x)
 
 
 def rounded(x: Any, digits: int = 0) -> Any:
     """To the nearer candidate, as R does. NumPy rounds the scaled value, so that 0.15 goes up."""
-    size = np.abs(_doubles(x))
+    size = np.abs(doubles(x))
     unit = 10.0**digits
     count = np.floor(size * unit)
     down = count / unit
     up = np.ceil(size * unit) / unit
     is_down = (size - down < up - size) | ((size - down == up - size) & (count % 2 == 0))
-    return np.sign(_doubles(x)) * np.where(is_down, down, up)
+    return np.sign(doubles(x)) * np.where(is_down, down, up)
 
 
 def ifelse(test: Any, yes: Any, no: Any) -> Any:
@@ -142,51 +169,22 @@ def largest(*values: Any, na_rm: bool = True) -> Any:
     return max(np.max(value) for value in values)
 
 
-def operate(name: str, *operands: Any) -> Any:
-    """Apply an operator as R does: arithmetic in doubles, and logic row by row."""
-    if name in ("and_", "or_", "invert"):
-        booleans = [_boolean(operand) for operand in operands]
-        return np.logical_not(*booleans) if name == "invert" else reduce(getattr(operator, name), booleans)
-    if {True, False} <= {_is_text(operand) for operand in operands}:  # Python would repeat it, or say False
-        raise ValueError("it mixes text with numbers")
-    if name in ("in", "not in"):
-        return pd.Series(operands[0]).isin(combine(operands[1])) == (name == "in")
-    return getattr(operator, name)(*map(_doubles, operands))
-
-
 def widened(function: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
     """The arguments of a call, as doubles where NumPy would take booleans or small integers in half precision."""
     loops = {types[0] for types in function.types} if isinstance(function, np.ufunc) else set()
-    return tuple(map(_doubles, args)) if "d" in loops and "?" not in loops else args
+    return tuple(map(doubles, args)) if "d" in loops and "?" not in loops else args
 
 
-def _boolean(operand: Any) -> Any:
-    """Other numbers than 0 and 1 are refused, since R and Python read them differently."""
-    values = np.asarray(operand)
-    if values.dtype == bool:
-        return operand
-    if values.dtype.kind not in "iuf" or not np.isin(values, (0, 1)).all():
-        raise ValueError("&, | and ! need true or false values, such as x > 0")
-    return operand == 1
-
-
-def _doubles(operand: Any) -> Any:
+def doubles(operand: Any) -> Any:
+    """Columns and vectors of numbers in double precision. Anything else is unchanged."""
     if isinstance(operand, Vector):
         operand = np.array(operand)
     narrow = np.ndim(operand) and getattr(getattr(operand, "dtype", None), "kind", "O") in "biuf"
     return operand.astype(float) if narrow and operand.dtype != float else operand
 
 
-def _is_text(operand: Any) -> bool | None:
-    """Whether the values are text or numbers; None if neither."""
-    first = next(iter(operand), None) if pd.api.types.is_list_like(operand) else operand
-    if isinstance(first, str):
-        return True
-    return False if isinstance(first, int | float | np.number) else None
-
-
 SMOOTHS = ("s", "gp")
-FACTOR_MAKERS = (categorical, factor, relevel)
+FACTOR_MAKERS = (categorical, factor, ordered, relevel)
 _FROM_NUMPY = ("sqrt", "exp", "exp2", "expm1", "log2", "log10", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh")
 _FROM_FORMULAIC = ("center", "scale", "standardize", "Treatment", "Sum", "Helmert", "Diff", "Poly")
 
@@ -194,6 +192,7 @@ FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in (*_FROM_NUMPY, "abs", "sign", "floor", "trunc", "sum")},
     **{name: TRANSFORMS[name] for name in _FROM_FORMULAIC},
     **{"C": categorical, "factor": factor, "as.factor": factor, "relevel": relevel, "cut": cut},
+    **{"ordered": ordered, "as.ordered": ordered},
     **{"poly": bases.poly, "bs": bases.bs, "ns": bases.ns, "cr": bases.cr, "cs": bases.cr, "cc": bases.cc},
     **{"s": calls.s, "gp": calls.gp},
     **{"cbind": response.cbind, "Surv": response.surv, "censored": response.censored},
@@ -209,16 +208,20 @@ FUNCTIONS: Mapping[str, Callable[..., Any]] = {
         "atanh": np.arctanh,
     },
     **{"mean": mean, "median": median, "sd": sd, "min": smallest, "max": largest, "len": len},
-    **{"int": int, "float": float, "str": str, "bool": bool, "list": list, "range": range},
+    **{"int": int, "float": float, "str": str, "bool": bool, "list": list, "range": whole_numbers},
 }
-CONSTANTS: Mapping[str, object] = {
-    **{"TRUE": True, "FALSE": False, "T": True, "F": False, "NULL": None, "pi": np.pi, "Inf": np.inf},
-    **{"np": np, "pd": pd, "contr": TRANSFORMS["contr"]},
-}
+CONSTANTS = {"TRUE": True, "FALSE": False, "T": True, "F": False, "NULL": None, "pi": np.pi, "Inf": np.inf}
 REMEDIES = {
     "lag": "Make the lagged column first, with the column's shift(); for serial errors, see noise.AR.",
     "is.na": "Rows with a missing value are left out before terms are computed. Make it a column first.",
-    "ordered": "Write C(g, Poly).",
+    "strata": "Add the column as a plain term, which gives each level its own scale of time, or fit each level apart.",
+    "cluster": "Pass noise=noise.Clustered('id').",
+    "frailty": "Write a group term, (1 | id).",
+    # What brms writes after a bar in the response.
+    "trials": "Write cbind(y, n - y) ~ x, with family='binomial'.",
+    "cens": "Write Surv(y, event) ~ x, with an event of 0 where y is censored, or censored(y, lower, upper) ~ x.",
+    "se": "Pass weights=1 / data['se']**2 and prior=priors.Reference(sigma=1).",
+    "weights": "Pass weights='w'.",
     "interaction": "Write a:b.",
     "paste": "Write a:b.",
     "as.character": "Write C(x).",

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
 from bayesformula.design.batches import Batches, not_on_partitions
@@ -16,9 +17,11 @@ from bayesformula.design.layout import Layout
 from bayesformula.design.levels import find_levels
 from bayesformula.design.margins import absorbed_margins
 from bayesformula.design.misreads import refuse_stray_spaces
+from bayesformula.design.partitioned.pooling import counted_state
 from bayesformula.design.partitioned.scan import scan
 from bayesformula.design.recipes import Recipe
 from bayesformula.design.spec import Spec
+from bayesformula.design.weights import Tally, Trials, Weighing
 from bayesformula.errors import BayesFormulaError, quoted
 
 
@@ -34,6 +37,7 @@ class Draft:
     weights_column: str | None
     data_columns: tuple[str, ...]
     implied_intercept: bool = False
+    weighing: Weighing = "precisions"
 
     @property
     def numbers(self) -> list[str]:
@@ -70,6 +74,7 @@ def learn_spec(
     groupings = dict(kept.groupings) if kept else {}
     new_numbers = [label for label in draft.numbers if label not in numbers]
     new_factors = [label for label in draft.factors if label not in factors]
+    tally = Tally(draft.weighing, Trials.of(draft.expressions[draft.numbers[0]]))
     scanned: Mapping[str, tuple[Recipe, Result]] = {}
     if batches.in_memory:
         rows = batches.whole
@@ -77,12 +82,20 @@ def learn_spec(
     else:
         rows = batches.parts[0].emptied()
         wanted = [draft.expressions[label] for label in (*new_numbers, *new_factors)]
-        columns, scanned = scan(batches, wanted, {label: recipe.state for label, recipe in recipes.items()})
+        columns, scanned = scan(batches, wanted, {label: recipe.state for label, recipe in recipes.items()}, tally)
     values = dict(rows.values) if kept else {}
     codes = dict(rows.codes) if kept else {}
 
     def evaluated(label: str) -> tuple[Recipe, Result]:
-        return scanned.get(label) or Recipe.learn(draft.expressions[label], rows, recipes.get(label))
+        if label in scanned:
+            return scanned[label]
+        recipe, result = Recipe.learn(draft.expressions[label], rows, recipes.get(label))
+        learns = recipe.state and label not in recipes and label != formula.response
+        if learns and (counts := tally(rows.columns, rows.weights)) is not None:
+            state = counted_state(recipe.expression, rows.columns, counts, recipe.state)
+            if state is not recipe.state:
+                return Recipe.learn(recipe.expression, rows, replace(recipe, state=state))
+        return recipe, result
 
     for label in new_numbers:
         learn = learn_response if label == formula.response else learn_number
@@ -91,7 +104,10 @@ def learn_spec(
         factors[label], values[label] = learn_factor(*evaluated(label), lambda: batches.counts.n)
     for labels in formula.groupings():
         if (name := ":".join(labels)) not in groupings:
-            groupings[name], codes[name] = learn_grouping(name, [evaluated(label) for label in labels])
+            parts = [evaluated(label) for label in labels]
+            if labels in formula.absorbed and not earlier:
+                _refuse_measurements(parts)
+            groupings[name], codes[name] = learn_grouping(name, parts)
     absorbed = sorted(map(":".join, formula.absorbed), key=lambda name: (-len(groupings[name].levels), name))
 
     _refuse_misplaced_smooths(draft, factors)
@@ -117,8 +133,21 @@ def learn_spec(
         column_levels={**kept.column_levels, **levels} if kept else levels,
         absorbed=tuple(absorbed),
         sampling=earlier.sampling if earlier else None,
+        weighing=draft.weighing,
     )
     return spec, Batches((replace(rows, values=values, codes=codes),)) if batches.in_memory else batches
+
+
+def _refuse_measurements(absorbed: Iterable[tuple[Recipe, Result]]) -> None:
+    """Refuse to absorb fractions. R's ``ivreg`` writes an instrument after the bar."""
+    for recipe, result in absorbed:
+        if isinstance(result, Column) and result.kind == "number" and np.any(result.values % 1):
+            z = recipe.expression.source
+            raise BayesFormulaError(
+                f"What follows the '|' is absorbed as a factor, but {z} holds numbers that are not whole. To absorb "
+                f"its values as levels, write | C({z}); to adjust for it as a number, move it before the '|'. "
+                f"Instruments, which fixest writes as y ~ w | x ~ {z}, are not supported."
+            )
 
 
 def _refuse_misplaced_smooths(draft: Draft, factors: Mapping[str, Factor]) -> None:

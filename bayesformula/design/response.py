@@ -5,13 +5,23 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from formulaic.transforms import stateful_transform
 from numpy.typing import NDArray
 
-from bayesformula.arrays import Floats
-from bayesformula.design.bases import Basis
+from bayesformula.arrays import Booleans, Floats
+from bayesformula.design.bases import Basis, TransformState
 from bayesformula.errors import quoted
 
 Form = Literal["numbers", "levels", "trials", "censored"]
+
+_CENSORED = ("values", "recorded", "censoring")
+_SINGLE = 1e-6  # of a bound, which is a few steps of single precision
+_ROUND_OFF = 1e-15  # of the largest response, which is a few steps of double precision
+_NEGLIGIBLE = 1e-4  # of the response's sd; no value further from its bound is taken to be at it
+_NEARLY_ZERO = 1e-300
+_FURTHEST = 1e300
+
+# mypy: disable-error-code="untyped-decorator"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +47,8 @@ class Response:
         1 where the true value is at or above `values`, −1 where it is at or below, and 0 where it is known.
     levels
         Of a factor, in order.
+    bounds
+        Under ``censored``, each row's lower and upper bound, shape (2, rows).
     """
 
     values: Floats
@@ -44,6 +56,7 @@ class Response:
     trials: Floats | None = None
     censoring: Floats | None = None
     levels: pd.Index | None = None
+    bounds: Floats | None = None
 
     @classmethod
     def of(cls, form: Form, stored: NDArray[Any], levels: pd.Index | None) -> "Response":
@@ -54,15 +67,22 @@ class Response:
             trials = successes + failures
             return cls(successes / np.where(trials == 0, 1, trials), successes, trials=trials)
         if form == "censored":
-            values, recorded, censoring = stored.T
-            return cls(values, recorded, censoring=censoring)
+            values, recorded, censoring = stored.T[:3]
+            return cls(values, recorded, censoring=censoring, bounds=stored.T[3:] if stored.shape[1] > 3 else None)
         return cls(stored.ravel(), stored.ravel(), levels=levels)
 
     def logged(self) -> "Response":
-        """Its logarithm. A record of zero or less, which can only be a censored one, counts as its bound."""
-        return replace(
-            self, values=np.log(self.values), recorded=np.log(np.where(self.recorded > 0, self.recorded, self.values))
-        )
+        """Its logarithm. A record of zero or less, which can only be a censored one, counts as its bound.
+
+        A row that is censored on the right at zero says nothing. Its bound lies far below every other, and its record
+        is the least of theirs.
+        """
+        values = self.values
+        recorded = np.where(self.recorded > 0, self.recorded, values)
+        if self.censoring is not None and (at_zero := (values == 0) & (self.censoring > 0)).any():
+            values = np.where(at_zero, _NEARLY_ZERO, values)
+            recorded = np.where(at_zero, recorded[~at_zero].min() if not at_zero.all() else 1.0, recorded)
+        return replace(self, values=np.log(values), recorded=np.log(recorded))
 
 
 def cbind(*counts: Any) -> Compound:
@@ -83,20 +103,42 @@ def surv(time: Any, event: Any = True, *more: Any) -> Compound:
             "event, as in Surv(time, status == 2)"
         )
     time, event = _columns(time, event).T
-    return _censored(time, time, 1 - event)
+    return Compound(np.column_stack([time, time, 1 - event]), _CENSORED, form="censored")
 
 
-def censored(y: Any, lower: Any = -np.inf, upper: Any = np.inf) -> Compound:
-    """``censored(y, lower, upper)``, which is known only to lie at or past a bound wherever it does."""
-    y, lower, upper = _columns(y, -np.inf if lower is None else lower, np.inf if upper is None else upper).T
+@stateful_transform
+def censored(y: Any, lower: Any = -np.inf, upper: Any = np.inf, *, _state: TransformState) -> Compound:
+    """``censored(y, lower, upper)``, which is known only to lie at or past a bound wherever it does.
+
+    A value that misses its bound by round-off, or because one of them was held in single precision, is at it.
+    """
+    given = {"lower": -np.inf if lower is None else lower, "upper": np.inf if upper is None else upper}
+    y, lower, upper = _columns(y, *given.values()).T
+    if not _state:
+        for (name, bound), past in zip(given.items(), (y < lower, y > upper), strict=True):
+            _refuse_flag(name, np.asarray(bound), y, past)
+        finite = y[np.isfinite(y)]
+        _state.update(least_slack=_ROUND_OFF * np.abs(finite).max(initial=0), most_slack=_NEGLIGIBLE * finite.std())
     if not np.all(lower < upper):
         raise ValueError("lower must be below upper")
-    return _censored(np.clip(y, lower, upper), y, 1.0 * (y >= upper) - (y <= lower))
+    slack = np.minimum(np.maximum(_SINGLE * np.abs([lower, upper]), _state["least_slack"]), _state["most_slack"])
+    censoring = 1.0 * (y >= upper - slack[1]) - (y <= lower + slack[0])
+    values = np.select([censoring > 0, censoring < 0], [upper, lower], y)
+    bounds = np.clip([lower, upper], -_FURTHEST, _FURTHEST)  # a term may have no infinite value
+    return Compound(np.column_stack([values, y, censoring, *bounds]), (*_CENSORED, *given), form="censored")
 
 
-def _censored(values: Floats, recorded: Floats, censoring: Floats) -> Compound:
-    columns = np.column_stack([values, recorded, censoring])
-    return Compound(columns, ("values", "recorded", "censoring"), form="censored")
+def _refuse_flag(name: str, bound: NDArray[Any], y: Floats, past: Booleans) -> None:
+    """Refuse a column that marks the censored rows. True bounds of 0 and 1 have rows at them, and none past them."""
+    if bound.dtype != bool:
+        looks_like_one = bound.ndim and np.ptp(bound) and np.isin(bound, (-1, 0, 1)).all()
+        if not looks_like_one or (np.any((y == bound) & (bound != 0)) and not past.any()):
+            return
+    raise ValueError(
+        f"{name} is the bound itself, and this column looks like a flag of the censored rows. Write censored(y, "
+        "lower=ifelse(flag == 1, y, -Inf)) if they lie below y, and censored(y, upper=ifelse(flag == 1, y, Inf)) if "
+        "above"
+    )
 
 
 def _columns(*parts: Any) -> Floats:

@@ -101,8 +101,8 @@ def _own_draft(spec: Spec) -> Draft:
 
 def _draft(spec: Spec, text: str, formula: Formula, expressions: Mapping[str, Expression]) -> Draft:
     sides = {side: [term.factors for term in layout.terms] for side, layout in spec.sides.items()}
-    implied = spec.layout.implied_intercept
-    return Draft(text, formula, sides, expressions, spec.noise_columns, spec.weights_column, spec.data_columns, implied)
+    columns = spec.noise_columns, spec.weights_column, spec.data_columns
+    return Draft(text, formula, sides, expressions, *columns, spec.layout.implied_intercept, spec.weighing)
 
 
 def _ordered_like(formula: Formula, model: Formula) -> Formula:

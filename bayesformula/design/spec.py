@@ -22,7 +22,7 @@ from bayesformula.design.partitioned.partitions import header
 from bayesformula.design.recipes import Recipe
 from bayesformula.design.rows import Rows, Selection
 from bayesformula.design.smooths.smooth import Smooth
-from bayesformula.design.weights import Trials
+from bayesformula.design.weights import Trials, Weighing
 from bayesformula.errors import BayesFormulaError, quoted, suggestion
 
 
@@ -63,6 +63,7 @@ class Spec:
     column_levels: Mapping[str, pd.Index]
     absorbed: tuple[str, ...] = ()  # among the groupings, the one with most levels first
     sampling: SamplingColumns | None = None
+    weighing: Weighing = "precisions"
 
     def __repr__(self) -> str:
         return f"Spec({self.formula!r})"

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,9 @@ from bayesformula.design.misreads import refuse_misread
 from bayesformula.design.quoting import LETTER
 from bayesformula.design.response import cbind
 from bayesformula.errors import BayesFormulaError, quoted
+
+#: What weights mean: the precision of a row, its number of copies, or its share of a population.
+Weighing = Literal["precisions", "copies", "survey"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,54 @@ class Trials:
                 trials[missing] = np.nan
         return np.asarray(trials)
 
+    def known(self, columns: Mapping[str, Column], n: int) -> Floats:
+        """The trials of n new rows, which may lack columns or values that cancel, as k does in ``cbind(k, n - k)``.
+
+        Two different numbers stand in for what is lacking. Where they give different totals, the result is NaN.
+        """
+        totals = []
+        for stand_in in (0.0, 1.0):
+            filled = {name: _filled(columns.get(name), name, n, stand_in) for name in self.expression.reads}
+            counts = undeclared(evaluate(self.expression, filled, {}, learn=False)).values
+            totals.append(counts.reshape(n, -1).sum(axis=1, dtype=float))
+        return np.where(np.isclose(totals[0], totals[1], rtol=1e-12, atol=0), totals[0], np.nan)
+
+    def sources(self, table: InputTable) -> list[str]:
+        """The columns that it reads of a table, if those are enough to give the trials."""
+        present = [name for name in self.expression.reads if name in table.names]
+        if len(present) == len(self.expression.reads):
+            return present
+        example = {name: Column(name, "number", np.full(1, 2.0)) for name in present}
+        with suppress(BayesFormulaError):
+            if np.isfinite(self.known(example, 1)).all():
+                return present
+        return []
+
+
+def _filled(column: Column | None, name: str, n: int, stand_in: float) -> Column:
+    if column is None:
+        return Column(name, "number", np.full(n, stand_in))
+    if column.missing is None or column.labels is not None:
+        return column
+    return Column(name, "number", np.where(column.missing, stand_in, column.values))
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How many observations each row stands for, wherever the rows are summarised, as by ``scale(x)``."""
+
+    weighing: Weighing
+    trials: Trials | None
+
+    def __call__(self, columns: Mapping[str, Column], weights: Floats | None) -> Floats | None:
+        """None if each row counts once. A survey's weights are scaled to a mean of 1."""
+        counts = None if self.weighing == "precisions" else weights
+        if counts is not None and self.weighing == "survey":
+            counts = counts / counts.mean()
+        if self.trials is None:
+            return counts
+        return self.trials.counted(columns) * (1.0 if counts is None else counts)
+
 
 @dataclass(frozen=True)
 class DefaultWeights:
@@ -53,15 +105,16 @@ class DefaultWeights:
         if not names or not len(table.index):
             return np.zeros(len(table.index))
         if isinstance(self.source, Trials):
-            return self.source.counted({name: table.column(name) for name in names})
+            return self.source.known({name: table.column(name) for name in names}, len(table.index))
         return read_weights(self.source, table)
 
 
 def weights_columns(weights: Any, table: InputTable) -> list[str]:
     """The columns of the table that the weights come from, if any."""
     source = weights.source if isinstance(weights, DefaultWeights) else weights
-    names: list[Any] = source.expression.reads if isinstance(source, Trials) else [source]
-    return names if all(isinstance(name, str) and name in table.names for name in names) else []
+    if isinstance(source, Trials):
+        return source.sources(table)
+    return [source] if isinstance(source, str) and source in table.names else []
 
 
 def read_weights(weights: Any, table: InputTable) -> Floats:

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from bayesformula.design.rows import Counts, Rows
-from bayesformula.errors import BayesFormulaError
+from bayesformula.errors import BayesFormulaError, asked
 
 
-def not_stored(what: str = "This result") -> BayesFormulaError:
-    """The refusal of something that needs the rows."""
+def not_stored(what: str | None = None) -> BayesFormulaError:
+    """The refusal of something that needs the rows, which by default is what the user has called."""
     return BayesFormulaError(
-        f"{what} needs the fitted rows, and this fit was saved with rows=False. Use the original fit, or a file "
-        "saved with rows=True."
+        f"{what or asked()} needs the fitted rows, and this fit was saved with rows=False. Use the original fit, or a "
+        "file saved with rows=True."
     )
 
 

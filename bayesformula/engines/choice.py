@@ -13,6 +13,7 @@ from bayesformula.errors import BayesFormulaError, suggestion
 from bayesformula.families.base import Family
 from bayesformula.model import Model
 from bayesformula.model.combinations import not_absorbable
+from bayesformula.model.fingerprint import fingerprint
 from bayesformula.model.refusals import refusing_improper
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.fitter import Cost
@@ -52,6 +53,9 @@ class Chooser:
     def fit(self, model: Model) -> Posterior:
         with refusing_improper(model):
             return self._engine(model).fit(model, self)
+
+    def own(self, model: Model) -> "Chooser":
+        return Chooser(replace(self.settings, stream=(fingerprint(model),)))
 
     def related(self, *stream: int, method: str = "auto") -> "Chooser":
         return Chooser(replace(self.settings, method=method, stream=(*self.settings.stream, *stream)))

@@ -17,7 +17,7 @@ import pandas as pd
 from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.base import Block, Known, ScalePrior
 from bayesformula.design import Design
-from bayesformula.design.weights import Trials
+from bayesformula.design.weights import Trials, Weighing
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, Note
 from bayesformula.families.links import IDENTITY, Link
@@ -243,6 +243,22 @@ class Likelihood(ABC):
         """Where there is no single μ, but a probability for each of these: see `Outcomes.of_category`."""
         return None
 
+    def latent_origin(self, draws: Draws) -> Floats:
+        """The zero of η's scale in each draw, which moves where the family's parameters take the intercept's place."""
+        return np.zeros(len(draws))
+
+    def coded(self, values: Floats) -> Floats:
+        """Some responses in the codes that the user's data have."""
+        return values
+
+    @property
+    def trials(self) -> Floats | None:
+        """Each fitted row's trials, where the response is a share of them."""
+        return None
+
+    def require_distribution(self, what: str) -> None:  # noqa: B027
+        """Refuse `what` if the family describes only the mean of this response."""
+
     def prediction_notes(self) -> list[Note]:
         """What must be said with every prediction."""
         return []
@@ -297,6 +313,8 @@ class Family(Described, ABC):
 
     #: Whether its own parameters take the place of an intercept.
     implies_intercept = False
+    #: What its ``weights=`` mean. Precisions say nothing of how many observations a row stands for.
+    weighing: ClassVar[Weighing] = "copies"
 
     @property
     def stated(self) -> "Family":
@@ -346,7 +364,9 @@ class Family(Described, ABC):
         return ()
 
     def counting(self, design: Design) -> Counting | None:
-        """How rows count in an average: by default by their trials and weights. None where they count equally."""
+        """How rows count in an average: by their trials, and by weights that are copies. None if equally."""
+        if self.weighing == "precisions":
+            return None
         if design.spec.trials is not None:
             return Counting("trials", attrgetter("weights"), design.spec.trials)
         return Counting("weights", attrgetter("weights"), design.spec.weights_column) if design.weighted else None

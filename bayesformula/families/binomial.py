@@ -7,7 +7,7 @@ from operator import or_
 import numpy as np
 from scipy import special
 
-from bayesformula.arrays import Floats, Integers
+from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
@@ -33,7 +33,8 @@ class Binomial(GeneralisedFamily):
 
     The response is 0 or 1, true or false, a factor of two levels whose second is the success,
     ``cbind(successes, failures)``, or a proportion with the trials as ``weights``. Residuals, predictions and
-    simulations are of the proportion.
+    simulations are of the proportion. Under ``noise.Clustered`` or ``noise.Survey`` it may be any share from 0 to 1, of
+    which only the mean is modelled: the fractional logit.
 
     Parameters
     ----------
@@ -55,10 +56,13 @@ class Binomial(GeneralisedFamily):
         return _RATIOS.get(self.link)
 
     def distribution(self, design: Design) -> Distribution:
+        fractional = _is_fractional(design)
         aggregated = design.spec.left.form == "trials" or (
             design.weighted and design.learned("proportions", lambda: design.combined(_has_fractions, or_))
         )
-        return (_Logit if self.link == "logit" else _Binomial)(design, self.link, aggregated)
+        return (_Logit if self.link == "logit" else _Binomial)(
+            design, self.link, aggregated and not fractional, fractional
+        )
 
     def bind(self, design: Design) -> RowwiseLikelihood:
         return _Likelihood.of(self, design)
@@ -79,17 +83,36 @@ class Binomial(GeneralisedFamily):
         y = design.y
         remedy = (
             "Recode it, or name the success, as in I(y == 2). For a count out of trials write cbind(successes, "
-            "failures), and for a proportion give its trials as weights; one with no trials needs family='beta'."
+            "failures), and for a proportion give its trials as weights. One with no trials needs family='beta', or "
+            "noise=noise.Clustered() for a fractional logit."
         )
+        if design.spec.sampling is not None:  # a sandwich needs only the mean to be right
+            require_values(design, (y >= 0) & (y <= 1), "Binomial needs a response from 0 to 1", remedy)
+            return
         if not design.weighted:
             require_values(design, (y == 0) | (y == 1), "Binomial needs 0 or 1", remedy)
             return
         require_values(design, (y >= 0) & (y <= 1), "Binomial needs 0, 1 or a proportion", remedy)
-        successes = y * design.weights
-        whole = is_whole(design.weights) & (np.abs(successes - np.round(successes)) <= _ROUNDED)
         need = "A proportion times its weight must be a whole number of successes"
         remedy = "Give the trials as weights and do not round the proportions, or write cbind(successes, failures)."
-        require_values(design, whole | (y == 0) | (y == 1), need, remedy)
+        require_values(design, _are_counted(design), need, remedy)
+
+
+def _are_counted(design: Design) -> Booleans:
+    """Whether each row is a whole number of successes, with its weight as the trials."""
+    y = design.y
+    successes = y * design.weights
+    whole = is_whole(design.weights) & (np.abs(successes - np.round(successes)) <= _ROUNDED)
+    return np.asarray((whole & design.weighted) | (y == 0) | (y == 1))
+
+
+def _is_fractional(design: Design) -> bool:
+    """Whether the response is a share that counts no trials, as it may be under a sandwich."""
+    if design.spec.sampling is None or design.spec.left.form != "numbers":
+        return False
+    if design.rows_withheld:  # files of version 0.2.0 lack this fact, and have no such shares
+        return bool(design.memory and design.memory.facts.get("fractional"))
+    return design.learned("fractional", lambda: not _are_counted(design).all())
 
 
 def _has_fractions(design: Design) -> bool:
@@ -102,6 +125,7 @@ class _Binomial(Distribution):
 
     link: str
     aggregated: bool  # whether weights are trials; if not, they count copies of a 0 or a 1
+    fractional: bool = False  # whether the response is a share that counts no trials
 
     discrete = True
 
@@ -180,6 +204,8 @@ class _Binomial(Distribution):
 
     def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
         mean = self.latent.cdf(eta)
+        if self.fractional:  # all that is known of a new share is that it lies from 0 to 1
+            return np.broadcast_to(probability > 0.5, mean.shape).astype(float)
         if not self.aggregated:
             return np.asarray(probability > 1 - mean, float)
         trials = self._whole_trials(rows)
@@ -262,11 +288,26 @@ class _Likelihood(GeneralisedLikelihood):
             return f"{spec.response} is {quoted(spec.left.levels[-1:])}"
         if spec.left.form == "trials":
             return "a success, which is the first count of cbind"
-        if self.distribution.aggregated:
+        if self.distribution.aggregated or self.distribution.fractional:
             return f"a success, whose share is {spec.response}"
         inputs = spec.left.recipe.inputs.values()
         is_boolean = all(column.kind == "boolean" for column in inputs)
         return f"{spec.response} is {'true' if is_boolean else '1'}"
+
+    @property
+    def trials(self) -> Floats | None:
+        return self.distribution.trials if self.distribution.aggregated else None
+
+    def require_distribution(self, what: str) -> None:
+        if self.distribution.fractional:
+            raise BayesFormulaError(
+                f"{what} needs the distribution of {self.design.spec.response}, and a fractional model has only its "
+                "mean. Use predict() and resid, or family='beta' for shares that are never 0 or 1."
+            )
+
+    def residuals(self, draws: Draws, eta: Floats, rng: np.random.Generator) -> Floats:
+        self.require_distribution("A quantile residual")
+        return super().residuals(draws, eta, rng)
 
     def require_proper(self, flat_intercept: bool) -> None:
         levels = self.design.spec.left.levels

@@ -9,7 +9,7 @@ from bayesformula.arrays import Floats
 from bayesformula.blocks.base import ScalePrior
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.distributions.draws import Draws
-from bayesformula.families.base import Counting, Family, Rows
+from bayesformula.families.base import Family, Rows
 from bayesformula.families.generalised import GeneralisedFamily
 from bayesformula.families.latent import Normal
 from bayesformula.families.links import LOG, Link
@@ -27,6 +27,8 @@ class Censored(GeneralisedFamily):
     """Stands in for the `uncensored` family, whose σ and precision weights it keeps."""
 
     uncensored: Family
+
+    weighing = "precisions"
 
     def __repr__(self) -> str:
         return f"{self.uncensored} with censoring"
@@ -46,9 +48,6 @@ class Censored(GeneralisedFamily):
     @property
     def sigma_prior(self) -> ScalePrior:
         return self.uncensored.sigma_prior
-
-    def counting(self, design: Design) -> Counting | None:
-        return self.uncensored.counting(design)
 
     def with_sigma(self, sigma: Sigma) -> Family:
         return replace(self, uncensored=self.uncensored.with_sigma(sigma))

@@ -77,7 +77,7 @@ class LocationScale(Distribution):
         return bounded_exp(theta) if self.sigma.known is None else np.full((1, 1), self.sigma.known)
 
     def rough_eta(self) -> Floats:
-        return self.response.values
+        return self.response.values.clip(min=self.response.recorded.min(initial=np.inf))
 
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         latent = self.latent

@@ -70,7 +70,8 @@ class Ordinal(GeneralisedFamily):
         if left.levels is not None and not left.ordered:
             raise BayesFormulaError(
                 f"{design.spec.response!r} holds {quoted(left.levels)}, which have no order. Give them one with "
-                "pandas.Categorical(values, categories=[...], ordered=True), lowest first."
+                "factor(y, levels=c(...)) in the formula, or with pandas.Categorical(values, categories=[...], "
+                "ordered=True), lowest first."
             )
         remedy = "Make it an ordered categorical, or use a family for measurements."
         require_values(design, is_whole(design.y), "Ordinal needs ordered categories or whole numbers", remedy)
@@ -288,6 +289,15 @@ class _Likelihood(GeneralisedLikelihood):
 
     def residual_variance(self, draws: Draws) -> Floats:
         return np.full(len(draws), self.distribution.latent.variance)
+
+    def latent_origin(self, draws: Draws) -> Floats:
+        """The mean of the cuts, as in emmeans."""
+        cuts = self.distribution.cuts
+        return np.asarray(np.mean([draws.parameters[name] for name in cuts.report(cuts.start())], axis=0))
+
+    def coded(self, values: Floats) -> Floats:
+        codes = self.design.spec.left.codes
+        return values if codes is None else codes[values.astype(int)].astype(float)
 
     def replicates(self) -> OutcomesOf:
         return partial(_on_rows, self.distribution.on(self.design.emptied()))

@@ -51,7 +51,9 @@ def require_positive(design: Design, family: object) -> None:
     """Refuse a response that has no logarithm."""
     remedy = "Correct those rows. If a zero stands for less than some limit, write censored(y, lower=limit) under "
     remedy += "family='lognormal'; if zeros are real, model them apart with family='binomial'."
-    require_values(design, design.y > 0, f"{family} needs a response above zero", remedy)
+    censoring = design.response.censoring
+    lost_at_once = False if censoring is None else (design.y == 0) & (censoring > 0)
+    require_values(design, (design.y > 0) | lost_at_once, f"{family} needs a response above zero", remedy)
 
 
 def is_whole(values: Floats, tolerance: float = 1e-8) -> Booleans:

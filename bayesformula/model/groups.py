@@ -9,7 +9,7 @@ from bayesformula import priors
 from bayesformula.arrays import Floats
 from bayesformula.blocks.base import ScalePrior
 from bayesformula.blocks.groups import Group
-from bayesformula.design import GroupTerm, Spec
+from bayesformula.design import Design, GroupTerm, Spec
 from bayesformula.errors import BayesFormulaError, quoted, suggestion
 from bayesformula.families.base import Counting, Likelihood
 from bayesformula.numerics.algebra import RANK_TOLERANCE
@@ -71,9 +71,7 @@ def bind_group(
     """
     design = likelihood.design
     codes, values = (design.emptied() if design.rows_withheld else design).group(term)
-    spreads, nearest = design.learned(
-        f"sds and origin of {term.name}", lambda: _sds_and_origin(term, values, counting and counting.of(design))
-    )
+    spreads, nearest = sds_and_origin(term, design, counting)
     scales = likelihood.typical_sd / spreads
     own = prior.group_scale(term)
     asked = given.get(grouping_key(term.grouping), priors.Group())
@@ -97,8 +95,15 @@ def bind_group(
     )
 
 
+def sds_and_origin(term: GroupTerm, design: Design, counting: Counting | None) -> tuple[Floats, Floats]:
+    """The sd of each column of a group term, and the point of its range that is nearest to zero."""
+    return design.learned(
+        f"sds and origin of {term.name}",
+        lambda: _sds_and_origin(term, design.group(term)[1], counting and counting.of(design)),
+    )
+
+
 def _sds_and_origin(term: GroupTerm, values: Floats, counts: Floats | None) -> tuple[Floats, Floats]:
-    """Of each of its columns: the sd, and the point of its range that is nearest to zero."""
     variances = np.average((values - np.average(values, 0, counts)) ** 2, 0, counts)
     spreads = np.where(np.array(term.coefficients) == "Intercept", 1.0, np.sqrt(variances))
     spreads[spreads <= RANK_TOLERANCE * np.abs(values).max(axis=0)] = 0

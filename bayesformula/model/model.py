@@ -11,10 +11,12 @@ from bayesformula.arrays import Floats, Integers, placed
 from bayesformula.blocks.groups import Group
 from bayesformula.blocks.prior import BoundPrior
 from bayesformula.design import Design, Spec, is_partitioned, not_on_partitions
-from bayesformula.errors import warn
+from bayesformula.design.weights import Weighing
+from bayesformula.errors import Note, warn
 from bayesformula.families.base import Counting, Family, Likelihood
 from bayesformula.model.absorbed import WithinStatistics, refuse_explained, within_statistics
 from bayesformula.model.combinations import refuse_combinations
+from bayesformula.model.doubts import formula_notes
 from bayesformula.model.groups import bind_group
 from bayesformula.noise.sampling import Sampling
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
@@ -134,6 +136,11 @@ class Model:
         ]
         return frozenset([*self.bound.flat_names, *self.spec.absorbed, *sigma, *sds, *self.likelihood.improper_parts])
 
+    @cached_property
+    def notes(self) -> list[Note]:
+        """What must be said of the formula on these rows."""
+        return formula_notes(self.design, self.family)
+
     # Related models
 
     def under(self, prior: Prior) -> "Model":
@@ -194,6 +201,11 @@ class Model:
     @cached_property
     def _positions(self) -> dict[str, int]:
         return {name: j for j, name in enumerate(self.spec.names)}
+
+
+def weighing_of(family: Family, sampling: Sampling | None) -> Weighing:
+    """What the weights of a model's rows mean."""
+    return "survey" if sampling is not None and sampling.weighs else family.weighing
 
 
 def statistics_of(design: Design, family: Family) -> SufficientStatistics:

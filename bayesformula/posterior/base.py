@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bayesformula.arguments import generator
 from bayesformula.arrays import Booleans, Floats
 from bayesformula.design import Term
 from bayesformula.distributions.draws import Draws, Marginals
@@ -101,6 +102,10 @@ class Posterior(ABC):
     def generator(self, purpose: Purpose) -> np.random.Generator:
         """For what is drawn after the fit."""
         return self.fitter.settings.generator(purpose)
+
+    def seeded(self, seed: object) -> np.random.Generator:
+        """The random numbers that the ``seed=`` of a call stands for. They are this fit's own."""
+        return generator(seed, self.fitter.settings.stream)
 
     # The parameters
 
@@ -257,7 +262,8 @@ class Posterior(ABC):
 
     def updated(self, rows: object, weights: object) -> "Posterior":
         """With more rows."""
-        return self.fitter.fit(self.model.extended(rows, weights))
+        model = self.model.extended(rows, weights)
+        return self.fitter.own(model).fit(model)
 
     @cached_property
     def _default_tests(self) -> Tests:

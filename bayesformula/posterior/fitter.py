@@ -25,6 +25,9 @@ class Fitter(Protocol):
     def fit(self, model: Model) -> "Posterior":
         """By the method that the settings name."""
 
+    def own(self, model: Model) -> "Fitter":
+        """The fitter of a model that a user will hold, with a random stream that no other such model shares."""
+
     def related(self, *stream: int, method: str = "auto") -> "Fitter":
         """For another model. Fits with different streams have independent Monte Carlo errors."""
 

@@ -42,6 +42,7 @@ class PooledPosterior(Posterior):
 
     @classmethod
     def of(cls, models: Sequence[Model], fitter: Fitter) -> "PooledPosterior":
+        fitter = fitter.own(models[0])
         frames = []
         categories = models[0].likelihood.categories
         for number, model in enumerate(models):

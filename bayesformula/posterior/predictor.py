@@ -35,7 +35,7 @@ class Predictor(ABC):
 
     @abstractmethod
     def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
-        """At m points where η is ``x @ β + offset``, with no group effects.
+        """At m points where η is ``x @ β + offset``. The mean is averaged over the effects of new groups.
 
         A new observation there is like one of some `rows` of the responses, shape (choices, m), each equally likely.
         """
@@ -87,7 +87,7 @@ class PredictorFromDraws(Predictor):
         mean, observed = np.empty((2, *eta.shape))
         for choice, like in enumerate(rows):
             some = slice(choice, None, len(rows))
-            mean[some] = responses.outcomes.mean(self.draws.take(some), eta[some], like)
+            mean[some] = responses.mean(self.draws.take(some), eta[some], like)
             observed[some] = self._observations(responses, some, eta[some], like)
         return Empirical(mean, self.chains), _Observation(observed, self.chains, discrete=responses.outcomes.discrete)
 

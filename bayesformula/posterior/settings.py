@@ -37,7 +37,7 @@ class Settings:
     chains: int = 4
     seed: int | None = 0  # None is replaced by a fresh one, which the summary prints
     progress: bool | None = None
-    stream: tuple[int, ...] = ()  # tells sub-models apart, so that their Monte Carlo errors are independent
+    stream: tuple[int, ...] = ()  # the model's fingerprint, and then what tells its related models apart
 
     def __post_init__(self) -> None:
         chains = count(self.chains, "chains", at_most=MOST_CHAINS)

@@ -10,6 +10,7 @@ from bayesformula.analysis.estimates import as_frame
 from bayesformula.arrays import Floats
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, warn
+from bayesformula.model import Model
 from bayesformula.model.fitted_rows import log_likelihoods
 from bayesformula.model.responses import of_replicates
 from bayesformula.posterior import Posterior
@@ -17,6 +18,7 @@ from bayesformula.posterior.settings import Purpose
 
 _MOST_CELLS = 50_000_000  # draws by rows, in each of two arrays: 800 MB in all
 _FEWEST_DRAWS = 100
+_LARGEST_COUNT = 2.0**62  # that an integer holds
 _RESERVED = ("chain", "draw", "sample", "__sample__")  # ArviZ stacks the first two into either of the others
 
 
@@ -73,18 +75,41 @@ def to_arviz(posterior: Posterior) -> Any:
     groups = {"posterior": xarray.Dataset(variables, sample | levels, attrs)}
     if len(posterior.parts) == 1:  # completed frames have no one set of observed rows
         log_likelihood = np.vstack(list(log_likelihoods(model, draws, rng))) + model.likelihood.log_jacobians
-        simulated = of_replicates(model).simulate(draws, rng)
+        observed, simulated, besides = _responses(model, of_replicates(model).simulate(draws, rng), response)
         groups |= {
             "log_likelihood": xarray.Dataset({response: by_chain(log_likelihood, row)}, sample | rows),
             "posterior_predictive": xarray.Dataset({response: by_chain(simulated, row)}, sample | rows),
-            "observed_data": xarray.Dataset({response: (row, model.design.y.copy())}, rows),
+            "observed_data": xarray.Dataset({response: (row, observed)}, rows),
         }
-        besides = {"trials": model.design.response.trials, "censoring": model.design.response.censoring}
-        if constants := {name: (row, values.copy()) for name, values in besides.items() if values is not None}:
-            groups["constant_data"] = xarray.Dataset(constants, rows)
+        if besides:
+            groups["constant_data"] = xarray.Dataset({name: (row, values) for name, values in besides.items()}, rows)
     # The two versions' from_dict take different arguments, and only the older has a container of its own.
     container = vars(arviz).get("InferenceData")
     return container(**groups) if container else xarray.DataTree.from_dict(groups)
+
+
+def _responses(model: Model, simulated: Floats, name: str) -> tuple[Any, Any, dict[str, Any]]:
+    """The observed and simulated responses as ArviZ's plots read them, and what else a row says.
+
+    Those plots tell a discrete response by its dtype. They find the events of a response that is censored on the right
+    under its own `name`, and compare any other with its replicates as they stand.
+    """
+    likelihood = model.likelihood
+    response = model.design.response
+    observed, simulated = likelihood.coded(response.values.copy()), likelihood.coded(simulated)
+    besides: dict[str, Any] = {}
+    if likelihood.trials is not None:
+        besides["trials"] = likelihood.trials.round().astype(int)
+        observed, simulated = observed * likelihood.trials, simulated * likelihood.trials
+    if likelihood.discrete:
+        observed, simulated = (values.round().clip(max=_LARGEST_COUNT).astype(int) for values in (observed, simulated))
+    if response.censoring is not None:
+        besides["censoring"] = response.censoring.astype(int)
+        if np.all(response.censoring >= 0):
+            besides[name] = 1 - besides["censoring"]
+        if response.bounds is not None:
+            simulated = simulated.clip(*response.bounds)
+    return observed, simulated, besides
 
 
 def _draws(posterior: Posterior) -> tuple[Draws, int]:

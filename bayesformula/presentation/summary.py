@@ -201,6 +201,7 @@ def cautions(posterior: Posterior, frame: pd.DataFrame) -> list[str]:
         return list(posterior.findings["cautions"])
     model = posterior.model
     said = [*(note.text for note in posterior.warnings), *posterior.cautions(), *smooths.cautions(posterior)]
+    said += [note.text for note in model.notes]
     if heavy := frame.index[~np.isfinite(frame["sd"].to_numpy())].tolist():
         said.append(
             f"The posterior of {quoted(heavy, 4)} has tails so heavy that a moment shown as inf or n/a does "
@@ -218,9 +219,14 @@ def cautions(posterior: Posterior, frame: pd.DataFrame) -> list[str]:
 
 
 def _many_dropped(model: Model) -> list[str]:
-    """A note, where missing values cost many rows."""
-    many = model.design.n_missing > _MANY_MISSING * model.design.n
-    return [f"Many rows were dropped. Missing values: {model.design.gaps}."] if many else []
+    """A note, where missing values cost many rows. A model of repeated measures allows for missed visits itself."""
+    design = model.design
+    response = {repr(name) for name in model.spec.left.recipe.inputs}
+    only_responses = all(name in response for name, count in design.counts.gaps.items() if count)
+    repeated = bool(model.spec.groups) or model.likelihood.series.by is not None
+    if design.n_missing <= _MANY_MISSING * design.n or (only_responses and repeated):
+        return []
+    return [f"Many rows were dropped. Missing values: {design.gaps}."]
 
 
 def _evidence(posterior: Posterior, top: int) -> tuple[list[Table], list[str]]:

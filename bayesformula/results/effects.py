@@ -22,7 +22,7 @@ class Effects:
         at: effects.At | None = None,
         data: Any = None,
         back_transform: bool = False,
-        groups: bool = True,
+        groups: bool | None = None,
     ) -> Estimates:
         """The mean response μ, averaged over the rows after `variable` is set to each of its levels in every row.
 
@@ -43,16 +43,17 @@ class Effects:
         back_transform : bool, default False
             Where the response is ``log``, ``log2``, ``log10``, ``log1p`` or ``sqrt`` of y, average the mean of y
             itself. Under ``log`` that is exp(η + σ²/2) in each row.
-        groups : bool, default True
-            False averages each row over the effects of new groups, in place of its own.
+        groups : bool, optional
+            False averages each row over the effects of new groups, and True keeps its own. True is the default, except
+            in a meta-analysis, whose average is the pooled effect unless the call names the studies' column.
 
         Notes
         -----
-        A list of variables gives all their combinations. Rows are sorted into the levels of `by` before anything is
-        set, so ``avg_comparisons("treated", by="treated")`` gives the effect among the treated and among the others.
-        Rows of `data` count equally unless they have the columns that the fitted rows count by. `back_transform`
-        rests on normal errors, so t errors are refused. Under a link, ``groups=False`` differs from setting the group
-        effects to zero.
+        A list of variables gives all their combinations, of which with `at` there may be 50,000. Rows are sorted into
+        the levels of `by` before anything is set, so ``avg_comparisons("treated", by="treated")`` gives the effect
+        among the treated and among the others. Rows of `data` count equally unless they have the columns that the
+        fitted rows count by. `back_transform` rests on normal errors, so t errors are refused. Under a link,
+        ``groups=False`` differs from setting the group effects to zero.
 
         A linear average takes one pass over the rows, and is exact wherever the fit is. Any other is split into each
         row's tangent at the posterior mean, which is summed over all rows, and a remainder, which beyond 4,000 rows
@@ -60,7 +61,9 @@ class Effects:
         error is under 0.02 posterior sds. Memory does not grow with rows × draws. A Dask frame is read partition by
         partition, and `by` must then name a factor of the model.
         """
-        return Estimates(effects.Question(self.posterior, by, at, data, back_transform, groups).predictions(variable))
+        return Estimates(
+            effects.Question(self.posterior, by, at, data, back_transform, groups, variable).predictions(variable)
+        )
 
     def avg_comparisons(
         self,
@@ -73,7 +76,7 @@ class Effects:
         at: effects.At | None = None,
         data: Any = None,
         back_transform: bool = False,
-        groups: bool = True,
+        groups: bool | None = None,
     ) -> Estimates:
         """Each level's `avg_predictions` against those of a reference level, or a number's after a step against before.
 
@@ -96,7 +99,7 @@ class Effects:
         A ratio warns if the average that it divides by may be zero or negative. Where a quantity is not linear,
         ``mean`` and ``sd`` describe the draws.
         """
-        question = effects.Question(self.posterior, by, at, data, back_transform, groups)
+        question = effects.Question(self.posterior, by, at, data, back_transform, groups, variable)
         return Estimates(question.comparisons(variable, comparison, reference, step))
 
     def avg_slopes(
@@ -107,7 +110,7 @@ class Effects:
         at: effects.At | None = None,
         data: Any = None,
         back_transform: bool = False,
-        groups: bool = True,
+        groups: bool | None = None,
     ) -> Estimates:
         """The derivative of the mean response in a numeric column, at each row's own values, averaged over the rows.
 
@@ -123,7 +126,9 @@ class Effects:
         A factor computed from the column, such as ``I(x > 0)``, keeps its level. A term that jumps at a row's value
         is refused.
         """
-        return Estimates(effects.Question(self.posterior, by, at, data, back_transform, groups).slopes(variable))
+        return Estimates(
+            effects.Question(self.posterior, by, at, data, back_transform, groups, variable).slopes(variable)
+        )
 
     def contrast(self, expression: Any, alpha: float = 0.05) -> pd.DataFrame:
         """`summary_frame`'s columns for linear combinations of coefficients.
@@ -154,8 +159,8 @@ class Effects:
     ) -> pd.DataFrame:
         """The mean response at each level, with other factors weighted equally and numbers at their means.
 
-        It is on the scale of the linear predictor, and group effects are zero. For the mean over the rows as they
-        are, see `avg_predictions`.
+        It is on the scale of the linear predictor, and group effects are zero. Under ``Ordinal`` it is measured from
+        the mean of the cuts. For the mean over the rows as they are, see `avg_predictions`.
 
         Parameters
         ----------
@@ -180,8 +185,8 @@ class Effects:
         direction. Its values may lie beyond the data. Under a prior that shrinks, a model may have cells without
         rows, whose means rest on the prior.
 
-        - A numeric predictor is held at its plain mean over the rows used, even in a weighted fit. Transforms and
-          offsets are computed from that mean; emmeans 1.8 averages the offset instead.
+        - A numeric predictor is held at its mean over the rows used, which count as in `avg_predictions`. Transforms
+          and offsets are computed from that mean; emmeans 1.8 averages the offset instead.
         - So is one with two values, unless `factor` or `by` names it; emmeans averages the two values.
         - One that is a factor anywhere in the fixed terms, as in ``C(dose) + x:dose``, or that only makes a factor,
           as in ``I(x > 0)``, has equal weights on that factor's levels.

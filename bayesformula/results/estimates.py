@@ -49,7 +49,7 @@ class Estimates:
         quantities = self.answer.quantities
         if size is not None:
             size = draw_count(size, len(quantities.index))
-        return pd.DataFrame(quantities.sample(size, generator(seed)), columns=quantities.index)
+        return pd.DataFrame(quantities.sample(size, generator(seed, self.answer.stream)), columns=quantities.index)
 
     def probability(self, above: float | None = None, below: float | None = None) -> pd.Series:
         """The posterior probability that each row lies `above` one value, `below` another, or between the two."""

@@ -11,10 +11,11 @@ import pandas as pd
 from bayesformula import priors
 from bayesformula.analysis import estimates, goodness, smooths
 from bayesformula.analysis.checks import predictive_checks
+from bayesformula.analysis.effects.fitted_means import mean_notes
 from bayesformula.analysis.prior_predictive import simulate_prior
 from bayesformula.analysis.ratios import ratio_frame
 from bayesformula.analysis.sensitivity import sensitivity
-from bayesformula.arguments import draw_count, flag, generator, tail_probability
+from bayesformula.arguments import draw_count, flag, tail_probability
 from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError, UnavailableError, warn_of
 from bayesformula.families.base import RSquared
@@ -64,7 +65,7 @@ class Fit(Effects):
     def __init__(self, posterior: Posterior) -> None:
         self.posterior = posterior
         self.model = posterior.model
-        warn_of([*posterior.warnings, *smooths.basis_notes(posterior)])
+        warn_of([*posterior.warnings, *smooths.basis_notes(posterior), *self.model.notes])
 
     def __repr__(self) -> str:
         p = self.model.spec.listed
@@ -205,7 +206,7 @@ class Fit(Effects):
         """
         if size is not None:
             size = draw_count(size, self._unknowns())
-        return estimates.as_frame(self.posterior, self.posterior.sample(size, generator(seed)))
+        return estimates.as_frame(self.posterior, self.posterior.sample(size, self.posterior.seeded(seed)))
 
     def group_effects(self, grouping: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
         """Each level's deviations from the coefficients: `summary_frame`'s columns by (level, coefficient).
@@ -298,6 +299,8 @@ class Fit(Effects):
             prediction interval of a meta-analysis.
         """
         warn_of(self.model.likelihood.prediction_notes())
+        if self.model.design.in_memory:  # a prediction takes no pass over a fitted Dask frame
+            warn_of(mean_notes(self.posterior))
         each = []
         for part in self.posterior.parts:
             design, responses = responses_to_predict(part.model, new, weights, groups)
@@ -329,8 +332,9 @@ class Fit(Effects):
         """
         design, responses = responses_to_predict(self.model, new, weights, groups)
         design.require_in_memory("simulate()", "get_prediction() gives intervals lazily.")
+        self.model.likelihood.require_distribution("simulate()")
         size = draw_count(size, max(len(design.result_index), self._unknowns()))
-        rng = generator(seed)
+        rng = self.posterior.seeded(seed)
         each = []
         for part, count in draws_by_part(self.posterior, size, rng):
             if part is not self.posterior:
@@ -341,7 +345,8 @@ class Fit(Effects):
                 if design.spec.absorbed:
                     part.require_levels(design.absorbed_indicators())
                 each.append(responses(design).simulate(part.draw(count, rng), rng))
-        return design.in_place(each[0] if len(each) == 1 else rng.permutation(np.vstack(each)))
+        simulated = each[0] if len(each) == 1 else rng.permutation(np.vstack(each))
+        return design.in_place(self.model.likelihood.coded(simulated))
 
     # Checks
 
@@ -376,19 +381,20 @@ class Fit(Effects):
         censored. Fitted values are then on the link scale.
 
         ``curvature`` is the size of the residuals' correlation with a square, less its linear part. ``seasonality``
+        is the highest peak in the autocorrelation of the clipped residuals, over what decays from lag one. It
         searches lags from 2 to a third of the rows, or 400, and rows left out keep their places; a Dask frame's
         sample is too broken up to show it. ``level_spread`` is Levene's statistic, as a normal score. These three
         fail only when too high. A replicate gets its own largest value too, so searching many predictors, lags or
         factors raises no false alarms. Where no zeros are seen or expected, ``zeros`` has a p-value of 1 and passes.
 
         Where weights count rows, checks and plots use that many copies of each. The checks of order are then left
-        out, as they are where rows come sorted by a discrete response. A note offers a log only for a positive
+        out, as they are where rows come sorted by their response. A note offers a log only for a positive
         response whose name shows no transform, and t errors only where few responses are tied.
         """
         used = self.posterior.shown.model.design.n
         if size is not None:
             size = draw_count(size, max(used, self._unknowns()), _MOST_REPLICATES)
-        checks = predictive_checks(self.posterior, size, generator(seed))
+        checks = predictive_checks(self.posterior, size, self.posterior.seeded(seed))
         header = f"on a sample of {used:,} of {self.nobs:,} rows" if used < self.nobs else None
         return checks.frame().rename_axis(columns=header)
 

@@ -28,6 +28,9 @@ _NAME_AT = 30  # bytes into a zip file, where its first member's name and conten
 _DOCUMENT = "fit.json"
 _CHECKSUMS = "checksums.json"  # of the other members, which tells an archive that was edited and packed again
 _OVERHEAD = 256  # bytes, more than an array's header or its checksum takes
+# A file may stand for this many numbers. An array of booleans has one in a byte, and a few places may share an array.
+_NUMBERS_A_BYTE = 4
+_SPARE_NUMBERS = 2**20
 _WORTH_PACKING = 2**20  # bytes; larger arrays of floats would take seconds, and shrink by a twentieth
 
 
@@ -60,7 +63,8 @@ def read(source: Path) -> dict[str, Any]:
         _require_ours_and_whole(file, source)
         with refusing_damage(source), zipfile.ZipFile(file) as archive:
             text = sum(member.file_size for member in archive.infolist() if member.filename.endswith(".json"))
-            if excess := _excess(sum(member.file_size for member in archive.infolist()) - text, text):
+            unpacked = sum(member.file_size for member in archive.infolist())
+            if excess := _excess(unpacked - text, text):
                 raise ValueError(f"it claims {excess}")
             document = _json(archive, _DOCUMENT)
             if document["format"] > FORMAT:
@@ -70,7 +74,8 @@ def read(source: Path) -> dict[str, Any]:
                 )
             if _json(archive, _CHECKSUMS) != _checksums(archive):
                 raise ValueError("it was changed after it was saved")
-            record: dict[str, Any] = Decoder(cache(partial(_array, archive))).decode(document)
+            decoder = Decoder(cache(partial(_array, archive)), _SPARE_NUMBERS + _NUMBERS_A_BYTE * unpacked)
+            record: dict[str, Any] = decoder.decode(document)
             return record
 
 

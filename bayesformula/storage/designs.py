@@ -16,9 +16,11 @@ from bayesformula.design.factors import Factor, ResponseFactor
 from bayesformula.design.formula import Bar
 from bayesformula.design.groups import Grouping, group_terms
 from bayesformula.design.input_table import InputTable
+from bayesformula.design.interpreter import last_call
 from bayesformula.design.layout import Layout
-from bayesformula.design.levels import GroupLevels
+from bayesformula.design.levels import GroupLevels, locate
 from bayesformula.design.recipes import Recipe
+from bayesformula.design.response import censored
 from bayesformula.design.rows import Counts, Rows
 from bayesformula.design.withheld import Memory, Withheld
 from bayesformula.storage.expressions import Permission, expression_record
@@ -33,7 +35,7 @@ def spec_record(spec: Spec) -> Record:
     left = spec.left
     return {
         "formula": spec.formula,
-        "response": {**_factor_record(left), "form": left.form, "ordered": left.ordered},
+        "response": {**_factor_record(left), "form": left.form, "ordered": left.ordered, "codes": left.codes},
         "intercept": spec.intercept,
         "implied_intercept": spec.layout.implied_intercept,
         "implied_margins": [list(margin) for margin in spec.layout.implied_margins],
@@ -71,7 +73,10 @@ def restored_spec(record: Record, permission: Permission) -> Spec:
         groups = GroupLevels(tuple(one["levels"]), tuple(one["combinations"]))
         return Grouping(name, tuple(map(recipe, one["parts"])), groups, groups.labels())
 
-    left = ResponseFactor(*parts(record["response"]), record["response"]["form"], record["response"]["ordered"])
+    response = record["response"]
+    left = ResponseFactor(*parts(response), response["form"], response["ordered"], response.get("codes"))
+    if "codes" not in response:
+        left = _as_fitted_by_0_2(left)
     offsets = by_label([Factor(*parts(one)) for one in record["offsets"]])
     factors = by_label([Factor(*parts(one)) for one in record["factors"]])
     groupings = {name: grouping(name, one) for name, one in record["groupings"].items()}
@@ -79,7 +84,7 @@ def restored_spec(record: Record, permission: Permission) -> Spec:
     layout = Layout.of(map(tuple, record["terms"]), record["intercept"], factors, record["implied_intercept"], margins)
     if list(layout.names) != record["coefficients"]:
         raise ValueError("its terms do not give its coefficients")
-    return Spec(
+    spec = Spec(
         formula=record["formula"],
         response=left.recipe.expression.label,
         layout=layout,
@@ -95,6 +100,22 @@ def restored_spec(record: Record, permission: Permission) -> Spec:
         column_levels=record["column_levels"],
         absorbed=tuple(record["absorbed"]),
     )
+    spelled_out = spec.restricted(spec.terms, spec.intercept, spec.groups).formula  # as its sub-models are
+    recipes = [*spec.recipes(), *(factor.recipe for factor in factors.values())]
+    permission.require_closed([spec.formula, spelled_out, *spec.sides], (one.expression for one in recipes), table)
+    return spec
+
+
+def _as_fitted_by_0_2(left: ResponseFactor) -> ResponseFactor:
+    """Version 0.2.0 kept no codes beside a column's own categories, and censored a value only exactly at its bound."""
+    expression = left.recipe.expression
+    if expression.code is None and left.levels is not None:
+        (column,) = left.recipe.inputs.values()
+        return replace(left, codes=locate(left.levels.tolist(), column.labels)) if column.kind == "category" else left
+    if expression.code is not None and any(value is censored for _, value in expression.bound.values()):
+        state = left.recipe.state | {last_call(expression.code): {"least_slack": 0.0, "most_slack": 0.0}}
+        return replace(left, recipe=replace(left.recipe, state=state))
+    return left
 
 
 def _terms(layout: Layout) -> list[list[str]]:
@@ -170,12 +191,12 @@ def rows_record(design: Design) -> Record:
     return _rows_record(design.rows)
 
 
-def withheld_record(design: Design, learned: Record) -> Record:
-    """In their place: how many they were, their columns' kinds, and what the model `learned` of them."""
+def withheld_record(design: Design, spec: Spec, learned: Record) -> Record:
+    """In their place: how many they were, their columns' kinds as `spec` has them, and what was `learned` of them."""
     counts = design.counts
     empty = design.emptied().rows
     # The categories of an index, or of a column that only a noise model reads, may name each row.
-    read = {name: empty.columns[name] for name in design.spec.reads(response=True, noise=True)}
+    read = {name: like for recipe in spec.recipes() for name, like in recipe.inputs.items()}
     kinds = replace(empty, input_index=pd.RangeIndex(0), columns=read, unmasked={})
     return {
         "kinds": _rows_record(kinds),

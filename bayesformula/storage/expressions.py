@@ -1,39 +1,26 @@
 """The expressions of a formula in a file, and the decision whether they may run.
 
-A file holds an expression as the user wrote it, never as code. Loading translates that text anew, which evaluates
-nothing, and then judges the tree of the translation, which is all that would ever be evaluated.
+A file holds an expression as the user wrote it, never as code. Unless the file is trusted, loading translates that
+text in a `ClosedScope`, and `design.interpreter` works out its value. Neither hands any of it to Python.
 """
 
-import ast
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from bayesformula.design.formula import Expression
-from bayesformula.design.functions import FUNCTIONS
 from bayesformula.design.input_table import InputTable
-from bayesformula.design.parsing.scope import resolve
+from bayesformula.design.interpreter import is_closed
+from bayesformula.design.parsing.reader import written_expressions
+from bayesformula.design.parsing.scope import CLOSED, NUMPY, ClosedScope, resolve
 from bayesformula.design.parsing.translation import read_expression
+from bayesformula.errors import BayesFormulaError
 from bayesformula.storage.archive import Declined
-from bayesformula.storage.objects import CONTRASTS
-
-#: NumPy's elementwise functions, by name: its ufuncs, and a few that are written in Python.
-_ELEMENTWISE: dict[str, Any] = {
-    **{name: one for name, one in vars(np).items() if isinstance(one, np.ufunc) and not one.signature},
-    **{name: getattr(np, name) for name in ("where", "clip", "round", "around", "sinc", "i0", "nan_to_num", "isclose")},
-}
-_HARMLESS = (*FUNCTIONS.values(), *_ELEMENTWISE.values(), *CONTRASTS.values())
-#: Without attributes, lambdas and comprehensions, an expression reaches only what its names are bound to.
-_PLAIN = (
-    *(ast.Expression, ast.Call, ast.keyword, ast.Name, ast.Load, ast.Constant, ast.List, ast.Tuple, ast.Dict),
-    *(ast.BinOp, ast.operator, ast.UnaryOp, ast.unaryop, ast.Compare, ast.cmpop, ast.Subscript, ast.Slice),
-)
 
 
 def expression_record(expression: Expression) -> dict[str, Any]:
-    """With what the caller's variables meant in it."""
+    """The record of an expression, with what the caller's variables meant in it."""
     record: dict[str, Any] = {"label": expression.label, "source": expression.source}
     if expression.code is None:
         return record | {"column": expression.subject}
@@ -43,9 +30,9 @@ def expression_record(expression: Expression) -> dict[str, Any]:
     for name, value in expression.bound.values():
         if not callable(value):
             constants[name] = value
-        elif value is resolve(name, {}, called=True):
+        elif value is CLOSED.get(name) or value is resolve(name, {}, called=True):
             continue
-        elif _ELEMENTWISE.get(own := getattr(value, "__name__", "")) is value:  # as after `from numpy import hypot`
+        elif NUMPY.get(own := getattr(value, "__name__", "")) is value:  # as after `from numpy import hypot`
             of_numpy[name] = own
         else:
             functions.append(name)
@@ -60,18 +47,21 @@ class Permission:
     trusted: bool
 
     def expression(self, record: Mapping[str, Any], table: InputTable) -> Expression:
+        """The expression of a record, unless it needs more than is permitted."""
         if "column" in record:
             return replace(Expression.of_column(record["column"]), label=record["label"])
         given = {name: self._function(name, record["label"]) for name in record["functions"]}
-        of_numpy = {name: _ELEMENTWISE[own] for name, own in record["numpy"].items()}
-        expression = read_expression(record["source"], table, {**record["constants"], **of_numpy, **given})
-        if not self.trusted and not _is_harmless(expression, [*given.values()], record["constants"]):
-            raise Declined(
-                f"The stored formula has {record['source']}, which is Python beyond the package's own functions and "
-                "NumPy's elementwise ones, and so could do anything. If you trust where the file came from, pass "
-                "trusted=True."
-            )
-        return replace(expression, label=record["label"])
+        of_numpy = {name: NUMPY[own] for name, own in record["numpy"].items()}
+        scope = {**record["constants"], **of_numpy, **given}
+        read = read_expression if self.trusted else _closed
+        return replace(read(record["source"], table, scope), label=record["label"])
+
+    def require_closed(self, formulas: Iterable[str], expressions: Iterable[Expression], table: InputTable) -> None:
+        """Judge whole formulas too. Loading never runs their text, but a user may pass it on, as ``fit.formula``."""
+        if not self.trusted:
+            scope = dict(item for expression in expressions for item in expression.bound.values())
+            for source in {source for formula in formulas for source in written_expressions(formula)}:
+                _closed(source, table, scope)
 
     def _function(self, name: str, label: str) -> Any:
         if name not in self.functions:
@@ -82,14 +72,13 @@ class Permission:
         return self.functions[name]
 
 
-def _is_harmless(expression: Expression, given: list[Any], constants: Mapping[str, Any]) -> bool:
-    nodes = list(ast.walk(ast.parse(expression.code or "0", mode="eval")))
-    known = {"_call", "_operate", *expression.columns, *expression.bound}
-    return (
-        all(isinstance(node, _PLAIN) for node in nodes)
-        and all(node.id in known for node in nodes if isinstance(node, ast.Name))
-        and all(
-            any(value is one for one in (*_HARMLESS, *given)) if callable(value) else name in constants
-            for name, value in expression.bound.values()
-        )
+def _closed(source: str, table: InputTable, scope: Mapping[str, object]) -> Expression:
+    with suppress(BayesFormulaError):  # as for a name that the scope lacks
+        expression = read_expression(source, table, ClosedScope(scope))
+        if expression.code is None or is_closed(expression.code, {*expression.columns, *expression.bound}):
+            return expression
+    raise Declined(
+        f"The stored formula has {source.strip()}, which is Python beyond the operators, functions and methods that "
+        "load() works out by itself, and so could do anything. If you trust where the file came from, pass "
+        "trusted=True."
     )

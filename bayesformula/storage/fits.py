@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
-
 from bayesformula import priors
 from bayesformula.analysis import estimates, goodness, smooths
 from bayesformula.analysis.meta_analysis import typical_variance
@@ -15,11 +13,11 @@ from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.files import file_path, installed_version, require_folder
 from bayesformula.model import Model
 from bayesformula.model.absorbed import WithinStatistics, projection_of
+from bayesformula.model.fingerprint import fingerprint
 from bayesformula.model.groups import group_priors
-from bayesformula.model.model import statistics_of
+from bayesformula.model.model import weighing_of
 from bayesformula.noise.base import chosen
 from bayesformula.noise.sampling import sampling_in
-from bayesformula.numerics.projection import Projection
 from bayesformula.numerics.sufficient import SufficientStatistics
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.records import words_record
@@ -27,6 +25,8 @@ from bayesformula.posterior.settings import Settings
 from bayesformula.presentation.summary import cautions
 from bayesformula.storage import archive, designs
 from bayesformula.storage.expressions import Permission
+from bayesformula.storage.functions import computed_record, gives_fitted_values
+from bayesformula.storage.without_rows import cells_record, restored_cells, spec_without_rows
 
 Record = Mapping[str, Any]
 
@@ -34,7 +34,6 @@ Record = Mapping[str, Any]
 Restore = Callable[[Record, Model, Settings, Record, list[Posterior]], Posterior]
 
 _LIBRARIES = ("bayesformula", "formulaic", "numpy", "pandas", "scipy")
-_SAME_ROWS = 1e-6  # the relative change in a cross-product that round-off cannot explain
 
 
 def save(posterior: Posterior, path: object, rows: bool) -> None:
@@ -43,31 +42,33 @@ def save(posterior: Posterior, path: object, rows: bool) -> None:
     model = posterior.model
     if rows:
         model.design.require_in_memory("save(rows=True)", "Pass rows=False, which keeps estimates and predictions.")
+    spec = model.spec if rows else spec_without_rows(model.design)
     frames = [part for part in posterior.parts if part is not posterior]
     archive.write(
         target,
         {
             "saved_by": {library: installed_version(library) for library in _LIBRARIES},
             "model": _model_record(model, rows),
-            "design": designs.spec_record(model.spec),
+            "design": designs.spec_record(spec),
             "findings": _findings(posterior),
             "posterior": _posterior_record(posterior),
             "frames": [_posterior_record(frame) for frame in frames],
-            "data": [_data_record(part, rows) for part in posterior.parts],
+            "data": [_data_record(part, spec, rows) for part in posterior.parts],
         },
     )
 
 
 def restored(record: Record, permission: Permission, restore: Restore) -> Posterior:
     """The spec comes first, so that the whole formula is judged before any of it meets a row."""
-    spec = designs.restored_spec(record["design"], permission)
+    weighing = weighing_of(record["model"]["family"], sampling_in(record["model"]["noise"]))
+    spec = replace(designs.restored_spec(record["design"], permission), weighing=weighing)
     models = [_model(record["model"], spec, data, permission) for data in record["data"]]
     frames = [
-        restore(frame, model, _settings(frame), {}, [])
+        restore(frame, model, _settings(frame, model), {}, [])
         for frame, model in zip(record["frames"], models if record["frames"] else [], strict=True)
     ]
     whole = record["posterior"]
-    posterior = restore(whole, models[0], _settings(whole), record["findings"], frames)
+    posterior = restore(whole, models[0], _settings(whole, models[0]), record["findings"], frames)
     if posterior.centre.shape != (len(spec.names),):
         raise ValueError("its posterior is not one of its coefficients")
     return posterior
@@ -99,24 +100,15 @@ def _model(said: Record, spec: Spec, data: Record, permission: Permission) -> Mo
         design = design.sampled(sampling.columns, sampling.weighs)
     elif said["noise"]:
         family = family.with_noise(chosen(said["noise"]))
+    if not set(family.side_formulas) <= set(spec.sides):
+        raise ValueError("its family has a formula that its design lacks")
     family = family.for_response(design)
     prior = priors.chosen(said["prior"])
     statistics = _statistics(data["statistics"], design)
-    if permission.functions and design.in_memory:
-        _require_same_columns(statistics, statistics_of(design, family), permission)
+    if permission.functions and design.in_memory and not gives_fitted_values(design, family, statistics, data):
+        raise _changed(permission, "give other values than were fitted")
     of_groups = group_priors(said["group_prior"] or None, spec)
     return Model(design, family, prior, of_groups, statistics, sampling, prior).under(prior)
-
-
-def _require_same_columns(fitted: SufficientStatistics, now: SufficientStatistics, permission: Permission) -> None:
-    """A function of the right name may have changed since the fit."""
-    means = [one.root[0] * np.sign(one.root[0, 0]) for one in (fitted, now)]
-    products = [one.root[1:].T @ one.root[1:] for one in (fitted, now)]
-    sizes = np.sqrt(np.diag(products[0])) + _SAME_ROWS * np.abs(means[0])
-    moved = np.abs(means[0] - means[1]) > _SAME_ROWS * sizes
-    reshaped = np.abs(products[0] - products[1]) > _SAME_ROWS * np.outer(sizes, sizes)
-    if moved.any() or reshaped.any():
-        raise _changed(permission, "give other values than were fitted")
 
 
 def _changed(permission: Permission, symptom: str) -> archive.Declined:
@@ -129,13 +121,14 @@ def _changed(permission: Permission, symptom: str) -> archive.Declined:
 # The data
 
 
-def _data_record(posterior: Posterior, rows: bool) -> Record:
-    model = posterior.model
-    design = model.design
-    return {
-        "rows": designs.rows_record(design) if rows else designs.withheld_record(design, _learned(posterior)),
-        "statistics": _statistics_record(model.statistics, rows),
-    }
+def _data_record(posterior: Posterior, spec: Spec, rows: bool) -> Record:
+    design = posterior.model.design
+    statistics = _statistics_record(posterior.model.statistics)
+    if rows:
+        return {"rows": designs.rows_record(design), "statistics": statistics, "computed": computed_record(design)}
+    if absorbed := posterior.model.absorbed:
+        statistics |= cells_record(absorbed.projection, design.emptied().rows.weighted)
+    return {"rows": designs.withheld_record(design, spec, _learned(posterior)), "statistics": statistics}
 
 
 def _learned(posterior: Posterior) -> Record:
@@ -148,13 +141,10 @@ def _learned(posterior: Posterior) -> Record:
     return memory.facts
 
 
-def _statistics_record(statistics: SufficientStatistics, rows: bool) -> Record:
+def _statistics_record(statistics: SufficientStatistics) -> dict[str, Any]:
     record = {"root": statistics.root, "n": statistics.n, "log_weights": 2 * statistics.log_det}
     if isinstance(statistics, WithinStatistics):
-        record |= {"before_absorbing": _statistics_record(statistics.raw, rows), "on_levels": statistics.on_levels}
-        if not rows:
-            cells = statistics.projection.by_cell
-            record |= {"cells": list(cells.codes), "cell_weights": cells.weights}
+        record |= {"before_absorbing": _statistics_record(statistics.raw), "on_levels": statistics.on_levels}
     return record
 
 
@@ -164,10 +154,7 @@ def _statistics(record: Record, design: Design) -> SufficientStatistics:
     plain = record["root"], record["n"], record["log_weights"] / 2
     if "on_levels" not in record:
         return SufficientStatistics(*plain)
-    if design.in_memory:
-        projection = projection_of(design)
-    else:
-        projection = Projection(record["cells"], design.spec.absorbed_sizes, record["cell_weights"])
+    projection = projection_of(design) if design.in_memory else restored_cells(record, design.spec)
     return WithinStatistics(*plain, _statistics(record["before_absorbing"], design), projection, record["on_levels"])
 
 
@@ -179,8 +166,12 @@ def _posterior_record(posterior: Posterior) -> Record:
     return {"settings": settings, "words": words_record(posterior), **posterior.record()}
 
 
-def _settings(record: Record) -> Settings:
-    return Settings(**record["settings"] | {"stream": tuple(record["settings"]["stream"])})
+def _settings(record: Record, model: Model) -> Settings:
+    """Version 0.2.0 gave every fit the same empty stream. Only a fit whose draws are stored has to keep it."""
+    stream = tuple(record["settings"]["stream"])
+    if not stream and record["form"] in ("mixture", "sandwich"):
+        stream = (fingerprint(model),)
+    return Settings(**record["settings"] | {"stream": stream})
 
 
 def _findings(posterior: Posterior) -> Record:

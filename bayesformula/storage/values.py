@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,9 @@ from bayesformula.storage import objects
 KIND = "$"
 _MASKED = [f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)] + ["Float32", "Float64", "boolean"]
 _DTYPES = ("object", "str", "string", *_MASKED)  # of an index that is stored as a list; any other is inferred
+# The input rows may be far more than those that were used and stored. A range that numbers them is never written out.
+_ROW_NUMBERS = ("data", "rows", "index", "values")
+_MOST_ROWS = 2**40
 
 
 @dataclass
@@ -46,23 +50,39 @@ class Encoder:
 
 @dataclass
 class Decoder:
-    """It calls only the makers that are listed here, whatever the file says."""
+    """It calls only the makers that are listed here, whatever the file says.
+
+    A few bytes can stand for a long range, or for one more copy of an array. So it adds up the numbers that it hands
+    out, and refuses more than its `allowance`.
+    """
 
     array: Callable[[str], np.ndarray]
+    allowance: int
 
-    def decode(self, value: Any) -> Any:
+    def decode(self, value: Any, place: tuple[str, ...] = ()) -> Any:
+        """The value that some JSON stands for. Its `place` lists the keys that lead to it."""
         if isinstance(value, list):
-            return [self.decode(item) for item in value]
+            return [self.decode(item, place) for item in value]
         if not isinstance(value, dict):
             return value
-        parts = {key: self.decode(item) for key, item in value.items() if key != KIND}
+        parts = {key: self.decode(item, (*place, key)) for key, item in value.items() if key != KIND}
         if KIND not in value:
             return parts
         if value[KIND] == "array":
-            return self.array(parts["file"])
+            array = self.array(parts["file"])
+            self._spend(max(array.size, *array.shape, 0))
+            return array
         if value[KIND] not in _MAKERS:
             raise ValueError(f"it holds a value of the unknown kind {value[KIND]!r}")
-        return _MAKERS[value[KIND]](**parts)
+        made = _MAKERS[value[KIND]](**parts)
+        if isinstance(made, range) and (place != _ROW_NUMBERS or len(made) > _MOST_ROWS):
+            self._spend(len(made))
+        return made
+
+    def _spend(self, numbers: int) -> None:
+        self.allowance -= numbers
+        if self.allowance < 0:
+            raise ValueError("its ranges and arrays stand for far more numbers than it holds")
 
 
 def _taken_apart(value: Any) -> tuple[str, dict[str, Any]]:
@@ -74,6 +94,8 @@ def _taken_apart(value: Any) -> tuple[str, dict[str, Any]]:
             return "float", {"text": str(value)}
         case Decimal():
             return "decimal", {"text": str(value)}
+        case UUID():
+            return "uuid", {"text": str(value)}
         case bytes():
             return "bytes", {"hexadecimal": value.hex()}
         case Vector():
@@ -159,14 +181,8 @@ def _times(ticks: np.ndarray, unit: str, zone: datetime.tzinfo | None, regular: 
     return pd.DatetimeIndex(times, freq="infer" if regular else None, name=name)
 
 
-def _range(start: int, stop: int, step: int) -> range:
-    if len(values := range(start, stop, step)) > 2**29:  # as an array it would be past the limit for a file
-        raise ValueError(f"it claims {len(values):,} numbers in a range")
-    return values
-
-
 def _required(value: Any, kind: type) -> Any:
-    """pandas would take some text in a time zone's place for a path to open."""
+    """pandas would take text in a time zone's place for a path to open, and repeat one number to fill a frame."""
     if not isinstance(value, kind):
         raise ValueError(f"{value!r} is not a {kind.__name__}")
     return value
@@ -176,10 +192,11 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "missing": lambda time: pd.NaT if time else pd.NA,
     "float": lambda text: float(text),
     "decimal": lambda text: Decimal(text),
+    "uuid": lambda text: UUID(text),
     "bytes": lambda hexadecimal: bytes.fromhex(hexadecimal),
     "vector": lambda items: Vector(items),
     "tuple": lambda items: tuple(items),
-    "range": _range,
+    "range": lambda start, stop, step: range(start, stop, step),
     "mapping": lambda keys, values: dict(zip(keys, values, strict=True)),
     "element": lambda of: of[0],
     "interval": pd.Interval,
@@ -188,7 +205,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "zone": _zone,
     "labels": lambda values, shape: values.to_numpy().reshape(shape),
     "series": lambda values, index: pd.Series(values, index),
-    "frame": lambda values, index, columns: pd.DataFrame(values, index, columns),
+    "frame": lambda values, index, columns: pd.DataFrame(_required(values, np.ndarray), index, columns),
     "multi-index": lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),
     "index": _index,
     "categories": lambda name, **parts: pd.CategoricalIndex(pd.Categorical.from_codes(**parts), name=name),

@@ -87,7 +87,7 @@ def test_a_computed_factor_can_be_set_and_keeps_its_level_in_a_slope(data):
     assert_allclose(means(fit.avg_slopes("t")), fit.params["t"], rtol=1e-8)
     assert_allclose(means(fit.avg_comparisons("C(t %% 2)")), fit.params.filter(like="C(t"))
     assert_allclose(means(fit.avg_slopes("x")), fit.params["x"] + fit.params.iloc[-1] * (rows["x"] > 0).mean())
-    with pytest.raises(BayesFormulaError, match="jumps where 't' is"):
+    with pytest.raises(BayesFormulaError, match=r"jumps.* where 't' is"):
         blm("y ~ floor(t / 2)", rows).avg_slopes("t")
 
 

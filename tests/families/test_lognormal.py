@@ -30,6 +30,7 @@ def both(right="x + z", data=DATA, **options):
     ],
 )
 @pytest.mark.filterwarnings("ignore::bayesformula.BayesFormulaWarning")
+@pytest.mark.usefixtures("one_stream")
 def test_it_is_the_fit_of_the_logarithm(right, options):
     ours, logged = both(right, **options)
     assert ours.method == logged.method
@@ -78,6 +79,7 @@ def test_flat_priors_on_y_and_on_its_logarithm_do_not_cancel():
     assert table["elpd"].idxmax() == "lognormal"
 
 
+@pytest.mark.usefixtures("one_stream")
 def test_t_errors_leave_only_a_median():
     ours, logged = both("x", noise=noise.StudentT(4))
     with pytest.warns(BayesFormulaWarning, match="median"):

@@ -36,7 +36,9 @@ def test_cbind_gives_shares_weighed_by_their_trials():
 def test_new_rows_take_their_own_trials_or_the_median():
     design = build_design("cbind(cases, size - cases) ~ x", DATA)
     new = pd.DataFrame({"x": 0.0, "cases": [1, np.nan], "size": [20, 30]})
-    assert_array_equal(design.for_new(new, design.default_weights).weights, [20, 4])
+    assert_array_equal(design.for_new(new, design.default_weights).weights, [20, 30])
+    assert_array_equal(design.for_new(new[["x", "size"]], design.default_weights).weights, [20, 30])
+    assert_array_equal(design.for_new(new[["x", "cases"]], design.default_weights).weights, [4, 4])
     assert_array_equal(design.for_new(new[["x"]], design.default_weights).weights, [4, 4])
 
 
@@ -52,8 +54,10 @@ def test_censoring_is_at_or_past_a_bound():
 def test_a_response_survives_updates_submodels_and_partitions(left):
     whole = build_design(f"{left} ~ x", DATA)
     extended = build_design(f"{left} ~ x", DATA.iloc[:2]).extended(DATA.iloc[2:])
-    partitioned = build_design(f"{left} ~ x", dd.from_pandas(DATA, npartitions=3)).sample(100)
-    for other in (extended, whole.rewritten(". ~ 1"), partitioned):
+    others = [extended, whole.rewritten(". ~ 1")]
+    if not left.startswith("censored"):  # which learns from all its rows, and which no family takes in partitions
+        others.append(build_design(f"{left} ~ x", dd.from_pandas(DATA, npartitions=3)).sample(100))
+    for other in others:
         assert_array_equal(other.weights, whole.weights)
         for part in ("values", "recorded", "trials", "censoring", "levels"):
             assert_array_equal(getattr(other.response, part), getattr(whole.response, part))
@@ -124,7 +128,7 @@ def test_options_that_do_not_apply_are_refused():
     with pytest.raises(BayesFormulaError, match="takes Poisson"):
         families.ZeroInflated(families.Gamma())
     with pytest.raises(BayesFormulaError, match="with censoring"):
-        blm("Surv(time, sick) ~ x", DATA, noise=noise.StudentT())
+        blm("Surv(time, sick) ~ x", DATA, family="gaussian", noise=noise.StudentT())
     with pytest.raises(BayesFormulaError, match="takes none"):
         blm("time ~ x", DATA, priors.Weak(sigma=1), family="weibull")
 

@@ -218,7 +218,7 @@ def test_prior_predictions_need_proper_cuts_and_share_one_sigma():
     with pytest.raises(BayesFormulaError, match="always improper"):
         fitted("grade", "ordinal").simulate(prior=True)
     prior = priors.NormalInverseGamma([0, 0], cov=np.eye(2), shape=2, scale=1)
-    fit = blm("Surv(time, event) ~ x", DATA, prior)
+    fit = blm("Surv(time, event) ~ x", DATA, prior, family="gaussian")
     drawn = fit.simulate({"x": [0]}, 4000, prior=True)[:, 0]
     assert stats.kstest(drawn, stats.t(4).cdf).pvalue > 1e-4
 

@@ -3,57 +3,25 @@
 import io
 import json
 import tracemalloc
-import zipfile
-import zlib
-from functools import cache
-from pathlib import Path
 from random import Random
-from tempfile import TemporaryDirectory
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from stored_files import members, opened, saved, zipped
 from stored_kinds import fitted
 
-from bayesformula import BayesFormulaError, load
+from bayesformula import BayesFormulaError, blm, load
 from bayesformula.storage import archive
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesformula.BayesFormulaWarning")
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+LONG = {"$": "range", "start": 0, "stop": 2**28, "step": 1}
 RANDOMS = st.integers(0, 2**32).map(Random)
 KINDS = st.sampled_from(["exact", "quadrature", "ar", "survey", "average", "imputations"])
-
-
-@cache
-def saved(name, rows=True):
-    with TemporaryDirectory() as folder:
-        fitted(name).save(Path(folder, "model.fit"), rows)
-        return Path(folder, "model.fit").read_bytes()
-
-
-def opened(raw):
-    with TemporaryDirectory() as folder:
-        Path(folder, "model.fit").write_bytes(raw)
-        return load(Path(folder, "model.fit"))
-
-
-def members(raw):
-    with zipfile.ZipFile(io.BytesIO(raw)) as packed:
-        return {name: packed.read(name) for name in packed.namelist()}
-
-
-def zipped(contents, checksums=True):
-    """With fresh `checksums`, as another program that writes the format would make it."""
-    if checksums:
-        sums = {name: zlib.crc32(raw) for name, raw in contents.items() if name != "checksums.json"}
-        contents = contents | {"checksums.json": json.dumps(sums)}
-    stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w") as packed:
-        for name, raw in contents.items():
-            packed.writestr(name, raw)
-    return stream.getvalue()
 
 
 @seeded
@@ -74,34 +42,6 @@ def test_changed_bytes_are_refused_or_change_no_number(name, random, removed, ad
     except BayesFormulaError:
         return
     assert loaded.summary_frame().equals(opened(raw).summary_frame())
-
-
-def places(node):
-    for key in node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
-        yield node, key
-        yield from places(node[key])
-
-
-@seeded
-@given(
-    KINDS,
-    st.booleans(),
-    RANDOMS,
-    st.sampled_from([None, -1, 10**30, "text", [], {}, {"$": "array", "file": "arrays/0.npy"}, "remove"]),
-)
-def test_a_changed_document_gives_a_fit_or_a_refusal(name, rows, random, value):
-    contents = members(saved(name, rows))
-    document = json.loads(contents["fit.json"])
-    node, key = random.choice(list(places(document)))
-    if value == "remove":
-        del node[key]
-    else:
-        node[key] = value
-    try:
-        loaded = opened(zipped(contents | {"fit.json": json.dumps(document).encode()}))
-    except BayesFormulaError:
-        return
-    assert type(loaded) is type(fitted(name))
 
 
 def changed(**entries):
@@ -145,6 +85,33 @@ def test_an_array_is_judged_by_its_header(shape, kind, cause):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10**7
+
+
+@pytest.mark.parametrize(
+    "many",
+    [
+        [{"$": "tuple", "items": {"$": "range", "start": 0, "stop": 2**19, "step": 1}}] * 500,
+        [{"$": "labels", "values": {"$": "index", "values": LONG, "name": None}, "shape": [-1]}],
+        [{"$": "durations", "ticks": {"$": "array", "file": "zeros.npy"}, "unit": "s", "name": None}] * 5000,
+    ],
+)
+def test_a_small_file_cannot_stand_for_much_memory(many):
+    zeros = io.BytesIO()
+    np.save(zeros, np.zeros(100_000, np.int8))
+    raw = zipped(members(changed(saved_by=many)) | {"zeros.npy": zeros.getvalue()})
+    tracemalloc.start()
+    with pytest.raises(BayesFormulaError, match="far more numbers"):
+        opened(raw)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**8
+
+
+def test_a_few_rows_of_a_long_table_are_stored(tmp_path):
+    data = pd.DataFrame({"y": np.nan, "x": np.nan}, pd.RangeIndex(3_000_000))
+    data.iloc[::100_000] = np.random.default_rng(0).normal(size=(30, 2))
+    blm("y ~ x", data).save(tmp_path / "model.fit")
+    assert load(tmp_path / "model.fit").resid.index.equals(data.dropna().index)
 
 
 @pytest.mark.parametrize("limit", ["MOST_BYTES", "MOST_TEXT"])

@@ -38,9 +38,12 @@ def path(tmp_path):
         "C(f, MATRIX)",
         "C(f, contr.helmert) + cut(z, c(-Inf, quantile(z, 0.5), Inf))",
         "I(f %in% c('a', 'b') & !(x > 1)) + poly(z, 2)[:, 1]",
+        "I(x - x.mean().round(1)) + z.clip(0) + I(w / np.std(w))",
+        "I((day - day.min()).dt.seconds) + I((day.dt.minute > 10).astype(int))",
+        "I(f.str.upper() == 'A') + f.map({'a': 1, 'b': 4, 'c': 2}) + x.between(-1, 1)",
     ],
 )
-def test_our_functions_and_numpys_elementwise_ones_just_load(term, path):
+def test_our_functions_numpys_and_the_usual_methods_just_load(term, path):
     fit = blm(f"y ~ {term}", DATA)
     fit.save(path)
     assert_allclose(load(path).predict(NEW), fit.predict(NEW))
@@ -57,7 +60,7 @@ def test_a_constant_is_stored_by_value(path):
 
 @pytest.mark.parametrize(
     "term",
-    ["x.clip(0)", "I(x - x.mean().round(1))", "I((lambda v: v)(x))", "I([v for v in x])", "I(x + np.ones_like(x))"],
+    ["x.rsub(0)", "I(x - x.mean().item())", "I((lambda v: v)(x))", "I([v for v in x])", "I(x + np.ones_like(x))"],
 )
 def test_other_python_needs_trust(term, path):
     fit = blm(f"y ~ z + {term}", DATA)
@@ -70,18 +73,18 @@ def test_other_python_needs_trust(term, path):
 @pytest.mark.parametrize(
     ("formula", "options"),
     [
-        ("y.clip(0) ~ x", {}),
-        ("y ~ x + offset(z.clip(0))", {}),
-        ("y ~ x + (1 | g.clip(3))", {}),
-        ("y ~ x + (0 + z.clip(0) | g)", {}),
-        ("y ~ x | g.clip(3)", {}),
-        ("y ~ x", {"noise": noise.Heteroscedastic("~ z.clip(0)")}),
-        ("count ~ x", {"family": families.ZeroInflated(families.Poisson(), zero="~ z.clip(0)")}),
+        ("y.rsub(0) ~ x", {}),
+        ("y ~ x + offset(z.rsub(0))", {}),
+        ("y ~ x + (1 | g.rsub(3))", {}),
+        ("y ~ x + (0 + z.rsub(0) | g)", {}),
+        ("y ~ x | g.rsub(3)", {}),
+        ("y ~ x", {"noise": noise.Heteroscedastic("~ z.rsub(0)")}),
+        ("count ~ x", {"family": families.ZeroInflated(families.Poisson(), zero="~ z.rsub(0)")}),
     ],
 )
 def test_every_part_of_a_model_is_judged(formula, options, path):
     blm(formula, DATA, draws=DRAWS, **options).save(path, rows=False)
-    with pytest.raises(BayesFormulaError, match=r"clip.*trusted=True"):
+    with pytest.raises(BayesFormulaError, match=r"rsub.*trusted=True"):
         load(path)
 
 
@@ -92,7 +95,7 @@ def test_nothing_runs_before_the_whole_formula_is_judged(path):
         calls.append(len(values))
         return values
 
-    blm("y ~ noted(x) + z.clip(0)", DATA).save(path)
+    blm("y ~ noted(x) + z.rsub(0)", DATA).save(path)
     calls.clear()
     with pytest.raises(BayesFormulaError, match="trusted"):
         load(path, functions={"noted": noted})
@@ -121,3 +124,30 @@ def test_a_function_that_has_changed_is_noticed(path):
             load(path, {"bend": changed})
     with pytest.raises(BayesFormulaError, match="map names to functions"):
         load(path, [bend])
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x", {"noise": noise.Heteroscedastic("~ bend(z)")}),
+        ("count ~ x", {"family": families.ZeroInflated(families.Poisson(), zero="~ bend(z)")}),
+        ("y ~ x + (0 + bend(z) | g)", {}),
+        ("y ~ x + (1 | I(bend(z) > 0.5))", {}),
+        ("y ~ x + offset(bend(z))", {}),
+    ],
+)
+def test_a_changed_function_is_noticed_in_every_part(formula, options, path):
+    def bend(values):
+        return values**2
+
+    fit = blm(formula, DATA, draws=DRAWS, **options)
+    fit.save(path)
+    assert_allclose(load(path, {"bend": bend}).predict(NEW), fit.predict(NEW))
+    with pytest.raises(BayesFormulaError, match="as they were"):
+        load(path, {"bend": lambda values: values**3})
+
+
+@pytest.mark.parametrize("term", ["I(x + 9^9^9)", "I(x + sum(seq(1, 1e12)))", "I(x + len([0] * 10^12))"])
+def test_a_term_that_would_never_end_is_refused(term):
+    with pytest.raises(BayesFormulaError, match=r"too large|at most 100,000"):
+        blm(f"y ~ {term}", DATA)

@@ -58,18 +58,6 @@ def test_every_kind_comes_back_without_a_refit(name, again, monkeypatch):
     close(without.edf, fit.edf)
 
 
-@pytest.mark.parametrize("name", KINDS)
-def test_a_file_without_rows_holds_none(name, tmp_path):
-    fitted(name).save(tmp_path / "model.fit", rows=False)
-    with zipfile.ZipFile(tmp_path / "model.fit") as archive:
-        held = b"".join(map(archive.read, archive.namelist()))
-    assert b"row 1" not in held
-    for column in ("x", "z", "w", "y", "positive", "share"):
-        values = DATA[column].to_numpy()
-        found = [value for value in values if value.tobytes() in held or repr(float(value)).encode() in held]
-        assert set(found) <= {values.min(), values.max()}
-
-
 def test_survey_weights_that_were_passed_as_values_go_with_the_rows(again, tmp_path):
     fit = blm("y ~ x", DATA, noise=noise.Survey(DATA["w"], cluster="g"))
     loaded = again(fit, rows=False)
@@ -88,23 +76,6 @@ def test_categories_that_name_rows_go_with_them(tmp_path):
     fit.save(tmp_path / "model.fit", rows=False)
     with zipfile.ZipFile(tmp_path / "model.fit") as archive:
         assert b"row 1" not in archive.read("fit.json")
-
-
-@pytest.mark.parametrize("name", ["exact", "groups", "ar", "ordinal", "clustered", "imputations", "average"])
-def test_what_needs_the_rows_is_refused_by_name(name, again, tmp_path):
-    loaded = again(fitted(name), rows=False)
-    for ask in (
-        lambda: loaded.fittedvalues,
-        loaded.loo,
-        loaded.ppc,
-        loaded.simulate,
-        loaded.plot.residuals,
-        loaded.avg_predictions,
-        partial(loaded.update, DATA),
-        partial(loaded.save, tmp_path / "other.fit"),
-    ):
-        with pytest.raises(BayesFormulaError, match="saved with rows=False"):
-            ask()
 
 
 def test_tests_without_rows_follow_from_the_cross_products_or_are_refused(again):

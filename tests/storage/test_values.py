@@ -16,7 +16,7 @@ from bayesformula.storage.values import Decoder, Encoder
 def again(value):
     encoder = Encoder()
     text = json.dumps(encoder.encode(value), allow_nan=False)
-    return Decoder(encoder.arrays.__getitem__).decode(json.loads(text))
+    return Decoder(encoder.arrays.__getitem__, 10**6).decode(json.loads(text))
 
 
 DAYS = pd.date_range("2024-03-29", periods=4, tz="Europe/Oslo", name="day")

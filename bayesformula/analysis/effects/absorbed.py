@@ -27,5 +27,6 @@ def averaged_levels(model: Model, weights: str, size: int) -> sparse.csr_array |
         return None
     shares = model.absorbed.typical_shares
     if weights == "proportional":
-        shares = sparse.csr_array(model.design.absorbed_indicators().mean(axis=0)[None])
+        counts = np.ones(model.design.n) if model.design.row_counts is None else model.design.row_counts
+        shares = sparse.csr_array((counts @ model.design.absorbed_indicators() / counts.sum())[None])
     return shares[np.zeros(size, int)]

@@ -1,6 +1,7 @@
 """Average predictions, comparisons and slopes: from the user's question to its answer, with the words for it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
@@ -11,21 +12,25 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.analysis.effects.averaging import COMPARISONS, DIFFERENCE, Averaging, Comparison
+from bayesformula.analysis.effects.fitted_means import mean_notes
 from bayesformula.analysis.effects.population import Census, counting_in, split_by
 from bayesformula.analysis.effects.quantities import Pooled, Quantities
-from bayesformula.analysis.effects.reference_grid import At, Axis, Names, ReferenceGrid, crossed, listed, operand
+from bayesformula.analysis.effects.reference_grid import At, Axis, Names, ReferenceGrid, listed, operand
 from bayesformula.analysis.effects.scenarios import Differencing, Scenario
 from bayesformula.analysis.effects.sums import MeanResponse
 from bayesformula.analysis.effects.transforms import Inverse, mean_name, no_inverse, transformed
+from bayesformula.analysis.meta_analysis import pools_studies
 from bayesformula.arguments import flag
 from bayesformula.arrays import Integers
 from bayesformula.design import Design
 from bayesformula.design.columns import as_text
 from bayesformula.design.levels import locate
-from bayesformula.errors import BayesFormulaError, suggestion, warn_of
+from bayesformula.errors import BayesFormulaError, quoted, suggestion, warn_of
 from bayesformula.families.base import Counting, Outcomes
 from bayesformula.model.responses import of_fitted_rows, of_new_rows
 from bayesformula.posterior import Posterior
+
+_MOST_SCENARIOS = 50_000  # each takes a pass over the rows, and 4,000 draws of them all take 1.6 GB
 
 
 class Answer(NamedTuple):
@@ -39,6 +44,7 @@ class Answer(NamedTuple):
     skewed: bool  # whether the median should lead
     cautions: list[str]
     factors: frozenset[str]  # the columns that the model reads as levels
+    stream: tuple[int, ...]  # the fit's random stream
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +56,8 @@ class Question:
     at: At | None
     data: Any
     back_transform: bool
-    groups: bool
+    groups: bool | None
+    named: Names | None  # the predictors that are set, compared or differentiated
 
     def predictions(self, variable: Names | None) -> Answer:
         axes = [] if variable is None else [self._values_of(name) for name in listed(variable)]
@@ -163,12 +170,12 @@ class Question:
         """Every combination of ``at=`` and the `inner` axes, and the labels of those that a table tells apart."""
         outer = self._held(inner)
         axes = [*outer, *inner]
-        scenarios = []
-        for positions in crossed(axes).T:
-            scenario = Scenario()
-            for axis, position in zip(axes, positions, strict=True):
-                scenario = scenario.at(axis, position)
-            scenarios.append(scenario)
+        if (size := math.prod(map(len, axes))) > _MOST_SCENARIOS:
+            raise BayesFormulaError(
+                f"The combinations of {quoted(axis.name for axis in axes)} number {size:,}, too many: an average may "
+                f"have {_MOST_SCENARIOS:,}. Choose fewer with at=, or pass a grid of rows to predict()."
+            )
+        scenarios = Scenario.crossing(axes)
         shown = [axis for axis in outer if len(axis) > 1 or axis in self._set_by.values()]
         return scenarios, [axis.labels for axis in (*shown, *inner)]
 
@@ -199,10 +206,23 @@ class Question:
         return {name: self._grid.given[name] for name in self._by if name in self._grid.given}
 
     @cached_property
+    def _own_groups(self) -> bool:
+        """Whether rows keep their group effects. Studies stand for others, unless the call asks about them by name."""
+        if self.groups is not None:
+            return flag(self.groups, "groups")
+        model = self.posterior.model
+        if not pools_studies(model):
+            return True
+        spec = model.spec
+        only_groupings = set(spec.variables) - set(spec.in_new_groups().variables)
+        held = list(self.at) if isinstance(self.at, Mapping) else []
+        return not only_groupings.isdisjoint(map(str, [*listed(self.named), *self._by, *held]))
+
+    @cached_property
     def _fitted(self) -> Design:
         """The fitted rows, without what the averages do not read."""
         design = self.posterior.model.design
-        if not flag(self.groups, "groups"):
+        if not self._own_groups:
             design = design.in_new_groups()
         if self._linear and design.spec.sides:
             design = replace(design, spec=replace(design.spec, sides={}))
@@ -303,12 +323,13 @@ class Question:
             facts["Held in every row"] = "; ".join(held)
         facts["Averaged over"] = self._rows_in_words()
         if model.spec.groups:
-            facts["Group effects"] = "each row's own" if self.groups else "averaged over new groups"
+            facts["Group effects"] = "each row's own" if self._own_groups else "averaged over new groups"
         skewed = not self._linear or averaging.comparison not in (None, DIFFERENCE)
-        warn_of(notes := model.likelihood.prediction_notes())
+        warn_of(notes := [*model.likelihood.prediction_notes(), *mean_notes(posterior, self._inverse)])
         cautions = [*(note.text for note in (*posterior.warnings, *notes)), *posterior.cautions()]
         factors = frozenset(model.spec.column_levels)
-        return Answer(self._in_each_part(averaging), title, measure, facts, neutral, skewed, cautions, factors)
+        stream = posterior.fitter.settings.stream
+        return Answer(self._in_each_part(averaging), title, measure, facts, neutral, skewed, cautions, factors, stream)
 
     def _in_each_part(self, first: Averaging) -> Quantities:
         """Each completed frame is averaged over its own rows, under its own posterior."""

@@ -13,6 +13,7 @@ from bayesformula.analysis.effects.reference_grid import At, Axis, Names, Refere
 from bayesformula.arguments import tail_probability
 from bayesformula.arrays import chunks
 from bayesformula.design import Design
+from bayesformula.families.links import LOG
 from bayesformula.model.responses import of_new_rows
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled_predictor import PooledResponses
@@ -36,7 +37,8 @@ def effect_curve(
 
     The first column holds the variable and the next `by`, under the data's names for them. Those of
     ``get_prediction`` follow, with the other predictors as in `marginal_means` and the observation that of a row
-    which has the median weight, belongs to new groups, and knows nothing of its neighbours' errors. Where its spread
+    which has the median weight, belongs to new groups, and knows nothing of its neighbours' errors. The mean is
+    averaged over new groups, and under a log link it is then given by its posterior median. Where the spread
     depends on another factor, each level is equally likely. Values of the variable itself in `at` give its range.
     A response with categories needs the position of one, whose probability is then the mean.
     """
@@ -61,7 +63,10 @@ def effect_curve(
     table = np.empty((len(rows), len(COLUMNS)))
     for part in chunks(len(rows), DEPTH):
         like = np.arange(choices)[:, None] + choices * np.arange(part.start, part.stop)
-        table[part] = interval_table(*predictor.at(rows[part], offsets[part], responses, like), alpha)
+        mean, observation = predictor.at(rows[part], offsets[part], responses, like)
+        table[part] = interval_table(mean, observation, alpha)
+        if model.spec.groups and model.family.scale is LOG:  # the far tail of a group sd would rule the posterior mean
+            table[part, 0] = mean.interval(1.0)[0]
     labels = labels_of(focal).to_frame(index=False).iloc[:, np.roll(np.arange(len(focal)), 1)]
     labels = labels.rename(columns={name: f"{name} (column)" for name in COLUMNS})
     return pd.concat([labels, pd.DataFrame(table, columns=COLUMNS)], axis=1)

@@ -10,12 +10,12 @@ import pandas as pd
 
 from bayesformula.analysis.effects.absorbed import averaged_levels, refuse_absorbed
 from bayesformula.analysis.effects.population import Census, Split, codes_along
-from bayesformula.analysis.effects.quantities import Linear
+from bayesformula.analysis.effects.quantities import Drawn, Linear, Quantities
 from bayesformula.analysis.effects.reference_grid import At, Axis, Names, ReferenceGrid, labels_of, operand
-from bayesformula.analysis.effects.scenarios import Differencing
+from bayesformula.analysis.effects.scenarios import Differencing, shrunk
 from bayesformula.analysis.effects.transforms import no_inverse, transformed
 from bayesformula.arguments import flag, tail_probability
-from bayesformula.arrays import Floats
+from bayesformula.arrays import Booleans, Floats
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError
 from bayesformula.families.links import IDENTITY
@@ -23,6 +23,7 @@ from bayesformula.model import Model
 from bayesformula.posterior import Posterior
 
 _STENCIL = np.arange(-2, 3)
+_MOST_TRIES = 5  # of ever smaller steps; with more, round-off could hide a corner
 _MOST_NAMED = 3  # factors, in a header
 _MOST_PAIRS = 500_000  # those of 1,000 levels
 
@@ -42,11 +43,15 @@ def marginal_means(
     refuse_absorbed(posterior.model, [*focal, *grid.given.values()])
     rows, offsets = _rows(posterior.stacked, grid, focal, weights)
     means = Linear.of(labels_of(focal), posterior, rows, offsets, averaged_levels(posterior.model, weights, len(rows)))
-    table = (
-        _carried_back(means, alpha, ratios=False)
-        if flag(back_transform, "back_transform")
-        else _on_link_scale(means, alpha)
-    )
+    if flag(back_transform, "back_transform"):
+        table = _carried_back(means, alpha, ratios=False)
+    elif posterior.model.family.implies_intercept:
+        draws = posterior.draws.trace
+        origin = posterior.model.likelihood.latent_origin(draws)
+        latent = Drawn(means.index, draws.coefficients @ rows.T + offsets - origin[:, None], posterior.draws.chains)
+        table = _on_link_scale(posterior.model, latent, alpha)
+    else:
+        table = _on_link_scale(posterior.model, means, alpha)
     return _noted(table, grid, focal, _weighing(grid, focal, weights))
 
 
@@ -80,7 +85,11 @@ def pairwise(
         posterior,
         lambda part: (rows[first[part]] - rows[second[part]], offsets[first[part]] - offsets[second[part]]),
     )
-    table = _carried_back(differences, alpha, ratios=True) if back_transform else _on_link_scale(differences, alpha)
+    table = (
+        _carried_back(differences, alpha, ratios=True)
+        if back_transform
+        else _on_link_scale(posterior.model, differences, alpha)
+    )
     return _noted(table, grid, focal, _weighing(grid, focal, weights) if weights != "equal" else "")
 
 
@@ -149,10 +158,10 @@ def _way_to_ratios(model: Model) -> tuple[Callable[[Floats], Floats], str]:
     return inverse.of_value, f"ratio of {column}"
 
 
-def _on_link_scale(linear: Linear, alpha: float) -> pd.DataFrame:
+def _on_link_scale(model: Model, quantities: Quantities, alpha: float) -> pd.DataFrame:
     """The header names a scale that is not the response's."""
-    link = linear.posterior.model.family.scale
-    return linear.table(alpha).rename_axis(columns=None if link is IDENTITY else f"{link.name} scale")
+    link = model.family.scale
+    return quantities.table(alpha).rename_axis(columns=None if link is IDENTITY else f"{link.name} scale")
 
 
 def _refuse_many_pairs(name: str, levels: int, means: int) -> None:
@@ -173,32 +182,51 @@ def slopes(posterior: Posterior, variable: str, by: Names | None, alpha: float, 
     *outer, _ = focal = grid.focal(None if by == variable and column in grid.given else by, [points])
     slope = _derivatives(posterior.model, grid, outer, column)
     index = labels_of(focal) if column in grid.given else labels_of(outer) if outer else pd.Index([column])
-    return _noted(_on_link_scale(Linear.of(index, posterior, slope[:, :-1], slope[:, -1]), alpha), grid, focal)
+    table = _on_link_scale(posterior.model, Linear.of(index, posterior, slope[:, :-1], slope[:, -1]), alpha)
+    return _noted(table, grid, focal)
 
 
 def _derivatives(model: Model, grid: ReferenceGrid, outer: Sequence[Axis], column: str) -> Floats:
-    """Of [X, offset], by differences of fourth order: a row for each point of `outer` and then of the column."""
+    """The derivatives of [X, offset], with a row for each point of `outer` and then of the column.
+
+    Steps shrink until the slopes from the left and from the right agree, as they do unless a term is not smooth there.
+    """
+    points = grid.axes[column].settings[column].to_numpy(float)
+    steps = Differencing.of(grid, column).steps(points)
+    for left in reversed(range(_MOST_TRIES)):
+        try:
+            slope, rough = _differences(model, grid, outer, column, steps)
+        except BayesFormulaError:  # a step may reach where a term is undefined
+            if not left:
+                raise
+            rough = np.ones(len(points), bool)
+        if not rough.any():
+            return slope
+        steps = np.where(rough, shrunk(steps, points), steps)
+    raise BayesFormulaError(
+        f"The model has a corner or a jump where {column!r} is {points[rough][0]:.6g}, so it has no slope "
+        f"there. See plot.effect({column!r}), or take the slope on each side with at={{{column!r}: [...]}}."
+    )
+
+
+def _differences(
+    model: Model, grid: ReferenceGrid, outer: Sequence[Axis], column: str, steps: Floats
+) -> tuple[Floats, Booleans]:
+    """Central differences of fourth order, and at which points those from the left and the right disagree."""
     points = grid.axes[column].settings[column].to_numpy(float)
     sd = grid.outline.sd(grid.data[column])
-    steps = Differencing.of(grid, column).steps(points)
     stencil = Axis.of(pd.Series((points[:, None] + steps[:, None] * _STENCIL).ravel(), name=column))
     near = np.column_stack(grid.rows([*outer, stencil]))
     near = near.reshape(-1, len(points), len(_STENCIL), near.shape[1])
     steps = steps[:, None]
     rises = np.moveaxis(np.diff(near, axis=2), 2, 0) / steps
-
-    # The slopes from the left and from the right agree to second order, unless a term is not smooth here.
     left = (3 * rises[1] - rises[0]) / 2
     right = (3 * rises[2] - rises[3]) / 2
     rows = grid.outline.landmarks
     typical = np.append(model.statistics.sds / np.sqrt(rows.weights.mean()), rows.offset.std())
     slack = 1e-4 * (np.abs(left) + typical / (sd or 1.0)) + 1e-13 * np.abs(near[:, :, 2]) / steps
-    if (rough := (np.abs(right - left) > slack).any(axis=(0, 2))).any():
-        raise BayesFormulaError(
-            f"The model has a corner or a jump where {column!r} is {points[rough][0]:.6g}, so it has no slope "
-            f"there. See plot.effect({column!r}), or take the slope on each side with at={{{column!r}: [...]}}."
-        )
-    return np.asarray((7 * (rises[1] + rises[2]) - rises[0] - rises[3]) / 12).reshape(-1, near.shape[-1])
+    slope = np.asarray((7 * (rises[1] + rises[2]) - rises[0] - rises[3]) / 12).reshape(-1, near.shape[-1])
+    return slope, np.asarray((np.abs(right - left) > slack).any(axis=(0, 2)))
 
 
 def _noted(table: pd.DataFrame, grid: ReferenceGrid, focal: Sequence[Axis], weighing: str = "") -> pd.DataFrame:

@@ -27,18 +27,26 @@ class Outline:
     moments: Mapping[str, Moments] = field(default_factory=dict)
 
     def centre(self, values: pd.Series) -> Any:
-        """The mean over all rows; for times that have none, the median."""
+        """The mean over all rows, each as often as it counts; for times that have no mean, the median."""
         whole = self.moments.get(str(values.name))
+        counts = self.landmarks.row_counts
         if values.dtype.kind in "iuf":
-            return values.to_numpy(float).mean() if whole is None else whole.mean
+            return np.average(values.to_numpy(float), weights=counts) if whole is None else whole.mean
+        if values.dtype.kind in "mM" and whole is None and counts is None:
+            return values.mean()
         if values.dtype.kind in "mM":
-            return values.mean() if whole is None else _origin(values) + pd.Timedelta(seconds=whole.mean)
-        return values.sort_values().iloc[len(values) // 2]
+            seconds = np.average(_as_number(values), weights=counts) if whole is None else whole.mean
+            return _origin(values) + pd.Timedelta(seconds=seconds)
+        order = values.argsort().to_numpy()
+        below = np.cumsum(np.ones(len(values)) if counts is None else counts[order])
+        return values.iloc[order[np.searchsorted(below, below[-1] / 2, side="right")]]
 
     def sd(self, values: pd.Series) -> float:
-        """Of numbers, over all rows."""
-        whole = self.moments.get(str(values.name))
-        return float(values.to_numpy(float).std() if whole is None else np.sqrt(whole.variance()))
+        """The sd of some numbers over all rows, each as often as it counts."""
+        if (whole := self.moments.get(str(values.name))) is not None:
+            return float(np.sqrt(whole.variance()))
+        squares = np.square(values.to_numpy(float) - self.centre(values))
+        return float(np.sqrt(np.average(squares, weights=self.landmarks.row_counts)))
 
 
 def outline(design: Design) -> Outline:
@@ -52,7 +60,8 @@ def outline(design: Design) -> Outline:
 
 def _of_partition(design: Design) -> Outline:
     frame = design.frame
-    moments = {name: Moments.of(clean(name, _as_number(frame[name]))) for name in _quantities(design.spec)}
+    columns = (clean(name, _as_number(frame[name])) for name in _quantities(design.spec))
+    moments = {column.name: Moments.of(column, counts=design.row_counts) for column in columns}
     return Outline(_landmarks(design), moments)
 
 

@@ -17,7 +17,7 @@ from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError
 from bayesformula.families.links import LOG
-from bayesformula.model.responses import of_replicates
+from bayesformula.model.responses import of_fitted_rows
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.predictor import COLUMNS
 
@@ -136,10 +136,8 @@ def _with_points(
     x = places(design.frame[found.variable]) if axis is None else _codes(design, axis)
     codes = np.zeros(design.n, int) if outer is None else _codes(design, outer)
     typical = typical_draw(posterior.shown)
-    grouped = len(model.spec.groups)  # absorbed effects follow, and are taken out of the residuals
-    typical = replace(typical, effects=(*map(np.zeros_like, typical.effects[:grouped]), *typical.effects[grouped:]))
-    responses = of_replicates(model)
-    fitted = responses.outcomes.mean(typical, responses.eta(typical), slice(None))[0]
+    responses = of_fitted_rows(model)(design.in_new_groups())  # absorbed effects stay, and so leave the residuals
+    fitted = responses.mean(typical, responses.eta(typical), slice(None))[0]
     rows = np.arange(design.n) if found.probability else shown_rows(design.y - fitted, x.astype(float))
     counts = Census(model.counting, ())(design).counts
     censoring = design.response.censoring

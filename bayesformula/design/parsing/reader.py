@@ -185,6 +185,20 @@ class Reader:
         return _extend(_extend(left, right.values()) if symbol == "*" else {}, crossed)
 
 
+def written_expressions(text: str) -> list[str]:
+    """The text of every expression that `Reader.read` would translate in a formula, subtracted ones too."""
+    before, after = split_absorbed(text)
+    left, tree = parse(before)
+    found = [left]
+    nodes = [tree] if after is None else [tree, parse(after)[1]]
+    while nodes:
+        if symbol_of(node := nodes.pop()):
+            nodes += node.args
+        else:
+            found.append(node.token)
+    return [one for one in found if not re.fullmatch(r"[0-9.\s]*", one)]
+
+
 def _power(base: _Terms, node: Node) -> _Terms:
     if len(base) == 1 and written(node.args[0]) != ".":
         raise BayesFormulaError(f"In a formula, {written(node)} is not a power. Write I({written(node)}).")

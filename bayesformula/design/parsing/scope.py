@@ -9,14 +9,40 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic.transforms import TRANSFORMS
 from formulaic.transforms.contrasts import Contrasts
 
 from bayesformula.design.columns import composed
 from bayesformula.design.functions import CONSTANTS, FUNCTIONS, SMOOTHS
 
 ABSENT = object()
+_MODULES: dict[str, object] = {"np": np, "pd": pd, "contr": TRANSFORMS["contr"]}
 # Their log, scale or Treatment, imported for other work, must not change what a formula means.
 _LIBRARIES = {"cmath", "formulaic", "math", "numpy", "patsy", "scipy", "sklearn", "statistics", "statsmodels", "sympy"}
+
+
+def _timestamp(*parts: Any) -> pd.Timestamp:
+    """``pd.Timestamp`` without its named arguments, of which ``tz`` can be a path that pandas opens."""
+    return pd.Timestamp(*parts)
+
+
+_NOT_UFUNCS = "where clip round around sinc i0 nan_to_num isclose mean median quantile percentile std var min max sum"
+#: NumPy's elementwise functions and summaries, by their own names.
+NUMPY: Mapping[str, Any] = {
+    **{name: one for name, one in vars(np).items() if isinstance(one, np.ufunc) and not one.signature},
+    **{name: vars(np)[name] for name in _NOT_UFUNCS.split()},
+}
+#: Every function that a `ClosedScope` offers, by the name that a formula gives it.
+CLOSED: Mapping[str, Any] = {
+    **FUNCTIONS,
+    **{f"np.{name}": function for name, function in NUMPY.items()},
+    **{f"contr.{name}": one for name, one in vars(_MODULES["contr"]).items() if not name.startswith("_")},
+    **{"pd.Timestamp": _timestamp, "pd.Timedelta": pd.Timedelta, "pd.cut": pd.cut},
+}
+
+
+class ClosedScope(dict[str, object]):
+    """The names of an untrusted formula: these, and those of `CLOSED`. A dot is part of a name, and opens nothing."""
 
 
 def caller_scope() -> Mapping[str, object]:
@@ -29,8 +55,12 @@ def caller_scope() -> Mapping[str, object]:
 
 def resolve(name: str, scope: Mapping[str, object], *, called: bool) -> Any:
     """The function or constant that a dotted name stands for, or `ABSENT`. Constants are copied."""
-    theirs = _follow(name, scope)
-    ours = FUNCTIONS.get(name, _follow(name, CONSTANTS))
+    if isinstance(scope, ClosedScope):
+        theirs = scope.get(name, ABSENT)
+        ours = CLOSED.get(name, CONSTANTS.get(name, ABSENT))
+    else:
+        theirs = _follow(name, scope)
+        ours = FUNCTIONS.get(name, _follow(name, _MODULES | CONSTANTS))
     if name in SMOOTHS and (callable(theirs) or not called):  # such short names are often the user's own
         ours = ABSENT
     if callable(theirs):
@@ -43,9 +73,11 @@ def resolve(name: str, scope: Mapping[str, object], *, called: bool) -> Any:
 def is_in_module(name: str, scope: Mapping[str, object]) -> bool:
     """Whether a dotted name, such as ``np.sqrt``, starts with a module and exists in it."""
     root = name.partition(".")[0]
+    if isinstance(scope, ClosedScope):
+        return root != name and (name in scope or name in CLOSED)
     return any(
         inspect.ismodule(space.get(root)) and root != name and _follow(name, space) is not ABSENT
-        for space in (scope, CONSTANTS)
+        for space in (scope, _MODULES)
     )
 
 

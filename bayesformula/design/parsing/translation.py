@@ -17,7 +17,7 @@ from bayesformula.design.columns import composed
 from bayesformula.design.formula import Expression
 from bayesformula.design.functions import FACTOR_MAKERS, FUNCTIONS, REMEDIES, combine, quantile, seq
 from bayesformula.design.input_table import InputTable
-from bayesformula.design.parsing.scope import ABSENT, is_in_module, resolve
+from bayesformula.design.parsing.scope import ABSENT, ClosedScope, is_in_module, resolve
 from bayesformula.design.quoting import LETTER, QUOTED, STRING
 from bayesformula.errors import BayesFormulaError, suggestion
 
@@ -28,11 +28,10 @@ _PIECE = re.compile(
 )
 _R_OPERATORS = {"^": "**", "%%": "%", "%/%": "//", "%in%": " in ", "&": " and ", "|": " or ", "!": " not "}
 _R_OPERATOR = re.compile(rf"{STRING}|%in%|%/?%|[\^&|]|!(?!=)")
-_OPERATIONS = {  # from the names of Python's nodes to those in the operator module
-    **{"Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "FloorDiv": "floordiv"},
-    **{"Mod": "mod", "Pow": "pow", "USub": "neg", "Eq": "eq", "NotEq": "ne", "In": "in", "NotIn": "not in"},
-    **{"And": "and_", "Or": "or_", "Not": "invert", "Invert": "invert"},
-}
+_ROWWISE = (
+    *(ast.Call, ast.keyword, ast.Name, ast.Load, ast.Constant),
+    *(ast.BinOp, ast.operator, ast.UnaryOp, ast.unaryop, ast.BoolOp, ast.boolop, ast.Compare, ast.Eq, ast.NotEq),
+)
 
 
 def read_expression(text: str, table: InputTable, scope: Mapping[str, object]) -> Expression:
@@ -57,9 +56,7 @@ def read_expression(text: str, table: InputTable, scope: Mapping[str, object]) -
         subject = _subject(tree, names)
         calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
         declared = frozenset(filter(None, (_subject(call, names) for call in calls)))
-        instrumented = _Instrument().visit(tree)
-        code = None if isinstance(tree, ast.Name) else ast.unparse(instrumented)
-        compile(code or "0", "<formula>", "eval")
+        code = None if isinstance(tree, ast.Name) else ast.unparse(_with_composed_text(tree))
     except BayesFormulaError:
         raise
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -75,8 +72,9 @@ def read_expression(text: str, table: InputTable, scope: Mapping[str, object]) -
         raise BayesFormulaError(f"{source!r} reads no column of the data. Name one.")
     if code is None and subject is not None and not text.startswith("Q("):
         return Expression.of_column(subject)
-    rowwise = _is_rowwise(instrumented, names)
-    return Expression(label, source, key, names.columns, code, names.bound, subject, rowwise, declared)
+    trusted = not isinstance(scope, ClosedScope)
+    rowwise = _is_rowwise(tree, names)
+    return Expression(label, source, key, names.columns, code, names.bound, subject, rowwise, declared, trusted)
 
 
 class _Aliases:
@@ -162,6 +160,14 @@ def _unparse(python: str, written: Mapping[str, str]) -> str:
     return ast.unparse(tree)
 
 
+def _with_composed_text(tree: ast.expr) -> ast.expr:
+    """The tree with its quoted text in the form that the data's text has."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant):
+            node.value = composed(node.value)
+    return tree
+
+
 def _on_one_line(text: str) -> str:
     return re.sub(rf"({QUOTED})|\r?\n", lambda match: match[1] or " ", text)
 
@@ -176,17 +182,14 @@ def _subject(node: ast.expr, names: _Aliases) -> str | None:
     return names.columns.get(node.id) if isinstance(node, ast.Name) and uses == 1 else None
 
 
-def _is_rowwise(instrumented: ast.AST, names: _Aliases) -> bool:
+def _is_rowwise(tree: ast.expr, names: _Aliases) -> bool:
     """Whether the code is only operators, scalars, our own functions and NumPy's elementwise ones."""
-    nodes = list(ast.walk(instrumented))
+    nodes = list(ast.walk(tree))
     used = [value for _, value in names.bound.values()]
     reads = sum(isinstance(node, ast.Name) and node.id in names.columns for node in nodes)
     if any(hasattr(value, "__is_stateful_transform__") for value in used) and reads > 1:
         return False  # a column may end up in the state, as in scale(x, center=z)
-    plain = ast.Call | ast.Name | ast.Constant | ast.keyword | ast.Load
-    return all(
-        isinstance(node, plain) and getattr(node, "value", None) not in ("in", "not in") for node in nodes
-    ) and all(
+    return all(isinstance(node, _ROWWISE) and not isinstance(node, ast.MatMult) for node in nodes) and all(
         any(value is own and own is not quantile for own in FUNCTIONS.values())  # it may give as many values as rows
         or np.isscalar(value)
         or (isinstance(value, np.ufunc) and not value.signature)
@@ -216,37 +219,3 @@ def _refuse_unclear_precedence(tree: ast.expr, source: str) -> None:
             bare = operand.col_offset == node.col_offset or operand.end_col_offset == node.end_col_offset
             if bare and isinstance(operand, ast.BinOp) and not isinstance(operand.op, ast.Pow):
                 raise BayesFormulaError(f"In {source!r}, add parentheses to show what %%, %/% or %in% acts on.")
-
-
-class _Instrument(ast.NodeTransformer):
-    """Routes operators through ``_operate`` and calls through ``_call``, which keeps what they learn."""
-
-    def __init__(self) -> None:
-        self.calls = 0
-        self.repeated = False
-
-    def visit(self, node: ast.AST) -> ast.AST:
-        outer = self.repeated
-        # A call that runs once per element has nothing to learn.
-        self.repeated |= isinstance(node, ast.Lambda | ast.ListComp | ast.GeneratorExp | ast.DictComp)
-        self.generic_visit(node)
-        self.repeated = outer
-        match node:
-            case ast.Constant(str(text)):
-                return ast.Constant(composed(text))  # as the data's text is
-            case ast.Call(func, args, keywords) if not self.repeated:
-                self.calls += 1
-                return ast.Call(ast.Name("_call"), [ast.Constant(self.calls), func, *args], keywords)
-            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-                return self._operation(node, op, [left, right])
-            case ast.UnaryOp(op, operand):
-                return self._operation(node, op, [operand])
-            case ast.BoolOp(op, values):
-                return self._operation(node, op, values)
-        return node
-
-    def _operation(self, node: ast.AST, op: ast.AST, operands: list[ast.expr]) -> ast.AST:
-        name = _OPERATIONS.get(type(op).__name__)
-        if name is None or self.repeated:
-            return node
-        return ast.Call(ast.Name("_operate"), [ast.Constant(name), *operands], [])

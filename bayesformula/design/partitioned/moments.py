@@ -17,7 +17,7 @@ class Moments:
     they are the nodes. Text and dates have only `n`, `low` and `high`.
     """
 
-    n: int
+    n: float  # the values, each as often as it counts
     low: Any
     high: Any
     total: float  # kept apart, so that it is exact for whole numbers
@@ -26,14 +26,16 @@ class Moments:
     weights: Floats
 
     @classmethod
-    def of(cls, column: Column, size: int = 2) -> "Moments":
-        """Of a column with some rows and no gaps."""
-        n = len(column.values)
+    def of(cls, column: Column, size: int = 2, counts: Floats | None = None) -> "Moments":
+        """The moments of a column with some rows and no gaps. By default each row counts once."""
+        n = len(column.values) if counts is None else float(counts.sum())
         if column.labels is not None:
             observed = column.observed()
             return cls(n, observed.min(), observed.max(), np.nan, size, np.zeros(0), np.zeros(0))
         values = column.values.astype(float, copy=False)
-        return cls(n, values.min(), values.max(), values.sum(), size, *_gauss_rule(values, np.ones(n), size))
+        total = values.sum() if counts is None else values @ counts
+        rule = _gauss_rule(values, np.ones(len(values)) if counts is None else counts, size)
+        return cls(n, values.min(), values.max(), total, size, *rule)
 
     def merged(self, other: "Moments") -> "Moments":
         """Of both sets of values."""

@@ -1,4 +1,4 @@
-"""What ``scale``, ``poly``, ``mean`` and their like learn, pooled over rows that are never all in one place.
+"""What ``scale``, ``poly``, ``mean`` and their like learn from rows that are in partitions, or that count unequally.
 
 An expression runs on each partition until it reaches a call that needs all the rows. The `Moments` of that
 call's argument are merged and give its state, and the next pass gets further.
@@ -6,6 +6,7 @@ call's argument are merged and give its state, and the next pass gets further.
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,16 +14,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesformula.arrays import Floats, Integers
 from bayesformula.design import bases, functions
 from bayesformula.design.bases import Basis, TransformState
+from bayesformula.design.batches import not_on_partitions
 from bayesformula.design.columns import Column, clean
 from bayesformula.design.evaluation import Result, State, cannot_evaluate, evaluate, is_summary
 from bayesformula.design.formula import Expression
 from bayesformula.design.functions import FUNCTIONS
 from bayesformula.design.partitioned.moments import Moments
+from bayesformula.design.smooths.smooth import Smooth
 from bayesformula.errors import BayesFormulaError
 
 _STAND_INS = 1002  # more than the widest basis has columns
+_MOST_COPIES = 100_000  # rows that are written out; they place a quantile within about a thousandth of its share
+_SPLINES = (bases.bs, bases.ns, bases.cr, bases.cc)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +40,10 @@ class Request:
     size: int
     argument: Column | Moments
 
-    def pooled(self) -> "Request":
-        """The request without the rows."""
+    def pooled(self, counts: Floats | None) -> "Request":
+        """The request without the rows, which count as often as `counts` says."""
         assert isinstance(self.argument, Column)
-        return replace(self, argument=Moments.of(self.argument, self.size))
+        return replace(self, argument=Moments.of(self.argument, self.size, counts))
 
     def merged(self, other: "Request") -> "Request":
         """Two pooled requests as one."""
@@ -63,34 +69,24 @@ class Request:
 
 def advance(expression: Expression, columns: Mapping[str, Column], state: State) -> Result | Request:
     """The expression's value on some rows, or else the first call that `state` has no answer for."""
-    n = len(columns[expression.reads[0]].values)
-    constants = [value for _, value in expression.bound.values()]
-
-    def by_row(value: Any) -> bool:
-        if isinstance(value, np.ndarray):
-            return value.shape[:1] == (n,) and not any(value is constant for constant in constants)
-        return isinstance(value, pd.Series | pd.DataFrame | pd.Index | Basis)
+    call = _Call(expression, len(columns[expression.reads[0]].values))
 
     def unlearned(number: int, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        owner = getattr(function, "__self__", None)
-        first, *rest = (owner, *args) if by_row(owner) else args or (None,)
-        learner = _learner(function, owner) if by_row(first) else None
-        if learner and getattr(first, "shape", None) == (n,) and _takes(learner, rest, kwargs):
-            column = clean(expression.label, pd.Series(np.asarray(first)))
-            if column.labels is not None and (learner not in _ANY_KIND or _is_categorical(first)):
-                raise ValueError("it needs numbers")
-            size = _poly_size(*rest, **kwargs) if learner is _poly else 2
-            raise _Waiting(Request(number, partial(_learn, learner, rest, kwargs), size, column))
+        if request := call.request(number, function, args, kwargs):
+            raise _Waiting(request)
+        if function is FUNCTIONS["censored"]:
+            raise not_on_partitions("A censored response")
         if any(function is FUNCTIONS[name] for name in functions.SMOOTHS):
             raise BayesFormulaError(
                 f"{expression.label} learns its basis from all its rows at once, and a Dask frame is read a partition "
                 "at a time. Fit a sample that spans its range in memory, and pass the other rows to update(); or "
                 "write a spline with given knots, as in bs(x, knots=c(10, 20))."
             )
-        if learner or getattr(function, "__is_stateful_transform__", False):
+        if getattr(function, "__is_stateful_transform__", False):
             raise needs_all_rows(expression)
         value = function(*args, **kwargs)
-        if is_summary(value, n) and any(map(by_row, (owner, *args, *kwargs.values()))):
+        operands = (getattr(function, "__self__", None), *args, *kwargs.values())
+        if is_summary(value, call.n) and any(map(call.by_row, operands)):
             raise needs_all_rows(expression)
         return value
 
@@ -99,6 +95,79 @@ def advance(expression: Expression, columns: Mapping[str, Column], state: State)
     except _Waiting as waiting:
         request: Request = waiting.args[0]
         return request
+
+
+def counted_state(expression: Expression, columns: Mapping[str, Column], counts: Floats, plain: State) -> State:
+    """What an expression would learn if each row in memory were written out as often as it counts.
+
+    The `plain` state, of rows that count once, shows which calls learn. Those that need only moments get them exactly.
+    Quantiles and knots are learned from copies of the rows, which are fewer than the counts if those are very large.
+    Smooths are left out, since their bases follow the distinct inputs.
+    """
+    learning = {number for number, learned in plain.items() if not Smooth.among({number: learned})}
+    if not learning:
+        return plain
+    state, exact = _learned(expression, columns, counts, np.ones(len(counts), int))
+    if not learning <= exact:
+        most = max(_MOST_COPIES, 4 * len(counts))
+        whole = counts.sum() <= most and np.array_equal(counts, counts.round())
+        copies = np.maximum((counts if whole else counts * most / counts.sum()).round(), 1).astype(int)
+        state, _ = _learned(expression, columns, counts, copies)
+    return {number: learned for number, learned in state.items() if number in learning}
+
+
+def _learned(
+    expression: Expression, columns: Mapping[str, Column], counts: Floats, copies: Integers
+) -> tuple[State, set[int]]:
+    """The state from some copies of each row, which share its count; and the calls that took moments."""
+    rows = np.repeat(np.arange(len(counts)), copies)
+    call = _Call(expression, len(rows))
+    state: State = {}
+    exact = set()
+
+    def unlearned(number: int, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with suppress(ValueError):  # dates have no moments, so their mean is learned from the copies
+            if function not in _SPLINES and (request := call.request(number, function, args, kwargs)):
+                state.update(request.pooled((counts / copies)[rows]).answered(expression, state))
+                exact.add(number)
+        return NotImplemented
+
+    evaluate(
+        expression,
+        {name: columns[name].take(rows) for name in expression.reads},
+        state,
+        learn=True,
+        unlearned=unlearned,
+    )
+    return state, exact
+
+
+@dataclass(frozen=True)
+class _Call:
+    """Reads the calls of an expression that is evaluated on `n` rows."""
+
+    expression: Expression
+    n: int
+
+    def by_row(self, value: Any) -> bool:
+        """Whether a value has an entry for each row, unlike a constant."""
+        if isinstance(value, np.ndarray):
+            constant = any(value is one for _, one in self.expression.bound.values())
+            return value.shape[:1] == (self.n,) and not constant
+        return isinstance(value, pd.Series | pd.DataFrame | pd.Index | Basis)
+
+    def request(self, number: int, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
+        """The request of a call that can be learned from the moments of one column; else None."""
+        owner = getattr(function, "__self__", None)
+        first, *rest = (owner, *args) if self.by_row(owner) else args or (None,)
+        learner = _learner(function, owner) if self.by_row(first) else None
+        if not learner or getattr(first, "shape", None) != (self.n,) or not _takes(learner, rest, kwargs):
+            return None
+        column = clean(self.expression.label, pd.Series(np.asarray(first)))
+        if column.labels is not None and (learner not in _ANY_KIND or _is_categorical(first)):
+            raise ValueError("it needs numbers")
+        size = _poly_size(*rest, **kwargs) if learner is _poly else 2
+        return Request(number, partial(_learn, learner, rest, kwargs), size, column)
 
 
 def needs_all_rows(expression: Expression) -> BayesFormulaError:
@@ -154,7 +223,7 @@ def _sum(x: Moments) -> Any:
     return x.total
 
 
-def _length(x: Moments) -> int:
+def _length(x: Moments) -> float:
     return x.n
 
 
@@ -224,5 +293,5 @@ _LEARNERS: tuple[tuple[Any, Callable[..., Any]], ...] = (
     (functions.var, partial(_var, ddof=1)),
     *((functions.smallest, _min), (functions.largest, _max), (bases.poly, _poly)),
     *((FUNCTIONS["scale"], _scale), (FUNCTIONS["center"], _center), (FUNCTIONS["standardize"], _standardize)),
-    *((spline, partial(_spline, spline)) for spline in (bases.bs, bases.ns, bases.cr, bases.cc)),
+    *((spline, partial(_spline, spline)) for spline in _SPLINES),
 )

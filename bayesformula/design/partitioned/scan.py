@@ -22,6 +22,7 @@ from bayesformula.design.partitioned.pooling import Request, advance, needs_all_
 from bayesformula.design.recipes import Recipe, conformed, refuse_undefined
 from bayesformula.design.rows import Rows
 from bayesformula.design.stacking import recategorised, stack
+from bayesformula.design.weights import Tally
 from bayesformula.errors import BayesFormulaError
 
 Columns = Mapping[str, Column]
@@ -32,7 +33,7 @@ _MOST_LEVELS = MAX_COEFFICIENTS + 1  # enough to refuse the factor
 
 
 def scan(
-    batches: Batches, expressions: Sequence[Expression], states: Mapping[str, State]
+    batches: Batches, expressions: Sequence[Expression], states: Mapping[str, State], tally: Tally
 ) -> tuple[Columns, dict[str, tuple[Recipe, Result]]]:
     """The digests of the columns, and for each expression its recipe and the digest of its values.
 
@@ -52,7 +53,7 @@ def scan(
                 results[label] = result
     known: Columns = {}
     while (pending := [one for one in computed.values() if one.label not in results]) or columns is None:
-        task = partial(_read, names, frozenset(declared), known, [(one, states[one.label]) for one in pending])
+        task = partial(_read, names, frozenset(declared), known, tally, [(one, states[one.label]) for one in pending])
         found = batches.reduced(task, _Findings.merged)
         if not known:
             # Numbers in one partition may prove to be levels, if there is text in another.
@@ -150,6 +151,7 @@ def _read(
     names: Sequence[str],
     declared: frozenset[str],
     known: Columns,
+    tally: Tally,
     pending: Sequence[tuple[Expression, State]],
     rows: Rows,
 ) -> _Findings:
@@ -159,11 +161,11 @@ def _read(
         {name: _digest(column, name in declared) for name, column in columns.items()},
         frozenset(),
         frozenset(name for name, column in columns.items() if column.kind in ("number", "time")),
-        {expression.label: _reading(expression, state, known, rows) for expression, state in pending},
+        {expression.label: _reading(expression, state, known, tally, rows) for expression, state in pending},
     )
 
 
-def _reading(expression: Expression, state: State, known: Columns, rows: Rows) -> _Reading:
+def _reading(expression: Expression, state: State, known: Columns, tally: Tally, rows: Rows) -> _Reading:
     try:
         inputs = {name: rows.columns[name] for name in expression.reads}
         if known:
@@ -173,7 +175,11 @@ def _reading(expression: Expression, state: State, known: Columns, rows: Rows) -
         refuse_undefined(expression, _values(progress), rows)
     except BayesFormulaError as refusal:  # it may be due to this partition's dtypes, so it waits
         return _Reading(expression, refusal, {})
-    digest = progress.pooled() if isinstance(progress, Request) else _digest_of_result(progress)
+    digest = (
+        progress.pooled(tally(rows.columns, rows.weights))
+        if isinstance(progress, Request)
+        else _digest_of_result(progress)
+    )
     return _Reading(expression, digest, _probe_rows(expression, inputs, 1))
 
 

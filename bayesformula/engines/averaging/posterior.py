@@ -129,7 +129,7 @@ class AveragedPosterior(Posterior):
         model = self.candidates.model.extended(rows, weights)
         named = {term.name for term in self.candidates.named}
         terms = tuple(term for term in model.spec.terms if term.name in named)
-        return self.refit(replace(self.candidates, model=model, named=terms), self.fitter)
+        return self.refit(replace(self.candidates, model=model, named=terms), self.fitter.own(model))
 
     def leverage_one(self) -> Booleans:
         """Those of the smallest model."""

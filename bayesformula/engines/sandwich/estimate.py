@@ -76,16 +76,20 @@ class Sandwich:
         )
         if none.all():
             raise BayesFormulaError(f"{said} Remove terms that single out clusters, or cluster by a finer column.")
-        said += " Ignore those intervals. If they are the clusters' dummies, absorb them: y ~ x | g."
+        said += " Ignore those intervals."
+        if model.likelihood.normal:
+            said += " If they are the clusters' dummies, absorb them: y ~ x | g."
         return (*self.notes, Note(said))
 
     def cautions(self, model: Model) -> Iterator[str]:
         clusters = self.clusters
         if clusters.df < _FEW_DF:
+            remedy = " Without noise=, a model of the errors needs fewer"
+            remedy += ", such as one with a group term for the clusters." if clusters.ways else "."
             yield (
                 f"The {clusters.count:g} {'clusters' if clusters.ways else 'rows'} are too few to trust the sandwich, "
-                f"with {clusters.df:g} df: intervals tend to be too narrow, and evidence too strong. "
-                "A model of the errors, such as a group term (1 | g), needs fewer."
+                f"with {clusters.df:g} df: intervals tend to be too narrow, and evidence too strong."
+                + ("" if model.design.sampling_weights is not None else remedy)  # a survey's design is given
             )
         effective = effective_clusters(model, clusters)
         uneven = effective < min(_FEW_EFFECTIVE, _UNEVEN * clusters.count)

@@ -53,7 +53,7 @@ def _held_by_prior(model: Model, root: Floats, of_prior: Floats) -> tuple[Note, 
         return ()
     said = (
         f"The rows say so little of {quoted(names, 4)}, as under separation, that the prior holds it in place. The "
-        "sandwich is a large-sample method, and its interval there is too narrow. Merge rare levels, or use (1 | g)."
+        "sandwich is a large-sample method, and its interval there is too narrow. Merge rare levels, or drop the term."
     )
     return (Note(said),)
 

@@ -177,6 +177,9 @@ class _SameSandwich:
     def fit(self, model: Model) -> "TestedPosterior":
         return replace(self.fitted.tested(model.bound, self.default_test), model=model, fitter=self)
 
+    def own(self, model: Model) -> Fitter:
+        return self
+
     def related(self, *stream: int, method: str = "auto") -> Fitter:
         return self
 

@@ -13,7 +13,15 @@ def check_notes(design: Design, errors: ErrorModel, failures: Mapping[str, Failu
     if not failures:
         return {}
     notes = _Notes(design, errors, failures)
-    return {name: getattr(notes, name)(failure) for name, failure in failures.items()}
+    return {name: _feasible(getattr(notes, name)(failure), design, errors) for name, failure in failures.items()}
+
+
+def _feasible(note: str, design: Design, errors: ErrorModel) -> str:
+    """The note, with what its remedy needs changed in the rest of the model."""
+    if design.spec.absorbed and any(word in note for word in ("noise=", "family=", "(1 | ")):
+        return f"{note} For that, write the absorbed factors as terms, such as C({design.spec.absorbed[0]})."
+    modelled = errors.spread.size or errors.tails.heavy or errors.correlation.series is not None
+    return f"{note} Another family may need noise= left out." if modelled and "family=" in note else note
 
 
 class _Notes:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from bayesformula.blocks.base import ScalePrior
 from bayesformula.design import Design, not_on_partitions
-from bayesformula.families.base import Counting, Family
+from bayesformula.families.base import Family
 from bayesformula.families.censored import Censored
 from bayesformula.families.gaussian.likelihood import NormalLikelihood
 from bayesformula.families.gaussian.response_advice import better_family
@@ -34,13 +34,16 @@ class Gaussian(Family):
     # Noted while the rows are at hand, as a summary reads none.
     advice: tuple[str, ...] = field(default=(), repr=False, compare=False, kw_only=True)
 
+    weighing = "precisions"
+
     def __post_init__(self) -> None:
         scale_prior(self.sigma, "sigma")
 
     def for_response(self, design: Design) -> Family:
         if design.spec.left.form != "censored":
             readable = design.in_memory and self.scale is IDENTITY
-            return replace(self, advice=tuple(better_family(design.y))) if readable else self
+            portable = not self.noise and not design.spec.absorbed
+            return replace(self, advice=tuple(better_family(design.y, portable))) if readable else self
         censored = Censored(replace(self, noise=()))
         return censored.with_noise(self.noise) if self.noise else censored
 
@@ -66,10 +69,6 @@ class Gaussian(Family):
     @property
     def side_formulas(self) -> tuple[str, ...]:
         return tuple(formula for noise in self.noise for formula in noise.side_formulas)
-
-    def counting(self, design: Design) -> Counting | None:
-        """Weights are precisions here, which say nothing of how many a row stands for."""
-        return None
 
     def cautions(self) -> list[str]:
         return list(self.advice)

@@ -10,6 +10,7 @@ from bayesformula.arrays import Floats
 _MANY_TIES = 0.2  # of the rows at one value; t errors would close in on it
 _FEW_VALUES = 11  # as on a scale from 0 to 10
 _SMALL_COUNT = 5  # whole numbers that all lie above this behave like any positive measurement
+_SKEWED = 0.9  # an sd over the mean, above which a positive response piles up near zero
 _FEWEST_ROWS = 10  # fewer do not show what kind the response is
 _GLANCE = 100  # rows, which rule out most measurements at no cost
 _RATING = "The response looks like a rating or a small count. Try family='ordinal' or family='poisson'."
@@ -38,28 +39,37 @@ def response_advice(name: str, y: Floats) -> ResponseAdvice:
     return ResponseAdvice(_rescale(name, values, counts), bool(tied))
 
 
-def better_family(y: Floats) -> list[str]:
-    """A note for the summary, where the response is plainly binary, a rating or a count."""
+def better_family(y: Floats, portable: bool) -> list[str]:
+    """A note for the summary, where the response is plainly binary, a rating or a count.
+
+    Another family is offered only if the model is `portable`, having nothing that needs normal errors.
+    """
     if len(y) < _FEWEST_ROWS:
         return []
     first = y[:_GLANCE]
     if len(np.unique(first)) > 2 and np.any(first != np.round(first)):
         return []
-    values = np.unique(y)
+    values, counts = np.unique(y, return_counts=True)
     if len(values) == 2:
-        return [
-            "The response has only two values, so predictive intervals under normal errors do not hold. For logistic "
-            "regression, try family='binomial'."
-        ]
+        remedy = " For logistic regression, try family='binomial'." if portable else ""
+        return [f"The response has only two values, so predictive intervals under normal errors do not hold.{remedy}"]
     repeats = len(values) <= len(y) / 2
-    if len(values) < 2 or np.any(values != np.round(values)) or not 0 <= values[0] <= _SMALL_COUNT * repeats:
+    if not portable or len(values) < 2 or np.any(values % 1) or not 0 <= values[0] <= _SMALL_COUNT * repeats:
         return []
     if values[0] > 0 and values[-1] < _FEW_VALUES:
         return [_RATING]
+    if not _crowds_zero(values, counts):
+        return []
     return [
-        "The response looks like a count, which normal errors let fall below zero. Try family='poisson' or "
-        "'negativebinomial'."
+        "The response looks like a count, which normal errors let fall below zero. If it counts events, try "
+        "family='poisson' or 'negativebinomial'."
     ]
+
+
+def _crowds_zero(values: Floats, counts: np.ndarray) -> bool:
+    """Whether whole numbers are small or very skewed, as counts of events are and the totals of a questionnaire not."""
+    mean = np.average(values, weights=counts)
+    return bool(mean <= _SMALL_COUNT or np.average((values - mean) ** 2, weights=counts) > (_SKEWED * mean) ** 2)
 
 
 def _rescale(name: str, values: Floats, counts: np.ndarray) -> str:
@@ -71,7 +81,7 @@ def _rescale(name: str, values: Floats, counts: np.ndarray) -> str:
         return "The response has negative values, which rule out the usual transforms. Look for a missing term."
     if whole and least > 0 and values[-1] < _FEW_VALUES:
         return _RATING
-    if whole and least <= _SMALL_COUNT:
+    if whole and least <= _SMALL_COUNT and _crowds_zero(values, counts):
         return "The response looks like a count. Try family='poisson' or 'negativebinomial', or its square root."
     if values[-1] <= 1:
         if least > 0 and values[-1] < 1:

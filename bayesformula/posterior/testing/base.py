@@ -2,8 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import starmap
+from pickle import PicklingError
 from typing import TYPE_CHECKING
 
 from bayesformula.design import Design, Term
@@ -83,13 +86,15 @@ class Tests(ABC):
         """Of some sub-models. Each has a random stream of its own, so it does not matter where it runs."""
         jobs = [(self._fitter_of(part), part) for part in parts.values()]
         costs = [fitter.cost(part) for fitter, part in jobs] if len(jobs) > 1 else []
-        if sum(cost.seconds for cost in costs if cost.sampled) < _WORTH_PROCESSES or not self.model.design.in_memory:
-            return dict(zip(parts, starmap(fitted, jobs), strict=True))
-        # joblib's processes do not import the user's script, which therefore needs no __main__ guard.
-        from joblib import Parallel, cpu_count, delayed
+        if sum(cost.seconds for cost in costs if cost.sampled) >= _WORTH_PROCESSES and self.model.design.in_memory:
+            # joblib's processes do not import the user's script, which therefore needs no __main__ guard.
+            from joblib import Parallel, cpu_count, delayed
 
-        side_by_side = Parallel(min(len(jobs), cpu_count(), _MOST_PROCESSES), max_nbytes=None)
-        return dict(zip(parts, side_by_side(delayed(fitted)(*job) for job in jobs), strict=True))
+            side_by_side = Parallel(min(len(jobs), cpu_count(), _MOST_PROCESSES), max_nbytes=None)
+            # A function, prior or family of the user's may not survive the way to another process.
+            with suppress(PicklingError, BrokenExecutor):
+                return dict(zip(parts, side_by_side(delayed(fitted)(*job) for job in jobs), strict=True))
+        return dict(zip(parts, starmap(fitted, jobs), strict=True))
 
     def _fitter_of(self, part: Model) -> Fitter:
         spec = self.model.spec

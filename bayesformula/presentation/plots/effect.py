@@ -82,7 +82,7 @@ def effect(
     if found.censored:
         notes.append("An open triangle is censored, and points to where its value lies.")
     if model.spec.groups:
-        notes.append("The mean is that of an average group; new rows come from new groups.")
+        notes.append("The mean is averaged over groups; new rows come from new groups.")
     if model.design.weighted and not found.probability:
         notes.append("New rows have the median weight.")
     if found.shown:

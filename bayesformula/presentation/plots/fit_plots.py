@@ -10,7 +10,7 @@ from bayesformula import priors
 from bayesformula.analysis.effects import At
 from bayesformula.analysis.plot_data.selection import Which
 from bayesformula.analysis.plot_data.surface import plotted_columns
-from bayesformula.arguments import count, flag, generator, number, tail_probability
+from bayesformula.arguments import count, flag, number, tail_probability
 from bayesformula.errors import BayesFormulaError
 from bayesformula.posterior import Posterior
 from bayesformula.presentation.plots import (
@@ -73,7 +73,7 @@ class Plots:
         fitted values back. Clean data have some labelled rows too.
         """
         notable = count(notable, "notable", at_least=0)
-        return residuals.residuals(self._posterior, tail_probability(alpha), notable, generator(seed))
+        return residuals.residuals(self._posterior, tail_probability(alpha), notable, self._posterior.seeded(seed))
 
     def ppc(self, prior: bool = False, *, seed: int | None = 0) -> Figure:
         """Replicates of the response over the data, and the statistics of ``fit.ppc()``.
@@ -86,7 +86,7 @@ class Plots:
         seed : int, optional
         """
         draw = predictive.prior_checks if flag(prior, "prior") else predictive.posterior_checks
-        return draw(self._posterior, generator(seed))
+        return draw(self._posterior, self._posterior.seeded(seed))
 
     def coefficients(
         self, which: Which = None, *, alpha: float = 0.05, standardize: bool = False, ax: Axes | None = None
@@ -123,7 +123,7 @@ class Plots:
         seed : int, optional
             For the draws from which the prior's curve is smoothed.
         """
-        return posterior.updating(self._posterior, which, tail_probability(alpha), ax, generator(seed))
+        return posterior.updating(self._posterior, which, tail_probability(alpha), ax, self._posterior.seeded(seed))
 
     def trace(self, which: Which = None) -> Figure:
         """A sampled fit's chains, with their densities and diagnostics.
@@ -256,7 +256,9 @@ class Plots:
             For the randomised residuals of a discrete response.
         """
         lags = None if lags is None else count(lags, "lags")
-        return series.autocorrelation(self._posterior, lags, by, tail_probability(alpha), generator(seed), ax)
+        return series.autocorrelation(
+            self._posterior, lags, by, tail_probability(alpha), self._posterior.seeded(seed), ax
+        )
 
     def forest(
         self,

@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 from bayesformula.analysis.checks import ONE_SIDED, predictive_checks
-from bayesformula.arguments import generator
 from bayesformula.errors import BayesFormulaError
 from bayesformula.posterior import Posterior
 from bayesformula.presentation.tables import Table, numbers
@@ -39,7 +38,7 @@ class ChecksSection(NamedTuple):
 def section(posterior: Posterior) -> ChecksSection:
     """With the numbers of ``fit.ppc()``."""
     try:
-        frame = predictive_checks(posterior, None, generator(0)).frame()
+        frame = predictive_checks(posterior, None, posterior.seeded(0)).frame()
     except BayesFormulaError as refusal:
         return ChecksSection(None, [], str(refusal))
     headings = {"observed": "data", "lower": "2.5%", "upper": "97.5%"}

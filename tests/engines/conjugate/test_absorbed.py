@@ -132,7 +132,7 @@ def test_the_report_names_the_factors(tmp_path):
     [
         ("y ~ x + I(2.7 * firm + year) | firm + year", {}, "explain 'I"),
         ("y ~ x + I(x + year) | year", {}, "before it explain 'I"),
-        ("y ~ x | w", {}, "each level has one row"),
+        ("y ~ x | C(w)", {}, "each level has one row"),
         ("I(firm + 2 * x) ~ x | firm", {}, "perfectly"),
         ("y ~ 1 + x | firm", {}, "parentheses"),
         ("y ~ x | firm | year", {}, "more than one"),

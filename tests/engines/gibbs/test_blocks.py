@@ -255,8 +255,8 @@ def reference(name):
     return Reference(data, cuts, below, variance, log_evidence, np.sqrt(weights @ weights - 1 / PRIOR_DRAWS))
 
 
-def sampled(name):
-    return CASES[name][0].fit(reference(name).data, chains=CHAINS, draws=DRAWS)
+def sampled(name, draws=DRAWS):
+    return CASES[name][0].fit(reference(name).data, chains=CHAINS, draws=draws)
 
 
 sampled_once = cache(sampled)
@@ -302,7 +302,7 @@ def test_the_general_sweep_agrees_where_it_is_only_the_fallback(name, monkeypatc
 def test_leaps_keep_the_posterior_where_rows_outnumber_coefficients(monkeypatch):
     monkeypatch.setattr(sweep, "_MANY_LOCALS", 1)
     monkeypatch.setattr(sweep, "_LEAPING_SHARE", 0.6)
-    fit = sampled("horseshoe")
+    fit = sampled("horseshoe", 3 * DRAWS)  # the planted fault is slight, so it takes more draws to see
     assert discrepancy(fit, reference("horseshoe")) < LIMIT
     Fault(lambda model: type(model.bound.variances), "leap", eager_leap).plant(monkeypatch, fit.model)
-    assert discrepancy(sampled("horseshoe"), reference("horseshoe")) > LIMIT
+    assert discrepancy(sampled("horseshoe", 3 * DRAWS), reference("horseshoe")) > LIMIT

@@ -181,6 +181,7 @@ def test_a_series_agrees_with_exact_weights_and_with_maximum_likelihood():
     assert (np.abs(series.params - exact.params) < 4 * 2**0.5 * series.summary_frame()["mcse"]).all()
 
 
+@pytest.mark.usefixtures("one_stream")
 def test_the_origin_of_a_column_changes_no_ordinal_slope():
     data = MIXED.assign(y=np.digitize(X + np.sin(7 * np.arange(24)), [-0.7, 0.7]))
     near, far = (blm("y ~ x", data.assign(x=X + origin), family="ordinal") for origin in (0, 1e7))

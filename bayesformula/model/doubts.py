@@ -1,0 +1,88 @@
+"""Formulas that can be fitted as they stand, but whose answer is not the one that their author expects."""
+
+import numpy as np
+
+from bayesformula.design import Design, Term
+from bayesformula.errors import BayesFormulaError, Note
+from bayesformula.families.base import Family
+from bayesformula.families.binomial import Binomial
+from bayesformula.families.ordinal import Ordinal
+from bayesformula.model.groups import sds_and_origin
+
+# A fixed effect for each set of m outcomes inflates the other log odds ratios by about m/(m − 1), however many the
+# sets are. For pairs it doubles them.
+_FEWEST_SETS = 15
+_TINY_SET = 4  # outcomes on average
+_SMALL_SET = 10
+_FAR = 3.5  # sds between zero and a predictor's range, which is the width of that range if it is evenly filled
+
+
+def refuse_tiny_sets(design: Design, family: Family) -> None:
+    """Refuse a fixed effect for each of many matched sets, or for each subject of a short panel."""
+    for term, size in _small_sets(design, family).items():
+        if size <= _TINY_SET:
+            raise BayesFormulaError(_inflation(design, term, size))
+
+
+def formula_notes(design: Design, family: Family) -> list[Note]:
+    """A warning of each term that misleads."""
+    inflated = [_inflation(design, term, size) for term, size in _small_sets(design, family).items()]
+    return [*map(Note, inflated), *_far_origins(design, family)]
+
+
+def are_small_sets(family: Family, count: int, size: float) -> bool:
+    """Whether fixed effects for `count` sets, with `size` outcomes each on average, would bias the slopes."""
+    return isinstance(family, Binomial | Ordinal) and count >= _FEWEST_SETS and size <= _SMALL_SET
+
+
+def remedy_for_sets(name: str) -> str:
+    """What to write in the place of such fixed effects."""
+    return (
+        f"For subjects or clusters, write (1 | {name}). Sets that were matched on the outcome need the conditional "
+        "likelihood. For pairs it is that of case ~ 0 + x on one row for each pair, with case 1 and x the case's value "
+        "less the control's; for larger sets, see statsmodels' ConditionalLogit."
+    )
+
+
+def _small_sets(design: Design, family: Family) -> dict[Term, float]:
+    """The factors whose levels have few outcomes on average, with that number."""
+    spec = design.spec
+    if len(spec.terms) < 2 or not design.in_memory:
+        return {}
+    found = {}
+    for term in spec.terms:
+        levels = spec.factors[term.factors[0]].levels
+        if (
+            len(term.factors) == 1
+            and levels is not None
+            and are_small_sets(family, len(levels), design.n / len(levels))
+        ):
+            found[term] = float(design.weights.sum()) / len(levels)
+    return {term: size for term, size in found.items() if size <= _SMALL_SET}
+
+
+def _inflation(design: Design, term: Term, size: float) -> str:
+    name = design.spec.factors[term.factors[0]].recipe.expression.subject or term.name
+    return (
+        f"{term.name} has a fixed effect for every {size:.2g} outcomes, which under a flat or weak prior biases the "
+        f"other coefficients away from zero, by about {1 / max(size - 1, 1):.0%}. {remedy_for_sets(name)}"
+    )
+
+
+def _far_origins(design: Design, family: Family) -> list[Note]:
+    """Slopes that are independent of their grouping's intercept at a zero which lies far outside the data."""
+    groups = design.spec.groups
+    with_intercept = {term.grouping for term in groups if "Intercept" in term.coefficients}
+    notes = []
+    for term in groups:
+        if term.grouping in with_intercept and "Intercept" not in term.coefficients:
+            spreads, nearest = sds_and_origin(term, design, family.counting(design))
+            notes += [
+                Note(
+                    f"The slope of {name} is independent of the intercept of {term.grouping} where {name} is 0, far "
+                    f"outside the data, which pushes its sd towards zero. Write (1 + {name} | {term.grouping}), or "
+                    f"center({name}) in the group term."
+                )
+                for name in np.array(term.coefficients)[np.abs(nearest) > _FAR * spreads]
+            ]
+    return notes
