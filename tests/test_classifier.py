@@ -49,3 +49,11 @@ def test_collinear_columns_fall_back_only_from_the_default():
 def test_it_needs_two_classes(y, message):
     with pytest.raises(BayesFormulaError, match=message):
         BayesianClassifier().fit(X, y)
+
+
+def test_a_weight_of_zero_leaves_a_row_out_though_a_column_then_stops_varying():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([rng.normal(size=80), np.arange(80) < 2])
+    y = rng.logistic(size=80) < x[:, 0]
+    weighted = BayesianClassifier().fit(x, y, sample_weight=1 - x[:, 1])
+    np.testing.assert_allclose(weighted.predict_proba(x), BayesianClassifier().fit(x[2:], y[2:]).predict_proba(x))

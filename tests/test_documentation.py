@@ -9,7 +9,11 @@ from pathlib import Path
 
 import make_api
 import make_pictures
+import numpy as np
 import pytest
+
+from bayesformula.engines import choice
+from bayesformula.model.fingerprint import fingerprint
 
 ROOT = Path(__file__).parent.parent
 
@@ -18,24 +22,56 @@ def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
-# The last digits of these pages come from random draws, which may differ between machines and library versions.
-SAMPLED = {page.stem for page in ROOT.glob("docs/case-studies/*.md")} - {"panel"} | {
-    "README",
-    "index",
-    "effects",
-    "testing",
-}
+NUMBER = re.compile(r"[<>]?(-?\d[\d,]*(?:\.(\d+))?(?:e[-+]?\d+)?)")
+STREAMS = 8
+MOST_SDS = 10  # of a figure over those streams, which a t with 7 df passes once in 50,000 times
 
 
-def words(text, page):
-    return (re.sub(r"[-<>]?\d[\d.]*", "0", text) if page.stem in SAMPLED else text).split()
+def figures(text):
+    """The numbers of a page, and the unit of each one's last digit."""
+    found = NUMBER.findall(text)
+    values = np.array([float(whole.replace(",", "")) for whole, _ in found])
+    powers = [int(whole.partition("e")[2] or 0) - len(decimals) for whole, decimals in found]
+    return values, 10.0 ** np.array(powers)
+
+
+def shows_what_it_prints(text):
+    """Whether the words are the same, and each figure is too, but for rounding and its own Monte Carlo error.
+
+    Draws may differ between machines and library versions. So where a figure differs, the page runs again on other
+    random streams, which measures that error. An exact figure has none.
+    """
+    printed = make_pictures.run(text)
+    if printed.split() == text.split():
+        return True
+    if NUMBER.sub("0", printed).split() != NUMBER.sub("0", text).split():
+        return False
+    runs = []
+    for stream in range(STREAMS):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(choice, "fingerprint", lambda model, stream=stream: fingerprint(model) + stream)
+            runs.append(figures(make_pictures.run(text))[0])
+    shown, units = figures(text)
+    alike = np.array([run for run in runs if len(run) == len(shown)])
+    return bool(np.all(np.abs(shown - alike.mean(axis=0)) <= 1.001 * units + MOST_SDS * alike.std(axis=0, ddof=1)))
+
+
+def test_a_wrong_figure_is_seen_beside_sampled_ones():
+    page = make_pictures.run(
+        "```python\nfrom bayesformula import blm\nfit = blm('y ~ 1', {'y': [1, 2, 4, 3, 5, 3]})\n"
+        "print(f'{fit.params.item():.3f} {fit.sample().Intercept.median():.4f}')\n```\n\n```text\n```\n"
+    )
+    exact, sampled = page.split()[-3:-1]
+    assert shows_what_it_prints(page.replace(sampled, f"{float(sampled) + 0.005:.4f}"))
+    assert not shows_what_it_prints(page.replace(sampled, "3.9000"))
+    assert not shows_what_it_prints(page.replace(f"{exact} ", "3.002 "))
 
 
 @pytest.mark.parametrize("page", make_pictures.pages(), ids=lambda page: page.name)
 def test_a_page_runs_and_shows_what_it_prints_and_draws(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = page.read_text(encoding="utf-8")
-    assert words(make_pictures.run(text), page) == words(text, page), "Run docs/make_pictures.py on this page."
+    assert shows_what_it_prints(text), "Run docs/make_pictures.py on this page."
     for name in make_pictures.PICTURE.findall(text):
         assert (tmp_path / name).exists()
         assert (ROOT / "docs/images" / name).exists()

@@ -127,9 +127,8 @@ def _seasonality(times: Integers) -> Statistic:
     """How far the autocorrelation peaks at each lag from 2 up to a third of the rows.
 
     Two things that are no season also raise it. A pair of outliers does so at the lag between them, so residuals are
-    clipped first. A trend, or rows in clusters, do so at every short lag. That part, the running minimum of the earlier
-    lags, is taken off, and the rest is divided by the factor by which it widens the sampling error (Bartlett's
-    formula).
+    clipped first. A trend, or rows in clusters, do so at every short lag, so any positive mean of the earlier lags is
+    taken off. They also widen the sampling error, by a factor that Bartlett's formula gives from the decaying part.
     """
     span = int(times[-1]) + 1
     longest = min(span // 3, _LONGEST_LAG)
@@ -146,7 +145,8 @@ def _seasonality(times: Integers) -> Statistic:
         periodogram = np.square(np.abs(fft.rfft(series)))
         by_lag = fft.irfft(periodogram, length)[:, 1 : longest + 1] / residuals.n
         decay = np.minimum.accumulate(by_lag[:, :-1], axis=1).clip(min=0)
-        return np.asarray((by_lag[:, 1:] - decay) / np.sqrt(1 + 2 * np.cumsum(decay**2, axis=1)), float)
+        earlier = (np.cumsum(by_lag[:, :-1], axis=1) / np.arange(1, longest)).clip(min=0)
+        return np.asarray((by_lag[:, 1:] - earlier) / np.sqrt(1 + 2 * np.cumsum(decay**2, axis=1)), float)
 
     return Statistic(autocorrelations, [str(lag) for lag in range(2, longest + 1)])
 

@@ -113,12 +113,7 @@ def basis_notes(posterior: Posterior) -> list[Note]:
     """A warning of each smooth whose basis is too small, or whose levels plainly need heights of their own."""
     if posterior.findings:
         return list(map(Note, posterior.findings["basis_notes"]))
-    lacking = _without_heights(posterior.model.spec)
-    texts = list(_too_small(posterior).values())
-    if lacking:
-        design, residuals = _residuals(posterior)
-        texts += [text for term, text in lacking.items() if _patterned(design.smoothed(term).curve, residuals)]
-    return list(map(Note, texts))
+    return list(map(Note, [*_too_small(posterior).values(), *_uneven(posterior).values()]))
 
 
 def cautions(posterior: Posterior) -> list[str]:
@@ -148,6 +143,14 @@ def _without_heights(spec: Spec) -> dict[Term, str]:
     return notes
 
 
+def _uneven(posterior: Posterior) -> dict[Term, str]:
+    """Those of them whose levels plainly differ in height."""
+    if not (lacking := _without_heights(posterior.model.spec)):
+        return {}
+    design, residuals = _residuals(posterior)
+    return {term: text for term, text in lacking.items() if _patterned(design.smoothed(term).curve, residuals)}
+
+
 def _residuals(posterior: Posterior) -> tuple[Design, Floats]:
     """The rows that checks use, and their quantile residuals at a typical draw."""
     model = posterior.parts[0].shown.model
@@ -163,28 +166,26 @@ def _too_small(posterior: Posterior) -> dict[Term, str]:
     posterior = posterior.parts[0]
     edf = effective_df(posterior)
     design, residuals = _residuals(posterior)
+    uneven = _uneven(posterior)
     notes = {}
     for name, term, smooth, position, _ in curves(posterior):
         rows = design.smoothed(term)
         its = rows.curve == position
         points = rows.points[its]
-        pulls = residuals[its] * rows.multiplier[its]
-        if smooth.levels and its.any():  # a level's height is the work of its factor, and no basis can supply it
-            pulls = pulls - pulls.mean()
         remedy = f"Write k={2 * smooth.k} or more in it."
         if smooth.beyond(points) > _FAR:
             notes[term] = (
                 f"The new rows reach far beyond the range on which {term.name} learned its basis, and it can hardly "
                 "bend there. Call blm() on all the rows."
             )
-        elif smooth.complete:
+        elif smooth.complete or term in uneven:  # no basis can supply the heights that its levels lack
             continue
         elif edf[name] > _NEARLY_FULL * (smooth.k - 1):
             notes[term] = (
                 f"The basis of {name} is too small for the data: it uses {edf[name]:.1f} of about {smooth.k - 1} "
                 f"degrees of freedom, so the curve may miss detail. {remedy}"
             )
-        elif any(_patterned(cells, pulls) for cells in _grids(points, smooth.k)):
+        elif any(_patterned(cells, residuals[its] * rows.multiplier[its]) for cells in _grids(points, smooth.k)):
             notes[term] = (
                 f"The basis of {name} may be too small for the data: rows that are close in its inputs have similar "
                 f"residuals. {remedy} If the errors are correlated there, add noise.AR or a group term instead."

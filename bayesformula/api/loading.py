@@ -24,10 +24,10 @@ def load(
     path : str or path
     functions : mapping, optional
         Your own functions that the formula calls, or a noise model's or family's formula, by the names written there:
-        ``{"braking": braking, "special.expit": special.expit}``. The package's own, and NumPy's elementwise ones, are
-        not needed. Your constants are in the file.
+        ``{"braking": braking, "special.expit": special.expit}``. The package's own, NumPy's elementwise ones and a
+        column's usual methods, such as ``x.mean()``, are not needed. Your constants are in the file.
     trusted : bool, default False
-        Let a formula run any other Python, such as ``x.clip(0)`` or a lambda. That could do anything, so allow it
+        Let a formula run any other Python, such as ``x.apply(f)`` or a lambda. That could do anything, so allow it
         only for a file whose source you trust.
 
     Returns

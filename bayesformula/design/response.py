@@ -19,7 +19,7 @@ _SINGLE = 1e-6  # of a bound, which is a few steps of single precision
 _ROUND_OFF = 1e-15  # of the largest response, which is a few steps of double precision
 _NEGLIGIBLE = 1e-4  # of the response's sd; no value further from its bound is taken to be at it
 _NEARLY_ZERO = 1e-300
-_FURTHEST = 1e300
+_FURTHEST = 1e100  # stands for no bound
 
 # mypy: disable-error-code="untyped-decorator"
 
@@ -48,7 +48,7 @@ class Response:
     levels
         Of a factor, in order.
     bounds
-        Under ``censored``, each row's lower and upper bound, shape (2, rows).
+        Under ``censored``, each row's lower and upper bound, shape (2, rows); NaN where it has none.
     """
 
     values: Floats
@@ -68,7 +68,8 @@ class Response:
             return cls(successes / np.where(trials == 0, 1, trials), successes, trials=trials)
         if form == "censored":
             values, recorded, censoring = stored.T[:3]
-            return cls(values, recorded, censoring=censoring, bounds=stored.T[3:] if stored.shape[1] > 3 else None)
+            bounds = np.where(np.abs(stored.T[3:]) < _FURTHEST, stored.T[3:], np.nan)
+            return cls(values, recorded, censoring=censoring, bounds=bounds if len(bounds) else None)
         return cls(stored.ravel(), stored.ravel(), levels=levels)
 
     def logged(self) -> "Response":

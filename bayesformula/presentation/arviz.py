@@ -107,8 +107,9 @@ def _responses(model: Model, simulated: Floats, name: str) -> tuple[Any, Any, di
         besides["censoring"] = response.censoring.astype(int)
         if np.all(response.censoring >= 0):
             besides[name] = 1 - besides["censoring"]
-        if response.bounds is not None:
-            simulated = simulated.clip(*response.bounds)
+        if response.bounds is not None:  # a side counts only if every row has its bound, censored or not
+            lacking = np.isnan(response.bounds).any(axis=1, keepdims=True)
+            simulated = simulated.clip(*np.where(lacking, [[-np.inf], [np.inf]], response.bounds))
     return observed, simulated, besides
 
 

@@ -381,7 +381,7 @@ class Fit(Effects):
         censored. Fitted values are then on the link scale.
 
         ``curvature`` is the size of the residuals' correlation with a square, less its linear part. ``seasonality``
-        is the highest peak in the autocorrelation of the clipped residuals, over what decays from lag one. It
+        is the highest peak in the autocorrelation of the clipped residuals, over the mean of earlier lags. It
         searches lags from 2 to a third of the rows, or 400, and rows left out keep their places; a Dask frame's
         sample is too broken up to show it. ``level_spread`` is Levene's statistic, as a normal score. These three
         fail only when too high. A replicate gets its own largest value too, so searching many predictors, lags or

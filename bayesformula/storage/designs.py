@@ -79,6 +79,9 @@ def restored_spec(record: Record, permission: Permission) -> Spec:
         left = _as_fitted_by_0_2(left)
     offsets = by_label([Factor(*parts(one)) for one in record["offsets"]])
     factors = by_label([Factor(*parts(one)) for one in record["factors"]])
+    for factor in factors.values():
+        if factor.smooth and factor.smooth.width != len(factor.full.names):
+            raise ValueError("a smooth's basis does not give its coefficients")
     groupings = {name: grouping(name, one) for name, one in record["groupings"].items()}
     margins = tuple(map(tuple, record.get("implied_margins", ())))  # optional in format 1
     layout = Layout.of(map(tuple, record["terms"]), record["intercept"], factors, record["implied_intercept"], margins)

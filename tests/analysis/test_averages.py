@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import special
 
-from bayesformula import BayesFormulaError, BayesFormulaWarning, blm, bma, noise
+from bayesformula import BayesFormulaError, BayesFormulaWarning, blm, bma, noise, priors
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesformula.ConvergenceWarning")
 
@@ -242,3 +242,49 @@ def test_a_ratio_over_an_average_near_zero_warns(data):
 def test_a_question_without_an_answer_is_refused(fit, call, words):
     with pytest.raises(BayesFormulaError, match=words):
         call(fit)
+
+
+AMOUNTS = pd.DataFrame({"u": np.r_[np.zeros(20), np.geomspace(500, 90_000, 80).round()]})
+AMOUNTS["y"] = np.log1p(AMOUNTS["u"]) + np.random.default_rng(0).normal(size=100)
+
+
+@pytest.mark.parametrize(
+    ("term", "derivative"),
+    [
+        ("asinh(u)", lambda u: 1 / np.hypot(u, 1)),
+        ("log(u + 0.01)", lambda u: 1 / (u + 0.01)),
+        ("asinh(u - 500)", lambda u: 1 / np.hypot(u - 500, 1)),
+        ("I(u^2.5)", lambda u: 2.5 * u**1.5),
+        ("pmax(u, 0)", np.ones_like),
+    ],
+)
+def test_the_average_slope_where_a_term_bends_sharply_or_ends(term, derivative):
+    fit = blm(f"y ~ {term}", AMOUNTS)
+    wanted = fit.params.iloc[1] * derivative(AMOUNTS["u"]).mean()
+    assert fit.avg_slopes("u").summary_frame()["mean"].item() == pytest.approx(wanted, rel=1e-4)
+
+
+def test_a_slope_at_zero_is_found_unless_it_is_infinite():
+    fit = blm("y ~ log1p(u)", AMOUNTS)
+    assert fit.slopes("u", at={"u": 0})["mean"].item() == pytest.approx(fit.params.iloc[1], rel=1e-4)
+    with pytest.raises(BayesFormulaError, match="infinitely steep, where 'u' is 0"):
+        blm("y ~ sqrt(u)", AMOUNTS).avg_slopes("u")
+
+
+def test_a_meta_analysis_averages_over_new_studies_unless_they_are_named():
+    data = pd.DataFrame({"study": range(12), "w": 400.0, "y": np.random.default_rng(0).normal(0.3, 0.4, 12)})
+    for known in ({"weights": "w"}, {"noise": noise.Covariance(np.diag(1 / data["w"]))}):
+        fit = blm("y ~ 1 + (1 | study)", data, priors.Reference(sigma=1), **known)
+        assert_allclose(fit.avg_predictions().summary_frame()[["lower", "upper"]], fit.conf_int())
+        assert_allclose(fit.avg_predictions(by="study").summary_frame()["mean"], fit.fittedvalues)
+        assert fit.avg_predictions(groups=True).summary_frame()["sd"].item() < fit.bse.item() / 3
+
+
+def test_ordinal_marginal_means_are_measured_from_the_mean_of_the_cuts():
+    data = pd.DataFrame({"g": np.tile(list("abc"), 60), "y": np.random.default_rng(0).integers(1, 5, 180)})
+    fit = blm("y ~ g", data, family="ordinal")
+    draws = fit.sample()
+    latent = draws[["g[T.b]", "g[T.c]"]].assign(a=0).sub(draws.filter(like="cut").mean(axis=1), axis=0)
+    means = fit.marginal_means("g").loc[["b", "c", "a"]]
+    assert_allclose(means["mean"], latent.mean())
+    assert_allclose(means["sd"], latent.std(), rtol=1e-3)

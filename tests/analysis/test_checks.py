@@ -149,3 +149,28 @@ def test_leverage_is_the_hat_matrix():
 def test_conflict_between_prior_and_data(prior, words):
     notes = fitted(NORMAL, prior=prior).posterior.cautions()
     assert [words in note for note in notes] == ([True] if words else [])
+
+
+@pytest.mark.parametrize("order", [["time"], ["arm", "time"]])
+@pytest.mark.parametrize(("left", "family"), [("Surv(time, event)", "weibull"), ("log(time)", None), ("time", "gamma")])
+def test_rows_sorted_by_their_response_have_no_order(left, family, order):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"time": rng.weibull(1.5, 120), "event": rng.random(120) < 0.7, "arm": np.arange(120) % 3})
+    checks = blm(f"{left} ~ C(arm)", data.sort_values(order), family=family).ppc(size=100)
+    assert not {"autocorrelation", "seasonality"} & set(checks.index)
+
+
+def test_a_series_that_only_grows_keeps_its_order():
+    data = {"t": np.arange(100), "y": np.random.default_rng(0).exponential(size=100).cumsum()}
+    assert blm("y ~ t", data).ppc(size=200).loc["autocorrelation", "note"]
+
+
+def test_outliers_and_clusters_are_no_season():
+    rng = np.random.default_rng(0)
+    errors = rng.normal(size=240)
+    rows = np.arange(240)
+    cases = {"outliers": 15 * np.isin(rows, (30, 77)), "clusters": rng.normal(size=12)[rows // 20]}
+    for added in cases.values():
+        assert not blm("y ~ 1", {"y": errors + added}).ppc(size=300).loc["seasonality", "note"]
+    season = errors + cases["outliers"] + 2 * np.sin(rows * np.pi / 6)
+    assert int(blm("y ~ 1", {"y": season}).ppc(size=300).loc["seasonality", "note"].split()[1]) % 12 == 0

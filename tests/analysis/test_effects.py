@@ -373,3 +373,12 @@ def test_the_header_says_where_an_interacting_number_is_held():
     assert fit.marginal_means("g").columns.name == fit.pairwise("g").columns.name == "at x = 5.5"
     assert fit.slopes("x", by="g").columns.name is fit.pairwise("g", at={"x": 3}).columns.name is None
     assert list(fit.pairwise("g", at={"g": ["b", "a"]}).index) == ["b - a"]
+
+
+def test_the_curve_of_a_binary_mixed_model_is_that_of_the_population():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"id": np.arange(400) // 8, "x": rng.uniform(size=400)})
+    data["y"] = rng.logistic(size=400) < -2 - data["x"] + rng.normal(0, 2, 50)[data["id"]]
+    fit = blm("y ~ x + (1 | id)", data, family="binomial")
+    curve = effect_curve(fit.posterior, "x", None, 0.05, points=5)
+    assert_allclose(curve["mean"], fit.predict(curve[["x"]], groups=False))

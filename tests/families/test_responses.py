@@ -7,7 +7,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 
-from bayesformula import BayesFormulaError, blm, families, noise, priors
+from bayesformula import BayesFormulaError, blm, families, load, noise, priors
 from bayesformula.design import build_design
 
 DATA = pd.DataFrame(
@@ -155,3 +155,42 @@ def test_a_gaussian_summary_names_the_family_to_try(values, named):
     fit = blm("y ~ x", {"y": values * 5, "x": np.arange(20)})
     advice = [note for note in fit.summary().notes if "family=" in note]
     assert [f"family='{named}'" in note for note in advice] == ([True] if named else [])
+
+
+@pytest.mark.parametrize(
+    ("left", "recorded"),
+    [
+        ("censored(y, lower=0.3)", np.float32(0.3)),
+        ("censored(y, lower=0.3)", 0.1 + 0.2),
+        ("censored(log(y), lower=log(0.3))", np.float32(0.3)),
+        ("censored(y - 0.3, lower=0)", 0.1 + 0.2),
+        ("censored(y, lower=limit)", 0.7),
+        ("censored(-y, upper=-0.3)", np.float32(0.3)),
+    ],
+)
+def test_a_bound_is_met_in_spite_of_round_off(left, recorded):
+    data = {"y": np.array([recorded, 0.701, 2, 5], type(recorded)), "limit": np.float32([0.7] * 4)}
+    assert_array_equal(abs(build_design(f"{left} ~ 1", data).response.censoring), [1, 0, 0, 0])
+
+
+@pytest.mark.parametrize(("origin", "unit"), [(1.7e9, 1.0), (0, 1e-9)])
+def test_values_near_a_bound_stay_observed_in_any_unit(origin, unit):
+    data = {"y": origin + unit * np.array([1, 2, 30, 100])}
+    assert_array_equal(
+        build_design(f"censored(y, lower={origin + unit!r}) ~ 1", data).response.censoring, [-1, 0, 0, 0]
+    )
+
+
+def test_true_bounds_of_zero_and_one_are_no_flag():
+    data = {"y": [0, 1, 3, 0.5], "limit": [0, 1, 1, 0]}
+    assert_array_equal(build_design("censored(y, limit) ~ 1", data).response.censoring, [-1, -1, 0, 0])
+
+
+@pytest.mark.parametrize("left", ["answer", "factor(text, levels=c('a', 'b', 'c', 'd'))", "cut(code, seq(-1, 3))"])
+def test_simulated_categories_keep_the_users_codes(left, tmp_path):
+    code = np.tile([0, 2, 3], 20)
+    answer = pd.Categorical.from_codes(code, list("abcd"), ordered=True)
+    fit = blm(f"{left} ~ 1", {"answer": answer, "text": answer.astype(str), "code": code}, family="ordinal")
+    fit.save(tmp_path / "model.fit")
+    for one in (fit, load(tmp_path / "model.fit")):
+        assert set(one.simulate(size=20).ravel()) == {0, 2, 3}

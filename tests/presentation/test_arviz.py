@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import stored_kinds
 from dense import FORMULA, NAMES, example, matrix
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -104,3 +105,25 @@ def test_a_grouping_may_have_a_name_that_arviz_uses(name):
     data = {name: np.arange(60) % 6, "y": np.random.default_rng(0).normal(size=60)}
     draws = az.extract(blm(f"y ~ 1 + (1 | {name})", data).to_arviz())
     assert draws[f"Intercept|{name}"].dims == (f"{name}_", "sample")
+
+
+@pytest.mark.parametrize(
+    ("name", "observed"),
+    [("poisson", "count"), ("logistic", "event"), ("binomial_groups", "wins"), ("ordinal", "grade")],
+)
+def test_discrete_responses_are_whole_numbers(name, observed):
+    container = stored_kinds.fitted(name).to_arviz()
+    (ours,), (simulated,) = (container[group].data_vars.values() for group in ("observed_data", "posterior_predictive"))
+    wanted = stored_kinds.DATA[observed]
+    assert ours.dtype.kind == simulated.dtype.kind == "i"
+    assert ours.values.tolist() == (wanted.cat.codes if name == "ordinal" else wanted.astype(int)).tolist()
+    assert abs(simulated.values.mean() - ours.values.mean()) < simulated.values.mean(axis=-1).std()
+
+
+def test_censoring_is_in_the_form_that_its_checks_read():
+    constants = stored_kinds.fitted("weibull").to_arviz()["constant_data"]
+    assert constants["Surv(positive, event)"].values.tolist() == stored_kinds.DATA["event"].tolist()
+    (floored,) = stored_kinds.fitted("censored").to_arviz()["posterior_predictive"].data_vars.values()
+    shares = (floored.values == 0).mean(axis=-1)
+    assert floored.values.min() == 0
+    assert abs(shares.mean() - (stored_kinds.DATA["y"] <= 0).mean()) < shares.std()

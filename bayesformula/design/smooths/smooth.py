@@ -69,6 +69,11 @@ class Smooth:
         """The widest range of an input of a Gaussian process."""
         return float(self.state["unit"])
 
+    @property
+    def width(self) -> int:
+        """The number of its columns."""
+        return len(self.curves("")) * int(self.state["bends"] + self.state["lines"])
+
     def curves(self, label: str) -> list[str]:
         """Their names."""
         return [label] if self.levels is None else [f"{label}[{level}]" for level in self.levels]
@@ -106,7 +111,7 @@ class Smooth:
         state = self.state
         count = len(self.curves(""))
         widths = state["bends"], state["lines"]
-        values = np.zeros((len(points), count * sum(widths)))
+        values = np.zeros((len(points), self.width))
         for rows in chunks(len(points), len(state["knots"])):
             inputs = self.standardised(points[rows])
             plane = np.column_stack([np.ones(len(inputs)), inputs - state["mean"]])

@@ -267,7 +267,7 @@ def discrepancy(fit, expected):
     draws = fit.sample()
     assert set(draws) == set(expected.cuts)
     inside = draws[expected.cuts.columns].to_numpy() <= expected.cuts.to_numpy()[:, None]
-    by_chain = inside.reshape(len(inside), CHAINS, DRAWS, -1).mean(axis=2)
+    by_chain = inside.reshape(len(inside), CHAINS, len(draws) // CHAINS, -1).mean(axis=2)
     error = np.sqrt(by_chain.var(axis=1, ddof=1) / CHAINS + expected.variance)
     return np.max(np.abs(by_chain.mean(axis=1) - expected.below) / error)
 

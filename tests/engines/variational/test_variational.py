@@ -38,6 +38,16 @@ def test_t_errors(prior, df):
     assert_allclose(fits[0].row_weights, fits[1].row_weights, atol=0.03)
 
 
+def test_spike_and_slab_gives_the_samplers_inclusion_probabilities():
+    data = simulated(600, [1, 0, 0.1], df=4)
+    fits = [
+        blm("y ~ x0 + x1 + x2", data, "spikeslab", noise=noise.StudentT(4), method=m) for m in ("variational", "gibbs")
+    ]
+    assert_near(*fits, ["x0", "x2"])
+    least = min(fit.summary_frame()["ess_bulk"].min() for fit in fits)
+    assert_allclose(*(fit.inclusion["posterior"] for fit in fits), atol=4 * np.sqrt(2 * 0.25 / least))
+
+
 def test_evidence_comes_from_the_sampler():
     data = simulated(120, [1, 0], df=4)
     ours, theirs = (
@@ -51,7 +61,7 @@ def test_few_rows_warn():
         blm("y ~ x0", simulated(40, [1], df=4), noise=noise.StudentT(4), method="variational")
 
 
-@pytest.mark.parametrize("options", [{}, {"prior": "spikeslab"}, {"noise": [noise.StudentT(), noise.AR()]}])
+@pytest.mark.parametrize("options", [{}, {"noise": [noise.StudentT(), noise.AR()]}])
 def test_other_models_are_refused(options):
     with pytest.raises(BayesFormulaError, match="auto"):
         blm("y ~ x0", simulated(40, [1]), method="variational", **options)
