@@ -17,5 +17,5 @@ def _close_figures():
 
 @pytest.fixture
 def one_stream(monkeypatch):
-    """Gives all fits the same random numbers, so that two spellings of one model agree draw by draw."""
-    monkeypatch.setattr("bayesformula.engines.choice.fingerprint", lambda model: 0)
+    """Lets the seed alone give a fit its random numbers, so that two spellings of one model agree draw by draw."""
+    monkeypatch.setattr("bayesformula.engines.choice.Chooser.own", lambda self, model: self)

@@ -5,6 +5,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import make_api
@@ -48,7 +49,7 @@ def shows_what_it_prints(text):
         return False
     runs = []
     for stream in range(STREAMS):
-        with pytest.MonkeyPatch.context() as patch:
+        with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):  # as of a borderline k
             patch.setattr(choice, "fingerprint", lambda model, stream=stream: fingerprint(model) + stream)
             runs.append(figures(make_pictures.run(text))[0])
     shown, units = figures(text)

@@ -12,7 +12,18 @@ from numpy.testing import assert_allclose
 from scipy import special
 from stored_kinds import DATA
 
-from bayesformula import BayesFormulaError, BayesFormulaWarning, blm, compare, families, impute, load, noise, priors
+from bayesformula import (
+    BayesFormulaError,
+    BayesFormulaWarning,
+    blm,
+    bma,
+    compare,
+    families,
+    impute,
+    load,
+    noise,
+    priors,
+)
 
 TIMES = DATA.assign(time=DATA["positive"], flag=1 - DATA["event"], se=DATA["w"])
 WEIBULL = {"family": "weibull"}
@@ -25,7 +36,7 @@ BINOMIAL = {"family": "binomial"}
         ("y ~ x | z", {}, r"C\(z\).*x ~ z", "y ~ x + z", {}),
         ("y ~ x | I(g / 2)", {}, r"C\(I\(g / 2\)\)", "y ~ x | C(I(g / 2))", {}),
         ("Surv(time, event) ~ x", {}, "weibull.*cox.*lognormal", "Surv(time, event) ~ x", WEIBULL),
-        ("Surv(time, event) ~ x + strata(f)", WEIBULL, "plain term", "Surv(time, event) ~ x + f", WEIBULL),
+        ("Surv(time, event) ~ x + strata(f)", WEIBULL, r"C\(g\)", "Surv(time, event) ~ x + C(f)", WEIBULL),
         ("time | cens(flag) ~ x", WEIBULL, r"Surv\(y, event\)", "Surv(time, event) ~ x", WEIBULL),
         ("wins | trials(trials) ~ x", BINOMIAL, r"cbind\(y, n - y\)", "cbind(wins, trials - wins) ~ x", BINOMIAL),
         ("wins ~ x", {"trials": "trials"}, "cbind", "cbind(wins, trials - wins) ~ x", BINOMIAL),
@@ -66,6 +77,8 @@ def test_matched_pairs_are_refused_and_their_differences_give_the_conditional_es
     data = pd.DataFrame({"pair": np.arange(320) // 2, "case": [1, 0] * 160, "x": pairs.ravel()})
     with pytest.raises(BayesFormulaError, match=r"by about 100%.*case ~ 0 \+ x"):
         blm("case ~ x + C(pair)", data, family="binomial")
+    with pytest.raises(BayesFormulaError, match="conditional likelihood"):
+        blm("case ~ x + C(pair // 20) / C(pair % 20)", data, family="binomial")
     with pytest.raises(BayesFormulaError, match="conditional likelihood") as refusal:
         blm("case ~ x | pair", data, family="binomial")
     assert "C(pair)" not in str(refusal.value)
@@ -102,8 +115,8 @@ def test_curves_by_level_without_the_factor_do_not_blame_the_basis():
     data = pd.DataFrame({"x": rng.uniform(size=900), "g": np.tile(list("abc"), 300)})
     data["y"] = np.sin(6 * data["x"]) + 3 * (data["g"] == "b") + rng.normal(0, 0.3, 900)
     with pytest.warns(BayesFormulaWarning, match="add the term g"):
-        assert "basis" not in notes(blm("y ~ s(x, by=g, k=8)", data))
-    assert "s(x" not in notes(blm("y ~ g + s(x, by=g, k=8)", data))
+        assert "basis" not in notes(blm("y ~ s(x, by=g)", data))
+    assert "s(x" not in notes(blm("y ~ g + s(x, by=g)", data))
 
 
 @pytest.mark.filterwarnings("ignore:Pareto")
@@ -140,18 +153,28 @@ def test_a_trial_is_not_cautioned_about_its_drop_out_or_its_score():
     assert "poisson" in notes(blm("count ~ x", DATA))
 
 
-def test_a_mean_that_misses_the_data_is_announced():
+def test_a_mean_that_misses_the_data_is_announced(tmp_path):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": rng.normal(size=600), "y": (rng.random(600) > 0.25) * rng.gamma(2, 4000, 600)})
     with pytest.warns(BayesFormulaWarning, match="where the data average"):
         assert "family='poisson'" in str(blm("log1p(y) ~ x", data).avg_comparisons("x", back_transform=True))
     with pytest.warns(BayesFormulaWarning, match="where the data average"):
         blm("y ~ x", data.assign(y=data["y"] + 1), family="lognormal").predict()
-    mended = blm("y ~ x", data, family="poisson", noise=noise.Clustered()).avg_predictions().summary_frame()
-    assert mended["median"].item() == pytest.approx(data["y"].mean(), rel=0.01)
+    blm("log1p(y) ~ x", data).save(tmp_path / "model.fit", rows=False)
+    with pytest.warns(BayesFormulaWarning, match="where the data average"):
+        load(tmp_path / "model.fit").avg_predictions(data=data, back_transform=True)
+    mended = blm("y ~ x", data, family="poisson", noise=noise.Clustered())
+    assert mended.get_prediction().summary_frame()["obs_ci_upper"].isna().all()  # not that of a Poisson count
+    assert mended.avg_predictions().summary_frame()["median"].item() == pytest.approx(data["y"].mean(), rel=0.01)
     for seed in range(1, 11):  # a sample's mean is often far below that of a wide log-normal, which is no fault
         wide = data.assign(y=np.random.default_rng(seed).lognormal(0, 3, 600))
         blm("log(y) ~ x", wide).avg_predictions(back_transform=True)
+
+
+def test_an_average_of_models_refuses_censoring():
+    with pytest.raises(BayesFormulaError, match="prior='spikeslab'"):
+        bma("Surv(time, event) ~ x + z", TIMES)
+    assert len(blm("Surv(time, event) ~ x + z", TIMES, "spikeslab", family="weibull").inclusion) == 2
 
 
 def test_limits_are_met_before_any_work():

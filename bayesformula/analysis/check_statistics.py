@@ -18,7 +18,6 @@ from bayesformula.design import Design
 from bayesformula.families.base import FITTED
 from bayesformula.posterior import Posterior
 
-_CLIPPED = 2.0  # mean absolute deviations, which is 1.6 sds of a normal
 _LONGEST_LAG = 400  # a year of days, with some to spare
 
 
@@ -45,6 +44,7 @@ class Statistic(NamedTuple):
 
     of: Callable[[Residuals], Floats]
     places: Sequence[str] = ("",)
+    shuffled: bool = False  # whether its replicates are the residuals in a random order, and not fresh normal ones
 
 
 def statistics(posterior: Posterior) -> dict[str, Statistic]:
@@ -126,9 +126,10 @@ def _curvature(columns: Mapping[str, Floats]) -> Statistic:
 def _seasonality(times: Integers) -> Statistic:
     """How far the autocorrelation peaks at each lag from 2 up to a third of the rows.
 
-    Two things that are no season also raise it. A pair of outliers does so at the lag between them, so residuals are
-    clipped first. A trend, or rows in clusters, do so at every short lag, so any positive mean of the earlier lags is
-    taken off. They also widen the sampling error, by a factor that Bartlett's formula gives from the decaying part.
+    Two things that are no season also raise it. A pair of outliers does so at the lag between them, so replicates are
+    the same residuals shuffled. A trend, or rows in clusters, do so at every short lag, so any positive mean of the
+    earlier lags is taken off. They also widen the sampling error, by a factor that Bartlett's formula gives from the
+    part that decays from lag one. As much of that part as a later trough mirrors is a wave, and does not count.
     """
     span = int(times[-1]) + 1
     longest = min(span // 3, _LONGEST_LAG)
@@ -139,16 +140,16 @@ def _seasonality(times: Integers) -> Statistic:
 
     def autocorrelations(residuals: Residuals) -> Floats:
         series = np.zeros((len(residuals.values), length), np.float32)  # which halves the time
-        scores = residuals.scores.astype(np.float32)
-        reach = _CLIPPED * np.abs(scores).mean(axis=1, keepdims=True)
-        series[:, filled] = _scores(scores.clip(-reach, reach))
+        series[:, filled] = residuals.scores
         periodogram = np.square(np.abs(fft.rfft(series)))
         by_lag = fft.irfft(periodogram, length)[:, 1 : longest + 1] / residuals.n
-        decay = np.minimum.accumulate(by_lag[:, :-1], axis=1).clip(min=0)
+        lowest = np.minimum.accumulate(by_lag[:, :-1], axis=1)
+        mirrored = (-lowest / np.abs(by_lag[:, :1])).clip(0, 1)
+        widening = 1 + 2 * np.cumsum(lowest.clip(min=0) ** 2, axis=1) * (1 - mirrored) ** 2
         earlier = (np.cumsum(by_lag[:, :-1], axis=1) / np.arange(1, longest)).clip(min=0)
-        return np.asarray((by_lag[:, 1:] - earlier) / np.sqrt(1 + 2 * np.cumsum(decay**2, axis=1)), float)
+        return np.asarray((by_lag[:, 1:] - earlier) / np.sqrt(widening), float)
 
-    return Statistic(autocorrelations, [str(lag) for lag in range(2, longest + 1)])
+    return Statistic(autocorrelations, [str(lag) for lag in range(2, longest + 1)], shuffled=True)
 
 
 def _within_levels(factors: Mapping[str, Integers]) -> Statistic:

@@ -20,7 +20,8 @@ ONE_SIDED = ("curvature", "seasonality", "level_spread")  # a low value of these
 _IN_ORDER = ("autocorrelation", "seasonality", "autocorrelation_within")
 _FEWEST_SORTED = 20  # fewer rows may be in order of their response by chance
 _TURNS_OF_SORTED = 0.05  # a table that is sorted within groups turns once for each group
-_TURNS_OF_TIMES = 0.25  # times to an event are often sorted within many groups, and never form a growing series
+_TURNS_OF_TIMES = 0.25  # times to an event are often sorted within many groups
+_STEPS_A_TURN = 3  # of a predictor that stands for time; one that marks the sorted groups steps once for each turn
 _CELLS = 10_000_000  # replicates by rows, which take about a second
 
 
@@ -66,7 +67,11 @@ def predictive_checks(posterior: Posterior, size: int | None, rng: np.random.Gen
                 for place, total in zip(chosen[name].places, values.sum(axis=0), strict=True):
                     totals[name][place] += total
             of_data.append(_worst(by_place))
-            of_replicates.append(_worst(_evaluated(chosen, rng.standard_normal(residuals.shape))))
+            shuffled = {name: one for name, one in chosen.items() if one.shuffled}
+            normal = {name: one for name, one in chosen.items() if not one.shuffled}
+            replicates = _evaluated(normal, rng.standard_normal(residuals.shape))
+            replicates |= _evaluated(shuffled, rng.permuted(residuals, axis=1) if shuffled else residuals)
+            of_replicates.append(_worst({name: replicates[name] for name in chosen}))
     observed = pd.concat(of_data, join="inner", ignore_index=True)
     replicated = pd.concat(of_replicates, join="inner", ignore_index=True)
     if of_counts:
@@ -93,19 +98,19 @@ def _has_an_order(posterior: Posterior) -> bool:
         return False
     if model.likelihood.correlated or design.n < _FEWEST_SORTED:
         return True
-    if model.likelihood.picture == "survival":
-        return _turns(design.y) > _TURNS_OF_TIMES
-    if _turns(design.y) > _TURNS_OF_SORTED:
+    turns, changes = _turns(design.y)
+    if turns > changes * (_TURNS_OF_TIMES if model.likelihood.picture == "survival" else _TURNS_OF_SORTED):
         return True
-    measured = (values for values in numeric_predictors(design).values() if len(np.unique(values)) > design.n / 2)
-    return not model.likelihood.discrete and any(_turns(values) < _TURNS_OF_TIMES for values in measured)
+    of_predictors = map(_turns, numeric_predictors(design).values())
+    grows = any(steps > _STEPS_A_TURN * (turns + 1) and back < _TURNS_OF_TIMES * steps for back, steps in of_predictors)
+    return grows and not model.likelihood.discrete
 
 
-def _turns(values: Floats) -> float:
-    """The share of changes between neighbours that go against the rest; about a half if they are in no order."""
+def _turns(values: Floats) -> tuple[int, int]:
+    """How many changes between neighbours go against the rest, and how many there are. In no order it is half."""
     steps = np.diff(values)
     rises, falls = int(np.sum(steps > 0)), int(np.sum(steps < 0))
-    return min(rises, falls) / max(rises + falls, 1)
+    return min(rises, falls), rises + falls
 
 
 def _evaluated(chosen: dict[str, Statistic], values: Floats) -> dict[str, Floats]:

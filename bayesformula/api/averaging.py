@@ -161,6 +161,11 @@ def bma(
             f"bma takes no smooths, and the formula has {quoted(smooths)}. Write a spline of fixed size, such as "
             "ns(x, df=4), or use blm(..., prior='spikeslab'), which selects among the other terms."
         )
+    if design.spec.left.form == "censored":
+        raise BayesFormulaError(
+            f"bma takes no censored response, such as {design.spec.response}. Select terms with blm(..., "
+            "family='weibull', prior='spikeslab'), or under 'lognormal' or 'gaussian'."
+        )
     if not design.spec.names:
         raise BayesFormulaError(f"{formula!r} has no terms to average over. Add some to its right side.")
     named = _always(always, design.spec)

@@ -116,10 +116,15 @@ def learn_response(recipe: Recipe, result: Result) -> tuple[Factor, NDArray[Any]
 
 
 def _own_codes(declared: Declared, levels: pd.Index) -> Integers | None:
-    """Where the levels that have rows lie among those that the formula or the column's categories list."""
+    """Where the levels that have rows lie among those that the formula or the column's categories list.
+
+    Whole numbers are their own codes.
+    """
     if declared.order is not None:
         return locate(levels.tolist(), pd.Index(declared.order))
-    return locate(levels.tolist(), declared.values.labels) if declared.values.kind == "category" else None
+    if declared.values.kind == "category":
+        return locate(levels.tolist(), declared.values.labels)
+    return levels.to_numpy() if levels.dtype.kind in "iu" else None
 
 
 def _is_sorted_by_case(declared: Declared, levels: pd.Index) -> bool:

@@ -6,6 +6,7 @@ nothing but the values that its names are bound to. Whatever else it has goes to
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, reduce
@@ -56,7 +57,7 @@ def _converter(values: Any) -> Callable[[Any], Any]:
     """``values.astype``, for plain types alone: the name of a time zone's type can be a path that pandas opens."""
 
     def astype(dtype: Any) -> Any:
-        if not (isinstance(dtype, type) or (isinstance(dtype, str) and dtype.isalnum())):
+        if not (isinstance(dtype, type) or (isinstance(dtype, str) and re.fullmatch(r"\w+(\[\w+\])?", dtype))):
             raise ValueError(f"astype({dtype!r}) needs load(path, trusted=True)")
         return values.astype(dtype)
 

@@ -90,7 +90,7 @@ def learn_spec(
         if label in scanned:
             return scanned[label]
         recipe, result = Recipe.learn(draft.expressions[label], rows, recipes.get(label))
-        learns = recipe.state and label not in recipes and label != formula.response
+        learns = recipe.state and label not in recipes and not (tally.trials and label == formula.response)
         if learns and (counts := tally(rows.columns, rows.weights)) is not None:
             state = counted_state(recipe.expression, rows.columns, counts, recipe.state)
             if state is not recipe.state:

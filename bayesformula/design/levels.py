@@ -78,6 +78,8 @@ def codes_among(values: pd.Series, levels: pd.Index) -> Integers:
 
 def in_zone(name: str, times: pd.DatetimeIndex, zone: datetime.tzinfo | None) -> pd.DatetimeIndex:
     """The same instants in the fitted time zone. Times with a zone and times without cannot be matched."""
+    if not isinstance(zone, datetime.tzinfo | None):  # pandas would take text from a file for a path to open
+        raise BayesFormulaError(f"The stored time zone of {name!r} is damaged. Save the fit again.")
     if (times.tz is None) != (zone is None):
         raise BayesFormulaError(
             f"{name!r} holds times in {times.tz or 'no time zone'}, but the model was fitted to times in "

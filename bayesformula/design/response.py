@@ -116,10 +116,13 @@ def censored(y: Any, lower: Any = -np.inf, upper: Any = np.inf, *, _state: Trans
     given = {"lower": -np.inf if lower is None else lower, "upper": np.inf if upper is None else upper}
     y, lower, upper = _columns(y, *given.values()).T
     if not _state:
-        for (name, bound), past in zip(given.items(), (y < lower, y > upper), strict=True):
-            _refuse_flag(name, np.asarray(bound), y, past)
+        inside = {"lower": y - lower, "upper": upper - y}
+        for name, bound in given.items():
+            _refuse_flag(name, np.asarray(bound), y, inside[name] <= 0)
         finite = y[np.isfinite(y)]
-        _state.update(least_slack=_ROUND_OFF * np.abs(finite).max(initial=0), most_slack=_NEGLIGIBLE * finite.std())
+        missed = (_shared_miss(distances, finite.std()) for distances in inside.values())
+        least = max(_ROUND_OFF * np.abs(finite).max(initial=0), *missed)
+        _state.update(least_slack=least, most_slack=_NEGLIGIBLE * finite.std())
     if not np.all(lower < upper):
         raise ValueError("lower must be below upper")
     slack = np.minimum(np.maximum(_SINGLE * np.abs([lower, upper]), _state["least_slack"]), _state["most_slack"])
@@ -129,16 +132,28 @@ def censored(y: Any, lower: Any = -np.inf, upper: Any = np.inf, *, _state: Trans
     return Compound(np.column_stack([values, y, censoring, *bounds]), (*_CENSORED, *given), form="censored")
 
 
-def _refuse_flag(name: str, bound: NDArray[Any], y: Floats, past: Booleans) -> None:
-    """Refuse a column that marks the censored rows. True bounds of 0 and 1 have rows at them, and none past them."""
+def _shared_miss(distances: Floats, sd: float) -> float:
+    """Twice the tiny distance at which several rows stop short of a bound that none reaches; else 0."""
+    nearest = distances.min()
+    return 2 * nearest if 0 < nearest < _SINGLE * sd and np.sum(distances == nearest) > 1 else 0.0
+
+
+def _refuse_flag(name: str, bound: NDArray[Any], y: Floats, beyond: Booleans) -> None:
+    """Refuse a column that marks the censored rows.
+
+    Under true bounds of 0 and 1, the rows at or `beyond` a bound share one record, and the other rows vary freely.
+    """
     if bound.dtype != bool:
-        looks_like_one = bound.ndim and np.ptp(bound) and np.isin(bound, (-1, 0, 1)).all()
-        if not looks_like_one or (np.any((y == bound) & (bound != 0)) and not past.any()):
+        if not (bound.ndim and np.ptp(bound) and np.isin(bound, (-1, 0, 1)).all()):
+            return
+        records = [len(np.unique(y[beyond & (bound == value)])) for value in (-1, 0, 1)]
+        others = y[~beyond & (bound != 0)]
+        if max(records) == 1 and records[0] + records[2] and len(np.unique(others)) >= min(len(others), 3):
             return
     raise ValueError(
         f"{name} is the bound itself, and this column looks like a flag of the censored rows. Write censored(y, "
         "lower=ifelse(flag == 1, y, -Inf)) if they lie below y, and censored(y, upper=ifelse(flag == 1, y, Inf)) if "
-        "above"
+        "above. If it is a bound, record the censored rows at it, as in censored(pmax(y, limit), lower=limit)"
     )
 
 

@@ -18,7 +18,7 @@ from bayesformula.design.learning import Draft, learn_spec
 from bayesformula.design.levels import UnseenLevel
 from bayesformula.design.misreads import refuse_new_text
 from bayesformula.design.parsing.reader import Reader
-from bayesformula.design.parsing.scope import caller_scope
+from bayesformula.design.parsing.scope import StoredFormula, caller_scope
 from bayesformula.design.rows import Rows
 from bayesformula.design.spec import Spec
 from bayesformula.errors import BayesFormulaError, quoted
@@ -64,6 +64,8 @@ def rewrite(spec: Spec, batches: Batches, text: str) -> tuple[Spec, Batches]:
     known = _expressions_of(spec).values()
     bound = dict(item for expression in known for item in expression.bound.values())
     reader = Reader(InputTable(pd.DataFrame(columns=spec.data_columns)), ChainMap(bound, dict(caller_scope())), known)
+    if isinstance(spec.formula, StoredFormula):
+        reader.closed = spec.formula.scope
     formula = reader.read(text, response=spec.response, parent=own)
     if formula.response != spec.response:
         raise BayesFormulaError(

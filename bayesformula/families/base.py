@@ -256,8 +256,10 @@ class Likelihood(ABC):
         """Each fitted row's trials, where the response is a share of them."""
         return None
 
-    def require_distribution(self, what: str) -> None:  # noqa: B027
-        """Refuse `what` if the family describes only the mean of this response."""
+    @property
+    def mean_only(self) -> str | None:
+        """Where it models only the mean of the response: why, with the remedy. New responses are then not predicted."""
+        return None
 
     def prediction_notes(self) -> list[Note]:
         """What must be said with every prediction."""

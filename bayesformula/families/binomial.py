@@ -204,8 +204,6 @@ class _Binomial(Distribution):
 
     def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
         mean = self.latent.cdf(eta)
-        if self.fractional:  # all that is known of a new share is that it lies from 0 to 1
-            return np.broadcast_to(probability > 0.5, mean.shape).astype(float)
         if not self.aggregated:
             return np.asarray(probability > 1 - mean, float)
         trials = self._whole_trials(rows)
@@ -298,15 +296,18 @@ class _Likelihood(GeneralisedLikelihood):
     def trials(self) -> Floats | None:
         return self.distribution.trials if self.distribution.aggregated else None
 
-    def require_distribution(self, what: str) -> None:
-        if self.distribution.fractional:
-            raise BayesFormulaError(
-                f"{what} needs the distribution of {self.design.spec.response}, and a fractional model has only its "
-                "mean. Use predict() and resid, or family='beta' for shares that are never 0 or 1."
-            )
+    @property
+    def mean_only(self) -> str | None:
+        if not self.distribution.fractional:
+            return None
+        return (
+            f"A fractional model of {self.design.spec.response} has only its mean. Use predict() and resid, or "
+            "family='beta' for shares that are never 0 or 1."
+        )
 
     def residuals(self, draws: Draws, eta: Floats, rng: np.random.Generator) -> Floats:
-        self.require_distribution("A quantile residual")
+        if self.mean_only:
+            raise BayesFormulaError(f"A quantile residual needs the distribution of the response. {self.mean_only}")
         return super().residuals(draws, eta, rng)
 
     def require_proper(self, flat_intercept: bool) -> None:

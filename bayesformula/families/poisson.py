@@ -41,6 +41,12 @@ class _Likelihood(CountLikelihood):
         "family='negativebinomial' may account for both."
     )
 
+    @property
+    def mean_only(self) -> str | None:
+        if self.design.spec.sampling is None:
+            return None
+        return "Under a sandwich, Poisson models only its mean. Fit family='negativebinomial' or 'gamma' for that."
+
 
 class _Poisson(Distribution):
     discrete = True

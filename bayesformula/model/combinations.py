@@ -35,7 +35,7 @@ def _instead(design: Design, family: Family, sampling: Sampling | None) -> str:
     name = design.spec.absorbed[0]
     size = design.weights.sum() / design.spec.absorbed_sizes[0]
     if are_small_sets(family, design.spec.absorbed_sizes[0], size):
-        return remedy_for_sets(name) + (f" A group term takes the place of noise.{sampling}." if sampling else "")
+        return remedy_for_sets(design, name)
     return f"Write C({name}) instead." if sampling else ""
 
 

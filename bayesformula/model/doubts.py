@@ -35,37 +35,36 @@ def are_small_sets(family: Family, count: int, size: float) -> bool:
     return isinstance(family, Binomial | Ordinal) and count >= _FEWEST_SETS and size <= _SMALL_SET
 
 
-def remedy_for_sets(name: str) -> str:
+def remedy_for_sets(design: Design, name: str) -> str:
     """What to write in the place of such fixed effects."""
+    without = ", and leave noise= out" if design.spec.sampling else ""
     return (
-        f"For subjects or clusters, write (1 | {name}). Sets that were matched on the outcome need the conditional "
-        "likelihood. For pairs it is that of case ~ 0 + x on one row for each pair, with case 1 and x the case's value "
-        "less the control's; for larger sets, see statsmodels' ConditionalLogit."
+        f"For subjects or clusters, write (1 | {name}){without}. Sets that were matched on the outcome need the "
+        "conditional likelihood. For pairs it is that of case ~ 0 + x on one row for each pair, with case 1 and x the "
+        "case's value less the control's; for larger sets, see statsmodels' ConditionalLogit."
     )
 
 
 def _small_sets(design: Design, family: Family) -> dict[Term, float]:
-    """The factors whose levels have few outcomes on average, with that number."""
+    """The terms of factors whose cells have few outcomes on average, with that number, if other terms can suffer."""
     spec = design.spec
-    if len(spec.terms) < 2 or not design.in_memory:
-        return {}
     found = {}
-    for term in spec.terms:
-        levels = spec.factors[term.factors[0]].levels
+    for term in spec.terms if design.in_memory else ():
+        count = len(term.columns) + 1
         if (
-            len(term.factors) == 1
-            and levels is not None
-            and are_small_sets(family, len(levels), design.n / len(levels))
+            are_small_sets(family, count, design.n / count)
+            and all(spec.factors[label].levels is not None for label in term.factors)
+            and any(set(other.factors).isdisjoint(term.factors) for other in spec.terms)
         ):
-            found[term] = float(design.weights.sum()) / len(levels)
+            found[term] = float(design.weights.sum()) / count
     return {term: size for term, size in found.items() if size <= _SMALL_SET}
 
 
 def _inflation(design: Design, term: Term, size: float) -> str:
-    name = design.spec.factors[term.factors[0]].recipe.expression.subject or term.name
+    name = ":".join(design.spec.factors[label].recipe.expression.subject or label for label in term.factors)
     return (
         f"{term.name} has a fixed effect for every {size:.2g} outcomes, which under a flat or weak prior biases the "
-        f"other coefficients away from zero, by about {1 / max(size - 1, 1):.0%}. {remedy_for_sets(name)}"
+        f"other coefficients away from zero, by about {1 / max(size - 1, 1):.0%}. {remedy_for_sets(design, name)}"
     )
 
 

@@ -26,12 +26,16 @@ def fingerprint(model: Model) -> int:
     standardised = root / spreads
     levels = np.arcsinh(standardised[0] * np.sign(model.statistics.root[0, 0]))
     correlations = standardised[1:].T @ standardised[1:, -1]
-    tied = model.design.leading_responses(_LEADING)
-    in_order = np.arcsinh(tied) @ np.cos(np.arange(len(tied))) / max(len(tied), 1)
+    design = model.design
+    by_row = [design.leading_responses(_LEADING)]
+    if design.in_memory:  # the sufficient statistics say nothing of groups or censoring
+        by_row += [design.group(term)[0].astype(float) for term in model.spec.groups]
+        if model.spec.left.form == "censored":
+            by_row.append(np.asarray(design.response.censoring))
+    in_order = [np.arcsinh(values) @ np.cos(np.arange(len(values))) / max(len(values), 1) ** 0.5 for values in by_row]
     steps = np.floor(np.r_[np.log(spreads), levels, correlations, in_order] / _RESOLUTION + _OFF_TIES)
-    groups = [(len(term.levels), len(term.coefficients)) for term in model.spec.groups]
-    asked = repr(
-        (groups, model.family, model.family.options(), model.given_prior.lines(), type(model.sampling).__name__)
-    )
+    groups = [len(term.coefficients) for term in model.spec.groups]
+    sampling = model.sampling and (type(model.sampling).__name__, model.sampling.columns)
+    asked = repr((groups, model.family, model.family.options(), model.given_prior.lines(), sampling))
     without_addresses = re.sub(r"0x[0-9a-fA-F]+", "", asked)
     return zlib.crc32(f"{without_addresses}{steps.tolist()}".encode())

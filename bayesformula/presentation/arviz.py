@@ -71,7 +71,7 @@ def to_arviz(posterior: Posterior) -> Any:
     row = named("row")
     sample = {"chain": np.arange(chains), "draw": np.arange(len(draws) // chains)}
     rows = {row: _labels(model.design.index)}
-    attrs = {"inference_library": "bayesformula", "formula": model.spec.formula, "method": posterior.method}
+    attrs = {"inference_library": "bayesformula", "formula": str(model.spec.formula), "method": posterior.method}
     groups = {"posterior": xarray.Dataset(variables, sample | levels, attrs)}
     if len(posterior.parts) == 1:  # completed frames have no one set of observed rows
         log_likelihood = np.vstack(list(log_likelihoods(model, draws, rng))) + model.likelihood.log_jacobians

@@ -81,7 +81,9 @@ def bayes_factor(fit: Posterior, tests: Tests, formula: str | None, drop: str | 
             "for two fits, use compare()."
         )
     model = tests.model
-    design = submodels.without(model, drop) if drop is not None else submodels.nested(model, str(formula))
+    design = (
+        submodels.without(model, () if drop is None else drop) if formula is None else submodels.nested(model, formula)
+    )
     found = tests.between(model.design, design)
     warn_of(notes_of([found]), fit.warnings)
     return BayesFactor(found.log, found.error, tests.prior.stated, model.spec.formula, design.spec.formula)

@@ -32,7 +32,7 @@ from bayesformula.results import score
 from bayesformula.results.effects import Effects
 from bayesformula.results.estimates import Estimates, answers_of
 from bayesformula.results.hypothesis import Hypothesis, hypothesis
-from bayesformula.results.prediction import Groups, Prediction, residuals, responses_to_predict
+from bayesformula.results.prediction import Groups, Prediction, require_distribution, residuals, responses_to_predict
 from bayesformula.results.score import Score
 from bayesformula.storage import fits
 
@@ -304,7 +304,8 @@ class Fit(Effects):
         each = []
         for part in self.posterior.parts:
             design, responses = responses_to_predict(part.model, new, weights, groups)
-            each.append(Prediction(design, responses, part.predictor(), part.model.likelihood.categories))
+            likelihood = part.model.likelihood
+            each.append(Prediction(design, responses, part.predictor(), likelihood.categories, likelihood.mean_only))
         return Prediction.pooled(each)
 
     def simulate(
@@ -332,7 +333,7 @@ class Fit(Effects):
         """
         design, responses = responses_to_predict(self.model, new, weights, groups)
         design.require_in_memory("simulate()", "get_prediction() gives intervals lazily.")
-        self.model.likelihood.require_distribution("simulate()")
+        require_distribution(self.model.likelihood.mean_only, "simulate()")
         size = draw_count(size, max(len(design.result_index), self._unknowns()))
         rng = self.posterior.seeded(seed)
         each = []
@@ -381,7 +382,7 @@ class Fit(Effects):
         censored. Fitted values are then on the link scale.
 
         ``curvature`` is the size of the residuals' correlation with a square, less its linear part. ``seasonality``
-        is the highest peak in the autocorrelation of the clipped residuals, over the mean of earlier lags. It
+        is the highest peak in the autocorrelation over the mean of earlier lags, against shuffled residuals. It
         searches lags from 2 to a third of the rows, or 400, and rows left out keep their places; a Dask frame's
         sample is too broken up to show it. ``level_spread`` is Levene's statistic, as a normal score. These three
         fail only when too high. A replicate gets its own largest value too, so searching many predictors, lags or
@@ -621,7 +622,8 @@ class Fit(Effects):
     def _r_squared(self) -> RSquared:
         shares = goodness.r_squared(self.posterior)
         if shares is None:
-            raise BayesFormulaError(f"There is no R-squared under {self.model.family}. Use loo() or ppc().")
+            remedy = "Judge the fit by predict()" if self.model.sampling else "Use loo() or ppc()"
+            raise BayesFormulaError(f"There is no R-squared under {self.model.family}. {remedy}.")
         return shares
 
     def _tests(self, prior: priors.PriorLike | None) -> Tests:

@@ -28,6 +28,7 @@ class Prediction:
     _responses: ResponsesOf
     _predictor: Predictor
     _categories: pd.Index | None = None
+    _mean_only: str | None = None
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each row predicted, NaN where an input is missing. It is lazy for a Dask frame.
@@ -43,10 +44,12 @@ class Prediction:
             ``mean`` and ``mean_se``, the posterior mean and sd of the mean response; ``mean_ci_lower`` and
             ``mean_ci_upper``, its interval; ``obs_ci_lower`` and ``obs_ci_upper``, that of a new observation.
             Under ``Ordinal`` each row has a line for each category, with the first four columns for its probability.
+            A Poisson or fractional model under a sandwich has only a mean, so its last two columns are NaN.
         """
         if self._categories is not None:
             return self._by_row(partial(_category_intervals, self._categories, tail_probability(alpha)))
-        return self._by_row(partial(_intervals, tail_probability(alpha)))
+        table = self._by_row(partial(_intervals, tail_probability(alpha)))
+        return table.assign(obs_ci_lower=np.nan, obs_ci_upper=np.nan) if self._mean_only else table
 
     @property
     def predicted_mean(self) -> pd.Series:
@@ -65,12 +68,14 @@ class Prediction:
         It is infinite under t errors whose df is at most 2. Where a learned df only may be, it is that of the draws.
         """
         _require_one_mean(self._categories, "se_obs")
+        require_distribution(self._mean_only, "se_obs")
         return self._by_row(_observation_sds)
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> pd.DataFrame:
         """The interval of the mean response, or with ``obs=True`` of a new observation."""
         if obs:
             _require_one_mean(self._categories, "The interval of a new observation")
+            require_distribution(self._mean_only, "The interval of a new observation")
         return self.summary_frame(alpha)[COLUMNS[4:] if obs else COLUMNS[2:4]]
 
     @classmethod
@@ -127,6 +132,12 @@ def residuals(posterior: Posterior) -> pd.Series:
         for part in posterior.parts
     )
     return (first + sum(one.to_numpy() for one in others)) / (1 + len(others)) if others else first
+
+
+def require_distribution(mean_only: str | None, what: str) -> None:
+    """Refuse `what` where the likelihood has a reason to give only a mean."""
+    if mean_only:
+        raise BayesFormulaError(f"{what} needs the distribution of the response. {mean_only}")
 
 
 def _require_one_mean(categories: pd.Index | None, what: str) -> None:

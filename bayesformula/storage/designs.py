@@ -103,10 +103,7 @@ def restored_spec(record: Record, permission: Permission) -> Spec:
         column_levels=record["column_levels"],
         absorbed=tuple(record["absorbed"]),
     )
-    spelled_out = spec.restricted(spec.terms, spec.intercept, spec.groups).formula  # as its sub-models are
-    recipes = [*spec.recipes(), *(factor.recipe for factor in factors.values())]
-    permission.require_closed([spec.formula, spelled_out, *spec.sides], (one.expression for one in recipes), table)
-    return spec
+    return replace(spec, formula=permission.formula(spec, table))
 
 
 def _as_fitted_by_0_2(left: ResponseFactor) -> ResponseFactor:

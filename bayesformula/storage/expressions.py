@@ -4,18 +4,16 @@ A file holds an expression as the user wrote it, never as code. Unless the file 
 text in a `ClosedScope`, and `design.interpreter` works out its value. Neither hands any of it to Python.
 """
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from bayesformula.design import Spec
 from bayesformula.design.formula import Expression
 from bayesformula.design.input_table import InputTable
-from bayesformula.design.interpreter import is_closed
 from bayesformula.design.parsing.reader import written_expressions
-from bayesformula.design.parsing.scope import CLOSED, NUMPY, ClosedScope, resolve
-from bayesformula.design.parsing.translation import read_expression
-from bayesformula.errors import BayesFormulaError
+from bayesformula.design.parsing.scope import CLOSED, NUMPY, ClosedScope, StoredFormula, resolve
+from bayesformula.design.parsing.translation import read_closed, read_expression
 from bayesformula.storage.archive import Declined
 
 
@@ -53,15 +51,32 @@ class Permission:
         given = {name: self._function(name, record["label"]) for name in record["functions"]}
         of_numpy = {name: NUMPY[own] for name, own in record["numpy"].items()}
         scope = {**record["constants"], **of_numpy, **given}
-        read = read_expression if self.trusted else _closed
-        return replace(read(record["source"], table, scope), label=record["label"])
+        if self.trusted:
+            return replace(read_expression(record["source"], table, scope), label=record["label"])
+        if expression := read_closed(record["source"], table, ClosedScope(scope)):
+            return replace(expression, label=record["label"])
+        raise _needs_trust(record["source"])
 
-    def require_closed(self, formulas: Iterable[str], expressions: Iterable[Expression], table: InputTable) -> None:
-        """Judge whole formulas too. Loading never runs their text, but a user may pass it on, as ``fit.formula``."""
-        if not self.trusted:
-            scope = dict(item for expression in expressions for item in expression.bound.values())
-            for source in {source for formula in formulas for source in written_expressions(formula)}:
-                _closed(source, table, scope)
+    def formula(self, spec: Spec, table: InputTable) -> str:
+        """The text for ``fit.formula``. Loading never runs it, but a user may pass it on, so it is judged as a whole.
+
+        A file keeps no constants or functions for terms that were subtracted. Where the text as it was written needs
+        those, the same model is spelled out in its place.
+        """
+        if self.trusted:
+            return spec.formula
+        recipes = [*spec.recipes(), *(factor.recipe for factor in spec.factors.values())]
+        scope = ClosedScope(item for recipe in recipes for item in recipe.expression.bound.values())
+
+        def beyond(text: str) -> str | None:
+            return next((one for one in written_expressions(text) if not read_closed(one, table, scope)), None)
+
+        spelled_out = spec.restricted(spec.terms, spec.intercept, spec.groups).formula
+        for source in filter(None, map(beyond, [spelled_out, *spec.sides])):
+            raise _needs_trust(source)
+        text = StoredFormula(spelled_out if beyond(spec.formula) else spec.formula)
+        text.scope = scope
+        return text
 
     def _function(self, name: str, label: str) -> Any:
         if name not in self.functions:
@@ -72,12 +87,8 @@ class Permission:
         return self.functions[name]
 
 
-def _closed(source: str, table: InputTable, scope: Mapping[str, object]) -> Expression:
-    with suppress(BayesFormulaError):  # as for a name that the scope lacks
-        expression = read_expression(source, table, ClosedScope(scope))
-        if expression.code is None or is_closed(expression.code, {*expression.columns, *expression.bound}):
-            return expression
-    raise Declined(
+def _needs_trust(source: str) -> Declined:
+    return Declined(
         f"The stored formula has {source.strip()}, which is Python beyond the operators, functions and methods that "
         "load() works out by itself, and so could do anything. If you trust where the file came from, pass "
         "trusted=True."

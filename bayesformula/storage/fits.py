@@ -6,6 +6,7 @@ from typing import Any
 
 from bayesformula import priors
 from bayesformula.analysis import estimates, goodness, smooths
+from bayesformula.analysis.effects.fitted_means import notes_to_store
 from bayesformula.analysis.meta_analysis import typical_variance
 from bayesformula.design import Design, Spec
 from bayesformula.design.withheld import Memory
@@ -50,7 +51,7 @@ def save(posterior: Posterior, path: object, rows: bool) -> None:
             "saved_by": {library: installed_version(library) for library in _LIBRARIES},
             "model": _model_record(model, rows),
             "design": designs.spec_record(spec),
-            "findings": _findings(posterior),
+            "findings": _findings(posterior, rows),
             "posterior": _posterior_record(posterior),
             "frames": [_posterior_record(frame) for frame in frames],
             "data": [_data_record(part, spec, rows) for part in posterior.parts],
@@ -174,12 +175,13 @@ def _settings(record: Record, model: Model) -> Settings:
     return Settings(**record["settings"] | {"stream": stream})
 
 
-def _findings(posterior: Posterior) -> Record:
+def _findings(posterior: Posterior, rows: bool) -> Record:
     """What a summary reads from the rows; see `Posterior.findings`."""
     shares = goodness.r_squared(posterior)
     return {
         "r_squared": shares and list(shares),
         "edf": smooths.effective_df(posterior).tolist(),
         "basis_notes": [note.text for note in smooths.basis_notes(posterior)],
+        "missed_means": [] if rows else [note.text for note in notes_to_store(posterior)],
         "cautions": cautions(posterior, estimates.summary_frame(posterior, 0.05)),
     }

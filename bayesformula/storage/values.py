@@ -20,8 +20,7 @@ KIND = "$"
 _MASKED = [f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)] + ["Float32", "Float64", "boolean"]
 _DTYPES = ("object", "str", "string", *_MASKED)  # of an index that is stored as a list; any other is inferred
 # The input rows may be far more than those that were used and stored. A range that numbers them is never written out.
-_ROW_NUMBERS = ("data", "rows", "index", "values")
-_MOST_ROWS = 2**40
+_ROW_NUMBERS = ("data", "rows", "index")
 
 
 @dataclass
@@ -65,6 +64,9 @@ class Decoder:
             return [self.decode(item, place) for item in value]
         if not isinstance(value, dict):
             return value
+        if place == _ROW_NUMBERS and value.keys() == {KIND, "values", "name"} and value["values"][KIND] == "range":
+            ends = (value["values"][end] for end in ("start", "stop", "step"))
+            return pd.RangeIndex(*ends, name=self.decode(value["name"]))
         parts = {key: self.decode(item, (*place, key)) for key, item in value.items() if key != KIND}
         if KIND not in value:
             return parts
@@ -75,7 +77,7 @@ class Decoder:
         if value[KIND] not in _MAKERS:
             raise ValueError(f"it holds a value of the unknown kind {value[KIND]!r}")
         made = _MAKERS[value[KIND]](**parts)
-        if isinstance(made, range) and (place != _ROW_NUMBERS or len(made) > _MOST_ROWS):
+        if isinstance(made, range):
             self._spend(len(made))
         return made
 
@@ -175,14 +177,14 @@ def _index(values: Any, name: Any, dtype: str | None = None) -> pd.Index:
 
 def _times(ticks: np.ndarray, unit: str, zone: datetime.tzinfo | None, regular: bool, name: Any) -> pd.Index:
     """Ticks count from 1970, in UTC if there is a zone."""
-    times = pd.DatetimeIndex(ticks.astype(f"M8[{unit}]"))
+    times = pd.DatetimeIndex(_required(ticks, np.ndarray).astype(f"M8[{unit}]"))
     if zone is not None:
         times = times.tz_localize("UTC").tz_convert(_required(zone, datetime.tzinfo))
     return pd.DatetimeIndex(times, freq="infer" if regular else None, name=name)
 
 
 def _required(value: Any, kind: type) -> Any:
-    """pandas would take text in a time zone's place for a path to open, and repeat one number to fill a frame."""
+    """pandas would take text for the path of a time zone to open, and repeat one value to fill a long index."""
     if not isinstance(value, kind):
         raise ValueError(f"{value!r} is not a {kind.__name__}")
     return value
@@ -204,13 +206,15 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "time": lambda text: datetime.time.fromisoformat(text),
     "zone": _zone,
     "labels": lambda values, shape: values.to_numpy().reshape(shape),
-    "series": lambda values, index: pd.Series(values, index),
+    "series": lambda values, index: pd.Series(_required(values, np.ndarray), index),
     "frame": lambda values, index, columns: pd.DataFrame(_required(values, np.ndarray), index, columns),
     "multi-index": lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),
     "index": _index,
     "categories": lambda name, **parts: pd.CategoricalIndex(pd.Categorical.from_codes(**parts), name=name),
     "times": _times,
-    "durations": lambda ticks, unit, name: pd.TimedeltaIndex(ticks.astype(f"m8[{unit}]"), name=name),
+    "durations": lambda ticks, unit, name: pd.TimedeltaIndex(
+        _required(ticks, np.ndarray).astype(f"m8[{unit}]"), name=name
+    ),
     "periods": lambda ordinals, frequency, name: pd.PeriodIndex.from_ordinals(ordinals, freq=frequency, name=name),
     "intervals": lambda left, right, closed, name: pd.IntervalIndex.from_arrays(left, right, closed, name),
     "object": objects.public_object,

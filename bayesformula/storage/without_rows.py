@@ -17,6 +17,7 @@ from bayesformula.errors import BayesFormulaError
 from bayesformula.numerics.projection import Projection
 from bayesformula.storage.expressions import expression_record
 
+_LONGEST_SUMMARY = 11  # values, as the deciles are
 _FEWEST_ROWS_A_VALUE = 2  # on average; with fewer, a list of a column's values is a list of its rows
 
 
@@ -27,10 +28,14 @@ def spec_without_rows(design: Design) -> Spec:
         _refuse_knots_at_rows(term.name, smooth, design.n)
     estimated = {one.recipe.expression.subject for one in spec.factors.values() if one.levels is not None}
     estimated |= {part.expression.subject for one in spec.groupings.values() for part in one.parts}
-    estimated |= {name for term in spec.smooths for name in spec.read_by(term)}
+    for term, smooth in spec.smooths.items():  # a column with a curve for each of its levels
+        estimated |= {name for name in spec.read_by(term) if smooth.levels == list(spec.column_levels.get(name, ()))}
     levels = {name: values for name, values in spec.column_levels.items() if name in estimated}
 
     def bare(recipe: Recipe) -> Recipe:
+        if any(isinstance(kept, np.ndarray) and kept.size > _LONGEST_SUMMARY for kept in recipe.state.values()):
+            cause = f"{recipe.expression.label} has learned many values from the fitted rows"
+            raise _would_keep(cause, "Compute that part first, and write its result in the formula")
         inputs = {name: _kind(like, recipe, levels.get(name), design.n) for name, like in recipe.inputs.items()}
         return replace(recipe, inputs=inputs)
 

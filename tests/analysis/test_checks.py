@@ -172,5 +172,16 @@ def test_outliers_and_clusters_are_no_season():
     cases = {"outliers": 15 * np.isin(rows, (30, 77)), "clusters": rng.normal(size=12)[rows // 20]}
     for added in cases.values():
         assert not blm("y ~ 1", {"y": errors + added}).ppc(size=300).loc["seasonality", "note"]
-    season = errors + cases["outliers"] + 2 * np.sin(rows * np.pi / 6)
+    season = errors + cases["clusters"] + 2 * np.sin(rows * np.pi / 6)
     assert int(blm("y ~ 1", {"y": season}).ppc(size=300).loc["seasonality", "note"].split()[1]) % 12 == 0
+
+
+def test_so_does_a_panel_of_such_series():
+    who, t = np.divmod(np.arange(240), 30)
+    y = 3 * t + np.random.default_rng(0).normal(size=(8, 30)).cumsum(axis=1).ravel()
+    assert blm("y ~ t + C(id)", {"id": who, "t": t, "y": y}).ppc(size=200).loc["autocorrelation_within", "note"]
+
+
+def test_a_spike_that_recurs_is_a_season():
+    y = np.random.default_rng(0).normal(size=260) + 8 * (np.arange(260) % 52 == 5)
+    assert "Rows 52 apart" in blm("y ~ 1", {"y": y}).ppc(size=500).loc["seasonality", "note"]

@@ -17,7 +17,7 @@ CELLS["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(CELLS["x"] * 100, "D
 WRITTEN = CELLS.loc[CELLS.index.repeat(CELLS["n"])]
 WRITTEN = WRITTEN.assign(y=WRITTEN.groupby(level=0).cumcount() < WRITTEN["k"])
 
-MOMENTS = ["scale(x)", "center(log(x))", "poly(x, 3)", "I((x - mean(x)) / x.std())", "I(x / sum(x) * length(x))"]
+MOMENTS = ["scale(x)", "center(log(x))", "poly(x, 3)", "I((x - mean(x)) / x.std())"]
 QUANTILES = ["ns(x, df=3)", "bs(scale(x), df=5)", "I(x > median(x))", "I((day - day.mean()).dt.days)"]
 
 
@@ -55,3 +55,10 @@ def test_a_survey_speaks_of_its_population(unit, tmp_path):
     fit.save(tmp_path / "model.fit")
     for one in (fit, load(tmp_path / "model.fit")):
         assert_allclose(one.pairwise("g")["mean"], -fit.params["g[T.b]"])
+
+
+def test_a_sum_speaks_of_the_table_and_a_response_is_scaled_like_a_predictor():
+    shares = build_design("cbind(k, n - k) ~ I(n / sum(n)) + I(ns(x, df=2)[:, 0] * 0 + length(x))", CELLS).x()
+    assert_allclose(shares[:, 1], CELLS["n"] / CELLS["n"].sum())
+    assert_allclose(shares[:, 2], 40)
+    assert blm("scale(k) ~ scale(x)", CELLS, noise=noise.Survey("n")).params["Intercept"] == pytest.approx(0, abs=1e-12)

@@ -181,12 +181,27 @@ def test_values_near_a_bound_stay_observed_in_any_unit(origin, unit):
     )
 
 
+def test_a_shifted_response_meets_its_bound_in_single_precision():
+    data = {"y": np.float32([0.3, 0.3, 0.9, 2])}
+    assert_array_equal(build_design("censored(y - 0.3, lower=0) ~ 1", data).response.censoring, [-1, -1, 0, 0])
+
+
+def test_a_flag_is_told_from_a_bound_by_the_records():
+    limits = {"y": [0.5, 5, 5, 30, 2, 70, 45], "limit": [1, 10, 10, 10, 1, 10, 10]}
+    response = build_design("censored(log10(y), lower=log10(limit)) ~ 1", limits).response
+    assert_array_equal(response.censoring, [-1, -1, -1, 0, 0, 0, 0])
+    with pytest.raises(BayesFormulaError, match="a flag"):
+        build_design("censored(y, flag) ~ 1", {"y": [1, 5, 5, 5, 7, 3, 9], "flag": [1, 1, 1, 1, 0, 0, 0]})
+
+
 def test_true_bounds_of_zero_and_one_are_no_flag():
     data = {"y": [0, 1, 3, 0.5], "limit": [0, 1, 1, 0]}
     assert_array_equal(build_design("censored(y, limit) ~ 1", data).response.censoring, [-1, -1, 0, 0])
 
 
-@pytest.mark.parametrize("left", ["answer", "factor(text, levels=c('a', 'b', 'c', 'd'))", "cut(code, seq(-1, 3))"])
+@pytest.mark.parametrize(
+    "left", ["answer", "factor(text, levels=c('a', 'b', 'c', 'd'))", "cut(code, seq(-1, 3))", "ordered(code)"]
+)
 def test_simulated_categories_keep_the_users_codes(left, tmp_path):
     code = np.tile([0, 2, 3], 20)
     answer = pd.Categorical.from_codes(code, list("abcd"), ordered=True)

@@ -95,7 +95,7 @@ KINDS = {
     "lognormal": kind("exact flat ratios", response="size", family="lognormal"),
     "censored": kind("chains generalised", response="censored(y, lower=-1)"),
     "binomial": generalised("chains", "cbind(won, 4 - won)", "binomial", prior={"x": priors.Normal(sd=2)}),
-    "poisson survey": generalised("sandwich", "count", "poisson", noise=noise.Survey("w", cluster="id")),
+    "poisson survey": generalised("sandwich mean-only", "count", "poisson", noise=noise.Survey("w", cluster="id")),
     "negative binomial": generalised("chains groups", "count", "negativebinomial", more="+ (1 | g)"),
     "gamma smooth": generalised("chains", "amount", "gamma", more="+ s(z, k=4)"),
     "beta": generalised("chains", "share", "beta"),
@@ -161,7 +161,7 @@ def estimates(fit, _):
     assert all(str(part) in repr(fit) for part in (fit.formula, fit.prior, fit.method))
 
 
-@use(barred_by="generalised", remedy="loo")
+@use(barred_by="generalised", remedy="loo|predict")
 def r_squared(fit, _):
     with suppress(BayesFormulaError):  # so that both names are reached
         assert 0.5 < fit.rsquared_fixed < 1
@@ -197,7 +197,7 @@ def residuals(fit, _):
     assert_allclose(observed - fit.resid, fit.fittedvalues)
 
 
-@use()
+@use(barred_by="mean-only", remedy="negativebinomial")
 def simulation(fit, _):
     simulated = fit.simulate(DATA, size=4 * DRAWS)
     if fit.model.likelihood.categories is not None:
@@ -215,7 +215,8 @@ def simulation(fit, _):
 @use(barred_by="absorbed", remedy="Leave them out")
 def unseen_rows(fit, _):
     beyond = DATA[-3:].assign(t=[8, 9, 0], g=[5, 5, 99], x=[0, np.nan, 0])
-    complete = fit.get_prediction(beyond).summary_frame().notna().all(axis=1)
+    frame = fit.get_prediction(beyond).summary_frame()
+    complete = (frame.filter(like="mean") if fit.model.likelihood.mean_only else frame).notna().all(axis=1)
     assert list(complete.groupby(level=0, sort=False).all()) == [True, False, True]
     unseen = DATA.assign(g=100 + np.arange(N), t=100 + np.arange(N), id=100 + np.arange(N))
     wanted = fit.get_prediction(unseen).summary_frame()
@@ -370,7 +371,7 @@ def marginal_likelihood_alone(fit, _):
     finite(fit.log_marginal_likelihood)
 
 
-@use("proper", remedy="proper|sigma=|blm|flat")
+@use("proper", remedy="proper|sigma=|blm|flat|negativebinomial")
 def prior_draws(fit, _):
     finite(fit.simulate(size=9, prior=True))
 

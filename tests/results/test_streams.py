@@ -57,3 +57,14 @@ def test_the_stream_ignores_the_kind_of_table_and_round_off():
 def test_exact_fits_from_files_of_version_0_2_are_independent_too(request):
     folder = request.config.rootpath / "tests/storage/format_1"
     assert_independent(*(load(folder / f"{name}.fit").sample()["sigma"] for name in ("lognormal", "covariance")))
+
+
+def test_so_do_fits_that_differ_only_in_censoring_groups_or_clusters():
+    data = study(1).assign(time=lambda rows: np.exp(rows["y"]), h=np.arange(120) // 15)
+    pairs = [
+        [blm(f"Surv(time, {event}) ~ x", data, family="weibull") for event in ("event", "!event")],
+        [blm(f"y ~ x + (1 | {name})", data) for name in "gh"],
+        [blm("y ~ x", data, noise=noise.Clustered(name)) for name in "gh"],
+    ]
+    for fits in pairs:
+        assert_independent(*(fit.sample()["x"] for fit in fits))

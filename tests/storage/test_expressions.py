@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 from stored_kinds import DATA, DRAWS, NEW
 
-from bayesformula import BayesFormulaError, blm, families, load, noise
+from bayesformula import BayesFormulaError, BayesFormulaWarning, blm, families, load, noise
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesformula.ConvergenceWarning")
 
@@ -151,3 +151,12 @@ def test_a_changed_function_is_noticed_in_every_part(formula, options, path):
 def test_a_term_that_would_never_end_is_refused(term):
     with pytest.raises(BayesFormulaError, match=r"too large|at most 100,000"):
         blm(f"y ~ {term}", DATA)
+
+
+def test_a_subtracted_term_needs_nothing(path):
+    power = 2  # noqa: F841
+    with pytest.warns(BayesFormulaWarning, match="changes nothing"):
+        fit = blm("y ~ x + z - I(z^power)", DATA)
+    fit.save(path)
+    assert load(path).formula == "y ~ x + z"
+    assert_allclose(blm(load(path).formula, DATA).params, fit.params)

@@ -116,23 +116,14 @@ def edited(contents, source, place, constants):
 
 def use(raw):
     """Load a file, and do all that evaluates its formula."""
-    with suppress(BayesFormulaError):
-        with nothing_runs():
-            try:
-                fit = opened(raw)
-                fit.predict(DATA)
-                fit.update(DATA)
-            except BayesFormulaError:
-                return
-        _watching.append(True)
-        try:  # The caller's own formula is trusted, so here only what it does is watched.
-            for formula in (fit.formula, ". ~ . - t"):
-                with suppress(BayesFormulaError):
-                    fit.bayes_factor(formula)
-            blm(fit.formula, DATA)
-        finally:
-            _watching.clear()
-            assert not _events
+    with nothing_runs(), suppress(BayesFormulaError):
+        fit = opened(raw)
+        fit.predict(DATA)
+        fit.update(DATA)
+        for formula in (fit.formula, ". ~ . - t"):
+            with suppress(BayesFormulaError):
+                fit.bayes_factor(formula)
+        blm(fit.formula, DATA)
 
 
 PLACES = ["factors", "offsets", "response", "formula"]
@@ -143,6 +134,30 @@ def test_no_payload_runs(contents, place):
     for payload in PAYLOADS:
         for shape in ("{}", "( #'\n {} #'\n)"):
             use(edited(contents, f"I(x + 0 * length(str({shape.format(payload)})))", place, CONSTANTS[2]))
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        f"I(z + x.to_frame.__func__.__globals__['__builtins__']['open']('{MARK}', 'w'))",
+        f"I(z + f.map({{'a': 'touch {MARK}'}}).map(pd.io.common.os.system))",
+        f"I(z + length(day.astype('datetime64[ns, dateutil//{MARK}]')))",
+        f"I(z + pd.Timestamp('2020', tz='dateutil//{MARK}').year)",
+    ],
+)
+def test_the_text_of_a_stored_formula_stays_closed_when_it_is_passed_on(contents, term):
+    """Read openly, a constant with a dotted name would be a path through attributes."""
+    constants = dict.fromkeys(["x.to_frame.__func__.__globals__", "pd.io.common.os.system"], 0)
+    files = members(edited(contents, f"I(x + {' + '.join(constants)})", "factors", constants))
+    document = json.loads(files["fit.json"])
+    document["design"]["formula"] = f"I(y + 1) ~ {term}"
+    loaded = opened(zipped(files | {"fit.json": json.dumps(document).encode()}))
+    other = blm("I(y + 1) ~ x + z + f + day.dt.minute", DATA)
+    for call in (loaded.bayes_factor, other.bayes_factor, lambda text: blm(text, DATA)):
+        with nothing_runs(), suppress(BayesFormulaError):
+            call(loaded.formula)
+    with nothing_runs(), suppress(BayesFormulaError):
+        loaded.bayes_factor(loaded.formula + " + t")
 
 
 def test_the_watch_sees_a_payload_that_does_run(tmp_path, monkeypatch):
@@ -174,6 +189,15 @@ STRANGE = [
     {"$": "array", "file": "arrays/0.npy"},
     {"$": "range", "start": 0, "stop": 10**8, "step": 1},
     {"$": "index", "values": {"$": "range", "start": 0, "stop": 10**8, "step": 1}, "name": None},
+    {"$": "series", "values": {"$": "range", "start": 0, "stop": 10**8, "step": 1}, "index": None},
+    {"$": "series", "values": "a" * 800, "index": {"$": "range", "start": 0, "stop": 10**6, "step": 1}},
+    {
+        "$": "durations",
+        "ticks": {"$": "index", "values": [1], "name": None},
+        "unit": f"ns, dateutil//{MARK}",
+        "name": 0,
+    },
+    f"dateutil//{MARK}",
     {"$": "zone", "name": f"dateutil//{MARK}"},
     {"$": "object", "name": "priors.Normal", "arguments": {}},
 ]

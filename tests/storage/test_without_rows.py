@@ -21,6 +21,7 @@ FURTHER = {
     "ids in a grouping": kind("y ~ x + (1 | I(id < 'row 3'))", data=NAMED),
     "ids in the response": kind("I(listed == 'row 0') ~ x", data=NAMED),
     "ids in a side formula": kind("y ~ x", data=NAMED, noise=noise.Heteroscedastic("~ I(id < 'row 3')")),
+    "ids in a smooth": kind("y ~ s(x, by=id < 'row 3', k=4)", data=NAMED),
     "unused categories": kind("y ~ f + C(f):x", data=NAMED),
     "weighted panel": kind("y ~ x | g + t", weights="w"),
     "surveyed panel": kind("y ~ x | g + t", noise=noise.Survey("w")),
@@ -87,6 +88,7 @@ def test_the_intervals_of_a_weighted_panel_need_its_weights(path):
         ("s(x, z)", r"gp\(\)", "gp(x, z)"),
         ("gp(x, length=1)", "length= out", "gp(x)"),
         ("s(x, k=50)", "at most 46", "s(x, k=46)"),
+        ("I(x - mean(x[t == 0].to_numpy()))", "write its result", "I(x - 0.1)"),
         ("I(listed.cat.codes > 5)", "as a column", "I(step > 5)"),
     ],
 )

@@ -67,6 +67,8 @@ def effect_curve(
         table[part] = interval_table(mean, observation, alpha)
         if model.spec.groups and model.family.scale is LOG:  # the far tail of a group sd would rule the posterior mean
             table[part, 0] = mean.interval(1.0)[0]
+    if model.likelihood.mean_only:
+        table[:, -2:] = np.nan
     labels = labels_of(focal).to_frame(index=False).iloc[:, np.roll(np.arange(len(focal)), 1)]
     labels = labels.rename(columns={name: f"{name} (column)" for name in COLUMNS})
     return pd.concat([labels, pd.DataFrame(table, columns=COLUMNS)], axis=1)

@@ -28,11 +28,22 @@ def mean_notes(posterior: Posterior, inverse: Inverse | None = None) -> list[Not
     model = posterior.model
     if inverse is None and model.family.scale is not LOG:
         return []
-    if model.design.rows_withheld or model.spec.left.form != "numbers" or model.likelihood.prediction_notes():
+    if model.design.rows_withheld:
+        return list(map(Note, posterior.findings.get("missed_means", ())))
+    if model.spec.left.form != "numbers" or model.likelihood.prediction_notes():
         return []
     if posterior not in _NOTES:
         _NOTES[posterior] = _compared(posterior.parts[0], inverse)
     return _NOTES[posterior]
+
+
+def notes_to_store(posterior: Posterior) -> list[Note]:
+    """Those that a fit without its rows will have to give, under a log link or when its response is carried back."""
+    likelihood = posterior.model.likelihood
+    if not likelihood.linear:
+        return mean_notes(posterior)
+    inverse = transformed(posterior.model.spec)[0]
+    return mean_notes(posterior, inverse) if inverse else []
 
 
 def _compared(posterior: Posterior, inverse: Inverse | None) -> list[Note]:

@@ -8,7 +8,8 @@ from bayesformula.design.formula import MAX_COEFFICIENTS, Bar, Expression, Facto
 from bayesformula.design.input_table import InputTable
 from bayesformula.design.parsing.absorbed import lost_brackets, split_absorbed
 from bayesformula.design.parsing.grammar import Node, parse, symbol_of, written
-from bayesformula.design.parsing.translation import read_expression
+from bayesformula.design.parsing.scope import ClosedScope, StoredFormula
+from bayesformula.design.parsing.translation import read_closed, read_expression
 from bayesformula.design.quoting import QUOTED, spelled
 from bayesformula.errors import BayesFormulaError, warn
 
@@ -28,10 +29,12 @@ class Reader:
 
     def __init__(self, table: InputTable, scope: Mapping[str, object], known: Iterable[Expression] = ()) -> None:
         self.table = table
+        self.closed: ClosedScope | None = None  # tried first, for text that may be taken from an untrusted formula
         self.scope = scope
         self.expressions = {expression.label: expression for expression in known}
         self._labels = {expression.key: label for label, expression in self.expressions.items()}
         self._groupings: _Terms = {}  # b:a is a:b, if that came first, so that they share their levels
+        self._text = ""
         self._parent: Formula | None = None
         self._in_response: set[str] = set()
         self._dot_was_used = False
@@ -44,6 +47,7 @@ class Reader:
         if not isinstance(text, str):
             raise BayesFormulaError(f"The formula must be text, such as 'y ~ x', not {type(text).__name__}.")
         try:
+            self._text = text
             self._parent = parent
             self._dot_was_used = False
             return self._read(text, response)
@@ -60,7 +64,7 @@ class Reader:
         before, after = split_absorbed(text)
         left, tree = parse(before)
         if left.strip() not in ("", "."):
-            response = self._label(read_expression(left, self.table, self.scope))
+            response = self._label(self._expression(left))
         in_response = set(self.columns([response] if response else []))
         self._in_response = in_response
         right = self._sum(tree)
@@ -99,6 +103,12 @@ class Reader:
                 raise BayesFormulaError(f"The '.' makes the grouping {source} a fixed term too. Write . - {source}.")
         if ("Unnamed: 0",) in formula.terms:
             warn("The '.' includes 'Unnamed: 0', which looks like saved row numbers. Read with index_col=0.")
+
+    def _expression(self, text: str) -> Expression:
+        if isinstance(self._text, StoredFormula):
+            return read_expression(text, self.table, self._text.scope)
+        closed = None if self.closed is None else read_closed(text, self.table, self.closed)
+        return closed or read_expression(text, self.table, self.scope)
 
     def _label(self, expression: Expression) -> str:
         label = self._labels.setdefault(expression.key, expression.label)
@@ -157,7 +167,7 @@ class Reader:
             return self._dot()
         if re.fullmatch(r"[0-9.]+", text):
             raise BayesFormulaError(f"The number {text} is not a term. Put arithmetic in I(), as in I({text} * x).")
-        label = self._label(read_expression(text, self.table, self.scope))
+        label = self._label(self._expression(text))
         return _Sum(offsets=[label]) if re.match(r"offset\s*\(", text) else _Sum({frozenset([label]): (label,)})
 
     def _operand(self, node: Node) -> _Terms:

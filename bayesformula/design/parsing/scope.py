@@ -45,6 +45,12 @@ class ClosedScope(dict[str, object]):
     """The names of an untrusted formula: these, and those of `CLOSED`. A dot is part of a name, and opens nothing."""
 
 
+class StoredFormula(str):
+    """The text of a formula from an untrusted file. Wherever it is passed, it is read in its own closed `scope`."""
+
+    scope: ClosedScope
+
+
 def caller_scope() -> Mapping[str, object]:
     """The variables of the first stack frame outside the package."""
     frame = sys._getframe()

@@ -9,6 +9,7 @@ import inspect
 import keyword
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from bayesformula.design.columns import composed
 from bayesformula.design.formula import Expression
 from bayesformula.design.functions import FACTOR_MAKERS, FUNCTIONS, REMEDIES, combine, quantile, seq
 from bayesformula.design.input_table import InputTable
+from bayesformula.design.interpreter import is_closed
 from bayesformula.design.parsing.scope import ABSENT, ClosedScope, is_in_module, resolve
 from bayesformula.design.quoting import LETTER, QUOTED, STRING
 from bayesformula.errors import BayesFormulaError, suggestion
@@ -75,6 +77,15 @@ def read_expression(text: str, table: InputTable, scope: Mapping[str, object]) -
     trusted = not isinstance(scope, ClosedScope)
     rowwise = _is_rowwise(tree, names)
     return Expression(label, source, key, names.columns, code, names.bound, subject, rowwise, declared, trusted)
+
+
+def read_closed(text: str, table: InputTable, scope: ClosedScope) -> Expression | None:
+    """The same translation, if it needs nothing but that scope and the interpreter's tables; else None."""
+    with suppress(BayesFormulaError):  # as for a name that the scope lacks
+        expression = read_expression(text, table, scope)
+        if expression.code is None or is_closed(expression.code, {*expression.columns, *expression.bound}):
+            return expression
+    return None
 
 
 class _Aliases:

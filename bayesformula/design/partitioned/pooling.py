@@ -39,6 +39,7 @@ class Request:
     learner: Callable[[Moments], Any]
     size: int
     argument: Column | Moments
+    counted: bool  # whether rows count by their trials and weights; ``sum`` and ``length`` speak of the table itself
 
     def pooled(self, counts: Floats | None) -> "Request":
         """The request without the rows, which count as often as `counts` says."""
@@ -128,7 +129,8 @@ def _learned(
     def unlearned(number: int, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with suppress(ValueError):  # dates have no moments, so their mean is learned from the copies
             if function not in _SPLINES and (request := call.request(number, function, args, kwargs)):
-                state.update(request.pooled((counts / copies)[rows]).answered(expression, state))
+                shares = (counts if request.counted else 1.0) / copies
+                state.update(request.pooled(shares[rows]).answered(expression, state))
                 exact.add(number)
         return NotImplemented
 
@@ -167,7 +169,7 @@ class _Call:
         if column.labels is not None and (learner not in _ANY_KIND or _is_categorical(first)):
             raise ValueError("it needs numbers")
         size = _poly_size(*rest, **kwargs) if learner is _poly else 2
-        return Request(number, partial(_learn, learner, rest, kwargs), size, column)
+        return Request(number, partial(_learn, learner, rest, kwargs), size, column, learner not in (_sum, _length))
 
 
 def needs_all_rows(expression: Expression) -> BayesFormulaError:
@@ -223,8 +225,8 @@ def _sum(x: Moments) -> Any:
     return x.total
 
 
-def _length(x: Moments) -> float:
-    return x.n
+def _length(x: Moments) -> int:
+    return round(x.n)
 
 
 def _min(x: Moments, *, na_rm: bool = True) -> Any:

@@ -175,11 +175,11 @@ def _reading(expression: Expression, state: State, known: Columns, tally: Tally,
         refuse_undefined(expression, _values(progress), rows)
     except BayesFormulaError as refusal:  # it may be due to this partition's dtypes, so it waits
         return _Reading(expression, refusal, {})
-    digest = (
-        progress.pooled(tally(rows.columns, rows.weights))
-        if isinstance(progress, Request)
-        else _digest_of_result(progress)
-    )
+    digest: _Progress
+    if isinstance(progress, Request):
+        digest = progress.pooled(tally(rows.columns, rows.weights) if progress.counted else None)
+    else:
+        digest = _digest_of_result(progress)
     return _Reading(expression, digest, _probe_rows(expression, inputs, 1))
 
 

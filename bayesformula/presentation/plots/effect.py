@@ -58,7 +58,7 @@ def effect(
             _name_strands(whole, found)
     point = Line2D([], [], color=style.GREY, marker="o", markersize=3.5, linestyle="")
     key = {f"{found.centre}, {marks.coverage(alpha)} interval": mean}
-    if not found.probability:
+    if not found.probability and not model.likelihood.mean_only:
         key[f"{marks.coverage(alpha)} of new rows"] = new_rows
     if found.shown:
         key["Partial residuals" if found.partial else "Data"] = point

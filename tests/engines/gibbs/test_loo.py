@@ -101,8 +101,10 @@ def test_heavy_tails_with_one_row_per_group():
 
 @short
 @pytest.mark.filterwarnings("ignore:Pareto k")
+@pytest.mark.usefixtures("one_stream")
 @pytest.mark.parametrize("known", [False, True])
 def test_heavy_tails_with_correlated_errors(known):
+    """Six seeds cannot resolve the bias of 0.025 that 120 show beside the outlier under AR; see docs/limits.md."""
     y = np.array([0.3, 1.1, 0.6, 3.5, 0.2, -0.9, -0.4, 0.5])
     phi = np.array([0.6] if known else np.arange(-0.98, 1, 0.04))[:, None, None]
     mean, others = np.arange(-30, 30, 0.2)[:, None], np.arange(-40, 40, 0.2)
