@@ -144,7 +144,7 @@ def _without_heights(spec: Spec) -> dict[Term, str]:
 
 
 def _uneven(posterior: Posterior) -> dict[Term, str]:
-    """Those of them whose levels plainly differ in height."""
+    """The notes on splines that lack their factor, where its levels plainly differ in height."""
     if not (lacking := _without_heights(posterior.model.spec)):
         return {}
     design, residuals = _residuals(posterior)

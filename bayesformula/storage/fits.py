@@ -35,6 +35,8 @@ Record = Mapping[str, Any]
 Restore = Callable[[Record, Model, Settings, Record, list[Posterior]], Posterior]
 
 _LIBRARIES = ("bayesformula", "formulaic", "numpy", "pandas", "scipy")
+_SPARE_GAPS = 1_000_000
+_GAPS_A_ROW = 100
 
 
 def save(posterior: Posterior, path: object, rows: bool) -> None:
@@ -101,6 +103,8 @@ def _model(said: Record, spec: Spec, data: Record, permission: Permission) -> Mo
         design = design.sampled(sampling.columns, sampling.weighs)
     elif said["noise"]:
         family = family.with_noise(chosen(said["noise"]))
+        if design.in_memory and any(one.stage == "correlation" for one in said["noise"]):
+            _require_few_gaps(design)
     if not set(family.side_formulas) <= set(spec.sides):
         raise ValueError("its family has a formula that its design lacks")
     family = family.for_response(design)
@@ -110,6 +114,12 @@ def _model(said: Record, spec: Spec, data: Record, permission: Permission) -> Mo
         raise _changed(permission, "give other values than were fitted")
     of_groups = group_priors(said["group_prior"] or None, spec)
     return Model(design, family, prior, of_groups, statistics, sampling, prior).under(prior)
+
+
+def _require_few_gaps(design: Design) -> None:
+    """A series has a step for every input row, and a file can claim any number of those in a few bytes."""
+    if (gaps := len(design.input_index) - design.n) > _SPARE_GAPS + _GAPS_A_ROW * design.n:
+        raise ValueError(f"it claims {gaps:,} gaps in a series of {design.n:,} rows")
 
 
 def _changed(permission: Permission, symptom: str) -> archive.Declined:

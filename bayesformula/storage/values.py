@@ -186,7 +186,7 @@ def _times(ticks: np.ndarray, unit: str, zone: datetime.tzinfo | None, regular: 
 def _required(value: Any, kind: type) -> Any:
     """pandas would take text for the path of a time zone to open, and repeat one value to fill a long index."""
     if not isinstance(value, kind):
-        raise ValueError(f"{value!r} is not a {kind.__name__}")
+        raise ValueError(f"it has a {type(value).__name__} in the place of a {kind.__name__}")
     return value
 
 

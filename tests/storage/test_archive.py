@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from stored_files import members, opened, saved, zipped
 from stored_kinds import fitted
 
-from bayesformula import BayesFormulaError, blm, load
+from bayesformula import BayesFormulaError, blm, load, noise
 from bayesformula.storage import archive
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesformula.BayesFormulaWarning")
@@ -105,6 +105,15 @@ def test_a_small_file_cannot_stand_for_much_memory(many):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10**8
+
+
+def test_a_series_cannot_claim_endless_gaps(tmp_path):
+    blm("y ~ 1", {"y": [np.nan, 1, 3, 2, 5, 4, 4, 2]}, noise=noise.AR(), draws=16).save(tmp_path / "model.fit")
+    contents = members((tmp_path / "model.fit").read_bytes())
+    document = json.loads(contents["fit.json"])
+    document["data"][0]["rows"]["index"]["values"]["stop"] = 10**8
+    with pytest.raises(BayesFormulaError, match="gaps in a series of 7 rows"):
+        opened(zipped(contents | {"fit.json": json.dumps(document).encode()}))
 
 
 def test_a_few_rows_of_a_long_table_are_stored(tmp_path):

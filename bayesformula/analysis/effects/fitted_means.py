@@ -38,7 +38,7 @@ def mean_notes(posterior: Posterior, inverse: Inverse | None = None) -> list[Not
 
 
 def notes_to_store(posterior: Posterior) -> list[Note]:
-    """Those that a fit without its rows will have to give, under a log link or when its response is carried back."""
+    """The notes that a fit will have to give without its rows, under a log link or when it is carried back."""
     likelihood = posterior.model.likelihood
     if not likelihood.linear:
         return mean_notes(posterior)
