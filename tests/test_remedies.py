@@ -160,6 +160,9 @@ def test_a_mean_that_misses_the_data_is_announced(tmp_path):
         assert "family='poisson'" in str(blm("log1p(y) ~ x", data).avg_comparisons("x", back_transform=True))
     with pytest.warns(BayesFormulaWarning, match="where the data average"):
         blm("y ~ x", data.assign(y=data["y"] + 1), family="lognormal").predict()
+    blm("y ~ x", data.assign(y=data["y"] + 1), family="lognormal").save(tmp_path / "model.fit", rows=False)
+    with pytest.warns(BayesFormulaWarning, match="where the data average"):
+        load(tmp_path / "model.fit").predict(data)
     blm("log1p(y) ~ x", data).save(tmp_path / "model.fit", rows=False)
     with pytest.warns(BayesFormulaWarning, match="where the data average"):
         load(tmp_path / "model.fit").avg_predictions(data=data, back_transform=True)

@@ -299,7 +299,7 @@ class Fit(Effects):
             prediction interval of a meta-analysis.
         """
         warn_of(self.model.likelihood.prediction_notes())
-        if self.model.design.in_memory:  # a prediction takes no pass over a fitted Dask frame
+        if self.model.design.in_memory or self.model.design.rows_withheld:  # it takes no pass over a Dask frame
             warn_of(mean_notes(self.posterior))
         each = []
         for part in self.posterior.parts:
