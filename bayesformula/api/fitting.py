@@ -114,7 +114,7 @@ def blm(
         )
 
     def model_of(design: Design) -> Model:
-        if unnamed and any(value is surv for _, value in design.spec.left.recipe.expression.bound.values()):
+        if unnamed and design.spec.left.recipe.expression.uses(surv):
             raise BayesFormulaError(
                 f"{design.spec.response} needs a family, since the default would let times fall below zero. Pass "
                 "family='weibull', whose hazards are proportional as in a 'cox' model, or family='lognormal'. For a "

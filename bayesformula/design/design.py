@@ -20,7 +20,7 @@ from bayesformula.design.revising import enlarge, extend, rewrite
 from bayesformula.design.rows import Counts, Rows
 from bayesformula.design.smooths.smooth import SmoothBasis
 from bayesformula.design.spec import SamplingColumns, Spec
-from bayesformula.design.weights import DefaultWeights, Tally
+from bayesformula.design.weights import DefaultWeights
 from bayesformula.design.withheld import Memory, not_stored
 from bayesformula.numerics.projection import indicators
 
@@ -181,7 +181,9 @@ class Design:
     @cached_property
     def row_counts(self) -> Floats | None:
         """How many observations each fitted row stands for, by its trials and weights; None if each is one."""
-        return Tally(self.spec.weighing, self.spec.trials)(self.rows.columns, self.rows.weights)
+        if self.sampling_weights is not None:
+            return self.weights * self.sampling_weights
+        return self.weights if self.spec.trials or (self.weighted and self.spec.weighing == "copies") else None
 
     @cached_property
     def median_weight(self) -> float:

@@ -36,6 +36,10 @@ class Expression:
         """The names of its columns."""
         return list(self.columns.values())
 
+    def uses(self, function: Any) -> bool:
+        """Whether any of its names stands for that function."""
+        return any(value is function for _, value in self.bound.values())
+
 
 @dataclass(frozen=True)
 class Bar:

@@ -32,7 +32,7 @@ class Trials:
     @classmethod
     def of(cls, response: Expression) -> "Trials | None":
         """None for any other response."""
-        return cls(response) if any(value is cbind for _, value in response.bound.values()) else None
+        return cls(response) if response.uses(cbind) else None
 
     def counted(self, columns: Mapping[str, Column]) -> Floats:
         """In each row, or NaN. A negative count adds its size, so that its row stays to be refused."""

@@ -17,7 +17,7 @@ from bayesformula.families.generalised import GeneralisedFamily, GeneralisedLike
 from bayesformula.families.latent import OF_LINK, Latent
 from bayesformula.families.links import Link, of_probability, require_link
 from bayesformula.families.rowwise import Distribution, RowwiseLikelihood
-from bayesformula.families.support import is_whole, require_form, require_values
+from bayesformula.families.support import is_whole, require_distribution, require_form, require_values
 
 _ROUNDED = 0.01  # how far from whole a proportion times its trials may be, as when a table gives it to four places
 _RATIOS = {"logit": "Odds ratios", "cloglog": "Hazard ratios"}
@@ -306,8 +306,7 @@ class _Likelihood(GeneralisedLikelihood):
         )
 
     def residuals(self, draws: Draws, eta: Floats, rng: np.random.Generator) -> Floats:
-        if self.mean_only:
-            raise BayesFormulaError(f"A quantile residual needs the distribution of the response. {self.mean_only}")
+        require_distribution(self.mean_only, "A quantile residual")
         return super().residuals(draws, eta, rng)
 
     def require_proper(self, flat_intercept: bool) -> None:

@@ -56,6 +56,12 @@ def require_positive(design: Design, family: object) -> None:
     require_values(design, (design.y > 0) | lost_at_once, f"{family} needs a response above zero", remedy)
 
 
+def require_distribution(mean_only: str | None, what: str) -> None:
+    """Refuse `what` where the likelihood has a reason to give only a mean."""
+    if mean_only:
+        raise BayesFormulaError(f"{what} needs the distribution of the response. {mean_only}")
+
+
 def is_whole(values: Floats, tolerance: float = 1e-8) -> Booleans:
     """But for round-off."""
     return np.asarray(np.abs(values - np.round(values)) <= tolerance * np.maximum(np.abs(values), 1))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from operator import attrgetter
 
 import numpy as np
 
@@ -86,7 +87,7 @@ class Model:
         """How rows count in an average."""
         if self.design.sampling_weights is None:
             return self.family.counting(self.design)
-        return Counting("survey weights", _survey_counts, self.spec.weights_column)
+        return Counting("survey weights", attrgetter("row_counts"), self.spec.weights_column)
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -227,11 +228,6 @@ def compressed(design: Design, chunks: Callable[[], Iterator[RowChunk]]) -> Suff
 def _as_sampled(design: Design, chunks: Callable[[], Iterator[RowChunk]]) -> Iterator[RowChunk]:
     for rows, (x, y, weights) in placed(chunks()):
         yield x, y, weights if design.sampling_weights is None else weights * design.sampling_weights[rows]
-
-
-def _survey_counts(design: Design) -> Floats:
-    assert design.sampling_weights is not None
-    return design.weights * design.sampling_weights
 
 
 def _in_proportion(copies: Floats) -> Integers:

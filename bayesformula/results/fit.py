@@ -19,6 +19,7 @@ from bayesformula.arguments import draw_count, flag, tail_probability
 from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError, UnavailableError, warn_of
 from bayesformula.families.base import RSquared
+from bayesformula.families.support import require_distribution
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import draws_by_part
 from bayesformula.posterior.testing.base import Tests
@@ -32,7 +33,7 @@ from bayesformula.results import score
 from bayesformula.results.effects import Effects
 from bayesformula.results.estimates import Estimates, answers_of
 from bayesformula.results.hypothesis import Hypothesis, hypothesis
-from bayesformula.results.prediction import Groups, Prediction, require_distribution, residuals, responses_to_predict
+from bayesformula.results.prediction import Groups, Prediction, residuals, responses_to_predict
 from bayesformula.results.score import Score
 from bayesformula.storage import fits
 

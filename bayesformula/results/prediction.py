@@ -11,6 +11,7 @@ import pandas as pd
 from bayesformula.arguments import tail_probability
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError
+from bayesformula.families.support import require_distribution
 from bayesformula.model import Model
 from bayesformula.model.responses import Responses, ResponsesOf, of_fitted_rows, of_new_rows
 from bayesformula.posterior import Posterior
@@ -132,12 +133,6 @@ def residuals(posterior: Posterior) -> pd.Series:
         for part in posterior.parts
     )
     return (first + sum(one.to_numpy() for one in others)) / (1 + len(others)) if others else first
-
-
-def require_distribution(mean_only: str | None, what: str) -> None:
-    """Refuse `what` where the likelihood has a reason to give only a mean."""
-    if mean_only:
-        raise BayesFormulaError(f"{what} needs the distribution of the response. {mean_only}")
 
 
 def _require_one_mean(categories: pd.Index | None, what: str) -> None:

@@ -112,7 +112,7 @@ def _as_fitted_by_0_2(left: ResponseFactor) -> ResponseFactor:
     if expression.code is None and left.levels is not None:
         (column,) = left.recipe.inputs.values()
         return replace(left, codes=locate(left.levels.tolist(), column.labels)) if column.kind == "category" else left
-    if expression.code is not None and any(value is censored for _, value in expression.bound.values()):
+    if expression.code is not None and expression.uses(censored):
         state = left.recipe.state | {last_call(expression.code): {"least_slack": 0.0, "most_slack": 0.0}}
         return replace(left, recipe=replace(left.recipe, state=state))
     return left
