@@ -34,6 +34,8 @@ def comparison(fits: Mapping[Hashable, Posterior], prior: Prior | None) -> pd.Da
     for name, fit in fits.items():
         require_same_observations(fits[first].model, fit.model, orders[name], Names(first, name))
     tests = {name: fit.tests(prior) for name, fit in fits.items() if not fit.untestable}
+    models = [one.model for one in tests.values()]
+    tests = {name: one.of_other(one.model.against(models)) for name, one in tests.items()}
     pointwise = np.array([left_out(fit).elpd[orders[name]] for name, fit in fits.items()])
     said = [note for fit in fits.values() for note in fit.warnings]
     table = pd.DataFrame(_evidence(fits, tests, orders, said) | _prediction(pointwise), index=list(fits))

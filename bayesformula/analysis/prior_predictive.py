@@ -42,7 +42,8 @@ def prior_draws(model: Model, size: int, rng: np.random.Generator) -> Draws:
             standard = rng.standard_normal((size, group.levels, len(group.names)))
             effects.append(standard @ group.root_in_units(theta, sigma).swapaxes(1, 2))
         parameters |= bound.variances.report_local(local, rng)
-        coefficients = _coefficients(bound, thetas["prior"], local, sigma, rng)
+        spread = model.likelihood.spread(Draws(np.zeros((size, 0)), sigma, thetas=thetas))
+        coefficients = _coefficients(bound, thetas["prior"], local, sigma, spread, rng)
     _require_finite(model, coefficients, sigma, *effects)
     return Draws(coefficients, sigma, parameters, thetas, tuple(effects))
 
@@ -63,7 +64,9 @@ def prior_coefficients(posterior: Posterior, size: int, rng: np.random.Generator
         sigma = _unit(posterior, size, rng)
         theta = bound.variances.draw_prior(size, rng)
         local = bound.variances.draw_local_prior(size, rng)
-        coefficients = _coefficients(bound, theta, local, sigma, rng)
+        dispersed = bound.dispersed_coordinates.any()
+        spread = model.likelihood.spread(posterior.sample(size, rng)) if dispersed else np.ones(size)
+        coefficients = _coefficients(bound, theta, local, sigma, spread, rng)
     _require_finite(model, coefficients)
     coefficients[:, involves_flat(model, np.eye(len(bound.centre)))] = np.nan
     return coefficients
@@ -84,10 +87,13 @@ def _own_sigma(bound: BoundPrior, size: int, rng: np.random.Generator) -> Floats
     return np.full(size, known) if known else np.exp(bound.sigma.draw_log_sd(size, rng))
 
 
-def _coefficients(bound: BoundPrior, theta: Floats, local: Floats, sigma: Floats, rng: np.random.Generator) -> Floats:
+def _coefficients(
+    bound: BoundPrior, theta: Floats, local: Floats, sigma: Floats, spread: Floats, rng: np.random.Generator
+) -> Floats:
     """With the flat coordinates at zero."""
     z = rng.standard_normal((len(sigma), bound.basis.shape[1]))
     z *= np.exp(bound.variances.log_variances(theta, local) / 2) * bound.units(sigma)
+    z[:, bound.dispersed_coordinates] *= spread[:, None]
     if (means := bound.variances.means(local)) is not None:
         z += means
     return np.asarray(bound.centre + z @ bound.basis.T)

@@ -34,6 +34,7 @@ class Group(Block):
     prior_at_origin: bool  # whether the prior, too, speaks of the intercept there
     scaled: bool = False
     lkj: float = 1.0
+    dispersed: bool = False  # whether that σ is the family's own spread, as it can be in a test
 
     @cached_property
     def unknown(self) -> list[int]:

@@ -28,6 +28,7 @@ class PriorBlock:
     variances: Variances = field(default_factory=Variances)
     scaled: bool = True
     subject: str = ""  # what it is for, such as its terms; it tells apart the summary rows of like blocks
+    dispersed: bool = False  # whether its unit is the family's own spread, such as the root of a gamma's dispersion
 
     @property
     def k(self) -> int:
@@ -80,6 +81,11 @@ class BoundPrior:
     def scaled_coordinates(self) -> Booleans:
         """Which of z have a prior in units of σ."""
         return np.array([block.scaled for block in self.blocks], bool).repeat([block.k for block in self.blocks])
+
+    @cached_property
+    def dispersed_coordinates(self) -> Booleans:
+        """Which of z have a prior in units of the family's own spread."""
+        return np.array([block.dispersed for block in self.blocks], bool).repeat([block.k for block in self.blocks])
 
     @property
     def scaled(self) -> bool:

@@ -35,6 +35,19 @@ class Variances(Block):
         """Of z given the locals, shape (..., k); None unless some are `direct`, since they are then zero."""
         return None
 
+    # The density of z, shape (..., k), where v is `fixed` or a subclass integrates it out in closed form
+
+    def log_marginal(self, z: Floats) -> Floats:
+        return np.asarray(-(np.vecdot(z, z) + z.shape[-1] * np.log(2 * np.pi)) / 2)
+
+    def score(self, z: Floats) -> Floats:
+        """Return the gradient of `log_marginal`."""
+        return -z
+
+    def curvature(self, z: Floats) -> Floats:
+        """Return minus its Hessian at one point, with zero along any direction where that would be negative."""
+        return np.eye(len(z))
+
     # What it declares
 
     @property

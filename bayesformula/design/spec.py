@@ -112,6 +112,11 @@ class Spec:
         return {term: smooth for term, smooth in found if smooth}
 
     @property
+    def has_process(self) -> bool:
+        """Whether one of the smooths is a ``gp()``."""
+        return any(smooth.kernel is not None for smooth in self.smooths.values())
+
+    @property
     def listed(self) -> int:
         """How many leading coefficients results list: all but those of smooths."""
         return min((term.columns.start for term in self.smooths), default=len(self.names))

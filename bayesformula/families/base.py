@@ -172,6 +172,10 @@ class Likelihood(ABC):
     def regressors(self, statistics: SufficientStatistics) -> Regressors:
         """What a prior may know, from the statistics of `Family.rows`."""
 
+    def spread(self, draws: Draws) -> Floats:
+        """Return the unit of the priors that are `dispersed`, in each draw: see `Regressors.per_spread`."""
+        return np.ones(len(draws))
+
     # Scores and checks of the fitted rows
 
     @abstractmethod

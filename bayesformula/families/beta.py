@@ -1,7 +1,9 @@
 """Shares that lie between 0 and 1, and are no count of trials."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from operator import add
 
 import numpy as np
 from scipy import special
@@ -65,6 +67,10 @@ class _Beta(Distribution):
     def block(self) -> Block:
         return Dispersion()
 
+    @property
+    def per_spread(self) -> Callable[[], float]:
+        return partial(_slope_of_logit, self.design)
+
     @cached_property
     def _logs(self) -> Floats:
         """Of y and of 1 − y."""
@@ -106,6 +112,16 @@ class _Beta(Distribution):
 
     def simulate(self, theta: Floats, eta: Floats, rng: np.random.Generator) -> Floats:
         return np.asarray(np.clip(rng.beta(*_shapes(theta, eta)), TINY, _NEARLY_ONE))
+
+
+def _slope_of_logit(design: Design) -> float:
+    """Return 1/√(ȳ(1 − ȳ)), which takes √dispersion to about the sd of logit y."""
+    total, count = design.learned("total and count of the response", partial(design.combined, _total_and_count, add))
+    return float((total / count * (1 - total / count)) ** -0.5)
+
+
+def _total_and_count(design: Design) -> Floats:
+    return np.array([design.weights @ design.y, design.weights.sum()])
 
 
 def _shapes(theta: Floats, eta: Floats) -> tuple[Floats, Floats]:

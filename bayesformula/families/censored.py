@@ -109,7 +109,8 @@ class _Likelihood(LocationScaleLikelihood):
 
     def regressors(self, statistics: SufficientStatistics) -> Regressors:
         variance = self.design.n / statistics.root[0, 0] ** 2
-        return Regressors(self.design, statistics, self.sigma, variance, partial(_recorded_sd, self.distribution))
+        recorded_sd = partial(_recorded_sd, self.distribution)
+        return Regressors(self.design, statistics, self.sigma, variance, recorded_sd, self.distribution.null_sd)
 
     def precisions(self, typical: Draws) -> Floats:
         return self.design.weights

@@ -1,5 +1,6 @@
 """Positive amounts whose sd is proportional to their mean."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +15,7 @@ from bayesformula.families.dispersion import PRIOR_IN_WORDS, Dispersion, precisi
 from bayesformula.families.generalised import GeneralisedFamily, GeneralisedLikelihood
 from bayesformula.families.rowwise import Distribution, RowwiseLikelihood
 from bayesformula.families.support import TINY, require_positive
+from bayesformula.priors.regressors import one
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,6 +53,10 @@ class _Gamma(Distribution):
     @property
     def block(self) -> Block:
         return Dispersion()
+
+    @property
+    def per_spread(self) -> Callable[[], float]:
+        return one
 
     @cached_property
     def _log_y(self) -> Floats:

@@ -1,7 +1,7 @@
 """A response, or its logarithm, that is η plus σ times a standard error, and of which some rows give only a bound."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,8 +17,13 @@ from bayesformula.families.generalised import GeneralisedLikelihood
 from bayesformula.families.latent import Latent
 from bayesformula.families.rowwise import OWN, Distribution
 from bayesformula.families.support import TINY, bounded_exp
+from bayesformula.numerics.sufficient import SufficientStatistics
+from bayesformula.priors.regressors import Regressors
+from bayesformula.priors.scales import Flat
 
 _OfZ = Callable[[Floats], Floats]
+
+_ANCHOR = 0.1  # the precision of log σ in a null fit; one row that is not censored gives about 2
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,34 @@ class LocationScale(Distribution):
         """The sd of the response as it was recorded, on the scale of η and less any offset."""
         design = self.design
         return design.learned("sd less offsets", lambda: float(np.std(self.response.recorded - design.offset))) or 1.0
+
+    def null_sd(self) -> float:
+        """Return the σ of a fit with an intercept alone. Heavy censoring leaves it far above the `spread`."""
+        return self._null_sd
+
+    @cached_property
+    def _null_sd(self) -> float:
+        return self.design.learned("sd of the null fit", self._fit_null)
+
+    def _fit_null(self) -> float:
+        """Fit it by maximum likelihood, with a slight pull towards the `spread`, as one event does not bound it."""
+        free = replace(self, sigma=Flat())
+        everything = slice(None)
+        centre = np.average(self.rough_eta() - self.design.offset, weights=self.counts)
+        unit = self.spread / free.sd(np.zeros((1, 1)), everything).mean()
+        total = self.copies.sum()
+
+        def loss(point: Floats) -> tuple[float, Floats]:
+            theta = np.log(unit) + point[None, 1:]
+            eta = self.design.offset[None] + centre + self.spread * point[0]
+            value = free.log_likelihood(theta, eta, everything)[0] - _ANCHOR * point[1] ** 2 / 2
+            of_eta = self.spread * free.score(theta, eta, everything)[0] @ self.copies
+            of_theta = free.theta_scores(theta, eta, everything)[0, :, 0] @ self.copies - _ANCHOR * point[1]
+            return -value / total, -np.array([of_eta, of_theta]) / total
+
+        with np.errstate(all="ignore"):
+            found = optimize.minimize(loss, np.zeros(2), jac=True, method="BFGS", options={"gtol": 1e-7})
+        return float(self.spread * np.exp(found.x[1]))
 
     @cached_property
     def block(self) -> Block:
@@ -138,6 +171,13 @@ class LocationScaleLikelihood(GeneralisedLikelihood):
     distribution: LocationScale
 
     picture = "survival"
+
+    @property
+    def typical_sd(self) -> float:
+        return self.distribution.null_sd()
+
+    def regressors(self, statistics: SufficientStatistics) -> Regressors:
+        return replace(super().regressors(statistics), null_sd=self.distribution.null_sd)
 
     def require_proper(self, flat_intercept: bool) -> None:
         censoring = self.distribution.censoring

@@ -285,7 +285,7 @@ class _Likelihood(GeneralisedLikelihood):
                 f"{quoted(np.array(names)[sizes > 1e-6 * sizes.max()])} can make a constant, which the cuts already "
                 "supply. Remove the redundant term."
             )
-        return replace(super().regressors(statistics), centred=True)
+        return replace(super().regressors(statistics), cuts=self.distribution.ranks - 1)
 
     def residual_variance(self, draws: Draws) -> Floats:
         return np.full(len(draws), self.distribution.latent.variance)

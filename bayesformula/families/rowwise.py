@@ -4,7 +4,7 @@ An author writes a `Distribution`, and a `RowwiseFamily` that names it. The rest
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -74,6 +74,14 @@ class Distribution(ABC):
     def typical_sd(self) -> float:
         """A wide sd on the scale of η, which sets the default prior of group sds."""
         return 2.5
+
+    @property
+    def per_spread(self) -> Callable[[], float] | None:
+        """Where θ begins with the log of a spread that is not σ, this times it is about the sd of an error in η.
+
+        Tests then measure effects in that unit.
+        """
+        return None
 
     # The observed rows
 
@@ -205,7 +213,11 @@ class RowwiseLikelihood(Likelihood):
         """With n the total count, so that aggregated and expanded rows give one prior."""
         total = float(statistics.root[0, 0] ** 2)
         n = round(total) if np.isclose(total, round(total), rtol=1e-12, atol=0) else total
-        return Regressors(self.design, replace(statistics, n=n, log_det=0.0), self.sigma)  # type: ignore[arg-type]
+        data = replace(statistics, n=n, log_det=0.0)  # type: ignore[arg-type]
+        return Regressors(self.design, data, self.sigma, normal_errors=False, per_spread=self.distribution.per_spread)
+
+    def spread(self, draws: Draws) -> Floats:
+        return np.exp(draws.thetas[OWN][:, 0]) if self.distribution.per_spread else super().spread(draws)
 
     def log_densities(self, draws: Draws, eta: Floats, rng: np.random.Generator) -> Floats:
         return self.distribution.copies * self.distribution.log_density(draws.thetas[OWN], eta, slice(None))

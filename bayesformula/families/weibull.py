@@ -1,5 +1,6 @@
 """Times to an event whose hazard is a power of time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from bayesformula.families.latent import SmallestExtreme
 from bayesformula.families.location_scale import LocationScale, LocationScaleLikelihood
 from bayesformula.families.rowwise import Distribution, RowwiseLikelihood
 from bayesformula.families.support import bounded_exp, require_form, require_positive
+from bayesformula.priors.regressors import one
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,6 +57,10 @@ class _Weibull(LocationScale):
     @property
     def improper_parts(self) -> frozenset[str]:
         return frozenset(["Weibull's sigma"])
+
+    @property
+    def per_spread(self) -> Callable[[], float]:
+        return one
 
     def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         return bounded_exp(eta + special.gammaln(1 + self.sd(theta, rows)))

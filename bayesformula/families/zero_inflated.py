@@ -6,23 +6,27 @@ from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from bayesformula.arrays import Floats
-from bayesformula.blocks.base import Block
+from bayesformula.blocks.base import Block, Known
+from bayesformula.blocks.prior import dense
+from bayesformula.blocks.variances import Variances
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError
 from bayesformula.families.base import Rows
 from bayesformula.families.counts import CountFamily, CountLikelihood
 from bayesformula.families.dispersion import PRIOR_IN_WORDS
-from bayesformula.families.latent import Logistic, Normal
+from bayesformula.families.latent import Logistic
 from bayesformula.families.negative_binomial import NegativeBinomial
 from bayesformula.families.poisson import Poisson
 from bayesformula.families.rowwise import Distribution, RowwiseLikelihood
 from bayesformula.families.support import TINY
 from bayesformula.numerics.algebra import first_dependency
+from bayesformula.numerics.sufficient import sufficient_statistics
+from bayesformula.priors import Weak
+from bayesformula.priors.regressors import Regressors, ends_of
 
-_WEAK_SCALE = 2.5  # as in priors.Weak()
 _START = -1.0  # a logit: about a quarter of the rows
 _LOGISTIC = Logistic()
 
@@ -43,6 +47,8 @@ class ZeroInflated(CountFamily):
 
     family: Poisson | NegativeBinomial
     zero: str = "~ 1"
+
+    zero_prior = Weak()
 
     def __post_init__(self) -> None:
         by_name = {"poisson": Poisson(), "negativebinomial": NegativeBinomial()}
@@ -66,8 +72,19 @@ class ZeroInflated(CountFamily):
         count = self.family.distribution(design)
         side = next(iter(self.side_formulas), None)
         names = () if side is None else design.spec.sides[side].names[1:]
-        means, basis = design.learned("means and basis of the zeros' columns", partial(_means_and_basis, design, side))
-        return _ZeroInflated(design, count, side, _WithZeros(count.block, names, means, basis))
+        means, basis = design.learned(
+            "means and basis of the zeros' columns", partial(self._means_and_basis, design, side)
+        )
+        unknowns = _WithZeros(count.block, names, means, basis, self.zero_prior.widening(flat=1))
+        return _ZeroInflated(design, count, side, unknowns)
+
+    def _means_and_basis(self, design: Design, side: str | None) -> tuple[Floats, Floats]:
+        if side is None or not design.spec.sides[side].terms:
+            return np.zeros(0), np.zeros((0, 0))
+        design = replace(design, spec=replace(design.spec, layout=design.spec.sides[side]))
+        data = sufficient_statistics(lambda: ((x, y, weights) for x, y, _, weights in design.chunks()))
+        data = replace(data, n=data.root[0, 0] ** 2, ends=ends_of(design))
+        return data.means[1:], dense(self.zero_prior.bind(Regressors(design, data, Known(1.0))).basis)[1:]
 
     def bind(self, design: Design) -> RowwiseLikelihood:
         return _Likelihood.of(self, design)
@@ -88,26 +105,18 @@ def _columns(design: Design, side: str | None) -> tuple[tuple[str, ...], Floats]
     return ((), np.zeros((design.n, 0))) if side is None else design.side(side)
 
 
-def _means_and_basis(design: Design, side: str | None) -> tuple[Floats, Floats]:
-    columns = _columns(design, side)[1]
-    shares = design.weights / design.weights.sum()
-    means = shares @ columns
-    root = np.linalg.qr((columns - means) * np.sqrt(shares)[:, None], mode="r")
-    lengths = np.maximum(np.linalg.norm(root, axis=0), TINY)
-    return means, _WEAK_SCALE * linalg.pinv(root / lengths) / lengths[:, None]
-
-
 @dataclass(frozen=True, eq=False)
 class _WithZeros(Block):
-    """θ holds the count's own, then logit π at the columns' means, then standard normals z.
+    """θ holds the count's own, then logit π at the columns' means, then the coordinates z of the slopes' prior.
 
-    The slopes are ``basis @ z``, which gives them the covariance 2.5²·n·(XᵀX)⁻¹ for the centred columns X.
+    The slopes are ``basis @ z``, and the scale of z is integrated out.
     """
 
     count: Block
     names: tuple[str, ...]
     means: Floats
     basis: Floats
+    variances: Variances
 
     @property
     def size(self) -> int:
@@ -122,8 +131,13 @@ class _WithZeros(Block):
 
     def log_prior(self, theta: Floats) -> Floats:
         own, zero = self.split(theta)
-        of_slopes = Normal().log_pdf(zero[..., 1:]).sum(axis=-1)
+        of_slopes = self.variances.log_marginal(zero[..., 1:]) if self.names else 0.0
         return np.asarray(self.count.log_prior(own) + _LOGISTIC.log_pdf(zero[..., 0]) + of_slopes)
+
+    def draw_prior(self, size: int, rng: np.random.Generator) -> Floats:
+        log_variances = self.variances.log_variances(self.variances.draw_prior(size, rng), np.zeros(0))
+        z = np.exp(log_variances / 2) * rng.standard_normal((size, len(self.names)))
+        return np.column_stack([self.count.draw_prior(size, rng), rng.logistic(size=size), z])
 
     def report(self, theta: Floats) -> dict[str, Floats]:
         own, zero = self.split(theta)

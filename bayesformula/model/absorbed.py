@@ -35,6 +35,10 @@ class WithinStatistics(SufficientStatistics):
         return self.projection.rank
 
     @property
+    def unabsorbed(self) -> SufficientStatistics:
+        return replace(self.raw, ends=self.ends)
+
+    @property
     def means(self) -> Floats:
         return self.raw.means
 

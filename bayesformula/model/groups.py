@@ -14,6 +14,7 @@ from bayesformula.errors import BayesFormulaError, quoted, suggestion
 from bayesformula.families.base import Counting, Likelihood
 from bayesformula.numerics.algebra import RANK_TOLERANCE
 from bayesformula.priors import HalfStudentT, Prior
+from bayesformula.priors.regressors import Regressors
 from bayesformula.priors.scales import scale_prior
 
 GroupPrior: TypeAlias = float | ScalePrior | priors.Group | Mapping[str, float | ScalePrior | priors.Group] | None
@@ -61,22 +62,29 @@ def _checked(given: object, terms: Sequence[GroupTerm]) -> priors.Group:
 def bind_group(
     term: GroupTerm,
     likelihood: Likelihood,
+    regressors: Regressors,
     prior: Prior,
     given: Mapping[frozenset[str], priors.Group],
     counting: Counting | None,
+    tested: bool,
 ) -> Group:
-    """By default each sd is HalfStudentT(3, sd(y)/sd(x)), with sd(x) = 1 for an intercept.
+    """By default each sd is HalfStudentT(3, s/sd(x)), with sd(x) = 1 for an intercept.
 
-    That default speaks of the intercept at the point nearest to zero within the range of each x.
+    s is the family's `typical_sd`, which grows with any strong predictor. That would hide the term from a test, so in
+    one that is `tested` s is the scale of a row's error, or 1 where the family has none. The default speaks of the
+    intercept at the point nearest to zero within the range of each x.
     """
     design = likelihood.design
     codes, values = (design.emptied() if design.rows_withheld else design).group(term)
     spreads, nearest = sds_and_origin(term, design, counting)
-    scales = likelihood.typical_sd / spreads
     own = prior.group_scale(term)
     asked = given.get(grouping_key(term.grouping), priors.Group())
+    relative = tested and own is None and asked.sd is None
+    scale = asked.default_scale(likelihood)
+    if relative:
+        scale = regressors.per_spread() if regressors.per_spread else float(np.sqrt(regressors.typical_variance))
     chosen = asked.of_effects(term)
-    sds = tuple(one or own or HalfStudentT(3, float(scale)) for one, scale in zip(chosen, scales, strict=True))
+    sds = tuple(one or own or HalfStudentT(3, float(scale / x)) for one, x in zip(chosen, spreads, strict=True))
     origin = np.zeros(len(sds))
     if term.coefficients[0] == "Intercept" and all(sd.known is None for sd in sds):
         origin[1:] = nearest[1:]
@@ -90,9 +98,16 @@ def bind_group(
         typical=0.5 / spreads,
         origin=origin,
         prior_at_origin=chosen[0] is None and own is None,
-        scaled=chosen[0] is None and own is not None,
+        scaled=chosen[0] is None and (own is not None or relative),
         lkj=asked.lkj,
+        dispersed=relative and regressors.per_spread is not None,
     )
+
+
+def differing_groupings(specs: Sequence[Spec]) -> frozenset[frozenset[str]]:
+    """Return the keys of the groupings whose effects are not the same in all of some models."""
+    effects = [{(grouping_key(term.grouping), term.coefficients) for term in spec.groups} for spec in specs]
+    return frozenset(key for key, _ in set.union(*effects) - set.intersection(*effects))
 
 
 def sds_and_origin(term: GroupTerm, design: Design, counting: Counting | None) -> tuple[Floats, Floats]:

@@ -1,6 +1,6 @@
 """The description of one model, and the models that are related to it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from operator import attrgetter
@@ -18,11 +18,12 @@ from bayesformula.families.base import Counting, Family, Likelihood
 from bayesformula.model.absorbed import WithinStatistics, refuse_explained, within_statistics
 from bayesformula.model.combinations import refuse_combinations
 from bayesformula.model.doubts import formula_notes
-from bayesformula.model.groups import bind_group
+from bayesformula.model.groups import bind_group, differing_groupings, grouping_key
 from bayesformula.noise.sampling import Sampling
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
 from bayesformula.priors.base import Prior
-from bayesformula.priors.regressors import Regressors
+from bayesformula.priors.regressors import Regressors, ends_of
+from bayesformula.priors.scales import Jeffreys
 from bayesformula.priors.smooths import beside_smooths, straightened
 
 SAMPLE_ROWS = 20_000  # of a Dask frame, for checks and plots
@@ -39,6 +40,8 @@ class Model:
     statistics: SufficientStatistics  # of its `rows`
     sampling: Sampling | None = None
     stated_prior: Prior | None = None  # as the user gave it for the fit; related models do not change it
+    tested_groupings: frozenset[frozenset[str]] = frozenset()  # those whose terms a Bayes factor weighs, by key
+    stated_default: Prior | None = None  # in the place of the family's default prior, as a stored fit may have
 
     @classmethod
     def of(
@@ -116,9 +119,14 @@ class Model:
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:
-        return tuple(
-            bind_group(term, self.likelihood, self.prior, self.group_priors, self.counting) for term in self.spec.groups
-        )
+        bound_to = self.likelihood, self.regressors, self.prior, self.group_priors, self.counting
+        tested = self.tested_groupings
+        return tuple(bind_group(term, *bound_to, grouping_key(term.grouping) in tested) for term in self.spec.groups)
+
+    @property
+    def default_prior(self) -> Prior:
+        """The prior of the coefficients that no other was given for."""
+        return self.stated_default or self.family.default_prior
 
     @property
     def normal(self) -> bool:
@@ -147,9 +155,22 @@ class Model:
     def under(self, prior: Prior) -> "Model":
         """The same rows and terms under another prior. The prior on σ stays, unless it names its own."""
         family = self.family if prior.sigma is None else self.family.with_sigma(prior.sigma)
-        default = family.default_prior
+        default = self.default_prior
         whole = beside_smooths(prior.placed(self.spec, default), self.spec, default)
         return replace(self, family=family, given_prior=whole)
+
+    def against(self, others: Sequence["Model"]) -> "Model":
+        """Return the model with the default priors that suit a Bayes factor against some others.
+
+        Groupings whose terms differ get the prior of a test. A default σ is proper in all models if it is in one.
+        """
+        model = self
+        if self.spec.groups and (tested := differing_groupings([one.spec for one in (self, *others)])):
+            model = replace(model, tested_groupings=tested)
+        sigmas = [getattr(one.family.stated, "default_sigma", None) for one in others]
+        if (sigma := next(filter(None, sigmas), None)) and isinstance(self.family.sigma_prior, Jeffreys):
+            model = replace(model, family=self.family.with_sigma(sigma))
+        return model
 
     def submodel(self, design: Design) -> "Model":
         """Other terms on the same rows, under the marginal prior of the coefficients that they keep."""
@@ -189,7 +210,8 @@ class Model:
             statistics = statistics_of(design, self.family)
         elif design.n > self.design.n:
             statistics = statistics.merged(statistics_of(design.latest(), self.family))
-        return replace(self, design=design, statistics=statistics)
+        family = self.family.stated.for_response(design) if design.spec.has_process else self.family
+        return replace(self, design=design, family=family, statistics=statistics)
 
     def excerpt(self) -> "Model":
         """Rows in memory that each count once, with the prior that all the rows gave."""
@@ -216,7 +238,7 @@ def statistics_of(design: Design, family: Family) -> SufficientStatistics:
 
 def _statistics(family: Family, design: Design) -> SufficientStatistics:
     family.check_rows(design)
-    return compressed(design, partial(family.rows, design))
+    return replace(compressed(design, partial(family.rows, design)), ends=ends_of(design))
 
 
 def compressed(design: Design, chunks: Callable[[], Iterator[RowChunk]]) -> SufficientStatistics:

@@ -1,8 +1,9 @@
 """The Bayes factor of k further columns under a g-prior, beside flat ones and under normal errors.
 
-It needs only the residual sum of squares ``rss`` of the larger model, and the ``extra`` that the smaller adds:
+It needs only the residual sum of squares ``rss`` of the larger model, and the ``extra`` that the smaller adds along
+each of k axes. Along axis j the prior's variance is g·dⱼ times that of the estimate, and dⱼ is 1 for balanced cells:
 
-    p(y | g, σ) ∝ (1 + g)^(−k/2) · σ^−df · exp(−(rss + extra/(1 + g)) / 2σ²),
+    p(y | g, σ) ∝ ∏(1 + g·dⱼ)^(−1/2) · σ^−df · exp(−(rss + Σ extraⱼ/(1 + g·dⱼ)) / 2σ²),
 
 where df is the smaller model's residual degrees of freedom, and g = 0 gives that model.
 """
@@ -20,16 +21,17 @@ from bayesformula.numerics.quadrature import integrate
 _FINE_STEP = 0.25  # in log g, at which the first scan usually settles the integral
 
 
-def log_bayes_factor(rss: float, extra: float, df: int, k: int, g: Variances, sigma: ScalePrior) -> float:
-    """Of the larger model over the smaller. `g` is the prior of log g."""
-    log_likelihood = _over_sigma(sigma, df, rss, extra)
+def log_bayes_factor(rss: float, extra: Floats, d: Floats, df: int, g: Variances, sigma: ScalePrior) -> float:
+    """Return that of the larger model over the smaller. `g` is the prior of log g."""
+    log_likelihood = _over_sigma(sigma, df, rss, float(extra.sum()))
 
     def log_joint(log_g: Floats) -> Floats:
-        log_inflation = np.logaddexp(0, log_g)
-        return g.log_prior(log_g[:, None]) - k / 2 * log_inflation + log_likelihood(extra * np.exp(-log_inflation))
+        log_inflations = np.logaddexp(0, log_g[:, None] + np.log(d))
+        unexplained = np.exp(-log_inflations) @ extra
+        return np.asarray(g.log_prior(log_g[:, None]) - log_inflations.sum(axis=1) / 2 + log_likelihood(unexplained))
 
     grid = integrate(log_joint, float(g.start()[0]), step=_FINE_STEP if sigma.known or sigma.conjugate else 1.0)
-    return grid.log_integral - float(log_likelihood(np.array([extra]))[0])
+    return grid.log_integral - float(log_likelihood(extra.sum(keepdims=True))[0])
 
 
 def seconds(p: int) -> float:

@@ -1,8 +1,9 @@
 """Many rows reduced to a few that have the same cross-products."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -18,6 +19,34 @@ _CROSS_PRODUCT_CONDITION = 1e3
 _CROSS_PRODUCT_CELLS = 50_000
 
 
+class Ends(NamedTuple):
+    """A variable's least and greatest values, and the weight of the rows at each and between them."""
+
+    low: float
+    high: float
+    at_low: float
+    at_high: float
+    between: float
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats, between: float = 0.0) -> "Ends":
+        low, high = values.min(), values.max()
+        masks = values == low, (values == high) & (high > low), (values > low) & (values < high)
+        at_low, at_high, inside = (float(weights @ mask) for mask in masks)
+        return cls(float(low), float(high), at_low, at_high, between + inside)
+
+    @property
+    def majority(self) -> tuple[float, float] | None:
+        """The value and share of an end that has over half of the weight, as the controls do of a dose."""
+        weight, value = max((self.at_low, self.low), (self.at_high, self.high))
+        share = weight / (self.at_low + self.at_high + self.between)
+        return (value, share) if share > 0.5 and self.between else None
+
+    def merged(self, other: "Ends") -> "Ends":
+        both = np.array([self, other])
+        return Ends.of(both[:, :2].ravel(), both[:, 2:4].ravel(), self.between + other.between)
+
+
 @dataclass(frozen=True)
 class SufficientStatistics:
     """At most p + 2 rows that stand for the n whitened rows of ``[1, X, y]`` in any least-squares sum.
@@ -29,6 +58,7 @@ class SufficientStatistics:
     root: Floats  # (m, p + 2)
     n: int
     log_det: float  # of the whitener: half the sum of the log weights
+    ends: Mapping[str, Ends] = field(default_factory=dict, kw_only=True)  # of the numbers that may have ties, by label
 
     @property
     def x(self) -> Floats:
@@ -42,6 +72,11 @@ class SufficientStatistics:
     def absorbed_rank(self) -> int:
         """The degrees of freedom that absorbed factors have used up."""
         return 0
+
+    @property
+    def unabsorbed(self) -> "SufficientStatistics":
+        """The statistics of the rows as they were before any factors were absorbed."""
+        return self
 
     @property
     def means(self) -> Floats:
@@ -74,7 +109,13 @@ class SufficientStatistics:
         shift = _shift(self.root[0] / self.root[0, 0])
         stacked = np.vstack([self.root, other.root])
         root = triangle(stacked - np.outer(stacked[:, 0], shift))
-        return SufficientStatistics(_unshifted(root, shift), self.n + other.n, self.log_det + other.log_det)
+        ends = {}
+        for label in {**self.ends, **other.ends}:
+            one, two = (self, other) if label in self.ends else (other, self)
+            known = one.ends[label]
+            without_ties = Ends(known.low, known.high, 0.0, 0.0, float(two.root[0, 0] ** 2))
+            ends[label] = known.merged(two.ends.get(label, without_ties))
+        return SufficientStatistics(_unshifted(root, shift), self.n + other.n, self.log_det + other.log_det, ends=ends)
 
 
 def sufficient_statistics(

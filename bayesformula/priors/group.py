@@ -2,12 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 from bayesformula.arguments import number
 from bayesformula.blocks.base import ScalePrior
 from bayesformula.design import GroupTerm
 from bayesformula.printing import Described
 from bayesformula.priors.scales import scale_prior
+
+
+class _HasTypicalSd(Protocol):
+    @property
+    def typical_sd(self) -> float: ...
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +38,10 @@ class Group(Described):
             object.__setattr__(self, "sd", dict(self.sd))
         for one in self.sd.values() if isinstance(self.sd, Mapping) else [self.sd]:
             scale_prior(one, "Group's sd")
+
+    def default_scale(self, likelihood: "_HasTypicalSd") -> float:
+        """Return the scale of the default prior of an intercept's sd."""
+        return likelihood.typical_sd
 
     def of_effects(self, term: GroupTerm) -> list[ScalePrior | None]:
         """The prior of each effect's sd; None where it gives none."""

@@ -13,6 +13,7 @@ from bayesformula.blocks.prior import BoundPrior, PriorBlock
 from bayesformula.design import Spec
 from bayesformula.numerics.algebra import solve_upper, triangle, unit_columns
 from bayesformula.priors.base import Prior, Sigma
+from bayesformula.priors.cells import balancing
 from bayesformula.priors.regressors import Regressors
 from bayesformula.priors.zellner import InverseGammaG
 
@@ -60,9 +61,16 @@ class PartialJZS(Prior):
     """The default prior of a test: vague on what both models contain, and `JZS` on the k further columns.
 
     The shared columns keep `Weak` in a fit under that, and else the family's default, which is flat for the Gaussian.
-    The further ones are first made orthogonal to them, and get r = scale/√(k + 1). With plain noise the Bayes factor
-    depends on the data through the F statistic alone, so a strong covariate hides no effect. It is JASP's default
-    for one predictor, for two equal groups and for a balanced one-way analysis of variance.
+    The further ones are made orthonormal given those, so a strong covariate hides no effect. Every cell of their
+    factors and two-valued columns counts equally in that, so more controls do not widen the prior. Likewise, rows that
+    share one end of a number count for at most half.
+
+    Under normal errors their coefficients are Cauchy with the scale r·σ, for r = scale/√(k + 1). That is JASP's
+    default for one predictor, and for two groups or one factor of any sizes.
+
+    Under other families they are multivariate t with the scale r·u, and with 3 degrees of freedom, or for `Ordinal` 2
+    more than its cuts. The evidence is then finite under separation. u is σ for `Weibull`, √dispersion for `Gamma`,
+    √(dispersion/(ȳ(1 − ȳ))) for `Beta`, and else 1.
 
     As the prior of a fit, it leaves the intercept flat and treats all slopes as further columns.
 
@@ -79,7 +87,7 @@ class PartialJZS(Prior):
     _shared: Shared | None = field(default=None, repr=False)
     vague: Vague | None = field(default=None, repr=False)  # the prior of what is shared; set by the model
 
-    spans_only = True
+    spans_only = True  # but for the cells, which no coding changes
     partial = True
 
     def __post_init__(self) -> None:
@@ -105,25 +113,38 @@ class PartialJZS(Prior):
     def widened(self, multiple: float) -> Prior:
         return replace(self, scale=self.scale * multiple)
 
-    def g_prior(self, n: int, k: int) -> InverseGammaG:
-        """Of the g of k further columns on n rows."""
-        return InverseGammaG(n * self.scale**2 / (k + 1) / 2)
+    def g_prior(self, n: int, k: int, df: float = 1.0) -> InverseGammaG:
+        """Return the prior of g for k further columns on n rows."""
+        return InverseGammaG(df * n * self.scale**2 / (k + 1) / 2, df)
+
+    def balancing(self, regressors: Regressors) -> Floats | None:
+        """Return the matrix that gives the cells equal weight, or None if they have it."""
+        return balancing(regressors)
 
     def bind(self, regressors: Regressors) -> BoundPrior:
         regressors.require_independent(regressors.data.x, regressors.spec.names, "PartialJZS()")
         shared = self._shared or _constant(regressors)
         assert self.vague is not None
         smaller = self.vague.on_span(regressors, shared)
-        basis = orthonormal_complement(regressors.net_of_controls(), shared.directions)
-        further = PriorBlock(basis, self.g_prior(regressors.data.n, basis.shape[1]))
-        return replace(smaller, blocks=(*smaller.blocks, further))
+        x = regressors.net_of_controls()
+        balanced = self.balancing(regressors)
+        basis = orthonormal_complement(x if balanced is None else x @ balanced, shared.directions)
+        return replace(smaller, blocks=(*smaller.blocks, self.of_further(regressors, basis)))
+
+    def of_further(self, regressors: Regressors, basis: Floats) -> PriorBlock:
+        """Return the block of the further columns, which `basis` makes orthonormal."""
+        df = 1 if regressors.normal_errors else 2 + max(regressors.cuts, 1)
+        g = self.g_prior(regressors.data.n, basis.shape[1], df)
+        if regressors.per_spread:
+            return PriorBlock(basis * regressors.per_spread(), g, scaled=False, dispersed=True)
+        return PriorBlock(basis, g)
 
     def describe(self) -> str:
         return (
-            f"What both models contain keeps {self.vague or 'the default prior'}. The k further columns X, made "
-            "orthogonal to that, have coefficients N(0, gσ²(XᵀWX)⁻¹) for the weights W. For n rows, "
-            f"g ~ InvGamma(1/2, n·r²/2) with r = {self.scale:.3g}/√(k + 1), which makes standardised effects Cauchy "
-            "with scale r."
+            f"What both models contain keeps {self.vague or 'the default prior'}. The k further columns are made "
+            "orthonormal given that, with the cells of their factors counted equally. Their coefficients have the "
+            f"scale {self.scale:.3g}/√(k + 1), in units of the family's error scale if it has one. They are Cauchy "
+            "under normal errors, and else t with at least 3 degrees of freedom."
         )
 
 

@@ -10,13 +10,17 @@ from bayesformula.blocks.base import ScalePrior
 from bayesformula.design import Design, Spec, Term
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
 from bayesformula.numerics.algebra import first_dependency, rank, unit_columns
-from bayesformula.numerics.sufficient import SufficientStatistics
+from bayesformula.numerics.sufficient import Ends, SufficientStatistics
 
 #: The intercept, where a prior is to treat it as one more slope.
 INTERCEPT = Term("Intercept", (), range(1))
 
+_MANY_ROWS = 50_000  # beyond which a search for ties takes noticeable time
+_PROBED_ROWS = 100  # among which a value that half of all rows share is sure to repeat
 
-def _one() -> float:
+
+def one() -> float:
+    """Return the unit of a link's scale."""
     return 1.0
 
 
@@ -28,13 +32,28 @@ class Regressors:
     data: SufficientStatistics  # under the known precision of the rows: the weights, and any known error covariance
     sigma: ScalePrior  # the family's
     typical_variance: float = 1.0  # of a row's error, over σ²: one over the mean of those precisions
-    response_sd: Callable[[], float] = _one  # where η has the response's units; it may read the rows
-    centred: bool = False  # whether a flat constant that is no coefficient, as in cut points, stands beside them
+    response_sd: Callable[[], float] = one  # where η has the response's units; it may read the rows
+    null_sd: Callable[[], float] = one  # the error scale in a fit of an intercept alone, where the family has one
+    normal_errors: bool = True
+    # Where the family's θ begins with the log of a spread, this times that spread is about the sd of an error in η.
+    per_spread: Callable[[], float] | None = None
+    cuts: int = 0  # flat constants that stand beside the columns, and are no coefficients
     controls: Floats | None = None  # the flat columns of other priors, but for an intercept, in the rows of `data`
+    _whole: tuple[Design, Integers] | None = None
 
     @property
     def spec(self) -> Spec:
         return self.design.spec
+
+    @property
+    def centred(self) -> bool:
+        """Whether cuts take up the columns' means, as an intercept would."""
+        return self.cuts > 0
+
+    @property
+    def source(self) -> tuple[Design, Integers]:
+        """The design that can build these columns from its rows, and where they lie among its own."""
+        return self._whole or (self.design, np.arange(len(self.spec.names)))
 
     @property
     def slopes(self) -> Booleans:
@@ -44,7 +63,9 @@ class Regressors:
     def only(self, terms: Sequence[Term], intercept: bool) -> tuple["Regressors", Integers]:
         """Some terms as if they were the whole model, but coded as they are here; and where their columns lie."""
         spec, columns = restricted(self.spec, terms, intercept)
-        return replace(self, design=replace(self.design, spec=spec), data=self.data.select(columns)), columns
+        design, places = self.source
+        view = replace(self.design, spec=spec)
+        return replace(self, design=view, data=self.data.select(columns), _whole=(design, places[columns])), columns
 
     def net_of_controls(self, centred: bool = False) -> Floats:
         """The compressed columns, made orthogonal to the `controls`, and to the constant if either says `centred`."""
@@ -85,6 +106,20 @@ class Regressors:
                 f"Column {names[found[0]]!r} {cause}, so {prior} cannot determine its coefficient. "
                 f"Remove the redundant term or merge levels, {remedy}"
             )
+
+
+def ends_of(design: Design) -> dict[str, Ends]:
+    """Return the `Ends` of each plain number in the fixed terms, for rows that are in memory."""
+    spec = design.spec
+    weights = design.weights if design.row_counts is None else design.row_counts
+    found = {}
+    for label in spec.layout.factors:
+        if spec.factors[label].levels is None and len(spec.factors[label].full.names) == 1:
+            values = design.factor(label)[:, 0]
+            probe = values[:: max(design.n // _PROBED_ROWS, 1)]
+            if design.n <= _MANY_ROWS or design.row_counts is not None or len(np.unique(probe)) < len(probe):
+                found[label] = Ends.of(values, weights)
+    return found
 
 
 def restricted(spec: Spec, terms: Sequence[Term], intercept: bool) -> tuple[Spec, Integers]:

@@ -16,6 +16,7 @@ from bayesformula.numerics.divergence import DivergenceError
 from bayesformula.priors.base import Prior, Sigma, on_slopes
 from bayesformula.priors.regressors import Regressors
 from bayesformula.priors.scales import half_t_log_density
+from bayesformula.priors.weak import TAIL_DF
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,9 +26,10 @@ class Ridge(Prior):
     Parameters
     ----------
     penalty : float or "evidence", optional
-        By default it is learned, with penalty^−½ ~ HalfCauchy(1), and the summary has a row
-        ``log_penalty``. ``"evidence"`` fixes it where the marginal likelihood is highest, under normal
-        errors and without group terms.
+        By default it is learned, with penalty^−½ ~ HalfCauchy(1), and the summary has a row ``log_penalty``. Where the
+        errors are not normal, that is HalfStudentT(ν, 1), with ν = 4 or 3 more than the cuts, which separation leaves
+        proper. ``"evidence"`` fixes it where the marginal likelihood is highest, under normal errors and without
+        group terms.
     standardize : bool, default True
         Apply the prior to columns divided by their sd. Results are in the data's units either way.
     sigma : float or scale prior, optional
@@ -50,11 +52,15 @@ class Ridge(Prior):
         if isinstance(self.penalty, str):
             return self.independent(regressors, regressors.slopes, scales, _AnyVariance())
         if self.penalty is None:
-            return self.independent(regressors, regressors.slopes, scales, _HalfCauchySd())
+            return self.independent(regressors, regressors.slopes, scales, _HalfTSd(self.tail_df(regressors)))
         return self.independent(regressors, regressors.slopes, scales / np.sqrt(self.penalty))
 
+    def tail_df(self, regressors: Regressors) -> int:
+        """Return the degrees of freedom of the prior of a learned penalty^−½."""
+        return 1 if regressors.normal_errors else TAIL_DF + max(regressors.cuts, 1)
+
     def describe(self) -> str:
-        penalty = "learned, with 1/√penalty ~ HalfCauchy(1)"
+        penalty = "learned, with 1/√penalty ~ HalfCauchy(1), or half-t where the errors are not normal"
         if self.penalty is not None:
             penalty = "that of the highest evidence" if isinstance(self.penalty, str) else f"{self.penalty:.3g}"
         return f"Slopes are N(0, σ²/penalty). The penalty is {penalty}. {on_slopes(self.standardize)}"
@@ -100,13 +106,16 @@ class _AnyVariance(Variances):
         return 1
 
 
-class _HalfCauchySd(_AnyVariance):
+@dataclass(frozen=True)
+class _HalfTSd(_AnyVariance):
+    df: float
+
     @property
     def decay(self) -> float:
-        return 1.0
+        return self.df
 
     def log_prior(self, theta: Floats) -> Floats:
-        return np.asarray(half_t_log_density(theta[..., 0] / 2, df=1) - np.log(2))
+        return np.asarray(half_t_log_density(theta[..., 0] / 2, self.df) - np.log(2))
 
     def report(self, theta: Floats) -> dict[str, Floats]:
         # The penalty itself has no posterior mean: the data never rule out that every slope is zero.

@@ -1,37 +1,64 @@
 """The default prior outside the normal linear model."""
 
-from dataclasses import KW_ONLY, dataclass
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from bayesformula.arguments import number
+from bayesformula.arrays import Floats, placed
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
+from bayesformula.blocks.variances import Variances
+from bayesformula.blocks.widening import Widening
+from bayesformula.design import Design, Spec, Term
+from bayesformula.numerics.algebra import rank
+from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
 from bayesformula.priors.base import FLAT_INTERCEPT, Prior, Sigma
+from bayesformula.priors.cells import Cells, majority
 from bayesformula.priors.partial import PartialJZS, Shared, Vague, constant_within, orthonormal_complement
 from bayesformula.priors.regressors import Regressors
+
+#: The degrees of freedom of the slopes' tails under complete separation, which leaves them a mean and an sd.
+TAIL_DF = 3
+
+_FAR = 9.0  # median distances from the median, which is 6 sds of a normal variable
+_MEDIAN_ROWS = 5000  # which place a median to a fiftieth of an sd
+_DIGITS = 8  # to which the values of two cells must agree for a sub-model to have merged them
 
 
 @dataclass(frozen=True, repr=False)
 class Weak(Vague):
-    """A flat intercept, and centred slopes ~ N(0, scale²·n·(XᵀWX)⁻¹), whatever σ is.
+    """A flat intercept, and slopes that together move the linear predictor η by about `scale`.
 
-    Any combination of the columns with an sd of 1 then has a slope with prior sd `scale`. That rules out only absurd
-    effects, and keeps the posterior proper under separation. W is the weights, and n the number of rows that they
-    count; precision weights are first divided by their mean. Tests use `PartialJZS`.
+    Any two levels of a factor also differ by about `scale`, however few their rows. The data may widen this prior, but
+    never narrow it. No coding, unit or origin of the predictors changes it. Tests use `PartialJZS`.
 
     Parameters
     ----------
     scale : float, default 2.5
-        On the scale of the link. Under the Gaussian family it is in units of sd(y).
+        On the scale of the link. Under the Gaussian, log-normal and Weibull families it is in units of the σ of a fit
+        with an intercept alone, which without censoring is the sd of y or of log y.
     sigma : float or scale prior, optional
         A known σ, or its prior, where the family has one.
+
+    Notes
+    -----
+    The slopes are N(0, λ²·scale²·P⁻¹), and Pr(λ > s) = s^−ν for s ≥ 1, with ν = 3 plus the number of flat intercepts or
+    cuts. For η = Xβ, βᵀPβ = K·var(η) + 2·Σ (a level's mean of η − the mean of those over its term)².
+
+    The sum is over the levels of each term that has only factors and two-valued columns. K counts each such term once,
+    and every other column. In var(η), a row that lies d > 9 median distances from a numeric predictor's median has its
+    weight divided by (d/9)². Where a share s > ½ of the rows lie at one end of a number, as the controls do of a dose,
+    βᵀPβ also has 2s − 1 times the square of that slope's effect from them to the mean of the others.
+
+    λ is 1 under normal errors with absorbed factors, ``Clustered`` or ``Survey``.
     """
 
     scale: float = 2.5
     _: KW_ONLY
     sigma: Sigma = None
-
-    spans_only = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -42,13 +69,22 @@ class Weak(Vague):
         return super().bind(regressors)
 
     def on_span(self, regressors: Regressors, span: Shared) -> BoundPrior:
-        x = regressors.data.x[int(regressors.centred) :] @ span.directions
         constant = constant_within(regressors, span.directions)
-        # The slopes are centred by giving the constant's share of each to the intercept.
-        unit = self.scale * regressors.response_sd() * np.sqrt(regressors.data.n / regressors.typical_variance)
-        block = PriorBlock(span.directions @ orthonormal_complement(x, constant) * unit, scaled=False)
         names = ("Intercept",)[: constant.shape[1]]
-        return BoundPrior(span.centre, span.directions @ constant, names, regressors.sigma, (block,))
+        flat = BoundPrior(span.centre, span.directions @ constant, names, regressors.sigma)
+        if len(constant) == len(names):
+            return flat
+        return replace(flat, blocks=(self.of_slopes(regressors, span.directions, constant),))
+
+    def of_slopes(self, regressors: Regressors, directions: Floats, constant: Floats) -> PriorBlock:
+        """Return the block of what some `directions` span beyond their `constant`, which takes the slopes' means."""
+        basis = directions @ orthonormal_complement(_precision_root(regressors, directions), constant)
+        variances = Variances() if regressors.spec.absorbed else self.widening(constant.shape[1] + regressors.cuts)
+        return PriorBlock(basis * self.scale * regressors.null_sd(), variances, scaled=False)
+
+    def widening(self, flat: int) -> Variances:
+        """Return the prior of λ beside some flat intercepts or cuts, each of which makes its tail heavier."""
+        return Widening(TAIL_DF + flat)
 
     def for_tests(self, asked: Prior | None = None) -> Prior:
         chosen = asked or PartialJZS(sigma=self.sigma)
@@ -56,7 +92,120 @@ class Weak(Vague):
 
     def describe(self) -> str:
         return (
-            f"Weakly informative. {FLAT_INTERCEPT} The slopes are N(0, {self.scale:g}²·n·(XᵀWX)⁻¹) for the "
-            "centred columns X, the weights W and n rows, on the scale of the link, or under the Gaussian family in "
-            "units of sd(y)."
+            f"Weakly informative. {FLAT_INTERCEPT} All slopes together move the linear predictor by about "
+            f"{self.scale:g}, and any two levels of a factor differ by about as much. Where the family has an error "
+            "scale, that is in units of the scale of a fit with an intercept alone. The data may widen this prior."
         )
+
+
+def _precision_root(regressors: Regressors, directions: Floats) -> Floats:
+    """Return a root of P for the sub-model that has some `directions`, as its own formula would give it."""
+    spec = regressors.spec
+    data = regressors.data.unabsorbed
+    sizes = np.abs(directions) * np.linalg.norm(data.x, axis=0)[:, None]
+    directions = np.where(sizes > 10.0**-_DIGITS * sizes.max(axis=0), directions, 0.0)
+    terms = [term for term in spec.terms if directions[term.columns].any()]
+    damped = _damped(regressors, terms)
+    count = 0
+    numeric: list[int] = []
+    rows = []
+    for term in terms:
+        cells = Cells.of(spec, data, term)
+        if cells and (levels := _levels(cells, directions)) is not None:
+            means = levels.T @ data.x / np.square(levels).sum(axis=0)[:, None]
+            rows.append(np.sqrt(2) * (means - means.mean(axis=0)) @ directions)
+            count += 1
+            continue
+        numeric += term.columns
+        if found := majority(data, term):
+            value, share = found
+            gap = (damped.means[term.columns.start] - value) / (1 - share)
+            rows.append(np.sqrt(2 * share - 1) * gap * directions[term.columns])
+    count += rank(directions[numeric])
+    x = damped.x[int(regressors.centred) :] / abs(damped.root[0, 0])
+    return np.vstack([np.sqrt(count) * x @ directions, *rows])
+
+
+def _levels(cells: Cells, directions: Floats) -> Floats | None:
+    """Return the compressed indicators of the levels that a sub-model keeps apart; None if it has a trend in them."""
+    if not cells.discrete:
+        return None
+    loadings = directions[cells.columns]
+    if rank(loadings) == len(loadings):
+        return cells.indicators
+    values = cells.rows[:, 1:] @ loadings
+    values = (values - values[0]) / np.maximum(np.ptp(values, axis=0), np.finfo(float).tiny)
+    distinct, merged = np.unique(values.round(_DIGITS), axis=0, return_inverse=True)
+    if np.linalg.matrix_rank(distinct, 10.0 ** (2 - _DIGITS)) < len(distinct) - 1:
+        return None
+    return np.asarray(cells.indicators @ np.eye(len(distinct))[merged.ravel()])
+
+
+# Rows that lie far out count for less in var(η). Else they would make a skewed predictor's prior tight for all others.
+
+
+def _damped(regressors: Regressors, terms: Sequence[Term]) -> SufficientStatistics:
+    """Return the statistics of the columns, with less weight on the rows that lie far out in some terms' variables."""
+    design, columns = regressors.source
+    variables = _variables(design.spec, terms)
+    if not variables or design.spec.absorbed:
+        return regressors.data
+    name = f"damped rows of {', '.join(design.spec.names)} by {', '.join(variables)}"
+    root = design.learned(name, partial(_damped_root, design, variables))
+    return regressors.data if root is None else replace(regressors.data, root=root).select(columns)
+
+
+def _variables(spec: Spec, terms: Sequence[Term]) -> list[str]:
+    """Name the numbers in some terms: a factor such as ``log(x)``, or the column behind a curve or several factors."""
+    labels = dict.fromkeys(label for term in terms for label in term.factors)
+    numeric = {label: spec.factors[label] for label in labels if spec.factors[label].levels is None}
+    uses = Counter(name for factor in numeric.values() for name in factor.recipe.inputs)
+    found = []
+    for label, factor in numeric.items():
+        inputs = factor.recipe.inputs
+        alone = len(factor.full.names) == 1 and all(uses[name] == 1 for name in inputs)
+        found += [label] if alone else [name for name, like in inputs.items() if like.kind == "number"]
+    return list(dict.fromkeys(found))
+
+
+def _values(design: Design, name: str) -> Floats:
+    rows = design.rows
+    return np.asarray(rows.values[name] if name in rows.values else rows.columns[name].values, float).ravel()
+
+
+def _damped_root(design: Design, variables: Sequence[str]) -> Floats | None:
+    """Return None if no row lies far out."""
+    some = design if design.in_memory and design.n <= _MEDIAN_ROWS else design.sample(_MEDIAN_ROWS)
+    counts = np.ones(some.n) if some.row_counts is None else some.row_counts
+    reaches = {}
+    for name in variables:
+        values = _values(some, name)
+        centre = _median(values, counts)
+        if (others := values != centre).any():
+            reaches[name] = centre, _FAR * _median(np.abs(values - centre)[others], counts[others])
+    if design.in_memory:
+        ranges = {name: (_values(design, name).min(), _values(design, name).max()) for name in reaches}
+        reaches = {
+            name: one for name, one in reaches.items() if np.abs(np.subtract(ranges[name], one[0])).max() > one[1]
+        }
+    return design.combined(partial(_damped_statistics, reaches), SufficientStatistics.merged).root if reaches else None
+
+
+def _median(values: Floats, counts: Floats) -> float:
+    """Return the median of the rows as if they were written out."""
+    order = np.argsort(values)
+    below = counts[order].cumsum() / counts.sum()
+    return float(values[order[below.searchsorted([0.5 - 1e-12, 0.5 + 1e-12])]].mean())
+
+
+def _damped_statistics(reaches: Mapping[str, tuple[float, float]], design: Design) -> SufficientStatistics:
+    distances = np.ones(design.n)
+    for name, (centre, reach) in reaches.items():
+        np.maximum(distances, np.abs(_values(design, name) - centre) / reach, out=distances)
+    shares = (1.0 if design.sampling_weights is None else design.sampling_weights) / distances**2
+
+    def chunks() -> Iterator[RowChunk]:
+        for rows, (x, _, _, weights) in placed(design.chunks()):
+            yield x, np.zeros(len(x)), weights * shares[rows]
+
+    return sufficient_statistics(chunks)

@@ -26,10 +26,10 @@ def whitening_basis(centred: Floats) -> Floats:
     return solve_upper(triangle(centred), np.eye(centred.shape[1]))
 
 
-def jzs_log_density(log_g: Floats, scale: Floats | float) -> Floats:
-    """The log density of log g, for g ~ InvGamma(1/2, scale)."""
+def jzs_log_density(log_g: Floats, scale: Floats | float, df: float = 1.0) -> Floats:
+    """The log density of log g, for g ~ InvGamma(df/2, scale)."""
     u = np.log(scale) - log_g
-    return np.asarray(u / 2 - np.exp(u) - np.log(np.pi) / 2)
+    return np.asarray(df / 2 * u - np.exp(u) - math.lgamma(df / 2))
 
 
 class Zellner(Prior):
@@ -166,19 +166,20 @@ class _UnknownG(Variances):
 
 @dataclass(frozen=True)
 class InverseGammaG(_UnknownG):
-    """g ~ InvGamma(1/2, scale)."""
+    """g ~ InvGamma(df/2, scale), which makes the coordinates multivariate t with that df."""
 
     scale: float
+    df: float = 1.0
 
     @property
     def decay(self) -> float:
-        return 1.0
+        return self.df
 
     def start(self) -> Floats:
-        return np.log([4 * self.scale])
+        return np.log([4 * self.scale / self.df])
 
     def log_prior(self, theta: Floats) -> Floats:
-        return jzs_log_density(theta[..., 0], self.scale)
+        return jzs_log_density(theta[..., 0], self.scale, self.df)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Bayes factors of a model against its sub-models."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -84,7 +84,7 @@ def bayes_factor(fit: Posterior, tests: Tests, formula: str | None, drop: str | 
     design = (
         submodels.without(model, () if drop is None else drop) if formula is None else submodels.nested(model, formula)
     )
-    found = tests.between(model.design, design)
+    found = tests.of_other(model.against([replace(model, design=design)])).between(model.design, design)
     warn_of(notes_of([found]), fit.warnings)
     return BayesFactor(found.log, found.error, tests.prior.stated, model.spec.formula, design.spec.formula)
 

@@ -16,7 +16,7 @@ from bayesformula.errors import BayesFormulaError
 from bayesformula.files import replacing
 from bayesformula.storage.values import Decoder, Encoder
 
-FORMAT = 1
+FORMAT = 2
 MOST_BYTES = 2**32  # of all the arrays together, unpacked
 MOST_TEXT = 2**28  # bytes of JSON, which takes several times as much memory
 

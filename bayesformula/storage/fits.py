@@ -19,15 +19,15 @@ from bayesformula.model.groups import group_priors
 from bayesformula.model.model import weighing_of
 from bayesformula.noise.base import chosen
 from bayesformula.noise.sampling import sampling_in
-from bayesformula.numerics.sufficient import SufficientStatistics
+from bayesformula.numerics.sufficient import Ends, SufficientStatistics
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.records import words_record
 from bayesformula.posterior.settings import Settings
 from bayesformula.presentation.summary import cautions
-from bayesformula.storage import archive, designs
+from bayesformula.storage import archive, designs, format_1
 from bayesformula.storage.expressions import Permission
 from bayesformula.storage.functions import computed_record, gives_fitted_values
-from bayesformula.storage.without_rows import cells_record, restored_cells, spec_without_rows
+from bayesformula.storage.without_rows import cells_record, restored_cells, shared_ends, spec_without_rows
 
 Record = Mapping[str, Any]
 
@@ -65,7 +65,7 @@ def restored(record: Record, permission: Permission, restore: Restore) -> Poster
     """The spec comes first, so that the whole formula is judged before any of it meets a row."""
     weighing = weighing_of(record["model"]["family"], sampling_in(record["model"]["noise"]))
     spec = replace(designs.restored_spec(record["design"], permission), weighing=weighing)
-    models = [_model(record["model"], spec, data, permission) for data in record["data"]]
+    models = [_model(record, spec, data, permission) for data in record["data"]]
     frames = [
         restore(frame, model, _settings(frame, model), {}, [])
         for frame, model in zip(record["frames"], models if record["frames"] else [], strict=True)
@@ -87,17 +87,21 @@ def _model_record(model: Model, rows: bool) -> Record:
         "family": family,
         "noise": [one if rows else one.without_rows() for one in noise],
         "prior": model.stated_prior,
+        "default_prior": model.stated_default,
         "group_prior": {":".join(sorted(key)): prior for key, prior in model.group_priors.items()},
     }
 
 
-def _model(said: Record, spec: Spec, data: Record, permission: Permission) -> Model:
+def _model(record: Record, spec: Spec, data: Record, permission: Permission) -> Model:
     try:
         design = designs.restored_design(spec, data["rows"])
     except BayesFormulaError as refusal:
         if not permission.functions:
             raise
         raise _changed(permission, f"cannot be read ({str(refusal).rstrip('.')})") from refusal
+    said = record["model"]
+    if record["format"] == 1:
+        said, data = format_1.explicit(said, design), format_1.with_ends(data, design)
     family = said["family"]
     if sampling := sampling_in(said["noise"]):
         design = design.sampled(sampling.columns, sampling.weighs)
@@ -109,11 +113,13 @@ def _model(said: Record, spec: Spec, data: Record, permission: Permission) -> Mo
         raise ValueError("its family has a formula that its design lacks")
     family = family.for_response(design)
     prior = priors.chosen(said["prior"])
-    statistics = _statistics(data["statistics"], design)
+    ends = {label: Ends(*map(float, one)) for label, one in data["ends"].items()}
+    statistics = replace(_statistics(data["statistics"], design), ends=ends)
     if permission.functions and design.in_memory and not gives_fitted_values(design, family, statistics, data):
         raise _changed(permission, "give other values than were fitted")
     of_groups = group_priors(said["group_prior"] or None, spec)
-    return Model(design, family, prior, of_groups, statistics, sampling, prior).under(prior)
+    default = said["default_prior"] and priors.chosen(said["default_prior"])
+    return Model(design, family, prior, of_groups, statistics, sampling, prior, stated_default=default).under(prior)
 
 
 def _require_few_gaps(design: Design) -> None:
@@ -135,18 +141,22 @@ def _changed(permission: Permission, symptom: str) -> archive.Declined:
 def _data_record(posterior: Posterior, spec: Spec, rows: bool) -> Record:
     design = posterior.model.design
     statistics = _statistics_record(posterior.model.statistics)
+    ends = posterior.model.statistics.ends
     if rows:
-        return {"rows": designs.rows_record(design), "statistics": statistics, "computed": computed_record(design)}
-    if absorbed := posterior.model.absorbed:
-        statistics |= cells_record(absorbed.projection, design.emptied().rows.weighted)
-    return {"rows": designs.withheld_record(design, spec, _learned(posterior)), "statistics": statistics}
+        kept = {"rows": designs.rows_record(design), "computed": computed_record(design)}
+    else:
+        kept = {"rows": designs.withheld_record(design, spec, _learned(posterior))}
+        ends = shared_ends(ends)
+        if absorbed := posterior.model.absorbed:
+            statistics |= cells_record(absorbed.projection, design.emptied().rows.weighted)
+    return {**kept, "statistics": statistics, "ends": {label: list(one) for label, one in ends.items()}}
 
 
 def _learned(posterior: Posterior) -> Record:
     """All that a model without rows will ask of `Design.learned`, found by asking it of this one."""
     memory = posterior.model.design.memory or Memory({})
     model = replace(posterior.model, design=posterior.model.design.with_memory(memory))
-    _ = model.groups, model.design.default_weights, model.regressors.response_sd()
+    _ = model.bound, model.groups, model.design.default_weights, model.regressors.response_sd()
     model.likelihood.remember()
     typical_variance(model)
     return memory.facts

@@ -12,6 +12,7 @@ from bayesformula.errors import BayesFormulaError
 from bayesformula.priors.by_term import ByTerm
 from bayesformula.priors.distribution import Distribution
 from bayesformula.priors.mapping import TermMapping
+from bayesformula.storage import format_1
 
 _PUBLIC: dict[str, Any] = {
     f"{module.__name__.rpartition('.')[2]}.{name}": getattr(module, name)
@@ -23,7 +24,7 @@ CONTRASTS: dict[str, Any] = {
     f"contrasts.{name}": getattr(contrasts, f"{name}Contrasts")
     for name in ("Treatment", "SAS", "Sum", "Helmert", "Diff", "Poly", "Custom")
 }
-_CLASSES = _PUBLIC | CONTRASTS
+_CLASSES = _PUBLIC | CONTRASTS | format_1.CLASSES
 _NAMES = {kind: name for name, kind in _CLASSES.items()}
 
 

@@ -15,6 +15,7 @@ from bayesformula.design.smooths.smooth import Smooth
 from bayesformula.design.withheld import not_stored
 from bayesformula.errors import BayesFormulaError
 from bayesformula.numerics.projection import Projection
+from bayesformula.numerics.sufficient import Ends
 from bayesformula.storage.expressions import expression_record
 
 _LONGEST_SUMMARY = 11  # values, as the deciles are
@@ -80,6 +81,17 @@ def _kind(like: Column, recipe: Recipe, levels: pd.Index | None, n: int) -> Colu
 
 def _would_keep(cause: str, remedy: str) -> BayesFormulaError:
     return BayesFormulaError(f"{cause}, which a file with rows=False would list. {remedy}; or save with rows=True.")
+
+
+def shared_ends(ends: Mapping[str, Ends]) -> dict[str, Ends]:
+    """Keep only the values that priors need: both of a two-valued number, and that of a majority."""
+    kept = {}
+    for label, one in ends.items():
+        if not one.between:
+            kept[label] = one
+        elif found := one.majority:
+            kept[label] = Ends(found[0], found[0], found[1], 0.0, 1 - found[1])
+    return kept
 
 
 def cells_record(projection: Projection, weighted: bool) -> dict[str, Any]:

@@ -64,6 +64,14 @@ def _as_mass(odds: LogEstimate) -> LogEstimate:
 def _prior_odds(model: Model, full: Posterior, region: Region) -> tuple[LogEstimate, tuple[str, ...]]:
     """With a note if they depend on an improper σ, which is then held at its median in the `full` model."""
     bound = involved(model.bound, region)
+    if bound.dispersed_coordinates.any():
+        spread = float(np.median(model.likelihood.spread(full.draws.trace)))
+        blocks = tuple(replace(block, basis=block.basis * spread**block.dispersed) for block in bound.blocks)
+        note = (
+            "This prior is in units of the family's spread. The prior probability of bounds in the data's units is "
+            f"taken with that at its posterior median, {spread:.4g}."
+        )
+        return prior_odds(replace(bound, blocks=blocks), region), () if is_scale_free(bound, region) else (note,)
     if bound.sigma.proper or not bound.scaled_coordinates.any() or is_scale_free(bound, region):
         return prior_odds(bound, region), ()
     # An interval that holds nothing starts at the median.

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from bayesformula.blocks.widening import at_narrowest
 from bayesformula.engines.base import Engine
 from bayesformula.engines.laplace import separation
 from bayesformula.engines.laplace.condensed import FEWEST_ROWS
@@ -64,5 +65,5 @@ def _nearly_normal(model: Model) -> bool:
     """Whether the posterior may be, given at most one unknown scale."""
     if model.spec.groups:
         return False
-    variances = model.bound.variances
+    variances = at_narrowest(model.bound).variances  # a widening scale is integrated out
     return variances.size <= 1 and not variances.local_size

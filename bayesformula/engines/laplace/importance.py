@@ -113,10 +113,10 @@ class _Proposal:
 
 
 def applies(problem: Problem) -> bool:
-    """Whether the model is of a kind that it serves."""
+    """Whether a model without group terms is of a kind that it serves."""
     variances = problem.model.bound.variances
     few = variances.size == 1 and problem.dense <= _MOST_WITH_CELLS
-    return not problem.groups and not problem.warp and not variances.local_size and (few or not variances.size)
+    return not problem.warp and not variances.local_size and (few or not variances.size)
 
 
 def sample(mode: Normal, settings: Settings, rng: np.random.Generator, insist: bool) -> ImportanceRun | None:

@@ -47,6 +47,7 @@ class Problem:
     groups: tuple[Group, ...]
     likelihood: tuple[Term, ...] = ()
     factors: tuple[Term, ...] = ()  # that multiply the posterior, to move it into one of its tails
+    priors: tuple[Term, ...] = ()  # that take the place of some of the normal prior
     warp: Warp | None = None  # where some coefficients have a density of their own
 
     @classmethod
@@ -138,12 +139,13 @@ class Problem:
 
     @cached_property
     def follows_sigma(self) -> Booleans:
-        """Which entries of a point have a prior in units of a σ that is itself in the point."""
+        """Which entries of a point have a prior in units of a σ, or of another spread, that is itself in the point."""
+        bound = self.model.bound
+        unknown = not bound.sigma.known
         follows = np.zeros(self.size, bool)
-        if not self.model.bound.sigma.known:
-            follows[self.proper] = self.model.bound.scaled_coordinates
-            for group, effects in zip(self.groups, self.effects, strict=True):
-                follows[effects.span] = group.scaled
+        follows[self.proper] = bound.dispersed_coordinates | (bound.scaled_coordinates & unknown)
+        for group, effects in zip(self.groups, self.effects, strict=True):
+            follows[effects.span] = group.dispersed or (group.scaled and unknown)
         return follows
 
     def precision(self, scales: Floats) -> Precision:
@@ -227,7 +229,7 @@ class Problem:
     @cached_property
     def _terms(self) -> tuple[Term, ...]:
         block = self.distribution.block
-        terms = (*self.likelihood, *self.factors, *([OwnPrior(block, self.own)] if block.size else []))
+        terms = (*self.likelihood, *self.factors, *self.priors, *([OwnPrior(block, self.own)] if block.size else []))
         return (Warped(terms, self.warp),) if self.warp else terms
 
     # Draws

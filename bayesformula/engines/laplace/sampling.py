@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesformula.engines.laplace import chains, importance
 from bayesformula.engines.laplace.condensed import CHECKED, FEWEST_ROWS, Check, condensed
+from bayesformula.engines.laplace.integrated import integrated
 from bayesformula.engines.laplace.mode import proper_mode
 from bayesformula.engines.laplace.normal import Normal
 from bayesformula.engines.laplace.problem import Problem
@@ -27,16 +28,16 @@ def sample(problem: Problem, settings: Settings) -> Run:
                 "method='laplace' does not apply to these data: they are too few for a normal approximation to be "
                 "right to within Monte Carlo error. Use 'auto', which corrects it."
             )
-        mode = proper_mode(replace(problem, groups=()).exact())
-        return _run(problem.exact() if problem.groups else mode.problem, mode, settings, rng)
+        mode = proper_mode(integrated(replace(problem, groups=())).exact())
+        return _run(problem.exact() if problem.groups else problem.given(*mode.problem.likelihood), mode, settings, rng)
 
 
 def _condensed_run(problem: Problem, settings: Settings, rng: np.random.Generator) -> Run | None:
     if problem.groups or problem.warp or (settings.method == "auto" and problem.distribution.design.n < FEWEST_ROWS):
         return None
     draws = settings.chains * max(settings.draws or DEFAULT_DRAWS, DEFAULT_DRAWS)
-    for mode in condensed(problem, draws, rng):
-        run = _run(mode.problem, mode, settings, rng)
+    for mode in condensed(integrated(problem), draws, rng):
+        run = _run(problem.given(*mode.problem.likelihood), mode, settings, rng)
         # Unknown scales, or rows that were kept, can take the posterior away from where the series was checked.
         if not run.scales.size and len(mode.problem.likelihood) == 1 and not problem.factors:
             return run
@@ -46,10 +47,10 @@ def _condensed_run(problem: Problem, settings: Settings, rng: np.random.Generato
 
 
 def _run(problem: Problem, mode: Normal, settings: Settings, rng: np.random.Generator) -> Run:
-    """The `mode` is that without group terms."""
+    """The `mode` is that without group terms, and with any widening scale integrated out."""
     streamed = isinstance(problem.likelihood[0], Streamed)
     # With no unknowns there is nothing for Hamiltonian steps to move.
-    if (settings.method != "hmc" or not problem.size) and importance.applies(problem):
+    if (settings.method != "hmc" or not problem.size) and not problem.groups and importance.applies(mode.problem):
         insist = streamed or settings.method == "importance"
         if run := importance.sample(mode, settings, rng, insist):
             return run

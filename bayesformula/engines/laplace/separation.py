@@ -29,6 +29,7 @@ def has_infinite_evidence(model: Model, distribution: Distribution, blocks: Sequ
     return any(
         _separates(distribution, np.hstack([model.bound.flat, basis]), block.variances.decay)
         for block in blocks
+        if block.variances.decay < distribution.ranks
         for basis in _growing_together(block)
     )
 
@@ -43,8 +44,7 @@ def refusal(model: Model) -> ImproperPosteriorError:
 
 def _growing_together(block: PriorBlock) -> Iterator[Floats]:
     """The directions of β that one heavy-tailed scale can make large: all of the block's if they share a θ."""
-    if np.isfinite(block.variances.decay):
-        yield from np.hsplit(dense(block.basis), 1 if block.variances.size else block.k)
+    yield from np.hsplit(dense(block.basis), 1 if block.variances.size else block.k)
 
 
 def _separates(distribution: Distribution, directions: Floats, decay: float) -> bool:

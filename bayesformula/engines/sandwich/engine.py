@@ -22,7 +22,7 @@ def multiplying_prior(model: Model) -> BoundPrior | None:
         return normal_prior(model)
     if isinstance(model.given_prior, Vague):
         return None
-    return normal_prior(flattened(model, lambda prior: prior == model.family.default_prior))
+    return normal_prior(flattened(model, lambda prior: prior == model.default_prior))
 
 
 class SandwichEngine(Engine):
@@ -48,7 +48,7 @@ class SandwichEngine(Engine):
         if not isinstance(likelihood, RowwiseLikelihood):
             posterior = SandwichPosterior(model, fitter, least_squares_sandwich(model, sampling), prior)
         else:
-            about = model if isinstance(model.given_prior, Vague) else model.under(model.family.default_prior)
+            about = model if isinstance(model.given_prior, Vague) else model.under(model.default_prior)
             normal_prior(about)
             model.regressors.require_independent(model.statistics.x, model.spec.names, str(sampling))
             sandwich = mode_sandwich(model, likelihood.distribution, about.bound, sampling)

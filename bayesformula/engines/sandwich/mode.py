@@ -105,7 +105,9 @@ class _Target:
 
     def value(self, point: Floats) -> float:
         theta = point[None, len(self.axes) :]
-        total = self.distribution.block.log_prior(theta)[0] - np.square(self._standardised(point)).sum() / 2
+        total = self.distribution.block.log_prior(theta)[0] + self.prior.variances.log_marginal(
+            self._standardised(point)
+        )
         for rows, _, eta in self._rows(point):
             total += self._weights[rows] @ self.distribution.log_density(theta, eta, rows)[0]
         return -float(total) if np.isfinite(total) else np.inf
@@ -119,13 +121,14 @@ class _Target:
             yield rows, self._weights[rows, None] * np.column_stack([of_eta[:, None] * x, of_theta])
 
     def gradient(self, point: Floats) -> Floats:
-        of_prior = np.append(self._prior_root.T @ self._standardised(point), -self._theta_prior_slope(point))
+        of_slopes = self.prior.variances.score(self._standardised(point)) @ self._prior_root
+        of_prior = -np.append(of_slopes, self._theta_prior_slope(point))
         return np.asarray(of_prior - sum(scores.sum(axis=0) for _, scores in self.scores(point)))
 
     def hessian(self, point: Floats) -> Floats:
         p = len(self.axes)
         hessian = np.zeros((len(point),) * 2)
-        hessian[:p, :p] = self._prior_root.T @ self._prior_root
+        hessian[:p, :p] = self._prior_curvature(point)
         for rows, x, eta in self._rows(point):
             curvature = self._weights[rows] * self.distribution.curvature(point[None, p:], eta, rows)[0]
             hessian[:p, :p] += (x.T * curvature) @ x
@@ -137,7 +140,7 @@ class _Target:
         steps = _STEP * np.eye(len(point))[len(self.axes) :]
         bends = [self._theta_prior_slope(point - step) - self._theta_prior_slope(point + step) for step in steps]
         of_theta = np.diag(np.reshape(bends, (len(steps),) * 2)).clip(min=0) / (2 * _STEP)
-        return np.asarray(linalg.block_diag(self._prior_root.T @ self._prior_root, np.diag(of_theta)))
+        return np.asarray(linalg.block_diag(self._prior_curvature(point), np.diag(of_theta)))
 
     def _is_flat(self, hessian: Floats) -> bool:
         return bool(np.linalg.eigvalsh(hessian).min(initial=np.inf) < _FLAT)
@@ -157,6 +160,9 @@ class _Target:
         """It takes u to the prior's standard normal coordinates."""
         directions = np.hstack([self.prior.flat, dense(self.prior.basis)])
         return np.asarray(np.linalg.inv(self.whitener @ directions)[self.prior.flat.shape[1] :])
+
+    def _prior_curvature(self, point: Floats) -> Floats:
+        return self._prior_root.T @ self.prior.variances.curvature(self._standardised(point)) @ self._prior_root
 
     def _standardised(self, point: Floats) -> Floats:
         return self._prior_root @ (point[: len(self.axes)] - self.whitener @ self.prior.centre)

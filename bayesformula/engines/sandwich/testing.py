@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesformula.blocks.base import Known
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
+from bayesformula.blocks.widening import at_narrowest
 from bayesformula.design import Design
 from bayesformula.engines.sandwich.product import split
 from bayesformula.errors import BayesFormulaError
@@ -31,7 +32,7 @@ _QUADRATURE_SECONDS = 3e-3
 
 def normal_prior(model: Model) -> BoundPrior | None:
     """The model's prior, which must be normal with a known variance; None if it is flat."""
-    bound = model.bound
+    bound = at_narrowest(model.bound)
     if not bound.basis.shape[1]:
         return None
     if not bound.variances.fixed or (bound.scaled_coordinates.any() and not bound.sigma.known):

@@ -7,12 +7,12 @@ from bayesformula.blocks.base import ScalePrior
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.families.base import Family
 from bayesformula.families.censored import Censored
-from bayesformula.families.gaussian.likelihood import NormalLikelihood
+from bayesformula.families.gaussian.likelihood import NormalLikelihood, response_sd
 from bayesformula.families.gaussian.response_advice import better_family
 from bayesformula.families.links import IDENTITY
 from bayesformula.noise.base import Noise
 from bayesformula.numerics.sufficient import RowChunk
-from bayesformula.priors import Prior, Reference
+from bayesformula.priors import HalfStudentT, Prior, Reference
 from bayesformula.priors.base import Sigma
 from bayesformula.priors.scales import scale_prior
 
@@ -26,13 +26,15 @@ class Gaussian(Family):
     Parameters
     ----------
     sigma : float or scale prior, optional
-        A known σ, or its prior. By default p(σ²) ∝ 1/σ². A prior's ``sigma=`` is a shorthand for it.
+        A known σ, or its prior. A prior's ``sigma=`` is a shorthand for it. By default p(σ²) ∝ 1/σ², but beside a
+        ``gp()``, which could pass through every row, σ ~ HalfStudentT(3, sd(y)).
     """
 
     sigma: Sigma = None
     noise: tuple[Noise, ...] = field(default=(), repr=False, kw_only=True)  # set by blm
     # Noted while the rows are at hand, as a summary reads none.
     advice: tuple[str, ...] = field(default=(), repr=False, compare=False, kw_only=True)
+    default_sigma: ScalePrior | None = field(default=None, repr=False, compare=False, kw_only=True)
 
     weighing = "precisions"
 
@@ -40,12 +42,19 @@ class Gaussian(Family):
         scale_prior(self.sigma, "sigma")
 
     def for_response(self, design: Design) -> Family:
+        family = replace(self, default_sigma=self._beside_process(design))
         if design.spec.left.form != "censored":
             readable = design.in_memory and self.scale is IDENTITY
             portable = not self.noise and not design.spec.absorbed
-            return replace(self, advice=tuple(better_family(design.y, portable))) if readable else self
-        censored = Censored(replace(self, noise=()))
+            return replace(family, advice=tuple(better_family(design.y, portable))) if readable else family
+        censored = Censored(replace(family, noise=()))
         return censored.with_noise(self.noise) if self.noise else censored
+
+    def _beside_process(self, design: Design) -> ScalePrior | None:
+        if self.sigma is not None or not design.spec.has_process:
+            return None
+        sd = response_sd(design if self.scale is IDENTITY else design.logged())
+        return HalfStudentT(3, sd * (design.median_weight**0.5 if design.weighted else 1))
 
     def bind(self, design: Design) -> NormalLikelihood:
         return NormalLikelihood(design, self.sigma_prior, self.noise)
@@ -60,7 +69,7 @@ class Gaussian(Family):
 
     @property
     def sigma_prior(self) -> ScalePrior:
-        return scale_prior(self.sigma, "sigma")
+        return scale_prior(self.default_sigma if self.sigma is None else self.sigma, "sigma")
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -88,16 +88,28 @@ class NormalLikelihood(Likelihood):
 
     @property
     def typical_sd(self) -> float:
-        return self.design.learned("sd less offsets", lambda: float(np.std(self.target))) or 1.0
+        """The sd of the response; where σ is known, at least the root mean square of the rows' standard errors."""
+        sd = self.design.learned("sd less offsets", lambda: float(np.std(self.target)))
+        if self.sigma.known:
+            return max(sd, self.sigma.known * self.design.learned("mean relative variance", self._mean_variance) ** 0.5)
+        return sd or 1.0
+
+    def _mean_variance(self) -> float:
+        correlation = self.errors.correlation
+        sds = (
+            correlation.moments(_NO_THETA, _NO_THETA, slice(None))[1] if self.correlated and not correlation.size else 1
+        )
+        return float(np.mean(sds**2 / self.design.weights))
 
     def regressors(self, statistics: SufficientStatistics) -> Regressors:
         design = self.design
+        sd = partial(response_sd, design)
         if not self.correlated or self.errors.correlation.size:
             variance = design.n / statistics.root[0, 0] ** 2 if design.weighted else 1.0
-            return Regressors(design, statistics, self._sigma_prior, variance, partial(response_sd, design))
+            return Regressors(design, statistics, self._sigma_prior, variance, sd, sd)
         root, log_det, variance = design.learned("whitened rows", self._whitened)
-        data = SufficientStatistics(root, design.n, log_det)
-        return Regressors(design, data, self.sigma, variance, partial(response_sd, design))
+        data = SufficientStatistics(root, design.n, log_det, ends=statistics.ends)
+        return Regressors(design, data, self.sigma, variance, sd, sd)
 
     def _whitened(self) -> tuple[Floats, float, float]:
         """Under a known covariance: the statistics' root and log determinant, and the typical variance."""

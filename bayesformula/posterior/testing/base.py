@@ -60,6 +60,10 @@ class Tests(ABC):
     def widened(self, multiple: float) -> "Tests":
         """With the sd of the tested coefficients' prior multiplied."""
 
+    def of_other(self, model: Model) -> "Tests":
+        """Return the same kind of tests, of the model under other priors on σ or on its groups."""
+        return self if model is self.model else type(self)(model, self.fitter.related())
+
     def beside(self, shared: Shared | None) -> Model:
         """The whole model, in a test against one that has the `shared` coefficients."""
         return self.model

@@ -113,9 +113,9 @@ def _are_alike(first: Design, second: Design) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class NormalPartialTests(PartialTests):
-    """Under normal errors a test needs only two sums of squares, and one factorisation gives those of all terms."""
+    """Under normal errors a test needs only some sums of squares, and one factorisation gives those of all terms."""
 
-    _by_term: dict[Term, tuple[float, float, int]] = field(default_factory=dict)
+    _by_term: dict[Term, tuple[float, Floats, Floats, int]] = field(default_factory=dict)
 
     @property
     def testable(self) -> list[Term]:
@@ -134,34 +134,45 @@ class NormalPartialTests(PartialTests):
         if term not in self._by_term:
             left_out = [j for other in submodels.containing(self.model.spec, term) for j in other.columns]
             self._by_term[term] = self._sums_of_squares(left_out, list(term.columns))
-        return self._closed_form(*self._by_term[term], len(term.columns))
+        return self._closed_form(*self._by_term[term])
 
     def between(self, larger: Design, smaller: Design) -> LogEstimate:
-        k = len(larger.spec.names) - len(smaller.spec.names)
-        if not k:
+        if len(larger.spec.names) == len(smaller.spec.names):
             return LogEstimate(0.0)
         self._require_full_rank()
-        models = map(self._vague, (larger, smaller))
-        large, small = (Spectrum.of(model.regressors.data, model.bound) for model in models)
-        return self._closed_form(large.rss, max(small.rss - large.rss, 0.0), small.df, k)
+        large = self.model.submodel(larger)
+        large = large.under(large.given_prior.beside(submodels.shared_with(large, smaller)))
+        spectrum = Spectrum.of(large.regressors.data, large.bound)
+        return self._closed_form(spectrum.rss, spectrum.signal**2, spectrum.singular**2, spectrum.df)
 
-    def _closed_form(self, rss: float, extra: float, df: int, k: int) -> LogEstimate:
+    def _closed_form(self, rss: float, extra: Floats, d: Floats, df: int) -> LogEstimate:
         prior = self._widened.given_prior
         assert isinstance(prior, PartialJZS)
-        g = prior.g_prior(self.model.design.n, k)
+        g = prior.g_prior(self.model.design.n, len(d))
         with refusing_improper(self.model):
-            return LogEstimate(nested.log_bayes_factor(rss, extra, df, k, g, self.model.family.sigma_prior))
+            return LogEstimate(nested.log_bayes_factor(rss, extra, d, df, g, self.model.family.sigma_prior))
 
-    def _sums_of_squares(self, left_out: list[int], tested: list[int]) -> tuple[float, float, int]:
-        """Without some columns: the residual sum of squares, what the `tested` ones explain, and the df without them.
+    def _sums_of_squares(self, left_out: list[int], tested: list[int]) -> tuple[float, Floats, Floats, int]:
+        """Return what `nested.log_bayes_factor` needs to test some columns, in the model without some others.
 
         With X = QR, setting some coefficients to zero loses the part of Qᵀy along those rows of R⁻¹.
         """
         inverse, rotated, rss = self._factorisation
-        normals = np.linalg.qr(inverse[[*left_out, *tested]].T)[0]
-        lost = np.square(rotated @ normals)
-        df = self.model.design.n - self.model.statistics.absorbed_rank - len(rotated) + len(lost)
-        return rss + float(lost[: len(left_out)].sum()), float(lost[len(left_out) :].sum()), df
+        normals, upper = np.linalg.qr(inverse[[*left_out, *tested]].T)
+        before, signal = np.split(rotated @ normals, [len(left_out)])
+        singular = np.ones(len(tested))
+        if self._balancing is not None:
+            root = upper[len(left_out) :, len(left_out) :].T  # of the tested estimates' variance
+            of_prior = np.linalg.solve(self._balancing[np.ix_(tested, tested)], root)
+            axes, singular, _ = np.linalg.svd(solve_upper(root.T, of_prior, transposed=True))
+            signal = signal @ axes
+        df = self.model.design.n - self.model.statistics.absorbed_rank - len(rotated) + len(upper)
+        return rss + float(before @ before), signal**2, singular**2, df
+
+    @cached_property
+    def _balancing(self) -> Floats | None:
+        assert isinstance(self.prior, PartialJZS)
+        return self.prior.balancing(self.model.regressors)
 
     @cached_property
     def _factorisation(self) -> tuple[Floats, Floats, float]:

@@ -11,6 +11,7 @@ import numpy as np
 from bayesformula.arrays import Floats, chunks, log_sum
 from bayesformula.blocks.prior import BoundPrior, dense
 from bayesformula.blocks.variances import Variances
+from bayesformula.blocks.widening import Widening
 from bayesformula.model import Model
 from bayesformula.numerics.algebra import unit_columns
 from bayesformula.numerics.diagnostics import effective_size
@@ -34,14 +35,16 @@ class Fitted(NamedTuple):
     evidence: LogEstimate
     coefficients: Floats  # (S, p), one chain after another; no draws where the evidence is exact
     sigma: Floats
+    spread: Floats  # the family's own
     chains: int
 
     @classmethod
     def of(cls, posterior: "Posterior") -> "Fitted":
         if not posterior.evidence.error:
-            return cls(posterior.evidence, np.zeros((0, 0)), np.zeros(0), 0)
-        draws = posterior.draws
-        return cls(posterior.evidence, draws.trace.coefficients, draws.trace.sigma, draws.chains)
+            return cls(posterior.evidence, np.zeros((0, 0)), np.zeros(0), np.zeros(0), 0)
+        trace = posterior.draws.trace
+        spread = posterior.model.likelihood.spread(trace)
+        return cls(posterior.evidence, trace.coefficients, trace.sigma, spread, posterior.draws.chains)
 
 
 def fitted(fitter: Fitter, model: Model) -> Fitted:
@@ -53,10 +56,10 @@ def reweighted(fit: Fitted, old: Model, new: Model) -> LogEstimate | None:
     if len(fit.sigma) < FEWEST_DRAWS or not _differ_in_coefficients_alone(old, new):
         return None
 
-    def log_weights(coefficients: Floats, sigma: Floats) -> Floats:
-        return log_density(new.bound, coefficients, sigma) - log_density(old.bound, coefficients, sigma)
+    def log_weights(*draws: Floats) -> Floats:
+        return log_density(new.bound, *draws) - log_density(old.bound, *draws)
 
-    logs = log_weights(fit.coefficients, fit.sigma)
+    logs = log_weights(fit.coefficients, fit.sigma, fit.spread)
     log_mean = float(log_sum(logs) - np.log(len(logs)))
     weights = np.exp(logs - log_mean)
     if not np.mean(weights**2) < 1 / _LEAST_EFFICIENCY:
@@ -72,22 +75,21 @@ def reweighted(fit: Fitted, old: Model, new: Model) -> LogEstimate | None:
         squared_distance = centre @ np.linalg.pinv(np.atleast_2d(np.cov(z.T))) @ centre
         log_tail = min(-(_TAIL_DF + block.k) / 2 * np.log1p(squared_distance / _TAIL_DF), -np.log(len(logs)))
         without = fit.coefficients.mean(axis=0) - block.basis @ centre
-        at_zero = log_weights(without[None], np.median(fit.sigma, keepdims=True))[0]
+        at_zero = log_weights(without[None], *np.median([fit.sigma, fit.spread], axis=1, keepdims=True))[0]
         if at_zero - log_mean + log_tail > np.log(_MOST_UNSEEN):
             return None
     error = weights.std() / np.sqrt(effective_size(weights.reshape(fit.chains, -1)))
     return fit.evidence.minus(LogEstimate(-log_mean, float(error)))
 
 
-def log_density(prior: BoundPrior, coefficients: Floats, sigma: Floats) -> Floats:
-    """log p(β | σ) for S draws, where each block has one variance. That is integrated out."""
+def log_density(prior: BoundPrior, coefficients: Floats, sigma: Floats, spread: Floats) -> Floats:
+    """log p(β | σ, the family's spread) for S draws, where each block has one variance. That is integrated out."""
     coordinates, log_jacobian = _coordinates(prior, coefficients)
     z = coordinates[:, prior.flat.shape[1] :]
     total = np.full(len(sigma), -log_jacobian)
     for block, part in zip(prior.blocks, prior.placed, strict=True):
-        unit = sigma if block.scaled else np.ones(len(sigma))
-        squares = np.square(z[:, part.z]).sum(axis=1) / unit**2
-        total += _log_normal_mixture(block.variances, block.k, squares) - block.k * np.log(unit)
+        unit = sigma**block.scaled * spread**block.dispersed
+        total += _log_normal_mixture(block.variances, z[:, part.z] / unit[:, None]) - block.k * np.log(unit)
     return total
 
 
@@ -98,8 +100,12 @@ def _coordinates(prior: BoundPrior, coefficients: Floats) -> tuple[Floats, float
     return coordinates, float(np.linalg.slogdet(axes)[1] + np.log(lengths).sum())
 
 
-def _log_normal_mixture(variances: Variances, k: int, squares: Floats) -> Floats:
-    """log ∫ N(z; 0, eᵘI)·p(u) du for k coordinates, given |z|². The integrand is no narrower than √(2/k)."""
+def _log_normal_mixture(variances: Variances, z: Floats) -> Floats:
+    """log ∫ N(z; 0, eᵘI)·p(u) du for k coordinates. The integrand is no narrower than √(2/k)."""
+    if isinstance(variances, Widening):
+        return variances.log_marginal(z)
+    k = z.shape[1]
+    squares = np.vecdot(z, z)
     u = np.zeros(1)
     log_mass = np.zeros(1)
     if variances.size:
@@ -118,6 +124,6 @@ def _differ_in_coefficients_alone(old: Model, new: Model) -> bool:
         return False
     return all(
         prior.flat.shape[1] + prior.basis.shape[1] == len(prior.centre)
-        and all(block.variances.common for block in prior.blocks)
+        and all(block.variances.common or isinstance(block.variances, Widening) for block in prior.blocks)
         for prior in (old.bound, new.bound)
     )

@@ -1,0 +1,149 @@
+"""Files of format 1. Some defaults meant other models then, and a stored fit keeps the one that it was fitted under.
+
+Each class here is such a default, made explicit. A fit that is saved again keeps it, under a name that says so.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from bayesformula import families, noise, priors
+from bayesformula.arrays import Floats
+from bayesformula.blocks.prior import PriorBlock
+from bayesformula.blocks.variances import Variances
+from bayesformula.design import Design
+from bayesformula.families.base import Family, Likelihood
+from bayesformula.families.location_scale import LocationScaleLikelihood
+from bayesformula.model.groups import grouping_key
+from bayesformula.priors import scales
+from bayesformula.priors.base import FLAT_INTERCEPT
+from bayesformula.priors.mapping import TermMapping
+from bayesformula.priors.partial import orthonormal_complement
+from bayesformula.priors.regressors import Regressors, ends_of
+
+Record = Mapping[str, Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Weak(priors.Weak):
+    """Centred slopes are N(0, scale²·n·(XᵀWX)⁻¹), times var(y) under normal errors. Tests still use `PartialJZS`."""
+
+    def __repr__(self) -> str:
+        return f"Normal(cov={self.scale:g}^2 n (X'WX)^-1)"
+
+    def of_slopes(self, regressors: Regressors, directions: Floats, constant: Floats) -> PriorBlock:
+        x = regressors.data.x[int(regressors.centred) :] @ directions
+        unit = self.scale * regressors.response_sd() * np.sqrt(regressors.data.n / regressors.typical_variance)
+        return PriorBlock(directions @ orthonormal_complement(x, constant) * unit, scaled=False)
+
+    def widening(self, flat: int) -> Variances:
+        return Variances()
+
+    def describe(self) -> str:
+        return (
+            f"This was Weak() in version 0.2.0. {FLAT_INTERCEPT} The slopes are N(0, {self.scale:g}²·n·(XᵀWX)⁻¹) for "
+            "the centred columns X, the weights W and n rows, on the scale of the link, or under the Gaussian family "
+            "in units of sd(y)."
+        )
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PartialJZS(priors.PartialJZS):
+    """The further columns are Cauchy in units of σ under every family, and each row counts alike."""
+
+    def __repr__(self) -> str:
+        return f"JZS(r={self.scale:g}/sqrt(k + 1))"
+
+    def balancing(self, regressors: Regressors) -> None:
+        return None
+
+    def of_further(self, regressors: Regressors, basis: Floats) -> PriorBlock:
+        return PriorBlock(basis, self.g_prior(regressors.data.n, basis.shape[1]))
+
+    def describe(self) -> str:
+        return (
+            f"This was PartialJZS() in version 0.2.0. The k slopes have a JZS prior with r = {self.scale:g}/√(k + 1)."
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Ridge(priors.Ridge):
+    """A learned penalty^−½ is HalfCauchy(1) under every family."""
+
+    def tail_df(self, regressors: Regressors) -> int:
+        return 1
+
+    def describe(self) -> str:
+        return super().describe().replace(", or half-t where the errors are not normal", "")
+
+
+@dataclass(frozen=True, repr=False)
+class Group(priors.Group):
+    """The default scale of the sds is the recorded sd of the response, or 2.5 under `Weibull`."""
+
+    def default_scale(self, likelihood: Likelihood) -> float:  # type: ignore[override]
+        if isinstance(likelihood, LocationScaleLikelihood):
+            return likelihood.distribution.typical_sd
+        design = likelihood.design
+        return design.learned("sd less offsets", lambda: float(np.std(design.y - design.offset))) or 1.0
+
+
+@dataclass(frozen=True, repr=False)
+class ZeroInflated(families.ZeroInflated):
+    """The slopes of logit π are N(0, 2.5²·n·(XᵀWX)⁻¹) for the centred columns X."""
+
+    zero_prior = Weak()
+
+
+@dataclass(frozen=True, repr=False)
+class Jeffreys(scales.Jeffreys):
+    """p(σ²) ∝ 1/σ², also beside a ``gp()``."""
+
+
+_FORMER: dict[Any, Any] = {kind.__base__: kind for kind in (Weak, PartialJZS, Ridge, Group, ZeroInflated, Jeffreys)}
+
+#: By their names in a file.
+CLASSES: dict[str, Any] = {f"format_1.{kind.__name__}": kind for kind in _FORMER.values()}
+
+
+def explicit(said: Record, design: Design) -> Record:
+    """Return what the user said of a model, with each default as format 1 meant it."""
+    family: Family = said["family"]
+    prior = priors.chosen(said["prior"])
+    normal = isinstance(family, families.Gaussian)
+    censored = design.spec.left.form == "censored"
+    if isinstance(family, families.ZeroInflated):
+        family = _former(family)
+    if normal and design.spec.has_process and isinstance(family.sigma_prior, scales.Jeffreys):
+        family = family.with_sigma(Jeffreys())
+    groups = {grouping_key(name): one for name, one in said["group_prior"].items()}
+    if censored or isinstance(family, families.Weibull) or (normal and family.sigma_prior.known):
+        keys = (grouping_key(term.grouping) for term in design.spec.groups)
+        groups = {key: _former(groups.get(key, priors.Group())) for key in keys}
+    return {
+        "family": family,
+        "noise": [replace(one, kind="CR1") if isinstance(one, noise.Clustered) else one for one in said["noise"]],
+        "prior": _explicit_prior(prior, normal),
+        "default_prior": Weak() if censored or not normal else None,
+        "group_prior": {":".join(sorted(key)): one for key, one in groups.items()},
+    }
+
+
+def _explicit_prior(prior: priors.Prior, normal: bool) -> priors.Prior:
+    if isinstance(prior, TermMapping):
+        return TermMapping(tuple((terms, _explicit_prior(one, normal)) for terms, one in prior.entries))
+    unchanged = type(prior) not in _FORMER or (normal and isinstance(prior, priors.Ridge))
+    return prior if unchanged else _former(prior)
+
+
+def _former(value: Any) -> Any:
+    return _FORMER[type(value)](
+        **{one.name: getattr(value, one.name) for one in fields(value) if one.init and one.repr}
+    )
+
+
+def with_ends(data: Record, design: Design) -> Record:
+    """Add the ends of the numbers, which format 1 lacks. Without the rows, none is known to have ties."""
+    return {**data, "ends": ends_of(design) if design.in_memory else {}}
