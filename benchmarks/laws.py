@@ -1,0 +1,302 @@
+"""The laws that every model obeys: changes to a problem that must leave its answers alone.
+
+    python benchmarks/laws.py 600
+
+Each seed takes one law, draws a model that it speaks of, and compares the answers before and after the change. They must
+agree to round-off where the fit is exact, and within five Monte Carlo errors elsewhere. What is refused on one side
+must be refused on the other. The command exits with status 1 if a law is broken.
+"""
+
+import argparse
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+from joblib import Parallel, delayed
+from law_cases import COLUMN_PRIORS, NORMAL, Answer, Answers, Case, answers, draw_case, simulated
+from numpy.random import Generator
+
+from bayesformula import BayesFormulaError, BayesFormulaWarning, Fit, load
+
+LIMIT = 5.0  # Monte Carlo errors
+NEW = [3, 50, 90]  # the rows that are predicted
+IN_RESPONSE_UNITS = ("predictions", "new rows", "average", "average slope", "average comparison")
+
+
+class Law(NamedTuple):
+    """`sides` gives two sets of answers that must agree, for a case that the law `speaks_of`."""
+
+    sides: Callable[[Case, Generator], tuple[Answers, Answers]]
+    speaks_of: Callable[[Case], bool] = lambda case: True
+
+
+def asked(case: Case, fit: Fit | None = None, **options: Any) -> Answers:
+    return answers(fit or case.fit(), case, case.data.loc[NEW], **options)
+
+
+def with_data(case: Case, **columns: Any) -> Case:
+    return replace(case, data=case.data.assign(**columns))
+
+
+def converted(found: Answers, names: Any, factor: float = 1.0, shift: Any = 0.0) -> Answers:
+    """Return the answers with some of them in other units."""
+    return found | {
+        name: Answer(one.values * factor + shift, one.errors * factor)
+        for name in names
+        if (one := found.get(name)) is not None
+    }
+
+
+def without(found: Answers, *names: str) -> Answers:
+    return {name: one for name, one in found.items() if name not in names}
+
+
+def coding_is_free(case: Case) -> bool:
+    return case.prior not in COLUMN_PRIORS
+
+
+# The laws
+
+
+def order_of_rows(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    return asked(case), asked(replace(case, data=case.data.sample(frac=1, random_state=rng)))
+
+
+def order_of_terms(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    return asked(case), asked(replace(case, terms=case.terms[::-1]))
+
+
+def labels_and_reference(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    data = case.data
+    f = data["f"].map({"a": "north", "b": "west", "c": "east"})
+    renamed = with_data(case, d=data["d"].map({"no": "usual", "yes": "new"}), f=f, g=data["g"].str[::-1])
+    return without(asked(case), "parameters"), without(asked(renamed, levels=("usual", "new")), "parameters")
+
+
+def dtypes(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    kinds = {"x": "Float64", "d": "category", "f": "string", "g": "category", "dose": "float32", "w": "UInt8"}
+    return asked(case), asked(replace(case, data=case.data.astype(kinds)))
+
+
+def polars_frame(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    return asked(case), asked(case, case.fit(pl.from_pandas(case.data)))
+
+
+def dask_frame(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    ordered = replace(case, data=case.data.sort_values(["dose", "d"]))  # so that the partitions differ
+    return asked(case), asked(case, case.fit(dd.from_pandas(ordered.data, npartitions=3, sort=False)))
+
+
+def unit_and_origin_of_a_predictor(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    origin = 2000 * coding_is_free(case)
+    z = 0.01 * case.data["z"] + (5 if coding_is_free(case) and not case.has("log") else 0)
+    moved = with_data(case, x=origin + 7 * case.data["x"], z=z, dose=origin - 0.5 * case.data["dose"])
+    found = converted(asked(moved), ["slope", "average slope"], 7)
+    ignored = ["parameters"] * case.has("x | g")
+    return without(asked(case), *ignored), without(found, *ignored)
+
+
+def unit_of_the_response(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    linear = case.response.endswith("gaussian")
+    found = asked(with_data(case, y=1000 * case.data["y"], o=case.data["o"] * 1000**linear))
+    found = converted(found, IN_RESPONSE_UNITS, 1e-3)
+    if linear:
+        return without(asked(case), "parameters"), without(
+            converted(found, ["slope", "marginal means"], 1e-3), "parameters"
+        )
+    return without(asked(case), "marginal means"), without(found, "marginal means")
+
+
+def unit_of_time(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    months = pd.PeriodIndex.from_ordinals(600 + case.data["t"], freq="M").to_timestamp()
+    return asked(case), asked(with_data(case, t=months))
+
+
+def factor_as_numbers(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    return asked(case), asked(with_data(case, d=1 * (case.data["d"] == "yes")), levels=(0, 1))
+
+
+def counted_rows(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    counted = replace(case, weighted=True)
+    data = case.data.loc[case.data.index.repeat(case.data["w"])]
+    if case.response == "trials":
+        data = data.loc[data.index.drop_duplicates().repeat(3)]
+        data = data.assign(y=1 * (data.groupby(level=0).cumcount() % 3 < data["y"]))
+    written = replace(case, response=case.response.replace("trials", "logit"), data=data.reset_index(), weighted=False)
+    return asked(counted), answers(written.fit(), written, case.data.loc[NEW])
+
+
+def multiple_of_a_predictor(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    found = converted(
+        asked(with_data(case, y=case.data["y"] + 100 * case.data["x"])), ["slope", "average slope"], 1, -100
+    )
+    moved = ("predictions", "new rows", "average", "marginal means", "test of x")
+    return without(asked(case), *moved), without(found, *moved)
+
+
+def more_controls(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    """Thirty times the controls have all but fixed the baseline. Thirty times more may move a log Bayes factor by ½."""
+
+    def side(copies: int) -> Answers:
+        controls = case.data["d"] == "no"
+        data = case.data.loc[case.data.index.repeat(np.where(controls, copies, 1))].reset_index()
+        log = replace(case, data=data).fit().bayes_factor(drop="d").log
+        return {"test of d": Answer(np.array([log]), np.array([(0.5 + 0.05 * abs(log)) / LIMIT / 2**0.5]))}
+
+    return side(30), side(900)
+
+
+def uncensored_times(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    case = with_data(case, event=True)
+    return asked(case), asked(case, case.fit(formula=case.formula.replace("Surv(y, event)", "y")))
+
+
+def absorbed_or_dummies(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    sides = asked(replace(case, absorbed=True)), asked(replace(case, terms=(*case.terms, "g"), absorbed=False))
+    levels = ("predictions", "new rows", "average", "marginal means")  # a sandwich gives absorbed effects no variance
+    return tuple(without(side, *levels) for side in sides) if case.noise else sides  # type: ignore[return-value]
+
+
+def powers_or_polynomial(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    return asked(case), asked(case, case.fit(formula=case.formula.replace("poly(z, 2)", "z + I(z**2)")))
+
+
+def saving_and_loading(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    fit = case.fit()
+    with tempfile.TemporaryDirectory() as folder:
+        fit.save(Path(folder) / "model.fit")
+        return asked(case, fit), asked(case, load(Path(folder) / "model.fit"))
+
+
+def update_in_stages(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    return asked(case), asked(case, case.fit(case.data[:72]).update(case.data[72:]))
+
+
+def independent_data(case: Case, rng: Generator) -> tuple[Answers, Answers]:
+    """The correlation between two fits' draws has the sd 1/√ESS."""
+    fits = case.fit(), replace(case, data=simulated(case.response, rng)).fit()
+    draws = [fit.sample()["x"].rank()[:4000] for fit in fits]
+    effective = min(fit.summary_frame().get("ess_bulk", pd.Series({"x": 4000}))["x"] for fit in fits)
+    errors = np.array([min(effective, 4000) ** -0.5])
+    return {"draws": Answer(np.corrcoef(*draws)[0, 1:], errors)}, {"draws": Answer(np.zeros(1), np.zeros(1))}
+
+
+def _is_plain(case: Case) -> bool:
+    return not case.has("|", "s(", "gp(") and not case.absorbed
+
+
+def _learns_no_knots(case: Case) -> bool:
+    """A basis keeps the knots of the first rows."""
+    return not case.has("s(", "gp(") and case.noise != "covariance"
+
+
+_HAS_UNITS = (*NORMAL, "gamma", "weibull", "censored lognormal", "censored gaussian")
+_ON_DASK = (*NORMAL, "logit", "probit", "trials", "poisson", "negative binomial", "gamma", "beta")
+_PRECISIONS = (*NORMAL, "censored lognormal", "censored gaussian")
+
+LAWS = {
+    law.sides.__name__: law
+    for law in (
+        Law(order_of_rows),
+        Law(order_of_terms),
+        Law(labels_and_reference, coding_is_free),
+        Law(dtypes),
+        Law(polars_frame),
+        Law(dask_frame, lambda case: case.response in _ON_DASK and not case.noise and _is_plain(case)),
+        Law(unit_and_origin_of_a_predictor, lambda case: coding_is_free(case) or not case.has("z")),
+        Law(unit_of_the_response, lambda case: case.response in _HAS_UNITS),
+        Law(unit_of_time, lambda case: case.noise in ("ar", "unstructured")),
+        Law(factor_as_numbers, coding_is_free),
+        Law(counted_rows, lambda case: case.response not in _PRECISIONS and case.noise != "survey"),
+        Law(multiple_of_a_predictor, lambda case: case.response == "gaussian" and not case.prior),
+        Law(more_controls, lambda case: _is_plain(case) and not (case.prior or case.noise or case.has("d:"))),
+        Law(uncensored_times, lambda case: case.response in ("weibull", "censored lognormal", "censored gaussian")),
+        Law(
+            absorbed_or_dummies,
+            lambda case: (
+                case.response in NORMAL
+                and not case.prior
+                and _is_plain(case)
+                and case.noise in (None, "clustered", "robust")
+            ),
+        ),
+        Law(powers_or_polynomial, lambda case: case.has("poly") and coding_is_free(case)),
+        Law(saving_and_loading),
+        Law(update_in_stages, _learns_no_knots),
+        Law(independent_data),
+    )
+}
+
+
+# Checking them
+
+
+def breaches(first: Answers, second: Answers) -> Iterator[str]:
+    for name, one in first.items():
+        other = second[name]
+        if one is None or other is None:
+            if one is not other:
+                yield f"{name} is refused on one side only"
+        elif (np.isfinite(one.values) != np.isfinite(other.values)).any():
+            yield f"{name} is finite on one side only"
+        else:
+            with np.errstate(invalid="ignore", divide="ignore"):
+                gaps = np.nan_to_num(np.abs(one.values - other.values) / np.hypot(one.errors, other.errors))
+            if gaps.max(initial=0) > LIMIT:
+                at = np.unravel_index(gaps.argmax(), gaps.shape)
+                yield f"{name} is {one.values[at]:.6g} and {other.values[at]:.6g}, {gaps.max():.3g} errors apart"
+
+
+def check(seed: int) -> tuple[str, Case, list[str]]:
+    """Return a seed's law, the first model drawn that the law speaks of and `blm` takes, and any breaches."""
+    name = list(LAWS)[seed % len(LAWS)]
+    rng = np.random.default_rng(seed)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", BayesFormulaWarning)
+        while True:
+            case = draw_case(rng)
+            if LAWS[name].speaks_of(case) and _is_fitted(case):
+                break
+        try:
+            return name, case, list(breaches(*LAWS[name].sides(case, rng)))
+        except BayesFormulaError as refusal:
+            return name, case, [f"the changed model is refused: {refusal}"]
+
+
+def _is_fitted(case: Case) -> bool:
+    try:
+        case.fit()
+    except BayesFormulaError:
+        return False
+    return True
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("size", type=int, help="how many seeds")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--only", default="", help="check the laws whose name contains this")
+    parser.add_argument("--jobs", type=int, default=-1)
+    options = parser.parse_args()
+    seeds = range(options.first, options.first + options.size)
+    seeds = [seed for seed in seeds if options.only in list(LAWS)[seed % len(LAWS)]]
+    broken = 0
+    results = Parallel(options.jobs, return_as="generator")(map(delayed(check), seeds))
+    for seed, (name, case, found) in zip(seeds, results, strict=True):
+        broken += bool(found)
+        for breach in found:
+            print(f"Seed {seed}, {name}, {case}: {breach}", flush=True)
+    print(f"{broken} of {len(seeds)} cases break a law.")
+    sys.exit(bool(broken))
+
+
+if __name__ == "__main__":
+    main()
