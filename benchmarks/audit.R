@@ -20,7 +20,9 @@ quantities <- function(d) {
   if (is.null(v)) v <- if (inherits(fit, "glmmTMB")) vcov(fit)$cond else as.matrix(vcov(fit))
   v <- v[seq_along(b), seq_along(b), drop = FALSE]
   df <- c(attr(fit, "df"), if (class(fit)[1] %in% c("lm", "svyglm")) df.residual(fit), Inf)[1]
-  rows <- function(name, value, se) data.frame(name, value, reach = qt(0.975, df) * se)
+  rows <- function(name, value, se) {
+    data.frame(name, estimate = value, lower = value - qt(0.975, df) * se, upper = value + qt(0.975, df) * se)
+  }
   found <- rows(sub("^intrcpt$", "Intercept", names(b)), b, sqrt(diag(v)))
 
   tested <- grepl(paste0("^", gsub(":", "[^:]*:", given$null), "[^:]*$"), names(b))
@@ -30,7 +32,7 @@ quantities <- function(d) {
   }
   if (!inherits(fit, "lm")) return(found)
 
-  # Means and their averages have the delta method's intervals.
+  # Means have intervals on the scale of the link, and averages those of the delta method.
   link <- family(fit)
   columns <- function(new) {
     if (inherits(fit, "gam")) return(predict(fit, new, type = "lpmatrix"))
@@ -43,8 +45,10 @@ quantities <- function(d) {
     cbind(link$linkinv(eta), link$mu.eta(eta) * x)
   }
   delta <- function(name, m) rows(name, m[, 1], sqrt(rowSums((m[, -1, drop = FALSE] %*% v) * m[, -1, drop = FALSE])))
-  shown <- means(d[d$predicted > 0, ])
-  found <- rbind(found, delta(paste("row", d$predicted[d$predicted > 0]), shown))
+  x <- columns(d[d$predicted > 0, ])
+  shown <- delta(paste("row", d$predicted[d$predicted > 0]), cbind(x %*% b, x))
+  shown[-1] <- lapply(shown[-1], link$linkinv)
+  found <- rbind(found, shown)
   name <- given$compared
   if (name == "population") {
     mean <- svymean(~y, fit$survey.design)
@@ -61,4 +65,5 @@ data <- read.csv(given$file)
 each <- lapply(split(data, data$set), function(d) {
   tryCatch(cbind(set = d$set[1], suppressMessages(suppressWarnings(quantities(d)))), error = function(e) NULL)
 })
-write.csv(rbind(data.frame(set = -1, name = "none", value = 0, reach = 0), do.call(rbind, each)), given$file, row.names = FALSE)
+none <- data.frame(set = -1, name = "none", estimate = 0, lower = 0, upper = 0)
+write.csv(rbind(none, do.call(rbind, each)), given$file, row.names = FALSE)

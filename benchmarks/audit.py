@@ -121,8 +121,7 @@ def by_peer(scenario: Scenario, ours: pd.DataFrame) -> pd.DataFrame:
         subprocess.run(["Rscript", Path(__file__).with_suffix(".R"), *arguments], check=True)
         theirs = pd.read_csv(file)
     theirs["name"] = theirs["name"].str.replace("^", "**")
-    both = ours[["set", "kind", "name", "truth"]].merge(theirs, on=["set", "name"])
-    return both.assign(estimate=both["value"], lower=both["value"] - both["reach"], upper=both["value"] + both["reach"])
+    return ours[["set", "kind", "name", "truth"]].merge(theirs, on=["set", "name"])
 
 
 def results(scenario: Scenario, share: float, peer: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -153,12 +152,12 @@ def discoveries(rows: pd.DataFrame) -> float:
 
 def table_row(name: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> str:
     def cell(rows: pd.DataFrame, kind: str) -> str:
-        rows = rows[rows["kind"] == kind]
-        if rows.empty:
+        some = rows[rows["kind"] == kind]
+        if some.empty:
             return ""
         if kind == "test":
-            return f"{100 * (rows['estimate'] < 0.05).mean() if 'reach' in rows else 100 * discoveries(rows):.1f}"
-        return (f"{bias(rows)} / " if kind in KINDS[:2] else "") + f"{100 * coverage(rows)[0]:.0f}"
+            return f"{100 * (discoveries(some) if rows is ours else (some['estimate'] < 0.05).mean()):.1f}"
+        return (f"{bias(some)} / " if kind in KINDS[:2] else "") + f"{100 * coverage(some)[0]:.0f}"
 
     pairs = [(cell(ours, kind), cell(theirs, kind)) for kind in (*KINDS, "test")]
     cells = [f"{one} ({other})" if other else one for one, other in pairs]

@@ -67,8 +67,10 @@ def blm(
         Precision weights: row i has variance σ²/wᵢ. Outside ``Gaussian`` and ``LogNormal`` they count rows, or
         the trials of a proportion. A weight of zero leaves the row out.
     group_prior : float, scale prior, priors.Group or mapping, optional
-        For every group sd, or by grouping. By default HalfStudentT(3, sd(y)/sd(x)), which speaks of a
-        correlated intercept at the point nearest to zero within the range of x.
+        For every group sd, or by grouping. By default HalfStudentT(3, s/sd(x)), which speaks of a correlated intercept
+        at the mean of x, or at its first value if it takes even steps. s is sd(y); with a known σ, at least the rows'
+        root mean square standard error; under censoring or ``Weibull``, the σ of a fit with an intercept alone; and
+        else 2.5. A Bayes factor for a group term takes s as the model's own error scale, or 1 if it has none.
     method : {"auto", "exact", "quadrature", "gibbs", "variational", "laplace", "importance", "hmc"}
         ``"auto"`` takes the first of the next three that applies. ``"gibbs"`` applies to every Gaussian model.
         ``"variational"`` approximates t errors on many rows. Under other families ``"auto"`` takes the first of the

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, reduce
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -99,10 +100,19 @@ def last_call(code: str) -> int:
     return len(_parsed(code)[1])
 
 
+def tree_of(code: str) -> ast.expr:
+    """Parse an expression. CPython 3.11 has one count of the depth for all threads, and fails if two parse at once."""
+    with _PARSING:
+        return ast.parse(code, mode="eval").body
+
+
+_PARSING = RLock()
+
+
 @lru_cache(maxsize=1024)
 def _parsed(code: str) -> tuple[ast.expr, Mapping[ast.AST, int]]:
     """The tree, and the number of each call. Stored fits keep what a call has learned under that number."""
-    tree = ast.parse(code, mode="eval").body
+    tree = tree_of(code)
     return tree, {call: number for number, call in enumerate(_calls(tree), start=1)}
 
 

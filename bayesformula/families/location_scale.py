@@ -74,7 +74,7 @@ class LocationScale(Distribution):
         return design.learned("sd less offsets", lambda: float(np.std(self.response.recorded - design.offset))) or 1.0
 
     def null_sd(self) -> float:
-        """Return the σ of a fit with an intercept alone. Heavy censoring leaves it far above the `spread`."""
+        """Return a typical row's σ in a fit of an intercept alone. Censoring can leave the `spread` far below it."""
         return self._null_sd
 
     @cached_property
@@ -82,24 +82,23 @@ class LocationScale(Distribution):
         return self.design.learned("sd of the null fit", self._fit_null)
 
     def _fit_null(self) -> float:
-        """Fit it by maximum likelihood, with a slight pull towards the `spread`, as one event does not bound it."""
+        """Maximise its likelihood, with a slight pull towards the recorded sd, since one event does not bound σ."""
         free = replace(self, sigma=Flat())
-        everything = slice(None)
-        centre = np.average(self.rough_eta() - self.design.offset, weights=self.counts)
-        unit = self.spread / free.sd(np.zeros((1, 1)), everything).mean()
-        total = self.copies.sum()
+        rows = slice(None)
+        recorded = self.response.recorded - self.design.offset
+        centre = np.average(recorded, weights=self.counts)
+        sd = np.sqrt(np.average((recorded - centre) ** 2, weights=self.counts)) or 1.0
+        log_sigma = np.log(sd) + np.log(np.mean(free.sd(np.zeros((1, 1)), rows) ** -2)) / 2
 
         def loss(point: Floats) -> tuple[float, Floats]:
-            theta = np.log(unit) + point[None, 1:]
-            eta = self.design.offset[None] + centre + self.spread * point[0]
-            value = free.log_likelihood(theta, eta, everything)[0] - _ANCHOR * point[1] ** 2 / 2
-            of_eta = self.spread * free.score(theta, eta, everything)[0] @ self.copies
-            of_theta = free.theta_scores(theta, eta, everything)[0, :, 0] @ self.copies - _ANCHOR * point[1]
-            return -value / total, -np.array([of_eta, of_theta]) / total
+            at = log_sigma + point[None, 1:], self.design.offset[None] + centre + sd * point[0], rows
+            value = free.log_likelihood(*at)[0] - _ANCHOR * point[1] ** 2 / 2
+            of_eta = sd * free.score(*at)[0] @ self.copies
+            of_theta = free.theta_scores(*at)[0, :, 0] @ self.copies - _ANCHOR * point[1]
+            return -value / self.copies.sum(), -np.array([of_eta, of_theta]) / self.copies.sum()
 
         with np.errstate(all="ignore"):
-            found = optimize.minimize(loss, np.zeros(2), jac=True, method="BFGS", options={"gtol": 1e-7})
-        return float(self.spread * np.exp(found.x[1]))
+            return float(sd * np.exp(optimize.minimize(loss, np.zeros(2), jac=True, options={"gtol": 1e-7}).x[1]))
 
     @cached_property
     def block(self) -> Block:

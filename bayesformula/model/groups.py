@@ -19,6 +19,8 @@ from bayesformula.priors.scales import scale_prior
 
 GroupPrior: TypeAlias = float | ScalePrior | priors.Group | Mapping[str, float | ScalePrior | priors.Group] | None
 
+_EVEN_STEPS = 1e-4  # the relative spread of steps that are equal but for round-off, also in single precision
+
 
 def grouping_key(grouping: str) -> frozenset[str]:
     """Equal for spellings of one grouping, such as ``a:b`` and ``b : a``."""
@@ -72,7 +74,7 @@ def bind_group(
 
     s is the family's `typical_sd`, which grows with any strong predictor. That would hide the term from a test, so in
     one that is `tested` s is the scale of a row's error, or 1 where the family has none. The default speaks of the
-    intercept at the point nearest to zero within the range of each x.
+    intercept at the `_anchors` of the slopes, which move with their origins.
     """
     design = likelihood.design
     codes, values = (design.emptied() if design.rows_withheld else design).group(term)
@@ -86,7 +88,11 @@ def bind_group(
     chosen = asked.of_effects(term)
     sds = tuple(one or own or HalfStudentT(3, float(scale / x)) for one, x in zip(chosen, spreads, strict=True))
     origin = np.zeros(len(sds))
-    if term.coefficients[0] == "Intercept" and all(sd.known is None for sd in sds):
+    if len(sds) > 1 and term.coefficients[0] == "Intercept" and all(sd.known is None for sd in sds):
+        if not asked.near_zero:
+            nearest = design.learned(
+                f"anchors of {term.name}", lambda: _anchors(values, counting and counting.of(design))
+            )
         origin[1:] = nearest[1:]
     return Group(
         term.grouping,
@@ -102,6 +108,16 @@ def bind_group(
         lkj=asked.lkj,
         dispersed=relative and regressors.per_spread is not None,
     )
+
+
+def _anchors(values: Floats, counts: Floats | None) -> Floats:
+    """Return the first value of each column that takes even steps, as days or visits do, and else its mean."""
+    anchors = np.average(values, 0, counts)
+    for j, column in enumerate(values.T):
+        steps = np.diff(np.unique(column))
+        if len(steps) > 1 and np.ptp(steps) < _EVEN_STEPS * steps[0]:
+            anchors[j] = column.min()
+    return np.where(np.abs(anchors) > RANK_TOLERANCE * np.abs(values).max(axis=0), anchors, 0.0)
 
 
 def differing_groupings(specs: Sequence[Spec]) -> frozenset[frozenset[str]]:

@@ -119,9 +119,18 @@ class Model:
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:
-        bound_to = self.likelihood, self.regressors, self.prior, self.group_priors, self.counting
-        tested = self.tested_groupings
-        return tuple(bind_group(term, *bound_to, grouping_key(term.grouping) in tested) for term in self.spec.groups)
+        return tuple(
+            bind_group(
+                term,
+                self.likelihood,
+                self.regressors,
+                self.prior,
+                self.group_priors,
+                self.counting,
+                tested=grouping_key(term.grouping) in self.tested_groupings,
+            )
+            for term in self.spec.groups
+        )
 
     @property
     def default_prior(self) -> Prior:

@@ -32,6 +32,9 @@ class Group(Described):
     sd: float | ScalePrior | Mapping[str, float | ScalePrior] | None = None
     lkj: float = 1
 
+    #: Whether the default speaks of the intercept at the slopes' values nearest to zero, as it does in format 1.
+    near_zero = False
+
     def __post_init__(self) -> None:
         number(self.lkj, "Group's lkj")
         if isinstance(self.sd, Mapping):

@@ -59,7 +59,9 @@ class WithSmooths(Prior):
         if self._shared is not None:
             prior = prior.beside(self._shared.among(columns, regressors.data.x, borrowed=False))
         bound = prior.bind(view).embedded(columns, len(regressors.spec.names))
-        bends = (replace(block, basis=block.basis * self.multiple) for block in _bends(regressors))
+        bends = (
+            replace(block, basis=block.basis * self.multiple) for block in _bends(regressors, self._shared is not None)
+        )
         return replace(bound, blocks=(*bound.blocks, *bends))
 
     def resolved(self, regressors: Regressors) -> Prior:
@@ -144,18 +146,22 @@ def straightened(regressors: Regressors) -> tuple[Regressors, Integers]:
     return regressors.only(kept, spec.intercept)
 
 
-def _bends(regressors: Regressors) -> Iterator[PriorBlock]:
-    """A block for each curve."""
+def _bends(regressors: Regressors, in_test: bool) -> Iterator[PriorBlock]:
+    """Yield a block for each curve. In a test its size is in units of the errors, which no strong predictor changes."""
     spec = regressors.spec
     every = sparse.eye_array(len(spec.names), format="csc")
+    dispersed = in_test and regressors.per_spread is not None
+    unit = regressors.per_spread() if dispersed and regressors.per_spread else np.sqrt(regressors.typical_variance)
     for term, smooth in spec.smooths.items():
         for name, columns in zip(smooth.curves(term.name), smooth.bends(term.columns), strict=True):
             basis = every[:, columns.start : columns.stop]
             if smooth.kernel is None:
-                wiggliness = Wiggliness(_wiggliness(regressors))
-                yield PriorBlock(basis * np.sqrt(regressors.typical_variance), wiggliness, True, name)
+                yield PriorBlock(basis * unit, Wiggliness(_wiggliness(regressors)), True, name, dispersed)
+                continue
+            process = _process(regressors, smooth, name)
+            if in_test and smooth.state["sd"] is None:
+                yield PriorBlock(basis * unit, process, True, name, dispersed)
             else:
-                process = _process(regressors, smooth, name)
                 yield PriorBlock(basis * process.sd_unit, process, False, name)
 
 

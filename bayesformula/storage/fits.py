@@ -1,6 +1,7 @@
 """The record of a whole fit: what the user said, the rows or what stands for them, and the posterior."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -156,7 +157,9 @@ def _learned(posterior: Posterior) -> Record:
     """All that a model without rows will ask of `Design.learned`, found by asking it of this one."""
     memory = posterior.model.design.memory or Memory({})
     model = replace(posterior.model, design=posterior.model.design.with_memory(memory))
-    _ = model.bound, model.groups, model.design.default_weights, model.regressors.response_sd()
+    with suppress(BayesFormulaError):  # as where a model average has no one prior, or the rows are gone already
+        _ = model.bound
+    _ = model.groups, model.design.default_weights, model.regressors.response_sd()
     model.likelihood.remember()
     typical_variance(model)
     return memory.facts

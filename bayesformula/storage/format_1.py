@@ -14,8 +14,8 @@ from bayesformula.arrays import Floats
 from bayesformula.blocks.prior import PriorBlock
 from bayesformula.blocks.variances import Variances
 from bayesformula.design import Design
-from bayesformula.families.base import Family, Likelihood
-from bayesformula.families.location_scale import LocationScaleLikelihood
+from bayesformula.families.base import Family
+from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.model.groups import grouping_key
 from bayesformula.priors import scales
 from bayesformula.priors.base import FLAT_INTERCEPT
@@ -81,13 +81,14 @@ class Ridge(priors.Ridge):
 
 @dataclass(frozen=True, repr=False)
 class Group(priors.Group):
-    """The default scale of the sds is the recorded sd of the response, or 2.5 under `Weibull`."""
+    """The default's scale is the recorded sd of a normal response, and else 2.5. Its origin lies nearest to zero."""
 
-    def default_scale(self, likelihood: Likelihood) -> float:  # type: ignore[override]
-        if isinstance(likelihood, LocationScaleLikelihood):
+    near_zero = True
+
+    def default_scale(self, likelihood: Any) -> float:
+        if isinstance(likelihood, RowwiseLikelihood):
             return likelihood.distribution.typical_sd
-        design = likelihood.design
-        return design.learned("sd less offsets", lambda: float(np.std(design.y - design.offset))) or 1.0
+        return float(likelihood.design.learned("sd less offsets", lambda: np.std(likelihood.target))) or 1.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -119,15 +120,13 @@ def explicit(said: Record, design: Design) -> Record:
     if normal and design.spec.has_process and isinstance(family.sigma_prior, scales.Jeffreys):
         family = family.with_sigma(Jeffreys())
     groups = {grouping_key(name): one for name, one in said["group_prior"].items()}
-    if censored or isinstance(family, families.Weibull) or (normal and family.sigma_prior.known):
-        keys = (grouping_key(term.grouping) for term in design.spec.groups)
-        groups = {key: _former(groups.get(key, priors.Group())) for key in keys}
+    keys = (grouping_key(term.grouping) for term in design.spec.groups)
     return {
         "family": family,
         "noise": [replace(one, kind="CR1") if isinstance(one, noise.Clustered) else one for one in said["noise"]],
         "prior": _explicit_prior(prior, normal),
         "default_prior": Weak() if censored or not normal else None,
-        "group_prior": {":".join(sorted(key)): one for key, one in groups.items()},
+        "group_prior": {":".join(sorted(key)): _former(groups.get(key, priors.Group())) for key in keys},
     }
 
 

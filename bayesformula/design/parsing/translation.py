@@ -18,7 +18,7 @@ from bayesformula.design.columns import composed
 from bayesformula.design.formula import Expression
 from bayesformula.design.functions import FACTOR_MAKERS, FUNCTIONS, REMEDIES, combine, quantile, seq
 from bayesformula.design.input_table import InputTable
-from bayesformula.design.interpreter import is_closed
+from bayesformula.design.interpreter import is_closed, tree_of
 from bayesformula.design.parsing.scope import ABSENT, ClosedScope, is_in_module, resolve
 from bayesformula.design.quoting import LETTER, QUOTED, STRING
 from bayesformula.errors import BayesFormulaError, suggestion
@@ -158,7 +158,7 @@ class _Aliases:
 
 
 def _parse(python: str) -> ast.expr:
-    return ast.parse(f"({python}\n)", mode="eval").body
+    return tree_of(f"({python}\n)")
 
 
 def _unparse(python: str, written: Mapping[str, str]) -> str:

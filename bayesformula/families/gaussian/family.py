@@ -2,19 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
 
 from bayesformula.blocks.base import ScalePrior
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.families.base import Family
 from bayesformula.families.censored import Censored
-from bayesformula.families.gaussian.likelihood import NormalLikelihood, response_sd
+from bayesformula.families.gaussian.likelihood import NormalLikelihood
 from bayesformula.families.gaussian.response_advice import better_family
 from bayesformula.families.links import IDENTITY
 from bayesformula.noise.base import Noise
-from bayesformula.numerics.sufficient import RowChunk
+from bayesformula.numerics.algebra import unit_columns
+from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
 from bayesformula.priors import HalfStudentT, Prior, Reference
 from bayesformula.priors.base import Sigma
 from bayesformula.priors.scales import scale_prior
+
+_LEAST_SHARE = 1e-6  # of the response's sd, as the scale of σ's prior where the other terms leave no residual
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,7 +33,8 @@ class Gaussian(Family):
     ----------
     sigma : float or scale prior, optional
         A known σ, or its prior. A prior's ``sigma=`` is a shorthand for it. By default p(σ²) ∝ 1/σ², but beside a
-        ``gp()``, which could pass through every row, σ ~ HalfStudentT(3, sd(y)).
+        ``gp()``, which could pass through every row, σ ~ HalfStudentT(3, s), where s is the residual sd about
+        the terms that are not smooths.
     """
 
     sigma: Sigma = None
@@ -53,8 +60,17 @@ class Gaussian(Family):
     def _beside_process(self, design: Design) -> ScalePrior | None:
         if self.sigma is not None or not design.spec.has_process:
             return None
-        sd = response_sd(design if self.scale is IDENTITY else design.logged())
-        return HalfStudentT(3, sd * (design.median_weight**0.5 if design.weighted else 1))
+        return HalfStudentT(3, design.learned("sd about the listed terms", partial(self._residual_sd, design)))
+
+    def _residual_sd(self, design: Design) -> float:
+        """Return the root mean square of the weighted residuals from the terms that are not smooths."""
+        data = design.combined(self._statistics, SufficientStatistics.merged)
+        columns = unit_columns(data.root[:, : 1 + design.spec.listed])[0]
+        residuals = data.y - columns @ np.linalg.lstsq(columns, data.y)[0]
+        return float(max(np.linalg.norm(residuals), _LEAST_SHARE * np.linalg.norm(data.y[1:])) / data.n**0.5) or 1.0
+
+    def _statistics(self, design: Design) -> SufficientStatistics:
+        return sufficient_statistics(partial(self.rows, design))
 
     def bind(self, design: Design) -> NormalLikelihood:
         return NormalLikelihood(design, self.sigma_prior, self.noise)

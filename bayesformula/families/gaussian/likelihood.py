@@ -103,13 +103,13 @@ class NormalLikelihood(Likelihood):
 
     def regressors(self, statistics: SufficientStatistics) -> Regressors:
         design = self.design
-        sd = partial(response_sd, design)
+        sds = partial(response_sd, design), partial(_null_sd, statistics.unabsorbed)
         if not self.correlated or self.errors.correlation.size:
             variance = design.n / statistics.root[0, 0] ** 2 if design.weighted else 1.0
-            return Regressors(design, statistics, self._sigma_prior, variance, sd, sd)
+            return Regressors(design, statistics, self._sigma_prior, variance, *sds)
         root, log_det, variance = design.learned("whitened rows", self._whitened)
         data = SufficientStatistics(root, design.n, log_det, ends=statistics.ends)
-        return Regressors(design, data, self.sigma, variance, sd, sd)
+        return Regressors(design, data, self.sigma, variance, *sds)
 
     def _whitened(self) -> tuple[Floats, float, float]:
         """Under a known covariance: the statistics' root and log determinant, and the typical variance."""
@@ -266,6 +266,11 @@ def response_sd(design: Design) -> float:
     """Of y as recorded, with divisor n; 1 if it is constant."""
     summed = partial(design.combined, _of_response, SufficientStatistics.merged)
     return design.learned("response sd", lambda: float(summed().sds[0]) or 1.0)
+
+
+def _null_sd(statistics: SufficientStatistics) -> float:
+    """Return the weighted sd of y less any offsets; 1 if that is constant."""
+    return float(np.linalg.norm(statistics.y[1:]) / abs(statistics.root[0, 0])) or 1.0
 
 
 def _of_response(design: Design) -> SufficientStatistics:
