@@ -13,7 +13,7 @@ _SURVEY = "noise=noise.Survey('weight', cluster='psu', strata='stratum')"
 _SPELLINGS = {
     "cluster clusters cluster_by cluster_entity cluster_time": "noise=noise.Clustered('firm')",
     "cov_type cov_kwds vcov vce se se_type robust": (
-        "noise=noise.Clustered() for unequal variances (HC1), noise=noise.Clustered('firm') for clusters, or "
+        "noise=noise.Clustered() for unequal variances (HC2), noise=noise.Clustered('firm') for clusters, or "
         "noise=noise.AR() for a series; for outliers, noise=noise.StudentT()"
     ),
     "groups group random re_formula vc_formula": (

@@ -211,7 +211,7 @@ class Design:
         frame = pd.DataFrame(columns, index=range(self.n), copy=False)
         return frame.set_axis(self.index)
 
-    def x(self, rows: slice = slice(None)) -> Floats:
+    def x(self, rows: slice | Integers = slice(None)) -> Floats:
         """Rows of the fixed terms' matrix, built afresh."""
         return self.spec.layout.matrix(self.rows.values, self.n, rows)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesformula.arrays import Floats
+from bayesformula.arrays import Floats, Integers
 from bayesformula.design.coding import Coding
 from bayesformula.design.factors import Factor
 from bayesformula.design.formula import MAX_COEFFICIENTS, Factors, too_wide
@@ -89,9 +89,9 @@ class Layout:
         """The labels of the factors that the terms use."""
         return list(dict.fromkeys(label for term in self.terms for label in term.factors))
 
-    def matrix(self, values: Mapping[str, NDArray[Any]], n: int, rows: slice = slice(None)) -> Floats:
+    def matrix(self, values: Mapping[str, NDArray[Any]], n: int, rows: slice | Integers = slice(None)) -> Floats:
         """Some rows of the matrix, in column-major order, from each factor's values on all `n` rows."""
-        out = np.zeros((len(self.names), len(range(n)[rows])))
+        out = np.zeros((len(self.names), len(range(n)[rows] if isinstance(rows, slice) else rows)))
         out[: self.intercept] = 1
         for columns, product in self.products:
             target = out[columns]

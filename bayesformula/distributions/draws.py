@@ -27,6 +27,16 @@ class Marginals(Protocol):
         """The probability of being greater than `value`."""
 
 
+class Joint(Protocol):
+    """m scalars have a joint distribution that is not held as draws."""
+
+    def marginals(self) -> Marginals:
+        """These have no Monte Carlo error."""
+
+    def sample(self, size: int, rng: np.random.Generator) -> Floats:
+        """Joint draws have shape (size, m)."""
+
+
 @dataclass(frozen=True)
 class Draws:
     """Joint draws of everything that the distribution of the response depends on."""

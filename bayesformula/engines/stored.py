@@ -44,7 +44,7 @@ def restored(record: Record, model: Model, settings: Settings, findings: Record,
             kind = _Absorbed if model.absorbed else _Conjugate
             return kind(model, fitter, restored_mixture(record), record["log_evidence"], **said)
         case "sandwich":
-            return _Sandwich(model, fitter, Sandwich.restored(record), multiplying_prior(model), **said)
+            return _Sandwich(model, fitter, Sandwich.restored(record, model), multiplying_prior(model), **said)
         case "imputations":
             return StoredPooled(model, fitter, tuple(frames), **said)
         case "average":

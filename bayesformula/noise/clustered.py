@@ -17,27 +17,41 @@ from bayesformula.noise.sampling import Clusters, Partition, Sampling
 class Clustered(Sampling):
     """The sandwich posterior (Müller, 2013): rows may have any variances, and any correlation within a cluster.
 
-    Under a flat prior and normal errors the coefficients are multivariate t about least squares, with G − 1 degrees
-    of freedom for G clusters and the CR1 scale matrix, which has the factor G/(G − 1)·(n − 1)/(n − p). Under another
-    family they are about the posterior mode, with the factor G/(G − 1) alone.
-    A `priors.Normal` multiplies that density.
+    Under a flat prior every coefficient, contrast and average is t about its estimate, which is that of least squares
+    or, under another family, the posterior mode. A `priors.Normal` multiplies that density.
 
     Parameters
     ----------
     by : str or list of two str, optional
-        The column that names each row's cluster. Two cluster both ways, and G is then the smaller count.
-        None makes each row its own cluster: HC1, with n − p degrees of freedom.
+        The column that names each row's cluster. Two cluster both ways. None makes each row its own cluster.
+    kind : {"CR2", "CR1"}, default "CR2"
+        ``"CR2"`` corrects each cluster's residuals for its leverage, and gives each quantity its own Satterthwaite
+        degrees of freedom, as R's clubSandwich does. Without clusters it is HC2. A quantity that rests on one
+        cluster gets no interval.
+        ``"CR1"`` matches fixest and Stata, and is too sure where the clusters are few or uneven. For G clusters it has
+        G − 1 degrees of freedom and the factor G/(G − 1), times (n − 1)/(n − p) under normal errors. Of two ways, G is
+        the smaller count. Without clusters it is HC1, with n − p degrees of freedom.
     """
 
     by: str | Sequence[str] | None = None
+    kind: str = "CR2"
 
     def __post_init__(self) -> None:
+        if not isinstance(self.kind, str) or self.kind not in ("CR1", "CR2"):
+            raise BayesFormulaError(
+                f"Clustered's kind must be 'CR2' or 'CR1', which without clusters are HC2 and HC1, not {self.kind!r}. "
+                "To cluster two ways, give both columns in one list: Clustered(['a', 'b'])."
+            )
         if isinstance(self.by, list | tuple):
             object.__setattr__(self, "by", tuple(self.by))
         for name in self.columns:
             require_column_name(name, "Clustered's by")
         if self.by is not None and not 1 <= len(set(self.columns)) == len(self.columns) <= 2:
             raise BayesFormulaError(f"Clustered's by takes one column or two different ones, not {list(self.by)!r}.")
+
+    @property
+    def corrects_leverage(self) -> bool:
+        return self.kind == "CR2"
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Design, is_partitioned, not_on_partitions
@@ -46,12 +47,22 @@ class Clusters:
             variance += (total.T * one.multipliers) @ total
         return variance
 
+    def totals(self, values: Any) -> tuple[sparse.csr_array, Floats]:
+        """Some columns, dense or sparse, are summed over each set of every partition, which has its multiplier."""
+        sums = [sparse.csr_array(indicators([codes], [len(own)]).T @ values) for codes, own in self.partitions]
+        return sparse.vstack(sums, format="csr"), np.concatenate([own for _, own in self.partitions])
+
 
 class Sampling(Described, ABC):
     """A frozen dataclass for ``noise=`` that calls for the sandwich posterior."""
 
     #: Whether it has sampling weights.
     weighs = False
+
+    @property
+    def corrects_leverage(self) -> bool:
+        """It is true of CR2, under which each contrast has degrees of freedom of its own."""
+        return False
 
     @property
     @abstractmethod

@@ -40,7 +40,7 @@ class Projection:
     sizes: Sequence[int]
     weights: Floats
 
-    def indicators(self, rows: slice = slice(None)) -> sparse.csr_array:
+    def indicators(self, rows: slice | Integers = slice(None)) -> sparse.csr_array:
         """Some rows of D."""
         return indicators([codes[rows] for codes in self.codes], self.sizes)
 

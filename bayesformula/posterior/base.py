@@ -12,7 +12,7 @@ from scipy import sparse
 from bayesformula.arguments import generator
 from bayesformula.arrays import Booleans, Floats
 from bayesformula.design import Term
-from bayesformula.distributions.draws import Draws, Marginals
+from bayesformula.distributions.draws import Draws, Joint, Marginals
 from bayesformula.distributions.region import Region
 from bayesformula.distributions.sampled import Empirical, Sampled, evenly
 from bayesformula.errors import BayesFormulaError, Note, quoted
@@ -121,6 +121,20 @@ class Posterior(ABC):
     def linear(self, matrix: Floats | None = None, shift: Floats | float = 0.0) -> Marginals:
         """The distributions of ``matrix @ β + shift``; of β itself without a matrix."""
         return self.draws.linear(matrix, shift)
+
+    def probes(self, population: bool = False) -> Draws | None:
+        """Where functions of the parameters go by their gradients, these are the points at which to evaluate them.
+
+        The first is the centre. None means that they go by the `draws`. An average may be that of a `population`.
+        """
+        return None
+
+    def tangent(self, values: Floats, deviations: sparse.csr_array | None = None) -> Joint:
+        """This is the distribution of m functions that have these `values` at the `probes`.
+
+        For averages of a population, `deviations` of shape (n, m) say what each fitted row adds to their errors.
+        """
+        raise NotImplementedError
 
     def at_levels(self, x: Floats, offset: Floats, shares: sparse.csr_array) -> Marginals:
         """The distributions of ``x @ β + offset + shares @ α``, for the absorbed effects α."""

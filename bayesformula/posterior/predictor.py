@@ -63,24 +63,28 @@ class PredictorFromDraws(Predictor):
     def means(self, responses: Responses) -> Floats:
         if responses.outcomes.linear:
             return mean_linear_predictor(responses.design, self.centre, self.draws.effects)
-        means = [responses.mean(self.draws, eta, rows).mean(axis=0) for rows, eta in self._in_chunks(responses)]
-        return np.concatenate([np.zeros(0), *means])
+        means = (responses.mean(self.draws, responses.eta(self.draws, rows), rows) for rows in self._chunks(responses))
+        return np.concatenate([np.zeros(0), *(one.mean(axis=0) for one in means)])
 
     def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
-        moments = responses.outcomes.moments(self.draws)
-        discrete = responses.outcomes.discrete
-        for rows, eta in self._in_chunks(responses):
-            mean = responses.mean(self.draws, eta, rows)
-            observed = self._observations(responses, slice(None), eta, rows)
-            variance = mean.var(axis=0) + responses.variance(self.draws, eta, rows).mean(axis=0)
-            if responses.fresh_effects:
-                mean = responses.outcomes.mean(
-                    self.draws, eta + self.effect * responses.unseen_sd(self.draws, rows), rows
-                )
-            yield (
-                Empirical(mean, self.chains),
-                _Observation(observed, self.chains, moments, variance=variance, discrete=discrete),
-            )
+        for rows in self._chunks(responses):
+            yield self.pair(responses, rows)
+
+    def pair(self, responses: Responses, rows: slice) -> tuple[Marginals, Marginals]:
+        """These are the `marginals` of one chunk."""
+        outcomes = responses.outcomes
+        eta = responses.eta(self.draws, rows)
+        mean = responses.mean(self.draws, eta, rows)
+        observed = self._observations(responses, slice(None), eta, rows)
+        variance = mean.var(axis=0) + responses.variance(self.draws, eta, rows).mean(axis=0)
+        if responses.fresh_effects:
+            mean = outcomes.mean(self.draws, eta + self.effect * responses.unseen_sd(self.draws, rows), rows)
+        return (
+            Empirical(mean, self.chains),
+            _Observation(
+                observed, self.chains, outcomes.moments(self.draws), variance=variance, discrete=outcomes.discrete
+            ),
+        )
 
     def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
         eta = self.draws.coefficients @ x.T + offset
@@ -96,9 +100,8 @@ class PredictorFromDraws(Predictor):
         eta = eta + self.effect[some] * responses.unseen_sd(draws, rows)
         return responses.outcomes.quantile(draws, eta, rows, self.observation[some])
 
-    def _in_chunks(self, responses: Responses) -> Iterator[tuple[slice, Floats]]:
-        for rows in chunks(responses.design.n, len(self.draws) + len(self.centre)):
-            yield rows, responses.eta(self.draws, rows)
+    def _chunks(self, responses: Responses) -> Iterator[slice]:
+        return chunks(responses.design.n, len(self.draws) + len(self.centre))
 
 
 @dataclass(frozen=True)

@@ -179,6 +179,11 @@ def _further_columns(frame: pd.DataFrame, p: int) -> dict[str, list[Cell]]:
         # Without the mass at zero beside it, a small P(>0) would read as evidence of a negative coefficient.
         zero = [numbers.probability(1 - value, certain=value in (0, 1)) for value in frame["p_nonzero"].iloc[:p]]
         columns["P(=0)"] = [*zero, *[""] * (len(frame) - p)]
+    if "df" in frame:
+        columns["df"] = [
+            *(numbers.fixed(value, int(value < 100)) for value in frame["df"].iloc[:p]),
+            *[""] * (len(frame) - p),
+        ]
     if "missing_information" in frame:
         columns["missing"] = [numbers.fixed(value, 2) for value in frame["missing_information"]]
     return columns
@@ -202,7 +207,7 @@ def cautions(posterior: Posterior, frame: pd.DataFrame) -> list[str]:
     model = posterior.model
     said = [*(note.text for note in posterior.warnings), *posterior.cautions(), *smooths.cautions(posterior)]
     said += [note.text for note in model.notes]
-    if heavy := frame.index[~np.isfinite(frame["sd"].to_numpy())].tolist():
+    if heavy := frame.index[~np.isfinite(frame["sd"]) & frame["lower"].notna()].tolist():
         said.append(
             f"The posterior of {quoted(heavy, 4)} has tails so heavy that a moment shown as inf or n/a does "
             "not exist. Read the intervals, which hold."

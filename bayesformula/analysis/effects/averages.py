@@ -27,6 +27,7 @@ from bayesformula.design.columns import as_text
 from bayesformula.design.levels import locate
 from bayesformula.errors import BayesFormulaError, quoted, suggestion, warn_of
 from bayesformula.families.base import Counting, Outcomes
+from bayesformula.families.links import LOG
 from bayesformula.model.responses import of_fitted_rows, of_new_rows
 from bayesformula.posterior import Posterior
 
@@ -258,10 +259,17 @@ class Question:
         splits = [split_by(name, self._grid, rows, self.data) for name in self._by if name not in self._set_by]
         mean = None
         if not self._linear:
-            mean = MeanResponse(of_new_rows(model, rows, unrelated=True), self._inverse, model.likelihood.categories)
-        return Averaging(
-            self.posterior.parts[0], rows, Census(self._counting, splits), mean, scenarios, labels, kind, pairs
-        )
+            link = LOG if self._inverse and self._inverse.logarithm else model.family.scale
+            responses = of_new_rows(model, rows, unrelated=True)
+            mean = MeanResponse(responses, self._inverse, model.likelihood.categories, link)
+        census = Census(self._counting, splits)
+        return Averaging(self.posterior.parts[0], rows, census, mean, scenarios, labels, kind, pairs, self._population)
+
+    @property
+    def _population(self) -> bool:
+        """A survey's own rows stand for a population. Given rows are fixed."""
+        sampling = self.posterior.model.sampling
+        return self.data is None and sampling is not None and sampling.weighs
 
     # On which scale
 
@@ -345,7 +353,7 @@ class Question:
         words += f", counted by their {self._counting.name}" if self._counting else ", counted equally"
         if within := [name for name in self._by if name not in self._set_by]:
             words += f", within each level of {' and '.join(within)}"
-        return words
+        return words + ("; intervals are those of the population" if self._population else "")
 
 
 def _within_each(scenarios: int, run: int, others: Integers, base: int) -> Integers:

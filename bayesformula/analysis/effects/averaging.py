@@ -1,21 +1,23 @@
-"""Averages of μ under some scenarios, and their comparisons: exact where they are linear, and else in each draw."""
+"""Averages of μ under some scenarios, and their comparisons: exact, in each draw, or by their gradients."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from bayesformula.analysis.effects.population import Census, Members
-from bayesformula.analysis.effects.quantities import Drawn, Linear, Quantities
+from bayesformula.analysis.effects.quantities import Drawn, Linear, Linearised, Quantities
 from bayesformula.analysis.effects.scenarios import Scenario
-from bayesformula.analysis.effects.sums import Loadings, MeanResponse, Sums, sums_of_eta, sums_of_mean
+from bayesformula.analysis.effects.sums import Loadings, MeanResponse, Sums, row_values, sums_of_eta, sums_of_mean
 from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Design
+from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, warn
+from bayesformula.families.links import IDENTITY, LOG, Link
 from bayesformula.posterior import Posterior
 
 _Sum = TypeVar("_Sum")
@@ -26,6 +28,12 @@ _CHECKS = 8  # draws at which all rows are summed
 _TOLERANCE = 0.02  # posterior sds, which is about the Monte Carlo error of a mean of 2,500 draws
 _CANCELLED = 1e-12  # a share of an absorbed effect that only round-off leaves in a difference
 _MOST_NUMBERS = 200_000_000  # 1.6 GB
+_SURELY = 0.995  # the probability from which an average counts as positive: its 99% interval then excludes zero
+_COMPLEX_STEP = 1e-100  # far below any average
+_MAY_DIVIDE_BY_ZERO = (
+    "The average that a ratio divides by may be zero or negative, so the ratio can mislead, and its mean and sd mean "
+    "nothing. comparison='difference' is safe."
+)
 
 
 class Comparison(NamedTuple):
@@ -35,6 +43,7 @@ class Comparison(NamedTuple):
     sign: str  # between their labels
     of: Callable[[Floats, Floats], Floats]
     neutral: float  # its value where they are equal
+    link: Link  # whose range holds it, if both averages are positive
 
 
 def _ratio(one: Floats, reference: Floats) -> Floats:
@@ -46,7 +55,7 @@ def _lift(one: Floats, reference: Floats) -> Floats:
 
 
 def _odds_ratio(one: Floats, reference: Floats) -> Floats:
-    if min(one.min(), reference.min()) < 0 or max(one.max(), reference.max()) > 1:
+    if np.real([one, reference]).min() < 0 or np.real([one, reference]).max() > 1:
         raise BayesFormulaError(
             "comparison='odds_ratio' compares probabilities, and these averages do not all lie between 0 and 1. "
             "Use comparison='ratio', or fit with family='binomial'."
@@ -54,12 +63,12 @@ def _odds_ratio(one: Floats, reference: Floats) -> Floats:
     return one * (1 - reference) / (reference * (1 - one))
 
 
-DIFFERENCE = Comparison("difference", "-", np.subtract, 0.0)
+DIFFERENCE = Comparison("difference", "-", np.subtract, 0.0, IDENTITY)
 COMPARISONS = {
     "difference": DIFFERENCE,
-    "ratio": Comparison("ratio", "/", _ratio, 1.0),
-    "lift": Comparison("lift", "/", _lift, 0.0),
-    "odds_ratio": Comparison("odds ratio", "/", _odds_ratio, 1.0),
+    "ratio": Comparison("ratio", "/", _ratio, 1.0, LOG),
+    "lift": Comparison("lift", "/", _lift, 0.0, Link("log1p", np.expm1, np.log1p)),
+    "odds_ratio": Comparison("odds ratio", "/", _odds_ratio, 1.0, LOG),
 }
 
 
@@ -75,16 +84,24 @@ class Averaging:
     labels: Sequence[pd.Index]  # whose product names the scenarios, or their pairs
     comparison: Comparison | None = None
     pairs: Integers | None = None  # (2, m): each scenario that is compared, and its reference
+    population: bool = False  # whether the rows are a sample, whose own error counts
 
     def quantities(self) -> Quantities:
         if self.rows.spec.absorbed and (self.mean is not None or self.comparison not in (None, DIFFERENCE)):
             for scenario in self.scenarios:
                 self.posterior.require_levels(scenario.parts(self.rows)[0][0].absorbed_indicators())
+        probes = self.posterior.probes(self.population)
+        if self.mean is not None and probes:
+            task = partial(
+                sums_of_mean, scenarios=self.scenarios, mean=self.mean, draws=probes, checks=slice(0), share=1
+            )
+            totals, at_probes = self._over_rows(task, Sums.merged)
+            return self._linearised(totals, at_probes.estimated, probes)
         if self.mean is not None:
             return self._in_each_draw(self.mean)
         totals, sums = self._over_rows(partial(sums_of_eta, scenarios=self.scenarios), Loadings.__add__)
         index = self._index(totals)
-        if self.comparison not in (None, DIFFERENCE):
+        if self.comparison not in (None, DIFFERENCE) and not probes:
             draws = self.posterior.draws
             return Drawn(index, self._checked(totals, sums.at(draws.joint)[..., None]), draws.chains)
         one, *reference = self._averagers(totals)
@@ -92,9 +109,52 @@ class Averaging:
         if self.rows.spec.absorbed and not self.scenarios[0].slope and abs(loadings.effects[-1]).max() > _CANCELLED:
             self.posterior.require_levels(loadings.effects[-1])
             return Linear.of(index, self.posterior, loadings.fixed, loadings.shift, loadings.effects[-1])
+        if probes:
+            return self._linearised(totals, (probes.coefficients @ sums.fixed.T + sums.shift)[..., None], probes)
         if self.rows.spec.groups and loadings.involves_effects:
             return Drawn(index, loadings.at(self.posterior.draws.joint), self.posterior.draws.chains)
         return Linear.of(index, self.posterior, loadings.fixed, loadings.shift)
+
+    def _linearised(self, totals: Floats, sums: Floats, probes: Draws) -> Quantities:
+        """The averages go by their gradients, on a scale that keeps a probability or a ratio within its range."""
+        sides = self._sides(totals, sums)
+        link = IDENTITY if self.mean is None or self.scenarios[0].slope else self.mean.link
+        if self.comparison is DIFFERENCE or (self.comparison and link is not IDENTITY):
+            link = self.comparison.link
+        elif self.comparison:
+            top, bottom = (self.posterior.tangent(side).marginals().exceeds(0.0) for side in sides)
+            link = self.comparison.link if min(top.min(), bottom.min()) > _SURELY else IDENTITY
+            if bottom.min() <= _SURELY:
+                warn(_MAY_DIVIDE_BY_ZERO)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            values = _finite(link.of_mean(self._compared(totals, sums)))
+        deviations = None
+        if self.population:
+            slopes = [1.0] if self.comparison is None else _partials(self.comparison, sides[0][0], sides[1][0])
+            on_link = 1.0 if link is IDENTITY else link.slope(values[0])
+            each = zip(self._deviations(totals, sums[0], probes.take(slice(1))), slopes, strict=True)
+            deviations = sparse.csr_array(sum(side.multiply(slope / on_link) for side, slope in each))
+        return Linearised(self._index(totals), self.posterior.tangent(values, deviations), link)
+
+    def _deviations(self, totals: Floats, sums: Floats, centre: Draws) -> list[sparse.csr_array]:
+        """A row with count w and value v adds w·(v − v̄)/Σw to the error of its subgroup's average v̄, on each side."""
+        members = self.census(self.rows)
+        k = sums.shape[1]
+        if self.rows.n * len(self.scenarios) * k > _MOST_NUMBERS / 4:  # each takes an index, and is copied
+            raise BayesFormulaError(
+                f"The design variance of {len(self.scenarios) * k:,} averages over these rows would not fit in memory. "
+                "Ask for fewer at a time with at=."
+            )
+        averages = sums.reshape(len(self.scenarios), -1, k) / np.where(totals > 0, totals, 1)[:, None]
+        places = (k * members.codes[:, None] + np.arange(k)).ravel(), k * np.arange(self.rows.n + 1)
+        columns = []
+        for scenario, average in zip(self.scenarios, averages, strict=True):
+            gaps = members.counts[:, None] * (
+                row_values(self.rows, scenario, self.mean, centre) - average[members.codes]
+            )
+            columns.append(sparse.csr_array((gaps.ravel(), *places), (self.rows.n, average.size)))
+        whole = sparse.hstack(columns, format="csr")
+        return [whole @ sparse.kron(side, sparse.eye_array(k)).T for side in self._averagers(totals)]
 
     def _in_each_draw(self, mean: MeanResponse) -> Quantities:
         """From a sample of the rows that grows until, at some draws, the result is that of all rows."""
@@ -144,17 +204,9 @@ class Averaging:
             return sides[0] if self.comparison is None else self.comparison.of(*sides)
 
     def _checked(self, totals: Floats, sums: Floats) -> Floats:
-        values = self._compared(totals, sums)
-        if not np.isfinite(values).all():
-            raise BayesFormulaError(
-                "Some draws of these averages are infinite or undefined. Choose values nearer to the data with at=, "
-                "or compare by a difference."
-            )
+        values = _finite(self._compared(totals, sums))
         if self.comparison not in (None, DIFFERENCE) and (self._sides(totals, sums)[1] <= 0).any():
-            warn(
-                "The average that a ratio divides by may be zero or negative, so the ratio can mislead, and its mean "
-                "and sd mean nothing. comparison='difference' is safe."
-            )
+            warn(_MAY_DIVIDE_BY_ZERO)
         return values
 
     def _index(self, totals: Floats) -> pd.Index:
@@ -166,6 +218,21 @@ class Averaging:
             return pd.Index([self.rows.spec.response])
         index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_product(levels)
         return index[np.repeat(totals > 0, len(index) // len(totals))]
+
+
+def _finite(values: Floats) -> Floats:
+    if not np.isfinite(values).all():
+        raise BayesFormulaError(
+            "Some draws of these averages are infinite or undefined. Choose values nearer to the data with at=, "
+            "or compare by a difference."
+        )
+    return values
+
+
+def _partials(comparison: Comparison, one: Floats, reference: Floats) -> list[Any]:
+    """The derivative of f at x is Im f(x + ih)/h, which loses no digits however small h is (the complex step)."""
+    steps: Any = 1j * _COMPLEX_STEP * np.eye(2)
+    return [comparison.of(one + first, reference + second).imag / _COMPLEX_STEP for first, second in steps]
 
 
 def _with_totals(census: Census, task: Callable[[Members], _Sum], design: Design) -> tuple[Floats, _Sum]:

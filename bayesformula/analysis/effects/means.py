@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesformula.analysis.effects.absorbed import averaged_levels, refuse_absorbed
 from bayesformula.analysis.effects.population import Census, Split, codes_along
-from bayesformula.analysis.effects.quantities import Drawn, Linear, Quantities
+from bayesformula.analysis.effects.quantities import Drawn, Linear, Linearised, Quantities
 from bayesformula.analysis.effects.reference_grid import At, Axis, Names, ReferenceGrid, labels_of, operand
 from bayesformula.analysis.effects.scenarios import Differencing, shrunk
 from bayesformula.analysis.effects.transforms import no_inverse, transformed
@@ -46,9 +46,14 @@ def marginal_means(
     if flag(back_transform, "back_transform"):
         table = _carried_back(means, alpha, ratios=False)
     elif posterior.model.family.implies_intercept:
-        draws = posterior.draws.trace
-        origin = posterior.model.likelihood.latent_origin(draws)
-        latent = Drawn(means.index, draws.coefficients @ rows.T + offsets - origin[:, None], posterior.draws.chains)
+        probes = posterior.probes()
+        draws = probes or posterior.draws.trace
+        values = draws.coefficients @ rows.T + offsets - posterior.model.likelihood.latent_origin(draws)[:, None]
+        latent = (
+            Linearised(means.index, posterior.tangent(values))
+            if probes
+            else Drawn(means.index, values, posterior.draws.chains)
+        )
         table = _on_link_scale(posterior.model, latent, alpha)
     else:
         table = _on_link_scale(posterior.model, means, alpha)

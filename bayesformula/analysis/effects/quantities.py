@@ -1,8 +1,9 @@
-"""Labelled quantities with a joint posterior: linear functions of β, which stay exact, or draws of any other."""
+"""Labelled quantities with a joint posterior: linear functions of β, which stay exact, and any others."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,11 @@ from scipy import sparse
 
 from bayesformula.analysis.estimates import describe
 from bayesformula.arrays import Floats, chunks
-from bayesformula.distributions.draws import Marginals
+from bayesformula.distributions.draws import Joint, Marginals
 from bayesformula.distributions.pooled import pooled
 from bayesformula.distributions.sampled import Empirical, evenly
 from bayesformula.errors import BayesFormulaError
+from bayesformula.families.links import IDENTITY, Link, Linked
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.base import DEFAULT_SIZE
 
@@ -94,6 +96,25 @@ class Drawn(Quantities):
 
     def sample(self, size: int | None, rng: np.random.Generator) -> Floats:
         return self.values.copy() if size is None else self.values[evenly(len(self.values), size, rng)]
+
+
+@dataclass(frozen=True, eq=False)
+class Linearised(Quantities):
+    """Smooth functions are known through their gradients, on the scale of a link."""
+
+    joint: Joint
+    link: Link = IDENTITY
+
+    def marginals(self) -> Iterator[Marginals]:
+        yield self._marginals
+
+    def sample(self, size: int | None, rng: np.random.Generator) -> Floats:
+        with np.errstate(over="ignore"):
+            return self.link.inverse(self.joint.sample(size or DEFAULT_SIZE, rng))
+
+    @cached_property
+    def _marginals(self) -> Marginals:
+        return self.joint.marginals() if self.link is IDENTITY else Linked(self.joint.marginals(), self.link)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from bayesformula.analysis.effects.transforms import Inverse
 from bayesformula.arrays import Floats, chunks
 from bayesformula.design import Design, Spec
 from bayesformula.distributions.draws import Draws
+from bayesformula.families.links import Link
 from bayesformula.model.responses import Responses, ResponsesOf
 
 _NUDGE = 1e-4  # of η, for the slope of μ in it
@@ -118,6 +119,7 @@ class MeanResponse(NamedTuple):
     responses: ResponsesOf
     inverse: Inverse | None
     categories: pd.Index | None  # of a response that has a probability for each
+    link: Link  # whose range holds μ
 
     def at(self, responses: Responses, draws: Draws, eta: Floats, rows: slice) -> Floats:
         """Shape (S, rows, k), where k counts the categories of a response that has them, and is else 1."""
@@ -172,6 +174,16 @@ def sums_of_mean(
     sample = members.take(taken, members.counts[taken] / chances[taken])
     remainder = summed(_exactly, sample, draws) - summed(_tangents, sample, draws)
     return Sums(np.hstack(estimated) + remainder, np.hstack(exact))
+
+
+def row_values(design: Design, scenario: Scenario, mean: MeanResponse | None, centre: Draws) -> Floats:
+    """Each row has its own quantity at one draw, shape (rows, k). Absorbed effects, which cancel, are left out."""
+
+    def of_part(rows: Design) -> Floats:
+        eta = np.concatenate([x @ centre.coefficients[0] + offset for x, _, offset, _ in rows.chunks()])[None]
+        return eta.T if mean is None else mean.at(mean.responses(rows), centre, eta, slice(None))[0]
+
+    return np.asarray(sum(of_part(rows) * np.reshape(factors, (-1, 1)) for rows, factors in scenario.parts(design)))
 
 
 def _parts(members: Members, scenario: Scenario) -> Iterator[tuple[Design, sparse.csc_array]]:

@@ -105,11 +105,11 @@ def thinned_for_effects(model: Model, draws: Sampled) -> Draws:
     return draws.trace.take(slice(length * draws.chains))
 
 
-def on_own_scale(posterior: Posterior, exact: Predictor) -> Predictor:
+def on_own_scale(posterior: Posterior, exact: Predictor, from_draws: Predictor | None = None) -> Predictor:
     """The predictor of the response, given that of η with its normal errors."""
     if posterior.model.likelihood.linear:
         return exact
-    from_draws = Posterior.predictor(posterior)
+    from_draws = from_draws or Posterior.predictor(posterior)
     if (absorbed := posterior.model.absorbed) is not None:
         typical = (absorbed.typical_shares @ posterior.draws.joint.effects[-1][..., 0].T).T
         from_draws = _AbsorbedFromDraws(from_draws, absorbed, typical)

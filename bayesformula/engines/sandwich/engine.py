@@ -14,6 +14,7 @@ from bayesformula.posterior.fitter import Cost, Fitter
 from bayesformula.priors.partial import Vague
 
 _PASSES = 20  # over the rows, in a search for the mode
+_PASSES_OF_CR2 = 4  # which take about as long as the clusters' leverages
 
 
 def multiplying_prior(model: Model) -> BoundPrior | None:
@@ -46,17 +47,18 @@ class SandwichEngine(Engine):
         likelihood = model.likelihood
         prior = multiplying_prior(model)
         if not isinstance(likelihood, RowwiseLikelihood):
-            posterior = SandwichPosterior(model, fitter, least_squares_sandwich(model, sampling), prior)
+            sandwich = least_squares_sandwich(model, sampling)
         else:
             about = model if isinstance(model.given_prior, Vague) else model.under(model.family.default_prior)
             normal_prior(about)
             model.regressors.require_independent(model.statistics.x, model.spec.names, str(sampling))
             sandwich = mode_sandwich(model, likelihood.distribution, about.bound, sampling)
-            posterior = SandwichPosterior(model, fitter, sandwich, prior)
+        posterior = SandwichPosterior(model, fitter, sandwich.jointly(prior.flat) if prior else sandwich, prior)
         _ = posterior.product  # so that whatever it refuses is refused now
         return posterior
 
     def cost(self, model: Model, fitter: Fitter) -> Cost:
         p = len(model.spec.names)
         passes = _PASSES if isinstance(model.likelihood, RowwiseLikelihood) else 1
+        passes += _PASSES_OF_CR2 if model.sampling and model.sampling.corrects_leverage else 0
         return Cost(passes * (1e-3 + model.design.n * p * (2e-8 + 2e-10 * p)), False)

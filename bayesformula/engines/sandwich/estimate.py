@@ -1,15 +1,19 @@
 """An estimate with its sandwich variance H⁻¹·var(Σ scores)·H⁻¹, and the reasons to doubt it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from bayesformula.arrays import Floats, placed
 from bayesformula.distributions.marginals import SigmaMixture
+from bayesformula.engines.sandwich.leverage import Leverages, corrected
+from bayesformula.engines.sandwich.working import WorkingRows
 from bayesformula.errors import BayesFormulaError, Note, quoted
+from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.model import Model
 from bayesformula.noise.sampling import Clusters
 from bayesformula.numerics.algebra import solve_upper, triangle
@@ -21,6 +25,10 @@ NO_SPREAD = 1e-6
 _FEW_DF = 29  # under about thirty clusters the variance is noisy, and too small on average
 _FEW_EFFECTIVE = 15  # clusters that inform one coefficient, if that is also under `_UNEVEN` of them all
 _UNEVEN = 0.25  # a normal predictor that is constant within equal clusters gives a third
+_REMEDY = (
+    "Remove terms that single out a cluster or a row, cluster by a finer column, or leave noise= out and model the "
+    "errors, as a group term (1 | g) does."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +39,15 @@ class Sandwich:
     whitener: Floats  # (k, k): an upper triangular R, for which (RᵀR)⁻¹ is the model's own variance
     variance: Floats  # (k, k): the sandwich variance of R·centre, which is near I where the model holds
     clusters: Clusters
+    df: float  # of the joint t, which a prior multiplies
     sigma: SigmaMixture | None = None  # of normal errors
     notes: tuple[Note, ...] = ()
+    leverages: tuple[Leverages, ...] = ()  # under CR2, one for each way of clustering
+    stored_df: Floats | None = None  # `own_df`, from a file
 
-    def record(self) -> dict[str, Any]:
+    def record(self, rows: int) -> dict[str, Any]:
+        """Nothing in it belongs to one of the fitted `rows`, or to one cluster."""
+        ways = [one.record(rows) for one in self.leverages]
         return {
             "estimate": self.centre,
             "information_root": self.whitener,
@@ -42,15 +55,67 @@ class Sandwich:
             "clusters": self.clusters.count,
             "df": self.clusters.df,
             "sigma": self.sigma and {"estimate": self.sigma.estimate[0], "df": self.sigma.df},
+            "cr2": {"own_df": self.own_df, "joint_df": self.df, "ways": ways} if ways else None,
         }
 
     @classmethod
-    def restored(cls, record: Mapping[str, Any]) -> "Sandwich":
-        """Without the rows' clusters, which serve only to make a sandwich and its notes."""
+    def restored(cls, record: Mapping[str, Any], model: Model) -> "Sandwich":
+        """The rows' clusters are not restored. Where the model has its rows, their leverages are worked out again."""
         clusters = Clusters((), (), record["clusters"], record["df"], {})
         scale = record["sigma"]
         sigma = scale and SigmaMixture(np.ones(1), np.array([scale["estimate"]]), scale["df"])
-        return cls(record["estimate"], record["information_root"], record["relative_variance"], clusters, sigma)
+        found = cls(
+            record["estimate"], record["information_root"], record["relative_variance"], clusters, clusters.df, sigma
+        )
+        if not (cr2 := record.get("cr2")):
+            return found
+        ways = tuple(Leverages(**one) for one in cr2["ways"])
+        if model.design.in_memory:
+            ways = corrected(found.working(model), clusters_of(model))[1]
+        return replace(found, df=cr2["joint_df"], leverages=ways, stored_df=cr2["own_df"])
+
+    def working(self, model: Model) -> WorkingRows:
+        return WorkingRows.of(model, self.centre, self.whitener, self.sigma.estimate[0] if self.sigma else None)
+
+    # Degrees of freedom
+
+    @cached_property
+    def own_df(self) -> Floats:
+        """Each parameter has its own."""
+        return self._df(np.eye(len(self.centre)), patient=True) if self.stored_df is None else self.stored_df
+
+    def df_of(self, matrix: Floats) -> Floats:
+        """Each row of `matrix` is a contrast. Its df is NaN if its variance cannot be estimated."""
+        if not self.leverages:
+            return np.full(len(matrix), self.df)
+        counts = np.count_nonzero(matrix, axis=1)
+        df = np.where(counts, self.own_df[np.abs(matrix).argmax(axis=1)], self.clusters.df)
+        if (counts > 1).any():
+            df[counts > 1] = self._df(matrix[counts > 1], patient=False)
+        return df
+
+    def _df(self, matrix: Floats, patient: bool) -> Floats:
+        """Two ways of clustering leave the smaller df."""
+        whitened = solve_upper(self.whitener, matrix.T, transposed=True).T
+        df = np.min([one.df(whitened[..., None], patient) for one in self.leverages], axis=0)
+        seen = np.linalg.norm(whitened @ self.spread, axis=1) > NO_SPREAD * np.linalg.norm(whitened, axis=1)
+        return np.where(seen, df, np.nan)
+
+    def beside(self, flat: Floats) -> Floats:
+        """These orthonormal, whitened contrasts are those that no `flat` direction of β changes, and no θ."""
+        flat = linalg.block_diag(flat, np.eye(len(self.centre) - len(flat)))
+        return np.asarray(np.linalg.qr(self.whitener @ flat, mode="complete")[0][:, flat.shape[1] :])
+
+    def jointly(self, flat: Floats) -> "Sandwich":
+        """Its joint t gets the df of the contrasts `beside` those directions, which a prior or a test speaks of."""
+        if not self.leverages or not (contrasts := self.beside(flat)).size:
+            return self
+        df = float(np.min([one.df(contrasts[None], patient=True) for one in self.leverages]))
+        if np.isnan(df):
+            raise rests_on_one_cluster("no test and no proper prior")
+        return replace(self, df=df, stored_df=self.own_df)
+
+    # The scale matrix, and the reasons to doubt it
 
     @cached_property
     def spread(self) -> Floats:
@@ -67,29 +132,35 @@ class Sandwich:
         """Of coefficients that are left no variance. It refuses if all are."""
         names = np.array(model.spec.names)
         own = np.linalg.norm(solve_upper(self.whitener, np.eye(len(self.centre))), axis=1)
-        none = (np.linalg.norm(self.root, axis=1) <= NO_SPREAD * own)[: len(names)]
+        none = np.isnan(self.own_df) if self.leverages else np.linalg.norm(self.root, axis=1) <= NO_SPREAD * own
+        none = none[: len(names)]
         if not none.any():
             return self.notes
         said = (
             f"{model.sampling} cannot estimate the variance of {quoted(names[none].tolist(), 4)}: the model fits "
-            "each cluster that bears on it exactly, or the clusters are too few."
+            "a cluster that bears on it exactly, as when only one is treated, or the clusters are too few."
         )
         if none.all():
-            raise BayesFormulaError(f"{said} Remove terms that single out clusters, or cluster by a finer column.")
-        said += " Ignore those intervals."
+            raise BayesFormulaError(f"{said} {_REMEDY}")
+        said += (
+            f" So it has no interval, nor has what depends on it. {_REMEDY}"
+            if self.leverages
+            else " Ignore those intervals."
+        )
         if model.likelihood.normal:
             said += " If they are the clusters' dummies, absorb them: y ~ x | g."
         return (*self.notes, Note(said))
 
     def cautions(self, model: Model) -> Iterator[str]:
+        """CR2 needs none: its degrees of freedom allow for few and uneven clusters."""
+        if self.leverages:
+            return
         clusters = self.clusters
+        remedy = "" if model.design.sampling_weights is not None else " Leave kind= out for CR2, which allows for that."
         if clusters.df < _FEW_DF:
-            remedy = " Without noise=, a model of the errors needs fewer"
-            remedy += ", such as one with a group term for the clusters." if clusters.ways else "."
             yield (
                 f"The {clusters.count:g} {'clusters' if clusters.ways else 'rows'} are too few to trust the sandwich, "
-                f"with {clusters.df:g} df: intervals tend to be too narrow, and evidence too strong."
-                + ("" if model.design.sampling_weights is not None else remedy)  # a survey's design is given
+                f"with {clusters.df:g} df: intervals tend to be too narrow, and evidence too strong.{remedy}"
             )
         effective = effective_clusters(model, clusters)
         uneven = effective < min(_FEW_EFFECTIVE, _UNEVEN * clusters.count)
@@ -98,12 +169,27 @@ class Sandwich:
                 f"The {'clusters' if clusters.ways else 'rows'} are too uneven to trust the sandwich for "
                 f"{quoted(np.array(model.spec.names)[uneven].tolist(), 4)}: in effect as few as "
                 f"{effective.min():.1f} of the {clusters.count:g} bear on it, so its interval is probably too narrow."
+                + remedy
             )
         if np.linalg.eigvalsh(self.variance).min(initial=0) < -NO_SPREAD:
             yield (
                 "The two-way variance was negative in some direction, where it was set to zero. That happens with few "
-                "clusters, or with dummies for them. Compare the intervals from clustering each way alone."
+                "clusters, or with dummies for them. Leave kind= out for CR2, whose variance never is."
             )
+
+
+def rests_on_one_cluster(lacks: str) -> BayesFormulaError:
+    return BayesFormulaError(
+        "The sandwich cannot estimate the variance of some combination of these coefficients, since the model fits a "
+        f"cluster that bears on it exactly. So they can have {lacks}. {_REMEDY}"
+    )
+
+
+def clusters_of(model: Model) -> Clusters:
+    """The model's sampling design is bound to its rows."""
+    assert model.sampling is not None
+    copies = model.likelihood.distribution.copies if isinstance(model.likelihood, RowwiseLikelihood) else None
+    return model.sampling.bind(model.design, len(model.spec.names) + model.statistics.absorbed_rank, copies)
 
 
 def effective_clusters(model: Model, clusters: Clusters) -> Floats:

@@ -6,7 +6,9 @@ import numpy as np
 
 from bayesformula.arrays import Floats, placed
 from bayesformula.distributions.marginals import SigmaMixture
-from bayesformula.engines.sandwich.estimate import Sandwich
+from bayesformula.engines.sandwich.estimate import Sandwich, clusters_of
+from bayesformula.engines.sandwich.leverage import corrected
+from bayesformula.engines.sandwich.working import WorkingRows
 from bayesformula.errors import ImproperPosteriorError
 from bayesformula.model import Model
 from bayesformula.noise.sampling import Sampling
@@ -30,7 +32,7 @@ def least_squares_sandwich(model: Model, sampling: Sampling) -> Sandwich:
         )
     centre, directions = spectrum.axes
     sigma = np.sqrt(spectrum.rss / spectrum.df)
-    clusters = sampling.bind(design, p + statistics.absorbed_rank)
+    clusters = clusters_of(model)
 
     def scores() -> Iterator[tuple[slice, Floats]]:
         for rows, (x, y, weights) in placed(model.rows()):
@@ -46,4 +48,8 @@ def least_squares_sandwich(model: Model, sampling: Sampling) -> Sandwich:
     # σ² is scaled inverse χ² with that variance of log σ, which is 1/(2·df), but no surer than under the model.
     df = max(1 / max(2 * of_log_sigma, 1 / spectrum.df), _FEWEST_DF)
     whitener = solve_upper(directions, np.eye(p)) / sigma
-    return Sandwich(centre, whitener, variance[:p, :p], clusters, SigmaMixture(np.ones(1), np.array([sigma]), df))
+    scale = SigmaMixture(np.ones(1), np.array([sigma]), df)
+    if not sampling.corrects_leverage:
+        return Sandwich(centre, whitener, variance[:p, :p], clusters, clusters.df, scale)
+    variance, leverages = corrected(WorkingRows.of(model, centre, whitener, sigma), clusters)
+    return Sandwich(centre, whitener, variance, clusters, clusters.df, scale, leverages=leverages)

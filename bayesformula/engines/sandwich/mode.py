@@ -9,11 +9,11 @@ from scipy import linalg, optimize
 
 from bayesformula.arrays import Floats, chunks
 from bayesformula.blocks.prior import BoundPrior, dense
-from bayesformula.engines.sandwich.estimate import Sandwich
+from bayesformula.engines.sandwich.estimate import Sandwich, clusters_of
+from bayesformula.engines.sandwich.leverage import corrected
+from bayesformula.engines.sandwich.working import WorkingRows, row_weights
 from bayesformula.errors import ImproperPosteriorError, Note, quoted
-from bayesformula.families.counts import CountFamily
 from bayesformula.families.rowwise import Distribution
-from bayesformula.families.support import is_whole
 from bayesformula.model import Model
 from bayesformula.noise.sampling import Sampling
 from bayesformula.numerics.algebra import cholesky, least_squares, solve_upper, triangle
@@ -31,18 +31,22 @@ def mode_sandwich(model: Model, distribution: Distribution, prior: BoundPrior, s
 
     P keeps the variance of what only the prior bounds, as under separation, and elsewhere is negligible.
     """
-    design = model.design
     p = len(model.spec.names)
-    clusters = sampling.bind(design, p, distribution.copies)
+    clusters = clusters_of(model)
     target = _Target(model, distribution, prior)
     point = target.mode()
     upper = cholesky(target.hessian(point)).T
     whitening = solve_upper(upper, np.eye(len(point)))
-    variance = clusters.variance(((rows, scores @ whitening) for rows, scores in target.scores(point)), len(point))
     of_prior = whitening.T @ target.prior_precision(point) @ whitening
     whitener = upper @ linalg.block_diag(target.whitener, np.eye(len(point) - p))
     notes = _held_by_prior(model, target.axes @ whitening[:p], of_prior)
-    return Sandwich(np.append(target.axes @ point[:p], point[p:]), whitener, variance + of_prior, clusters, None, notes)
+    centre = np.append(target.axes @ point[:p], point[p:])
+    if sampling.corrects_leverage:
+        variance, leverages = corrected(WorkingRows.of(model, centre, whitener, None), clusters)
+    else:
+        scores = ((rows, chunk @ whitening) for rows, chunk in target.scores(point))
+        variance, leverages = clusters.variance(scores, len(point)), ()
+    return Sandwich(centre, whitener, variance + of_prior, clusters, clusters.df, None, notes, leverages)
 
 
 def _held_by_prior(model: Model, root: Floats, of_prior: Floats) -> tuple[Note, ...]:
@@ -144,13 +148,7 @@ class _Target:
 
     @cached_property
     def _weights(self) -> Floats:
-        sampled = self.model.design.sampling_weights
-        weights = self.distribution.copies * (1.0 if sampled is None else sampled)
-        y = self.model.design.y
-        if isinstance(self.model.family, CountFamily) and not is_whole(y, tolerance=0).all():
-            # An amount has an arbitrary unit, and a small one would pass for few events and so give way to the prior.
-            return weights / min(float(np.average(y, weights=weights)), 1.0)
-        return weights
+        return row_weights(self.model, self.distribution)
 
     @cached_property
     def _prior_root(self) -> Floats:

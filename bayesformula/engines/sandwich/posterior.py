@@ -1,4 +1,4 @@
-"""The sandwich posterior: a multivariate t, or under a normal prior a mixture of normal distributions."""
+"""The sandwich posterior: t distributions, or under a normal prior mixtures of normal ones."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +9,7 @@ from scipy import sparse
 
 from bayesformula.arrays import Floats
 from bayesformula.blocks.prior import BoundPrior
-from bayesformula.distributions.draws import Draws, Marginals
+from bayesformula.distributions.draws import Draws, Marginals, without_missing
 from bayesformula.distributions.marginals import Tabulated
 from bayesformula.distributions.masses import log_odds, mixture_mass
 from bayesformula.distributions.mixture import Mixture
@@ -17,12 +17,14 @@ from bayesformula.distributions.region import Region
 from bayesformula.distributions.sampled import Sampled
 from bayesformula.engines.conjugate.absorbed import on_own_scale, thinned_for_effects
 from bayesformula.engines.conjugate.posterior import CHAINS
-from bayesformula.engines.sandwich.estimate import Sandwich
-from bayesformula.engines.sandwich.predictor import NormalSandwichPredictor, no_levels
+from bayesformula.engines.sandwich.contrasts import Contrasts, Tangent
+from bayesformula.engines.sandwich.estimate import Sandwich, clusters_of, rests_on_one_cluster
+from bayesformula.engines.sandwich.predictor import NormalSandwichPredictor, TangentPredictor, no_levels
 from bayesformula.engines.sandwich.product import Product, product
 from bayesformula.engines.sandwich.testing import sandwich_tests
 from bayesformula.errors import BayesFormulaError, Note
 from bayesformula.families.rowwise import OWN
+from bayesformula.numerics.algebra import solve_upper
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.base import DEFAULT_SIZE, Posterior
 from bayesformula.posterior.predictor import Predictor, PredictorFromDraws
@@ -44,8 +46,12 @@ class SandwichPosterior(Posterior):
     def product(self) -> Product:
         return product(self.sandwich, self.prior)
 
+    @cached_property
+    def contrasts(self) -> Contrasts:
+        return Contrasts(self.sandwich, self.prior, self.product.mixture)
+
     def record(self) -> dict[str, Any]:
-        return {"form": "sandwich", **self.sandwich.record()}
+        return {"form": "sandwich", **self.sandwich.record(self.model.design.n)}
 
     @property
     def method(self) -> str:
@@ -53,7 +59,7 @@ class SandwichPosterior(Posterior):
 
     @cached_property
     def draws(self) -> Sampled:
-        trace = self.sample(None, self.fitter.settings.generator())
+        trace = self._coherent(DEFAULT_SIZE, self.fitter.settings.generator())
         return Sampled(trace, CHAINS, self._joint)
 
     @property
@@ -73,16 +79,26 @@ class SandwichPosterior(Posterior):
 
     def facts(self) -> dict[str, str]:
         clusters = self.sandwich.clusters
-        return {"Noise": str(self.model.sampling), **clusters.facts, "Sandwich df": f"{clusters.df:.10g}"}
+        shared = {} if self.sandwich.leverages else {"Sandwich df": f"{clusters.df:.10g}"}
+        return {"Noise": str(self.model.sampling), **clusters.facts, **shared}
+
+    def further_columns(self) -> dict[str, Floats]:
+        if not self.sandwich.leverages:
+            return {}
+        own = self.sandwich.own_df[: len(self.model.spec.names)]
+        return {"df": np.append(own, np.full(len(self._parameters), np.nan))}
 
     def cautions(self) -> list[str]:
         return list(self.sandwich.cautions(self.model))
 
     @property
     def computation(self) -> str:
+        form = f"a multivariate t with {self.sandwich.clusters.df:.10g} degrees of freedom"
+        if self.sandwich.leverages:
+            form = "each is t, with the CR2 scale and its own Satterthwaite degrees of freedom,"
         return (
-            f"The coefficients have the sandwich posterior: a multivariate t with {self.sandwich.clusters.df:.10g} "
-            "degrees of freedom about the estimate, times any normal prior. It has no Monte Carlo error."
+            f"The coefficients have the sandwich posterior: {form} about the estimate, times any normal prior. It has "
+            "no Monte Carlo error."
         )
 
     @property
@@ -90,10 +106,36 @@ class SandwichPosterior(Posterior):
         return self._coefficients.centre
 
     def cov(self) -> Floats:
-        return self._coefficients.cov()
+        """Under CR2 the correlations are those of the joint t, and the sds each coefficient's own."""
+        if not self.sandwich.leverages:
+            return self._coefficients.cov()
+        mixture = self._coefficients
+        scale = replace(mixture, df=np.inf, moments=np.full(len(mixture.moments), np.inf)).cov()
+        sd = self.linear().sd
+        with np.errstate(divide="ignore", invalid="ignore"):
+            factors = sd / np.sqrt(np.diag(scale))
+            return without_missing(scale * np.outer(factors, factors), np.where(np.isinf(sd), 2, np.inf))
 
     def linear(self, matrix: Floats | None = None, shift: Floats | float = 0.0) -> Marginals:
-        return self._coefficients.linear(matrix, shift)
+        if not self.sandwich.leverages:
+            return self._coefficients.linear(matrix, shift)
+        return self.contrasts.linear(np.eye(len(self.centre)) if matrix is None else matrix, shift)
+
+    def probes(self, population: bool = False) -> Draws | None:
+        if not self.sandwich.leverages and not population:
+            return None
+        points = self.contrasts.probes
+        if scale := self.sandwich.sigma:  # log σ has the variance 1/(2·df)
+            return self._as_draws(points[:, :-1], scale.estimate * np.exp(points[:, -1] / np.sqrt(2 * scale.df)))
+        return self._as_draws(points)
+
+    def tangent(self, values: Floats, deviations: sparse.csr_array | None = None) -> Tangent:
+        tangent = self.contrasts.tangent(values)
+        if deviations is None:
+            return tangent
+        clusters = clusters_of(self.model)
+        scores, multipliers = clusters.totals(self.sandwich.working(self.model).scores())
+        return tangent.with_rows(clusters.totals(deviations)[0], scores.toarray(), multipliers)
 
     def at_levels(self, x: Floats, offset: Floats, shares: sparse.csr_array) -> NoReturn:
         self.require_levels(shares)
@@ -105,14 +147,42 @@ class SandwichPosterior(Posterior):
         return dict(self._parameters)
 
     def draw(self, size: int, rng: np.random.Generator) -> Draws:
-        return self._with_effects(self.sample(size, rng))
+        return self._with_effects(self._coherent(size, rng))
 
     def sample(self, size: int | None, rng: np.random.Generator) -> Draws:
-        p = len(self.model.spec.names)
-        joint = self.product.mixture.draw(size or DEFAULT_SIZE, rng).coefficients
+        """Under CR2 each parameter has its own marginal, and one without a variance is NaN."""
+        return self._drawn(self._by_parameter(size or DEFAULT_SIZE, rng, slice(None)), rng)
+
+    def _by_parameter(self, size: int, rng: np.random.Generator, wanted: slice) -> Floats:
+        if not self.sandwich.leverages:
+            return self.product.mixture.draw(size, rng).coefficients
+        joint = np.tile(self.contrasts.centre, (size, 1))
+        rows = np.eye(joint.shape[1])[wanted]
+        joint[:, wanted] += self.contrasts.deviations(rows, self.sandwich.own_df[wanted], size, rng)
+        return joint
+
+    def _coherent(self, size: int, rng: np.random.Generator) -> Draws:
+        """These draws serve simulations. Under CR2 each principal direction of the leverage has its own df, so that
+        they do not depend on the coding or the origin of a predictor, as a sum of `sample`'s columns does."""
+        sandwich = self.sandwich
+        if not sandwich.leverages or self.prior is not None:
+            return self._drawn(self.product.mixture.draw(size, rng).coefficients, rng)
+        axes = np.linalg.eigh(
+            sum(one.to_basis.T @ (one.ceiling + one.lost) @ one.to_basis for one in sandwich.leverages)
+        )[1]
+        rows = axes.T @ sandwich.whitener
+        along = self.contrasts.deviations(rows, np.nan_to_num(sandwich.df_of(rows), nan=sandwich.df), size, rng)
+        return self._drawn(sandwich.centre + along @ solve_upper(sandwich.whitener, axes).T, rng)
+
+    def _drawn(self, joint: Floats, rng: np.random.Generator) -> Draws:
         if scale := self.sandwich.sigma:
-            sigma = scale.estimate * np.sqrt(scale.df / rng.chisquare(scale.df, len(joint)))
+            return self._as_draws(joint, scale.estimate * np.sqrt(scale.df / rng.chisquare(scale.df, len(joint))))
+        return self._as_draws(joint)
+
+    def _as_draws(self, joint: Floats, sigma: Floats | None = None) -> Draws:
+        if sigma is not None:
             return Draws(joint, sigma, {"sigma": sigma})
+        p = len(self.model.spec.names)
         theta = joint[:, p:]
         known = self.model.family.sigma_prior.known
         sigma = np.full(len(theta), known) if known else np.exp(theta[:, 0])
@@ -120,15 +190,29 @@ class SandwichPosterior(Posterior):
         return Draws(joint[:, :p], sigma, reported, {OWN: theta})
 
     def log_odds(self, region: Region) -> LogEstimate:
-        return log_odds(lambda part: mixture_mass(self._coefficients, part), region)
+        """Under CR2 several contrasts take the least of their df."""
+        mixture = self._coefficients
+        if self.sandwich.leverages:
+            df = float(self.sandwich.df_of(self.contrasts.padded(region.rows)).min())
+            if np.isnan(df):
+                raise rests_on_one_cluster("no probability")
+            mixture = self._margin(self.contrasts.at_df(df))
+            mixture = replace(mixture, origin=mixture.origin + self.centre - mixture.centre)
+        return log_odds(lambda part: mixture_mass(mixture, part), region)
 
     def predictor(self) -> Predictor:
         if self.sandwich.sigma is None:
-            from_draws = PredictorFromDraws.of(self.draws, self.generator(Purpose.PREDICTION))
-            return replace(from_draws, centre=self.centre)
-        return on_own_scale(
-            self, NormalSandwichPredictor(self._coefficients, self.sandwich, self.model.spec, self.model.absorbed)
-        )
+            return self._of_link()
+        exact = NormalSandwichPredictor(self.contrasts, self.sandwich, self.model.spec, self.model.absorbed)
+        return exact if self.model.likelihood.linear else on_own_scale(self, exact, self._of_link())
+
+    def _of_link(self) -> Predictor:
+        drawn = replace(PredictorFromDraws.of(self.draws, self.generator(Purpose.PREDICTION)), centre=self.centre)
+        if (probes := self.probes()) is None:
+            return drawn
+        ordered = self.model.likelihood.categories is not None
+        at_centre = self._with_effects(probes.take(slice(1)))
+        return TangentPredictor(drawn, self.contrasts, probes, at_centre, self.model.family.scale, ordered)
 
     def left_out(self) -> NoReturn:
         self.require_likelihood("Leave-one-out cross-validation, which loo() and compare() use,")
@@ -143,14 +227,16 @@ class SandwichPosterior(Posterior):
     def _default_tests(self) -> Tests:
         return sandwich_tests(self, None)
 
-    def tested(self, prior: BoundPrior, default_test: bool) -> "TestedPosterior":
-        """The same sandwich under the prior of one side of a test."""
-        return TestedPosterior(self.model, self.fitter, self.sandwich, prior, default_test)
+    def tested(self, sandwich: Sandwich, prior: BoundPrior, default_test: bool) -> "TestedPosterior":
+        """One side of a test has its own prior, and the sandwich with the test's df."""
+        return TestedPosterior(self.model, self.fitter, sandwich, prior, default_test)
 
     @cached_property
     def _coefficients(self) -> Mixture:
-        """The margin of β. It keeps all the coordinates ξ, so it cannot be drawn from."""
-        mixture = self.product.mixture
+        return self._margin(self.product.mixture)
+
+    def _margin(self, mixture: Mixture) -> Mixture:
+        """The margin of β keeps all the coordinates ξ, so it cannot be drawn from."""
         p = len(self.model.spec.names)
         return replace(mixture, origin=mixture.origin[:p], directions=mixture.directions[:p])
 
@@ -161,7 +247,9 @@ class SandwichPosterior(Posterior):
         if len(self.sandwich.centre) == len(self.model.spec.names):
             return {}
         rng = np.random.default_rng(0)
-        parts = [self.sample(None, rng).parameters for _ in range(_TABULATED // DEFAULT_SIZE)]
+        thetas = slice(len(self.model.spec.names), None)
+        each = (self._by_parameter(DEFAULT_SIZE, rng, thetas) for _ in range(_TABULATED // DEFAULT_SIZE))
+        parts = [self._as_draws(joint).parameters for joint in each]
         mass = np.full(_TABULATED, 1 / _TABULATED)
         return {name: Tabulated(np.sort(np.concatenate([part[name] for part in parts])), mass) for name in parts[0]}
 

@@ -1,22 +1,28 @@
-"""Predictions from a sandwich posterior under normal errors."""
+"""Predictions from a sandwich posterior."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
-from bayesformula.arrays import Floats
+from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.design import Spec
-from bayesformula.distributions.draws import Marginals
-from bayesformula.distributions.mixture import Mixture
+from bayesformula.distributions.draws import Draws, Marginals
+from bayesformula.distributions.student import StudentT, as_student
 from bayesformula.engines.conjugate.absorbed import absorbed_means
 from bayesformula.engines.conjugate.posterior import ClosedFormPredictor
+from bayesformula.engines.sandwich.contrasts import Contrasts
 from bayesformula.engines.sandwich.estimate import Sandwich
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.families.base import Rows
 from bayesformula.families.gaussian.outcomes import NormalOutcomes
+from bayesformula.families.links import Link, Linked
+from bayesformula.families.rowwise import RowwiseOutcomes
 from bayesformula.model.absorbed import WithinStatistics
 from bayesformula.model.responses import Responses
+from bayesformula.posterior.predictor import Predictor, PredictorFromDraws
+
+_SAME = 1e-12  # the relative gap between two ways of computing one mean
 
 
 def no_levels(spec: Spec) -> BayesFormulaError:
@@ -32,7 +38,7 @@ def no_levels(spec: Spec) -> BayesFormulaError:
 class NormalSandwichPredictor(ClosedFormPredictor):
     """A new observation is the mean response plus an independent error of sd σ/√weight."""
 
-    mixture: Mixture
+    mixture: Contrasts  # type: ignore[assignment]
     sandwich: Sandwich
     spec: Spec
     absorbed: WithinStatistics | None
@@ -50,32 +56,69 @@ class NormalSandwichPredictor(ClosedFormPredictor):
         assert sigma is not None
         assert isinstance(responses.outcomes, NormalOutcomes)
         mean = self.mixture.linear(x, offset)
-        of_mean = mean.weights @ (mean.scale**2 + (mean.location - mean.centre) ** 2)
+        t = as_student(mean)
         of_error = sigma.estimate**2 * responses.outcomes.relative_variance(rows)
-        df = (of_mean + of_error) ** 2 / (of_mean**2 / mean.df + of_error**2 / sigma.df)
-        return mean, _StudentT(mean.centre, np.sqrt(of_mean + of_error), df)
+        df = (t.scale**2 + of_error) ** 2 / (t.scale**4 / t.df + of_error**2 / sigma.df)
+        return mean, StudentT(t.location, np.sqrt(t.scale**2 + of_error), df)
+
+
+@dataclass(frozen=True, eq=False)
+class TangentPredictor(Predictor):
+    """Under CR2 a mean response is t on the link's scale, with its own df. A new observation comes from draws."""
+
+    drawn: PredictorFromDraws
+    contrasts: Contrasts
+    probes: Draws
+    at_centre: Draws  # the first of the `probes`, with any absorbed effects
+    link: Link
+    ordered: bool  # whether the response is a category, whose mean has no link though its probabilities have
+
+    def means(self, responses: Responses) -> Floats:
+        """They are taken at the estimate. With few df the tails would rule an average over draws."""
+        return replace(self.drawn, draws=self.at_centre).means(responses)
+
+    def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
+        design = responses.design
+        for rows in chunks(design.n, len(self.drawn.draws) + len(self.probes)):
+            mean = self._mean(design.x(rows), design.offset[rows], responses, [rows])
+            yield mean, _Beside(self.drawn.pair(responses, rows)[1], mean)
+
+    def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
+        mean = self._mean(x, offset, responses, list(rows))
+        return mean, _Beside(self.drawn.at(x, offset, responses, rows)[1], mean)
+
+    def _mean(self, x: Floats, offset: Floats, responses: Responses, choices: Sequence[Rows]) -> Marginals:
+        eta = self.probes.coefficients @ x.T + offset
+        means = np.mean([responses.mean(self.probes, eta, rows) for rows in choices], axis=0)
+        if responses.outcomes.linear or (self.ordered and isinstance(responses.outcomes, RowwiseOutcomes)):
+            return self.contrasts.tangent(means).marginals()
+        with np.errstate(all="ignore"):  # where the link gives η back, η itself keeps the digits of an extreme mean
+            plain = np.isclose(self.link.inverse(eta), means, rtol=_SAME, atol=0).all(axis=0)
+            values = np.where(plain, eta, self.link.of_mean(means))
+            return Linked(self.contrasts.tangent(values).marginals(), self.link)
 
 
 @dataclass(frozen=True)
-class _StudentT:
-    """m scalars, each with degrees of freedom of its own."""
+class _Beside:
+    """New observations have no interval where their means have none."""
 
-    location: Floats
-    scale: Floats
-    df: Floats
+    drawn: Marginals
+    of_mean: Marginals
 
     @property
     def mean(self) -> Floats:
-        return np.where(self.df > 1, self.location, np.nan)
+        return self.of_mean.mean
 
     @property
     def sd(self) -> Floats:
-        with np.errstate(divide="ignore"):
-            return np.asarray(self.scale / np.sqrt(np.maximum(1 - 2 / self.df, 0)))
+        return self._known(self.drawn.sd)
 
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
-        below = self.scale * special.stdtrit(self.df, alpha / 2)
-        return self.location + below, self.location - below
+        lower, upper = self._known(np.array(self.drawn.interval(alpha)))
+        return lower, upper
 
     def exceeds(self, value: Floats | float) -> Floats:
-        return np.asarray(special.stdtr(self.df, (self.location - value) / self.scale))
+        return self._known(self.drawn.exceeds(value))
+
+    def _known(self, values: Floats) -> Floats:
+        return np.where(np.isnan(self.of_mean.sd), np.nan, values)

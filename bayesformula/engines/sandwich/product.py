@@ -22,6 +22,8 @@ from bayesformula.numerics.algebra import solve_upper
 from bayesformula.numerics.sufficient import SufficientStatistics
 from bayesformula.priors.scales import Jeffreys
 
+_FEWEST_DF = 0.999  # of a joint test's F, whose tail is otherwise too heavy to compute with; round-off can hide a 1
+
 
 class Product(NamedTuple):
     """Its evidence compares only with that of the same sandwich under the same flat directions."""
@@ -40,8 +42,7 @@ class Split(NamedTuple):
 
 def split(sandwich: Sandwich, flat: Floats) -> Split:
     """For a prior that is `flat` in some directions of β, and in θ. Only the others need have any variance."""
-    flat = linalg.block_diag(flat, np.eye(len(sandwich.centre) - len(flat)))
-    normals = np.linalg.qr(sandwich.whitener @ flat, mode="complete")[0][:, flat.shape[1] :]
+    normals = sandwich.beside(flat)
     m = normals.shape[1]
     df = sandwich.clusters.df
     if m > df:
@@ -65,12 +66,17 @@ def product(sandwich: Sandwich, prior: BoundPrior | None, default_test: bool = F
     Hotelling's T², since a whole matrix was estimated (Korn and Graubard, 1990).
     """
     k = len(sandwich.centre)
-    df = sandwich.clusters.df
+    df = sandwich.df
     if prior is None:
         prior = BoundPrior(np.zeros(k), np.eye(k), (), Jeffreys())
     p = len(prior.centre)
     parts = split(sandwich, prior.flat)
     m = parts.proper.shape[1]
+    if default_test and df - m + 1 < _FEWEST_DF:
+        raise BayesFormulaError(
+            f"So few clusters bear on these {m} coefficients that they share {df:.3g} degrees of freedom (df), too few "
+            "for a test of all at once. Test fewer, as in hypothesis('x = 0'), or read their intervals."
+        )
     to_u = parts.proper @ parts.coordinates[:, :p]
     block = PriorBlock(to_u @ prior.basis, prior.variances if default_test else Variances(), scaled=default_test)
     in_u = BoundPrior(to_u @ (prior.centre - sandwich.centre[:p]), parts.flat, (), Jeffreys(), (block,))

@@ -9,7 +9,8 @@ import numpy as np
 from bayesformula.blocks.base import Known
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
 from bayesformula.design import Design
-from bayesformula.engines.sandwich.product import split
+from bayesformula.engines.sandwich.estimate import Sandwich
+from bayesformula.engines.sandwich.product import product, split
 from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model, submodels
 from bayesformula.numerics.algebra import rank
@@ -90,8 +91,8 @@ class _SandwichTests(Tests):
             self._by_structure[structure] = self.fitter.fit(self.fitted.model.submodel(design))  # type: ignore[assignment]
         return self._by_structure[structure]
 
-    def _whole(self, model: Model) -> "TestedPosterior":
-        return _SameSandwich(self.fitted, self.partial).fit(model)
+    def _whole(self, model: Model, shared: Shared | None) -> "TestedPosterior":
+        return _SameSandwich.of(self.fitted, shared, self.partial).fit(model)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,14 +103,14 @@ class _PartialTests(_SandwichTests):
         if len(larger.spec.names) == len(smaller.spec.names):
             return LogEstimate(0.0)
         fitted = self._refitted(larger)
-        prior = self._bound(fitted, submodels.shared_with(fitted.model, smaller))
-        null = replace(prior, blocks=())
-        return fitted.tested(prior, True).evidence.minus(fitted.tested(null, True).evidence)
+        shared = submodels.shared_with(fitted.model, smaller)
+        prior = self._bound(fitted, shared)
+        return _SameSandwich.of(fitted, shared, True).between(prior, replace(prior, blocks=()))
 
     def whole(self, shared: Shared | None) -> "TestedPosterior":
         assert shared is not None
         assert isinstance(self.prior, _SandwichJZS)
-        return self._whole(self.model.under(replace(self.prior, _bound=self._bound(self.fitted, shared))))
+        return self._whole(self.model.under(replace(self.prior, _bound=self._bound(self.fitted, shared))), shared)
 
     def _bound(self, fitted: "SandwichPosterior", shared: Shared) -> BoundPrior:
         """Flat on what is shared, and N(0, g·V) on the m further coefficients, whose sandwich variance is V."""
@@ -130,10 +131,10 @@ class _NormalTests(_SandwichTests):
         shared = submodels.shared_with(large, smaller)
         block = PriorBlock(shared.directions @ small.bound.basis, scaled=False)
         null = replace(large.bound, centre=shared.centre + shared.directions @ small.bound.centre, blocks=(block,))
-        return fitted.tested(large.bound, False).evidence.minus(fitted.tested(null, False).evidence)
+        return _SameSandwich.of(fitted, shared, False).between(large.bound, null)
 
     def whole(self, shared: Shared | None) -> "TestedPosterior":
-        return self._whole(self.model)
+        return self._whole(self.model, shared)
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,14 +169,25 @@ class _SameSandwich:
     """The `Fitter` of models that differ from a fitted one in their prior alone."""
 
     fitted: "SandwichPosterior"
+    sandwich: Sandwich
     default_test: bool
+
+    @classmethod
+    def of(cls, fitted: "SandwichPosterior", shared: Shared | None, default_test: bool) -> "_SameSandwich":
+        """Both sides of a test take one t density, with the df of the coefficients that they do not share."""
+        sandwich = fitted.sandwich if shared is None else fitted.sandwich.jointly(shared.directions)
+        return cls(fitted, replace(sandwich, leverages=()), default_test)
+
+    def between(self, prior: BoundPrior, null: BoundPrior) -> LogEstimate:
+        first, second = (product(self.sandwich, one, self.default_test).log_evidence for one in (prior, null))
+        return LogEstimate(first - second)
 
     @property
     def settings(self) -> Settings:
         return self.fitted.fitter.settings
 
     def fit(self, model: Model) -> "TestedPosterior":
-        return replace(self.fitted.tested(model.bound, self.default_test), model=model, fitter=self)
+        return replace(self.fitted.tested(self.sandwich, model.bound, self.default_test), model=model, fitter=self)
 
     def own(self, model: Model) -> Fitter:
         return self
