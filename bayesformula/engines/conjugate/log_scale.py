@@ -33,8 +33,9 @@ class ExactOnLogScale(Predictor):
             first = part.stop
 
     def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
+        exact = self.of_log.at(x, offset, _logged(responses), rows)[1]  # first, since it may refuse
         mean, observation = self.from_draws.at(x, offset, responses, rows)
-        return mean, _Exponential(self.of_log.at(x, offset, _logged(responses), rows)[1], observation)
+        return mean, _Exponential(exact, observation)
 
 
 def _logged(responses: Responses) -> Responses:

@@ -153,7 +153,7 @@ class Sandwich:
 
     def cautions(self, model: Model) -> Iterator[str]:
         """CR2 needs none: its degrees of freedom allow for few and uneven clusters."""
-        if self.leverages:
+        if model.sampling and model.sampling.corrects_leverage:
             return
         clusters = self.clusters
         remedy = "" if model.design.sampling_weights is not None else " Leave kind= out for CR2, which allows for that."

@@ -49,7 +49,7 @@ def least_squares_sandwich(model: Model, sampling: Sampling) -> Sandwich:
     df = max(1 / max(2 * of_log_sigma, 1 / spectrum.df), _FEWEST_DF)
     whitener = solve_upper(directions, np.eye(p)) / sigma
     scale = SigmaMixture(np.ones(1), np.array([sigma]), df)
-    if not sampling.corrects_leverage:
+    if not sampling.corrects_leverage or not p:
         return Sandwich(centre, whitener, variance[:p, :p], clusters, clusters.df, scale)
     variance, leverages = corrected(WorkingRows.of(model, centre, whitener, sigma), clusters)
     return Sandwich(centre, whitener, variance, clusters, clusters.df, scale, leverages=leverages)

@@ -156,13 +156,15 @@ def corrected(working: WorkingRows, clusters: Clusters) -> tuple[Floats, tuple[L
     Two ways a and b give V_ab + (V_a − V_ab)₊ + (V_b − V_ab)₊, where ab is their cells and ₊ drops negative
     eigenvalues. So no contrast is surer than under either way alone, as it can be under V_a + V_b − V_ab.
     """
-    flat = (working(rows).reshape(-1, len(working.axes)) for rows in working.parts())
     likelihood = working.model.likelihood
-    counted = isinstance(likelihood, RowwiseLikelihood)
-    values, vectors = np.linalg.eigh(sum(u.T @ u for u in flat) if counted else np.eye(len(working.axes)))
-    roots = np.sqrt(values.clip(min=_NO_RANK))
-    copies = likelihood.distribution.copies if isinstance(likelihood, RowwiseLikelihood) and not clusters.ways else None
-    each = [_one_way(working, one.codes, copies, roots[:, None] * vectors.T) for one in clusters.partitions]
+    to_basis = np.eye(len(working.axes))  # under normal errors the whitened rows are orthonormal already
+    copies = None
+    if isinstance(likelihood, RowwiseLikelihood):
+        flat = (working(rows).reshape(-1, len(to_basis)) for rows in working.parts())
+        values, vectors = np.linalg.eigh(sum(u.T @ u for u in flat))
+        to_basis = np.sqrt(values.clip(min=_NO_RANK))[:, None] * vectors.T
+        copies = None if clusters.ways else likelihood.distribution.copies
+    each = [_one_way(working, one.codes, copies, to_basis) for one in clusters.partitions]
     *ways, (variance, _) = each
     for excess in [own - variance for own, _ in ways]:
         values, vectors = np.linalg.eigh(excess)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.design import Spec
@@ -59,7 +60,13 @@ class NormalSandwichPredictor(ClosedFormPredictor):
         t = as_student(mean)
         of_error = sigma.estimate**2 * responses.outcomes.relative_variance(rows)
         df = (t.scale**2 + of_error) ** 2 / (t.scale**4 / t.df + of_error**2 / sigma.df)
-        return mean, StudentT(t.location, np.sqrt(t.scale**2 + of_error), df)
+        scale = np.sqrt(t.scale**2 + of_error)
+        if (
+            self.sandwich.leverages
+        ):  # with few df that t could be narrower than the mean's, so 95% half-widths add in squares
+            of_mean, own, both = (special.stdtrit(one, 0.975) for one in (t.df, sigma.df, df))
+            scale = np.sqrt((of_mean * t.scale) ** 2 + own**2 * of_error) / both
+        return mean, StudentT(t.location, scale, df)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,11 +88,14 @@ class TangentPredictor(Predictor):
         design = responses.design
         for rows in chunks(design.n, len(self.drawn.draws) + len(self.probes)):
             mean = self._mean(design.x(rows), design.offset[rows], responses, [rows])
-            yield mean, _Beside(self.drawn.pair(responses, rows)[1], mean)
+            with np.errstate(all="ignore"):  # with few df some draws overflow, far beyond any interval
+                observation = self.drawn.pair(responses, rows)[1]
+            yield mean, _Beside(observation, mean)
 
     def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
         mean = self._mean(x, offset, responses, list(rows))
-        return mean, _Beside(self.drawn.at(x, offset, responses, rows)[1], mean)
+        with np.errstate(all="ignore"):
+            return mean, _Beside(self.drawn.at(x, offset, responses, rows)[1], mean)
 
     def _mean(self, x: Floats, offset: Floats, responses: Responses, choices: Sequence[Rows]) -> Marginals:
         eta = self.probes.coefficients @ x.T + offset

@@ -14,7 +14,7 @@ from bayesformula.analysis.plot_data import densities as data
 from bayesformula.analysis.plot_data.selection import Which, clearest, named
 from bayesformula.arrays import Integers
 from bayesformula.blocks.base import ScalePrior
-from bayesformula.errors import BayesFormulaError
+from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.posterior import Posterior
 from bayesformula.presentation.plots import marks, style
 
@@ -29,6 +29,11 @@ def updating(posterior: Posterior, which: Which, alpha: float, ax: Axes | None, 
     names = estimates.row_names(posterior)
     parameters = list(posterior.parameters())
     chosen = _by_default(posterior, parameters) if which is None else named(which, names, model)
+    unknown = estimates.summary_frame(posterior, alpha)["lower"].isna().to_numpy()[chosen]
+    if unknown.all() or (which is not None and unknown.any()):
+        lacking = quoted([names[j] for j in chosen[unknown]], 4)
+        raise BayesFormulaError(f"There is no interval or density of {lacking}, as summary() explains. Name others.")
+    chosen = chosen[~unknown]
     whole, axes = _layout([names[j] for j in chosen], ax)
     columns = chosen[chosen < p]
     shapes = dict(zip(columns, data.coefficient_updating(posterior, columns, alpha, rng), strict=True))

@@ -33,6 +33,7 @@ DATA = pd.DataFrame(
     grade=lambda d: np.digitize(d["y"], [-1, 1]),
 )
 BY_FIRM = noise.Clustered("firm")
+CR1 = noise.Clustered("firm", "CR1")
 SURVEY = noise.Survey("w", "firm", "region")
 
 
@@ -49,7 +50,7 @@ def clustered(model, by="firm", **options):
 def test_least_squares_matches_statsmodels():
     model = smf.wls("y ~ x + kind", DATA, weights=DATA["w"])
     for by, wanted, df in [("firm", clustered(model), G - 1), (None, model.fit(cov_type="HC1"), N - 4)]:
-        fit = blm("y ~ x + kind", DATA, noise=noise.Clustered(by), weights="w")
+        fit = blm("y ~ x + kind", DATA, noise=noise.Clustered(by, "CR1"), weights="w")
         assert_is_t(
             fit, wanted.params[fit.params.index], wanted.cov_params().loc[fit.params.index, fit.params.index], df
         )
@@ -61,13 +62,13 @@ def test_two_ways_count_the_pairs_that_share_either_cluster():
     influence = ols.resid.to_numpy()[:, None] * x @ ols.normalized_cov_params.to_numpy()
     shared = np.equal.outer(*[DATA["firm"].to_numpy()] * 2) | np.equal.outer(*[DATA["year"].to_numpy()] * 2)
     scale = influence.T @ shared @ influence * 12 / 11 * (N - 1) / (N - 2)
-    assert_is_t(blm("y ~ x", DATA, noise=noise.Clustered(["firm", "year"])), ols.params, scale, 11)
+    assert_is_t(blm("y ~ x", DATA, noise=noise.Clustered(["firm", "year"], "CR1")), ols.params, scale, 11)
 
 
 def test_a_factor_within_the_clusters_counts_once():
     dummies = clustered(smf.ols("y ~ x + C(firm) + C(year)", DATA))
     scale = dummies.cov_params().loc[["x"], ["x"]] * dummies.df_resid / (N - 1 - 12)
-    fit = blm("y ~ x | firm + year", DATA, noise=BY_FIRM)
+    fit = blm("y ~ x | firm + year", DATA, noise=CR1)
     assert_is_t(fit, dummies.params["x"], scale, G - 1)
     assert_allclose(fit.resid, dummies.resid, atol=1e-9)
     assert_allclose(fit.avg_slopes("x").summary_frame()["sd"], fit.bse)
@@ -107,7 +108,7 @@ def test_the_unit_of_survey_weights_changes_nothing(family):
 
 def test_poisson_takes_amounts():
     wanted = clustered(smf.glm("amount ~ x", DATA, family=sm.families.Poisson()), use_correction=False)
-    fit = blm("amount ~ x", DATA, "reference", family="poisson", noise=BY_FIRM)
+    fit = blm("amount ~ x", DATA, "reference", family="poisson", noise=CR1)
     assert_is_t(fit, wanted.params, wanted.cov_params() * G / (G - 1), G - 1, rtol=1e-5)
 
 
@@ -126,7 +127,7 @@ def test_a_family_s_own_parameters_are_in_the_sandwich():
     bread = np.linalg.inv(model.hessian(mode))
     totals = pd.DataFrame(model.score_obs(mode)).groupby(DATA["firm"]).sum().to_numpy()
     scales = np.sqrt(np.diag(bread @ totals.T @ totals @ bread) * G / (G - 1))
-    frame = blm("grade ~ x", DATA, "reference", family="ordinal", noise=BY_FIRM).summary_frame()
+    frame = blm("grade ~ x", DATA, "reference", family="ordinal", noise=CR1).summary_frame()
     wanted = np.transpose(stats.t.interval(0.95, G - 1, mode[:2], scales[:2]))
     assert_allclose((frame[["lower", "upper"]][:2] - wanted) / scales[:2, None], 0, atol=0.05)
 
@@ -151,7 +152,7 @@ def test_a_normal_prior_multiplies_the_t_density():
     t = stats.t(G - 1, ols.params["x"], ols.bse["x"])
     grid = np.linspace(-1, 1, 4001)
     density = t.pdf(grid) * stats.norm.pdf(grid, 0.1, 0.1)
-    fit = blm("y ~ x + z", DATA, priors.Normal(mean={"x": 0.1}, sd={"x": 0.1}), noise=BY_FIRM)
+    fit = blm("y ~ x + z", DATA, priors.Normal(mean={"x": 0.1}, sd={"x": 0.1}), noise=CR1)
     mean = grid @ density / density.sum()
     assert fit.params["x"] == pytest.approx(mean)
     slope = ols.cov_params().loc["x", "z"] / ols.bse["x"] ** 2
@@ -171,11 +172,11 @@ def test_the_default_bayes_factor_is_a_function_of_the_wald_statistic(term, name
         g = np.exp(log_g)
         return g * prior.pdf(g) * (1 + g) ** (-k / 2) * ((G - 1 + wald) / (G - 1 + wald / (1 + g))) ** (G / 2)
 
-    fit = blm("y ~ x + kind", DATA, noise=BY_FIRM)
+    fit = blm("y ~ x + kind", DATA, noise=CR1)
     statement = ", ".join(f"{name} = 0" for name in names)
     found = [fit.bayes_factors().loc[term, "log_bayes_factor"], -fit.hypothesis(statement).log_bayes_factor]
     assert_allclose(found, np.log(integrate.quad(integrand, -10, 40)[0]), rtol=1e-5)
-    larger = blm("y ~ x * kind", DATA, noise=BY_FIRM)
+    larger = blm("y ~ x * kind", DATA, noise=CR1)
     assert larger.sensitivity([1, 2]).loc[1, term] == pytest.approx(found[0])
     assert special.expit(fit.hypothesis("x > 0").log_bayes_factor) > 0.999
 
@@ -198,17 +199,19 @@ def notes(formula, data, **options):
     return " ".join(str(blm(formula, data, **options).summary()).split())
 
 
-def test_the_summary_says_when_to_doubt_the_clusters():
-    plain = notes("y ~ x", DATA, noise=BY_FIRM)
+def test_the_summary_says_when_to_doubt_cr1_and_surveys():
+    plain = notes("y ~ x", DATA, noise=CR1)
     assert "firm (40)" in plain
     assert "to trust" not in plain
-    assert "too few to trust" in notes("y ~ x", DATA, noise=noise.Clustered("region"))
-    assert "too uneven to trust" in notes(
-        "y ~ x", DATA.assign(firm=DATA["firm"].where(DATA.index < 400, 0)), noise=BY_FIRM
-    )
-    assert "for 'treated':" in notes("y ~ x + treated", DATA.assign(treated=1.0 * (DATA["firm"] < 2)), noise=BY_FIRM)
+    few = notes("y ~ x", DATA, noise=noise.Clustered("region", "CR1"))
+    assert "too few to trust" in few
+    assert "Leave kind= out" in few
+    assert "to trust" not in notes("y ~ x", DATA, noise=noise.Clustered("region"))
+    assert "too uneven to trust" in notes("y ~ x", DATA.assign(firm=DATA["firm"].where(DATA.index < 400, 0)), noise=CR1)
+    for design in (CR1, SURVEY):
+        assert "for 'treated':" in notes("y ~ x + treated", DATA.assign(treated=1.0 * (DATA["firm"] < 2)), noise=design)
     with pytest.warns(BayesFormulaWarning, match="cannot estimate the variance"):
-        blm("y ~ I(x * (firm > 9)) + C(firm)", DATA, noise=BY_FIRM)
+        blm("y ~ I(x * (firm > 9)) + C(firm)", DATA, noise=CR1)
 
 
 def test_weights_that_look_like_population_counts_get_a_note():
