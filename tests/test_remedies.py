@@ -129,11 +129,12 @@ def test_compare_offers_a_prior_only_where_it_helps():
         compare({"unknown": blm("y ~ x", DATA), "known": blm("y ~ x", DATA, priors.Reference(sigma=1))})
 
 
-def test_few_clusters_are_offered_a_group_term_except_in_a_survey():
-    assert "group term" in notes(blm("y ~ x", DATA, noise=noise.Clustered("g")))
+def test_few_clusters_are_offered_cr2_except_in_a_survey():
+    assert "Leave kind= out" in notes(blm("y ~ x", DATA, noise=noise.Clustered("g", kind="CR1")))
+    assert "too few" not in notes(blm("y ~ x", DATA, noise=noise.Clustered("g")))
     said = notes(blm("y ~ x", DATA, noise=noise.Survey("w", "g")))
     assert "too few" in said
-    assert "group term" not in said
+    assert "kind=" not in said
 
 
 def test_a_trial_is_not_cautioned_about_its_drop_out_or_its_score():
@@ -210,7 +211,7 @@ def test_a_row_censored_at_time_zero_says_nothing(family):
 
 def test_a_fractional_logit_is_that_of_statsmodels(tmp_path):
     data = DATA.assign(share=DATA["share"].mask(DATA["step"] < 4, 0))
-    fit = blm("share ~ x", data, "reference", family="binomial", noise=noise.Clustered())
+    fit = blm("share ~ x", data, "reference", family="binomial", noise=noise.Clustered(kind="CR1"))
     glm = sm.GLM(data["share"], sm.add_constant(data["x"]), sm.families.Binomial()).fit(cov_type="HC0")
     assert_allclose(fit.params, glm.params, rtol=1e-6)
     assert_allclose(fit.bse, glm.bse * np.sqrt(48 / 47 * 46 / 44), rtol=1e-5)  # G/(G − 1), and the variance of a t

@@ -28,7 +28,7 @@ class Effects:
 
         Each row keeps its other predictors, its offset and its group effects. Rows count equally, or by their survey
         weights, trials or counting weights; precision weights play no part. An ordinal response has a row for each
-        category.
+        category. Under ``noise.Survey`` the fitted rows stand for the population, so their design variance is added.
 
         Parameters
         ----------

@@ -154,7 +154,7 @@ class Fit(Effects):
         -------
         DataFrame
             ``mean``, ``sd``, ``lower``, ``upper`` and ``p_positive``. A sampled fit adds ``mcse`` (of the
-            mean), ``ess_bulk``, ``ess_tail`` and ``r_hat``.
+            mean), ``ess_bulk``, ``ess_tail`` and ``r_hat``. CR2 adds each coefficient's ``df``.
         """
         if flag(exponentiate, "exponentiate"):
             return ratio_frame(self.posterior, alpha)
@@ -268,6 +268,7 @@ class Fit(Effects):
         """The posterior mean response for the rows of `new`, NaN where an input is missing.
 
         Under ``Ordinal`` it is a frame, with a column of probabilities for each category. For a Dask frame it is lazy.
+        Under CR2, the default of ``noise.Clustered``, it is the mean response at the estimate.
 
         Parameters
         ----------

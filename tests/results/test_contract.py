@@ -239,11 +239,13 @@ def averages(fit, _):
         counting = fit.model.counting
         return np.average(fit.predict(data), axis=0, weights=counting and counting.of(fit.model.design))
 
-    assert_allclose(fit.avg_predictions().summary_frame()["mean"], average(DATA))
+    # A survey's own rows stand for a population, whose averages are taken at the estimate.
+    rows = {} if fit.model.design.sampling_weights is None else {"data": DATA}
+    assert_allclose(fit.avg_predictions(**rows).summary_frame()["mean"], average(DATA))
     change = average(DATA.assign(f="b")) - average(DATA.assign(f="a"))
-    assert_allclose(fit.avg_comparisons("f").summary_frame()["mean"], change)
+    assert_allclose(fit.avg_comparisons("f", **rows).summary_frame()["mean"], change)
     slope = (average(DATA.assign(x=DATA["x"] + 1e-4)) - average(DATA.assign(x=DATA["x"] - 1e-4))) / 2e-4
-    assert_allclose(fit.avg_slopes("x").summary_frame()["mean"], slope, rtol=1e-6)
+    assert_allclose(fit.avg_slopes("x", **rows).summary_frame()["mean"], slope, rtol=1e-6)
 
 
 @use(barred_by="average imputed", remedy="blm|hypothesis")

@@ -45,9 +45,9 @@ class Sandwich:
     leverages: tuple[Leverages, ...] = ()  # under CR2, one for each way of clustering
     stored_df: Floats | None = None  # `own_df`, from a file
 
-    def record(self, rows: int) -> dict[str, Any]:
-        """Nothing in it belongs to one of the fitted `rows`, or to one cluster."""
-        ways = [one.record(rows) for one in self.leverages]
+    def record(self) -> dict[str, Any]:
+        """Nothing in it belongs to one row, or to one cluster."""
+        ways = [one.record() for one in self.leverages]
         return {
             "estimate": self.centre,
             "information_root": self.whitener,

@@ -10,7 +10,7 @@ That is Satterthwaite's df, were the working rows independent. Two cheaper sums 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -52,15 +52,19 @@ class Leverages:
     lost: Floats  # the part of that sum with eigenvalues of 1, along which the residuals are zero
     ceiling: Floats  # K
     blocks: Sequence[Block] = ()  # none if they are too large or needless, or in a file without rows
+    highest: float = 0.0  # leverage of a single row
     stored_quartic: Floats | None = None
 
-    def record(self, rows: int) -> dict[str, Any]:
-        """Only sums over all the clusters are stored. Fourth moments that outnumber the rows' values could be solved
-        for those, so they are left out."""
-        quartic = self.quartic
-        safe = quartic is not None and quartic.size <= 2 * rows * len(self.seen)
-        sums = {field.name: getattr(self, field.name) for field in fields(self)[:4]}
-        return sums | {"stored_quartic": quartic if safe else None}
+    def record(self) -> dict[str, Any]:
+        """Only sums over all the clusters are stored, and no fourth moments that could be solved for some rows.
+
+        A row with leverage h may be one of 1/h in a level. Their k/h values must outnumber the k(k + 1)(k + 2)/6
+        moments that involve the level's dummy.
+        """
+        k = len(self.seen)
+        safe = self.highest * (k + 1) * (k + 2) < 6
+        sums = {name: getattr(self, name) for name in ("to_basis", "seen", "lost", "ceiling")}
+        return sums | {"stored_quartic": self.quartic if safe else None}
 
     def df(self, contrasts: Floats, patient: bool = False) -> Floats:
         """Each of m sets of q whitened contrasts, shape (m, k, q), has a df; NaN if the residuals miss part of it.
@@ -180,8 +184,10 @@ def _one_way(
     variance, seen, lost, ceiling = np.zeros((4, k, k))
     blocks: list[Block] = []
     kept = 0
+    highest = 0.0
     for rows, residuals, counts in _by_size(working, codes, copies, np.linalg.inv(to_basis), widening):
         scores = np.einsum("grk,gr->gk", rows, residuals)
+        highest = max(highest, np.square(rows[..., :k]).sum(axis=2).max())
         rows, values = _turned(rows)
         one = values > (_ONE if exact else _NEARLY_ONE)
         lost += rows[one][:, :k].T @ rows[one][:, :k]
@@ -197,7 +203,7 @@ def _one_way(
         kept += rows.size
         blocks = [*blocks, Block(rows, spare, counts)] if kept <= _MOST_KEPT else []
     needed = np.linalg.eigvalsh(ceiling).max(initial=0) * _AMPLE_DF > 1
-    return to_basis.T @ variance @ to_basis, Leverages(to_basis, seen, lost, ceiling, blocks if needed else ())
+    return to_basis.T @ variance @ to_basis, Leverages(to_basis, seen, lost, ceiling, blocks if needed else (), highest)
 
 
 def _by_size(

@@ -51,7 +51,7 @@ class SandwichPosterior(Posterior):
         return Contrasts(self.sandwich, self.prior, self.product.mixture)
 
     def record(self) -> dict[str, Any]:
-        return {"form": "sandwich", **self.sandwich.record(self.model.design.n)}
+        return {"form": "sandwich", **self.sandwich.record()}
 
     @property
     def method(self) -> str:
