@@ -43,7 +43,7 @@ def sensitivity(
     multiples = list(_FEW if tests.cost.sampled else _FINE) if scales is None else _checked(scales)
     asked = list(model.spec.terms if terms is None else terms)
     testable = set(tests.testable)
-    terms = [term for term in asked if term in testable]
+    terms = [term for term in asked if term in testable] or [term for term in asked if term in tests.unsupported]
     if asked and not terms:
         raise BayesFormulaError(
             f"There is no Bayes factor to vary: under {model.prior}, {quoted(model.bound.flat_names)} have "

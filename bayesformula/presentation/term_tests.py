@@ -45,7 +45,9 @@ def notes(model: Model, tests: Tests, found: dict[str, LogEstimate]) -> list[str
     if found and type(tests.prior.stated) is not type(model.prior.stated):
         reason = "so wide a prior suits no test" if model.bound.blocks else "flat priors have no Bayes factors"
         said.append(f"Estimates use {model.prior}; {reason}.")
-    if flat := [term.name for term in model.spec.terms if term.name not in found]:
+    if unsupported := [term.name for term in tests.unsupported]:
+        said.append(f"No Bayes factor for {quoted(unsupported, 4)}: too few clusters bear on its coefficients.")
+    if flat := [term.name for term in model.spec.terms if term.name not in {*found, *unsupported}]:
         said.append(
             f"No Bayes factor for {quoted(flat, 4)}: the test would drop a coefficient whose prior is flat. "
             "bayes_factors(prior='partialjzs') tests every term."

@@ -479,7 +479,7 @@ class Fit(Effects):
         """Each fixed term's ``bayes_factor``, ``log_bayes_factor`` and the ``error`` of that.
 
         The tests are of type II: terms that contain the tested one are left out of both models. A term
-        whose prior is flat has no row.
+        whose prior is flat has no row, nor has one on which too few clusters bear.
         """
         return testing.bayes_factors(self.posterior, self._tests(prior))
 

@@ -27,6 +27,7 @@ _SLIGHT = 1e-3  # below this leverage A = I + M/2 to six digits, which needs no 
 _NO_RANK = 1e-13  # an eigenvalue that is zero but for round-off
 _MOST_LOST = 0.01  # of a contrast's variance may go unseen, which narrows its interval by half a percent
 _AMPLE_DF = 10_000  # a lower bound above this will do, as t's 97.5% point is then within 0.013% of the normal's
+_DECIMALS = 10  # of a df, so that a balanced design has exactly 2, and no sd that round-off made finite
 _PADDING = 1.25  # clusters whose sizes differ by less than this factor are worked as one array
 _MOST_KEPT = 30_000_000  # numbers in the clusters' rows, which is 240 MB
 _MOST_WORK = 2e9  # multiplications for the exact df of all the coefficients, or of one test: about a second
@@ -89,7 +90,8 @@ class Leverages:
                 variance[part] = np.where(wanted[part], 2 * np.vecdot(squares @ self.quartic, squares), variance[part])
         elif wanted.any() and kept and (patient or wanted.sum() * kept <= _MOST_ASKED):
             variance[wanted] = self._total_variance(c[wanted])
-        return np.where(lost <= _MOST_LOST, np.maximum(numerator / np.maximum(variance, 1e-300), 1), np.nan)
+        df = np.maximum(numerator / np.maximum(variance, _NO_RANK**2), 1)
+        return np.where(lost <= _MOST_LOST, df.round(_DECIMALS), np.nan)
 
     def _total_variance(self, c: Floats) -> Floats:
         """The entries of cᵀVc have the total variance Σ_gh tr(Γ_gh²) + (tr Γ_gh)², where Γ_gg = d_g and otherwise
@@ -151,7 +153,10 @@ class Leverages:
 def _paired(a: Floats, b: Floats) -> Floats:
     """This is tr(aᵀa·bᵀb) + tr(aᵀa)·tr(bᵀb), over the last two axes."""
     traces = np.square(a).sum(axis=(-2, -1)) * np.square(b).sum(axis=(-2, -1))
-    return np.asarray(traces + (traces if a.shape[-1] == 1 else np.square(a @ b.mT).sum(axis=(-2, -1))))
+    if a.shape[-1] == 1:
+        return np.asarray(2 * traces)
+    products = np.square(a @ b.mT) if a.shape[-2] < a.shape[-1] else (a.mT @ a) * (b.mT @ b)  # the smaller
+    return np.asarray(traces + products.sum(axis=(-2, -1)))
 
 
 def corrected(working: WorkingRows, clusters: Clusters) -> tuple[Floats, tuple[Leverages, ...]]:

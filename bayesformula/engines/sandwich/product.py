@@ -22,7 +22,7 @@ from bayesformula.numerics.algebra import solve_upper
 from bayesformula.numerics.sufficient import SufficientStatistics
 from bayesformula.priors.scales import Jeffreys
 
-_FEWEST_DF = 0.999  # of a joint test's F, whose tail is otherwise too heavy to compute with; round-off can hide a 1
+_FEWEST_DF = 0.999  # is one degree of freedom, less round-off
 
 
 class Product(NamedTuple):
@@ -59,6 +59,11 @@ def split(sandwich: Sandwich, flat: Floats) -> Split:
     return Split(axes[:, :m], axes[:, m:], solve_upper(upper[:m], normals.T @ sandwich.whitener, transposed=True))
 
 
+def can_test(df: float, m: int) -> bool:
+    """A default test of m coefficients needs a degree of freedom left for Hotelling's T²."""
+    return df - m + 1 >= _FEWEST_DF
+
+
 def product(sandwich: Sandwich, prior: BoundPrior | None, default_test: bool = False) -> Product:
     """Under a normal `prior`, or None for a flat one.
 
@@ -72,7 +77,7 @@ def product(sandwich: Sandwich, prior: BoundPrior | None, default_test: bool = F
     p = len(prior.centre)
     parts = split(sandwich, prior.flat)
     m = parts.proper.shape[1]
-    if default_test and df - m + 1 < _FEWEST_DF:
+    if default_test and not can_test(df, m):
         raise BayesFormulaError(
             f"So few clusters bear on these {m} coefficients that they share {df:.3g} degrees of freedom (df), too few "
             "for a test of all at once. Test fewer, as in hypothesis('x = 0'), or read their intervals."

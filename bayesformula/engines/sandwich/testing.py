@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesformula.blocks.base import Known
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
-from bayesformula.design import Design
+from bayesformula.design import Design, Term
 from bayesformula.engines.sandwich.estimate import Sandwich
-from bayesformula.engines.sandwich.product import product, split
+from bayesformula.engines.sandwich.product import can_test, product, split
 from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model, submodels
 from bayesformula.numerics.algebra import rank
@@ -83,6 +84,19 @@ class _SandwichTests(Tests):
     def widened(self, multiple: float) -> Tests:
         return replace(self, model=self.model.under(self.prior.widened(multiple)))
 
+    @cached_property
+    def unsupported(self) -> list[Term]:
+        terms = self.model.spec.terms if self.fitted.sandwich.leverages else ()
+        return [term for term in terms if not self._supports(*self._type_two_pair(term))]
+
+    def _supports(self, larger: Design, smaller: Design) -> bool:
+        fitted = self._refitted(larger)
+        try:
+            df = fitted.sandwich.jointly(submodels.shared_with(fitted.model, smaller).directions).df
+        except BayesFormulaError:  # it rests on one cluster
+            return False
+        return not self.partial or can_test(df, len(larger.spec.names) - len(smaller.spec.names))
+
     def _refitted(self, design: Design) -> "SandwichPosterior":
         structure = design.spec.structure
         if structure == self.model.spec.structure:
@@ -149,6 +163,10 @@ class _ByTermTests(Tests):
     @property
     def cost(self) -> Cost:
         return self.own.cost
+
+    @property
+    def unsupported(self) -> list[Term]:
+        return self.default.unsupported
 
     def between(self, larger: Design, smaller: Design) -> LogEstimate:
         dropped = set(larger.spec.names) - set(smaller.spec.names)

@@ -41,11 +41,17 @@ class Tests(ABC):
 
     @property
     def testable(self) -> list[Term]:
-        """The terms that have a Bayes factor: those whose test drops no flat coefficient."""
+        """The terms that have a Bayes factor: those that are supported, and whose test drops no flat coefficient."""
         spec = self.model.spec
         flat = set(self.model.bound.flat_names)
         blocked = {term for term in spec.terms if any(spec.names[j] in flat for j in term.columns)}
-        return [term for term in spec.terms if blocked.isdisjoint([term, *submodels.containing(spec, term)])]
+        proper = [term for term in spec.terms if blocked.isdisjoint([term, *submodels.containing(spec, term)])]
+        return [term for term in proper if term not in self.unsupported]
+
+    @property
+    def unsupported(self) -> list[Term]:
+        """Too few clusters bear on these terms for a test, whatever the prior."""
+        return []
 
     @property
     @abstractmethod

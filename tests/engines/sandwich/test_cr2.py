@@ -250,7 +250,8 @@ def test_one_treated_cluster_has_no_interval(formula, family):
     frame = fit.get_prediction(pd.DataFrame({"d": [0, 1], "x": 0})).summary_frame()
     assert frame.isna().sum(axis=1).tolist() == [0, 5]
     assert "which hold" not in " ".join(str(fit.summary()).split())
-    assert np.isfinite(fit.bayes_factor(drop="x").log)
+    assert fit.bayes_factors().index.tolist() == ["x"]
+    assert "No Bayes factor for 'd': too few clusters" in " ".join(str(fit.summary()).split())
     for call in (lambda: fit.bayes_factor(drop="d"), lambda: fit.hypothesis("d > 0"), lambda: fit.plot.posterior("d")):
         with pytest.raises(BayesFormulaError, match=r"cannot estimate|no interval"):
             call()
@@ -261,6 +262,14 @@ def test_one_treated_cluster_in_a_panel_has_no_interval(monkeypatch, cells):
     monkeypatch.setattr(working, "_MOST_CELLS", cells)
     with pytest.warns(BayesFormulaWarning, match="variance of 'late'"):
         assert blm("y ~ late + x | g + t", trial(treated=1), noise=BY_G).bse.isna().tolist() == [True, False]
+
+
+def test_a_term_with_more_coefficients_than_df_has_no_test():
+    data = trial(clusters=30).assign(block=lambda d: d["g"] // 2)
+    fit = blm("y ~ x + C(block)", data, noise=BY_G)
+    assert fit.bayes_factors().index.tolist() == ["x"]
+    with pytest.raises(BayesFormulaError, match="too few for a test of all at once"):
+        fit.bayes_factor(drop="C(block)")
 
 
 def test_an_unknown_kind_is_refused():
