@@ -277,7 +277,8 @@ def _curve(
         return {"x": x, "z": z, "hidden": truth(x, z)}
 
     response = more.pop("response", NORMAL)
-    peer = f"gam(y ~ {theirs} + idle, {response.family or 'gaussian'}, d, method = 'REML', knots = list(x = {more.pop('knots', 'NULL')}))"
+    knots = f"list(x = {more.pop('knots', 'NULL')})"
+    peer = f"gam(y ~ {theirs} + idle, {response.family or 'gaussian'}, d, method = 'REML', knots = {knots})"
     return Scenario(name, response, rows, columns, {}, term, peer=peer, **{"sets": 100} | more)
 
 

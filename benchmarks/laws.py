@@ -2,9 +2,9 @@
 
     python benchmarks/laws.py 600
 
-Each seed takes one law, draws a model that it speaks of, and compares the answers before and after the change. They must
-agree to round-off where the fit is exact, and within five Monte Carlo errors elsewhere. What is refused on one side
-must be refused on the other. The command exits with status 1 if a law is broken.
+Each seed takes one law, draws a model that it speaks of, and compares the answers before and after the change. They
+must agree to round-off where the fit is exact, and within five Monte Carlo errors elsewhere. What is refused on one
+side must be refused on the other. The command exits with status 1 if a law is broken.
 """
 
 import argparse
@@ -217,7 +217,10 @@ LAWS = {
         Law(factor_as_numbers, coding_is_free),
         Law(counted_rows, lambda case: case.response not in _PRECISIONS and case.noise != "survey"),
         Law(multiple_of_a_predictor, lambda case: case.response == "gaussian" and not case.prior),
-        Law(more_controls, lambda case: _is_plain(case) and not (case.prior or case.noise or case.has("d:"))),
+        Law(
+            more_controls,
+            lambda case: _is_plain(case) and not (case.prior or case.has("d:")) and case.noise in (None, "robust"),
+        ),
         Law(uncensored_times, lambda case: case.response in ("weibull", "censored lognormal", "censored gaussian")),
         Law(
             absorbed_or_dummies,

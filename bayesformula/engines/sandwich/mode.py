@@ -9,11 +9,11 @@ from scipy import linalg, optimize
 
 from bayesformula.arrays import Floats, chunks
 from bayesformula.blocks.prior import BoundPrior, dense
-from bayesformula.engines.sandwich.estimate import Sandwich
-from bayesformula.errors import ImproperPosteriorError, Note, quoted
-from bayesformula.families.counts import CountFamily
+from bayesformula.engines.sandwich.estimate import Sandwich, clusters_of
+from bayesformula.engines.sandwich.leverage import corrected
+from bayesformula.engines.sandwich.working import WorkingRows, row_weights
+from bayesformula.errors import ImproperPosteriorError
 from bayesformula.families.rowwise import Distribution
-from bayesformula.families.support import is_whole
 from bayesformula.model import Model
 from bayesformula.noise.sampling import Sampling
 from bayesformula.numerics.algebra import cholesky, least_squares, solve_upper, triangle
@@ -22,40 +22,38 @@ _STEP = 1e-4  # of a difference in θ
 _MOST_STEPS = 200
 _CONVERGED = 1e-4  # sds, that a further Newton step may move the mode
 _POLISHING_STEPS = 3  # of Newton's method, which is not hindered by round-off in the log density
-_PRIOR_SHARE = 0.05  # of a precision: separation gives over 0.1, and thirty ordinary binary rows under 0.03
+_PRIOR_SHARE = 0.05  # of the precision along a direction; separation gives over 0.1
 _FLAT = 1e-6  # of a count: less curvature than this, over a typical sd of η, means that the mode is at infinity
 
 
 def mode_sandwich(model: Model, distribution: Distribution, prior: BoundPrior, sampling: Sampling) -> Sandwich:
-    """H⁻¹(J + P)H⁻¹, for the Hessian H of the log posterior, the scores' variance J and the prior's precision P.
-
-    P keeps the variance of what only the prior bounds, as under separation, and elsewhere is negligible.
-    """
-    design = model.design
+    """H⁻¹(J + P)H⁻¹, for the Hessian H of the log posterior, the scores' variance J and the prior's precision P."""
     p = len(model.spec.names)
-    clusters = sampling.bind(design, p, distribution.copies)
+    clusters = clusters_of(model)
     target = _Target(model, distribution, prior)
     point = target.mode()
     upper = cholesky(target.hessian(point)).T
     whitening = solve_upper(upper, np.eye(len(point)))
-    variance = clusters.variance(((rows, scores @ whitening) for rows, scores in target.scores(point)), len(point))
     of_prior = whitening.T @ target.prior_precision(point) @ whitening
     whitener = upper @ linalg.block_diag(target.whitener, np.eye(len(point) - p))
-    notes = _held_by_prior(model, target.axes @ whitening[:p], of_prior)
-    return Sandwich(np.append(target.axes @ point[:p], point[p:]), whitener, variance + of_prior, clusters, None, notes)
+    centre = np.append(target.axes @ point[:p], point[p:])
+    if sampling.corrects_leverage:
+        variance, leverages = corrected(WorkingRows.of(model, centre, whitener, None), clusters)
+    else:
+        scores = ((rows, chunk @ whitening) for rows, chunk in target.scores(point))
+        variance, leverages = clusters.variance(scores, len(point)), ()
+    return Sandwich(centre, whitener, _with_prior(variance, of_prior), clusters, clusters.df, leverages=leverages)
 
 
-def _held_by_prior(model: Model, root: Floats, of_prior: Floats) -> tuple[Note, ...]:
-    """A warning of the coefficients that the rows hardly bound. Their scores vanish, and the sandwich with them."""
-    shares = np.vecdot(root @ of_prior, root) / np.vecdot(root, root)
-    names = [name for name, share in zip(model.spec.names, shares, strict=True) if share > _PRIOR_SHARE]
-    if not names:
-        return ()
-    said = (
-        f"The rows say so little of {quoted(names, 4)}, as under separation, that the prior holds it in place. The "
-        "sandwich is a large-sample method, and its interval there is too narrow. Merge rare levels, or drop the term."
-    )
-    return (Note(said),)
+def _with_prior(variance: Floats, of_prior: Floats) -> Floats:
+    """Return J + P in units of H, but H itself along any direction that only the prior bounds.
+
+    Under separation the scores vanish, and the sandwich would leave such a direction far too little variance.
+    """
+    shares, axes = np.linalg.eigh(of_prior)
+    of_scores = np.vecdot(axes.T @ variance, axes.T)
+    lacking = np.where((shares > _PRIOR_SHARE) & (of_scores < shares), (1 - shares - of_scores).clip(min=0), 0.0)
+    return np.asarray(variance + of_prior + (axes * lacking) @ axes.T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,13 +145,7 @@ class _Target:
 
     @cached_property
     def _weights(self) -> Floats:
-        sampled = self.model.design.sampling_weights
-        weights = self.distribution.copies * (1.0 if sampled is None else sampled)
-        y = self.model.design.y
-        if isinstance(self.model.family, CountFamily) and not is_whole(y, tolerance=0).all():
-            # An amount has an arbitrary unit, and a small one would pass for few events and so give way to the prior.
-            return weights / min(float(np.average(y, weights=weights)), 1.0)
-        return weights
+        return row_weights(self.model, self.distribution)
 
     @cached_property
     def _prior_root(self) -> Floats:

@@ -22,6 +22,8 @@ from bayesformula.numerics.algebra import solve_upper
 from bayesformula.numerics.sufficient import SufficientStatistics
 from bayesformula.priors.scales import Jeffreys
 
+_FEWEST_DF = 0.999  # is one degree of freedom, less round-off
+
 
 class Product(NamedTuple):
     """Its evidence compares only with that of the same sandwich under the same flat directions."""
@@ -40,8 +42,7 @@ class Split(NamedTuple):
 
 def split(sandwich: Sandwich, flat: Floats) -> Split:
     """For a prior that is `flat` in some directions of β, and in θ. Only the others need have any variance."""
-    flat = linalg.block_diag(flat, np.eye(len(sandwich.centre) - len(flat)))
-    normals = np.linalg.qr(sandwich.whitener @ flat, mode="complete")[0][:, flat.shape[1] :]
+    normals = sandwich.beside(flat)
     m = normals.shape[1]
     df = sandwich.clusters.df
     if m > df:
@@ -58,6 +59,11 @@ def split(sandwich: Sandwich, flat: Floats) -> Split:
     return Split(axes[:, :m], axes[:, m:], solve_upper(upper[:m], normals.T @ sandwich.whitener, transposed=True))
 
 
+def can_test(df: float, m: int) -> bool:
+    """A default test of m coefficients needs a degree of freedom left for Hotelling's T²."""
+    return df - m + 1 >= _FEWEST_DF
+
+
 def product(sandwich: Sandwich, prior: BoundPrior | None, default_test: bool = False) -> Product:
     """Under a normal `prior`, or None for a flat one.
 
@@ -65,12 +71,17 @@ def product(sandwich: Sandwich, prior: BoundPrior | None, default_test: bool = F
     Hotelling's T², since a whole matrix was estimated (Korn and Graubard, 1990).
     """
     k = len(sandwich.centre)
-    df = sandwich.clusters.df
+    df = sandwich.df
     if prior is None:
         prior = BoundPrior(np.zeros(k), np.eye(k), (), Jeffreys())
     p = len(prior.centre)
     parts = split(sandwich, prior.flat)
     m = parts.proper.shape[1]
+    if default_test and not can_test(df, m):
+        raise BayesFormulaError(
+            f"So few clusters bear on these {m} coefficients that they share {df:.3g} degrees of freedom (df), too few "
+            "for a test of all at once. Test fewer, as in hypothesis('x = 0'), or read their intervals."
+        )
     to_u = parts.proper @ parts.coordinates[:, :p]
     block = PriorBlock(to_u @ prior.basis, prior.variances if default_test else Variances(), scaled=default_test)
     in_u = BoundPrior(to_u @ (prior.centre - sandwich.centre[:p]), parts.flat, (), Jeffreys(), (block,))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from bayesformula.blocks.base import Known
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
 from bayesformula.blocks.widening import at_narrowest
-from bayesformula.design import Design
-from bayesformula.engines.sandwich.product import split
+from bayesformula.design import Design, Term
+from bayesformula.engines.sandwich.estimate import Sandwich
+from bayesformula.engines.sandwich.product import can_test, product, split
 from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model, submodels
 from bayesformula.numerics.algebra import rank
@@ -83,6 +85,19 @@ class _SandwichTests(Tests):
     def widened(self, multiple: float) -> Tests:
         return replace(self, model=self.model.under(self.prior.widened(multiple)))
 
+    @cached_property
+    def unsupported(self) -> list[Term]:
+        terms = self.model.spec.terms if self.fitted.sandwich.leverages else ()
+        return [term for term in terms if not self._supports(*self._type_two_pair(term))]
+
+    def _supports(self, larger: Design, smaller: Design) -> bool:
+        fitted = self._refitted(larger)
+        try:
+            df = fitted.sandwich.jointly(submodels.shared_with(fitted.model, smaller).directions).df
+        except BayesFormulaError:  # it rests on one cluster
+            return False
+        return not self.partial or can_test(df, len(larger.spec.names) - len(smaller.spec.names))
+
     def _refitted(self, design: Design) -> "SandwichPosterior":
         structure = design.spec.structure
         if structure == self.model.spec.structure:
@@ -91,8 +106,8 @@ class _SandwichTests(Tests):
             self._by_structure[structure] = self.fitter.fit(self.fitted.model.submodel(design))  # type: ignore[assignment]
         return self._by_structure[structure]
 
-    def _whole(self, model: Model) -> "TestedPosterior":
-        return _SameSandwich(self.fitted, self.partial).fit(model)
+    def _whole(self, model: Model, shared: Shared | None) -> "TestedPosterior":
+        return _SameSandwich.of(self.fitted, shared, self.partial).fit(model)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,21 +118,26 @@ class _PartialTests(_SandwichTests):
         if len(larger.spec.names) == len(smaller.spec.names):
             return LogEstimate(0.0)
         fitted = self._refitted(larger)
-        prior = self._bound(fitted, submodels.shared_with(fitted.model, smaller))
-        null = replace(prior, blocks=())
-        return fitted.tested(prior, True).evidence.minus(fitted.tested(null, True).evidence)
+        shared = submodels.shared_with(fitted.model, smaller)
+        prior = self._bound(fitted, shared)
+        return _SameSandwich.of(fitted, shared, True).between(prior, replace(prior, blocks=()))
 
     def whole(self, shared: Shared | None) -> "TestedPosterior":
         assert shared is not None
         assert isinstance(self.prior, _SandwichJZS)
-        return self._whole(self.model.under(replace(self.prior, _bound=self._bound(self.fitted, shared))))
+        return self._whole(self.model.under(replace(self.prior, _bound=self._bound(self.fitted, shared))), shared)
 
     def _bound(self, fitted: "SandwichPosterior", shared: Shared) -> BoundPrior:
         """Flat on what is shared, and N(0, g·V) on the m further coefficients, whose sandwich variance is V."""
         assert isinstance(self.prior, PartialJZS)
         sandwich = fitted.sandwich
         basis = (sandwich.root @ split(sandwich, shared.directions).proper)[: len(shared.centre)]
-        g = self.prior.g_prior(round(sandwich.clusters.count), basis.shape[1])
+        count = sandwich.clusters.count
+        if (
+            sandwich.leverages
+        ):  # a few treated clusters among many controls tell as much as four times so many in halves
+            count = min(count, 4 * (sandwich.jointly(shared.directions).df + 1))
+        g = self.prior.g_prior(round(count), basis.shape[1])
         return BoundPrior(shared.centre, shared.directions, shared.names, Known(1.0), (PriorBlock(basis, g),))
 
 
@@ -131,10 +151,10 @@ class _NormalTests(_SandwichTests):
         shared = submodels.shared_with(large, smaller)
         block = PriorBlock(shared.directions @ small.bound.basis, scaled=False)
         null = replace(large.bound, centre=shared.centre + shared.directions @ small.bound.centre, blocks=(block,))
-        return fitted.tested(large.bound, False).evidence.minus(fitted.tested(null, False).evidence)
+        return _SameSandwich.of(fitted, shared, False).between(large.bound, null)
 
     def whole(self, shared: Shared | None) -> "TestedPosterior":
-        return self._whole(self.model)
+        return self._whole(self.model, shared)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,6 +169,10 @@ class _ByTermTests(Tests):
     @property
     def cost(self) -> Cost:
         return self.own.cost
+
+    @property
+    def unsupported(self) -> list[Term]:
+        return self.default.unsupported
 
     def between(self, larger: Design, smaller: Design) -> LogEstimate:
         dropped = set(larger.spec.names) - set(smaller.spec.names)
@@ -169,14 +193,25 @@ class _SameSandwich:
     """The `Fitter` of models that differ from a fitted one in their prior alone."""
 
     fitted: "SandwichPosterior"
+    sandwich: Sandwich
     default_test: bool
+
+    @classmethod
+    def of(cls, fitted: "SandwichPosterior", shared: Shared | None, default_test: bool) -> "_SameSandwich":
+        """Both sides of a test take one t density, with the df of the coefficients that they do not share."""
+        sandwich = fitted.sandwich if shared is None else fitted.sandwich.jointly(shared.directions)
+        return cls(fitted, replace(sandwich, leverages=()), default_test)
+
+    def between(self, prior: BoundPrior, null: BoundPrior) -> LogEstimate:
+        first, second = (product(self.sandwich, one, self.default_test).log_evidence for one in (prior, null))
+        return LogEstimate(first - second)
 
     @property
     def settings(self) -> Settings:
         return self.fitted.fitter.settings
 
     def fit(self, model: Model) -> "TestedPosterior":
-        return replace(self.fitted.tested(model.bound, self.default_test), model=model, fitter=self)
+        return replace(self.fitted.tested(self.sandwich, model.bound, self.default_test), model=model, fitter=self)
 
     def own(self, model: Model) -> Fitter:
         return self
@@ -203,5 +238,6 @@ class _SandwichJZS(PartialJZS):
     def describe(self) -> str:
         return (
             "What both models contain is flat. The k further coefficients are N(0, gV), where V is their sandwich "
-            f"variance. For G clusters, g ~ InvGamma(1/2, G·r²/2) with r = {self.scale:.3g}/√(k + 1)."
+            f"variance. For G clusters, g ~ InvGamma(1/2, G·r²/2) with r = {self.scale:.3g}/√(k + 1). Under CR2, G is at "
+            "most 4·(df + 1), so that more controls do not widen the prior."
         )
