@@ -258,20 +258,28 @@ def breaches(first: Answers, second: Answers) -> Iterator[str]:
                 yield f"{name} is {one.values[at]:.6g} and {other.values[at]:.6g}, {gaps.max():.3g} errors apart"
 
 
-def check(seed: int) -> tuple[str, Case, list[str]]:
-    """Return a seed's law, the first model drawn that the law speaks of and `blm` takes, and any breaches."""
+def check(seed: int, quick: bool = False) -> tuple[str, Case, list[str]]:
+    """Return a seed's law, the first model drawn that the law speaks of and `blm` takes, and any breaches.
+
+    A `quick` check passes over the models whose many fits take over a few seconds.
+    """
     name = list(LAWS)[seed % len(LAWS)]
     rng = np.random.default_rng(seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", BayesFormulaWarning)
         while True:
             case = draw_case(rng)
-            if LAWS[name].speaks_of(case) and _is_fitted(case):
+            if LAWS[name].speaks_of(case) and not (quick and _is_slow(case)) and _is_fitted(case):
                 break
         try:
             return name, case, list(breaches(*LAWS[name].sides(case, rng)))
         except BayesFormulaError as refusal:
             return name, case, [f"the changed model is refused: {refusal}"]
+
+
+def _is_slow(case: Case) -> bool:
+    sampled_errors = case.noise in ("t", "heteroscedastic", "ar", "unstructured")
+    return case.has("gp(") or case.prior in COLUMN_PRIORS or sampled_errors + case.has("|") + case.has("s(z)") > 1
 
 
 def _is_fitted(case: Case) -> bool:

@@ -143,7 +143,7 @@ class PartialJZS(Prior):
         return (
             f"What both models contain keeps {self.vague or 'the default prior'}. The k further columns are made "
             "orthonormal given that, with the cells of their factors counted equally. Their coefficients have the "
-            f"scale {self.scale:.3g}/√(k + 1), in units of the family's error scale if it has one. They are Cauchy "
+            f"scale r = {self.scale:.3g}/√(k + 1), in units of the family's error scale if it has one. They are Cauchy "
             "under normal errors, and else t with at least 3 degrees of freedom."
         )
 

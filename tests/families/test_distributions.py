@@ -276,4 +276,6 @@ def test_the_zeros_have_a_uniform_probability_and_weak_slopes():
     rows = block.report(block.draw_prior(size, np.random.default_rng(3)))
     x = DATA["x"].to_numpy()
     assert stats.kstest(special.expit(rows["zero[Intercept]"] + rows["zero[x]"] * x.mean()), "uniform").pvalue > 1e-4
-    assert stats.kstest(rows["zero[x]"], stats.norm(scale=2.5 / x.std()).cdf).pvalue > 1e-4
+    rng = np.random.default_rng(4)
+    wanted = rng.normal(0, 2.5 / x.std(), size) * stats.pareto(4).rvs(size, rng)
+    assert stats.kstest(rows["zero[x]"], wanted).pvalue > 1e-4

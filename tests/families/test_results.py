@@ -151,8 +151,9 @@ def test_with_nothing_censored_it_is_the_gaussian_fit():
         bounded = blm("censored(share, upper=2) ~ x", DATA, family=family, **options)
         plain = blm("share ~ x", DATA, family=family, **options)
         ours = bounded.summary_frame()
-        assert np.all(np.abs(ours["mean"] - plain.summary_frame()["mean"]) < 4.5 * ours["mcse"])
-        error = 4.5 * bounded.log_marginal_likelihood_error + 1e-3
+        theirs = plain.summary_frame()
+        assert np.all(np.abs(ours["mean"] - theirs["mean"]) < 4.5 * np.hypot(ours["mcse"], theirs["mcse"]))
+        error = 4.5 * np.hypot(bounded.log_marginal_likelihood_error, plain.log_marginal_likelihood_error)
         assert bounded.log_marginal_likelihood == pytest.approx(plain.log_marginal_likelihood, abs=error)
 
 

@@ -56,10 +56,10 @@ def test_type_two_tests_under_weights_a_covariance_and_a_prior_on_sigma():
     matrix = linalg.toeplitz(0.4 ** np.arange(N))
     options = {"cov": matrix / np.sqrt(np.outer(DATA["w"], DATA["w"])), "sigma": stats.halfnorm(scale=0.8)}
     prior = priors.Reference(sigma=priors.HalfNormal(0.8))
-    fit = blm("y ~ b + a * g", DATA, prior, weights="w", noise=noise.Covariance(matrix))
+    fit = blm("y ~ g + a * b + a:g", DATA, prior, weights="w", noise=noise.Covariance(matrix))
     logs = fit.bayes_factors()["log_bayes_factor"]
-    assert logs["g"] == pytest.approx(wanted("b + a + g", "b + a", **options), abs=1e-3)
-    assert logs["a:g"] == pytest.approx(wanted("b + a * g", "b + a + g", **options), abs=1e-3)
+    assert logs["b"] == pytest.approx(wanted("a * g + b", "a * g", **options), abs=1e-3)
+    assert logs["a:b"] == pytest.approx(wanted("a * g + a * b", "a * g + b", **options), abs=1e-3)
     assert fit.bayes_factor(drop="a:g").log == pytest.approx(logs["a:g"])
 
 

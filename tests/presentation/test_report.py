@@ -85,7 +85,7 @@ def test_the_page_holds_the_analysis(exact, firms):
         "y = Xβ + ε",
         "Of 80 rows, 78 were used. Dropped: 2 for a missing value (2 in 'value').",
         "under PartialJZS(scale=0.5)",
-        "g ~ InvGamma(1/2, n·r²/2)",
+        "r = 0.5/√(k + 1)",
         "under the prior PartialJZS(scale=0.5), there is very strong evidence for the model with it",
         "The test leaves out the term’s interactions",
         "The fit fails a check or has a warning, so this may mislead.",

@@ -103,14 +103,25 @@ def test_a_flat_term_is_tested_by_default_while_the_others_keep_their_priors(dat
 
 
 def test_weak_is_in_units_of_the_response_and_stays_on_shared_columns_in_a_test(data):
-    def weak(columns):
-        return 0.3**2 * data["y"].var(ddof=0) * N * spread(data[columns], ones_and())
+    def weak(columns, log_scale):
+        variance = 0.3**2 * np.exp(2 * log_scale) * data["y"].var(ddof=0) / len(columns)
+        return variance * N * spread(data[columns], ones_and())
+
+    def widened(of_log_scale):
+        nodes, weights = special.roots_laguerre(12)  # log λ is exponential with the rate 4
+        return special.logsumexp([of_log_scale(node / 4) for node in nodes[:9]], b=weights[:9])
+
+    def smaller(log_scale):
+        return over_sigma(data["y"], ones_and(), 0, weak(["a", "c"], log_scale))
+
+    def larger(log_scale):
+        tested = spread(data["b"], ones_and(data["a"], data["c"]))
+        return log_jzs_test(data, ones_and(), tested, 0, weak(["a", "c"], log_scale)) + smaller(log_scale)
 
     fit = blm(FORMULA, data, priors.Weak(0.3))
-    assert fit.log_marginal_likelihood == pytest.approx(
-        over_sigma(data["y"], ones_and(), 0, weak(["a", "b", "c"])), abs=1e-6
-    )
-    wanted = log_jzs_test(data, ones_and(), spread(data["b"], ones_and(data["a"], data["c"])), 0, weak(["a", "c"]))
+    whole = widened(lambda log_scale: over_sigma(data["y"], ones_and(), 0, weak(["a", "b", "c"], log_scale)))
+    assert fit.log_marginal_likelihood == pytest.approx(whole, abs=4 * fit.log_marginal_likelihood_error + 1e-3)
+    wanted = widened(larger) - widened(smaller)
     found = fit.bayes_factor(drop="b")
     assert found.log == pytest.approx(wanted, abs=4 * found.error + 1e-3)
     table = compare({"with": fit, "without": blm("y ~ a + c", data, priors.Weak(0.3))})

@@ -19,7 +19,7 @@ CASES = [
     (priors.Lasso(), "HalfCauchy(1). Slopes are taken per sd"),
     (priors.Horseshoe(0.37), "HalfCauchy(0.37)"),
     (priors.R2D2(0.37, 10), "Beta(3.7, 6.3)"),
-    (priors.Weak(0.37), "N(0, 0.37²"),
+    (priors.Weak(0.37), "by about 0.37"),
     (priors.SpikeSlab(0.37), "is 0.37"),
     (priors.HalfNormal(37), "37"),
     (priors.HalfCauchy(37), "37"),

@@ -50,8 +50,8 @@ def changed(**entries):
 
 
 def test_a_newer_file_is_told_from_a_foreign_one():
-    with pytest.raises(BayesFormulaError, match=r"format version 2.*Upgrade"):
-        opened(changed(format=2, model={"$": "something new"}))
+    with pytest.raises(BayesFormulaError, match=r"format version 3.*Upgrade"):
+        opened(changed(format=3, model={"$": "something new"}))
     with pytest.raises(BayesFormulaError, match="not a stored fit"):
         opened(zipped({"fit.json": b"{}"}))
     with pytest.raises(BayesFormulaError, match="no file"):

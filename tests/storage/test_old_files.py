@@ -74,6 +74,34 @@ def test_a_file_gives_its_numbers(name, suffix):
         assert_allclose(fit.predict(scale="link").sum(), known["sum of fitted links"], rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["censored", "logistic", "binomial_groups", "zero_inflated", "gamma", "weibull", "ordinal", "meta_analysis", "gp"],
+)
+def test_a_file_keeps_the_model_whose_evidence_it_holds(name, tmp_path):
+    """Each default that has changed is refitted as it was, also once the fit has been saved again."""
+    load(FOLDER / f"{name}.fit").save(tmp_path / "again.fit")
+    stored = load(tmp_path / "again.fit").posterior
+    again = stored.fitter.related(1).fit(stored.model).evidence
+    error = np.hypot(again.error, stored.known_evidence.error)
+    assert again.log == pytest.approx(stored.known_evidence.log, abs=4.5 * error)
+
+
+@pytest.mark.parametrize("name", ["clustered", "survey"])
+def test_a_file_keeps_its_sandwich(name):
+    stored = load(FOLDER / f"{name}.fit").posterior
+    again = stored.fitter.fit(stored.model)
+    assert_allclose(again.centre, stored.centre, rtol=1e-5)
+    assert_allclose(again.cov(), stored.cov(), rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_file_without_rows_has_its_summary_and_can_be_saved_again(name, tmp_path):
+    fit = load(FOLDER / f"{name}.no-rows.fit")
+    fit.save(tmp_path / "again.fit", rows=False)
+    assert load(tmp_path / "again.fit").summary().as_text() == fit.summary().as_text()
+
+
 def test_every_kind_has_its_files():
     assert set(KINDS) <= set(STORED)
 

@@ -42,18 +42,19 @@ def mode_sandwich(model: Model, distribution: Distribution, prior: BoundPrior, s
     else:
         scores = ((rows, chunk @ whitening) for rows, chunk in target.scores(point))
         variance, leverages = clusters.variance(scores, len(point)), ()
-    return Sandwich(centre, whitener, _with_prior(variance, of_prior), clusters, clusters.df, leverages=leverages)
+    variance = variance + of_prior + _lacking(variance, of_prior, target.prior_root @ whitening[:p])
+    return Sandwich(centre, whitener, variance, clusters, clusters.df, leverages=leverages)
 
 
-def _with_prior(variance: Floats, of_prior: Floats) -> Floats:
-    """Return J + P in units of H, but H itself along any direction that only the prior bounds.
+def _lacking(variance: Floats, of_prior: Floats, prior_root: Floats) -> Floats:
+    """Return what brings J + P up to H along each direction that only the prior bounds, all in units of H.
 
     Under separation the scores vanish, and the sandwich would leave such a direction far too little variance.
     """
-    shares, axes = np.linalg.eigh(of_prior)
-    of_scores = np.vecdot(axes.T @ variance, axes.T)
-    lacking = np.where((shares > _PRIOR_SHARE) & (of_scores < shares), (1 - shares - of_scores).clip(min=0), 0.0)
-    return np.asarray(variance + of_prior + (axes * lacking) @ axes.T)
+    shares, axes = np.linalg.eigh(prior_root.T @ prior_root)
+    of_scores, present = (np.vecdot(axes.T @ one, axes.T) for one in (variance, variance + of_prior))
+    lacking = np.where((shares > _PRIOR_SHARE) & (of_scores < shares), (1 - present).clip(min=0), 0.0)
+    return np.asarray((axes * lacking) @ axes.T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +120,7 @@ class _Target:
             yield rows, self._weights[rows, None] * np.column_stack([of_eta[:, None] * x, of_theta])
 
     def gradient(self, point: Floats) -> Floats:
-        of_slopes = self.prior.variances.score(self._standardised(point)) @ self._prior_root
+        of_slopes = self.prior.variances.score(self._standardised(point)) @ self.prior_root
         of_prior = -np.append(of_slopes, self._theta_prior_slope(point))
         return np.asarray(of_prior - sum(scores.sum(axis=0) for _, scores in self.scores(point)))
 
@@ -148,16 +149,16 @@ class _Target:
         return row_weights(self.model, self.distribution)
 
     @cached_property
-    def _prior_root(self) -> Floats:
+    def prior_root(self) -> Floats:
         """It takes u to the prior's standard normal coordinates."""
         directions = np.hstack([self.prior.flat, dense(self.prior.basis)])
         return np.asarray(np.linalg.inv(self.whitener @ directions)[self.prior.flat.shape[1] :])
 
     def _prior_curvature(self, point: Floats) -> Floats:
-        return self._prior_root.T @ self.prior.variances.curvature(self._standardised(point)) @ self._prior_root
+        return self.prior_root.T @ self.prior.variances.curvature(self._standardised(point)) @ self.prior_root
 
     def _standardised(self, point: Floats) -> Floats:
-        return self._prior_root @ (point[: len(self.axes)] - self.whitener @ self.prior.centre)
+        return self.prior_root @ (point[: len(self.axes)] - self.whitener @ self.prior.centre)
 
     def _theta_prior_slope(self, point: Floats) -> Floats:
         theta = point[len(self.axes) :]

@@ -238,6 +238,6 @@ class _SandwichJZS(PartialJZS):
     def describe(self) -> str:
         return (
             "What both models contain is flat. The k further coefficients are N(0, gV), where V is their sandwich "
-            f"variance. For G clusters, g ~ InvGamma(1/2, G·r²/2) with r = {self.scale:.3g}/√(k + 1). Under CR2, G is at "
-            "most 4·(df + 1), so that more controls do not widen the prior."
+            f"variance. For G clusters, g ~ InvGamma(1/2, G·r²/2) with r = {self.scale:.3g}/√(k + 1). Under CR2, "
+            "G is at most 4·(df + 1), so that more controls do not widen the prior."
         )

@@ -58,10 +58,9 @@ def test_the_bayes_factor_of_a_lasso_slope():
 def test_the_bayes_factor_of_a_group_term_under_its_default_prior():
     same = np.equal.outer(DATA["id"].to_numpy(), DATA["id"].to_numpy())
 
-    def joint(log_sd):
-        sd = np.exp(log_sd)
-        given = integral(lambda u: dense.log_normal_flat(Y, np.exp(2 * u) * np.eye(18) + sd**2 * same, ONES), -2, 2, 40)
-        return given + np.log(4) + stats.t.logpdf(sd, 3, scale=Y.std()) + log_sd
+    def joint(log_ratio):
+        ratio = np.exp(log_ratio)  # of the sd to σ
+        return over_sigma(np.eye(18) + ratio**2 * same) + np.log(2) + stats.t.logpdf(ratio, 3) + log_ratio
 
     found = blm("y ~ 1 + (1 | id)", DATA).bayes_factor(drop="(1 | id)")
     assert_close(found.log, found.error, integral(joint, -12, 4, 50) - over_sigma(np.eye(18)))

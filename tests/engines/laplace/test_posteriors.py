@@ -40,7 +40,7 @@ def has_evidence(fit, log, most_error=0.05):
 @pytest.mark.parametrize(
     ("data", "prior", "density"),
     [
-        (SEPARATED, priors.Weak(), stats.norm(0, 2.5 / X.std())),
+        (SEPARATED, priors.GPrior(6.25 * 24), stats.norm(0, 2.5 / X.std())),
         (MIXED, priors.JZS(r=0.5), stats.cauchy(0, 0.5 / X.std())),
     ],
 )
@@ -52,6 +52,27 @@ def test_small_and_separated_samples_match_a_grid(data, prior, density, method):
     assert agrees(fit, "x", slope, joint)
     assert agrees(fit, "Intercept", intercept, joint)
     assert has_evidence(fit, special.logsumexp(joint) + np.log(0.01))
+
+
+@pytest.mark.parametrize("method", ["auto", "hmc"])
+def test_the_default_prior_widens_under_separation_as_on_a_grid(method):
+    """The intercept is minus the slope times a threshold, which keeps the far tail on the grid."""
+    log_slope, threshold = np.meshgrid(np.arange(-3, 8, 0.02), np.sinh(np.arange(-7, 7, 0.02)) / 100 + 0.39)
+    slope = np.exp(log_slope)
+    scales = 2.5 / X.std() * stats.pareto(4).ppf(-np.expm1(-np.arange(0.005, 40, 0.01)[:3500]))
+    of_slope = special.logsumexp(
+        stats.norm.logpdf(slope[0, :, None], scale=scales) - 4 * np.log(scales / scales[0]), axis=1
+    )
+    joint = (
+        log_likelihood(slope[..., None] * (X - threshold[..., None]), SEPARATED["y"]) + of_slope + np.log(0.01) - 0.005
+    )
+    joint += 2 * log_slope + np.log(np.gradient(threshold, axis=0))
+    fit = blm("y ~ x", SEPARATED, family="binomial", method=method)
+    assert agrees(fit, "x", slope, joint)
+    assert has_evidence(fit, special.logsumexp(joint) + np.log(0.02))
+    upper = np.interp(0.975, special.softmax(joint).sum(axis=0).cumsum(), slope[0] * np.exp(0.01))
+    error = np.sqrt(0.025 * 0.975 / fit.summary_frame().loc["x", "ess_tail"])
+    assert (fit.sample()["x"] > upper).mean() == pytest.approx(0.025, abs=4 * error)
 
 
 def test_inclusion_and_evidence_match_enumeration():

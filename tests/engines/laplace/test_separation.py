@@ -1,4 +1,4 @@
-"""Completely separated outcomes have no evidence under heavy tails, by any method, and still have a default fit."""
+"""Completely separated outcomes have no evidence under heavy tails, by any method, but do under the defaults."""
 
 import numpy as np
 import pandas as pd
@@ -29,24 +29,24 @@ def fitted(formula, data=DATA, family="binomial", **options):
         ("y ~ x", {"prior": priors.StudentT(1, scale={"x": 2.5})}),
     ],
 )
-def test_a_fit_has_a_summary_but_no_bayes_factor(formula, options):
+def test_a_fit_has_a_summary_but_no_bayes_factor_under_cauchy_tails(formula, options):
     fit = fitted(formula, **options)
     assert ("can separate the outcomes" in " ".join(fit.summary().as_text().split())) == ("prior" in options)
     with pytest.raises(BayesFormulaError, match=INFINITE):
-        fit.bayes_factors()
+        fit.bayes_factors(None if "prior" in options else "jzs")
+    if "prior" not in options:
+        assert 2 < fit.bayes_factors()["log_bayes_factor"].item() < 50
 
 
-@pytest.mark.parametrize("prior", ["jzs", "hyperg", "ridge"])
+@pytest.mark.parametrize("prior", ["jzs", "hyperg"])
 def test_one_heavy_scale_is_refused_by_every_method(prior):
     with pytest.raises(BayesFormulaError, match=INFINITE):
         fitted("y ~ x", prior=prior, method="hmc")
 
 
+@pytest.mark.filterwarnings("ignore:Pareto k")
 def test_the_other_tests_say_why_they_have_no_bayes_factor(tmp_path):
-    fit = fitted("y ~ x")
-    found = fit.hypothesis("x > 0")
-    assert found.probability > 0.99
-    assert INFINITE in found.notes[0]
+    fit = fitted("y ~ x", prior="horseshoe")
     with pytest.warns(BayesFormulaWarning, match=INFINITE):
         assert compare([fit, fitted("y ~ 1")])["log_bayes_factor"].isna().all()
     fit.report(tmp_path / "fit.html")
@@ -61,6 +61,7 @@ LONG = pd.DataFrame({"x": np.linspace(-1, 1, 500)}).assign(y=lambda d: (d["x"] >
     ("data", "prior"),
     [
         (DATA, priors.HyperG(4)),
+        (DATA, "ridge"),
         (DATA, {"Intercept": priors.Normal(sd=3), "x": priors.JZS()}),
         (DATA.assign(x=X.round()), "jzs"),  # one value of x has both outcomes, which holds the intercept
         (LONG, "jzs"),  # the one stray row is not among the first that are tried

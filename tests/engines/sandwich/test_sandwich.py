@@ -139,10 +139,11 @@ def test_counting_weights_are_copies():
     assert_allclose(counted.conf_int(), blm("hit ~ kind", DATA, **options).conf_int(), rtol=1e-6)
 
 
-def test_separation_is_named():
+def test_under_separation_a_level_keeps_the_variance_of_the_model():
     data = DATA.assign(hit=DATA["hit"].mask(DATA["kind"] == "c", 1))
-    with pytest.warns(BayesFormulaWarning, match=r"little of 'kind\[T.c\]', as under separation"):
-        blm("hit ~ kind", data, family="binomial", noise=BY_FIRM)
+    sandwich = blm("hit ~ kind", data, family="binomial", noise=BY_FIRM).posterior.sandwich
+    own = np.linalg.norm(np.linalg.inv(sandwich.whitener)[-1])
+    assert np.linalg.norm(sandwich.root[-1]) == pytest.approx(own, rel=0.1)  # the intercept's part is the clusters'
     with pytest.raises(BayesFormulaError, match="separation"):
         blm("hit ~ kind", data, "reference", family="binomial", noise=BY_FIRM)
 

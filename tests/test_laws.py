@@ -1,0 +1,28 @@
+"""A quick sample of benchmarks/laws.py, and faults that it must notice."""
+
+import laws
+import pytest
+
+from bayesformula.priors import partial, weak
+
+
+@pytest.mark.parametrize("seed", range(2 * len(laws.LAWS)), ids=[*laws.LAWS] * 2)
+def test_a_random_model_obeys_a_law(seed):
+    _, case, breaches = laws.check(seed, quick=True)
+    assert not breaches, case
+
+
+def first_breach(law):
+    seeds = range(list(laws.LAWS).index(law), 12 * len(laws.LAWS), len(laws.LAWS))
+    return next((found for seed in seeds if (found := laws.check(seed, quick=True)[2])), None)
+
+
+def test_it_notices_a_test_that_counts_rows_alike(monkeypatch):
+    monkeypatch.setattr(partial, "balancing", lambda regressors: None)
+    assert first_breach("more_controls")
+
+
+def test_it_notices_a_prior_that_ignores_the_counts(monkeypatch):
+    original = weak._precision_root
+    monkeypatch.setattr(weak, "_precision_root", lambda own, span: original(own, span) * own.design.n / 96)
+    assert first_breach("counted_rows")
