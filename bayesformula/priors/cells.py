@@ -5,6 +5,7 @@ the compressed columns can be split by cell without reading a row.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -81,10 +82,14 @@ class Cells:
         return np.asarray(self.expansion @ (roots[:, None] * self.rows))
 
 
-def majority(data: SufficientStatistics, term: Term) -> tuple[float, float] | None:
-    """Return the `Ends.majority` of a term that is one plain number."""
-    ends = data.ends.get(term.factors[0]) if len(term.factors) == 1 else None
-    return ends.majority if ends else None
+def majority(spec: Spec, data: SufficientStatistics, term: Term, terms: Sequence[Term]) -> tuple[Any, float] | None:
+    """Return the `Ends.majority` of a term that is one plain number, unless it is part of a curve among the `terms`."""
+    label, *others = term.factors or ("",)
+    if others or label not in data.ends or not (found := data.ends[label].majority):
+        return None
+    reads = set(spec.read_by(term))
+    alike = (one for one in terms if len(one.factors) == 1 and not reads.isdisjoint(spec.read_by(one)))
+    return found if list(alike) == [term] else None
 
 
 def balancing(regressors: Regressors) -> Floats | None:
@@ -97,7 +102,8 @@ def balancing(regressors: Regressors) -> Floats | None:
     data = regressors.data.unabsorbed
     cells = {term: Cells.of(spec, data, term) for term in spec.terms}
     uneven = [term for term, one in cells.items() if one and np.ptp(one.weights) > _EVEN * one.weights.max()]
-    uneven += [term for term in spec.terms if majority(data, term)]
+    majorities = {term: found for term in spec.terms if (found := majority(spec, data, term, spec.terms))}
+    uneven += majorities
     if not uneven or (data.constant is None and not regressors.centred and not spec.absorbed):
         return None
     tops = [term for term in spec.terms if any(term is one or term.contains(one) for one in uneven)]
@@ -111,7 +117,8 @@ def balancing(regressors: Regressors) -> Floats | None:
     for term, part in parts.items():
         own, shares = np.split(shares, [part.shape[1]])
         if term in uneven:
-            stretch = _cells_stretch(cells[term], term, part) if cells[term] else _majority_stretch(data, term)
+            one = cells[term]
+            stretch = _cells_stretch(one, term, part) if one else _majority_stretch(data, term, *majorities[term])
             stretched[:, columns] += part @ (stretch - np.eye(len(stretch))) @ own
     constant = np.zeros(len(spec.names)) if data.constant is None else data.constant
     return np.asarray(stretched[1:, 1:] + np.outer(constant, stretched[0, 1:]))
@@ -139,7 +146,7 @@ def _beyond_margins(spec: Spec, whole: Floats, term: Term) -> Floats:
     return np.asarray(part @ axes[:added].T / lengths[:added])
 
 
-def _cells_stretch(cells: Any, term: Term, part: Floats) -> Floats:
+def _cells_stretch(cells: Cells, term: Term, part: Floats) -> Floats:
     balanced = cells.balanced()
     margins = balanced[:, : -len(term.columns)]
     columns = balanced @ part[[0, *(cells.columns + 1)]]
@@ -147,11 +154,8 @@ def _cells_stretch(cells: Any, term: Term, part: Floats) -> Floats:
     return np.asarray(axes.T * lengths @ axes)
 
 
-def _majority_stretch(data: SufficientStatistics, term: Term) -> Floats:
-    """Return the sd of a number if its majority had half the weight, over its sd as it is."""
-    found = majority(data, term)
-    assert found is not None
-    value, share = found
+def _majority_stretch(data: SufficientStatistics, term: Term, value: float, share: float) -> Floats:
+    """Return the sd of a number if the `share` of rows at one `value` were a half, over its sd as it is."""
     column = data.x[:, term.columns.start] / data.root[0, 0]
     mean = column[0] - value
     variance = column[1:] @ column[1:]

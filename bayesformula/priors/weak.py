@@ -117,10 +117,12 @@ def _precision_root(regressors: Regressors, directions: Floats) -> Floats:
             count += 1
             continue
         numeric += term.columns
-        if found := majority(data, term):
-            value, share = found
-            gap = (damped.means[term.columns.start] - value) / (1 - share)
-            rows.append(np.sqrt(2 * share - 1) * gap * directions[term.columns])
+        if found := majority(spec, data, term, terms) or (
+            cells and len(term.factors) == 1 and _majority_of_trend(cells, directions)
+        ):
+            values, share = found
+            gap = (damped.means[term.columns] - values) / (1 - share)
+            rows.append(np.sqrt(2 * share - 1) * gap[None] @ directions[term.columns])
     count += rank(directions[numeric])
     x = damped.x[int(regressors.centred) :] / abs(damped.root[0, 0])
     return np.vstack([np.sqrt(count) * x @ directions, *rows])
@@ -139,6 +141,17 @@ def _levels(cells: Cells, directions: Floats) -> Floats | None:
     if np.linalg.matrix_rank(distinct, 10.0 ** (2 - _DIGITS)) < len(distinct) - 1:
         return None
     return np.asarray(cells.indicators @ np.eye(len(distinct))[merged.ravel()])
+
+
+def _majority_of_trend(cells: Cells, directions: Floats) -> tuple[Floats, float] | None:
+    """Return the columns and share of a factor's level that is the majority at one end of a sub-model's trend."""
+    loadings = directions[cells.columns]
+    if rank(loadings) > 1:
+        return None
+    trend = cells.rows[:, 1:] @ loadings[:, np.abs(loadings).sum(axis=0).argmax()]
+    level = cells.weights.argmax()
+    share = cells.weights[level] / cells.weights.sum()
+    return (cells.rows[level, 1:], share) if share > 0.5 and level in (trend.argmin(), trend.argmax()) else None
 
 
 # Rows that lie far out count for less in var(η). Else they would make a skewed predictor's prior tight for all others.
