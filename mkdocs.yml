@@ -51,6 +51,7 @@ nav:
       - limits.md
       - sampler.md
       - laplace.md
+      - audit.md
       - validation.md
       - performance.md
       - architecture.md

@@ -53,7 +53,8 @@ class Weak(Vague):
     weight divided by (d/9)². Where a share s > ½ of the rows lie at one end of a number, as the controls do of a dose,
     βᵀPβ also has 2s − 1 times the square of that slope's effect from them to the mean of the others.
 
-    λ is 1 under normal errors with absorbed factors, ``Clustered`` or ``Survey``.
+    λ is 1 under normal errors with absorbed factors, ``Clustered`` or ``Survey``. No row's weight is divided beside
+    absorbed factors, or in a fit that was stored without its rows.
     """
 
     scale: float = 2.5
@@ -161,10 +162,10 @@ def _damped(regressors: Regressors, terms: Sequence[Term]) -> SufficientStatisti
     """Return the statistics of the columns, with less weight on the rows that lie far out in some terms' variables."""
     design, columns = regressors.source
     variables = _variables(design.spec, terms)
-    if not variables or design.spec.absorbed:
+    # A file without rows must not hold these statistics: their difference from the plain ones would give the far rows.
+    if not variables or design.spec.absorbed or design.memory is not None:
         return regressors.data
-    name = f"damped rows of {', '.join(design.spec.names)} by {', '.join(variables)}"
-    root = design.learned(name, partial(_damped_root, design, variables))
+    root = _damped_root(design, variables)
     return regressors.data if root is None else replace(regressors.data, root=root).select(columns)
 
 

@@ -1,4 +1,4 @@
-"""Files that earlier versions wrote still open, and give their numbers. See format_1/README.md."""
+"""Files that earlier versions wrote still open, and give their numbers. See README.md."""
 
 import json
 from pathlib import Path
@@ -10,11 +10,13 @@ from numpy.testing import assert_allclose
 from stored_kinds import KINDS, fitted
 
 from bayesformula import load
+from bayesformula.storage.archive import FORMAT
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesformula.BayesFormulaWarning")
 
-FOLDER = Path(__file__).parent / "format_1"
-STORED = sorted(path.stem for path in FOLDER.glob("*.json"))
+HERE = Path(__file__).parent
+FOLDER = HERE / "format_1"
+STORED = {path.stem: path.parent for path in sorted(HERE.glob("format_*/*.json"))}
 
 # Beside a closed form, these take some results from 4,000 fresh draws, whose stream NumPy may change. The difference
 # between two runs' 2.5% quantiles has a standard error of 0.06 sd, which is 1.5% of a 95% interval's width.
@@ -57,10 +59,10 @@ def with_exact_links(known):
 @pytest.mark.parametrize("suffix", [".fit", ".no-rows.fit"])
 @pytest.mark.parametrize("name", STORED)
 def test_a_file_gives_its_numbers(name, suffix):
-    known = json.loads((FOLDER / f"{name}.json").read_text())
+    known = json.loads((STORED[name] / f"{name}.json").read_text())
     if name == "survey":
         known = with_exact_links(known)
-    fit = load(FOLDER / f"{name}{suffix}")
+    fit = load(STORED[name] / f"{name}{suffix}")
     assert list(fit.summary_frame().index) == known["rows"]
     assert (fit.method, fit.nobs) == (known["method"], known["nobs"])
     found = numbers(fit, frame_of(known["new"]))
@@ -97,7 +99,7 @@ def test_a_file_keeps_its_sandwich(name):
 
 @pytest.mark.parametrize("name", STORED)
 def test_a_file_without_rows_has_its_summary_and_can_be_saved_again(name, tmp_path):
-    fit = load(FOLDER / f"{name}.no-rows.fit")
+    fit = load(STORED[name] / f"{name}.no-rows.fit")
     fit.save(tmp_path / "again.fit", rows=False)
     assert load(tmp_path / "again.fit").summary().as_text() == fit.summary().as_text()
 
@@ -118,11 +120,13 @@ def add_files(name):
         "tables": {table: values.to_numpy().tolist() for table, values in numbers(fit, frame_of(columns)).items()},
         "sum of fitted links": fit.predict(scale="link").sum(),
     }
-    fit.save(FOLDER / f"{name}.fit")
-    fit.save(FOLDER / f"{name}.no-rows.fit", rows=False)
-    (FOLDER / f"{name}.json").write_text(json.dumps(known) + "\n")
+    folder = HERE / f"format_{FORMAT}"
+    folder.mkdir(exist_ok=True)
+    fit.save(folder / f"{name}.fit")
+    fit.save(folder / f"{name}.no-rows.fit", rows=False)
+    (folder / f"{name}.json").write_text(json.dumps(known) + "\n")
 
 
 if __name__ == "__main__":
-    for kind in KINDS.keys() - STORED:
+    for kind in KINDS.keys() - STORED.keys():
         add_files(kind)

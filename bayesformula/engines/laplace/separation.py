@@ -38,7 +38,7 @@ def refusal(model: Model) -> ImproperPosteriorError:
     return ImproperPosteriorError(
         f"The terms of {model.spec.formula!r} tell some outcomes from the others in every row (complete separation). "
         f"The tails of {model.prior} are too heavy to bound the coefficients, so the marginal likelihood is infinite. "
-        "Pass prior=priors.Weak(), to blm() for a fit or to bayes_factors(), hypothesis() or compare() for a test."
+        "Leave prior= out, or pass prior=priors.Weak(): the defaults of a fit and of a test have lighter tails."
     )
 
 
