@@ -5,6 +5,7 @@ from typing import Any
 
 from bayesformula import families, priors
 from bayesformula.analysis.smooths import with_enough_basis
+from bayesformula.api.compatible import Analyst
 from bayesformula.api.pointers import pointing
 from bayesformula.design import Design, build_design, is_partitioned
 from bayesformula.design.completed import are_frames, completed_designs, in_frame
@@ -50,7 +51,8 @@ def blm(
     data : DataFrame
         Also a dict of columns, a polars or Arrow table, or a Dask frame, whose rows stay where they are. It
         is never modified. Rows with a missing value in a column that the model reads are left out.
-        A list of completed frames, as from `impute`, gives the equal mixture of their posteriors.
+        A list of completed frames, as from `impute`, gives the equal mixture of their posteriors. Where the model
+        has something that `impute` did not know of, such as an interaction, the gaps are first drawn again under it.
     prior : Prior, str or mapping, optional
         An object from `priors`, or its lower-case name for its defaults. By default ``Reference()``
         under an uncensored ``Gaussian`` or ``LogNormal``, and else ``Weak()``.
@@ -136,9 +138,18 @@ def blm(
     if not are_frames(data):
         model = model_of(design_of(data))
         return Fit(with_enough_basis(fitter.own(model).fit(model)))
-    models = []
-    for number, design in enumerate(completed_designs(data, design_of)):
-        with in_frame(number):
-            models.append(model_of(design))
-    posterior = PooledPosterior.of(models, fitter) if len(models) > 1 else fitter.own(models[0]).fit(models[0])
-    return Fit(with_enough_basis(posterior))
+
+    def models_of(frames: Sequence[Any]) -> list[Model]:
+        models = []
+        for number, design in enumerate(completed_designs(frames, design_of)):
+            with in_frame(number):
+                models.append(model_of(design))
+        return models
+
+    models = models_of(data)
+    if len(models) == 1:
+        return Fit(with_enough_basis(fitter.own(models[0]).fit(models[0])))
+    analyst = Analyst(formula, family, None if sampling and sampling.weighs else weights)
+    frames, note = analyst.continued(data, [model.design for model in models], fitter.settings)
+    models = models if frames is data else models_of(frames)
+    return Fit(with_enough_basis(PooledPosterior.of(models, fitter, note)))

@@ -1,101 +1,172 @@
-"""Chained equations (van Buuren, 2007): each column with gaps is drawn in turn, given all the others."""
+"""Chained equations (van Buuren, 2007): each column with gaps is drawn in turn, given all the others.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+A gap takes its value from an observed row of its column, its *source*, so dtypes and bounds are kept. Each step first
+draws the parameters of its regression, which makes the imputations proper in Rubin's (1987) sense.
+"""
+
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from itertools import combinations
 
 import numpy as np
-import pandas as pd
+from scipy import linalg
+from scipy.sparse import csgraph
 
-from bayesformula.arrays import Booleans, Floats, Integers
-from bayesformula.design.columns import Column
-from bayesformula.errors import BayesFormulaError, quoted, warn
-from bayesformula.imputation.draws import draw_levels, draw_numbers
+from bayesformula.arrays import Floats, Integers
+from bayesformula.imputation.regression import Predictors, Regression
+from bayesformula.imputation.variables import Variable, predictors_of
 
-_CYCLES = 15  # each leaves a share of the start's error that is about the missing information
-_MOST_LEVELS = 30  # of a factor with gaps, whose regression has a row of coefficients for each
-_MOST_INDICATORS = 200  # of a complete factor
+_NEIGHBOURS = 0.1  # the share of the rows, on each side of a gap's fitted value, that may lend it a residual
+_BLUR = 0.3  # the sd of the noise in a lent residual, over that of its neighbours; it fills in the tails
+_TIED = 0.6  # the squared correlation above which two columns that are both missing would hold each other in place
+_MOST_PATTERNS = 8  # of the gaps in a set of tied columns, as each pattern needs regressions of its own
+_JITTER = 1e-6  # is added to correlations, so that exact copies do not break the algebra
 
-
-@dataclass(frozen=True, eq=False)
-class Variable:
-    """A column as numbers, or as the codes of its levels. A gap holds any value."""
-
-    name: str
-    values: Floats | Integers
-    gaps: Booleans
-    levels: int  # 0 for numbers
-
-    @classmethod
-    def of(cls, column: Column) -> "Variable":
-        gaps = np.zeros(len(column.values), bool) if column.missing is None else column.missing
-        if gaps.all():
-            raise BayesFormulaError(f"{column.name!r} has no observed value to impute from. Drop that column.")
-        raw = column.values
-        if column.kind == "time":
-            raw = pd.to_numeric(pd.Series(column.labels)).to_numpy(float)[raw]
-        observed = raw[~gaps]
-        if np.isinf(observed).any():
-            raise BayesFormulaError(f"{column.name!r} has infinite values. Correct them, or replace them with NaN.")
-        distinct, codes = np.unique(observed, return_inverse=True)
-        if column.kind in ("number", "time") and len(distinct) > 2:
-            numbers = raw.astype(float)
-            return cls(column.name, (numbers - numbers[~gaps].mean()) / numbers[~gaps].std(), gaps, 0)
-        values = np.zeros(len(raw), int)
-        values[~gaps] = codes
-        return cls(column.name, values, gaps, len(distinct))
-
-    @cached_property
-    def observed(self) -> Integers:
-        """The rows that have a value."""
-        return np.flatnonzero(~self.gaps)
-
-    def columns(self, rows: Integers) -> Floats:
-        """As predictors, with the values of some observed `rows`."""
-        if not self.levels:
-            return self.values[rows, None].astype(float)
-        shares = np.bincount(self.values[self.observed].astype(int)) / len(self.observed)
-        return np.asarray((self.values[rows, None] == np.arange(self.levels)) - shares)
-
-    def draw(self, predictors: Floats, rng: np.random.Generator) -> Integers:
-        """For each gap, an observed row whose value fills it."""
-        seen = predictors[self.observed]
-        values = self.values[self.observed]
-        if not self.levels:
-            return self.observed[draw_numbers(seen, values.astype(float), predictors[self.gaps], rng)]
-        examples = self.observed[np.unique(values, return_index=True)[1]]
-        if self.levels == 1:
-            return examples.repeat(self.gaps.sum())
-        return examples[draw_levels(seen, values.astype(int), predictors[self.gaps], rng)]
+Step = tuple[Variable, Integers, frozenset[Variable]]  # a variable, some of its gaps, and the variables to ignore
 
 
-def usable(variables: Sequence[Variable]) -> list[Variable]:
-    """Without identifiers and other factors of very many levels."""
-    for variable in variables:
-        if variable.gaps.any() and variable.levels > _MOST_LEVELS:
-            raise BayesFormulaError(
-                f"{variable.name!r} has gaps and {variable.levels} levels, and at most {_MOST_LEVELS} can be imputed. "
-                "Merge its levels, convert it if it holds numbers, or drop that column or those rows."
-            )
-    kept = [one for one in variables if one.gaps.any() or one.levels < len(one.values)]
-    if wide := [one.name for one in kept if one.levels > _MOST_INDICATORS]:
-        warn(
-            f"The imputations take no account of {quoted(wide)}, with over {_MOST_INDICATORS} levels, and so "
-            "understate the differences between those. Impute repeated measures as one row for each subject."
-        )
-    return [one for one in kept if one.name not in wide]
+class Chain:
+    """The current `sources` of each variable's rows, with the regressions that redraw them."""
+
+    def __init__(self, variables: Sequence[Variable], rng: np.random.Generator) -> None:
+        self.rng = rng
+        self.n = len(variables[0].gaps)
+        self.sources = {
+            one: np.where(one.gaps, rng.choice(one.observed, self.n), np.arange(self.n)) for one in variables
+        }
+        self.incomplete = [one for one in variables if one.gaps.any()]
+        self.steps: list[Step] = [(one, np.flatnonzero(one.gaps), frozenset()) for one in self.incomplete]
+        self._regressions: dict[Hashable, Regression] = {}
+
+    def cycle(self) -> None:
+        """Redraw every gap once."""
+        for variable, rows, ignored in self.steps:
+            self.sources[variable][rows] = self.redrawn(variable, rows, ignored)
+
+    def redrawn(self, variable: Variable, rows: Integers, ignored: frozenset[Variable]) -> Integers:
+        """New sources for some gaps come from a regression on the rows that have a value."""
+        others = [one for one in self.sources if one is not variable and one not in ignored]
+        return self.predicted(variable, others, variable.observed, rows, 1)[:, 0]
+
+    def untie(self, first: Collection[Variable] = ()) -> None:
+        """Arrange the steps so that columns which nearly determine each other are drawn as one block.
+
+        Where a row lacks both a column and its copy, each would only ever repeat the other. So the earlier one is
+        drawn without regard to the later one, which then follows it. Those that are named `first` are earlier.
+        """
+        self.steps = []
+        for tied in self._tied_sets():
+            tied.sort(key=lambda one: (one not in first, one.levels > 0))
+            gaps = np.column_stack([one.gaps for one in tied])
+            patterns, which, counts = np.unique(gaps, axis=0, return_inverse=True, return_counts=True)
+            patterns[np.argsort(-counts)[_MOST_PATTERNS:]] = False
+            for j, variable in enumerate(tied):
+                later = patterns[which, j + 1 :]
+                for pattern in np.unique(later[variable.gaps], axis=0):
+                    rows = np.flatnonzero(variable.gaps & (later == pattern).all(axis=1))
+                    self.steps.append((variable, rows, frozenset(tied[j + 1 + k] for k in np.flatnonzero(pattern))))
+
+    def _tied_sets(self) -> list[list[Variable]]:
+        """Two columns are tied by the same gaps, or by a high canonical correlation, alone or given the others."""
+        narrow = [one for one in self.sources if not one.wide and one.levels != 1]
+        blocks = [one.columns[self.sources[one]] for one in narrow]
+        bases = [linalg.orth(block - block.mean(axis=0), _JITTER) for block in blocks]
+        owners = np.arange(len(narrow)).repeat([basis.shape[1] for basis in bases])
+        whole = np.hstack([np.zeros((self.n, 0)), *bases])
+        correlations = whole.T @ whole + _JITTER * np.eye(len(owners))
+        # Partial correlations are mostly noise unless the rows far outnumber the columns.
+        matrices = [correlations, np.linalg.inv(correlations)] if self.n > 2 * len(owners) else [correlations]
+        spans = {one: np.flatnonzero(owners == j) for j, one in enumerate(narrow)}
+        tied = np.zeros((len(self.incomplete),) * 2, bool)
+        for (i, one), (j, other) in combinations(enumerate(self.incomplete), 2):
+            if one in spans and other in spans and (one.gaps & other.gaps).any():
+                close = max(_squared_correlation(matrix, spans[one], spans[other]) for matrix in matrices) > _TIED
+                tied[i, j] = close or np.array_equal(one.gaps, other.gaps)
+        count, sets = csgraph.connected_components(tied)
+        return [[self.incomplete[j] for j in np.flatnonzero(sets == number)] for number in range(count)]
+
+    def predictors(self, variables: Iterable[Variable], further: Sequence[Floats] = ()) -> Predictors:
+        return predictors_of({one: self.sources[one] for one in variables}, self.n, further)
+
+    def regression(self, key: Hashable, predictors: Predictors) -> Regression:
+        """A regression is kept from one cycle to the next under its key."""
+        if key not in self._regressions:
+            self._regressions[key] = Regression(predictors.owners)
+        return self._regressions[key]
+
+    def predicted(
+        self, variable: Variable, others: Sequence[Variable], fitted: Integers, rows: Integers, count: int
+    ) -> Integers:
+        """A regression on the `fitted` rows gives `count` independent sources for each of some `rows`."""
+        predictors = self.predictors(others)
+        seen, unseen = predictors.take(fitted), predictors.take(rows)
+        values = variable.values[self.sources[variable][fitted]].astype(float)
+        keys = [(variable, *others, level) for level in range(variable.levels or 1)]
+        regressions = [self.regression(key, predictors) for key in keys]
+        if variable.levels:
+            drawn = _levels(regressions, seen, values, unseen, count, self.rng)
+        else:
+            drawn = _numbers(regressions[0], seen, values, unseen, count, self.rng)
+        return variable.donors[nearest(variable.values[variable.donors].astype(float), drawn)]
 
 
-def completed(variables: Sequence[Variable], rng: np.random.Generator) -> dict[str, Integers]:
-    """One chain. For each variable with gaps, the row that each row takes its value from."""
-    n = len(variables[0].values)
-    sources = [np.where(one.gaps, rng.choice(one.observed, n), np.arange(n)) for one in variables]
-    columns = [one.columns(rows) for one, rows in zip(variables, sources, strict=True)]
-    incomplete = [j for j, one in enumerate(variables) if one.gaps.any()]
-    for _ in range(_CYCLES if len(incomplete) > 1 else 1):
-        for j in incomplete:
-            variable = variables[j]
-            predictors = np.hstack([np.ones((n, 1)), *columns[:j], *columns[j + 1 :]])
-            sources[j][variable.gaps] = variable.draw(predictors, rng)
-            columns[j] = variable.columns(sources[j])
-    return {variables[j].name: sources[j] for j in incomplete}
+def _numbers(
+    regression: Regression, seen: Predictors, values: Floats, unseen: Predictors, count: int, rng: np.random.Generator
+) -> Floats:
+    """A gap takes its drawn mean plus the residual of a row with a similar mean (Schenker and Taylor, 1996).
+
+    So the errors need be neither normal nor equally spread. The rows that lend residuals are a bootstrap sample, as
+    the distribution of the errors is uncertain too.
+    """
+    regression.draw_linear(seen, values, rng)
+    n = len(values)
+    fitted = seen.times(regression.drawn)
+    lenders = rng.integers(n, size=n)
+    lenders = lenders[fitted[lenders].argsort(kind="stable")]
+    residuals = (values - fitted)[lenders]
+    means = unseen.times(regression.drawn)[:, None]
+    # A gap is placed anywhere among equal means, lest a few rows serve a whole cell of some factors.
+    ends = (fitted[lenders].searchsorted(means, side) for side in ("left", "right"))
+    places = rng.integers(*ends, size=(len(means), count), endpoint=True)
+    reach = int(np.ceil(max(_NEIGHBOURS * n, np.sqrt(n))))
+    lent, one, other = residuals[
+        rng.integers((places - reach).clip(0), (places + reach).clip(max=n), (3, *places.shape))
+    ]
+    return np.asarray(means + np.sqrt(1 - _BLUR**2) * lent + _BLUR * (one - other) / np.sqrt(2))
+
+
+def _levels(
+    regressions: Sequence[Regression],
+    seen: Predictors,
+    codes: Floats,
+    unseen: Predictors,
+    count: int,
+    rng: np.random.Generator,
+) -> Floats:
+    """Given the other levels' logits, one level of a multinomial regression is logistic (Holmes and Held, 2006)."""
+    logits = np.array([seen.times(one.drawn) for one in regressions])
+    for level in range(len(regressions) <= 2, len(regressions)):  # of two levels, the first keeps a logit of zero
+        others = np.delete(logits, level, axis=0)
+        top = others.max(axis=0)
+        offset = -top - np.log(np.exp(others - top).sum(axis=0))
+        regressions[level].draw_logistic(seen, 1.0 * (codes == level), offset, rng)
+        logits[level] = seen.times(regressions[level].drawn)
+    wanted = np.column_stack([unseen.times(one.drawn) for one in regressions])
+    return draw_index(wanted[:, None].repeat(count, axis=1), rng).astype(float)
+
+
+def nearest(among: Floats, targets: Floats) -> Integers:
+    """Each target gets the position of the nearest value."""
+    order = among.argsort(kind="stable")
+    return np.asarray(order[((among[order[1:]] + among[order[:-1]]) / 2).searchsorted(targets)])
+
+
+def draw_index(log_weights: Floats, rng: np.random.Generator) -> Integers:
+    """The largest of some Gumbel variables draws a position along the last axis."""
+    return np.asarray(np.argmax(log_weights + rng.gumbel(size=log_weights.shape), axis=-1))
+
+
+def _squared_correlation(matrix: Floats, one: Integers, other: Integers) -> float:
+    """It is the largest canonical one between two sets of columns. An inverse covariance gives the partial one."""
+    cross = matrix[np.ix_(one, other)]
+    product = np.linalg.solve(matrix[np.ix_(one, one)], cross) @ np.linalg.solve(matrix[np.ix_(other, other)], cross.T)
+    return float(np.linalg.eigvals(product).real.max(initial=0))

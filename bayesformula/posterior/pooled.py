@@ -39,9 +39,10 @@ class PooledPosterior(Posterior):
     """Its `model` is that of the first frame. Whatever reads the rows must go through the `parts`."""
 
     frames: tuple[Posterior, ...]
+    note: str = ""  # on whether the imputations suit the model
 
     @classmethod
-    def of(cls, models: Sequence[Model], fitter: Fitter) -> "PooledPosterior":
+    def of(cls, models: Sequence[Model], fitter: Fitter, note: str = "") -> "PooledPosterior":
         fitter = fitter.own(models[0])
         frames = []
         categories = models[0].likelihood.categories
@@ -53,7 +54,7 @@ class PooledPosterior(Posterior):
                         "Impute only categories that were observed, or merge the rare ones."
                     )
                 frames.append(fitter.related(number, method=fitter.settings.method).fit(model))
-        return cls(models[0], fitter, tuple(frames))
+        return cls(models[0], fitter, tuple(frames), note)
 
     @property
     def parts(self) -> tuple[Posterior, ...]:
@@ -86,6 +87,7 @@ class PooledPosterior(Posterior):
 
     def cautions(self) -> list[str]:
         said = list({_kind(text): text for part in self.frames for text in part.cautions()}.values())
+        said += [self.note] if self.note else []
         most = np.fmax.reduce(self._missing_information, initial=0.0)
         if most / len(self.frames) > _MOST_ERROR**2:
             said.append(
@@ -206,7 +208,7 @@ class PooledPosterior(Posterior):
         """All the frames learn one basis together."""
         spec = self.stacked.design.enlarged(smooths).spec
         models = [part.model.recoded(part.model.design.recoded(spec)) for part in self.frames]
-        return PooledPosterior.of(models, self.fitter)
+        return PooledPosterior.of(models, self.fitter, self.note)
 
     def updated(self, rows: object, weights: object) -> Posterior:
         """The same rows go to every frame, unless they are themselves a list of completed frames."""
@@ -218,7 +220,7 @@ class PooledPosterior(Posterior):
             )
         models = [part.model.extended(more, weights) for part, more in zip(self.frames, further, strict=True)]
         require_alike([model.design for model in models], coded=True)
-        return PooledPosterior.of(models, self.fitter)
+        return PooledPosterior.of(models, self.fitter, self.note)
 
 
 def draws_by_part(posterior: Posterior, size: int, rng: np.random.Generator) -> list[tuple[Posterior, int]]:

@@ -36,7 +36,7 @@ def climb(
     """The approximation at the mode above an expansion's point. Each trial point costs one pass over the rows."""
 
     def approximation(expansion: Expansion) -> Normal:
-        used = _held(problem, expansion) if hold_own else expansion
+        used = held(problem, expansion) if hold_own else expansion
         return Normal(Structure.of(problem, used, scales), scales[None])
 
     normal = approximation(expansion)
@@ -77,9 +77,10 @@ def _height(normal: Normal, expansion: Expansion) -> float:
     return float(expansion.value - problem.times(precision, expansion.point[None])[0] @ expansion.point / 2)
 
 
-def _held(problem: Problem, expansion: Expansion) -> Expansion:
-    held = _HELD * (np.arange(problem.dense) >= problem.own.start)
-    return replace(expansion, curvature=expansion.curvature + np.diag(held))
+def held(problem: Problem, expansion: Expansion) -> Expansion:
+    """The expansion with so much curvature in the family's θ that a step leaves it where it is."""
+    stiff = _HELD * (np.arange(problem.dense) >= problem.own.start)
+    return replace(expansion, curvature=expansion.curvature + np.diag(stiff))
 
 
 def proper_mode(problem: Problem, start: Floats | None = None) -> Normal:

@@ -1,0 +1,186 @@
+"""Imputation that is compatible with the analyst's model (Bartlett, Seaman, White and Carpenter, 2015).
+
+A gap in a predictor x is drawn, given the other predictors z, the response y and the auxiliary columns a, from
+
+    p(x | z) · p(y | x, z) · p(a | x, z, y).
+
+A regression for the first factor proposes candidates. One of those, or the current value, is then chosen in proportion
+to the other two factors, which leaves that distribution unchanged. A gap in y is proposed by the model itself.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from bayesformula.arrays import Booleans, Floats, Integers
+from bayesformula.design import Design
+from bayesformula.design.columns import Column
+from bayesformula.design.input_table import InputTable
+from bayesformula.errors import BayesFormulaError
+from bayesformula.imputation.chain import Chain, draw_index, nearest
+from bayesformula.imputation.variables import Variable
+
+_CANDIDATES = 12  # for each gap in each cycle; one evaluation of the formula serves them all
+_FURTHER = np.linspace(0, 1, 101)[1:]  # the values past an end of a predictor's range, as shares of that range
+_LEAST_VARIANCE = 1e-6  # of a standardised column given others, below which it counts as determined
+
+
+class Analysis(Protocol):
+    """The analyst's model, at one draw of its parameters. A design may hold any rows."""
+
+    def redraw(self, design: Design, rng: np.random.Generator) -> None:
+        """Draw the parameters given all the completed rows."""
+
+    def eta(self, design: Design) -> Floats:
+        """Each row's linear predictor."""
+
+    def log_densities(self, design: Design, eta: Floats) -> Floats:
+        """The log density of each row's response."""
+
+    def simulate(self, design: Design, count: int, rng: np.random.Generator) -> Floats:
+        """Some responses for each row, shape (rows, count), in the units of ``design.y``."""
+
+    def rough_eta(self, design: Design) -> Floats:
+        """Each row's response on the scale of η."""
+
+
+class CompatibleChain(Chain):
+    """A chain whose variables hold the rows of a design. The `columns` are those that it reads, as `widened`."""
+
+    def __init__(
+        self,
+        variables: Sequence[Variable],
+        columns: dict[str, Column],
+        design: Design,
+        analysis: Analysis,
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__(variables, rng)
+        self.columns = columns
+        self.design = design
+        self.analysis = analysis
+        right = design.spec.reads(response=False, noise=True)
+        self.read = [one for one in variables if one.name in self.columns]
+        self.right = [one for one in self.read if one.name in right]
+
+    def restart(self, table: InputTable) -> None:
+        """Go on from the values of another completed table."""
+        for variable in self.incomplete:
+            values = table.column(variable.name).take(self.design.positions).series()
+            firsts = values.iloc[variable.observed].drop_duplicates()
+            found = pd.Index(firsts).get_indexer(values)
+            known = variable.gaps & (found >= 0)
+            self.sources[variable][known] = firsts.index[found[known]]
+        changed = [self.columns[one.name].take(self.sources[one]) for one in self.read]
+        self.design = self.design.with_columns(changed).recoded(self.design.spec)
+
+    def cycle(self) -> None:
+        self.analysis.redraw(self.design, self.rng)
+        for variable, rows, ignored in self.steps:
+            if variable not in self.read:
+                self.sources[variable][rows] = self.redrawn(variable, rows, ignored)
+                continue
+            self.sources[variable][rows] = self._chosen(variable, rows, ignored)
+            self.design = self.design.with_columns([self.columns[variable.name].take(self.sources[variable])])
+            if variable not in self.right:
+                self.design = self.design.recoded(self.design.spec)  # which evaluates the response too
+
+    def _chosen(self, variable: Variable, rows: Integers, ignored: frozenset[Variable]) -> Integers:
+        """The new sources of some gaps in a column that the model reads."""
+        design, analysis, current = self.design, self.analysis, self.sources[variable]
+        eta, rough = analysis.eta(design), analysis.rough_eta(design)
+        if variable in self.right:
+            others = [one for one in self.right if one is not variable]
+            proposed = self.predicted(variable, others, np.arange(self.n), rows, _CANDIDATES)
+            candidates = np.column_stack([current[rows], proposed])
+            column = self.columns[variable.name].take(candidates.ravel())
+            tried = design.take(rows.repeat(candidates.shape[1])).with_columns([column])
+            moved = analysis.eta(tried)
+            log_weights = analysis.log_densities(tried, moved)
+            moving, fixed = eta, rough
+        else:
+            simulated = analysis.simulate(design.take(rows), _CANDIDATES, self.rng)
+            proposed = variable.observed[nearest(design.y[variable.observed], simulated)]
+            candidates = np.column_stack([current[rows], proposed])
+            moved = rough[candidates.ravel()]
+            log_weights = np.zeros(len(moved))
+            moving, fixed = rough, eta
+        if auxiliary := [one for one in self.sources if one not in self.read and one not in ignored]:
+            now = np.column_stack([variable.columns[current], moving])
+            then = np.column_stack([variable.columns[candidates.ravel()], moved])
+            log_weights += self._auxiliary(variable, auxiliary, fixed, now, then, rows.repeat(candidates.shape[1]))
+        log_weights = np.nan_to_num(log_weights, nan=-np.inf).reshape(candidates.shape)
+        return np.asarray(candidates[np.arange(len(rows)), draw_index(log_weights, self.rng)])
+
+    def _auxiliary(
+        self, variable: Variable, auxiliary: list[Variable], fixed: Floats, now: Floats, then: Floats, rows: Integers
+    ) -> Floats:
+        """log p(a | u, w) for some candidates `then` of u, but for a constant in each of their `rows`.
+
+        u is what changes with the variable: its own columns, and the side of the model that it is on, as `now`. w is
+        the rest of the model, with its other side `fixed`. By Bayes' rule the density is p(u | w, a)/p(u | w), and
+        both of those are taken as normal. So a wide table needs only a regression for each direction of u.
+        """
+        given = [one for one in self.read if one is not variable and not one.wide]
+        further = [(fixed[:, None] - fixed.mean()) / (fixed.std() or 1)]
+        w = self.predictors(given, further).x
+        inverse = np.linalg.pinv(w.T @ w, _LEAST_VARIANCE**2, hermitian=True)
+
+        def unexplained(values: Floats) -> Floats:
+            return np.asarray(values - w @ (inverse @ (w.T @ values)))
+
+        residuals = unexplained(now)
+        whitening = _whitening(residuals, now.std(axis=0))
+        predictors = self.predictors([*given, *auxiliary], further)
+        u = residuals @ whitening
+        means = np.zeros(u.shape)
+        for j in range(u.shape[1]):
+            regression = self.regression((variable, *auxiliary, "direction", j), predictors)
+            regression.draw_linear(predictors, u[:, j], self.rng)
+            means[:, j] = unexplained(predictors.times(regression.drawn))
+        within = (u - means).T @ (u - means) / self.n + _LEAST_VARIANCE * np.eye(u.shape[1])
+        total = within + means.T @ means / self.n
+        tried = u[rows] + (then - now[rows]) @ whitening
+        missed = tried - means[rows]
+        return np.asarray(
+            np.vecdot(tried @ np.linalg.inv(total), tried) / 2 - np.vecdot(missed @ np.linalg.inv(within), missed) / 2
+        )
+
+
+def widened(design: Design, name: str, gaps: Booleans) -> Column:
+    """A numeric predictor's column, followed by further values beyond its observed range.
+
+    Where gaps depend on the response, the most extreme values are often the missing ones, and holding them within
+    the range steepens the slopes. An end that several rows share is taken as a bound, and so are zero and whatever
+    the formula cannot evaluate.
+    """
+    column = design.rows.columns[name]
+    seen = column.values[~gaps]
+    if column.kind != "number" or len(np.unique(seen)) <= 2:
+        return column
+    low, high = float(seen.min()), float(seen.max())
+    values = [column.values]
+    for end, further in ((low, low - (high - low) * _FURTHER), (high, high + (high - low) * _FURTHER)):
+        further = further if np.any(seen % 1) else further.round()
+        limits = np.finfo(seen.dtype) if seen.dtype.kind == "f" else np.iinfo(seen.dtype)
+        further = further[(further * end > 0) & (limits.min < further) & (further < limits.max)].astype(seen.dtype)
+        if np.sum(seen == end) == 1 and len(further):
+            with suppress(BayesFormulaError):
+                design.take(np.zeros(len(further), int)).with_columns([replace(column, values=further)])
+                values.append(further)
+    return replace(column, values=np.concatenate(values))
+
+
+def _whitening(residuals: Floats, sds: Floats) -> Floats:
+    """Gram–Schmidt gives the matrix that makes some columns orthonormal, less those that follow from earlier ones."""
+    covariance = residuals.T @ residuals / len(residuals)
+    kept = np.zeros((len(sds), 0))
+    for axis, sd in zip(np.eye(len(sds)), sds, strict=True):
+        direction = axis - kept @ (kept.T @ covariance @ axis)
+        if (variance := direction @ covariance @ direction) > _LEAST_VARIANCE * sd**2 > 0:
+            kept = np.column_stack([kept, direction / np.sqrt(variance)])
+    return kept

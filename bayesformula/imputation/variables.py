@@ -1,0 +1,104 @@
+"""The columns of a table as numbers, both to be imputed and to predict each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bayesformula.arrays import Booleans, Floats, Integers
+from bayesformula.design.columns import Column
+from bayesformula.errors import BayesFormulaError, quoted, warn
+from bayesformula.imputation.regression import Predictors
+from bayesformula.numerics.projection import indicators
+
+_MOST_LEVELS = 30  # of a factor with gaps, which needs a regression for each level; one with more is called wide
+_MOST_INDICATORS = 300  # of any factor but the widest, as their time grows with the cube of that number
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A column as standardised numbers, or as the codes of its levels. A gap holds any value.
+
+    The `values` may go on past the table's rows, with further ones that a gap may take.
+    """
+
+    name: str
+    values: Floats | Integers
+    gaps: Booleans
+    levels: int  # 0 for numbers
+
+    @classmethod
+    def of(cls, column: Column, gaps: Booleans | None, *, factor: bool = False) -> "Variable":
+        """Numbers count as levels if the column is declared a `factor`, or has only two values."""
+        gaps = np.zeros(len(column.values), bool) if gaps is None else gaps
+        if gaps.all():
+            raise BayesFormulaError(f"{column.name!r} has no observed value to impute from. Drop that column.")
+        raw = column.values
+        if column.kind == "time":
+            raw = pd.to_numeric(pd.Series(column.labels)).to_numpy(float)[raw]
+        seen = raw[: len(gaps)][~gaps]
+        if np.isinf(seen).any():
+            raise BayesFormulaError(f"{column.name!r} has infinite values. Correct them, or replace them with NaN.")
+        distinct = np.unique(seen)
+        if column.kind in ("number", "time") and len(distinct) > 2 and not factor:
+            return cls(column.name, (raw - seen.mean(dtype=float)) / seen.std(dtype=float), gaps, 0)
+        if gaps.any() and len(distinct) > _MOST_LEVELS:
+            raise BayesFormulaError(
+                f"{column.name!r} has gaps and {len(distinct)} levels, and at most {_MOST_LEVELS} can be imputed. "
+                "Merge its levels, convert it if it holds numbers, or drop that column or those rows."
+            )
+        return cls(column.name, distinct.searchsorted(raw).clip(max=len(distinct) - 1), gaps, len(distinct))
+
+    @cached_property
+    def observed(self) -> Integers:
+        """The rows that have a value."""
+        return np.flatnonzero(~self.gaps)
+
+    @cached_property
+    def donors(self) -> Integers:
+        """The positions of the `values` that a gap may take."""
+        return np.append(self.observed, np.arange(len(self.gaps), len(self.values)))
+
+    @property
+    def wide(self) -> bool:
+        return self.levels > _MOST_LEVELS
+
+    @cached_property
+    def columns(self) -> Floats:
+        """Its columns as a predictor. Every level has a centred indicator, so that none is the reference."""
+        if not self.levels:
+            return self.values[:, None].astype(float)
+        chosen = self.values[:, None] == np.arange(self.levels)
+        return np.asarray(chosen - chosen[self.observed].mean(axis=0))
+
+
+def usable(variables: Sequence[Variable]) -> list[Variable]:
+    """Identifiers are left out, and so is a second factor of very many levels, with a warning."""
+    kept = [one for one in variables if one.gaps.any() or one.levels < len(one.values)]
+    by_width = sorted(kept, key=lambda one: -one.levels)
+    if unused := [one.name for one in by_width[1:] if one.levels > _MOST_INDICATORS]:
+        warn(
+            f"The imputations take no account of {quoted(unused)}, and so understate the differences between those "
+            f"levels: only one factor may have over {_MOST_INDICATORS}. Merge their levels, or drop those columns."
+        )
+    return [one for one in kept if one.name not in unused]
+
+
+def predictors_of(sources: dict[Variable, Integers], n: int, further: Sequence[Floats] = ()) -> Predictors:
+    """Each variable takes its values from its `sources` rows, and each of the `further` arrays is one more predictor.
+
+    Beside a wide factor, each predictor's means by level are predictors too. Otherwise a subject with no observed
+    value would get one that is unrelated to the subject's other columns.
+    """
+    widest = max((one for one in sources if one.wide), key=lambda one: one.levels, default=None)
+    blocks = [*(one.columns[rows] for one, rows in sources.items() if one is not widest), *further]
+    z = np.zeros((n, 0))
+    if widest is not None:
+        codes = widest.values.astype(int)
+        z = indicators([codes], [widest.levels])
+        sizes = np.bincount(codes)[:, None]
+        blocks += [(z.T @ block / sizes)[codes] for block in blocks if block.shape[1] <= _MOST_LEVELS]
+    widths = [1, *(block.shape[1] for block in blocks), z.shape[1]]
+    return Predictors(np.hstack([np.ones((n, 1)), *blocks]), z, np.arange(len(widths)).repeat(widths))
