@@ -136,7 +136,7 @@ class Analyst:
         ]
         further = {name: column.values[design.n :] for name, column in read.items()}
         places = np.concatenate([used, len(rows) + np.arange(max(map(len, further.values())))])
-        redrawn = []
+        redrawn: list[Any] = []
         with one_blas_thread(), progress_bar(progress, "Imputing under the model", "frames") as advance:
             chain = CompatibleChain(usable(variables), read, design, Follower(model, rng), rng)
             for frame in frames:

@@ -45,7 +45,7 @@ class Chain:
     def redrawn(self, variable: Variable, rows: Integers, ignored: frozenset[Variable]) -> Integers:
         """New sources for some gaps come from a regression on the rows that have a value."""
         others = [one for one in self.sources if one is not variable and one not in ignored]
-        return self.predicted(variable, others, variable.observed, rows, 1)[:, 0]
+        return self.predicted(variable, others, variable.observed, rows, np.ones(1))[:, 0]
 
     def untie(self, first: Collection[Variable] = ()) -> None:
         """Arrange the steps so that columns which nearly determine each other are drawn as one block.
@@ -94,24 +94,25 @@ class Chain:
         return self._regressions[key]
 
     def predicted(
-        self, variable: Variable, others: Sequence[Variable], fitted: Integers, rows: Integers, count: int
+        self, variable: Variable, others: Sequence[Variable], fitted: Integers, rows: Integers, stretches: Floats
     ) -> Integers:
-        """A regression on the `fitted` rows gives `count` independent sources for each of some `rows`."""
+        """A regression on the `fitted` rows gives some `rows` a source for each factor that `stretches` the error."""
         predictors = self.predictors(others)
         seen, unseen = predictors.take(fitted), predictors.take(rows)
         values = variable.values[self.sources[variable][fitted]].astype(float)
         keys = [(variable, *others, level) for level in range(variable.levels or 1)]
         regressions = [self.regression(key, predictors) for key in keys]
         if variable.levels:
-            drawn = _levels(regressions, seen, values, unseen, count, self.rng)
+            drawn = _levels(regressions, seen, values, unseen, len(stretches), self.rng)
         else:
-            drawn = _numbers(regressions[0], seen, values, unseen, count, self.rng)
+            means, errors = _numbers(regressions[0], seen, values, unseen, len(stretches), self.rng)
+            drawn = means + stretches * errors
         return variable.donors[nearest(variable.values[variable.donors].astype(float), drawn)]
 
 
 def _numbers(
     regression: Regression, seen: Predictors, values: Floats, unseen: Predictors, count: int, rng: np.random.Generator
-) -> Floats:
+) -> tuple[Floats, Floats]:
     """A gap takes its drawn mean plus the residual of a row with a similar mean (Schenker and Taylor, 1996).
 
     So the errors need be neither normal nor equally spread. The rows that lend residuals are a bootstrap sample, as
@@ -125,13 +126,13 @@ def _numbers(
     residuals = (values - fitted)[lenders]
     means = unseen.times(regression.drawn)[:, None]
     # A gap is placed anywhere among equal means, lest a few rows serve a whole cell of some factors.
-    ends = (fitted[lenders].searchsorted(means, side) for side in ("left", "right"))
-    places = rng.integers(*ends, size=(len(means), count), endpoint=True)
+    first, last = (fitted[lenders].searchsorted(means, side) for side in ("left", "right"))
+    places = rng.integers(first, last, size=(len(means), count), endpoint=True)
     reach = int(np.ceil(max(_NEIGHBOURS * n, np.sqrt(n))))
     lent, one, other = residuals[
         rng.integers((places - reach).clip(0), (places + reach).clip(max=n), (3, *places.shape))
     ]
-    return np.asarray(means + np.sqrt(1 - _BLUR**2) * lent + _BLUR * (one - other) / np.sqrt(2))
+    return means, np.sqrt(1 - _BLUR**2) * lent + _BLUR * (one - other) / np.sqrt(2)
 
 
 def _levels(

@@ -24,7 +24,10 @@ from bayesformula.errors import BayesFormulaError
 from bayesformula.imputation.chain import Chain, draw_index, nearest
 from bayesformula.imputation.variables import Variable
 
-_CANDIDATES = 12  # for each gap in each cycle; one evaluation of the formula serves them all
+# Each gap has this many candidates in each cycle, which one evaluation of the formula serves. Some have errors three
+# times as wide, and prior odds so low that only an extreme response chooses them. No residual may reach that far.
+_STRETCHES = np.repeat([1.0, 3.0], 8)
+_LOG_PRIORS = np.log(np.repeat([1.0, 0.005], 8))
 _FURTHER = np.linspace(0, 1, 101)[1:]  # the values past an end of a predictor's range, as shares of that range
 _LEAST_VARIANCE = 1e-6  # of a standardised column given others, below which it counts as determined
 
@@ -69,6 +72,7 @@ class CompatibleChain(Chain):
 
     def restart(self, table: InputTable) -> None:
         """Go on from the values of another completed table."""
+        self._log_priors = {one: np.zeros(self.n) for one in self.incomplete}  # of the candidates that were chosen
         for variable in self.incomplete:
             values = table.column(variable.name).take(self.design.positions).series()
             firsts = values.iloc[variable.observed].drop_duplicates()
@@ -95,7 +99,7 @@ class CompatibleChain(Chain):
         eta, rough = analysis.eta(design), analysis.rough_eta(design)
         if variable in self.right:
             others = [one for one in self.right if one is not variable]
-            proposed = self.predicted(variable, others, np.arange(self.n), rows, _CANDIDATES)
+            proposed = self.predicted(variable, others, np.arange(self.n), rows, _STRETCHES)
             candidates = np.column_stack([current[rows], proposed])
             column = self.columns[variable.name].take(candidates.ravel())
             tried = design.take(rows.repeat(candidates.shape[1])).with_columns([column])
@@ -103,7 +107,7 @@ class CompatibleChain(Chain):
             log_weights = analysis.log_densities(tried, moved)
             moving, fixed = eta, rough
         else:
-            simulated = analysis.simulate(design.take(rows), _CANDIDATES, self.rng)
+            simulated = analysis.simulate(design.take(rows), len(_STRETCHES), self.rng)
             proposed = variable.observed[nearest(design.y[variable.observed], simulated)]
             candidates = np.column_stack([current[rows], proposed])
             moved = rough[candidates.ravel()]
@@ -113,8 +117,13 @@ class CompatibleChain(Chain):
             now = np.column_stack([variable.columns[current], moving])
             then = np.column_stack([variable.columns[candidates.ravel()], moved])
             log_weights += self._auxiliary(variable, auxiliary, fixed, now, then, rows.repeat(candidates.shape[1]))
-        log_weights = np.nan_to_num(log_weights, nan=-np.inf).reshape(candidates.shape)
-        return np.asarray(candidates[np.arange(len(rows)), draw_index(log_weights, self.rng)])
+        log_priors = np.zeros(candidates.shape)
+        log_priors[:, 0] = self._log_priors[variable][rows]
+        log_priors[:, 1:] = _LOG_PRIORS if variable in self.right and not variable.levels else 0
+        log_weights = np.nan_to_num(log_weights, nan=-np.inf).reshape(candidates.shape) + log_priors
+        chosen = np.arange(len(rows)), draw_index(log_weights, self.rng)
+        self._log_priors[variable][rows] = log_priors[chosen]
+        return np.asarray(candidates[chosen])
 
     def _auxiliary(
         self, variable: Variable, auxiliary: list[Variable], fixed: Floats, now: Floats, then: Floats, rows: Integers

@@ -32,7 +32,7 @@ class Memory(NamedTuple):
         texts = {getattr(frames, "memory", None) or getattr(frame, "attrs", {}).get(_KEY) for frame in frames}
         if None in texts:
             return None
-        first, *others = (cls(*json.loads(text)) for text in texts)
+        first, *others = (cls(*json.loads(str(text))) for text in texts)
         if any((one.gaps, one.known) != (first.gaps, first.known) for one in others):
             return None
         return first._replace(checksums=[number for one in (first, *others) for number in one.checksums])

@@ -14,6 +14,7 @@ from bayesformula.imputation.regression import Predictors
 from bayesformula.numerics.projection import indicators
 
 _MOST_LEVELS = 30  # of a factor with gaps, which needs a regression for each level; one with more is called wide
+_FEWEST_GROUPS = 10  # from whose means a regression can learn anything
 _MOST_INDICATORS = 300  # of any factor but the widest, as their time grows with the cube of that number
 
 
@@ -89,16 +90,21 @@ def usable(variables: Sequence[Variable]) -> list[Variable]:
 def predictors_of(sources: dict[Variable, Integers], n: int, further: Sequence[Floats] = ()) -> Predictors:
     """Each variable takes its values from its `sources` rows, and each of the `further` arrays is one more predictor.
 
-    Beside a wide factor, each predictor's means by level are predictors too. Otherwise a subject with no observed
-    value would get one that is unrelated to the subject's other columns.
+    Their means by level of the finest grouping are predictors too. Otherwise a subject with no observed value would
+    get one that is unrelated to the subject's other columns.
     """
-    widest = max((one for one in sources if one.wide), key=lambda one: one.levels, default=None)
-    blocks = [*(one.columns[rows] for one, rows in sources.items() if one is not widest), *further]
+    groupings = (one for one in sources if one.levels >= _FEWEST_GROUPS and not one.gaps.any())
+    finest = max(groupings, key=lambda one: one.levels, default=None)
+    blocks = [*(one.columns[rows] for one, rows in sources.items() if one is not finest), *further]
     z = np.zeros((n, 0))
-    if widest is not None:
-        codes = widest.values.astype(int)
-        z = indicators([codes], [widest.levels])
+    if finest is not None:
+        codes = finest.values.astype(int)
+        groups = indicators([codes], [finest.levels])
         sizes = np.bincount(codes)[:, None]
-        blocks += [(z.T @ block / sizes)[codes] for block in blocks if block.shape[1] <= _MOST_LEVELS]
+        blocks += [(groups.T @ block / sizes)[codes] for block in blocks if block.shape[1] <= _MOST_LEVELS]
+        if finest.wide:
+            z = groups
+        else:
+            blocks.append(finest.columns)
     widths = [1, *(block.shape[1] for block in blocks), z.shape[1]]
     return Predictors(np.hstack([np.ones((n, 1)), *blocks]), z, np.arange(len(widths)).repeat(widths))

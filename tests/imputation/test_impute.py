@@ -94,7 +94,80 @@ def test_refusals(columns, options, words):
         impute(columns, **options)
 
 
-def test_a_grouping_that_is_left_out_is_named():
-    data = pd.DataFrame({"subject": [f"s{i // 2}" for i in range(500)], "x": [np.nan, *range(499)]})
-    with pytest.warns(BayesFormulaWarning, match="no account of 'subject'"):
-        impute(data, 2)
+def test_a_second_very_wide_factor_is_named():
+    rows = np.arange(1600)
+    data = pd.DataFrame({"pupil": (rows // 2).astype(str), "item": (rows % 400).astype(str), "x": rows % 7})
+    with pytest.warns(BayesFormulaWarning, match="no account of 'item'"):
+        impute(data.assign(x=data["x"].mask(rows < 5)), 2)
+
+
+def test_gaps_beyond_the_observed_range_are_named():
+    x = np.linspace(0, 1, 200)
+    with pytest.warns(BayesFormulaWarning, match="'y' seem to lie beyond its observed range"):
+        impute({"x": x, "y": np.where(x < 0.6, x + np.random.default_rng(4).normal(0, 0.05, 200), np.nan)}, 2)
+
+
+def test_m_and_seed_may_be_given_by_position(table):
+    assert impute(table, 2, 1)[1].equals(impute(table, m=2, seed=1)[1])
+
+
+def test_progress_is_shown_on_request(table, capsys):
+    impute(table, 2, progress=True)
+    assert "Imputing" in capsys.readouterr().err
+
+
+def line(n=1000):
+    rng = np.random.default_rng(5)
+    x, z, error = rng.normal(size=(3, n))
+    return pd.DataFrame({"x": x, "z": z, "y": x + z + error}), rng
+
+
+def assert_keeps_the_slope(full, data):
+    """The pooled sd exceeds that of the difference from the full data, and half of the rows would give √2 of theirs."""
+    fit, wanted = blm("y ~ x + z", impute(data, 8)), blm("y ~ x + z", full)
+    assert abs(fit.params["x"] - wanted.params["x"]) < 3 * fit.bse["x"]
+    assert fit.bse["x"] < 2 * wanted.bse["x"]
+
+
+@pytest.mark.parametrize("same_gaps", [True, False])
+@pytest.mark.parametrize("derived", ["(18 * x).round()", "x + z", "exp(x)", "(x // 1).astype('str')"])
+def test_a_derived_column_costs_no_slope(derived, same_gaps):
+    full, rng = line()
+    lost = rng.random((2, len(full))) < 0.5
+    copy = full.eval(derived, engine="python").mask(lost[0 if same_gaps else 1])
+    assert_keeps_the_slope(full, full.assign(copy=copy, x=full["x"].mask(lost[0]))[["copy", "x", "z", "y"]])
+
+
+@pytest.mark.parametrize(("numbers", "levels"), [(150, 2), (0, 30), (0, 190), (0, 500)])
+def test_idle_columns_cost_no_slope(numbers, levels):
+    full, rng = line()
+    idle = pd.DataFrame(rng.normal(size=(1000, numbers))).assign(g=(np.arange(1000) % levels).astype(str))
+    assert_keeps_the_slope(full, full.assign(x=full["x"].mask(rng.random(1000) < 0.5)).join(idle))
+
+
+def test_a_site_without_any_value_costs_no_slope():
+    full, _ = line()
+    site = np.arange(1000) % 4
+    assert_keeps_the_slope(full, full.assign(site=site.astype(str), x=full["x"].mask(site == 3)))
+
+
+def test_a_column_of_subjects_stays_constant_within_each_and_keeps_its_slope():
+    subjects, rng = line(300)
+    which = np.arange(1200) // 4
+    full = subjects.iloc[which].assign(id=which.astype(str), y=lambda rows: rows["y"] + rng.normal(size=1200))
+    frames = impute(full.assign(x=full["x"].mask(which % 5 < 2)), 5)
+    assert frames[0].groupby("id")["x"].std().max() < 0.1
+    means = blm("y ~ x + z", [frame.groupby("id").mean() for frame in frames])
+    assert abs(means.params["x"] - blm("y ~ x + z", full).params["x"]) < 3 * means.bse["x"]
+
+
+def test_order_units_and_labels_change_nothing():
+    full, rng = line(400)
+    kind = pd.Series(np.array(["a", "b", "c"])[np.digitize(full["z"] + rng.normal(size=400), [-0.5, 0.5])])
+    data = full.assign(kind=kind).mask(rng.random((400, 4)) < [0.3, 0, 0, 0.3])
+    other = data.assign(x=1e6 + 1e3 * data["x"], kind=data["kind"].map({"a": "z", "b": "b", "c": "c"})).iloc[::-1, ::-1]
+    m = 30
+    first, second = (blm("y ~ x + z + kind", impute(one, m)) for one in (data, other))
+    assert 1e3 * second.params["x"] == pytest.approx(first.params["x"], abs=4 * first.bse["x"] * np.sqrt(2 / m))
+    wanted = -first.params["kind[T.b]"]
+    assert second.params["kind[T.z]"] == pytest.approx(wanted, abs=4 * first.bse["kind[T.b]"] * np.sqrt(2 / m))
