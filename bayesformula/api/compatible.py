@@ -84,8 +84,11 @@ class Analyst:
         tables = [InputTable(frame) for frame in frames]
         spec = designs[0].spec
         reads = spec.reads(response=True, noise=True)
-        features = self.features(spec, memory.names if memory else reads)
-        unknown = ", ".join({words: 0 for key, words in features.items() if not memory or key not in memory.known})
+        # A column that was added or replaced is new to the imputations. If all have changed, the rows have.
+        unchanged = [name for name in reads if memory and checksum(tables[0].column(name)) in memory.checksums]
+        known = memory.known if memory and unchanged == reads else []
+        features = self.features(spec, unchanged or reads)
+        unknown = ", ".join(dict.fromkeys(words for key, words in features.items() if key not in known))
         if not unknown:
             return frames, ""
         names = [name for name in (*(memory.names if memory else ()), *reads) if all(name in t.names for t in tables)]

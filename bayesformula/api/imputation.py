@@ -38,8 +38,8 @@ def impute(
     """Complete a table `m` times by chained equations. `blm` takes the list, and mixes the frames' posteriors.
 
     Every column predicts every other, with penalties that are learned from the data, and values are taken to be
-    missing at random. The frames remember their gaps, so `blm` can
-    draw them again where its model has an interaction, a curve, groups or a link.
+    missing at random. The frames remember their gaps, so `blm` can draw them again where its model has an
+    interaction, a curve, groups or a link.
 
     Parameters
     ----------
@@ -93,6 +93,7 @@ def impute(
         known = list(analyst.features(analyst.design(frames[0]).spec, list(table.names)))
         frames = analyst.redrawn(frames, list(table.names), gaps, rng, progress) if gaps else frames
     checksums = [checksum(one.column(name)) for one in map(InputTable, frames) for name in gaps]
+    checksums += [checksum(InputTable(frames[0]).column(name)) for name in table.names if name not in gaps]
     flags = {name: packed(rows) for name, rows in gaps.items()}
     return Frames(frames).remembering(Memory(list(table.names), flags, checksums, known))
 

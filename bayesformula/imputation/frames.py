@@ -21,9 +21,9 @@ _KEY = "bayesformula.impute"  # in the attrs of a pandas frame, which its copies
 class Memory(NamedTuple):
     """It is kept as JSON, which pandas copies, compares and writes to Parquet without trouble."""
 
-    names: list[str]  # of all the columns
+    names: list[str]  # the names of all the columns
     gaps: dict[str, str]  # the packed flags of each column that was filled
-    checksums: list[int]  # of the filled columns in every frame, which tell whether they have been edited since
+    checksums: list[int]  # these tell whether any frame's column has been edited since
     known: list[str]  # the features of the model that the values were drawn under
 
     @classmethod

@@ -196,7 +196,15 @@ def test_edited_frames_are_fitted_as_they_are_with_a_note(frames, edit):
     fit = blm("y ~ x * z", edited)
     assert FOREIGN in said(fit)
     assert fit.params.to_numpy() == pytest.approx(np.mean([blm("y ~ x * z", one).params for one in edited], axis=0))
-    assert FOREIGN not in said(blm("y ~ x + z", edited))
+
+
+def test_a_linear_model_of_other_frames_needs_no_note(frames):
+    assert FOREIGN not in said(blm("y ~ x + z", [pd.DataFrame(one.to_dict()) for one in frames]))
+    assert FOREIGN not in said(blm("y ~ x + z", [one.query("z > 0") for one in frames]))
+
+
+def test_a_response_that_was_replaced_is_new_to_the_imputations(frames):
+    assert AGAIN in said(blm("y ~ x + z", [one.assign(y=np.arcsinh(one["y"])) for one in frames]))
 
 
 def test_a_column_computed_from_imputed_values_gets_the_note(frames):
