@@ -441,6 +441,7 @@ TUNED = [
         base=-2,
         null="dose",
     ),
+    _imputed("Gaps in x, Poisson", POISSON, _with(z=_normal_column), {"x": 0.7, "z": 0.3}, base=0.5),
     _imputed("Gaps in x, within 40 firms", NORMAL, _levels(40, 2), {"x": 1}, "| g"),
     _imputed("Gaps in x, beside 30 idle columns", NORMAL, _with(_many(30)), {"x": 1}),
     _imputed("Gaps in x, a site without it and a copy", NORMAL, _with(), {"x": 1}, observed=_one_site_without_x),

@@ -138,6 +138,9 @@ def multiple_of_a_predictor(case: Case, rng: Generator) -> tuple[Answers, Answer
     found = converted(
         asked(with_data(case, y=case.data["y"] + 100 * case.data["x"])), ["slope", "average slope"], 1, -100
     )
+    if case.has("|") or case.noise == "unstructured":  # these sds' priors scale with sd(y), which may move a test by ½
+        tests = {name: one for name, one in found.items() if name.startswith("test") and one}
+        found |= {name: one._replace(errors=one.errors + 0.5 / LIMIT) for name, one in tests.items()}
     moved = ("predictions", "new rows", "average", "marginal means", "test of x")
     return without(asked(case), *moved), without(found, *moved)
 
@@ -162,6 +165,7 @@ def uncensored_times(case: Case, rng: Generator) -> tuple[Answers, Answers]:
 def absorbed_or_dummies(case: Case, rng: Generator) -> tuple[Answers, Answers]:
     sides = asked(replace(case, absorbed=True)), asked(replace(case, terms=(*case.terms, "g"), absorbed=False))
     levels = ("predictions", "new rows", "average", "marginal means")  # a sandwich gives absorbed effects no variance
+    levels += IN_RESPONSE_UNITS * (case.response == "lognormal")
     return tuple(without(side, *levels) for side in sides) if case.noise else sides  # type: ignore[return-value]
 
 
