@@ -37,8 +37,8 @@ COLUMNS = ["kind", "name", "truth", "estimate", "lower", "upper"]
 
 
 def compared(scenario: Scenario) -> str:
-    """Name the predictor whose average effect is asked for. A survey asks for the population's mean."""
-    if isinstance(scenario.options.get("noise"), noise.Survey):
+    """Name the predictor whose average effect is asked for. A survey of x alone asks for the population's mean."""
+    if isinstance(scenario.options.get("noise"), noise.Survey) and list(scenario.slopes) == ["x"]:
         return "population"
     has_effects = scenario.response.mean and scenario.slopes and "x | g" not in scenario.terms
     return next(iter(scenario.slopes)) if has_effects else "none"

@@ -383,6 +383,17 @@ def _survey(name: str, response: Response, clusters: int, slope: float) -> Scena
     )
 
 
+def _weighted_clusters(name: str, columns: Columns, slopes: dict[str, float], spread: float, **more: Any) -> Scenario:
+    """Each cluster has its own weight, which is log-normal with the sd `spread`, and says nothing of its response."""
+
+    def observed(rng: Generator, rows: pd.DataFrame) -> pd.DataFrame:
+        return rows.assign(weight=rng.lognormal(0, spread, rows["g"].max() + 1)[rows["g"]])
+
+    peer = "svyglm(f, svydesign(~g, weights = ~weight, data = d))"
+    more |= {"options": {"noise": noise.Survey("weight", "g")}, "peer": peer, "observed": observed, "sets": 400}
+    return Scenario(name, NORMAL._replace(continuous=False), 1000, columns, slopes, **more)
+
+
 _LMER = "lmer(f, d)"
 _SD = "sd(Intercept|g)"
 
@@ -429,6 +440,10 @@ TUNED = [
     _clustered("Absorbed, 3 of 10 uneven clusters treated", NORMAL, _differences, {"policy": 1}, terms="late | g"),
     _clustered("Logistic, 5 of 10 uneven clusters treated", LOGIT, _clusters(10, 5), {"treated": 0.7}),
     _survey("Survey, linear, 100 clusters", NORMAL, 100, 3),
+    _weighted_clusters(
+        "Survey, 3 of 50 clusters exposed", _clusters(50, 3, False), {"treated": 1}, 0.3, null="placebo"
+    ),
+    _weighted_clusters("Survey, very unequal weights", _clusters(50, 25, False), {"treated": 1, "x": 1}, 1.5),
     _imputed("Gaps in x, of x:z", NORMAL, _with(z=_normal_column), {"x": 1, "z": 1, "x:z": 1}),
     _imputed("Gaps in x, of its square", NORMAL, _with(), {"x": 1, "I(x**2)": 1}),
     _imputed("Gaps in x, of log y", LOGGED, _with(z=_normal_column), {"x": 1, "z": 1}),

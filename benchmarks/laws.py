@@ -197,6 +197,12 @@ def _is_plain(case: Case) -> bool:
     return not case.has("|", "s(", "gp(") and not case.absorbed
 
 
+def _counts_rows(case: Case) -> bool:
+    """Some weights are precisions or a survey's, and ``Clustered()`` takes the trials of a row as one cluster."""
+    is_cluster = (case.response, case.noise) == ("trials", "robust")
+    return case.response not in _PRECISIONS and case.noise != "survey" and not is_cluster
+
+
 def _learns_no_knots(case: Case) -> bool:
     """A basis keeps the knots of the first rows."""
     return not case.has("s(", "gp(") and case.noise != "covariance"
@@ -219,7 +225,7 @@ LAWS = {
         Law(unit_of_the_response, lambda case: case.response in _HAS_UNITS),
         Law(unit_of_time, lambda case: case.noise in ("ar", "unstructured")),
         Law(factor_as_numbers, coding_is_free),
-        Law(counted_rows, lambda case: case.response not in _PRECISIONS and case.noise != "survey"),
+        Law(counted_rows, _counts_rows),
         Law(multiple_of_a_predictor, lambda case: case.response == "gaussian" and not case.prior),
         Law(
             more_controls,

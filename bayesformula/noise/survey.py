@@ -17,10 +17,11 @@ from bayesformula.noise.sampling import Clusters, Partition, Sampling
 class Survey(Sampling):
     """The sandwich posterior about the weighted estimate, with the linearised variance of the design.
 
-    The coefficients are multivariate t, with clusters less strata as degrees of freedom. Clusters are taken as drawn
-    with replacement. Rows left out for a missing value or a weight of zero still count in the design, so give a
-    subpopulation by setting the other rows' weights to zero. R's ``svyglm`` has the same variance under a canonical
-    link, and one degree of freedom fewer for each slope.
+    The coefficients are multivariate t, with clusters less strata as degrees of freedom; a quantity that rests on very
+    few of the clusters has their Satterthwaite df. Clusters are taken as drawn with replacement. Rows left out for a
+    missing value or a weight of zero still count in the design, so give a subpopulation by setting the other rows'
+    weights to zero. R's ``svyglm`` has the same variance under a canonical link, and one degree of freedom fewer for
+    each slope.
 
     Parameters
     ----------

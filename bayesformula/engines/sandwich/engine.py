@@ -53,6 +53,8 @@ class SandwichEngine(Engine):
             normal_prior(about)
             model.regressors.require_independent(model.statistics.x, model.spec.names, str(sampling))
             sandwich = mode_sandwich(model, likelihood.distribution, about.bound, sampling)
+        if sampling.weighs and len(sandwich.centre):
+            sandwich = sandwich.wary_of_few_clusters(model)
         posterior = SandwichPosterior(model, fitter, sandwich.jointly(prior.flat) if prior else sandwich, prior)
         _ = posterior.product  # so that whatever it refuses is refused now
         return posterior
@@ -60,5 +62,7 @@ class SandwichEngine(Engine):
     def cost(self, model: Model, fitter: Fitter) -> Cost:
         p = len(model.spec.names)
         passes = _PASSES if isinstance(model.likelihood, RowwiseLikelihood) else 1
-        passes += _PASSES_OF_CR2 if model.sampling and model.sampling.corrects_leverage else 0
+        passes += (
+            _PASSES_OF_CR2 if model.sampling and (model.sampling.corrects_leverage or model.sampling.weighs) else 0
+        )
         return Cost(passes * (1e-3 + model.design.n * p * (2e-8 + 2e-10 * p)), False)

@@ -43,6 +43,7 @@ class Sandwich:
     sigma: SigmaMixture | None = None  # of normal errors
     leverages: tuple[Leverages, ...] = ()  # under CR2, one for each way of clustering
     stored_df: Floats | None = None  # `own_df`, from a file
+    trusted_df: float = np.inf  # a quantity whose own df reach this has those of the design, as under a survey
 
     def record(self) -> dict[str, Any]:
         """Nothing in it belongs to one row, or to one cluster."""
@@ -54,7 +55,9 @@ class Sandwich:
             "clusters": self.clusters.count,
             "df": self.clusters.df,
             "sigma": self.sigma and {"estimate": self.sigma.estimate[0], "df": self.sigma.df},
-            "cr2": {"own_df": self.own_df, "joint_df": self.df, "ways": ways} if ways else None,
+            "cr2": {"own_df": self.own_df, "joint_df": self.df, "ways": ways, "trusted_df": self.trusted_df}
+            if ways
+            else None,
         }
 
     @classmethod
@@ -70,8 +73,29 @@ class Sandwich:
             return found
         ways = tuple(Leverages(**one) for one in cr2["ways"])
         if model.design.in_memory:
-            ways = corrected(found.working(model), clusters_of(model))[1]
-        return replace(found, df=cr2["joint_df"], leverages=ways, stored_df=cr2["own_df"])
+            ways = found._leverages(model)
+        return replace(found, df=cr2["joint_df"], leverages=ways, stored_df=cr2["own_df"], trusted_df=cr2["trusted_df"])
+
+    def wary_of_few_clusters(self, model: Model) -> "Sandwich":
+        """Return a survey's sandwich, in which a quantity that rests on few of the clusters has their df.
+
+        The design's own df would be far too many for it. The variance stays that of the design.
+        """
+        (leverages,) = self._leverages(model)
+        trusted = min(_FEW_EFFECTIVE, _UNEVEN * self.clusters.count, self.clusters.df)
+        if np.linalg.eigvalsh(leverages.ceiling + leverages.lost).max(initial=0) * trusted < 1:  # no df is below it
+            return self
+        return replace(self, leverages=(leverages,), trusted_df=trusted)
+
+    def _leverages(self, model: Model) -> tuple[Leverages, ...]:
+        clusters = clusters_of(model)
+        working = self.working(model)
+        if (weights := model.design.sampling_weights) is not None:
+            clusters = replace(clusters, partitions=clusters.partitions[:1])  # the second is that of the strata
+            if not model.spec.absorbed:  # whose projection has the plain weights
+                # A sampling weight is no precision, so a row's share of a variance goes with its square.
+                working = replace(working, roots=working.roots * np.sqrt(weights)[:, None])
+        return corrected(working, clusters)[1]
 
     def working(self, model: Model) -> WorkingRows:
         return WorkingRows.of(model, self.centre, self.whitener, self.sigma.estimate[0] if self.sigma else None)
@@ -94,11 +118,15 @@ class Sandwich:
         return df
 
     def _df(self, matrix: Floats, patient: bool) -> Floats:
-        """Two ways of clustering leave the smaller df."""
         whitened = solve_upper(self.whitener, matrix.T, transposed=True).T
-        df = np.min([one.df(whitened[..., None], patient) for one in self.leverages], axis=0)
+        df = self._least_df(whitened[..., None], patient)
         seen = np.linalg.norm(whitened @ self.spread, axis=1) > NO_SPREAD * np.linalg.norm(whitened, axis=1)
         return np.where(seen, df, np.nan)
+
+    def _least_df(self, contrasts: Floats, patient: bool) -> Floats:
+        """Two ways of clustering leave the smaller df."""
+        df = np.min([one.df(contrasts, patient) for one in self.leverages], axis=0)
+        return np.where(df >= self.trusted_df, self.clusters.df, df)
 
     def beside(self, flat: Floats) -> Floats:
         """These orthonormal, whitened contrasts are those that no `flat` direction of β changes, and no θ."""
@@ -109,7 +137,7 @@ class Sandwich:
         """Its joint t gets the df of the contrasts `beside` those directions, which a prior or a test speaks of."""
         if not self.leverages or not (contrasts := self.beside(flat)).size:
             return self
-        df = float(np.min([one.df(contrasts[None], patient=True) for one in self.leverages]))
+        df = float(self._least_df(contrasts[None], patient=True)[0])
         if np.isnan(df):
             raise rests_on_one_cluster("no test and no proper prior")
         return replace(self, df=df, stored_df=self.own_df)
@@ -163,7 +191,7 @@ class Sandwich:
             )
         effective = effective_clusters(model, clusters)
         uneven = effective < min(_FEW_EFFECTIVE, _UNEVEN * clusters.count)
-        if uneven.any():
+        if uneven.any() and not self.leverages:
             yield (
                 f"The {'clusters' if clusters.ways else 'rows'} are too uneven to trust the sandwich for "
                 f"{quoted(np.array(model.spec.names)[uneven].tolist(), 4)}: in effect as few as "

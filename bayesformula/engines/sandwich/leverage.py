@@ -166,13 +166,12 @@ def corrected(working: WorkingRows, clusters: Clusters) -> tuple[Floats, tuple[L
     eigenvalues. So no contrast is surer than under either way alone, as it can be under V_a + V_b − V_ab.
     """
     likelihood = working.model.likelihood
-    to_basis = np.eye(len(working.axes))  # under normal errors the whitened rows are orthonormal already
-    copies = None
-    if isinstance(likelihood, RowwiseLikelihood):
+    to_basis = np.eye(len(working.axes))  # least squares' whitened rows are orthonormal already
+    if isinstance(likelihood, RowwiseLikelihood) or working.model.design.sampling_weights is not None:
         flat = (working(rows).reshape(-1, len(to_basis)) for rows in working.parts())
         values, vectors = np.linalg.eigh(sum(u.T @ u for u in flat))
         to_basis = np.sqrt(values.clip(min=_NO_RANK))[:, None] * vectors.T
-        copies = None if clusters.ways else likelihood.distribution.copies
+    copies = likelihood.distribution.copies if isinstance(likelihood, RowwiseLikelihood) and not clusters.ways else None
     each = [_one_way(working, one.codes, copies, to_basis) for one in clusters.partitions]
     *ways, (variance, _) = each
     for excess in [own - variance for own, _ in ways]:

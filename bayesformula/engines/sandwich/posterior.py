@@ -95,7 +95,7 @@ class SandwichPosterior(Posterior):
     def computation(self) -> str:
         form = f"a multivariate t with {self.sandwich.clusters.df:.10g} degrees of freedom"
         if self.sandwich.leverages:
-            form = "each is t, with the CR2 scale and its own Satterthwaite degrees of freedom,"
+            form = "each is t, with the degrees of freedom of the clusters that bear on it,"
         return (
             f"The coefficients have the sandwich posterior: {form} about the estimate, times any normal prior. It has "
             "no Monte Carlo error."

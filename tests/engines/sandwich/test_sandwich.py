@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
-from bayesformula import BayesFormulaError, BayesFormulaWarning, blm, compare, noise, priors
+from bayesformula import BayesFormulaError, BayesFormulaWarning, blm, compare, load, noise, priors
 from bayesformula.sklearn import BayesianRegressor
 
 RNG = np.random.default_rng(0)
@@ -209,8 +209,7 @@ def test_the_summary_says_when_to_doubt_cr1_and_surveys():
     assert "Leave kind= out" in few
     assert "to trust" not in notes("y ~ x", DATA, noise=noise.Clustered("region"))
     assert "too uneven to trust" in notes("y ~ x", DATA.assign(firm=DATA["firm"].where(DATA.index < 400, 0)), noise=CR1)
-    for design in (CR1, SURVEY):
-        assert "for 'treated':" in notes("y ~ x + treated", DATA.assign(treated=1.0 * (DATA["firm"] < 2)), noise=design)
+    assert "for 'treated':" in notes("y ~ x + treated", DATA.assign(treated=1.0 * (DATA["firm"] < 2)), noise=CR1)
     with pytest.warns(BayesFormulaWarning, match="cannot estimate the variance"):
         blm("y ~ I(x * (firm > 9)) + C(firm)", DATA, noise=CR1)
 
@@ -285,3 +284,16 @@ def test_a_cluster_without_weights_counts_in_the_design_however_they_are_given()
     for weights in ("w", data["w"]):
         fit = blm("y ~ x", data, noise=noise.Survey(weights, "firm", "region"))
         assert_allclose(fit.conf_int(), zeros.conf_int())
+
+
+def test_a_survey_gives_a_quantity_of_few_clusters_their_df(tmp_path):
+    """Two of 40 equal clusters are treated, which leaves the effect about one df. The variance stays the design's."""
+    data = DATA.assign(treated=1.0 * (DATA["firm"] < 2), weight=1.0)
+    fit = blm("y ~ x + treated", data, noise=noise.Survey("weight", cluster="firm"))
+    own = blm("y ~ x + treated", data, noise=noise.Clustered("firm")).summary_frame()["df"]
+    assert fit.summary_frame()["df"][["x", "treated"]].tolist() == pytest.approx([39, own["treated"]])
+    robust = blm("y ~ x + treated", data, noise=noise.Clustered("firm", kind="CR1"))
+    assert fit.bse["x"] == pytest.approx(robust.bse["x"] * np.sqrt(797 / 799))
+    fit.save(tmp_path / "fit")
+    assert load(tmp_path / "fit").contrast("x + treated").equals(fit.contrast("x + treated"))
+    assert "df" not in blm("y ~ x", data, noise=noise.Survey("weight", cluster="firm")).summary_frame()
