@@ -1,6 +1,7 @@
 """Completed frames whose gaps are drawn again under the analyst's model, for `impute` and for `blm`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,18 +11,19 @@ from bayesformula import priors
 from bayesformula.arguments import generator
 from bayesformula.arrays import Booleans
 from bayesformula.design import Design, Spec, build_design
+from bayesformula.design.columns import Column
 from bayesformula.design.formula import Bar
 from bayesformula.design.groups import group_terms
 from bayesformula.design.input_table import InputTable
 from bayesformula.design.layout import Layout
 from bayesformula.engines.laplace.following import Follower
-from bayesformula.errors import quoted
-from bayesformula.families import Gaussian
+from bayesformula.errors import BayesFormulaError, quoted
+from bayesformula.families import Beta, Binomial, Gamma, Gaussian, NegativeBinomial, Poisson
 from bayesformula.families.base import Family
 from bayesformula.families.censored import Censored
 from bayesformula.imputation.compatible import CompatibleChain, widened
 from bayesformula.imputation.frames import Memory, checksum, filled
-from bayesformula.imputation.variables import Variable, usable
+from bayesformula.imputation.variables import Variable, piled_at_the_ends, usable
 from bayesformula.model import Model
 from bayesformula.model.groups import group_priors
 from bayesformula.numerics.threads import one_blas_thread
@@ -29,6 +31,7 @@ from bayesformula.posterior.settings import Settings
 from bayesformula.progress import progress_bar
 
 _CYCLES = 20  # for each frame; more than without a model, since a gap may keep its value for several
+_BY_CHANCE = 3  # gaps at the ends of a range, times 1 more than the gaps for each observed value
 _FLAT = 100.0  # the sd of absorbed effects, in sds of the response
 
 
@@ -39,6 +42,7 @@ class Analyst:
     formula: str
     family: Family
     weights: Any = None
+    mean_only: bool = False  # whether the family speaks only of the mean, as under a sandwich
 
     def design(self, frame: Any) -> Design:
         family = self._plain_family
@@ -70,6 +74,7 @@ class Analyst:
         parts = [] if plain(spec.response) else [f"the response {spec.response}"]
         parts += [term.name for term in spec.terms if len(term.factors) > 1 or not plain(term.factors[0])]
         parts += [*spec.offsets, *(term.name for term in spec.groups), *(f"the absorbed {g}" for g in spec.absorbed)]
+        parts += ["the weights"] * (self.weights is not None)
         found = {f"{spec.response} ~ {part}": part for part in parts}
         if type(self.family) is not Gaussian:  # so that no term acts linearly
             family = self._plain_family
@@ -88,8 +93,11 @@ class Analyst:
         unchanged = [name for name in reads if memory and checksum(tables[0].column(name)) in memory.checksums]
         known = memory.known if memory and unchanged == reads else []
         features = self.features(spec, unchanged or reads)
-        unknown = ", ".join(dict.fromkeys(words for key, words in features.items() if key not in known))
-        if not unknown:
+        parts = [words for key, words in features.items() if key not in known]
+        if memory and not known:
+            clipped = [name for name in reads if name in memory.gaps and _was_clipped(tables[0].column(name), memory)]
+            parts += [f"values beyond the observed range of {name}" for name in clipped]
+        if not (unknown := ", ".join(dict.fromkeys(parts))):
             return frames, ""
         names = [name for name in (*(memory.names if memory else ()), *reads) if all(name in t.names for t in tables)]
         checksums = {name: {checksum(table.column(name)) for table in tables} for name in names}
@@ -107,8 +115,30 @@ class Analyst:
         if gaps.keys().isdisjoint(reads):
             return frames, ""
         rng = generator(settings.seed, tuple(sorted({number for name in gaps for number in checksums[name]})))
+        if (analyst := self._with_distribution(frames[0])) is None:
+            return frames, (
+                f"The imputations took no account of {unknown}, and no family describes this response well enough to "
+                "draw them again. The estimates may be biased, mostly towards zero. Compare with the complete rows."
+            )
         note = f"The gaps were drawn again under this model, as the imputations took no account of {unknown}."
-        return self.redrawn(frames, names, gaps, rng, settings.progress), note
+        if left_out := _in_a_compound_response(spec, gaps):
+            note += f" Rows that lacked {quoted(left_out)} are left out, as the response has several columns."
+        return analyst.redrawn(frames, names, gaps, rng, settings.progress), note
+
+    def _with_distribution(self, frame: Any) -> "Analyst | None":
+        """Return the analyst of a family that has the same mean, and that can describe the response's spread too."""
+        kinds: list[Family] = [self.family]
+        if self.mean_only and isinstance(self.family, Poisson):
+            kinds = [NegativeBinomial(), Gamma()]
+        elif self.mean_only and self.family == Binomial():
+            kinds.append(Beta())
+        for family in kinds:
+            analyst = replace(self, family=family)
+            design = analyst.design(frame)
+            with suppress(BayesFormulaError):
+                analyst._plain_family.for_response(design).check_rows(design)
+                return analyst
+        return None
 
     def redrawn(
         self,
@@ -124,13 +154,17 @@ class Analyst:
         """
         table = InputTable(frames[0])
         rows = np.arange(len(table.index))
-        left = self.design(frames[0]).spec.left.recipe.inputs
-        emptied = {name: np.where(gaps[name], -1, rows) for name in left if len(left) > 1 and name in gaps}
+        left_out = _in_a_compound_response(self.design(frames[0]).spec, gaps)
+        emptied = {name: np.where(gaps[name], -1, rows) for name in left_out}
         model = self._model(self.design(filled(frames[0], emptied)))
         design, spec, used = model.design, model.spec, model.design.positions
         missing = {name: flags[used] for name, flags in gaps.items()}
-        numbers = set(spec.reads(response=False, noise=True)) - set(spec.column_levels)
-        read = {**design.rows.columns, **{x: widened(design, x, missing[x]) for x in missing if x in numbers}}
+        read = dict(design.rows.columns)
+        for name in missing.keys() & read.keys() - {*spec.column_levels, *emptied}:
+            is_response = name in spec.left.recipe.inputs
+            if not is_response or model.likelihood.categories is None:
+                counts = is_response and model.likelihood.counts
+                read[name] = widened(design, name, missing[name], model.family.check_rows, counts)
         columns = [read.get(name) or table.column(name).take(used) for name in names]
         variables = [
             Variable.of(column, missing.get(column.name), factor=column.name in spec.column_levels)
@@ -164,7 +198,7 @@ class Analyst:
             family = Censored(family)  # of which no row need be censored
         spec = design.spec
         if not spec.absorbed:
-            return Model.of(design, family, priors.Weak(), {})
+            return _weakly(design, family, {})
         bars = (Bar((), True, (name,), True) for name in spec.absorbed)
         groups = tuple(term for bar in bars for term in group_terms(bar, spec.factors, spec.groupings))
         layout = Layout.of(
@@ -172,4 +206,28 @@ class Analyst:
         )
         design = replace(design, spec=replace(spec, layout=layout, groups=(*spec.groups, *groups), absorbed=()))
         flat = dict.fromkeys(spec.absorbed, _FLAT * family.bind(design).typical_sd)
-        return Model.of(design, family, priors.Weak(), group_priors(flat, design.spec))
+        return _weakly(design, family, group_priors(flat, design.spec))
+
+
+def _weakly(design: Design, family: Family, of_groups: dict[frozenset[str], priors.Group]) -> Model:
+    """Return the model under ``Weak()``, or under ``Ridge()`` where the rows cannot determine every slope."""
+    model = Model.of(design, family, priors.Weak(), of_groups)
+    try:
+        _ = model.bound
+    except BayesFormulaError:
+        return model.under(priors.Ridge())
+    return model
+
+
+def _in_a_compound_response(spec: Spec, gaps: Iterable[str]) -> list[str]:
+    left = spec.left.recipe.inputs
+    return [name for name in gaps if name in left and len(left) > 1]
+
+
+def _was_clipped(column: Column, memory: Memory) -> bool:
+    """Tell whether more gaps were given an end of the observed range than chance would put there."""
+    if column.kind != "number" or checksum(column) not in memory.checksums:
+        return False
+    gaps = memory.flags(column.name, len(column.values))
+    seen, imputed = column.values[~gaps], column.values[gaps]
+    return piled_at_the_ends(seen, imputed) > _BY_CHANCE * (1 + len(imputed) / len(seen))

@@ -151,7 +151,7 @@ def blm(
     models = models_of(data)
     if len(models) == 1:
         return Fit(with_enough_basis(fitter.own(models[0]).fit(models[0])))
-    analyst = Analyst(formula, family, None if sampling and sampling.weighs else weights)
+    analyst = Analyst(formula, family, None if sampling and sampling.weighs else weights, sampling is not None)
     frames, note = analyst.continued(data, [model.design for model in models], fitter.settings)
     models = models if frames is data else models_of(frames)
     return Fit(with_enough_basis(PooledPosterior.of(models, fitter, note)))

@@ -16,7 +16,7 @@ from bayesformula.errors import BayesFormulaError, warn
 from bayesformula.families.base import Family
 from bayesformula.imputation.chain import Chain
 from bayesformula.imputation.frames import Frames, Memory, checksum, filled, packed
-from bayesformula.imputation.variables import Variable, usable
+from bayesformula.imputation.variables import Variable, piled_at_the_ends, usable
 from bayesformula.numerics.threads import one_blas_thread
 from bayesformula.progress import progress_bar
 
@@ -118,13 +118,10 @@ def _chained(
 
 
 def _warn_of_range(variable: Variable, sources: Integers) -> None:
-    """Gaps that pile up on a value which was observed only once must lie beyond it."""
-    seen = variable.values[variable.observed]
-    lone = [end for end in (seen.min(), seen.max()) if np.sum(seen == end) == 1]
-    piled = np.isin(variable.values[sources[variable.gaps]], lone).sum()
+    piled = piled_at_the_ends(variable.values[variable.observed], variable.values[sources[variable.gaps]])
     if not variable.levels and piled > max(_AT_THE_ENDS * variable.gaps.sum(), _FEW_GAPS):
         warn(
             f"Many gaps in {variable.name!r} seem to lie beyond its observed range, and were given the ends of that "
-            "range, which flattens slopes. Compare with a fit to the complete rows. If values are missing because "
-            "they pass a limit, they are censored, and not missing at random."
+            "range. blm, or a formula here, draws them again beyond it, which leans on the model. If values are "
+            "missing because they pass a limit, they are censored, and not missing at random."
         )

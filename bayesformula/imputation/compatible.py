@@ -8,8 +8,8 @@ A regression for the first factor proposes candidates. One of those, or the curr
 to the other two factors, which leaves that distribution unchanged. A gap in y is proposed by the model itself.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
+from bisect import bisect
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -28,7 +28,8 @@ from bayesformula.imputation.variables import Variable
 # times as wide, and prior odds so low that only an extreme response chooses them. No residual may reach that far.
 _STRETCHES = np.repeat([1.0, 3.0], 8)
 _LOG_PRIORS = np.log(np.repeat([1.0, 0.005], 8))
-_FURTHER = np.linspace(0, 1, 101)[1:]  # the values past an end of a predictor's range, as shares of that range
+_FURTHER = np.expm1(np.linspace(0, 3, 301)[1:])  # the values past an end of a column's range, as shares of that range
+_FIRST_CYCLES = 2  # after which a response has kept its value with a chance of 1 in 289
 _LEAST_VARIANCE = 1e-6  # of a standardised column given others, below which it counts as determined
 
 
@@ -69,6 +70,7 @@ class CompatibleChain(Chain):
         right = design.spec.reads(response=False, noise=True)
         self.read = [one for one in variables if one.name in self.columns]
         self.right = [one for one in self.read if one.name in right]
+        self._with_every_value: dict[Variable, Design] = {}
 
     def restart(self, table: InputTable) -> None:
         """Go on from the values of another completed table."""
@@ -81,9 +83,15 @@ class CompatibleChain(Chain):
             self.sources[variable][known] = firsts.index[found[known]]
         changed = [self.columns[one.name].take(self.sources[one]) for one in self.read]
         self.design = self.design.with_columns(changed).recoded(self.design.spec)
+        # The chain is slow to forget responses that were held within their range, so its start ignores them.
+        for one in self.read:
+            if one not in self.right and one.gaps.any():
+                for _ in range(_FIRST_CYCLES):
+                    self.cycle(one.observed)
 
-    def cycle(self) -> None:
-        self.analysis.redraw(self.design, self.rng)
+    def cycle(self, fitted: Integers | None = None) -> None:
+        """Draw the parameters given some `fitted` rows, or all, and then every gap."""
+        self.analysis.redraw(self.design if fitted is None else self.design.take(fitted), self.rng)
         for variable, rows, ignored in self.steps:
             if variable not in self.read:
                 self.sources[variable][rows] = self.redrawn(variable, rows, ignored)
@@ -108,9 +116,10 @@ class CompatibleChain(Chain):
             moving, fixed = eta, rough
         else:
             simulated = analysis.simulate(design.take(rows), len(_STRETCHES), self.rng)
-            proposed = variable.observed[nearest(design.y[variable.observed], simulated)]
+            every = self._responses(variable)
+            proposed = variable.donors[nearest(every.y[variable.donors], simulated)]
             candidates = np.column_stack([current[rows], proposed])
-            moved = rough[candidates.ravel()]
+            moved = analysis.rough_eta(every)[candidates.ravel()]
             log_weights = np.zeros(len(moved))
             moving, fixed = rough, eta
         if auxiliary := [one for one in self.sources if one not in self.read and one not in ignored]:
@@ -124,6 +133,12 @@ class CompatibleChain(Chain):
         chosen = np.arange(len(rows)), draw_index(log_weights, self.rng)
         self._log_priors[variable][rows] = log_priors[chosen]
         return np.asarray(candidates[chosen])
+
+    def _responses(self, variable: Variable) -> Design:
+        """Return a design with a row for each value that the response's column may take."""
+        if variable not in self._with_every_value:
+            self._with_every_value[variable] = with_values(self.design, self.columns[variable.name])
+        return self._with_every_value[variable]
 
     def _auxiliary(
         self, variable: Variable, auxiliary: list[Variable], fixed: Floats, now: Floats, then: Floats, rows: Integers
@@ -144,13 +159,16 @@ class CompatibleChain(Chain):
 
         residuals = unexplained(now)
         whitening = _whitening(residuals, now.std(axis=0))
-        predictors = self.predictors([*given, *auxiliary], further)
+        scores = [one.normal_scores[self.sources[one]] for one in auxiliary if one.normal_scores is not None]
+        predictors = self.predictors([*given, *auxiliary], [*further, *scores])
         u = residuals @ whitening
         means = np.zeros(u.shape)
         for j in range(u.shape[1]):
             regression = self.regression((variable, *auxiliary, "direction", j), predictors)
             regression.draw_linear(predictors, u[:, j], self.rng)
             means[:, j] = unexplained(predictors.times(regression.drawn))
+        # A skewed auxiliary column, such as exp(x), would send a linear prediction far beyond all that was observed.
+        means = means.clip(u[variable.observed].min(axis=0), u[variable.observed].max(axis=0))
         within = (u - means).T @ (u - means) / self.n + _LEAST_VARIANCE * np.eye(u.shape[1])
         total = within + means.T @ means / self.n
         tried = u[rows] + (then - now[rows]) @ whitening
@@ -160,27 +178,39 @@ class CompatibleChain(Chain):
         )
 
 
-def widened(design: Design, name: str, gaps: Booleans) -> Column:
-    """A numeric predictor's column, followed by further values beyond its observed range.
+def with_values(design: Design, column: Column) -> Design:
+    """Return the design's rows, over again as far as needed, with these values in one column."""
+    return design.take(np.arange(len(column.values)) % design.n).with_columns([column]).recoded(design.spec)
 
-    Where gaps depend on the response, the most extreme values are often the missing ones, and holding them within
-    the range steepens the slopes. An end that several rows share is taken as a bound, and so are zero and whatever
-    the formula cannot evaluate.
+
+def widened(design: Design, name: str, gaps: Booleans, check: Callable[[Design], None], counts: bool) -> Column:
+    """Return a numeric column, followed by further values beyond its observed range.
+
+    The most extreme values are often the missing ones, and holding them within the range biases the slopes. An end
+    that several rows share is taken as a bound, except of `counts`. So are zero, and the first value that the formula
+    cannot evaluate or that fails the family's `check`.
     """
     column = design.rows.columns[name]
     seen = column.values[~gaps]
     if column.kind != "number" or len(np.unique(seen)) <= 2:
         return column
+
+    def is_refused(further: Floats) -> bool:
+        try:
+            check(with_values(design, replace(column, values=further)))
+        except BayesFormulaError:
+            return True
+        return False
+
     low, high = float(seen.min()), float(seen.max())
     values = [column.values]
     for end, further in ((low, low - (high - low) * _FURTHER), (high, high + (high - low) * _FURTHER)):
-        further = further if np.any(seen % 1) else further.round()
+        further = further if np.any(seen % 1) else pd.unique(further.round())
         limits = np.finfo(seen.dtype) if seen.dtype.kind == "f" else np.iinfo(seen.dtype)
         further = further[(further * end > 0) & (limits.min < further) & (further < limits.max)].astype(seen.dtype)
-        if np.sum(seen == end) == 1 and len(further):
-            with suppress(BayesFormulaError):
-                design.take(np.zeros(len(further), int)).with_columns([replace(column, values=further)])
-                values.append(further)
+        if counts or np.sum(seen == end) == 1:
+            stretches = [further[: size + 1] for size in range(len(further))]
+            values.append(further[: bisect(stretches, False, key=is_refused)])
     return replace(column, values=np.concatenate(values))
 
 

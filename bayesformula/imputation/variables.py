@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.design.columns import Column
@@ -15,6 +16,7 @@ from bayesformula.numerics.projection import indicators
 
 _MOST_LEVELS = 30  # of a factor with gaps, which needs a regression for each level; one with more is called wide
 _FEWEST_GROUPS = 10  # from whose means a regression can learn anything
+_NEARLY_NORMAL = 0.95  # the correlation of a number with its normal scores, above which those add little
 _MOST_INDICATORS = 300  # of any factor but the widest, as their time grows with the cube of that number
 
 
@@ -73,6 +75,22 @@ class Variable:
             return self.values[:, None].astype(float)
         chosen = self.values[:, None] == np.arange(self.levels)
         return np.asarray(chosen - chosen[self.observed].mean(axis=0))
+
+    @cached_property
+    def normal_scores(self) -> Floats | None:
+        """Those of a number that is far from normal. Where it is a curve in another column, they are nearer a line."""
+        seen = np.sort(self.values[self.observed])
+        ranks = (seen.searchsorted(self.values) + seen.searchsorted(self.values, "right") + 1) / 2
+        scores = special.ndtri(ranks / (len(seen) + 1))
+        if self.levels or np.corrcoef(scores[self.observed], self.values[self.observed])[0, 1] > _NEARLY_NORMAL:
+            return None
+        return np.asarray(scores[:, None] - scores[self.observed].mean())
+
+
+def piled_at_the_ends(seen: Floats | Integers, imputed: Floats | Integers) -> int:
+    """Count the imputed values at an end of the range that was observed only once. Many such must lie beyond it."""
+    lone = [end for end in (seen.min(), seen.max()) if np.sum(seen == end) == 1]
+    return int(np.isin(imputed, lone).sum())
 
 
 def usable(variables: Sequence[Variable]) -> list[Variable]:

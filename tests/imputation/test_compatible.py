@@ -137,6 +137,41 @@ def test_a_gap_may_lie_beyond_the_range_but_not_outside_the_formula():
     assert filled.max() > data["x"].max()
 
 
+def test_a_skewed_copy_of_the_predictor_does_not_throw_its_gaps_far_out(full):
+    data = full.assign(copy=np.exp(full["x"]), x=full["x"].mask(lost(full["z"])))
+    assert max(frame["x"].max() for frame in impute(data, "y ~ x * z", m=4)) < full["x"].max() + 1
+
+
+@pytest.mark.parametrize("sampling", [None, noise.Clustered()])
+def test_missing_counts_may_lie_beyond_all_that_were_seen(full, sampling):
+    counts = full.assign(y=np.random.default_rng(2).poisson(np.exp(1 + full["x"])))
+    data = counts.assign(y=counts["y"].mask(counts["x"] > 1))
+    assert_recovers("y ~ x", counts, data, ["x"], family="poisson", noise=sampling)
+    assert impute(data, "y ~ x", "poisson", m=2)[0]["y"].max() > 2 * data["y"].max()
+
+
+@pytest.mark.filterwarnings("ignore:Many gaps")
+def test_gaps_that_were_held_within_the_range_are_drawn_again(full):
+    line = full.assign(y=full["y"] - full["x"] * full["z"] + 2 * full["x"])
+    fit = assert_recovers("y ~ x + z", line, line.assign(y=line["y"].mask(line["x"] > 0.5)), ["x"])
+    assert "beyond the observed range of y" in said(fit)
+
+
+def test_weights_are_new_to_the_imputations(gappy):
+    assert "no account of the weights" in said(
+        blm("y ~ x + z", impute(gappy.assign(w=gappy["z"] ** 2), m=2), weights="w")
+    )
+
+
+def test_a_poisson_sandwich_of_amounts_is_followed_too(gappy):
+    frames = impute(gappy.assign(y=np.exp(gappy["y"] / 3)), m=2)
+    assert AGAIN in said(blm("y ~ x + z", frames, family="poisson", noise=noise.Clustered()))
+
+
+def test_a_model_that_only_shrinkage_can_fit_is_followed(gappy):
+    assert AGAIN in said(blm("y ~ x * z + twice", impute(gappy.assign(twice=2 * gappy["z"]), m=2), "ridge"))
+
+
 def test_a_response_of_two_columns_keeps_its_gaps(gappy):
     data = gappy.assign(time=np.exp(gappy["y"] / 3).mask(gappy.index < 9), event=True).drop(columns="y")
     polars = pytest.importorskip("polars")
