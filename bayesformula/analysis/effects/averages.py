@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bayesformula.analysis.effects.averaging import COMPARISONS, DIFFERENCE, Averaging, Comparison
 from bayesformula.analysis.effects.fitted_means import mean_notes
-from bayesformula.analysis.effects.population import Census, counting_in, split_by
+from bayesformula.analysis.effects.population import Census, counting_in, in_sample, split_by
 from bayesformula.analysis.effects.quantities import Pooled, Quantities
 from bayesformula.analysis.effects.reference_grid import At, Axis, Names, ReferenceGrid, listed, operand
 from bayesformula.analysis.effects.scenarios import Differencing, Scenario
@@ -263,13 +264,15 @@ class Question:
             responses = of_new_rows(model, rows, unrelated=True)
             mean = MeanResponse(responses, self._inverse, model.likelihood.categories, link)
         census = Census(self._counting, splits)
-        return Averaging(self.posterior.parts[0], rows, census, mean, scenarios, labels, kind, pairs, self._population)
+        return Averaging(self.posterior.parts[0], rows, census, mean, scenarios, labels, kind, pairs, self._sampled)
 
-    @property
-    def _population(self) -> bool:
-        """A survey's own rows stand for a population. Given rows are fixed."""
-        sampling = self.posterior.model.sampling
-        return self.data is None and sampling is not None and sampling.weighs
+    @cached_property
+    def _sampled(self) -> sparse.csr_array | None:
+        """A survey's own rows stand for a population. Other rows are fixed."""
+        model = self.posterior.model
+        if model.sampling is None or not model.sampling.weighs:
+            return None
+        return in_sample(self.data, self._rows, model.design)
 
     # On which scale
 
@@ -353,7 +356,7 @@ class Question:
         words += f", counted by their {self._counting.name}" if self._counting else ", counted equally"
         if within := [name for name in self._by if name not in self._set_by]:
             words += f", within each level of {' and '.join(within)}"
-        return words + ("; intervals are those of the population" if self._population else "")
+        return words + ("" if self._sampled is None else "; intervals are those of the population")
 
 
 def _within_each(scenarios: int, run: int, others: Integers, base: int) -> Integers:

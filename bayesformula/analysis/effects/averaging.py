@@ -84,13 +84,13 @@ class Averaging:
     labels: Sequence[pd.Index]  # whose product names the scenarios, or their pairs
     comparison: Comparison | None = None
     pairs: Integers | None = None  # (2, m): each scenario that is compared, and its reference
-    population: bool = False  # whether the rows are a sample, whose own error counts
+    sampled: sparse.csr_array | None = None  # where the rows are a survey's, whose own error counts: see `in_sample`
 
     def quantities(self) -> Quantities:
         if self.rows.spec.absorbed and (self.mean is not None or self.comparison not in (None, DIFFERENCE)):
             for scenario in self.scenarios:
                 self.posterior.require_levels(scenario.parts(self.rows)[0][0].absorbed_indicators())
-        probes = self.posterior.probes(self.population)
+        probes = self.posterior.probes(self.sampled is not None)
         if self.mean is not None and probes:
             task = partial(
                 sums_of_mean, scenarios=self.scenarios, mean=self.mean, draws=probes, checks=slice(0), share=1
@@ -129,11 +129,11 @@ class Averaging:
         with np.errstate(divide="ignore", invalid="ignore"):
             values = _finite(link.of_mean(self._compared(totals, sums)))
         deviations = None
-        if self.population:
+        if self.sampled is not None:
             slopes = [1.0] if self.comparison is None else _partials(self.comparison, sides[0][0], sides[1][0])
             on_link = 1.0 if link is IDENTITY else link.slope(values[0])
             each = zip(self._deviations(totals, sums[0], probes.take(slice(1))), slopes, strict=True)
-            deviations = sparse.csr_array(sum(side.multiply(slope / on_link) for side, slope in each))
+            deviations = self.sampled @ sparse.csr_array(sum(side.multiply(slope / on_link) for side, slope in each))
         return Linearised(self._index(totals), self.posterior.tangent(values, deviations), link)
 
     def _deviations(self, totals: Floats, sums: Floats, centre: Draws) -> list[sparse.csr_array]:

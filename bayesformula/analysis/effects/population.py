@@ -97,6 +97,29 @@ def counting_in(data: Any, rows: Design, fitted: Counting | None) -> Counting | 
     return fitted._replace(of=lambda _: counts)
 
 
+def in_sample(data: Any, rows: Design, fitted: Design) -> sparse.csr_array | None:
+    """Return the matrix that takes a value for each of the `rows` to the fitted rows; None if they are other rows.
+
+    A row of ``data=`` is a fitted one if they agree in every column that the model reads, the response included. Most
+    must be. They then stand in for the rest, such as those that lack a response.
+    """
+    if data is None:
+        return sparse.eye_array(rows.n, format="csr")
+    if not (fitted.in_memory and rows.in_memory) or not set(fitted.frame) <= set(header(data).names):
+        return None
+    table = InputTable(data)
+    given = pd.DataFrame({name: table.column(name).take(rows.positions).series().array for name in fitted.frame})
+    both = pd.concat([fitted.frame, given], ignore_index=True)
+    kinds = both.groupby(list(both), dropna=False, observed=True).ngroup()
+    # Equal rows pair off in their order.
+    keys = pd.MultiIndex.from_arrays([kinds, kinds.groupby([kinds, kinds.index < fitted.n]).cumcount()])
+    places = keys[: fitted.n].get_indexer(keys[fitted.n :])
+    found = np.flatnonzero(places >= 0)
+    if 2 * len(found) < rows.n:
+        return None
+    return sparse.csr_array((np.full(len(found), rows.n / len(found)), (places[found], found)), (fitted.n, rows.n))
+
+
 def split_by(name: str, grid: ReferenceGrid, rows: Design, data: Any) -> Split:
     """By a factor that the model reads, or by any column of the `rows`, which come from `data` if that is given."""
     axis = grid.levels(name)

@@ -90,11 +90,15 @@ class Sandwich:
     def _leverages(self, model: Model) -> tuple[Leverages, ...]:
         clusters = clusters_of(model)
         working = self.working(model)
-        if (weights := model.design.sampling_weights) is not None:
-            clusters = replace(clusters, partitions=clusters.partitions[:1])  # the second is that of the strata
-            if not model.spec.absorbed:  # whose projection has the plain weights
-                # A sampling weight is no precision, so a row's share of a variance goes with its square.
-                working = replace(working, roots=working.roots * np.sqrt(weights)[:, None])
+        if (weights := model.design.sampling_weights) is None:
+            return corrected(working, clusters)[1]
+        clusters = replace(clusters, partitions=clusters.partitions[:1])  # the second is that of the strata
+        # A sampling weight is no precision, so a row's share of a variance goes with its square. But what is absorbed,
+        # or is fitted within one cluster, is orthogonal to the rest only under the plain weights.
+        if not model.spec.absorbed:
+            squared = corrected(replace(working, roots=working.roots * np.sqrt(weights)[:, None]), clusters)[1]
+            if np.trace(squared[0].lost) < 0.5:
+                return squared
         return corrected(working, clusters)[1]
 
     def working(self, model: Model) -> WorkingRows:

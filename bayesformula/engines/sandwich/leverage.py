@@ -25,7 +25,7 @@ _ONE = 1 - 1e-6  # a leverage above this counts as 1, since round-off would swam
 _NEARLY_ONE = 0.95  # takes its place where the leverage of absorbed factors is approximate
 _SLIGHT = 1e-3  # below this leverage A = I + M/2 to six digits, which needs no eigenvectors
 _NO_RANK = 1e-13  # an eigenvalue that is zero but for round-off
-_MOST_LOST = 0.01  # of a contrast's variance may go unseen, which narrows its interval by half a percent
+_MOST_LOST = 0.1  # of a contrast's variance may go unseen, at which a 95% interval still covers 94%
 _AMPLE_DF = 10_000  # a lower bound above this will do, as t's 97.5% point is then within 0.013% of the normal's
 _DECIMALS = 10  # of a df, so that a balanced design has exactly 2, and no sd that round-off made finite
 _PADDING = 1.25  # clusters whose sizes differ by less than this factor are worked as one array

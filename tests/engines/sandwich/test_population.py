@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from bayesformula import blm, load, noise, priors
+from bayesformula import BayesFormulaWarning, blm, load, noise, priors
 
 RNG = np.random.default_rng(0)
 N, DF = 900, 27
@@ -45,7 +45,15 @@ def test_the_average_prediction_is_the_survey_s_mean(response, family):
 def test_given_rows_are_fixed():
     fit = blm("y ~ x", DATA, noise=DESIGN)
     wanted = fit.contrast({"Intercept": 1, "x": W @ DATA["x"]})["sd"]
-    assert_allclose(fit.avg_predictions(data=DATA).summary_frame()["sd"], wanted)
+    assert_allclose(fit.avg_predictions(data=DATA.drop(columns="y")).summary_frame()["sd"], wanted)
+
+
+def test_the_survey_s_own_rows_speak_of_the_population_in_any_order():
+    fit = blm("y ~ d + x", DATA, "reference", noise=DESIGN)
+    shuffled = DATA.sample(frac=1, random_state=0)
+    assert_allclose(fit.avg_predictions(data=shuffled).summary_frame()["sd"], design_sd(of_mean(DATA["y"])), 1e-4)
+    domain = fit.avg_predictions(data=shuffled[shuffled["d"] == 1]).summary_frame()["sd"]
+    assert_allclose(domain, design_sd(of_mean(DATA["y"], DATA["d"] == 1)), 1e-4)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
@@ -88,3 +96,9 @@ def test_a_prior_and_a_file_keep_the_design_variance(tmp_path):
     found = load(tmp_path / "fit").avg_predictions().summary_frame()
     assert_allclose(found, fit.avg_predictions().summary_frame())
     assert wanted * np.sqrt((DF - 2) / DF) < found["sd"].item() < wanted * 1.001
+
+
+def test_a_fixed_effect_for_each_cluster_leaves_the_slope_its_interval():
+    with pytest.warns(BayesFormulaWarning, match="cannot estimate the variance of 'Intercept'"):
+        fit = blm("y ~ x + C(psu)", DATA, noise=DESIGN)
+    assert fit.conf_int().loc["x"].notna().all()
