@@ -14,7 +14,7 @@ from bayesformula.model.groups import sds_and_origin
 _FEWEST_SETS = 15
 _TINY_SET = 4  # outcomes on average
 _SMALL_SET = 10
-_FAR = 3.5  # sds between zero and a predictor's range, which is the width of that range if it is evenly filled
+_FAR = 3.5  # sds between zero and a predictor's anchor, which is the width of its range if that is evenly filled
 
 
 def refuse_tiny_sets(design: Design, family: Family) -> None:
@@ -75,13 +75,13 @@ def _far_origins(design: Design, family: Family) -> list[Note]:
     notes = []
     for term in groups:
         if term.grouping in with_intercept and "Intercept" not in term.coefficients:
-            spreads, nearest = sds_and_origin(term, design, family.counting(design))
+            spreads, anchors = sds_and_origin(term, design, family.counting(design))
             notes += [
                 Note(
                     f"The slope of {name} is independent of the intercept of {term.grouping} where {name} is 0, far "
                     f"outside the data, which pushes its sd towards zero. Write (1 + {name} | {term.grouping}), or "
                     f"center({name}) in the group term."
                 )
-                for name in np.array(term.coefficients)[np.abs(nearest) > _FAR * spreads]
+                for name in np.array(term.coefficients)[np.abs(anchors) > _FAR * spreads]
             ]
     return notes

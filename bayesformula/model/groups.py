@@ -74,13 +74,13 @@ def bind_group(
 
     s is the family's `typical_sd`, which grows with any strong predictor. That would hide the term from a test, so in
     one that is `tested` s is the scale of a row's error, or 1 where the family has none. The default speaks of the
-    intercept at the `_anchors` of the slopes, which move with their origins.
+    intercept at the slopes' `_anchors`, and in a test at their means. Both move with the slopes' origins.
     """
     design = likelihood.design
     codes, values = (design.emptied() if design.rows_withheld else design).group(term)
-    spreads, nearest = sds_and_origin(term, design, counting)
     own = prior.group_scale(term)
     asked = given.get(grouping_key(term.grouping), priors.Group())
+    spreads, anchors = sds_and_origin(term, design, counting, asked.near_zero)
     relative = tested and own is None and asked.sd is None
     scale = asked.default_scale(likelihood)
     if relative:
@@ -89,11 +89,7 @@ def bind_group(
     sds = tuple(one or own or HalfStudentT(3, float(scale / x)) for one, x in zip(chosen, spreads, strict=True))
     origin = np.zeros(len(sds))
     if len(sds) > 1 and term.coefficients[0] == "Intercept" and all(sd.known is None for sd in sds):
-        if not asked.near_zero:
-            nearest = design.learned(
-                f"anchors of {term.name}", lambda: _anchors(values, counting and counting.of(design))
-            )
-        origin[1:] = nearest[1:]
+        origin[1:] = (_means(values, counting and counting.of(design)) if relative else anchors)[1:]
     return Group(
         term.grouping,
         term.coefficients,
@@ -110,31 +106,26 @@ def bind_group(
     )
 
 
-def _anchors(values: Floats, counts: Floats | None) -> Floats:
-    """Return the first value of each column that takes even steps, as days or visits do, and else its mean."""
-    anchors = np.average(values, 0, counts)
-    for j, column in enumerate(values.T):
-        steps = np.diff(np.unique(column))
-        if len(steps) > 1 and np.ptp(steps) < _EVEN_STEPS * steps[0]:
-            anchors[j] = column.min()
-    return np.where(np.abs(anchors) > RANK_TOLERANCE * np.abs(values).max(axis=0), anchors, 0.0)
-
-
 def differing_groupings(specs: Sequence[Spec]) -> frozenset[frozenset[str]]:
     """Return the keys of the groupings whose effects are not the same in all of some models."""
     effects = [{(grouping_key(term.grouping), term.coefficients) for term in spec.groups} for spec in specs]
     return frozenset(key for key, _ in set.union(*effects) - set.intersection(*effects))
 
 
-def sds_and_origin(term: GroupTerm, design: Design, counting: Counting | None) -> tuple[Floats, Floats]:
-    """The sd of each column of a group term, and the point of its range that is nearest to zero."""
-    return design.learned(
-        f"sds and origin of {term.name}",
-        lambda: _sds_and_origin(term, design.group(term)[1], counting and counting.of(design)),
-    )
+def sds_and_origin(
+    term: GroupTerm, design: Design, counting: Counting | None, near_zero: bool = False
+) -> tuple[Floats, Floats]:
+    """Return the sd of each column of a group term, and its anchor, or the point of its range that is `near_zero`."""
+
+    def of_rows() -> tuple[Floats, Floats]:
+        values, counts = design.group(term)[1], counting and counting.of(design)
+        origin = np.clip(0, values.min(axis=0), values.max(axis=0)) if near_zero else _anchors(values, counts)
+        return _sds(term, values, counts), origin
+
+    return design.learned(f"sds and origin of {term.name}", of_rows)
 
 
-def _sds_and_origin(term: GroupTerm, values: Floats, counts: Floats | None) -> tuple[Floats, Floats]:
+def _sds(term: GroupTerm, values: Floats, counts: Floats | None) -> Floats:
     variances = np.average((values - np.average(values, 0, counts)) ** 2, 0, counts)
     spreads = np.where(np.array(term.coefficients) == "Intercept", 1.0, np.sqrt(variances))
     spreads[spreads <= RANK_TOLERANCE * np.abs(values).max(axis=0)] = 0
@@ -143,4 +134,20 @@ def _sds_and_origin(term: GroupTerm, values: Floats, counts: Floats | None) -> t
             f"In {term.name}, {term.coefficients[int(spreads.argmin())]!r} is the same in every row, so it "
             "cannot have a slope. Remove it from the group term."
         )
-    return spreads, np.clip(0, values.min(axis=0), values.max(axis=0))
+    return spreads
+
+
+def _anchors(values: Floats, counts: Floats | None) -> Floats:
+    """Return the first value of each column that takes even steps, as days or visits do, and else its mean."""
+    anchors = _means(values, counts)
+    for j, column in enumerate(values.T):
+        steps = np.diff(np.unique(column))
+        if len(steps) > 1 and np.ptp(steps) < _EVEN_STEPS * steps[0]:
+            anchors[j] = column.min()
+    return anchors
+
+
+def _means(values: Floats, counts: Floats | None) -> Floats:
+    """Return the columns' means, with exactly zero for those that are centred."""
+    means = np.average(values, 0, counts)
+    return np.where(np.abs(means) > RANK_TOLERANCE * np.abs(values).max(axis=0), means, 0.0)

@@ -55,6 +55,10 @@ class Vague(Prior):
     def bind(self, regressors: Regressors) -> BoundPrior:
         return self.on_span(regressors, Shared.everything(regressors.spec))
 
+    def when_shared(self) -> "Vague":
+        """Return the prior that a test gives to what both models contain."""
+        return self
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class PartialJZS(Prior):
@@ -102,7 +106,7 @@ class PartialJZS(Prior):
 
     def over(self, vague: Vague) -> "PartialJZS":
         """With that prior on what is shared."""
-        return replace(self, vague=vague)
+        return replace(self, vague=vague.when_shared())
 
     def placed(self, spec: Spec, default: Prior) -> Prior:
         return self.over(default) if self.vague is None and isinstance(default, Vague) else self

@@ -116,10 +116,15 @@ def ends_of(design: Design) -> dict[str, Ends]:
     for label in spec.layout.factors:
         if spec.factors[label].levels is None and len(spec.factors[label].full.names) == 1:
             values = design.factor(label)[:, 0]
-            probe = values[:: max(design.n // _PROBED_ROWS, 1)]
-            if design.n <= _MANY_ROWS or design.row_counts is not None or len(np.unique(probe)) < len(probe):
+            if design.n <= _MANY_ROWS or design.row_counts is not None or _has_ties(values):
                 found[label] = Ends.of(values, weights)
     return found
+
+
+def _has_ties(values: Floats) -> bool:
+    """Look at a few rows. Their places are irregular, as a fixed stride could skip all of a panel's baselines."""
+    probe = values[np.random.default_rng(0).choice(len(values), _PROBED_ROWS, replace=False)]
+    return len(np.unique(probe)) < len(probe)
 
 
 def restricted(spec: Spec, terms: Sequence[Term], intercept: bool) -> tuple[Spec, Integers]:

@@ -115,7 +115,7 @@ def _precision_root(regressors: Regressors, directions: Floats) -> Floats:
         if cells and (levels := _levels(cells, directions)) is not None:
             means = levels.T @ data.x / np.square(levels).sum(axis=0)[:, None]
             rows.append(np.sqrt(2) * (means - means.mean(axis=0)) @ directions)
-            count += 1
+            count += len(means) > 1  # a single level is a constant
             continue
         numeric += term.columns
         if found := majority(spec, data, term, terms) or (
@@ -137,7 +137,8 @@ def _levels(cells: Cells, directions: Floats) -> Floats | None:
     if rank(loadings) == len(loadings):
         return cells.indicators
     values = cells.rows[:, 1:] @ loadings
-    values = (values - values[0]) / np.maximum(np.ptp(values, axis=0), np.finfo(float).tiny)
+    least = 10.0 ** (2 - _DIGITS) * np.abs(values).max(axis=0) + np.finfo(float).tiny  # round-off is no range
+    values = (values - values[0]) / np.maximum(np.ptp(values, axis=0), least)
     distinct, merged = np.unique(values.round(_DIGITS), axis=0, return_inverse=True)
     if np.linalg.matrix_rank(distinct, 10.0 ** (2 - _DIGITS)) < len(distinct) - 1:
         return None

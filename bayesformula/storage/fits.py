@@ -161,6 +161,8 @@ def _learned(posterior: Posterior) -> Record:
         _ = model.bound
     _ = model.groups, model.design.default_weights, model.regressors.response_sd()
     model.likelihood.remember()
+    if model.spec.has_process:
+        model.family.stated.for_response(model.design)
     typical_variance(model)
     return memory.facts
 

@@ -28,7 +28,7 @@ Record = Mapping[str, Any]
 
 @dataclass(frozen=True, repr=False)
 class Weak(priors.Weak):
-    """Centred slopes are N(0, scale²·n·(XᵀWX)⁻¹), times var(y) under normal errors. Tests still use `PartialJZS`."""
+    """Centred slopes are N(0, scale²·n·(XᵀWX)⁻¹), times var(y) under normal errors."""
 
     def __repr__(self) -> str:
         return f"Normal(cov={self.scale:g}^2 n (X'WX)^-1)"
@@ -40,6 +40,10 @@ class Weak(priors.Weak):
 
     def widening(self, flat: int) -> Variances:
         return Variances()
+
+    def when_shared(self) -> priors.Weak:
+        """Tests use the present default, so that `compare` gives a stored fit and a new one the same prior."""
+        return priors.Weak(self.scale, sigma=self.sigma)
 
     def describe(self) -> str:
         return (

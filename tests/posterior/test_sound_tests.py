@@ -128,3 +128,15 @@ def test_studies_that_agree_have_a_prior_as_wide_as_their_errors():
     data = pd.DataFrame({"y": [0.30, 0.31, 0.32], "se": [0.1, 0.2, 0.4], "study": range(3)})
     fit = blm("y ~ (1 | study)", data, priors.Reference(sigma=1), weights=data["se"] ** -2)
     assert fit.model.groups[0].sds[0].scale == pytest.approx(np.sqrt(np.mean(data["se"] ** 2)))
+
+
+def test_a_random_slope_s_test_is_the_same_whichever_way_time_runs():
+    rng = np.random.default_rng(0)
+    g, t = np.divmod(np.arange(140), 7)
+    data = pd.DataFrame({"g": g, "y": rng.normal(size=20)[g] * (1 + 0.1 * t) + rng.normal(size=140)})
+    first, *others = (
+        blm("y ~ t + (t | g)", data.assign(t=time)).bayes_factor("y ~ t + (1 | g)")
+        for time in (t, 6 - t, t + 0.01 * (t == 6))
+    )
+    for other in others:
+        assert other.log == pytest.approx(first.log, abs=4.5 * np.hypot(first.error, other.error))

@@ -78,6 +78,14 @@ def test_a_rare_dose_is_bounded_as_a_level_is():
     assert precision_of(fitted("dose").model.bound.blocks[0]).item() == pytest.approx(wanted)
 
 
+def test_a_baseline_is_found_in_many_rows_whatever_their_order():
+    rng = np.random.default_rng(1)
+    n = 60_000
+    panel = pd.DataFrame({"dose": rng.gamma(2, size=n) * (np.arange(n) % 10 > 0) * (np.arange(n) % 10 < 3)})
+    panel = panel.assign(y=rng.normal(size=n)).iloc[np.roll(np.arange(n), -1)]
+    assert blm("y ~ dose", panel).model.statistics.ends["dose"].majority == pytest.approx((0, 0.8))
+
+
 def test_counted_rows_and_partitions_give_the_same_prior():
     side = "skewed + dose + sex * g"
     written = DATA.loc[DATA.index.repeat(DATA["w"])].sort_values(["sex", "dose"], ignore_index=True)
@@ -94,6 +102,7 @@ def test_counted_rows_and_partitions_give_the_same_prior():
         ("x + g", "x + I(g == 'a')"),
         ("poly(skewed, 2) + sex", "skewed + sex"),
         ("sex * g", "g"),
+        ("0 + g + x", "x"),
     ],
 )
 def test_in_a_test_the_shared_part_has_the_smaller_models_own_prior(larger, smaller):

@@ -130,3 +130,8 @@ def add_files(name):
 if __name__ == "__main__":
     for kind in KINDS.keys() - STORED.keys():
         add_files(kind)
+
+
+def test_a_stored_fit_and_a_new_one_are_compared_under_one_prior():
+    stored, new = load(FOLDER / "logistic.fit"), fitted("logistic")
+    assert stored.posterior.tests(None).prior.vague == new.posterior.tests(None).prior.vague

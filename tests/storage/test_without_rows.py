@@ -63,6 +63,13 @@ def test_no_kind_of_fit_keeps_rows(name, path):
     assert not leaks(path)
 
 
+def test_a_random_slope_does_not_keep_its_least_value(path):
+    data = DATA.assign(x=DATA["x"] + 10)
+    blm("y ~ x + (x | g)", data, draws=50).save(path, rows=False)
+    with zipfile.ZipFile(path) as archive:
+        assert data["x"].min().tobytes() not in b"".join(map(archive.read, archive.namelist()))
+
+
 @pytest.mark.parametrize("name", FURTHER)
 def test_what_is_left_out_is_not_needed_to_predict(name, path):
     fit = FURTHER[name][0]()
