@@ -400,7 +400,7 @@ def _on_years(problem: Problem, correlated: bool) -> None:
     origin = 0
     if correlated:
         problem.box["cor"] = (-3, 3)
-        origin = np.clip(0, year.min(), year.max())
+        origin = year.min()
     slope_columns = z * (year - origin)[:, None]
 
     def step(at: Point) -> None:

@@ -7,14 +7,13 @@ from bayesformula.errors import BayesFormulaError, Note
 from bayesformula.families.base import Family
 from bayesformula.families.binomial import Binomial
 from bayesformula.families.ordinal import Ordinal
-from bayesformula.model.groups import sds_and_origin
+from bayesformula.model.groups import FAR, sds_and_origin
 
 # A fixed effect for each set of m outcomes inflates the other log odds ratios by about m/(m − 1), however many the
 # sets are. For pairs it doubles them.
 _FEWEST_SETS = 15
 _TINY_SET = 4  # outcomes on average
 _SMALL_SET = 10
-_FAR = 3.5  # sds between zero and a predictor's anchor, which is the width of its range if that is evenly filled
 
 
 def refuse_tiny_sets(design: Design, family: Family) -> None:
@@ -82,6 +81,6 @@ def _far_origins(design: Design, family: Family) -> list[Note]:
                     f"outside the data, which pushes its sd towards zero. Write (1 + {name} | {term.grouping}), or "
                     f"center({name}) in the group term."
                 )
-                for name in np.array(term.coefficients)[np.abs(anchors) > _FAR * spreads]
+                for name in np.array(term.coefficients)[np.abs(anchors) > FAR * spreads]
             ]
     return notes

@@ -19,6 +19,7 @@ from bayesformula.priors.scales import scale_prior
 
 GroupPrior: TypeAlias = float | ScalePrior | priors.Group | Mapping[str, float | ScalePrior | priors.Group] | None
 
+FAR = 3.5  # sds between zero and a predictor's anchor, which is the width of its range if that is evenly filled
 _EVEN_STEPS = 1e-4  # the relative spread of steps that are equal but for round-off, also in single precision
 
 
@@ -90,6 +91,10 @@ def bind_group(
     origin = np.zeros(len(sds))
     if len(sds) > 1 and term.coefficients[0] == "Intercept" and all(sd.known is None for sd in sds):
         origin[1:] = (_means(values, counting and counting.of(design)) if relative else anchors)[1:]
+    prior_at_origin = chosen[0] is None and own is None
+    if not prior_at_origin:
+        # Seen from another origin, a prior on the sd at zero has a spike that chains miss. So θ stays at zero if it can.
+        origin[np.abs(origin) <= FAR * spreads] = 0
     return Group(
         term.grouping,
         term.coefficients,
@@ -99,7 +104,7 @@ def bind_group(
         sds,
         typical=0.5 / spreads,
         origin=origin,
-        prior_at_origin=chosen[0] is None and own is None,
+        prior_at_origin=prior_at_origin,
         scaled=chosen[0] is None and (own is not None or relative),
         lkj=asked.lkj,
         dispersed=relative and regressors.per_spread is not None,

@@ -33,10 +33,10 @@ def group(formula, **options):
     return blm(formula, PANEL.assign(t=PANEL["t"] + 2), draws=16, **options).model.groups[0]
 
 
-def test_the_default_prior_speaks_of_the_nearest_end_of_each_range():
+def test_the_default_prior_speaks_of_the_first_of_even_steps_and_else_of_the_mean():
     term = group("y ~ (t + z | g)")
     root = term.root_in_units(term.draw_prior(5000, np.random.default_rng(0)), np.ones(5000))
-    sd_there = np.linalg.norm(np.array([1, 2, PANEL["z"].max()]) @ root, axis=1)
+    sd_there = np.linalg.norm(np.array([1, 2, PANEL["z"].mean()]) @ root, axis=1)
     assert stats.kstest(np.square(sd_there / PANEL["y"].std(ddof=0)), stats.f(1, 3).cdf).pvalue > 1e-4
 
 
