@@ -20,6 +20,8 @@ from bayesformula.priors.scales import scale_prior
 GroupPrior: TypeAlias = float | ScalePrior | priors.Group | Mapping[str, float | ScalePrior | priors.Group] | None
 
 FAR = 3.5  # sds between zero and a predictor's anchor, which is the width of its range if that is evenly filled
+_HUGE = 100  # times the default scale; up to this sd at zero, the ridge between intercept and slope can be sampled
+_RULED_OUT = -50  # a log density
 _EVEN_STEPS = 1e-4  # the relative spread of steps that are equal but for round-off, also in single precision
 
 
@@ -92,9 +94,11 @@ def bind_group(
     if len(sds) > 1 and term.coefficients[0] == "Intercept" and all(sd.known is None for sd in sds):
         origin[1:] = (_means(values, counting and counting.of(design)) if relative else anchors)[1:]
     prior_at_origin = chosen[0] is None and own is None
-    if not prior_at_origin:
-        # Seen from another origin, a prior on the sd at zero has a spike that chains miss. So θ stays at zero if it can.
-        origin[np.abs(origin) <= FAR * spreads] = 0
+    if origin.any() and not prior_at_origin:
+        # Seen from another origin, a prior on the sd at zero has a spike that chains miss. So θ leaves zero only
+        # for a slope that is far from it, and under a prior that allows the huge sd which that can imply.
+        allows_huge = sds[0].decay < np.inf or sds[0].log_density(np.log(_HUGE * scale)) > _RULED_OUT
+        origin[(np.abs(origin) <= FAR * spreads) | (not allows_huge)] = 0
     return Group(
         term.grouping,
         term.coefficients,

@@ -200,6 +200,7 @@ CASES = {
         tilted_prior(lambda model: type(model.likelihood.errors.spread)),
     ),
     "three correlated effects": (grouped(NORMAL, ("1 + a + x0", "g")), tilted_prior(lambda _: Group, -1)),
+    "far slope": (grouped(NORMAL, ("1 + a + I(x0 + 8)", "g")), tilted_prior(lambda _: Group, -1)),
     "lkj": (
         small(
             NORMAL,

@@ -41,10 +41,11 @@ def test_the_default_prior_speaks_of_the_first_of_even_steps_and_else_of_the_mea
 
 
 def test_a_given_prior_speaks_of_the_intercept_at_zero():
-    term = group("y ~ (t + z | g)", group_prior=priors.HalfNormal(2))
+    term = group("y ~ (t + z | g)", group_prior=priors.HalfNormal(200))
+    assert term.origin.any()
     theta = term.draw_prior(5000, np.random.default_rng(0))
     rows = term.rows(theta, np.ones(5000))
-    assert stats.kstest(rows["sd(Intercept|g)"], stats.halfnorm(scale=2).cdf).pvalue > 1e-4
+    assert stats.kstest(rows["sd(Intercept|g)"], stats.halfnorm(scale=200).cdf).pvalue > 1e-4
     assert stats.kstest(rows["cor(Intercept,t|g)"], stats.beta(1.5, 1.5, -1, 2).cdf).pvalue > 1e-4
 
     # The density of θ is that of the summary's rows times a Jacobian. LKJ(1) on three effects is 2/π².
@@ -53,5 +54,5 @@ def test_a_given_prior_speaks_of_the_intercept_at_zero():
 
     for one in theta[:5]:
         jacobian = (reported(one + 1e-5 * np.eye(6)) - reported(one - 1e-5 * np.eye(6))) / 2e-5
-        wanted = stats.halfnorm.logpdf(reported(one[None])[0, :3], scale=2).sum() + np.log(2 / np.pi**2)
+        wanted = stats.halfnorm.logpdf(reported(one[None])[0, :3], scale=200).sum() + np.log(2 / np.pi**2)
         assert term.log_prior(one) == pytest.approx(wanted + np.linalg.slogdet(jacobian)[1], abs=1e-4)
