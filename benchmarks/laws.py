@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 from joblib import Parallel, delayed
-from law_cases import COLUMN_PRIORS, NORMAL, Answer, Answers, Case, answers, draw_case, simulated
+from law_cases import COLUMN_PRIORS, DESIGNS, NORMAL, Answer, Answers, Case, answers, draw_case, simulated
 from numpy.random import Generator
 
 from bayesformula import BayesFormulaError, BayesFormulaWarning, Fit, load
@@ -159,7 +159,13 @@ def more_controls(case: Case, rng: Generator) -> tuple[Answers, Answers]:
 
 def uncensored_times(case: Case, rng: Generator) -> tuple[Answers, Answers]:
     case = with_data(case, event=True)
-    return asked(case), asked(case, case.fit(formula=case.formula.replace("Surv(y, event)", "y")))
+    plain = case.formula.replace("Surv(y, event)", "y")
+    if case.response == "weibull" or case.noise not in DESIGNS:
+        return asked(case), asked(case, case.fit(formula=plain))
+    # Censoring keeps its own default prior, and under a sandwich takes σ at its mode. Exact answers show both.
+    case = replace(case, prior=case.prior or "reference")
+    of_sigma = ("parameters", "new rows", *IN_RESPONSE_UNITS * ("lognormal" in case.response))
+    return without(asked(case), *of_sigma), without(asked(case, case.fit(formula=plain)), *of_sigma)
 
 
 def absorbed_or_dummies(case: Case, rng: Generator) -> tuple[Answers, Answers]:
