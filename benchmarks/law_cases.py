@@ -185,7 +185,8 @@ def answers(fit: Fit, case: Case, new: pd.DataFrame, levels: tuple[Any, Any] = (
         shown = [name.replace("Intercept", "x") for name in shown]
 
     def intervals(table: Callable[[float], pd.DataFrame], exact: float | None, ends: Any = ("lower", "upper")) -> Any:
-        return lambda: _quantiles(*(table(alpha)[list(ends)].to_numpy(float) for alpha in (0.1, 0.5)), effective, exact)
+        alphas = (0.05, 0.1, 0.5)
+        return lambda: _quantiles([table(alpha)[list(ends)].to_numpy(float) for alpha in alphas], effective, exact)
 
     def average(estimates: Callable[[], Any]) -> Any:
         return lambda: intervals(estimates().summary_frame, linear)()
@@ -227,15 +228,13 @@ def _unless_refused(answer: Callable[[], Answer]) -> Answer | None:
         return None
 
 
-def _quantiles(outer: np.ndarray, inner: np.ndarray, effective: float, round_off: float | None) -> Answer:
+def _quantiles(intervals: list[np.ndarray], effective: float, round_off: float | None) -> Answer:
     """Return the 5%, 25%, 75% and 95% points, each with the error √(p(1 − p)/ESS) times the quantiles' slope there.
 
-    That slope is taken from the neighbouring points, with a factor at the outer ones that suits a log-normal tail.
+    The `intervals` hold 95%, 90% and 50%. A slope in a tail is measured outwards, as the tail may be very heavy.
     """
-    values = np.column_stack([outer[:, 0], *inner.T, outer[:, 1]])
-    low, lower, upper, high = values.T
-    slopes = np.column_stack(
-        [3 * (lower - low) / 0.2, (upper - low) / 0.7, (high - lower) / 0.7, 3 * (high - upper) / 0.2]
-    )
+    (least, most), (low, high), (lower, upper) = (one.T for one in intervals)
+    values = np.column_stack([low, lower, upper, high])
+    slopes = np.column_stack([(low - least) / 0.025, (upper - low) / 0.7, (high - lower) / 0.7, (most - high) / 0.025])
     shares = np.array([0.05, 0.25, 0.75, 0.95])
     return Answer(values, slopes * (round_off or np.sqrt(shares * (1 - shares) / effective)))

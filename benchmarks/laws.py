@@ -160,11 +160,11 @@ def more_controls(case: Case, rng: Generator) -> tuple[Answers, Answers]:
 def uncensored_times(case: Case, rng: Generator) -> tuple[Answers, Answers]:
     case = with_data(case, event=True)
     plain = case.formula.replace("Surv(y, event)", "y")
-    if case.response == "weibull" or case.noise not in DESIGNS:
-        return asked(case), asked(case, case.fit(formula=plain))
-    # Censoring keeps its own default prior, and under a sandwich takes σ at its mode. Exact answers show both.
-    case = replace(case, prior=case.prior or "reference")
-    of_sigma = ("parameters", "new rows", *IN_RESPONSE_UNITS * ("lognormal" in case.response))
+    of_sigma: tuple[str, ...] = ()
+    if case.response != "weibull":  # censoring has a default prior of its own, and a sandwich takes its σ at the mode
+        case = replace(case, prior=case.prior or "reference")
+        if case.noise in DESIGNS:
+            of_sigma = ("parameters", "new rows", *IN_RESPONSE_UNITS * ("lognormal" in case.response))
     return without(asked(case), *of_sigma), without(asked(case, case.fit(formula=plain)), *of_sigma)
 
 
