@@ -21,7 +21,7 @@ GroupPrior: TypeAlias = float | ScalePrior | priors.Group | Mapping[str, float |
 
 FAR = 3.5  # sds between zero and a predictor's anchor, which is the width of its range if that is evenly filled
 _HUGE = 100  # times the default scale; up to this sd at zero, the ridge between intercept and slope can be sampled
-_RULED_OUT = -50  # a log density
+_RULED_OUT = -50  # a prior log density of log(sd) below which that sd counts as impossible
 _EVEN_STEPS = 1e-4  # the relative spread of steps that are equal but for round-off, also in single precision
 
 

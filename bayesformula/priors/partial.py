@@ -105,7 +105,7 @@ class PartialJZS(Prior):
         return hash((self.scale, self.sigma))
 
     def over(self, vague: Vague) -> "PartialJZS":
-        """With that prior on what is shared."""
+        """Return this prior with `vague` on what both models contain."""
         return replace(self, vague=vague.when_shared())
 
     def placed(self, spec: Spec, default: Prior) -> Prior:

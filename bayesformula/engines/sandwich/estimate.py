@@ -97,7 +97,7 @@ class Sandwich:
         # or is fitted within one cluster, is orthogonal to the rest only under the plain weights.
         if not model.spec.absorbed:
             squared = corrected(replace(working, roots=working.roots * np.sqrt(weights)[:, None]), clusters)[1]
-            if np.trace(squared[0].lost) < 0.5:
+            if np.trace(squared[0].lost) < 0.5:  # the trace counts the lost directions, so here there is none
                 return squared
         return corrected(working, clusters)[1]
 
