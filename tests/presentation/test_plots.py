@@ -515,3 +515,14 @@ def test_a_group_sd_keeps_its_density_at_zero():
     # A kernel of width h = 0.03 over an ESS of 8,000 has variance f/(2√π·h·ESS), and twice that at the bound.
     assert np.abs(posterior.get_ydata() - wanted).max() < 4 * np.sqrt(wanted.max() / (np.sqrt(np.pi) * 0.03 * 8000))
     assert_allclose(prior.get_ydata(), stats.halfnorm.pdf(prior.get_xdata()))
+
+
+@pytest.mark.filterwarnings("ignore::bayesformula.BayesFormulaWarning")
+def test_the_posterior_plot_says_which_coefficient_has_no_interval():
+    rng = np.random.default_rng(0)
+    g = np.arange(120) % 12
+    data = pd.DataFrame({"g": g, "treated": 1 * (g == 0), "x": rng.normal(size=120), "y": rng.normal(size=120)})
+    figure = blm("y ~ x + treated", data, noise=noise.Clustered("g")).plot.posterior()
+    words = " ".join(" ".join(text.get_text().split()) for text in figure.findobj(Text))
+    assert "lack of an interval: 'treated'" in words
+    assert "furthest from zero" not in words

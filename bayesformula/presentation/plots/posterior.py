@@ -30,8 +30,8 @@ def updating(posterior: Posterior, which: Which, alpha: float, ax: Axes | None, 
     parameters = list(posterior.parameters())
     chosen = _by_default(posterior, parameters) if which is None else named(which, names, model)
     unknown = estimates.summary_frame(posterior, alpha)["lower"].isna().to_numpy()[chosen]
-    if unknown.all() or (which is not None and unknown.any()):
-        lacking = quoted([names[j] for j in chosen[unknown]], 4)
+    lacking = quoted([names[j] for j in chosen[unknown]], 4) if unknown.any() else ""
+    if unknown.all() or (which is not None and lacking):
         raise BayesFormulaError(f"There is no interval or density of {lacking}, as summary() explains. Name others.")
     chosen = chosen[~unknown]
     whole, axes = _layout([names[j] for j in chosen], ax)
@@ -60,7 +60,9 @@ def updating(posterior: Posterior, which: Which, alpha: float, ax: Axes | None, 
     if spiked:
         notes.append("A spike's height is the probability of exactly zero, on a scale of 0 to 1.")
     if which is None:
-        notes.append(marks.selection_note(len(columns), p, marks.CLEAREST))
+        notes.append(marks.selection_note(len(columns) + int(unknown.sum()), p, marks.CLEAREST))
+    if lacking:
+        notes.append(f"Left out for lack of an interval: {style.label(lacking, 100)}.")
     marks.note(whole, *notes)
     return style.finished(whole)
 
