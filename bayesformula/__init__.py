@@ -2,11 +2,9 @@
 
 from bayesformula import families, noise, priors
 from bayesformula.api.averaging import bma
-from bayesformula.api.comparison import compare
+from bayesformula.api.fits import compare, load, summary_table
 from bayesformula.api.fitting import blm
 from bayesformula.api.imputation import impute
-from bayesformula.api.loading import load
-from bayesformula.api.tables import summary_table
 from bayesformula.errors import BayesFormulaError, BayesFormulaWarning, ConvergenceWarning
 from bayesformula.results.average import Average
 from bayesformula.results.estimates import Estimates

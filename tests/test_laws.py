@@ -3,7 +3,7 @@
 import laws
 import pytest
 
-from bayesformula.priors import partial, weak
+from bayesformula.priors import defaults, partial
 
 
 @pytest.mark.parametrize("seed", range(2 * len(laws.LAWS)), ids=[*laws.LAWS] * 2)
@@ -23,6 +23,6 @@ def test_it_notices_a_test_that_counts_rows_alike(monkeypatch):
 
 
 def test_it_notices_a_prior_that_ignores_the_counts(monkeypatch):
-    original = weak._precision_root
-    monkeypatch.setattr(weak, "_precision_root", lambda own, span: original(own, span) * own.design.n / 96)
+    original = defaults._precision_root
+    monkeypatch.setattr(defaults, "_precision_root", lambda own, span: original(own, span) * own.design.n / 96)
     assert first_breach("counted_rows")

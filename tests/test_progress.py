@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from bayesformula import progress
+from bayesformula import printing
 
 
 class Notebook(io.StringIO):
@@ -21,8 +21,8 @@ class Notebook(io.StringIO):
 def test_where_it_shows(monkeypatch, kind, wanted, shown):
     stream = kind()
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.01)
-    with progress.progress_bar(wanted, "Work", " steps") as advance:
+    monkeypatch.setattr(printing, "_QUIET_SECONDS", 0.01)
+    with printing.progress_bar(wanted, "Work", " steps") as advance:
         time.sleep(0.11)  # tqdm redraws ten times a second
         advance(1, 4)
     assert ("25%" in stream.getvalue()) == shown
@@ -31,7 +31,7 @@ def test_where_it_shows(monkeypatch, kind, wanted, shown):
 def test_it_needs_no_standard_error_and_leaves_multiprocessing_alone():
     program = """
 import multiprocessing, sys
-from bayesformula.progress import progress_bar
+from bayesformula.printing import progress_bar
 for sys.stderr in (sys.stderr, None):
     with progress_bar(True, "Work", " steps") as advance:
         advance(1, 4)

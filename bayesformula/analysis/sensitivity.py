@@ -10,8 +10,7 @@ from bayesformula.design import Term
 from bayesformula.errors import BayesFormulaError, Note, quoted
 from bayesformula.numerics.log_estimate import notes_of
 from bayesformula.posterior.testing.base import Tests
-from bayesformula.printing import heading
-from bayesformula.progress import progress_bar
+from bayesformula.printing import heading, progress_bar
 
 _FINE = 2 ** (np.arange(-12, 13) / 4)  # from 1/8 to 8, closely enough to plot as a curve
 _FEW = np.array([0.25, 0.5, 1, 2, 4])  # each costs a run of the sampler per term

@@ -8,7 +8,7 @@ from bayesformula.arrays import Floats, Integers
 from bayesformula.model import Model
 from bayesformula.numerics.algebra import least_squares, triangle, unit_columns
 from bayesformula.posterior.testing.base import Tests
-from bayesformula.priors.partial import Shared
+from bayesformula.priors.base import Shared
 
 _OUTSIDE = 1e-8  # the sine of the angle beyond which a column is not in a span
 

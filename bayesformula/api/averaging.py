@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from bayesformula import families, priors
-from bayesformula.api.pointers import pointing
-from bayesformula.arguments import number
+from bayesformula.arguments import number, pointing
 from bayesformula.design import Spec, Term, build_design
 from bayesformula.design.completed import are_frames
 from bayesformula.engines.averaging.candidates import Candidates

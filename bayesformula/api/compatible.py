@@ -28,7 +28,7 @@ from bayesformula.model import Model
 from bayesformula.model.groups import group_priors
 from bayesformula.numerics.threads import one_blas_thread
 from bayesformula.posterior.settings import Settings
-from bayesformula.progress import progress_bar
+from bayesformula.printing import progress_bar
 
 _CYCLES = 20  # for each frame; more than without a model, since a gap may keep its value for several
 _BY_CHANCE = 3  # gaps at the ends of a range, times 1 more than the gaps for each observed value

@@ -6,7 +6,7 @@ from typing import Any
 from bayesformula import families, priors
 from bayesformula.analysis.smooths import with_enough_basis
 from bayesformula.api.compatible import Analyst
-from bayesformula.api.pointers import pointing
+from bayesformula.arguments import pointing
 from bayesformula.design import Design, build_design, is_partitioned
 from bayesformula.design.completed import are_frames, completed_designs, in_frame
 from bayesformula.design.response import surv

@@ -18,7 +18,7 @@ from bayesformula.imputation.chain import Chain
 from bayesformula.imputation.frames import Frames, Memory, checksum, filled, packed
 from bayesformula.imputation.variables import Variable, piled_at_the_ends, usable
 from bayesformula.numerics.threads import one_blas_thread
-from bayesformula.progress import progress_bar
+from bayesformula.printing import progress_bar
 
 _MOST_FRAMES = 1000  # whose mean is within a thirtieth of an sd, however much is missing
 _CYCLES = 10  # between frames; each leaves a share of the last frame that is about the missing information

@@ -2,10 +2,10 @@
 
 Each stage uses only those above it:
 
-- a table's cleaned columns and usable rows: `columns`, `misreads`, `levels`, `stacking`, `input_table`,
-  `weights`, `rows`, and `batches`, which may leave them in a Dask frame (`partitioned`) or lack them (`withheld`);
-- the formula: `bases`, `smooths`, `response`, `functions`, `formula`, `filling`, and `parsing`, which reads the text;
-- its values and their columns: `evaluation`, `recipes`, `coding`, `factors`, `layout`, `margins`, `groups`;
+- the formula's parts, and a table's cleaned columns: `formula`, `columns`, `misreads`, `levels`, `input_table`;
+- what a formula may call, and its text: `bases`, `smooths`, `response`, `functions`, `interpreter`, `parsing`;
+- the usable rows: `evaluation`, `weights`, `rows`, and `batches`, which may leave them in a Dask frame (`partitioned`);
+- values and their columns: `recipes`, `factors`, `layout`, `groups`;
 - what is learned: `lookup`, `spec`, `learning`, `revising`;
 - the result: `design`, `building`, and `completed` for the frames of a multiple imputation.
 """

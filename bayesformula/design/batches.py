@@ -1,18 +1,62 @@
-"""Where a design's rows are: in memory, in the partitions of a Dask frame, or after an update in both."""
+"""Where a design's rows are: in memory, in the partitions of a Dask frame, or left out of a stored fit."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from bayesformula.arrays import Integers
 from bayesformula.design.input_table import InputTable
 from bayesformula.design.partitioned.partitions import Partitions, concatenated, is_partitioned
 from bayesformula.design.rows import Counts, Rows, Selection, join_rows, shares
-from bayesformula.design.withheld import Withheld, not_stored
 from bayesformula.errors import BayesFormulaError, asked
 
 _Value = TypeVar("_Value")
+
+
+def not_stored(what: str | None = None) -> BayesFormulaError:
+    """The refusal of something that needs the rows, which by default is what the user has called."""
+    return BayesFormulaError(
+        f"{what or asked()} needs the fitted rows, and this fit was saved with rows=False. Use the original fit, or a "
+        "file saved with rows=True."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """Summaries of the fitted rows by name, such as some columns' means. Names and contents are part of the format."""
+
+    facts: dict[str, Any]
+    instead_of_rows: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Withheld:
+    """A `Source` that knows how many rows there were, and refuses to read them."""
+
+    kinds: Rows  # the columns, without rows
+    counts: Counts
+
+    @property
+    def weighted(self) -> bool:
+        return self.kinds.weighted
+
+    def holds_numbers(self, name: str) -> bool:
+        return self.kinds.holds_numbers(name)
+
+    def emptied(self) -> Rows:
+        return self.kinds
+
+    def reduced(self, *_: object) -> NoReturn:
+        raise not_stored()
+
+    def mapped(self, *_: object) -> NoReturn:
+        raise not_stored()
+
+    def take(self, *_: object) -> NoReturn:
+        raise not_stored()
+
+
 Source = Rows | Partitions | Withheld  # the usable rows of one table; `Rows` describes the methods that they share
 
 

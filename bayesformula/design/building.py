@@ -5,8 +5,7 @@ from typing import Any
 
 from bayesformula.design.batches import Batches, open_source
 from bayesformula.design.design import Design
-from bayesformula.design.filling import minds_gaps, refuse_filling
-from bayesformula.design.formula import Factors
+from bayesformula.design.formula import Factors, minds_gaps, refuse_filling
 from bayesformula.design.learning import Draft, learn_spec
 from bayesformula.design.parsing.reader import Reader
 from bayesformula.design.parsing.scope import caller_scope

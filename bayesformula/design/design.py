@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesformula.arrays import Floats, Integers, chunks
-from bayesformula.design.batches import Batches
+from bayesformula.design.batches import Batches, Memory, not_stored
 from bayesformula.design.columns import Column
 from bayesformula.design.groups import GroupTerm
 from bayesformula.design.layout import Term
@@ -21,7 +21,6 @@ from bayesformula.design.rows import Counts, Rows
 from bayesformula.design.smooths.smooth import SmoothBasis
 from bayesformula.design.spec import SamplingColumns, Spec
 from bayesformula.design.weights import DefaultWeights
-from bayesformula.design.withheld import Memory, not_stored
 from bayesformula.numerics.projection import indicators
 
 _Sum = TypeVar("_Sum")

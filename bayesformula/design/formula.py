@@ -1,14 +1,32 @@
-"""What a formula says, once it has been read and before it has met any rows."""
+"""What a formula says, once it has been read and before it has met any rows, and how it writes names and text."""
 
-from collections.abc import Mapping
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from bayesformula.design.quoting import spelled
-from bayesformula.errors import BayesFormulaError
+from bayesformula.errors import BayesFormulaError, quoted
 
+STRING = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
+LETTER = r"(?:[\w.]|[^\x00-\x7f\s])"  # \w alone misses combining accents and Indic vowel signs
+QUOTED = rf"{STRING}|`[^`]*`"
 MAX_COEFFICIENTS = 20_000
 Factors = tuple[str, ...]  # a term, by the labels of its factors
+_FILLS = {"fillna", "ffill", "bfill", "interpolate", "combine_first", "nan_to_num", "nansum", "fmin", "fmax"}
+_MINDS_GAPS = re.compile(
+    rf"""\b({"|".join(sorted(_FILLS))} | (is|not)(nan?|null|finite)) \s*\(
+    | \bfill_value\s*=
+    | \breplace\(.*\b(nan|NA|None)\b""",
+    re.X,
+)
+
+
+def spelled(name: str) -> str:
+    """A column's name as a formula must write it."""
+    if re.fullmatch(r"[^\W\d][\w.]*", name):
+        return name
+    return f"Q({name!r})" if "`" in name or not name else f"`{name}`"
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,3 +104,23 @@ def too_wide(term: str, size: str) -> BayesFormulaError:
         f"{term} {size}, and a model may have at most {MAX_COEFFICIENTS:,} coefficients. Drop the term, use "
         "fewer interactions, absorb a factor with many levels, y ~ x | g, or write it as a group term, (1 | g)."
     )
+
+
+def refuse_filling(expressions: Iterable[Expression], gaps: Counter[str]) -> None:
+    """Refuse such a term if a column that it reads has `gaps`, since their rows are left out first."""
+    for expression in expressions:
+        names = [name for name in expression.reads if gaps[repr(name)]]
+        if names and minds_gaps(expression):
+            raise BayesFormulaError(
+                f"{expression.label} cannot fill or mark the missing values in {quoted(names)}: their rows are "
+                "left out before terms are computed. Compute it as a column of the data first."
+            )
+
+
+def minds_gaps(expression: Expression) -> bool:
+    """Whether it fills or tests for missing values, or calls a function of the user's that fills them."""
+    if expression.code is None:
+        return False
+    codes = (value.__code__ for _, value in expression.bound.values() if hasattr(value, "__code__"))
+    inside = {name for code in codes for name in code.co_names}
+    return bool(_MINDS_GAPS.search(re.sub(QUOTED, "", expression.source)) or inside & _FILLS)

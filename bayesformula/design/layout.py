@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesformula.arrays import Floats, Integers
-from bayesformula.design.coding import Coding
-from bayesformula.design.factors import Factor
+from bayesformula.design.factors import Coding, Factor
 from bayesformula.design.formula import MAX_COEFFICIENTS, Factors, too_wide
 
 _Product = tuple[tuple[str, Coding], ...]  # coded factors to multiply, by label

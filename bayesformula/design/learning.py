@@ -10,12 +10,11 @@ import pandas as pd
 from bayesformula.design.batches import Batches, not_on_partitions
 from bayesformula.design.columns import Column
 from bayesformula.design.evaluation import Result
-from bayesformula.design.factors import Factor, learn_factor, learn_number, learn_response
+from bayesformula.design.factors import Factor, absorbed_margins, learn_factor, learn_number, learn_response
 from bayesformula.design.formula import Expression, Factors, Formula
 from bayesformula.design.groups import Grouping, group_terms, learn_grouping, refuse_shared_effects
 from bayesformula.design.layout import Layout
 from bayesformula.design.levels import find_levels
-from bayesformula.design.margins import absorbed_margins
 from bayesformula.design.misreads import refuse_stray_spaces
 from bayesformula.design.partitioned.pooling import counted_state
 from bayesformula.design.partitioned.scan import scan

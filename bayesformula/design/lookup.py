@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from bayesformula.design.factors import Factor, source_of
+from bayesformula.design.formula import STRING
 from bayesformula.design.groups import GroupTerm
 from bayesformula.design.layout import Term
-from bayesformula.design.quoting import STRING
 
 
 def terms_named(text: str, terms: Sequence[Term | GroupTerm], factors: Mapping[str, Factor]) -> list[Term | GroupTerm]:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from bayesformula.design.columns import Column, as_text
-from bayesformula.design.quoting import spelled
+from bayesformula.design.formula import spelled
 from bayesformula.errors import BayesFormulaError, quoted, warn
 
 _SAMPLE = 2000  # labels enough to judge a column by

@@ -12,10 +12,9 @@ from bayesformula.design.bases import Basis
 from bayesformula.design.columns import Column
 from bayesformula.design.evaluation import Result, State, evaluate, refuse_row_dependence, undeclared
 from bayesformula.design.formula import Expression
-from bayesformula.design.levels import in_zone, unseen_level
+from bayesformula.design.levels import in_zone, recategorised, unseen_level
 from bayesformula.design.misreads import refuse_misread
 from bayesformula.design.rows import Rows
-from bayesformula.design.stacking import recategorised
 from bayesformula.errors import BayesFormulaError, quoted
 
 _COUNTS_TICKS = re.compile(r"\b(astype|to_numeric|view)\s*\(")  # the ways to turn times into counts of their unit

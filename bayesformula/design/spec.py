@@ -12,8 +12,7 @@ from bayesformula.arrays import Integers
 from bayesformula.design.batches import Source, open_source
 from bayesformula.design.columns import Column
 from bayesformula.design.factors import Factor, ResponseFactor, source_of
-from bayesformula.design.filling import refuse_filling
-from bayesformula.design.formula import Expression, Factors
+from bayesformula.design.formula import Expression, Factors, refuse_filling
 from bayesformula.design.groups import Grouping, GroupTerm
 from bayesformula.design.layout import Layout, Term
 from bayesformula.design.levels import UnseenLevel, recode

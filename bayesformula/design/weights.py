@@ -12,10 +12,9 @@ import pandas as pd
 from bayesformula.arrays import Floats
 from bayesformula.design.columns import Column, clean
 from bayesformula.design.evaluation import evaluate, undeclared
-from bayesformula.design.formula import Expression
+from bayesformula.design.formula import LETTER, Expression
 from bayesformula.design.input_table import InputTable
 from bayesformula.design.misreads import refuse_misread
-from bayesformula.design.quoting import LETTER
 from bayesformula.design.response import cbind
 from bayesformula.errors import BayesFormulaError, quoted
 

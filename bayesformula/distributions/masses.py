@@ -6,9 +6,8 @@ import numpy as np
 from scipy import special
 
 from bayesformula.arrays import Floats, chunks
-from bayesformula.distributions.boxes import Boxes, log_tail
 from bayesformula.distributions.mixture import Components, Mixture
-from bayesformula.distributions.region import Region
+from bayesformula.distributions.region import Boxes, Region, log_tail
 from bayesformula.numerics.diagnostics import effective_size
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.numerics.quadrature import integrate

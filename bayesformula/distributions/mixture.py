@@ -4,9 +4,11 @@ All parts share their axes, ``β = origin + directions @ ξ``, and given a node 
 are independent normals. The exact route is the case K = 1.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -14,12 +16,50 @@ from scipy import sparse
 from bayesformula.arrays import Floats, chunks
 from bayesformula.distributions.draws import Draws, Marginals, without_missing
 from bayesformula.distributions.marginals import SigmaMixture, Tabulated, TMixture
-from bayesformula.distributions.unseen import Unseen
 from bayesformula.numerics.algebra import triangle
 
+_CANCELLED = 1e-6  # of a squared length; a difference of squares below this has lost too many digits
 _SPARSE = 0.02  # the share of non-zero entries below which a sparse product is the quicker
 _CELLS_PER_NODE = 64  # so that linear interpolation gives quantiles to about four digits
 _ROUND_OFF = 1e-10  # of the largest part of a combination
+# What depends on the scalar u is smooth in it, so splines of this degree and spacing give it back to about ten digits.
+_DEGREE = 7
+_SPACING = 0.08
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """It adds B(I − VVᵀ)ζ to β, for k independent ζ of one variance. B is ``basis − flat @ shear``, and V is `seen`."""
+
+    basis: sparse.csc_array | Floats  # (p, k)
+    flat: Floats  # (p, f)
+    shear: Floats  # (f, k)
+    seen: Floats  # (k, rank), orthonormal
+
+    def loadings(self, matrix: Floats) -> Floats:
+        """Of ``matrix @ β`` on ζ."""
+        return self._projected(matrix @ self.basis - matrix @ self.flat @ self.shear)
+
+    def lengths(self, matrix: Floats | None) -> Floats:
+        """The norm of each row of `loadings`; without a matrix, for each coefficient."""
+        if matrix is not None:
+            parts = [self.loadings(matrix[rows]) for rows in chunks(len(matrix), len(self.seen))]
+            return np.concatenate([np.zeros(0), *(np.linalg.norm(part, axis=1) for part in parts)])
+        # |b|² − |Vᵀb|² for each row b of B, which needs no p × k matrix.
+        own = (self.basis * self.basis).sum(axis=1) + np.vecdot(self.flat @ (self.shear @ self.shear.T), self.flat)
+        seen = self.basis @ self.seen - self.flat @ (self.shear @ self.seen)
+        squares = own - 2 * np.vecdot(self.basis @ self.shear.T, self.flat) - np.vecdot(seen, seen)
+        for j in np.flatnonzero(squares < _CANCELLED * own):
+            squares[j] = np.square(self.loadings(np.eye(1, len(squares), int(j)))).sum()
+        return np.asarray(np.sqrt(squares))
+
+    def draw(self, size: int, rng: np.random.Generator) -> Floats:
+        """Its part of β, shape (size, p), where that variance is 1."""
+        z = self._projected(rng.standard_normal((size, len(self.seen))))
+        return np.asarray(z @ self.basis.T - z @ self.shear.T @ self.flat.T)
+
+    def _projected(self, rows: Floats) -> Floats:
+        return rows - rows @ self.seen @ self.seen.T
 
 
 @dataclass(frozen=True)
@@ -167,3 +207,87 @@ def _product(matrix: Floats, directions: Floats) -> Floats:
         return matrix @ directions
     places = np.unravel_index(np.flatnonzero(present), matrix.shape)
     return np.asarray(sparse.csr_array((matrix[places], places), matrix.shape) @ directions)
+
+
+def mixture_record(mixture: Mixture) -> dict[str, Any]:
+    scalar = mixture.scalar
+    return {
+        "origin": mixture.origin,
+        "directions": mixture.directions,
+        "df": mixture.df,
+        "moments": mixture.moments,
+        "weights": mixture.weights,
+        "components": vars(mixture.parts),
+        "scalar": scalar and _scalar_record(scalar),
+        "unseen": mixture.unseen and _unseen_record(mixture.unseen),
+    }
+
+
+def restored_mixture(record: Mapping[str, Any]) -> Mixture:
+    scalar = None
+    if table := record["scalar"]:
+        curves = _Curves(table)
+        functions = curves.log_density, curves.components, curves.report
+        scalar = Scalar(table["nodes"], table["step"], *functions, table["sigma_moments"])
+    parts = Components(**record["components"])
+    unseen = _restored_unseen(record["unseen"]) if record.get("unseen") else None
+    axes = record["origin"], record["directions"]
+    return Mixture(*axes, record["weights"], parts, record["df"], record["moments"], scalar, unseen)
+
+
+def _unseen_record(unseen: Unseen) -> dict[str, Any]:
+    basis = sparse.coo_array(unseen.basis)
+    return vars(unseen) | {"basis": {"values": basis.data, "rows": basis.row, "columns": basis.col}}
+
+
+def _restored_unseen(record: Mapping[str, Any]) -> Unseen:
+    entries = record["basis"]
+    shape = len(record["flat"]), len(record["seen"])
+    basis = sparse.csc_array((entries["values"], (entries["rows"], entries["columns"])), shape=shape)
+    return Unseen(basis, record["flat"], record["shear"], record["seen"])
+
+
+def _scalar_record(scalar: Scalar) -> dict[str, Any]:
+    """Its functions, at points that cover every node's cell."""
+    half = math.ceil(scalar.step / _SPACING / 2)
+    spacing = scalar.step / (2 * half)
+    places = np.rint((scalar.nodes - scalar.nodes[0]) / spacing)
+    reach = max(half, _DEGREE // 2 + 1)
+    u = scalar.nodes[0] + spacing * np.unique(places[:, None] + np.arange(-reach, reach + 1))
+    log_density = scalar.log_density(u)
+    return {
+        "nodes": scalar.nodes,
+        "step": scalar.step,
+        "sigma_moments": scalar.sigma_moments,
+        "points": u,
+        "log_density": log_density - log_density.max(),
+        "components": vars(scalar.components(u)),
+        "parameters": scalar.report(u),
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class _Curves:
+    """The functions of a `Scalar`, between the points of its record."""
+
+    table: Mapping[str, Any]
+
+    def log_density(self, u: Floats) -> Floats:
+        return self._spline(self.table["log_density"])(u)
+
+    def components(self, u: Floats) -> Components:
+        mean, variance, sigma = (spline(u) for spline in self._components)
+        return Components(mean, np.maximum(variance, 0), sigma)
+
+    def report(self, u: Floats) -> dict[str, Floats]:
+        return {name: self._spline(values)(u) for name, values in self.table["parameters"].items()}
+
+    @cached_property
+    def _components(self) -> list[Callable[[Floats], Floats]]:
+        return [self._spline(self.table["components"][name]) for name in ("mean", "variance", "sigma")]
+
+    def _spline(self, values: Floats) -> Callable[[Floats], Floats]:
+        from scipy.interpolate import make_interp_spline
+
+        spline: Callable[[Floats], Floats] = make_interp_spline(self.table["points"], values, _DEGREE)
+        return spline

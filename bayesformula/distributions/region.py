@@ -1,11 +1,24 @@
-"""A set of coefficients between linear bounds."""
+"""A set of coefficients between linear bounds, and the log probability that a normal or t vector lies in such a box.
+
+One dimension has a closed form. More go by separation of variables (Genz, 1992), with each draw tilted
+towards the point of the box nearest the centre, which keeps the relative error small far into the tails.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy import optimize, special
 
-from bayesformula.arrays import Booleans, Floats
+from bayesformula.arrays import Booleans, Floats, Integers, chunks
+from bayesformula.distributions.marginals import t_log_density
+
+# Added to the diagonal of a correlation matrix, so that a bound implied by others needs no case of its own.
+_JITTER = 1e-11
+_UNDERFLOWING = 1e-200  # a tail below this is found in logs
+_LAGUERRE_NODES = 12  # the integrand is all but constant so far out
+_NARROW = 1e-4  # the change in log density over an interval, below which a difference of tails would lose digits
 
 
 @dataclass(frozen=True)
@@ -41,3 +54,123 @@ class Region:
             np.append(np.inf, self.width[:j]),
             np.vstack([[closed, False], self.closed[:j]]),
         )
+
+
+def log_tail(df: float, z: Floats) -> Floats:
+    """log P(T > z) for Student's t; the normal's for infinite `df`."""
+    if np.isinf(df):
+        return np.asarray(special.log_ndtr(-z))
+    tail = special.stdtr(df, -z)
+    found = np.log(np.maximum(tail, 1e-300))
+    deep = (tail < _UNDERFLOWING) & np.isfinite(z)
+    if deep.any():
+        # With w the fall of (df/2)·log(1 + t²/df) from t = z, the tail is a Laguerre integral.
+        nodes, weights = special.roots_laguerre(_LAGUERRE_NODES)
+        start = np.logaddexp(0, 2 * np.log(z[deep]) - np.log(df))
+        rest = (-df * np.expm1(-start[:, None] - 2 * nodes / df)) ** -0.5 @ weights
+        found[deep] = t_log_density(df, np.zeros(1)) - df / 2 * start + np.log(rest)
+    return np.where(z == np.inf, -np.inf, found)
+
+
+def log_interval(df: float, lower: Floats, width: Floats) -> Floats:
+    """log P(lower < T < lower + width), for a finite `lower`."""
+    near = np.where(width < -2 * lower, -lower - width, lower)  # reflected, so that its middle is not below zero
+    with np.errstate(all="ignore"):
+        first = log_tail(df, near)
+        middle = near + width / 2
+        wide = first + np.log(-np.expm1(np.minimum(log_tail(df, near + width) - first, -1e-300)))
+        steepness = 1 + middle if np.isinf(df) else (1 + df) * (1 + middle) / (df + middle**2)
+        return np.where(width * steepness < _NARROW, t_log_density(df, middle) + np.log(width), wide)
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """K boxes, each for a t vector with centre 0 and scale 1 in all of its m dimensions."""
+
+    lower: Floats  # (K, m), finite
+    width: Floats  # (K, m)
+    correlation: Floats  # (K, m, m)
+    df: float
+
+    @cached_property
+    def log_sides(self) -> Floats:
+        """The log probability of each dimension by itself, shape (K, m)."""
+        return log_interval(self.df, self.lower, self.width)
+
+    @cached_property
+    def multipliers(self) -> Floats:
+        """Lagrange's multipliers λ at each box's point nearest the centre, ``correlation @ λ``."""
+        m = self.lower.shape[1]
+        multipliers = np.zeros(self.lower.shape)
+        bounds = np.hstack([self.lower, -self.lower - self.width])
+        roots = self._roots(np.arange(m))
+        target = np.eye(m + 1)[-1]
+        for k in np.flatnonzero(bounds.max(axis=1) > 0):
+            # Least-distance programming by non-negative least squares (Lawson and Hanson, 1974, chapter 23).
+            unit = bounds[k].max()
+            scaled = np.maximum(bounds[k] / unit, -1e6)
+            dual = optimize.nnls(np.vstack([np.hstack([roots[k].T, -roots[k].T]), scaled]), target)[0]
+            multipliers[k] = unit * (dual[:m] - dual[m:]) / max(1 - scaled @ dual, 1e-14)
+        return multipliers
+
+    @cached_property
+    def distance(self) -> Floats:
+        """Mahalanobis's, from the centre to each box."""
+        squares = np.einsum("ki,kij,kj->k", self.multipliers, self.correlation, self.multipliers)
+        return np.asarray(np.sqrt(np.maximum(squares, 0)))
+
+    @cached_property
+    def log_ceiling(self) -> Floats:
+        """An upper bound on each box's log probability."""
+        beyond = np.where(self.distance > 0, log_tail(self.df, self.distance), 0.0)
+        return np.asarray(np.minimum(self.log_sides.min(axis=1), beyond))
+
+    def log_estimates(self, which: Integers, uniform: Floats, typical: int) -> Floats:
+        """Logs of unbiased estimates for N picks of a box, each from a row of m + 1 `uniform` numbers.
+
+        The dimensions are taken in the order that suits the box `typical`: the most binding first.
+        Each independent normal is drawn from N(μ, 1), cut to the interval that the earlier ones leave it, and
+        the weight gains that interval's probability times exp(μ²/2 − μz) (Botev, 2017).
+        """
+        m = self.lower.shape[1]
+        if m == 1:
+            return np.asarray(self.log_sides[which, 0])
+        order = np.lexsort((self.log_sides[typical].round(9), self.multipliers[typical] == 0))
+        roots = self._roots(order)
+        tilts = np.einsum("ki,kij->kj", self.multipliers[:, order], np.tril(roots, -1))
+        found = np.empty(len(which))
+        for part in chunks(len(which), 4 * m):
+            k = which[part]
+            u = np.clip(uniform[part], 1e-15, 1 - 1e-15)
+            stretch, total = self._stretch(k, u[:, 0])
+            z = np.zeros((len(k), m))
+            for j, side in enumerate(order):
+                own = roots[k, j, j]
+                tilt = stretch * tilts[k, j]
+                lower = (stretch * self.lower[k, side] - np.einsum("ij,ij->i", roots[k, j], z)) / own - tilt
+                drawn, log_mass = _truncated(lower, stretch * self.width[k, side] / own, u[:, j + 1])
+                z[:, j] = tilt + drawn
+                total += log_mass - tilt * (drawn + tilt / 2)
+            found[part] = total
+        return found
+
+    def _roots(self, order: Integers) -> Floats:
+        return np.linalg.cholesky(self.correlation[:, order[:, None], order] + _JITTER * np.eye(len(order)))
+
+    def _stretch(self, k: Integers, uniform: Floats) -> tuple[Floats, Floats]:
+        """The χ/√df that turns t into normal, drawn small where the box is far, and its log weight."""
+        if np.isinf(self.df):
+            return np.ones(len(k)), np.zeros(len(k))
+        far = self.distance[k] ** 2
+        square = 2 * special.gammaincinv(self.df / 2, uniform) / (self.df + far)
+        return np.sqrt(np.maximum(square, 1e-300)), far * square / 2 - self.df / 2 * np.log1p(far / self.df)
+
+
+def _truncated(lower: Floats, width: Floats, uniform: Floats) -> tuple[Floats, Floats]:
+    """Quantiles of a standard normal cut to intervals, and the intervals' log probabilities."""
+    log_mass = log_interval(np.inf, lower, width)
+    flip = width < -2 * lower
+    near = np.where(flip, -lower - width, lower)
+    beyond = np.logaddexp(special.log_ndtr(-near - width), np.log(np.where(flip, 1 - uniform, uniform)) + log_mass)
+    z = np.clip(-special.ndtri_exp(np.minimum(beyond, -1e-16)), near, near + width)
+    return np.where(flip, -z, z), log_mass

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayesformula.arrays import Booleans, Floats
-from bayesformula.distributions.records import restored_mixture
+from bayesformula.distributions.mixture import restored_mixture
 from bayesformula.engines.averaging.engine import average
 from bayesformula.engines.averaging.generalised import Correction, GeneralisedAverage
 from bayesformula.engines.averaging.laplace import SubModels

@@ -12,7 +12,7 @@ from bayesformula.model.groups import grouping_key
 from bayesformula.model.model import Model, compressed, statistics_of
 from bayesformula.numerics.algebra import least_squares, rank
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics
-from bayesformula.priors.partial import Shared
+from bayesformula.priors.base import Shared
 
 # Rough times on one ordinary core. They only decide whether a summary waits for its Bayes factors.
 _SECONDS_PER_MODEL = 1e-3

@@ -9,9 +9,9 @@ import pandas as pd
 from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.error_model import Forecast
 from bayesformula.design import Design
+from bayesformula.design.batches import not_stored
 from bayesformula.design.columns import as_text
-from bayesformula.design.quoting import spelled
-from bayesformula.design.withheld import not_stored
+from bayesformula.design.formula import spelled
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
 from bayesformula.noise.base import ForNew, Noise, Series
 from bayesformula.noise.columns import require_column_name

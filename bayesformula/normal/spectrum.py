@@ -8,7 +8,7 @@ from scipy import linalg
 
 from bayesformula.arrays import Floats, chunks
 from bayesformula.blocks.prior import BoundPrior, PriorBlock, dense
-from bayesformula.distributions.unseen import Unseen
+from bayesformula.distributions.mixture import Unseen
 from bayesformula.numerics.algebra import rank, solve_upper, triangle
 from bayesformula.numerics.sufficient import SufficientStatistics
 

@@ -10,7 +10,7 @@ from bayesformula.errors import BayesFormulaError
 from bayesformula.model.fitted_rows import log_likelihoods, quantile_residuals
 from bayesformula.numerics.pareto import FEWEST_DRAWS, k_limit, smoothed
 from bayesformula.posterior.settings import Purpose
-from bayesformula.progress import progress_bar
+from bayesformula.printing import progress_bar
 
 if TYPE_CHECKING:
     from bayesformula.posterior.base import Posterior

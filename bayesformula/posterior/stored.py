@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesformula.arrays import Floats
-from bayesformula.design.withheld import not_stored
+from bayesformula.design.batches import not_stored
 from bayesformula.distributions.region import Region
 from bayesformula.distributions.sampled import Sampled
 from bayesformula.errors import Note

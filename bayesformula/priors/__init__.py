@@ -4,18 +4,13 @@ from bayesformula.priors.anova import Anova
 from bayesformula.priors.base import Prior
 from bayesformula.priors.choice import PriorLike as PriorLike
 from bayesformula.priors.choice import read_prior
-from bayesformula.priors.group import Group
+from bayesformula.priors.defaults import Reference, Weak
 from bayesformula.priors.horseshoe import Horseshoe
-from bayesformula.priors.lasso import Lasso
-from bayesformula.priors.normal import Normal, NormalInverseGamma
+from bayesformula.priors.informative import Normal, NormalInverseGamma, StudentT
 from bayesformula.priors.partial import PartialJZS
 from bayesformula.priors.r2d2 import R2D2
-from bayesformula.priors.reference import Reference
-from bayesformula.priors.ridge import Ridge
-from bayesformula.priors.scales import Exponential, Flat, HalfCauchy, HalfNormal, HalfStudentT, InverseGamma
-from bayesformula.priors.spike_slab import SpikeSlab
-from bayesformula.priors.student import StudentT
-from bayesformula.priors.weak import Weak
+from bayesformula.priors.scales import Exponential, Flat, Group, HalfCauchy, HalfNormal, HalfStudentT, InverseGamma
+from bayesformula.priors.shrinkage import Lasso, Ridge, SpikeSlab
 from bayesformula.priors.zellner import JZS, GPrior, HyperG
 
 __all__ = [

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
-from bayesformula.arrays import Booleans, Floats
+from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.blocks.base import ScalePrior
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
 from bayesformula.blocks.variances import Variances
@@ -16,13 +16,36 @@ from bayesformula.printing import Described
 from bayesformula.priors.regressors import Regressors as Regressors
 from bayesformula.priors.scales import scale_prior
 
-if TYPE_CHECKING:
-    from bayesformula.priors.partial import Shared
-
 Sigma: TypeAlias = float | ScalePrior | None
 
 #: Ends the description of a prior on the slopes alone.
 FLAT_INTERCEPT = "An intercept is flat."
+_ROUND_OFF = 1e-9  # of the largest part of a direction
+
+
+class Shared(NamedTuple):
+    """What a model shares with a smaller one: the coefficients ``centre + directions @ a``."""
+
+    centre: Floats  # (p,)
+    directions: Floats  # (p, f)
+    names: tuple[str, ...]  # of the f coordinates a
+
+    @classmethod
+    def everything(cls, spec: Spec) -> "Shared":
+        p = len(spec.names)
+        return cls(np.zeros(p), np.eye(p), spec.names)
+
+    def among(self, columns: Integers, x: Floats, borrowed: bool) -> "Shared":
+        """The part that lies within some columns of `x`. A `borrowed` first column, the intercept, is always shared."""
+        own = columns[int(borrowed) :]
+        weighed = np.abs(self.directions) * np.linalg.norm(x, axis=0)[:, None]
+        used = weighed > _ROUND_OFF * weighed.max(axis=0, initial=0)
+        inside = used[own].any(axis=0) & ~np.delete(used, columns, axis=0).any(axis=0)
+        directions = self.directions[own][:, inside]
+        names = tuple(self.names[j] for j in np.flatnonzero(inside))
+        if borrowed:
+            return Shared(self.centre[columns], linalg.block_diag(1.0, directions), ("Intercept", *names))
+        return Shared(self.centre[columns], directions, names)
 
 
 class Prior(Described, ABC):
@@ -69,7 +92,7 @@ class Prior(Described, ABC):
         """The prior of the Bayes factors of a fit under this one, given any that the user `asked` for."""
         return asked or self
 
-    def beside(self, shared: "Shared") -> "Prior":
+    def beside(self, shared: Shared) -> "Prior":
         """A `partial` prior in one test."""
         return self
 
@@ -110,6 +133,21 @@ class Prior(Described, ABC):
         basis = sparse.csc_array((scales, np.flatnonzero(proper), np.arange(k + 1)), shape=(p, k))
         block = PriorBlock(basis, variances or Variances(), scaled)
         return BoundPrior(np.zeros(p), flat, flat_names, regressors.sigma, (block,))
+
+
+class Vague(Prior):
+    """A prior too wide for a Bayes factor, which in a test serves only what both models contain."""
+
+    @abstractmethod
+    def on_span(self, regressors: Regressors, span: Shared) -> BoundPrior:
+        """The prior of the sub-model that has only some combinations of the columns."""
+
+    def bind(self, regressors: Regressors) -> BoundPrior:
+        return self.on_span(regressors, Shared.everything(regressors.spec))
+
+    def when_shared(self) -> "Vague":
+        """Return the prior that a test gives to what both models contain."""
+        return self
 
 
 def on_slopes(standardize: bool) -> str:

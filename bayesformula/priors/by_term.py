@@ -10,8 +10,8 @@ from bayesformula.blocks.base import ScalePrior
 from bayesformula.blocks.prior import BoundPrior, joined
 from bayesformula.design import GroupTerm, Spec, Term
 from bayesformula.errors import BayesFormulaError, quoted
-from bayesformula.priors.base import FLAT_INTERCEPT, Prior
-from bayesformula.priors.partial import PartialJZS, Shared, Vague
+from bayesformula.priors.base import FLAT_INTERCEPT, Prior, Shared, Vague
+from bayesformula.priors.partial import PartialJZS
 from bayesformula.priors.regressors import INTERCEPT, Regressors, restricted
 
 

@@ -1,63 +1,19 @@
 """The prior of the default test: vague on what two models share, and JZS on the rest."""
 
-from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from bayesformula.arguments import number
-from bayesformula.arrays import Floats, Integers
+from bayesformula.arrays import Floats
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
 from bayesformula.design import Spec
 from bayesformula.numerics.algebra import solve_upper, triangle, unit_columns
-from bayesformula.priors.base import Prior, Sigma
+from bayesformula.priors.base import Prior, Shared, Sigma, Vague
 from bayesformula.priors.cells import balancing
 from bayesformula.priors.regressors import Regressors
 from bayesformula.priors.zellner import InverseGammaG
-
-_ROUND_OFF = 1e-9  # of the largest part of a direction
-
-
-class Shared(NamedTuple):
-    """What a model shares with a smaller one: the coefficients ``centre + directions @ a``."""
-
-    centre: Floats  # (p,)
-    directions: Floats  # (p, f)
-    names: tuple[str, ...]  # of the f coordinates a
-
-    @classmethod
-    def everything(cls, spec: Spec) -> "Shared":
-        p = len(spec.names)
-        return cls(np.zeros(p), np.eye(p), spec.names)
-
-    def among(self, columns: Integers, x: Floats, borrowed: bool) -> "Shared":
-        """The part that lies within some columns of `x`. A `borrowed` first column, the intercept, is always shared."""
-        own = columns[int(borrowed) :]
-        weighed = np.abs(self.directions) * np.linalg.norm(x, axis=0)[:, None]
-        used = weighed > _ROUND_OFF * weighed.max(axis=0, initial=0)
-        inside = used[own].any(axis=0) & ~np.delete(used, columns, axis=0).any(axis=0)
-        directions = self.directions[own][:, inside]
-        names = tuple(self.names[j] for j in np.flatnonzero(inside))
-        if borrowed:
-            return Shared(self.centre[columns], linalg.block_diag(1.0, directions), ("Intercept", *names))
-        return Shared(self.centre[columns], directions, names)
-
-
-class Vague(Prior):
-    """A prior too wide for a Bayes factor, which in a test serves only what both models contain."""
-
-    @abstractmethod
-    def on_span(self, regressors: Regressors, span: Shared) -> BoundPrior:
-        """The prior of the sub-model that has only some combinations of the columns."""
-
-    def bind(self, regressors: Regressors) -> BoundPrior:
-        return self.on_span(regressors, Shared.everything(regressors.spec))
-
-    def when_shared(self) -> "Vague":
-        """Return the prior that a test gives to what both models contain."""
-        return self
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -12,12 +12,11 @@ from bayesformula.blocks.base import ScalePrior
 from bayesformula.blocks.curves import LOG_LENGTH_SD, TYPICAL_LENGTH, Process, Wiggliness
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
 from bayesformula.design import GroupTerm, Spec, Term
-from bayesformula.design.smooths.processes import wave_log_variances
+from bayesformula.design.smooths.low_rank import wave_log_variances
 from bayesformula.design.smooths.smooth import Smooth
 from bayesformula.numerics.algebra import rank
-from bayesformula.priors.base import Prior
+from bayesformula.priors.base import Prior, Shared, Vague
 from bayesformula.priors.by_term import ByTerm, Share
-from bayesformula.priors.partial import Shared, Vague
 from bayesformula.priors.regressors import Regressors, restricted
 from bayesformula.priors.scales import HalfStudentT
 

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.design import Design, Spec
-from bayesformula.design.batches import Batches
-from bayesformula.design.coding import Coding, Contrasted, Indicators
+from bayesformula.design.batches import Batches, Memory, Withheld
 from bayesformula.design.columns import Column
-from bayesformula.design.factors import Factor, ResponseFactor
+from bayesformula.design.factors import Coding, Contrasted, Factor, Indicators, ResponseFactor
 from bayesformula.design.formula import Bar
 from bayesformula.design.groups import Grouping, group_terms
 from bayesformula.design.input_table import InputTable
@@ -22,7 +21,6 @@ from bayesformula.design.levels import GroupLevels, locate
 from bayesformula.design.recipes import Recipe
 from bayesformula.design.response import censored
 from bayesformula.design.rows import Counts, Rows
-from bayesformula.design.withheld import Memory, Withheld
 from bayesformula.storage.expressions import Permission, expression_record
 
 Record = Mapping[str, Any]

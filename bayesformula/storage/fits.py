@@ -10,7 +10,7 @@ from bayesformula.analysis import estimates, goodness, smooths
 from bayesformula.analysis.effects.fitted_means import notes_to_store
 from bayesformula.analysis.meta_analysis import typical_variance
 from bayesformula.design import Design, Spec
-from bayesformula.design.withheld import Memory
+from bayesformula.design.batches import Memory
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.files import file_path, installed_version, require_folder
 from bayesformula.model import Model

@@ -10,8 +10,8 @@ from bayesformula import families, noise, priors
 from bayesformula.blocks.base import Known
 from bayesformula.errors import BayesFormulaError
 from bayesformula.priors.by_term import ByTerm
-from bayesformula.priors.distribution import Distribution
-from bayesformula.priors.mapping import TermMapping
+from bayesformula.priors.choice import TermMapping
+from bayesformula.priors.informative import Distribution
 from bayesformula.storage import format_1
 
 _PUBLIC: dict[str, Any] = {

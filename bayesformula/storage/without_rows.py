@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.design import Design, Spec
+from bayesformula.design.batches import not_stored
 from bayesformula.design.columns import Column, clean
 from bayesformula.design.recipes import Recipe
 from bayesformula.design.smooths.smooth import Smooth
-from bayesformula.design.withheld import not_stored
 from bayesformula.errors import BayesFormulaError
 from bayesformula.numerics.projection import Projection
 from bayesformula.numerics.sufficient import Ends

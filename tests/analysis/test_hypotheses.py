@@ -9,7 +9,7 @@ import pytest
 from scipy import integrate, special, stats
 
 from bayesformula import BayesFormulaError, BayesFormulaWarning, blm, noise, priors
-from bayesformula.distributions.boxes import log_tail
+from bayesformula.distributions.region import log_tail
 
 FORMULA = "y ~ x + z + w"
 KNOWN = priors.Normal(mean={"z": 0.3}, sd=0.7, sigma=1.5)

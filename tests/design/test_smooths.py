@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 from bayesformula import BayesFormulaError
 from bayesformula.design import build_design
-from bayesformula.design.smooths import processes
+from bayesformula.design.smooths import low_rank
 
 RNG = np.random.default_rng(0)
 N = 30
@@ -41,14 +41,14 @@ def test_by_takes_any_column_that_is_declared_a_factor(levels):
     assert_allclose(bends("s(x, by=C(wave))", data)[0].x(), bends("s(x, by=g)")[0].x())
 
 
-@pytest.mark.parametrize("kernel", processes.KERNELS.values(), ids=processes.KERNELS)
+@pytest.mark.parametrize("kernel", low_rank.KERNELS.values(), ids=low_rank.KERNELS)
 @pytest.mark.parametrize(("d", "k", "lengths"), [(1, 40, [0.04, 0.2, 1.5]), (2, 60, [0.15, 0.4, 1.5])])
 def test_waves_add_up_to_the_kernel(kernel, d, k, lengths):
     points = RNG.uniform(-0.5, 0.5, (60, d))
-    frequencies, weights = processes.choose_frequencies(k, d)
-    waves = processes.waves(np.vstack([points, np.full(d, 6.0)]), frequencies)
+    frequencies, weights = low_rank.choose_frequencies(k, d)
+    waves = low_rank.waves(np.vstack([points, np.full(d, 6.0)]), frequencies)
     for length in lengths:
-        variances = np.exp(processes.wave_log_variances(np.log([length]), frequencies, weights, kernel))
+        variances = np.exp(low_rank.wave_log_variances(np.log([length]), frequencies, weights, kernel))
         covariance = waves * variances @ waves.T
         assert_allclose(covariance[:-1, :-1], kernel.correlation(cdist(points, points) / length), atol=0.03)
         assert_allclose(covariance[-1], np.eye(61)[-1], atol=1e-6)

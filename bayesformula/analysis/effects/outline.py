@@ -11,7 +11,7 @@ import pandas as pd
 from bayesformula.design import Design, Spec, not_on_partitions
 from bayesformula.design.columns import clean
 from bayesformula.design.formula import MAX_COEFFICIENTS
-from bayesformula.design.partitioned.moments import Moments
+from bayesformula.design.partitioned.pooling import Moments
 
 _OUTLINES: "WeakKeyDictionary[Design, Outline]" = WeakKeyDictionary()  # each takes a pass over a Dask frame
 

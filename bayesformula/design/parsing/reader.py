@@ -4,13 +4,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from bayesformula.design.formula import MAX_COEFFICIENTS, Bar, Expression, Factors, Formula, too_wide
+from bayesformula.design.formula import MAX_COEFFICIENTS, QUOTED, Bar, Expression, Factors, Formula, spelled, too_wide
 from bayesformula.design.input_table import InputTable
-from bayesformula.design.parsing.absorbed import lost_brackets, split_absorbed
-from bayesformula.design.parsing.grammar import Node, parse, symbol_of, written
+from bayesformula.design.parsing.grammar import Node, lost_brackets, parse, split_absorbed, symbol_of, written
 from bayesformula.design.parsing.scope import ClosedScope, StoredFormula
 from bayesformula.design.parsing.translation import read_closed, read_expression
-from bayesformula.design.quoting import QUOTED, spelled
 from bayesformula.errors import BayesFormulaError, warn
 
 _Terms = dict[frozenset[str], Factors]  # an ordered set in which a:b is b:a

@@ -17,11 +17,10 @@ from bayesformula.design.batches import Batches
 from bayesformula.design.columns import Column
 from bayesformula.design.evaluation import Result, State, refuse_row_dependence
 from bayesformula.design.formula import MAX_COEFFICIENTS, Expression
-from bayesformula.design.levels import find_levels
+from bayesformula.design.levels import find_levels, recategorised, stack
 from bayesformula.design.partitioned.pooling import Request, advance, needs_all_rows
 from bayesformula.design.recipes import Recipe, conformed, refuse_undefined
 from bayesformula.design.rows import Rows
-from bayesformula.design.stacking import recategorised, stack
 from bayesformula.design.weights import Tally
 from bayesformula.errors import BayesFormulaError
 

@@ -13,7 +13,7 @@ from bayesformula.design.columns import Column, clean
 from bayesformula.design.formula import MAX_COEFFICIENTS
 from bayesformula.design.levels import find_levels, recode, unseen_level
 from bayesformula.design.misreads import check_spelling, refuse_misread
-from bayesformula.design.smooths import processes, splines
+from bayesformula.design.smooths import low_rank
 from bayesformula.design.smooths.smooth import Smooth, SmoothBasis
 from bayesformula.errors import BayesFormulaError, suggestion
 
@@ -62,8 +62,8 @@ def gp(
     """A Gaussian process of the Euclidean distance between inputs."""
     points = _points(inputs, "gp")
     if "smooth" not in _state:
-        if not isinstance(kernel, str) or kernel not in processes.KERNELS:
-            raise BayesFormulaError(f"gp() has no kernel {kernel!r}. {suggestion(kernel, processes.KERNELS)}")
+        if not isinstance(kernel, str) or kernel not in low_rank.KERNELS:
+            raise BayesFormulaError(f"gp() has no kernel {kernel!r}. {suggestion(kernel, low_rank.KERNELS)}")
         d = points.shape[1]
         if length is None and d not in _WAVE_SIZES:
             raise BayesFormulaError(f"gp() can learn its length for one or two inputs, not {d}. Give length=.")
@@ -84,7 +84,7 @@ def _learn_spline(points: Floats, k: int, cycle: tuple[float, float] | None) -> 
     if d == 2:
         state |= {"smooth": "plate", "origin": distinct.mean(axis=0), "unit": distinct.std(axis=0)}
         inputs = Smooth(state).standardised(distinct)
-        state["knots"], state["weights"] = splines.plate_weights(inputs, k)
+        state["knots"], state["weights"] = low_rank.plate_weights(inputs, k)
     else:
         origin, unit = cycle or (distinct.min(), np.ptp(distinct))
         state |= {"smooth": "cyclic" if cycle else "natural", "origin": float(origin), "unit": float(unit)}
@@ -93,8 +93,8 @@ def _learn_spline(points: Floats, k: int, cycle: tuple[float, float] | None) -> 
         inputs = np.unique(inputs.round(9) if cycle is None else (inputs.round(9) % 1).round(9))[:, None]
         if len(inputs) < _FEWEST_VALUES - bool(cycle):
             raise ValueError(f"it has only {len(inputs)} clearly distinct values to bend through")
-        state["knots"] = splines.place_knots(inputs[:, 0], k, bool(cycle))
-        state["weights"] = splines.cubic_weights(state["knots"], bool(cycle))
+        state["knots"] = low_rank.place_knots(inputs[:, 0], k, bool(cycle))
+        state["weights"] = low_rank.cubic_weights(state["knots"], bool(cycle))
     state |= {"k": min(k, len(inputs) + bool(cycle)), "complete": k >= len(inputs), "bends": state["weights"].shape[1]}
 
     # The bends lose their straight part, and are scaled to a mean square of 1 under independent unit coefficients.
@@ -120,10 +120,10 @@ def _learn_process(points: Floats, k: int, kernel: str, sd: float | None, length
     smooth = Smooth(state)
     inputs = smooth.standardised(_distinct(points))
     if length is None:
-        state["knots"], state["weights"] = processes.choose_frequencies(k, d)
+        state["knots"], state["weights"] = low_rank.choose_frequencies(k, d)
         state["complete"] = False
     else:
-        anchors = processes.choose_anchors(inputs, processes.KERNELS[kernel], length / smooth.unit, k)
+        anchors = low_rank.choose_anchors(inputs, low_rank.KERNELS[kernel], length / smooth.unit, k)
         state["knots"], state["weights"] = anchors
         state["complete"] = bool(len(state["knots"]) < k or len(inputs) < k / 2)
         state["k"] = len(state["knots"])

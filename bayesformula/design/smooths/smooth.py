@@ -8,9 +8,9 @@ import numpy as np
 
 from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.design.bases import Basis, TransformState
-from bayesformula.design.smooths import processes, splines
+from bayesformula.design.smooths import low_rank
 
-_SPLINES = {"natural": splines.natural, "cyclic": splines.cyclic, "plate": splines.plate}
+_SPLINES = {"natural": low_rank.natural, "cyclic": low_rank.cyclic, "plate": low_rank.plate}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +40,9 @@ class Smooth:
         return len(self.state["mean"])
 
     @property
-    def kernel(self) -> processes.Kernel | None:
+    def kernel(self) -> low_rank.Kernel | None:
         """Of a Gaussian process."""
-        return processes.KERNELS.get(self.state.get("kernel", ""))
+        return low_rank.KERNELS.get(self.state.get("kernel", ""))
 
     @property
     def k(self) -> int:
@@ -103,8 +103,8 @@ class Smooth:
         if self.kernel is None:
             return _SPLINES[state["smooth"]](inputs, state["knots"], state["weights"])
         if state["length"] is None:
-            return processes.waves(inputs, state["knots"])
-        return processes.anchored(inputs, state["knots"], state["weights"], self.kernel, state["length"] / self.unit)
+            return low_rank.waves(inputs, state["knots"])
+        return low_rank.anchored(inputs, state["knots"], state["weights"], self.kernel, state["length"] / self.unit)
 
     def columns(self, points: Floats, curve: Integers, multiplier: Floats) -> "SmoothBasis":
         """For rows that each lie on one `curve`."""

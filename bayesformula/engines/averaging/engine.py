@@ -16,7 +16,7 @@ from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.numerics.threads import one_blas_thread
 from bayesformula.posterior.fitter import Fitter
 from bayesformula.posterior.settings import DEFAULT_DRAWS, Purpose, Settings
-from bayesformula.progress import progress_bar
+from bayesformula.printing import progress_bar
 
 _MOST_ENUMERATED = 22  # as a power of two; a model takes 32 bytes
 _MOST_APPROXIMATED = 15  # likewise, where each model takes Newton steps over the rows

@@ -12,8 +12,7 @@ from bayesformula import priors
 from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.distributions.draws import Draws, Marginals
 from bayesformula.distributions.masses import log_odds, mixture_mass
-from bayesformula.distributions.mixture import Mixture
-from bayesformula.distributions.records import mixture_record
+from bayesformula.distributions.mixture import Mixture, mixture_record
 from bayesformula.distributions.region import Region
 from bayesformula.distributions.sampled import Sampled
 from bayesformula.engines.base import normal_likelihood

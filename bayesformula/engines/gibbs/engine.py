@@ -22,7 +22,7 @@ from bayesformula.numerics.threads import one_blas_thread
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.fitter import Cost, Fitter
 from bayesformula.posterior.settings import DEFAULT_DRAWS, Settings
-from bayesformula.progress import progress_bar
+from bayesformula.printing import progress_bar
 
 _CELLS_PER_SECOND = 20_000  # of the matrix that each of 1,000 sweeps works through
 

@@ -19,7 +19,7 @@ from bayesformula.numerics.diagnostics import ESS_LIMIT
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.numerics.threads import one_blas_thread
 from bayesformula.posterior.settings import DEFAULT_DRAWS, MOST_DRAWS, MOST_EFFECTS, Settings
-from bayesformula.progress import progress_bar
+from bayesformula.printing import progress_bar
 
 _MOST_WALKERS = 32
 _SHORTEST_WALK = 50

@@ -9,9 +9,8 @@ from scipy import sparse, special
 from bayesformula.arrays import Floats
 from bayesformula.blocks.prior import BoundPrior
 from bayesformula.distributions.draws import Marginals
-from bayesformula.distributions.marginals import TMixture
+from bayesformula.distributions.marginals import Regrouped, StudentT, TMixture, as_student
 from bayesformula.distributions.mixture import Mixture
-from bayesformula.distributions.student import Regrouped, StudentT, as_student
 from bayesformula.engines.sandwich.estimate import Sandwich
 from bayesformula.engines.sandwich.product import product
 from bayesformula.numerics.algebra import solve_upper

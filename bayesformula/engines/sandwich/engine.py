@@ -11,7 +11,7 @@ from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.model import Model
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.fitter import Cost, Fitter
-from bayesformula.priors.partial import Vague
+from bayesformula.priors.base import Vague
 
 _PASSES = 20  # over the rows, in a search for the mode
 _PASSES_OF_CR2 = 4  # which take about as long as the clusters' leverages

@@ -9,7 +9,7 @@ from scipy import special
 from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.design import Spec
 from bayesformula.distributions.draws import Draws, Marginals
-from bayesformula.distributions.student import StudentT, as_student
+from bayesformula.distributions.marginals import StudentT, as_student
 from bayesformula.engines.conjugate.absorbed import absorbed_means
 from bayesformula.engines.conjugate.posterior import ClosedFormPredictor
 from bayesformula.engines.sandwich.contrasts import Contrasts

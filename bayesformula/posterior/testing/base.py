@@ -16,7 +16,7 @@ from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.fitter import Cost, Fitter
 from bayesformula.posterior.testing.reweighting import Fitted, fitted
 from bayesformula.priors import Prior
-from bayesformula.priors.partial import Shared
+from bayesformula.priors.base import Shared
 
 if TYPE_CHECKING:
     from bayesformula.posterior.base import Posterior

@@ -10,7 +10,7 @@ from bayesformula.model import Model, submodels
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.fitter import Cost
 from bayesformula.posterior.testing.base import Tests
-from bayesformula.priors.partial import Shared
+from bayesformula.priors.base import Shared
 
 if TYPE_CHECKING:
     from bayesformula.posterior.base import Posterior

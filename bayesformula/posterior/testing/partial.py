@@ -18,7 +18,8 @@ from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.fitter import Cost
 from bayesformula.posterior.testing.base import Tests
 from bayesformula.posterior.testing.reweighting import Fitted, reweighted
-from bayesformula.priors.partial import PartialJZS, Shared
+from bayesformula.priors.base import Shared
+from bayesformula.priors.partial import PartialJZS
 
 if TYPE_CHECKING:
     from bayesformula.posterior.base import Posterior

@@ -12,7 +12,7 @@ import pytest
 
 from bayesformula import BayesFormulaError, BayesFormulaWarning, blm
 from bayesformula.design.columns import clean
-from bayesformula.design.partitioned.moments import Moments
+from bayesformula.design.partitioned.pooling import Moments
 
 
 @pytest.mark.parametrize(

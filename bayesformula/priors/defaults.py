@@ -1,4 +1,4 @@
-"""The default prior outside the normal linear model."""
+"""The default priors: `Reference` in the normal linear model, and `Weak` outside it."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,9 +15,9 @@ from bayesformula.blocks.widening import Widening
 from bayesformula.design import Design, Spec, Term
 from bayesformula.numerics.algebra import rank
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
-from bayesformula.priors.base import FLAT_INTERCEPT, Prior, Sigma
+from bayesformula.priors.base import FLAT_INTERCEPT, Prior, Shared, Sigma, Vague
 from bayesformula.priors.cells import Cells, majority
-from bayesformula.priors.partial import PartialJZS, Shared, Vague, constant_within, orthonormal_complement
+from bayesformula.priors.partial import PartialJZS, constant_within, orthonormal_complement
 from bayesformula.priors.regressors import Regressors
 
 #: The degrees of freedom of the slopes' tails under complete separation, which leaves them a mean and an sd.
@@ -26,6 +26,31 @@ TAIL_DF = 3
 _FAR = 9.0  # median distances from the median, which is 6 sds of a normal variable
 _MEDIAN_ROWS = 5000  # which place a median to a fiftieth of an sd
 _DIGITS = 8  # to which the values of two cells must agree for a sub-model to have merged them
+
+
+@dataclass(frozen=True, repr=False)
+class Reference(Vague):
+    """Flat coefficients.
+
+    With the default `sigma` and noise, credible intervals equal least-squares t-intervals. A flat prior has no
+    Bayes factor, so tests use `PartialJZS`, which keeps the prior on σ.
+
+    Parameters
+    ----------
+    sigma : float or scale prior, optional
+        A known σ, or its prior. By default p(σ²) ∝ 1/σ².
+    """
+
+    sigma: Sigma = None
+
+    def on_span(self, regressors: Regressors, span: Shared) -> BoundPrior:
+        return BoundPrior(span.centre, span.directions, span.names, regressors.sigma)
+
+    def describe(self) -> str:
+        return "Flat: every value is equally likely, so the data alone decide."
+
+    def for_tests(self, asked: Prior | None = None) -> Prior:
+        return asked or PartialJZS(sigma=self.sigma)
 
 
 @dataclass(frozen=True, repr=False)
