@@ -5,13 +5,15 @@ The coefficients of predictor b are N(0, σ²v_b). Each v_b is learned by MacKay
 is left alone, and a level without an observed row gets an effect like those of the other levels.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
-from scipy import special
+from scipy import linalg
 
 from bayesformula.arrays import Floats, Integers
+from bayesformula.numerics.newton import Step, ascend
 
 _STEPS = 2  # of the penalties and of Newton's method in each draw, which starts where the last one ended
 _INTERCEPT_VARIANCE = 100.0  # which is flat for standardised values, and keeps a logit finite
@@ -19,6 +21,7 @@ _LEAST_ERROR_VARIANCE = 1e-6  # which keeps the algebra stable where a column is
 _MOST_LOGIT_VARIANCE = 25.0  # which keeps the coefficient of a separated level finite
 _CROWDING = 3.0  # a column needs t² > 1 + this·predictors/rows, lest many idle ones fit the errors between them
 _LONGEST_STEP = 3.0  # in any row's logit, since Newton's method overshoots from further away
+_MOST_LOGIT = 100.0  # beyond which a chance is 1, and log(1 + odds) is the logit itself
 _TINY = 1e-12  # stands for a variance of zero
 
 
@@ -35,7 +38,8 @@ class Predictors:
 
     def times(self, coefficients: Floats) -> Floats:
         p = self.x.shape[1]
-        return np.asarray(self.x @ coefficients[:p] + self.z @ coefficients[p:])
+        fitted = self.x @ coefficients[:p]
+        return np.asarray(fitted + self.z @ coefficients[p:] if len(coefficients) > p else fitted)
 
 
 class Regression:
@@ -43,7 +47,8 @@ class Regression:
 
     def __init__(self, owners: Integers) -> None:
         self.drawn = np.zeros(len(owners))
-        self._mode = np.zeros(len(owners))
+        self._mode: Floats = np.zeros(len(owners))
+        self._widths = np.bincount(owners).clip(min=1)
         self._variances = np.where(owners == 0, _INTERCEPT_VARIANCE, 1.0)
 
     def draw_linear(self, predictors: Predictors, values: Floats, rng: np.random.Generator) -> None:
@@ -58,23 +63,61 @@ class Regression:
 
     def draw_logistic(self, predictors: Predictors, events: Floats, offset: Floats, rng: np.random.Generator) -> None:
         """The coefficients come from Laplace's approximation, with σ = 1."""
+        reached = _Logistic.at(predictors, events, offset, self._variances, self._mode)
         for _ in range(_STEPS):
-            eta = predictors.times(self._mode)
-            chances = special.expit(eta + offset)
-            weights = chances * (1 - chances)
-            sums = _CrossProducts(predictors, weights, weights * eta + events - chances)
-            normal = _Coefficients(sums, self._variances)
-            step = normal.mean - self._mode
-            self._mode += step / max(np.abs(predictors.times(step)).max() / _LONGEST_STEP, 1)
-            self._learn(predictors.owners, normal, 1.0, _MOST_LOGIT_VARIANCE, len(events))
-        self.drawn = self._mode + normal.deviation(rng)
+            start = replace(reached, variances=self._variances)
+            reached = ascend(partial(_Logistic.at, predictors, events, offset, self._variances), start, 0.0, steps=1)
+            self._learn(predictors.owners, start.normal, 1.0, _MOST_LOGIT_VARIANCE, len(events))
+        self._mode = reached.point
+        self.drawn = self._mode + start.normal.deviation(rng)
 
     def _learn(self, owners: Integers, normal: "_Coefficients", error_variance: float, most: float, n: int) -> None:
         """No prior sd falls below one over the number of predictors, so a few predictors are hardly shrunk."""
-        determined = np.bincount(owners, 1 - normal.variances / self._variances).clip(min=_TINY)
-        determined *= 1 + _CROWDING * len(determined) / (n * np.bincount(owners).clip(min=1))
+        determined = np.maximum(np.bincount(owners, 1 - normal.variances / self._variances), _TINY)
+        determined *= 1 + _CROWDING * len(determined) / (n * self._widths)
         learned = np.bincount(owners, normal.mean**2) / (error_variance * determined)
-        self._variances = np.where(owners == 0, _INTERCEPT_VARIANCE, learned.clip(len(learned) ** -2.0, most)[owners])
+        learned = np.minimum(np.maximum(learned, len(learned) ** -2.0), most)
+        learned[0] = _INTERCEPT_VARIANCE
+        self._variances = learned[owners]
+
+
+@dataclass(eq=False)
+class _Logistic:
+    """The log posterior of a logistic regression at some coefficients, as an iterate of Newton's method."""
+
+    predictors: Predictors
+    events: Floats
+    variances: Floats  # of the coefficients' priors
+    point: Floats
+    fitted: Floats  # the logits without their offset
+    chances: Floats
+    log_likelihood: float
+
+    @classmethod
+    def at(cls, predictors: Predictors, events: Floats, offset: Floats, variances: Floats, point: Floats) -> Self:
+        fitted = predictors.times(point)
+        logits = fitted + offset
+        odds = np.exp(np.minimum(logits, _MOST_LOGIT))
+        log_likelihood = events @ logits - np.maximum(np.log(1 + odds), logits).sum()
+        return cls(predictors, events, variances, point, fitted, odds / (1 + odds), log_likelihood)
+
+    @property
+    def height(self) -> float:
+        return float(self.log_likelihood - self.point @ (self.point / self.variances) / 2)
+
+    @cached_property
+    def normal(self) -> "_Coefficients":
+        """This is Laplace's approximation, whose mean is the end of the full Newton step."""
+        weights = self.chances * (1 - self.chances)
+        target = weights * self.fitted + self.events - self.chances
+        return _Coefficients(_CrossProducts(self.predictors, weights, target), self.variances)
+
+    @cached_property
+    def step(self) -> Step:
+        change = self.normal.mean - self.point
+        moved = self.predictors.times(change)
+        slope = moved @ (self.events - self.chances) - change @ (self.point / self.variances)
+        return Step(change / max(np.abs(moved).max() / _LONGEST_STEP, 1), abs(slope) ** 0.5)
 
 
 class _CrossProducts:
@@ -96,14 +139,17 @@ class _Coefficients:
         self._precisions = sums.zz + 1 / prior_variances[p:]
         slopes = sums.zx / self._precisions[:, None]
         lower = np.linalg.cholesky(sums.xx + np.diag(1 / prior_variances[:p]) - sums.zx.T @ slopes)
-        root = np.linalg.inv(lower).T
+        root = linalg.lapack.dtrtri(lower.T)[0]
         # The covariance is root·rootᵀ, plus 1/precision on the diagonal for each level.
-        self._root = np.vstack([root, -slopes @ root])
-        alone = np.append(np.zeros(p), 1 / self._precisions)
-        self.mean = self._root @ (sums.with_target @ self._root) + alone * sums.with_target
-        self.variances = np.sum(self._root**2, axis=1) + alone
+        self._root = np.concatenate([root, -slopes @ root])
+        self.mean = self._root @ (sums.with_target @ self._root)
+        self.mean[p:] += sums.with_target[p:] / self._precisions
+        self.variances = np.vecdot(self._root, self._root)
+        self.variances[p:] += 1 / self._precisions
 
     def deviation(self, rng: np.random.Generator) -> Floats:
         p = self._root.shape[1]
         alone = rng.standard_normal(len(self._precisions)) / np.sqrt(self._precisions)
-        return np.asarray(self._root @ rng.standard_normal(p) + np.append(np.zeros(p), alone))
+        deviation: Floats = self._root @ rng.standard_normal(p)
+        deviation[p:] += alone
+        return deviation

@@ -74,8 +74,9 @@ def ascend(
         if not moving.any():
             break
         # A gain that round-off would hide cannot be checked, so such a step need only not lose more than that.
-        round_off = _ROUND_OFF * np.abs(np.where(np.isfinite(current.height), current.height, 0.0))
-        floor = np.fmax(current.height - round_off * (length < np.sqrt(2 * round_off)), -np.inf)
+        height = np.fmax(current.height, -np.inf)
+        round_off = _ROUND_OFF * abs(height)
+        floor = np.where(length < (2 * round_off) ** 0.5, height - round_off, height)
         change = np.where(moving[..., None], change, 0.0)
         for _ in range(_MOST_HALVINGS):
             tried = evaluate(current.point + change)

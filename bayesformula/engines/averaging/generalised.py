@@ -167,7 +167,7 @@ class GeneralisedAverage(AveragedPosterior):
 
     def centre_of(self, included: Booleans) -> Floats:
         directions, columns = self.models.coordinates(included[None])
-        return np.asarray(directions[0] @ self.models.typical_modes(columns).centre[0])
+        return np.asarray(directions[0] @ self.models.typical_modes(columns).point[0])
 
     @property
     def computation(self) -> str:

@@ -119,11 +119,11 @@ def _by_laplace(models: SubModels, columns: Floats) -> list[_Proposal]:
     proposals: list[_Proposal] = []
     for part in chunks(len(nodes), columns.size):
         log_g, log_prior = (values[nodes[part]] for values in models.nodes(columns.shape[1]))
-        modes = models.modes(columns[None], log_g, np.tile(typical.centre, (len(log_g), 1)))
+        modes = models.modes(columns[None], log_g, np.tile(typical.point, (len(log_g), 1)))
         roots = np.linalg.cholesky(np.linalg.inv(modes.precision))
         log_volume = np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
-        log_masses = modes.log_height + log_volume - (columns.shape[1] - models.flat) * log_g / 2 + log_prior
-        proposals += map(_Proposal, nodes[part], modes.centre, roots, log_masses)
+        log_masses = modes.height + log_volume - (columns.shape[1] - models.flat) * log_g / 2 + log_prior
+        proposals += map(_Proposal, nodes[part], modes.point, roots, log_masses)
     return proposals
 
 

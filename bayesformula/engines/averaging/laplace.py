@@ -4,9 +4,9 @@ A model's coordinates are its flat ones and then its slopes, whitened so that th
 posterior is log-concave, so Newton's method finds the one mode. B counts the models, or the values of g, of a batch.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg
@@ -16,21 +16,47 @@ from bayesformula.engines.averaging.candidates import Candidates
 from bayesformula.engines.averaging.neighbours import Neighbourhoods
 from bayesformula.errors import ImproperPosteriorError
 from bayesformula.families.rowwise import Distribution
+from bayesformula.numerics.algebra import times
+from bayesformula.numerics.newton import Step, ascend, dense_step
 
-_SETTLED = 1e-3  # of the Newton decrement, which is twice what the log density has left to gain
-_MOST_STEPS = 100
-_MOST_HALVINGS = 60
+_SETTLED = 1e-3**0.5  # posterior sds: a shorter Newton step would add under 0.0005 to the log density
 _UNSHRUNK = 25.0  # log(g/n) at which the prior no longer holds a fit back
 _CERTAIN = 0.9  # a likelihood above this needs every row on its own side
 _LOG_G = (-15.0, 40.0)  # the ends of the lattice; the upper one is beyond log n
 
 
-class Modes(NamedTuple):
-    """Of B posteriors."""
+def log_likelihood(distribution: Distribution, eta: Floats) -> Floats:
+    """Return the log likelihood of each of some linear predictors (S, n), or −∞ where it overflows."""
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        each = distribution.log_density(np.zeros((len(eta), 0)), eta, slice(None))
+        return np.nan_to_num(each @ distribution.copies, nan=-np.inf, neginf=-np.inf)
 
-    centre: Floats  # (B, d)
-    precision: Floats  # (B, d, d): minus the Hessian there
-    log_height: Floats  # (B,): the log likelihood, less half the prior's quadratic form
+
+class Expansions:
+    """The log posteriors of B models, each to second order about a point, as iterates of Newton's method."""
+
+    def __init__(self, distribution: Distribution, offset: Floats, columns: Floats, prior: Floats, point: Floats):
+        self._distribution = distribution
+        self._columns = columns  # (B, n, d), or (1, n, d) for one model at B values of g
+        self._prior = prior  # (B, d): the precision of each coordinate
+        self._eta = times(columns, point) + offset
+        self.point = point  # (B, d)
+        self.height = log_likelihood(distribution, self._eta) - np.sum(prior * point**2, axis=1) / 2
+
+    @cached_property
+    def precision(self) -> Floats:
+        """Minus the Hessian has shape (B, d, d)."""
+        curvature = self._by_row(self._distribution.curvature)
+        prior = self._prior[:, None] * np.eye(self.point.shape[1])
+        return np.asarray((self._columns.mT * curvature[:, None]) @ self._columns + prior)
+
+    @cached_property
+    def step(self) -> Step:
+        score = self._by_row(self._distribution.score)
+        return dense_step((score[:, None] @ self._columns)[:, 0] - self._prior * self.point, self.precision)
+
+    def _by_row(self, derivative: Callable[[Floats, Floats, slice], Floats]) -> Floats:
+        return derivative(np.zeros((len(self._eta), 0)), self._eta, slice(None)) * self._distribution.copies
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +106,7 @@ class SubModels:
         if len(nodes) == 1 or (log_prior[-2] - log_prior[-1]) / (nodes[1] - nodes[0]) > self.flat / 2 + 1e-6:
             return
         unshrunk = self.modes(self._span[None], np.array([np.log(self._n) + _UNSHRUNK]), self._largest_mode[None])
-        if unshrunk.log_height[0] > np.log(_CERTAIN) * self.distribution.copies.min():
+        if unshrunk.height[0] > np.log(_CERTAIN) * self.distribution.copies.min():
             raise self.improper()
 
     def improper(self) -> ImproperPosteriorError:
@@ -101,55 +127,28 @@ class SubModels:
         return directions, self._x @ directions
 
     def log_likelihood(self, fitted: Floats) -> Floats:
-        """For rows of Xβ, shape (S, n); −∞ where it overflows."""
-        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            each = self.distribution.log_density(np.zeros((len(fitted), 0)), fitted + self._offset, slice(None))
-            return np.nan_to_num(each @ self.distribution.copies, nan=-np.inf, neginf=-np.inf)
+        """Return the log likelihood of each of some values of Xβ, shape (S, n)."""
+        return log_likelihood(self.distribution, fitted + self._offset)
 
-    def modes(self, columns: Floats, log_g: Floats, start: Floats) -> Modes:
-        """By Newton's method, with steps halved until they gain. `columns` may be those of one model for all g."""
-        size, d = start.shape
-        prior = np.exp(-log_g[:, None]) * (np.arange(d) >= self.flat)
+    def modes(self, columns: Floats, log_g: Floats, start: Floats) -> Expansions:
+        """Expand each posterior about its mode. The `columns` may be those of one model for all g."""
+        prior = np.exp(-log_g[:, None]) * (np.arange(start.shape[1]) >= self.flat)
+        expand = partial(Expansions, self.distribution, self._offset, columns, prior)
+        return ascend(expand, expand(start), _SETTLED)
 
-        def at(point: Floats) -> tuple[Floats, Floats]:
-            fitted = (columns @ point[..., None])[..., 0]
-            return fitted, self.log_likelihood(fitted) - np.sum(prior * point**2, axis=1) / 2
-
-        centre = start
-        fitted, height = at(centre)
-        for _ in range(_MOST_STEPS):
-            given = (np.zeros((size, 0)), fitted + self._offset, slice(None))
-            score = self.distribution.score(*given) * self.distribution.copies
-            curvature = self.distribution.curvature(*given) * self.distribution.copies
-            precision = (columns.mT * curvature[:, None]) @ columns + prior[:, None] * np.eye(d)
-            gradient = (score[:, None] @ columns)[:, 0] - prior * centre
-            step = np.linalg.solve(precision, gradient[..., None])[..., 0]
-            moving = np.sum(step * gradient, axis=1) > _SETTLED
-            if not moving.any():
-                break
-            step[~moving] = 0.0
-            for _ in range(_MOST_HALVINGS):
-                fitted, reached = at(centre + step)
-                if not (worse := moving & (reached < height)).any():
-                    break
-                step[worse] /= 2
-            centre = centre + step
-            height = reached
-        return Modes(centre, precision, height)
-
-    def typical_modes(self, columns: Floats) -> Modes:
+    def typical_modes(self, columns: Floats) -> Expansions:
         """At the prior's own g, or else at g = n. Each starts from its regression on the largest model's η."""
         start = (self.distribution.counts * (self._span @ self._largest_mode)) @ columns
         return self.modes(columns, np.array([self._typical_log_g]), start)
 
-    def log_terms(self, modes: Modes) -> Floats:
+    def log_terms(self, modes: Expansions) -> Floats:
         """log p(y, g) at each node, shape (B, nodes), were each log likelihood the quadratic at its typical mode.
 
         For c + hᵀb − bᵀHb/2 with H = V·diag(λ)·Vᵀ and z = Vᵀh, that is c + Σ[z²/(λ + 1/g) − log(1 + gλ)]/2.
         """
         f = self.flat
-        h = modes.precision @ modes.centre[..., None]
-        c = modes.log_height - (modes.centre[:, None] @ h)[:, 0, 0] / 2
+        h = modes.precision @ modes.point[..., None]
+        c = modes.height - (modes.point[:, None] @ h)[:, 0, 0] / 2
         # First the flat coordinates are integrated out.
         root = np.linalg.cholesky(modes.precision[:, :f, :f])
         level = np.linalg.solve(root, h[:, :f])
@@ -158,7 +157,7 @@ class SubModels:
         values, vectors = np.linalg.eigh(modes.precision[:, f:, f:] - cross.mT @ cross)
         values = np.maximum(values - np.exp(-self._typical_log_g), np.finfo(float).eps * values)[..., None]
         z = vectors.mT @ (h[:, f:] - cross.mT @ level)
-        nodes, log_prior = self.nodes(modes.centre.shape[1])
+        nodes, log_prior = self.nodes(modes.point.shape[1])
         g = np.exp(nodes)
         return np.asarray(c[:, None] + np.sum(z**2 / (values + 1 / g) - np.log1p(g * values), axis=1) / 2 + log_prior)
 
@@ -202,7 +201,7 @@ class SubModels:
     def _largest_mode(self) -> Floats:
         """In the `_span`, from the least-squares fit to a rough η."""
         start = (self.distribution.counts * (self.distribution.rough_eta() - self._offset)) @ self._span
-        return np.asarray(self.modes(self._span[None], np.array([self._typical_log_g]), start[None]).centre[0])
+        return np.asarray(self.modes(self._span[None], np.array([self._typical_log_g]), start[None]).point[0])
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg
 
 from bayesformula.arrays import Floats, chunks
 from bayesformula.blocks.prior import BoundPrior, dense
@@ -17,11 +17,13 @@ from bayesformula.families.rowwise import Distribution
 from bayesformula.model import Model
 from bayesformula.noise.sampling import Sampling
 from bayesformula.numerics.algebra import cholesky, least_squares, solve_upper, triangle
+from bayesformula.numerics.newton import Step, ascend, uphill_step
 
 _STEP = 1e-4  # of a difference in θ
 _MOST_STEPS = 200
-_CONVERGED = 1e-4  # sds, that a further Newton step may move the mode
-_POLISHING_STEPS = 3  # of Newton's method, which is not hindered by round-off in the log density
+_TOLERANCE = 1e-5  # posterior sds: the search ends at a shorter step, which leaves a separated fit plainly flat
+_CONVERGED = 1e-4  # posterior sds that a further Newton step may move the mode
+_LONGEST_STEP = 2.0  # in any coordinate, beyond its own size, lest one step cross to where the density is flat
 _PRIOR_SHARE = 0.05  # of the precision along a direction; separation gives over 0.1
 _FLAT = 1e-6  # of a count: less curvature than this, over a typical sd of η, means that the mode is at infinity
 
@@ -79,24 +81,11 @@ class _Target:
         rough = least_squares(statistics.x, statistics.y[:, None])[:, 0]
         point = np.append(self.whitener @ rough, self.distribution.block.start())
         with np.errstate(all="ignore"):
-            point = optimize.minimize(
-                self.value,
-                point,
-                jac=self.gradient,
-                hess=self.hessian,
-                method="trust-exact",
-                options={"maxiter": _MOST_STEPS, "gtol": 1e-9 * float(self._weights.sum()) ** 0.5},
-            ).x
-            for _ in range(_POLISHING_STEPS):
-                hessian = self.hessian(point)
-                p = len(self.axes)
-                if not np.isfinite(cholesky(hessian)).all() or self._is_flat(hessian[:p, :p]):
-                    break
-                gradient = self.gradient(point)
-                step = np.linalg.solve(hessian, gradient)
-                point = point - step
-                if step @ gradient < _CONVERGED**2:
-                    return np.asarray(point)
+            found = ascend(partial(_Iterate, self), _Iterate(self, point), _TOLERANCE, _MOST_STEPS)
+            p = len(self.axes)
+            is_peak = np.isfinite(cholesky(found.hessian)).all() and not self._is_flat(found.hessian[:p, :p])
+            if is_peak and found.step.length < _CONVERGED:
+                return found.point + found.step.change
         raise ImproperPosteriorError(
             f"There is no mode about which to build noise.{self.model.sampling}. Under a flat prior that comes of "
             "separation, where some predictors tell the response exactly: use the default prior, or remove them."
@@ -133,7 +122,7 @@ class _Target:
             hessian[:p, :p] += (x.T * curvature) @ x
         for j, step in enumerate(_STEP * np.eye(len(point))[p:], p):
             hessian[j] = hessian[:, j] = (self.gradient(point + step) - self.gradient(point - step)) / (2 * _STEP)
-        return np.nan_to_num(hessian, posinf=0.0, neginf=0.0)  # only at a trial point, whose value rules it out
+        return np.nan_to_num(hessian, posinf=0.0, neginf=0.0)  # only at a start whose value overflows
 
     def prior_precision(self, point: Floats) -> Floats:
         steps = _STEP * np.eye(len(point))[len(self.axes) :]
@@ -172,3 +161,21 @@ class _Target:
         for rows in chunks(design.n, len(point)):
             x = design.x(rows) @ self.axes
             yield rows, x, (x @ point[: len(self.axes)] + design.offset[rows])[None]
+
+
+class _Iterate:
+    """The log posterior at a point of the search for its mode."""
+
+    def __init__(self, target: _Target, point: Floats) -> None:
+        self._target = target
+        self.point = point
+        self.height = -target.value(point)
+
+    @cached_property
+    def hessian(self) -> Floats:
+        return self._target.hessian(self.point)
+
+    @cached_property
+    def step(self) -> Step:
+        change, length = uphill_step(-self._target.gradient(self.point), self.hessian)
+        return Step(change / np.max(np.abs(change) / (_LONGEST_STEP + np.abs(self.point)), initial=1), length)

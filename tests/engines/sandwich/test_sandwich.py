@@ -297,3 +297,11 @@ def test_a_survey_gives_a_quantity_of_few_clusters_their_df(tmp_path):
     fit.save(tmp_path / "fit")
     assert load(tmp_path / "fit").contrast("x + treated").equals(fit.contrast("x + treated"))
     assert "df" not in blm("y ~ x", data, noise=noise.Survey("weight", cluster="firm")).summary_frame()
+
+
+def test_a_rare_level_without_events_has_no_mode_under_a_flat_prior_however_many_rows_there_are():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"y": rng.integers(2, size=3000), "rare": np.arange(3000) < 2, "g": np.arange(3000) % 20})
+    data.loc[data["rare"], "y"] = 0
+    with pytest.raises(BayesFormulaError, match="no mode"):
+        blm("y ~ rare", data, "reference", family="binomial", noise=noise.Clustered("g"))
