@@ -12,13 +12,18 @@ import numpy as np
 import pandas as pd
 from scipy import fft, sparse
 
-from bayesformula.analysis.goodness import fitted_links
+from bayesformula.analysis.estimates import fitted_links
 from bayesformula.arrays import Floats, Integers, varies
 from bayesformula.design import Design
+from bayesformula.distributions.draws import Draws
 from bayesformula.families.base import FITTED
+from bayesformula.model import Model
+from bayesformula.model.fitted_rows import linear_predictors
+from bayesformula.model.responses import of_replicates
 from bayesformula.posterior import Posterior
 
 _LONGEST_LAG = 400  # a year of days, with some to spare
+COUNT_STATISTICS = ["dispersion", "zeros"]
 
 
 class Residuals:
@@ -207,3 +212,15 @@ def _factors(design: Design) -> dict[str, Integers]:
 def _with_rows_to_spare(factors: Mapping[str, Integers], share: float) -> dict[str, Integers]:
     """Those with several levels, but no more than `share` of the number of rows."""
     return {name: codes for name, codes in factors.items() if 1 < len(np.unique(codes)) <= share * len(codes)}
+
+
+def count_statistics(model: Model, draws: Draws, rng: np.random.Generator) -> Floats:
+    """The mean squared Pearson residual and the share of zeros, of the data and of a replicate; shape (2, S, 2)."""
+    outcomes = of_replicates(model).outcomes
+    found = []
+    for some, eta in linear_predictors(model, draws):
+        mean = outcomes.mean(some, eta, slice(None))
+        variance = np.maximum(outcomes.variance(some, eta, slice(None)), np.finfo(float).eps ** 2)
+        both = np.array([np.broadcast_to(model.design.y, eta.shape), outcomes.simulate(some, eta, rng)])
+        found.append(np.stack([(np.square(both - mean) / variance).mean(axis=-1), (both == 0).mean(axis=-1)], axis=-1))
+    return np.concatenate(found, axis=1)

@@ -6,8 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesformula.analysis.check_statistics import Residuals, Statistic, numeric_predictors, statistics
-from bayesformula.analysis.count_checks import COUNT_STATISTICS, count_statistics
+from bayesformula.analysis.check_statistics import (
+    COUNT_STATISTICS,
+    Residuals,
+    Statistic,
+    count_statistics,
+    numeric_predictors,
+    statistics,
+)
 from bayesformula.arrays import Floats
 from bayesformula.families.base import Failure
 from bayesformula.model.fitted_rows import quantile_residuals
@@ -23,6 +29,8 @@ _TURNS_OF_SORTED = 0.05  # a table that is sorted within groups turns once for e
 _TURNS_OF_TIMES = 0.25  # times to an event are often sorted within many groups
 _STEPS_A_TURN = 3  # of a predictor that stands for time; one that marks the sorted groups steps once for each turn
 _CELLS = 10_000_000  # replicates by rows, which take about a second
+_GLANCE = 400_000  # draws by rows, which a summary can afford
+_PLAIN = 1.25  # times the dispersion of every replicate: no fit that holds comes near it
 
 
 @dataclass(frozen=True)
@@ -127,3 +135,20 @@ def _worst(by_place: dict[str, Floats]) -> pd.DataFrame:
 
 def _p_values(observed: pd.DataFrame, replicated: pd.DataFrame) -> pd.Series:
     return (replicated >= observed).mean().where(np.isfinite(observed).all())
+
+
+def overdispersion(posterior: Posterior) -> list[str]:
+    """A note for the summary where it is plain, since every interval and Bayes factor there would mislead.
+
+    A sandwich allows for it already, and the rows of a Dask frame are left to ``ppc()``.
+    """
+    model = posterior.model
+    if not model.likelihood.counts or model.sampling is not None or not model.design.in_memory:
+        return []
+    shown = posterior.shown
+    rng = np.random.default_rng(0)
+    draws = shown.draw(int(np.clip(_GLANCE // shown.model.design.n, 3, 100)), rng)
+    observed, replicated = count_statistics(shown.model, draws, rng)[..., 0]
+    if observed.min() <= _PLAIN * replicated.max():
+        return []
+    return list(model.likelihood.advice({"dispersion": Failure(True, "")}).values())

@@ -1,4 +1,4 @@
-"""Tables and draws of the parameters."""
+"""Tables and draws of the parameters, and how well the regression fits its rows."""
 
 from collections.abc import Iterable
 
@@ -6,15 +6,21 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.analysis.meta_analysis import typical_variance
+from bayesformula.analysis.transforms import transformed
 from bayesformula.arguments import tail_probability
+from bayesformula.arrays import Floats
 from bayesformula.blocks.groups import group_block
 from bayesformula.distributions.draws import Draws, Marginals
 from bayesformula.distributions.pooled import pooled
 from bayesformula.distributions.sampled import Empirical, Sampled
 from bayesformula.errors import BayesFormulaError, quoted, suggestion
+from bayesformula.families.base import RSquared
+from bayesformula.families.links import IDENTITY
 from bayesformula.model import Model
 from bayesformula.model.fitted_rows import linear_predictors
 from bayesformula.model.groups import grouping_key
+from bayesformula.model.responses import of_replicates
+from bayesformula.numerics.algebra import rank
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.base import DEFAULT_SIZE
 from bayesformula.posterior.inclusion import BestModels
@@ -145,3 +151,77 @@ def row_weights(posterior: Posterior) -> pd.Series:
         for some, eta in linear_predictors(part.model, part.draw(count, rng))
     )
     return pd.Series(total / size, model.design.index, name="weight")
+
+
+def ratio_name(model: Model) -> str:
+    """What the exponentials are. It refuses where they mean nothing."""
+    if model.family.ratios:
+        return model.family.ratios
+    inverse, column = transformed(model.spec)
+    if (
+        model.family.scale is IDENTITY
+        and inverse is not None
+        and inverse.logarithm
+        and inverse.of_value(np.ones(1))[0] == np.e
+    ):
+        return f"Ratios of the geometric mean of {column}"
+    raise BayesFormulaError(
+        f"exponentiate gives ratios under a log, logit or cloglog link, or where the response is log(y). This is "
+        f"{model.family} for {model.spec.response!r}. Leave it out, or see avg_comparisons(comparison='ratio')."
+    )
+
+
+def ratio_frame(posterior: Posterior, alpha: float) -> pd.DataFrame:
+    """Quantiles only, which pass through exp exactly. A ratio often has no mean."""
+    ratio_name(posterior.model)
+    marginals = coefficients(posterior)
+    median = marginals.interval(1.0)[0]
+    with np.errstate(over="ignore"):
+        table = np.exp(np.column_stack([median, *marginals.interval(tail_probability(alpha))]))
+    return pd.DataFrame(table, posterior.model.exog_names, ["median", "lower", "upper"])
+
+
+def fitted_values(posterior: Posterior) -> Floats:
+    """The posterior mean of each row's mean response."""
+    return np.asarray(np.mean([part.predictor().means(of_replicates(part.model)) for part in posterior.parts], axis=0))
+
+
+def fitted_links(posterior: Posterior) -> Floats:
+    """The posterior mean of each row's η, which is its fitted value where the link is the identity."""
+    return posterior.predictor().means(of_replicates(posterior.model).on_link_scale())
+
+
+def residual_df(model: Model) -> int:
+    """Rows less the rank of the fixed terms, smooths aside, and less any cuts between categories."""
+    categories = model.likelihood.categories
+    cuts = 0 if categories is None else len(categories) - 1
+    return model.design.n - model.statistics.absorbed_rank - rank(model.statistics.x[:, : model.spec.listed]) - cuts
+
+
+def r_squared(posterior: Posterior) -> RSquared | None:
+    """At the posterior mean, where the family has such a measure."""
+    if posterior.findings:
+        stored = posterior.findings["r_squared"]
+        return None if stored is None else RSquared(*stored)
+    found = [shares for part in posterior.parts if (shares := _r_squared(part))]
+    return RSquared(*np.mean(found, axis=0).tolist()) if found else None
+
+
+def _r_squared(posterior: Posterior) -> RSquared | None:
+    model = posterior.model
+    shares = model.likelihood.r_squared(model.regressors, posterior.centre, posterior.effects)
+    if shares is None or model.absorbed is None:
+        return shares
+    left = model.absorbed.y @ model.absorbed.y / (model.absorbed.raw.y[1:] @ model.absorbed.raw.y[1:])
+    return RSquared(float(1 - left * (1 - shares.total)), shares.total)
+
+
+def typical_draw(posterior: Posterior) -> Draws:
+    """One draw that stands for the posterior: mean coefficients and effects, and median scales."""
+    draws = posterior.draws.joint
+    return Draws(
+        posterior.centre[None],
+        np.median(draws.sigma, keepdims=True),
+        thetas={name: np.median(theta, axis=0, keepdims=True) for name, theta in draws.thetas.items()},
+        effects=tuple(effects.mean(axis=0, keepdims=True) for effects in draws.effects),
+    )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesformula.analysis.plot_data.residuals import typical_draw
+from bayesformula.analysis.estimates import typical_draw
 from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Design, Spec, Term
 from bayesformula.design.smooths.smooth import Smooth

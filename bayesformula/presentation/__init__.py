@@ -1,1 +1,1 @@
-"""Tables, plots and the report. Nothing here computes statistics."""
+"""Tables, plots and the report. Each plot computes what only it shows."""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from bayesformula.analysis import estimates, smooths
-from bayesformula.analysis.ratios import ratio_frame, ratio_name
+from bayesformula.analysis import smooths
+from bayesformula.analysis.estimates import ratio_frame, ratio_name, summary_frame
 from bayesformula.design.layout import Layout
 from bayesformula.families.base import Likelihood
 from bayesformula.model import Model
@@ -15,7 +15,7 @@ from bayesformula.model.groups import grouping_key
 from bayesformula.posterior import Posterior
 from bayesformula.presentation import summary
 from bayesformula.presentation.listing import Listing
-from bayesformula.presentation.study_design import absorbed_in_words
+from bayesformula.presentation.summary import absorbed_in_words
 from bayesformula.presentation.tables import Cell, Number, Row, Summary, Table, numbers
 
 
@@ -32,7 +32,7 @@ class _Entry(NamedTuple):
 def side_by_side(fits: Mapping[str, Posterior], alpha: float | None, listing: Listing, exponentiate: bool) -> Summary:
     """Each mean over its sd or, given `alpha`, over its interval. Exponentials, which need `alpha`, give medians."""
     level = 0.05 if alpha is None else alpha
-    frames = [estimates.summary_frame(fit, level) for fit in fits.values()]
+    frames = [summary_frame(fit, level) for fit in fits.values()]
     spread = "sd" if alpha is None else f"{numbers.percent(1 - alpha)} interval"
     # A coefficient named like another model's parameter still gets a row of its own.
     coefficients = []

@@ -1,19 +1,20 @@
 """The summary of one fit, in parts that the report shows too."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from bayesformula.analysis import estimates, goodness, smooths
-from bayesformula.analysis.count_checks import overdispersion
+from bayesformula.analysis import estimates, smooths
+from bayesformula.analysis.checks import overdispersion
 from bayesformula.analysis.meta_analysis import typical_variance
-from bayesformula.analysis.ratios import ratio_frame, ratio_name
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model
+from bayesformula.model.submodels import containing
+from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior import Posterior
-from bayesformula.presentation import inclusion, term_tests
-from bayesformula.presentation.study_design import absorbed_in_words, weight_cautions
+from bayesformula.posterior.testing.base import Tests
 from bayesformula.presentation.tables import Cell, Number, Summary, Table, numbers
 from bayesformula.priors import InverseGamma
 
@@ -26,6 +27,11 @@ TOP = 5  # models of an average
 
 _MANY_MISSING = 0.1  # of the rows used
 _PATIENCE = 1.0  # seconds that a summary may spend on Bayes factors
+_POPULATION_WEIGHT = 10  # a median weight from which each row looks as if it stood for many
+_FORMULA_WIDTH = 50
+#: The Bayes factor, or its inverse, from which each word applies.
+STRENGTHS = {3: "moderate", 10: "strong", 100: "very strong"}
+KEY = "A Bayes factor (BF) above 1 favours keeping a term; below 1, dropping it."
 
 
 def fit_summary(posterior: Posterior, alpha: float, *, top: int = TOP, exponentiate: bool = False) -> Summary:
@@ -54,7 +60,7 @@ def _header(posterior: Posterior) -> list[tuple[str, Cell]]:
     ]
     # Group effects and smooths use up an unknown share of the rows.
     if not spec.groups and not spec.smooths and model.sampling is None:
-        facts.append(("Residual df", numbers.whole(goodness.residual_df(model))))
+        facts.append(("Residual df", numbers.whole(estimates.residual_df(model))))
     facts += [
         ("Formula", formula(model)),
         *(("Prior", line) for line in model.prior.lines()),
@@ -86,7 +92,7 @@ def _dropped(model: Model) -> str:
 
 def r_squared(posterior: Posterior) -> dict[str, Number]:
     """By label. Group effects can explain nearly everything, so the fixed terms' share stands beside theirs."""
-    shares = goodness.r_squared(posterior)
+    shares = estimates.r_squared(posterior)
     if shares is None:
         return {}
     if posterior.model.spec.absorbed:
@@ -149,19 +155,19 @@ def estimate_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float) -> 
         if typical_variance(posterior.model) is not None:
             caption = "I-squared: the share of a typical estimate's variance that is between studies"
         tables.append(Table.of(shares, columns, caption))
-    return [*tables, *inclusion.term_table(posterior)]
+    return [*tables, *inclusion_table(posterior)]
 
 
 def ratio_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float) -> list[Table]:
     """The coefficients' exponentials, then the other parameters as they are."""
-    ratios = ratio_frame(posterior, alpha)
+    ratios = estimates.ratio_frame(posterior, alpha)
     p = len(ratios)
     spreads = np.minimum(ratios["upper"] - ratios["lower"], ratios["median"])
     columns: dict[str, Sequence[Cell]] = {**numbers.median_columns(ratios, spreads, alpha)}
     columns["P(>1)"] = list(map(numbers.probability, frame["p_positive"].iloc[:p]))
     further = _further_columns(frame.iloc[:p], p)
     columns |= {heading.replace("=0", "=1"): cells for heading, cells in further.items()}
-    caption = ratio_name(posterior.model)
+    caption = estimates.ratio_name(posterior.model)
     if posterior.model.spec.intercept:
         caption += "; the intercept is their baseline"
     tables = [Table.of(ratios.index, columns, caption)] if p else []
@@ -213,7 +219,7 @@ def cautions(posterior: Posterior, frame: pd.DataFrame) -> list[str]:
             "not exist. Read the intervals, which hold."
         )
     said += model.family.cautions()
-    said += model.likelihood.cautions(goodness.r_squared(posterior))
+    said += model.likelihood.cautions(estimates.r_squared(posterior))
     return [
         *said,
         *overdispersion(posterior),
@@ -237,7 +243,7 @@ def _many_dropped(model: Model) -> list[str]:
 def _evidence(posterior: Posterior, top: int) -> tuple[list[Table], list[str]]:
     """An average's best models, or else the tests of the terms; with notes."""
     if posterior.best_models(1):
-        table, notes = inclusion.model_table(posterior, top)
+        table, notes = model_table(posterior, top)
         return [table], notes
     return ([], [posterior.untestable]) if posterior.untestable else _bayes_factors(posterior)
 
@@ -252,8 +258,116 @@ def _bayes_factors(posterior: Posterior) -> tuple[list[Table], list[str]]:
             return [], ["Bayes factors need more sampling here: call bayes_factors()."]
         if tests.cost.seconds > _PATIENCE:
             return [], ["Bayes factors take a while for a model of this size: call bayes_factors()."]
-        found = term_tests.evidence(tests)
+        found = term_bayes_factors(tests)
     except BayesFormulaError as refusal:
         return [], [f"No Bayes factors are shown, because bayes_factors() refuses this model. {refusal}"]
-    notes = term_tests.notes(posterior.model, tests, found)
-    return ([term_tests.table(tests, found)], [term_tests.KEY, *notes]) if found else ([], notes)
+    notes = bayes_factor_notes(posterior.model, tests, found)
+    return ([bayes_factor_table(tests, found)], [KEY, *notes]) if found else ([], notes)
+
+
+def absorbed_in_words(model: Model) -> str:
+    """The factors with their numbers of levels."""
+    spec = model.spec
+    return ", ".join(f"{name} ({size} levels)" for name, size in zip(spec.absorbed, spec.absorbed_sizes, strict=True))
+
+
+def weight_cautions(model: Model) -> list[str]:
+    """A note where ``weights=`` look like the numbers of people that the rows stand for."""
+    design = model.design
+    if model.sampling is not None or not design.weighted or design.median_weight < _POPULATION_WEIGHT:
+        return []
+    if design.in_memory and design.weights.min() < 1:
+        return []
+    if model.family.counting(design) is None:
+        if model.family.sigma_prior.known:  # inverse variances, as in a meta-analysis
+            return []
+        taken = "precisions"
+    elif design.in_memory and np.any((design.y > 0) & (design.y < 1)) and np.all(design.weights % 1 == 0):
+        return []  # the trials of proportions
+    else:
+        taken = "counts of identical rows"
+    return [
+        f"The weights look like population counts (median {design.median_weight:,.0f}), but weights= are taken as "
+        f"{taken}. If they are sampling weights, the intervals are wrong: use noise=noise.Survey(weights)."
+    ]
+
+
+def inclusion_table(posterior: Posterior) -> list[Table]:
+    """Empty unless terms can be left out."""
+    if posterior.inclusion is None or not posterior.model.spec.terms:
+        return []
+    frame = estimates.inclusion(posterior)
+    settled = frame["prior"].isin([0, 1])
+    columns: dict[str, list[Cell]] = {
+        name: list(map(numbers.probability, frame[name], settled)) for name in ("prior", "posterior")
+    }
+    if "mcse" in frame:
+        columns["mcse"] = [numbers.fixed(value, 4) for value in frame["mcse"]]
+    if "log_bayes_factor" in frame:
+        columns["Bayes factor"] = [numbers.bayes_factor(log) for log in frame["log_bayes_factor"]]
+        columns["log BF"] = [numbers.fixed(log, 2) for log in frame["log_bayes_factor"]]
+    return [Table.of(frame.index, columns, "Inclusion: the probability that a term is in the model")]
+
+
+def model_table(posterior: Posterior, top: int) -> tuple[Table, list[str]]:
+    """With notes. Where the models' terms make long lines, each shows how it differs from the best."""
+    best = estimates.best_models(posterior, top)
+    names = np.array([term.name for term in posterior.model.spec.terms])
+    present = best.signs() != 0
+    labels = [" + ".join(names[terms]) or "(no terms)" for terms in present]
+    notes = []
+    if max(map(len, labels)) > _FORMULA_WIDTH:
+        first = labels[0]
+        if len(first) > _FORMULA_WIDTH:
+            notes.append(f"The best model has {first}.")
+            first = f"{present[0].sum()} terms, listed below"
+        labels = [f"best: {first}"]
+        for terms in present[1:]:
+            changes = (f"{'+' if terms[j] else '-'} {names[j]}" for j in np.flatnonzero(terms != present[0]))
+            labels.append(" ".join(["best", *changes]))
+    columns: dict[str, list[Cell]] = {
+        "probability": list(numbers.aligned(best.probability)),
+        "log BF": [numbers.fixed(log, 2) for log in best.log_bayes_factor],
+    }
+    return Table.of(labels, columns, f"The most probable models, with Bayes factors against {best.against}"), notes
+
+
+def term_bayes_factors(tests: Tests) -> dict[str, LogEstimate]:
+    """The log Bayes factor of each testable term."""
+    terms = tests.testable
+    return {term.name: found for term, found in zip(terms, tests.each(terms), strict=True)}
+
+
+def verdict(log: float) -> str:
+    """A term's log Bayes factor in words. It compares two models, and so says nothing of cause or size."""
+    reached = [word for least, word in STRENGTHS.items() if abs(log) >= math.log(least)]
+    side = "with" if log > 0 else "without"
+    return f"{reached[-1]} evidence for the model {side} it" if reached else "little evidence either way"
+
+
+def bayes_factor_table(tests: Tests, found: dict[str, LogEstimate]) -> Table:
+    columns = {
+        "BF": [numbers.bayes_factor(one.log) for one in found.values()],
+        "log BF": [numbers.fixed(one.log, 2) for one in found.values()],
+    }
+    if any(one.error for one in found.values()):
+        columns["error"] = [numbers.fixed(one.error, 2) for one in found.values()]
+    return Table.of(found, columns, f"Bayes factors for each term, under {tests.prior}")
+
+
+def bayes_factor_notes(model: Model, tests: Tests, found: dict[str, LogEstimate]) -> list[str]:
+    """What the table compares, and what it lacks."""
+    said = []
+    if found and any(containing(model.spec, term) for term in model.spec.terms):
+        said.append("Interactions that contain a term are left out of its test.")
+    if found and type(tests.prior.stated) is not type(model.prior.stated):
+        reason = "so wide a prior suits no test" if model.bound.blocks else "flat priors have no Bayes factors"
+        said.append(f"Estimates use {model.prior}; {reason}.")
+    if unsupported := [term.name for term in tests.unsupported]:
+        said.append(f"No Bayes factor for {quoted(unsupported, 4)}: too few clusters bear on its coefficients.")
+    if flat := [term.name for term in model.spec.terms if term.name not in {*found, *unsupported}]:
+        said.append(
+            f"No Bayes factor for {quoted(flat, 4)}: the test would drop a coefficient whose prior is flat. "
+            "bayes_factors(prior='partialjzs') tests every term."
+        )
+    return said

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesformula import priors
-from bayesformula.analysis.scores import evidence_of_y
+from bayesformula.analysis.comparison import evidence_of_y
 from bayesformula.errors import BayesFormulaError, quoted, warn_of
 from bayesformula.model import submodels
 from bayesformula.numerics.log_estimate import LogEstimate, notes_of

@@ -4,7 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from bayesformula.analysis import effects
+from bayesformula.analysis.effects import means
+from bayesformula.analysis.effects.averages import Question
+from bayesformula.analysis.effects.reference_grid import At, Names
 from bayesformula.posterior import Posterior
 from bayesformula.results.estimates import Estimates
 
@@ -16,10 +18,10 @@ class Effects:
 
     def avg_predictions(
         self,
-        variable: effects.Names | None = None,
+        variable: Names | None = None,
         *,
-        by: effects.Names | None = None,
-        at: effects.At | None = None,
+        by: Names | None = None,
+        at: At | None = None,
         data: Any = None,
         back_transform: bool = False,
         groups: bool | None = None,
@@ -61,19 +63,17 @@ class Effects:
         error is under 0.02 posterior sds. Memory does not grow with rows × draws. A Dask frame is read partition by
         partition, and `by` must then name a factor of the model.
         """
-        return Estimates(
-            effects.Question(self.posterior, by, at, data, back_transform, groups, variable).predictions(variable)
-        )
+        return Estimates(Question(self.posterior, by, at, data, back_transform, groups, variable).predictions(variable))
 
     def avg_comparisons(
         self,
         variable: str,
         *,
-        by: effects.Names | None = None,
+        by: Names | None = None,
         comparison: str = "difference",
         reference: Any = None,
         step: Any = 1,
-        at: effects.At | None = None,
+        at: At | None = None,
         data: Any = None,
         back_transform: bool = False,
         groups: bool | None = None,
@@ -99,15 +99,15 @@ class Effects:
         A ratio warns if the average that it divides by may be zero or negative. Where a quantity is not linear,
         ``mean`` and ``sd`` describe the draws.
         """
-        question = effects.Question(self.posterior, by, at, data, back_transform, groups, variable)
+        question = Question(self.posterior, by, at, data, back_transform, groups, variable)
         return Estimates(question.comparisons(variable, comparison, reference, step))
 
     def avg_slopes(
         self,
         variable: str,
         *,
-        by: effects.Names | None = None,
-        at: effects.At | None = None,
+        by: Names | None = None,
+        at: At | None = None,
         data: Any = None,
         back_transform: bool = False,
         groups: bool | None = None,
@@ -126,9 +126,7 @@ class Effects:
         A factor computed from the column, such as ``I(x > 0)``, keeps its level. A term that jumps at a row's value
         is refused.
         """
-        return Estimates(
-            effects.Question(self.posterior, by, at, data, back_transform, groups, variable).slopes(variable)
-        )
+        return Estimates(Question(self.posterior, by, at, data, back_transform, groups, variable).slopes(variable))
 
     def contrast(self, expression: Any, alpha: float = 0.05) -> pd.DataFrame:
         """`summary_frame`'s columns for linear combinations of coefficients.
@@ -145,15 +143,15 @@ class Effects:
         Nothing is run as code. The order of `params` can differ from statsmodels', so each row's label shows how it
         was read.
         """
-        return effects.contrast(self.posterior, expression, alpha)
+        return means.contrast(self.posterior, expression, alpha)
 
     def marginal_means(
         self,
-        factor: effects.Names,
-        by: effects.Names | None = None,
+        factor: Names,
+        by: Names | None = None,
         alpha: float = 0.05,
         *,
-        at: effects.At | None = None,
+        at: At | None = None,
         back_transform: bool = False,
         weights: str = "equal",
     ) -> pd.DataFrame:
@@ -197,15 +195,15 @@ class Effects:
         counts as zero. For any other transform, such as ``log(y + 5)``, apply the inverse to ``lower`` and ``upper``
         yourself.
         """
-        return effects.marginal_means(self.posterior, factor, by, alpha, at, back_transform, weights)
+        return means.marginal_means(self.posterior, factor, by, alpha, at, back_transform, weights)
 
     def pairwise(
         self,
-        factor: effects.Names,
-        by: effects.Names | None = None,
+        factor: Names,
+        by: Names | None = None,
         alpha: float = 0.05,
         *,
-        at: effects.At | None = None,
+        at: At | None = None,
         back_transform: bool = False,
         weights: str = "equal",
     ) -> pd.DataFrame:
@@ -224,10 +222,10 @@ class Effects:
         Differences cannot be back-transformed from ``log1p``, ``sqrt`` or another link. There may be 500,000 rows,
         which are the pairs of 1,000 levels.
         """
-        return effects.pairwise(self.posterior, factor, by, alpha, at, back_transform, weights)
+        return means.pairwise(self.posterior, factor, by, alpha, at, back_transform, weights)
 
     def slopes(
-        self, variable: str, by: effects.Names | None = None, alpha: float = 0.05, *, at: effects.At | None = None
+        self, variable: str, by: Names | None = None, alpha: float = 0.05, *, at: At | None = None
     ) -> pd.DataFrame:
         """The mean response's slope in a numeric column at its mean, averaged as in `marginal_means`.
 
@@ -242,4 +240,4 @@ class Effects:
         -----
         It is refused where the formula has a corner or a jump at that value.
         """
-        return effects.slopes(self.posterior, variable, by, alpha, at)
+        return means.slopes(self.posterior, variable, by, alpha, at)

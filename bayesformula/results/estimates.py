@@ -99,7 +99,7 @@ class Estimates:
             In inches. A journal's column has about 3.4.
         ax : Axes, optional
         """
-        from bayesformula.presentation.plots.answers import answer_plot
+        from bayesformula.presentation.plots.intervals import answer_plot
 
         return answer_plot(self.answer, tail_probability(alpha), label, rename, number(width, "width", 1, 100), ax)
 

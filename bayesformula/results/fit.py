@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 
 from bayesformula import priors
-from bayesformula.analysis import estimates, goodness, smooths
+from bayesformula.analysis import estimates, smooths
 from bayesformula.analysis.checks import predictive_checks
-from bayesformula.analysis.effects.fitted_means import mean_notes
 from bayesformula.analysis.prior_predictive import simulate_prior
-from bayesformula.analysis.ratios import ratio_frame
 from bayesformula.analysis.sensitivity import sensitivity
+from bayesformula.analysis.transforms import mean_notes
 from bayesformula.arguments import draw_count, flag, tail_probability
 from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError, UnavailableError, warn_of
@@ -107,7 +106,7 @@ class Fit(Effects):
     @property
     def df_resid(self) -> int:
         """`nobs` less the rank of the fixed terms, absorbed factors and cuts. Smooths count by their `edf`, rounded."""
-        return goodness.residual_df(self.model) - round(float(self.edf.sum()))
+        return estimates.residual_df(self.model) - round(float(self.edf.sum()))
 
     # Estimates
 
@@ -157,7 +156,7 @@ class Fit(Effects):
             mean), ``ess_bulk``, ``ess_tail`` and ``r_hat``. CR2 adds each coefficient's ``df``.
         """
         if flag(exponentiate, "exponentiate"):
-            return ratio_frame(self.posterior, alpha)
+            return estimates.ratio_frame(self.posterior, alpha)
         return estimates.summary_frame(self.posterior, alpha)
 
     def summary(
@@ -622,7 +621,7 @@ class Fit(Effects):
 
     @cached_property
     def _r_squared(self) -> RSquared:
-        shares = goodness.r_squared(self.posterior)
+        shares = estimates.r_squared(self.posterior)
         if shares is None:
             remedy = "Judge the fit by predict()" if self.model.sampling else "Use loo() or ppc()"
             raise BayesFormulaError(f"There is no R-squared under {self.model.family}. {remedy}.")

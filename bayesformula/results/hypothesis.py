@@ -7,8 +7,7 @@ import numpy as np
 from scipy import special
 
 from bayesformula.analysis.combinations import as_arrays, read_comparisons
-from bayesformula.analysis.hypotheses.odds import flat_reason, log_bayes_factor
-from bayesformula.analysis.hypotheses.regions import ContradictionError, simplified
+from bayesformula.analysis.hypotheses import ContradictionError, flat_reason, log_bayes_factor, simplified
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, warn, warn_of
 from bayesformula.model.constrained import unnamed
 from bayesformula.numerics.log_estimate import DOUBTFUL_ERROR, LogEstimate

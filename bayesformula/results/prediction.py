@@ -15,7 +15,7 @@ from bayesformula.families.support import require_distribution
 from bayesformula.model import Model
 from bayesformula.model.responses import Responses, ResponsesOf, of_fitted_rows, of_new_rows
 from bayesformula.posterior import Posterior
-from bayesformula.posterior.pooled_predictor import PooledPredictor, PooledResponses
+from bayesformula.posterior.pooled import PooledPredictor, PooledResponses
 from bayesformula.posterior.predictor import COLUMNS, Predictor, interval_table
 
 Groups: TypeAlias = bool | Literal["new"]

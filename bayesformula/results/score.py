@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesformula.analysis import scores
-from bayesformula.analysis.scores import standard_error
+from bayesformula.analysis import comparison
+from bayesformula.analysis.comparison import standard_error
 from bayesformula.arrays import Floats
 from bayesformula.posterior import Posterior
 
@@ -99,11 +99,11 @@ class Score:
 
 def loo(posterior: Posterior) -> Score:
     """Each row's log density given all the others, with the prior held fixed."""
-    method, elpd, lppd, pareto_k, k_limit = scores.left_out(posterior)
+    method, elpd, lppd, pareto_k, k_limit = comparison.left_out(posterior)
     return Score.of(method, posterior.model.design.index, elpd, lppd - elpd, pareto_k, k_limit)
 
 
 def waic(posterior: Posterior) -> Score:
     """Each row's log density under the whole posterior, less the posterior variance of its log likelihood."""
-    method, lppd, variance = scores.within(posterior)
+    method, lppd, variance = comparison.within(posterior)
     return Score.of(method, posterior.model.design.index, np.where(np.isinf(lppd), np.nan, lppd - variance), variance)

@@ -6,9 +6,9 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from bayesformula import priors
-from bayesformula.analysis import estimates, goodness, smooths
-from bayesformula.analysis.effects.fitted_means import notes_to_store
+from bayesformula.analysis import estimates, smooths
 from bayesformula.analysis.meta_analysis import typical_variance
+from bayesformula.analysis.transforms import notes_to_store
 from bayesformula.design import Design, Spec
 from bayesformula.design.batches import Memory
 from bayesformula.errors import BayesFormulaError, quoted
@@ -202,7 +202,7 @@ def _settings(record: Record, model: Model) -> Settings:
 
 def _findings(posterior: Posterior, rows: bool) -> Record:
     """What a summary reads from the rows; see `Posterior.findings`."""
-    shares = goodness.r_squared(posterior)
+    shares = estimates.r_squared(posterior)
     return {
         "r_squared": shares and list(shares),
         "edf": smooths.effective_df(posterior).tolist(),

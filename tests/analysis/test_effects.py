@@ -11,7 +11,7 @@ from scipy import stats
 
 from bayesformula import BayesFormulaError, blm, noise
 from bayesformula.analysis.combinations import as_arrays, read_combination
-from bayesformula.analysis.effects import effect_curve
+from bayesformula.analysis.effects.curve import effect_curve
 
 SUMMARY = ["mean", "sd", "lower", "upper", "p_positive"]
 NAMES = [

@@ -6,7 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from bayesformula import BayesFormulaError, blm, priors
-from bayesformula.analysis import estimates, meta_analysis
+from bayesformula.analysis.estimates import intraclass_correlations
+from bayesformula.presentation.plots.forest import study_intervals
 
 TAU = 0.4
 Z = 1.959964
@@ -45,13 +46,13 @@ def test_a_new_group_widens_the_interval_of_the_mean_but_not_twice(fit, studies)
 def test_the_share_between_studies_is_higgins_and_thompsons(fit, studies):
     w = studies["w"]
     typical = 8 * w.sum() / (w.sum() ** 2 - (w**2).sum())
-    assert_allclose(estimates.intraclass_correlations(fit.posterior)["study"].mean, TAU**2 / (TAU**2 + typical))
+    assert_allclose(intraclass_correlations(fit.posterior)["study"].mean, TAU**2 / (TAU**2 + typical))
     assert "I-squared" in fit.summary().as_text()
 
 
 def test_the_forest_plot_has_each_study_twice(fit, studies):
     mean, variance = pooled(studies)
-    found = meta_analysis.forest(fit.posterior, 0.05)
+    found = study_intervals(fit.posterior, 0.05)
     assert_allclose(found.own[2], studies["y"] + Z / np.sqrt(studies["w"]), atol=1e-6)
     own_share = TAU**2 / (TAU**2 + 1 / studies["w"])
     assert_allclose(found.shrunken[0], mean + own_share * (studies["y"] - mean), atol=QUANTILE_ERROR * TAU / 2)

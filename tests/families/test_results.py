@@ -11,8 +11,8 @@ from scipy import special, stats
 from statsmodels.duration.survfunc import SurvfuncRight
 
 from bayesformula import BayesFormulaError, BayesFormulaWarning, blm, compare, families, priors
-from bayesformula.analysis.plot_data import discrete
-from bayesformula.analysis.plot_data.survival import survival
+from bayesformula.presentation.plots import predictive
+from bayesformula.presentation.plots.predictive import survival
 
 N = 120
 GRADES = ["poor", "fair", "good"]
@@ -122,7 +122,7 @@ def test_a_table_of_frequencies_is_checked_as_its_copies():
     assert checks.loc["zeros", "observed"] == pytest.approx((DATA["count"] == 0).mean())
     assert "autocorrelation" not in checks.index
     assert not checks["note"].any()
-    _, tally = discrete.count_frequencies(fit.posterior.shown, np.random.default_rng(0))
+    _, tally = predictive.count_frequencies(fit.posterior.shown, np.random.default_rng(0))
     assert_array_equal(tally.observed[:4], np.bincount(DATA["count"])[:4])
     plt.close(fit.plot.residuals())
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 from bayesformula import BayesFormulaError, BayesFormulaWarning, arrays, blm, bma, families, noise
-from bayesformula.analysis.effects import effect_curve
+from bayesformula.analysis.effects.curve import effect_curve
 
 FORMULA = "y ~ x + g"
 NEW = pd.DataFrame({"x": [-2.0, 3.0], "g": ["a", "c"]})

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from statsmodels.tsa.stattools import acf
 
 from bayesformula import BayesFormulaError, blm, noise, summary_table
-from bayesformula.analysis.plot_data.effect import effect_and_rows
-from bayesformula.presentation.report import pictures
+from bayesformula.presentation import report
+from bayesformula.presentation.plots.effect import effect_and_rows
 
 LABEL = r"<b>50% $a_^$ \x"
 
@@ -133,7 +133,7 @@ def test_a_trace_with_nothing_listed_is_refused(data):
 @pytest.mark.filterwarnings("ignore::bayesformula.BayesFormulaWarning")
 @pytest.mark.parametrize(("formula", "family"), [("k ~ s(x, k=4)", "ordinal"), ("k ~ 0 + s(x, k=4)", "poisson")])
 def test_a_report_of_smooths_alone_has_no_ratios(formula, family, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "picture", lambda *_, **__: pictures.Picture(refusal="Left out."))
+    monkeypatch.setattr(report, "picture", lambda *_, **__: report.Picture(refusal="Left out."))
     blm(formula, data.assign(k=data["t"] % 3), family=family, draws=100).report(tmp_path / "fit.html")
     page = (tmp_path / "fit.html").read_text(encoding="utf-8")
     assert "exponentials" not in page
@@ -141,7 +141,7 @@ def test_a_report_of_smooths_alone_has_no_ratios(formula, family, data, tmp_path
 
 
 def test_a_report_opens_with_the_estimates(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "picture", lambda *_, **__: pictures.Picture(refusal="Left out."))
+    monkeypatch.setattr(report, "picture", lambda *_, **__: report.Picture(refusal="Left out."))
     fit = blm("y ~ arm + x", data)
     fit.report(tmp_path / "fit.html", estimates={LABEL: fit.avg_comparisons("arm")})
     page = (tmp_path / "fit.html").read_text(encoding="utf-8")

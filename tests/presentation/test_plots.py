@@ -18,8 +18,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from bayesformula import BayesFormulaError, blm, noise, priors
-from bayesformula.analysis.plot_data import groups, replicates, residuals, smoothing
-from bayesformula.presentation.plots import marks, style
+from bayesformula.presentation.plots import densities, groups, marks, predictive, residuals, style
+from bayesformula.presentation.plots.residuals import trend
 
 mpl.use("Agg")
 PROPER = priors.Normal(sd={"Intercept": 10, "*": 2}, sigma=priors.HalfNormal(2))
@@ -150,7 +150,7 @@ def test_a_sample_of_many_rows_is_stated_and_keeps_the_extremes():
 
 @pytest.mark.parametrize("x", [np.linspace(0, 1, 200), np.linspace(0, 1, 5000), np.arange(90) % 3 / 2])
 def test_a_trend_recovers_a_line(x):
-    along, mean = smoothing.trend(x, 3 * x - 1)
+    along, mean = trend(x, 3 * x - 1)
     assert np.ptp(along) > 0.9
     assert_allclose(mean, 3 * along - 1, atol=1e-9)
 
@@ -158,7 +158,7 @@ def test_a_trend_recovers_a_line(x):
 def test_the_density_is_a_normal_kernel_estimate():
     values, grid = np.random.default_rng(0).exponential(size=500), np.linspace(0.5, 2, 200)
     expected = stats.norm.pdf(grid[:, None], values, 0.2).mean(axis=1)
-    assert_allclose(smoothing.density(values, grid, 0.2), expected, rtol=0.02)
+    assert_allclose(densities.kernel_density(values, grid, 0.2), expected, rtol=0.02)
 
 
 # Predictive checks
@@ -178,7 +178,7 @@ def test_ppc_shows_the_table_and_names_what_fails(data):
 def test_replicates_have_the_data_s_spread():
     # The line explains nothing, so all of the spread is the noise's.
     y = np.random.default_rng(4).normal(3, 2, 400)
-    curves = replicates.replicate_densities(blm("y ~ 1", {"y": y}).posterior, np.random.default_rng(0))
+    curves = predictive.replicate_densities(blm("y ~ 1", {"y": y}).posterior, np.random.default_rng(0))
     weights = curves.replicated / curves.replicated.sum(axis=1, keepdims=True)
     means = weights @ curves.grid
     variances = weights @ curves.grid**2 - means**2
@@ -196,7 +196,7 @@ def test_one_wild_row_does_not_flatten_the_ppc(data):
 
 def test_prior_replicates_follow_the_prior(data):
     known = blm("y ~ 1", data, priors.Normal(mean={"Intercept": 50}, sd={"Intercept": 3}, sigma=2))
-    _, observed, replicated = replicates.prior_replicates(known.model, np.random.default_rng(0))
+    _, observed, replicated = predictive.prior_replicates(known.model, np.random.default_rng(0))
     assert_allclose(observed, [data.y.mean(), data.y.std(ddof=0), data.y.min(), data.y.max()])
     assert stats.kstest(replicated[:, 0], stats.norm(50, np.sqrt(9 + 4 / 60)).cdf).pvalue > 1e-3
     assert "from the prior" in words(known.plot.ppc(prior=True))

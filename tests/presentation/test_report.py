@@ -16,9 +16,8 @@ from statsmodels import datasets
 
 import bayesformula as bf
 from bayesformula import noise, priors
-from bayesformula.analysis.plot_data.effect import partners
-from bayesformula.presentation import term_tests
-from bayesformula.presentation.report import evidence, pictures
+from bayesformula.presentation import report, summary
+from bayesformula.presentation.plots.effect import partners
 
 LABEL = "<script>$10_$20</script> & co"
 
@@ -62,8 +61,7 @@ def exact(firms, tmp_path_factory):
 @pytest.fixture
 def undrawn(monkeypatch):
     """Drawing is most of a report's time."""
-    for module in (pictures, evidence):
-        monkeypatch.setattr(module, "picture", lambda *_, **__: pictures.Picture(refusal="Left out."))
+    monkeypatch.setattr(report, "picture", lambda *_, **__: report.Picture(refusal="Left out."))
 
 
 def test_the_page_stands_alone_and_keeps_labels_as_text(exact):
@@ -141,7 +139,7 @@ def test_a_new_prior_describes_itself(stack, tmp_path, undrawn):
 
 def test_a_reading_that_rests_on_the_prior_is_named(stack, undrawn):
     # acidconc adds next to nothing, so its Bayes factor is near 1/√(1 + g): about 1/2 to 1/30 for g from 4 to 1,024.
-    section = evidence.section(bf.blm("stackloss ~ airflow + acidconc", stack, priors.GPrior(64)).posterior)
+    section = report.evidence_section(bf.blm("stackloss ~ airflow + acidconc", stack, priors.GPrior(64)).posterior)
     assert section.fragile == {("strong evidence for the model without it", "little evidence either way"): ["acidconc"]}
 
 
@@ -150,7 +148,7 @@ def test_a_reading_that_rests_on_the_prior_is_named(stack, undrawn):
     [(2.9, "little"), (3.1, "moderate"), (1 / 11, "strong evidence for the model without it"), (101, "very")],
 )
 def test_verdicts_follow_the_stated_thresholds(factor, words):
-    assert term_tests.verdict(np.log(factor)).startswith(words)
+    assert summary.verdict(np.log(factor)).startswith(words)
 
 
 def test_a_binary_number_splits_the_effect_that_it_interacts_with(stack):
@@ -179,12 +177,12 @@ def test_sampling_for_bayes_factors_is_bounded(monkeypatch):
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 26))).add_prefix("x")
     posterior = bf.blm("x0 ~ .", data, priors.Ridge(1.0), method="gibbs").posterior
     monkeypatch.setattr(type(posterior.tests()), "between", lambda *_: pytest.fail("A term was tested."))
-    section = evidence.section(posterior)
+    section = report.evidence_section(posterior)
     assert section.table is None
     assert "bayes_factors()" in section.notes[0]
 
 
-@pytest.mark.parametrize("step", [(evidence, "section"), (os, "fsync"), (os, "replace")])
+@pytest.mark.parametrize("step", [(report, "evidence_section"), (os, "fsync"), (os, "replace")])
 def test_a_failed_write_leaves_the_old_report(stack, tmp_path, undrawn, monkeypatch, step):
     def fail(*_):
         raise OSError("No space left")

@@ -16,7 +16,6 @@ from statsmodels.iolib.summary2 import summary_col
 import bayesformula as bf
 from bayesformula import noise, priors
 from bayesformula.design import Design
-from bayesformula.presentation import term_tests
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +115,7 @@ def test_a_refused_bayes_factor_becomes_a_note(stack, monkeypatch):
     def refuse(*_):
         raise bf.BayesFormulaError("The cause.")
 
-    monkeypatch.setattr(term_tests, "evidence", refuse)
+    monkeypatch.setattr("bayesformula.presentation.summary.term_bayes_factors", refuse)
     summary = bf.blm("stackloss ~ airflow", stack).summary()
     assert "bayes_factors() refuses this model. The cause." in said(summary)
 

@@ -451,7 +451,7 @@ def touched(monkeypatch):
 def test_a_result_or_a_remedy(name, subtests, touched, monkeypatch):
     # Rendering, and a report's many sampled Bayes factors, are slow and are tested elsewhere.
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
-    monkeypatch.setattr("bayesformula.presentation.report.evidence._BUDGET", 0.1)
+    monkeypatch.setattr("bayesformula.presentation.report._BUDGET", 0.1)
     fitted, traits = KINDS[name]
     fit = fitted()
     again = cache(partial(fitted, seed=1))

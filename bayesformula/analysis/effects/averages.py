@@ -13,14 +13,13 @@ import pandas as pd
 from scipy import sparse
 
 from bayesformula.analysis.effects.averaging import COMPARISONS, DIFFERENCE, Averaging, Comparison
-from bayesformula.analysis.effects.fitted_means import mean_notes
 from bayesformula.analysis.effects.population import Census, counting_in, in_sample, split_by
 from bayesformula.analysis.effects.quantities import Pooled, Quantities
 from bayesformula.analysis.effects.reference_grid import At, Axis, Names, ReferenceGrid, listed, operand
 from bayesformula.analysis.effects.scenarios import Differencing, Scenario
 from bayesformula.analysis.effects.sums import MeanResponse
-from bayesformula.analysis.effects.transforms import Inverse, mean_name, no_inverse, transformed
 from bayesformula.analysis.meta_analysis import pools_studies
+from bayesformula.analysis.transforms import Inverse, mean_name, mean_notes, no_inverse, transformed
 from bayesformula.arguments import flag
 from bayesformula.arrays import Integers
 from bayesformula.design import Design

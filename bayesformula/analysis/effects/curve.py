@@ -7,16 +7,24 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bayesformula.analysis.effects.absorbed import refuse_absorbed
 from bayesformula.analysis.effects.quantities import DEPTH
-from bayesformula.analysis.effects.reference_grid import At, Axis, Names, ReferenceGrid, crossed, evaluated, labels_of
+from bayesformula.analysis.effects.reference_grid import (
+    At,
+    Axis,
+    Names,
+    ReferenceGrid,
+    crossed,
+    evaluated,
+    labels_of,
+    refuse_absorbed,
+)
 from bayesformula.arguments import tail_probability
 from bayesformula.arrays import chunks
 from bayesformula.design import Design
 from bayesformula.families.links import LOG
 from bayesformula.model.responses import of_new_rows
 from bayesformula.posterior import Posterior
-from bayesformula.posterior.pooled_predictor import PooledResponses
+from bayesformula.posterior.pooled import PooledResponses
 from bayesformula.posterior.predictor import COLUMNS, interval_table
 
 _CURVE_POINTS = 101

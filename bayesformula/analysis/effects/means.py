@@ -1,23 +1,34 @@
-"""Means, differences and slopes over a reference grid. Each is linear in β, so it is exact where the fit is."""
+"""Contrasts, and means, differences and slopes over a reference grid. Each is exact where the fit is."""
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from bayesformula.analysis.effects.absorbed import averaged_levels, refuse_absorbed
+from bayesformula.analysis.combinations import as_arrays, position_of, read_combination
 from bayesformula.analysis.effects.population import Census, Split, codes_along
 from bayesformula.analysis.effects.quantities import Drawn, Linear, Linearised, Quantities
-from bayesformula.analysis.effects.reference_grid import At, Axis, Names, ReferenceGrid, labels_of, operand
+from bayesformula.analysis.effects.reference_grid import (
+    At,
+    Axis,
+    Names,
+    ReferenceGrid,
+    labels_of,
+    operand,
+    refuse_absorbed,
+)
 from bayesformula.analysis.effects.scenarios import Differencing, shrunk
-from bayesformula.analysis.effects.transforms import no_inverse, transformed
+from bayesformula.analysis.transforms import no_inverse, transformed
 from bayesformula.arguments import flag, tail_probability
 from bayesformula.arrays import Booleans, Floats
 from bayesformula.design import Design
-from bayesformula.errors import BayesFormulaError
+from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.families.links import IDENTITY
 from bayesformula.model import Model
 from bayesformula.posterior import Posterior
@@ -250,3 +261,72 @@ def _held_partners(grid: ReferenceGrid, focal: Sequence[Axis]) -> dict[str, floa
     partners = (name for names in reads if own.intersection(names) for name in names)
     values = {name: grid.axes[name].settings[name] for name in partners if name not in {*own, *grid.given}}
     return {name: float(one.iloc[0]) for name, one in values.items() if len(one) == 1 and one.dtype.kind == "f"}
+
+
+def averaged_levels(model: Model, weights: str, size: int) -> sparse.csr_array | None:
+    """The shares of the absorbed levels in each of `size` marginal means; None if there are none."""
+    if model.absorbed is None:
+        return None
+    shares = model.absorbed.typical_shares
+    if weights == "proportional":
+        counts = np.ones(model.design.n) if model.design.row_counts is None else model.design.row_counts
+        shares = sparse.csr_array((counts @ model.design.absorbed_indicators() / counts.sum())[None])
+    return shares[np.zeros(size, int)]
+
+
+def contrast(posterior: Posterior, given: Any, alpha: float) -> pd.DataFrame:
+    """A row for each combination. Weights are written out as its label, which shows how they were read."""
+    names = posterior.model.exog_names
+    parameters = list(posterior.parameters())
+    items = _items(given)
+    if not items:
+        raise BayesFormulaError("contrast needs at least one expression, such as 'x1 - x2'.")
+    rows = np.zeros((len(items), len(names)))
+    constants = np.zeros(len(items))
+    labels = []
+    for j, item in enumerate(items):
+        if isinstance(item, str):
+            (rows[j],), (constants[j],) = as_arrays([read_combination(item, names, parameters)], len(names))
+        else:
+            rows[j] = _weights(item, names, parameters)
+        labels.append(item if isinstance(item, str) else _written(rows[j], names))
+    index = given.index if isinstance(given, pd.DataFrame) else pd.Index(labels)
+    rows = np.pad(rows, [(0, 0), (0, len(posterior.model.spec.names) - len(names))])  # for any smooths
+    return Linear.of(index, posterior, rows, constants).table(alpha)
+
+
+def _items(given: Any) -> list[Any]:
+    """One for each combination."""
+    if isinstance(given, pd.DataFrame):
+        return [row for _, row in given.iterrows()]
+    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+        return [given]
+    items = list(np.atleast_1d(np.asarray(given)) if isinstance(given, np.ndarray) else given)
+    if items and all(isinstance(item, Real | np.bool_) for item in items):
+        return [given if isinstance(given, pd.Series) else items]
+    return items
+
+
+def _weights(given: Any, names: Sequence[str], parameters: Sequence[str]) -> Floats:
+    """One for each coefficient, from a vector or from a mapping by name."""
+    positions = list(range(len(names)))
+    values = given
+    if isinstance(given, Mapping) or (isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex)):
+        positions = [position_of(str(name), names, parameters) for name, _ in given.items()]
+        values = [value for _, value in given.items()]
+    try:
+        weights = np.asarray(values, float)
+    except (TypeError, ValueError):
+        weights = np.array(np.nan)
+    if weights.shape != (len(positions),) or not np.isfinite(weights).all() or not weights.any():
+        raise BayesFormulaError(
+            "A contrast is an expression such as 'x1 - x2', or finite weights that are not all zero: a mapping by "
+            f"name, or {len(names)} numbers in the order {quoted(names)}. This is neither: {given!r}."
+        )
+    return np.bincount(positions, weights, len(names)).astype(float)
+
+
+def _written(weights: Floats, names: Sequence[str]) -> str:
+    sizes = {j: "" if abs(weights[j]) == 1 else f"{abs(weights[j]):g} * " for j in map(int, weights.nonzero()[0])}
+    text = " ".join(f"{'-' if weights[j] < 0 else '+'} {size}{names[j]}" for j, size in sizes.items())
+    return f"-{text[2:]}" if text.startswith("-") else text[2:]

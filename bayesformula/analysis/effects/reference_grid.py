@@ -18,6 +18,7 @@ from bayesformula.design.columns import clean
 from bayesformula.design.factors import Factor
 from bayesformula.design.levels import locate
 from bayesformula.errors import BayesFormulaError, quoted, suggestion
+from bayesformula.model import Model
 
 Names: TypeAlias = str | Sequence[str]
 At: TypeAlias = Mapping[str, Any]  # a value or several, by column
@@ -368,3 +369,14 @@ def _run_means(design: Design, start: int, stop: int, weights: Floats, positions
         run, firsts = np.unique(runs, return_index=True)
         sums[run] += np.add.reduceat(values * weights[places, None], firsts)
     return sums
+
+
+def refuse_absorbed(model: Model, axes: Iterable[Axis]) -> None:
+    """Refuse to set a column that an absorbed factor reads, since its effect would not follow."""
+    spec = model.spec
+    read = {column for name in spec.absorbed for part in spec.groupings[name].parts for column in part.inputs}
+    for column in (column for axis in axes for column in axis.settings if column in read):
+        raise BayesFormulaError(
+            f"{column!r} is absorbed, so a reference grid cannot set it. Use avg_predictions({column!r}), or write "
+            f"C({column}) before the '|'."
+        )

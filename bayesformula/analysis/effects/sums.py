@@ -12,7 +12,7 @@ from scipy import sparse
 
 from bayesformula.analysis.effects.population import Members
 from bayesformula.analysis.effects.scenarios import Scenario
-from bayesformula.analysis.effects.transforms import Inverse
+from bayesformula.analysis.transforms import Inverse
 from bayesformula.arrays import Floats, chunks
 from bayesformula.design import Design, Spec
 from bayesformula.distributions.draws import Draws

@@ -7,26 +7,23 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesformula import priors
-from bayesformula.analysis.effects import At
-from bayesformula.analysis.plot_data.selection import Which
-from bayesformula.analysis.plot_data.surface import plotted_columns
+from bayesformula.analysis.effects.reference_grid import At
 from bayesformula.arguments import count, flag, number, tail_probability
 from bayesformula.errors import BayesFormulaError
 from bayesformula.posterior import Posterior
 from bayesformula.presentation.plots import (
-    coefficients,
+    densities,
     effect,
+    evidence,
     forest,
     groups,
-    inclusion,
-    posterior,
+    intervals,
     predictive,
     residuals,
-    sensitivity,
     series,
     surface,
-    trace,
 )
+from bayesformula.presentation.plots.selection import Which
 from bayesformula.priors import Prior
 
 
@@ -105,7 +102,7 @@ class Plots:
         ax : Axes, optional
         """
         standardize = flag(standardize, "standardize")
-        return coefficients.coefficients(self._posterior, which, tail_probability(alpha), standardize, ax)
+        return intervals.coefficients(self._posterior, which, tail_probability(alpha), standardize, ax)
 
     def posterior(
         self, which: Which = None, *, alpha: float = 0.05, ax: Axes | None = None, seed: int | None = 0
@@ -123,7 +120,7 @@ class Plots:
         seed : int, optional
             For the draws from which the prior's curve is smoothed.
         """
-        return posterior.updating(self._posterior, which, tail_probability(alpha), ax, self._posterior.seeded(seed))
+        return densities.updating(self._posterior, which, tail_probability(alpha), ax, self._posterior.seeded(seed))
 
     def trace(self, which: Which = None) -> Figure:
         """A sampled fit's chains, with their densities and diagnostics.
@@ -133,7 +130,7 @@ class Plots:
         which : str or list of str, optional
             Rows of ``summary_frame()``, or terms. By default up to the 10 that mix worst.
         """
-        return trace.trace(self._posterior, which)
+        return densities.trace(self._posterior, which)
 
     def groups(
         self, grouping: str | None = None, which: Which = None, *, alpha: float = 0.05, ax: Axes | None = None
@@ -195,7 +192,7 @@ class Plots:
         back_transform = flag(back_transform, "back_transform")
         points = flag(points, "points")
         alpha = tail_probability(alpha)
-        names = plotted_columns(self._posterior.model.spec, variable, by, at)
+        names = surface.plotted_columns(self._posterior.model.spec, variable, by, at)
         if len(names) == 1:
             return effect.effect(self._posterior, names[0], by, alpha, at, back_transform, points, ax)
         if back_transform or by not in (None, *names):
@@ -298,7 +295,7 @@ class Plots:
             Show at most this many, the most probable first.
         ax : Axes, optional
         """
-        return inclusion.inclusion(self._posterior, count(terms, "terms"), ax)
+        return evidence.inclusion(self._posterior, count(terms, "terms"), ax)
 
     def models(self, top: int = 20, *, terms: int = 30, ax: Axes | None = None) -> Figure:
         """The best models of a `bma`, each as wide as it is probable, with the signs of their coefficients.
@@ -311,7 +308,7 @@ class Plots:
             Show at most this many, the most probable first.
         ax : Axes, optional
         """
-        return inclusion.models(self._posterior, count(top, "top"), count(terms, "terms"), ax)
+        return evidence.models(self._posterior, count(top, "top"), count(terms, "terms"), ax)
 
     def sensitivity(
         self,
@@ -331,6 +328,6 @@ class Plots:
             Terms. By default up to the 14 whose Bayes factor is nearest to 1.
         ax : Axes, optional
         """
-        return sensitivity.sensitivity(
+        return evidence.prior_sensitivity(
             self._posterior.tests(None if prior is None else priors.chosen(prior)), scales, which, ax
         )

@@ -1,19 +1,237 @@
-"""Replicated data beside the real data."""
+"""Replicated data, from the posterior or the prior, beside the real data."""
 
 import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeAlias
 
 import numpy as np
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesformula.analysis.checks import predictive_checks
-from bayesformula.analysis.plot_data import replicates as data
+from bayesformula.analysis.checks import Checks, predictive_checks
+from bayesformula.analysis.prior_predictive import simulate_prior
+from bayesformula.arrays import Floats, Integers, chunks
+from bayesformula.families.base import Picture
 from bayesformula.model import Model
+from bayesformula.model.responses import of_replicates
 from bayesformula.posterior import Posterior
-from bayesformula.presentation.plots import marks, style
-from bayesformula.presentation.plots.replicates import draw_replicates
+from bayesformula.presentation.plots import densities, marks, style
+from bayesformula.presentation.plots.selection import affordable_draws
 
+RESPONSE_STATISTICS = ("mean", "sd", "minimum", "maximum")
+
+_CURVES = 40
+_BINS = 30
+_CELLS = 4_000_000  # replicates by rows, which take well under a second
+_MOST_BARS = 30
+_MOST_BINS = 10
+_ROWS_PER_BIN = 10  # fewer say too little about a share
+_MOST_STEPS = 500  # of the self-consistency iteration
+_SETTLED = 1e-6  # a change in a share that no plot could show
 _ACROSS = 5  # panels
+#: The entries of the legend, and a sentence for the note.
+Drawn: TypeAlias = tuple[dict[str, marks.Handle], str]
+
+_REPLICATES = "Replicates from the posterior"
+_RANGE = "Mean and 95% of replicates"
+_MOST_LABELS = 30
+_CHARACTERS_ACROSS = 90  # of labels that fit side by side
+
+
+@dataclass(frozen=True)
+class Curves:
+    """A curve over `grid` for the data, and one for each replicate."""
+
+    grid: Floats
+    observed: Floats
+    replicated: Floats
+    beyond: int = 0  # rows of the data that lie off the grid
+
+
+def some_replicates(posterior: Posterior, rng: np.random.Generator) -> Floats:
+    """As many as a plot can show a curve for."""
+    draws = posterior.draw(_CURVES if posterior.model.design.n < 200_000 else _CURVES // 4, rng)
+    return of_replicates(posterior.model).simulate(draws, rng)
+
+
+def replicate_densities(posterior: Posterior, rng: np.random.Generator) -> Curves:
+    """The densities of the response and of posterior replicates, all smoothed alike."""
+    y = posterior.model.design.y
+    replicates = some_replicates(posterior, rng)
+    low, high = np.median(np.quantile(replicates, [0.001, 0.999], axis=1), axis=1)
+    width = densities.bandwidth(y) or densities.bandwidth(replicates[0]) or (high - low) / 4 or 1.0
+    # A wild row must not squeeze all the others into a spike.
+    lower, upper = np.quantile(y, [0.1, 0.9])
+    reach = 10 * max(upper - lower, width)
+    low = max(min(y.min(), low), lower - reach)
+    high = min(max(y.max(), high), upper + reach)
+    grid = np.linspace(low - 3 * width, high + 3 * width, 600)
+    curves = np.array([densities.kernel_density(values, grid, width) for values in (y, *replicates)])
+    return Curves(grid, curves[0], curves[1:], int(np.sum((y < grid[0]) | (y > grid[-1]))))
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """A statistic of the replicates, beside that of the data."""
+
+    counts: Integers
+    edges: Floats
+    observed: float
+    span: Floats | None  # its 95% posterior interval, where it depends on the parameters
+
+
+def histogram(replicated: Floats, observed: float, span: Floats | None = None) -> Histogram:
+    counts, edges = np.histogram(
+        replicated, _BINS, window(replicated, np.append(observed, [] if span is None else span))
+    )
+    return Histogram(counts, edges, observed, span)
+
+
+def check_histogram(checks: Checks, statistic: str) -> Histogram:
+    observed = checks.observed[statistic].to_numpy()
+    return histogram(checks.replicated[statistic].to_numpy(), observed.mean(), np.quantile(observed, [0.025, 0.975]))
+
+
+def window(replicated: Floats, observed: Floats) -> tuple[float, float]:
+    """Limits that hold the data and the replicates, but for the far tails of those."""
+    finite = replicated[np.isfinite(replicated)]
+    least, low, high, most = np.quantile(finite if len(finite) else observed, [0, 0.1, 0.9, 1])
+    reach = high - low
+    low = max(least, low - reach)
+    high = min(most, high + reach)
+    low = min(low, observed.min())
+    high = max(high, observed.max())
+    margin = 0.03 * (high - low) if high - low > 1e-9 * max(abs(low), abs(high), 1e-290) else abs(high) / 2 or 0.5
+    return low - margin, high + margin
+
+
+def prior_replicates(model: Model, rng: np.random.Generator) -> tuple[Curves, Floats, Floats]:
+    """Quantiles over a grid of probabilities, and the `RESPONSE_STATISTICS` of the data and of replicates."""
+    y = model.design.y
+    grid = np.linspace(0, 1, 201)
+    statistics = []
+    curves: list[Floats] = []
+    for replicates in _simulated_from_prior(model, rng):
+        statistics.append(_response_statistics(replicates))
+        curves += [np.quantile(one, grid) for one in replicates[: _CURVES - len(curves)]]
+    return (
+        Curves(grid, np.quantile(y, grid), np.array(curves)),
+        _response_statistics(y[None])[0],
+        np.vstack(statistics),
+    )
+
+
+def _simulated_from_prior(model: Model, rng: np.random.Generator) -> Iterator[Floats]:
+    n = model.design.n
+    responses = of_replicates(model)
+    for part in chunks(affordable_draws(n), n, at_least=8):
+        yield simulate_prior(model, responses, part.stop - part.start, rng)
+
+
+def _response_statistics(values: Floats) -> Floats:
+    with np.errstate(over="ignore", invalid="ignore"):  # a vague prior can reach beyond the range of a float
+        return np.column_stack([values.mean(axis=1), values.std(axis=1), values.min(axis=1), values.max(axis=1)])
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A figure for each of some bins."""
+
+    observed: Floats
+    replicated: Floats  # (3, bins): the 2.5% point, mean and 97.5% point
+
+    @classmethod
+    def of(cls, values: Floats) -> "Tally":
+        """From a row for the data and then one for each replicate."""
+        lower, upper = np.quantile(values[1:], [0.025, 0.975], axis=0)
+        return cls(values[0], np.array([lower, values[1:].mean(axis=0), upper]))
+
+
+def count_frequencies(posterior: Posterior, rng: np.random.Generator) -> tuple[list[str], Tally]:
+    """The rows with each count, or where counts are large in bins that widen. The last bin has no upper end."""
+    responses = _with_replicates(posterior, rng)
+    top = max(responses[0].max(), np.quantile(responses[1:], 0.995, method="higher")) + 1
+    if top < _MOST_BARS:
+        starts = np.arange(top + 1)
+    else:
+        least = min(responses[0].min(), np.quantile(responses[1:], 0.005, method="lower"))
+        starts = np.unique(np.round(np.geomspace(least + 1, top + 1, _MOST_BARS // 2)) - 1)
+    labels = [f"{low:.0f}" if high == low + 1 else f"{low:.0f}–{high - 1:.0f}" for low, high in pairwise(starts)]
+    if starts[0] > 0:
+        labels[0] = f"≤{starts[1] - 1:.0f}"
+    return [*labels, f"{starts[-1]:.0f}+"], _frequencies(responses, starts)
+
+
+def category_frequencies(posterior: Posterior, rng: np.random.Generator) -> tuple[list[str], Tally]:
+    """The rows in each category."""
+    categories = posterior.model.likelihood.categories
+    assert categories is not None
+    coded = posterior.model.spec.left.levels is not None
+    values = np.arange(len(categories)) if coded else categories.to_numpy()
+    return list(map(str, categories)), _frequencies(_with_replicates(posterior, rng), values.astype(float))
+
+
+def calibration(posterior: Posterior, rng: np.random.Generator) -> tuple[Floats, Tally]:
+    """In bins of about equally many rows by their fitted probability: its mean, and the share of events."""
+    design = posterior.model.design
+    fitted = posterior.predictor().means(of_replicates(posterior.model))
+    distinct = np.unique(fitted.round(12))
+    bins = int(np.clip(design.weights.sum() // _ROWS_PER_BIN, 3, _MOST_BINS))
+    starts = distinct if len(distinct) <= bins else np.quantile(fitted.round(12), np.arange(bins) / bins)
+    codes = np.unique(np.searchsorted(starts, fitted.round(12), side="right"), return_inverse=True)[1]
+    shares = (codes[:, None] == np.arange(codes.max() + 1)) * design.weights[:, None]
+    shares /= shares.sum(axis=0)
+    return fitted @ shares, Tally.of(_with_replicates(posterior, rng) @ shares)
+
+
+def _with_replicates(posterior: Posterior, rng: np.random.Generator) -> Floats:
+    """The response, and below it replicates."""
+    y = posterior.model.design.y
+    draws = posterior.draw(int(np.clip(_CELLS // len(y), 40, 1000)), rng)
+    return np.vstack([y, of_replicates(posterior.model).simulate(draws, rng)])
+
+
+def _frequencies(responses: Floats, starts: Floats) -> Tally:
+    codes = np.searchsorted(starts[1:], np.round(responses), side="right")
+    return Tally.of(np.array([np.bincount(row, minlength=len(starts)) for row in codes], float))
+
+
+def survival_curves(posterior: Posterior, rng: np.random.Generator) -> Curves:
+    """Over the range of the data. The replicates are uncensored, as the estimate from the data is meant to be."""
+    response = posterior.model.design.response
+    censoring = np.zeros(len(response.values)) if response.censoring is None else response.censoring
+    values, above = survival(response.values, censoring)
+    grid = np.linspace(values[0], values[-1], 600)
+    replicates = np.sort(some_replicates(posterior, rng))
+    replicated = np.array([1 - np.searchsorted(one, grid, side="right") / len(one) for one in replicates])
+    return Curves(grid, above[np.searchsorted(values, grid, side="right") - 1], replicated)
+
+
+def survival(values: Floats, censoring: Floats) -> tuple[Floats, Floats]:
+    """The distinct values, and the estimated share above each.
+
+    It is Kaplan and Meier's (1958) estimate. Rows censored on the left are first shared out among the values at or
+    below their bounds, in proportion to the estimate, until that settles (Turnbull, 1974).
+    """
+    distinct, codes = np.unique(values, return_inverse=True)
+    left, exact, right = (np.bincount(codes, censoring == side).astype(float) for side in (-1, 0, 1))
+    above = _product_limit(exact + left, right)
+    for _ in range(_MOST_STEPS if left.any() else 0):
+        masses = -np.diff(above, prepend=1)
+        claims = np.divide(left, 1 - above, out=np.zeros(len(left)), where=left > 0)
+        before = above
+        above = _product_limit(exact + masses * claims[::-1].cumsum()[::-1], right)
+        if np.abs(above - before).max() < _SETTLED:
+            break
+    return distinct, above
+
+
+def _product_limit(events: Floats, censored: Floats) -> Floats:
+    at_risk = (events + censored)[::-1].cumsum()[::-1]
+    return np.cumprod(1 - np.divide(events, at_risk, out=np.zeros(len(events)), where=at_risk > 0))
 
 
 def posterior_checks(posterior: Posterior, rng: np.random.Generator) -> Figure:
@@ -23,7 +241,7 @@ def posterior_checks(posterior: Posterior, rng: np.random.Generator) -> Figure:
     entries, about = draw_replicates(top, posterior.shown, rng)
     marks.legend(figure, entries)
     for ax, (name, row) in zip(below, table.to_dict("index").items(), strict=True):
-        _histogram(ax, data.check_histogram(checks, str(name)))
+        _histogram(ax, check_histogram(checks, str(name)))
         fails = bool(row["note"])
         p_value = marks.probability(row["p_value"])
         title = str(name).replace("_within", "\nwithin")
@@ -47,14 +265,14 @@ def posterior_checks(posterior: Posterior, rng: np.random.Generator) -> Figure:
 
 def prior_checks(posterior: Posterior, rng: np.random.Generator) -> Figure:
     # A prior's replicates may be a thousand times as wide as the data, which densities could not show.
-    curves, observed, replicated = data.prior_replicates(posterior.shown.model, rng)
+    curves, observed, replicated = prior_replicates(posterior.shown.model, rng)
     figure, top, below = _layout(posterior.model, len(observed), "Share of rows below")
     replicate = top.plot(curves.replicated.T, curves.grid, color=style.SKY, alpha=0.6, linewidth=0.8)[0]
     real = top.plot(curves.observed, curves.grid, color=style.ink(), linewidth=1.6)[0]
-    top.set(xlim=data.window(curves.replicated[:, 10:-10].ravel(), curves.observed), ylim=(0, 1.01))
+    top.set(xlim=window(curves.replicated[:, 10:-10].ravel(), curves.observed), ylim=(0, 1.01))
     marks.legend(figure, {"Data": real, "Replicates from the prior": replicate})
-    for j, (ax, name) in enumerate(zip(below, data.RESPONSE_STATISTICS, strict=True)):
-        _histogram(ax, data.histogram(replicated[:, j], observed[j]))
+    for j, (ax, name) in enumerate(zip(below, RESPONSE_STATISTICS, strict=True)):
+        _histogram(ax, histogram(replicated[:, j], observed[j]))
         ax.set_title(name, fontsize="small")
     marks.note(
         figure,
@@ -79,10 +297,88 @@ def _layout(model: Model, statistics: int, heights: str) -> tuple[Figure, Axes, 
     return figure, top, below
 
 
-def _histogram(ax: Axes, statistic: data.Histogram) -> None:
+def _histogram(ax: Axes, statistic: Histogram) -> None:
     ax.stairs(statistic.counts, statistic.edges, fill=True, color=style.SKY, alpha=0.7)
     if statistic.span is not None:
         ax.axvspan(*statistic.span, color=style.GREY, alpha=0.25, linewidth=0)
     ax.axvline(statistic.observed, color=style.ink(), linewidth=1.6)
     marks.few_ticks(ax, 4)
     marks.without_heights(ax)
+
+
+def draw_replicates(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn:
+    """For rows in memory that each count once."""
+    return _PICTURES[posterior.model.likelihood.picture](ax, posterior, rng)
+
+
+def _density(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn:
+    curves = replicate_densities(posterior, rng)
+    ax.set(xlim=curves.grid[[0, -1]], ylabel="Density", yticks=[])
+    entries = _curves(ax, curves, "Data")
+    ax.set_ylim(0, None)
+    return entries, f"Rows off the scale: {curves.beyond:,}." if curves.beyond else ""
+
+
+def _survival(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn:
+    left = posterior.model.spec.left
+    ax.set(ylim=(0, 1.02), ylabel="Share above")
+    if left.form == "censored":
+        ax.set_xlabel(style.label(left.recipe.expression.reads[0], 70))
+    entries = _curves(ax, survival_curves(posterior, rng), "Data (Kaplan–Meier)")
+    return entries, "The data's curve allows for censoring, and the replicates are uncensored."
+
+
+def _calibration(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn:
+    fitted, tally = calibration(posterior, rng)
+    ax.axline((fitted[0], fitted[0]), slope=1, color=style.GREY, linewidth=0.7)
+    lower, _, upper = tally.replicated
+    replicates = ax.vlines(fitted, lower, upper, color=style.SKY, linewidth=4, alpha=0.7)
+    real = ax.plot(fitted, tally.observed, "o", color=style.ink(), markersize=5)[0]
+    ax.set(xlabel="Fitted probability", ylabel="Share of events")
+    note = "Calibration: rows are binned by fitted probability, and should lie near the diagonal."
+    return {"Data": real, "95% of replicates": replicates}, note
+
+
+def _rootogram(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn:
+    labels, tally = count_frequencies(posterior, rng)
+    entries = _bars(ax, labels, tally)
+    ax.set_yscale("function", functions=(lambda rows: np.sqrt(np.maximum(rows, 0)), np.square))
+    roots = ticker.MaxNLocator(6, integer=True).tick_values(0, np.sqrt(ax.get_ylim()[1]))
+    ax.set(yticks=np.square(roots), ylim=ax.get_ylim(), ylabel="Rows (root scale)")
+    widening = any("–" in label for label in labels)
+    return entries, "Rootogram: the bins widen as the counts grow." if widening else "Rootogram of the counts."
+
+
+def _categories(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn:
+    labels, tally = category_frequencies(posterior, rng)
+    ax.set_ylabel("Rows")
+    return _bars(ax, style.labels(labels, 20), tally), ""
+
+
+def _curves(ax: Axes, curves: Curves, name: str) -> dict[str, marks.Handle]:
+    replicate = ax.plot(curves.grid, curves.replicated.T, color=style.SKY, alpha=0.45, linewidth=0.7)[0]
+    real = ax.plot(curves.grid, curves.observed, color=style.ink(), linewidth=1.6)[0]
+    return {name: real, _REPLICATES: replicate}
+
+
+def _bars(ax: Axes, labels: list[str], tally: Tally) -> dict[str, marks.Handle]:
+    places = np.arange(len(labels))
+    lower, mean, upper = tally.replicated
+    real = ax.bar(places, tally.observed, color=style.GREY, alpha=0.4)[0]
+    spans = ax.vlines(places, lower, upper, color=style.BLUE, linewidth=1.4)
+    means = ax.plot(places, mean, "o", color=style.BLUE, markersize=4)[0]
+    step = math.ceil(len(labels) / _MOST_LABELS)
+    crowded = len(labels[::step]) * (max(map(len, labels)) + 1) > _CHARACTERS_ACROSS
+    turned: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    ax.set_xticks(places[::step], labels[::step], **turned)
+    ax.set_ylim(0, None)
+    return {"Data": real, _RANGE: (spans, means)}
+
+
+_PICTURES: dict[Picture, Callable[[Axes, Posterior, np.random.Generator], Drawn]] = {
+    "density": _density,
+    "survival": _survival,
+    "calibration": _calibration,
+    "rootogram": _rootogram,
+    "categories": _categories,
+}

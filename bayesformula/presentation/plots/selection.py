@@ -13,12 +13,10 @@ from bayesformula.design import Term
 from bayesformula.errors import BayesFormulaError, suggestion
 from bayesformula.model import Model
 from bayesformula.posterior import Posterior
-from bayesformula.posterior.testing.base import Tests
 
 Which: TypeAlias = str | Sequence[str] | None
 
 _MOST_ROWS = 4000
-_FEW_LEVELS = 10  # a factor with no more may well be the treatment
 _EXTREMES = 10  # kept at each end of each quantity
 
 
@@ -63,28 +61,6 @@ def clearest(posterior: Posterior, among: Integers, most: int) -> Integers:
     spread = marginals.sd if np.isfinite(marginals.sd).all() else np.ptp(marginals.interval(0.5), axis=0)
     with np.errstate(invalid="ignore", divide="ignore"):
         return among[highest(np.abs(posterior.centre / spread)[among], most)]
-
-
-def without_wide_factors(model: Model, among: Integers, most: int) -> tuple[Integers, list[str]]:
-    """Some coefficients, less those of the widest factors for as long as there are too many; and those terms' names."""
-    spec = model.spec
-    factors = [term for term in spec.terms if any(spec.factors[label].levels is not None for label in term.factors)]
-    omitted = []
-    for term in sorted(factors, key=lambda term: -len(term.columns)):
-        rest = np.setdiff1d(among, term.columns)
-        if len(among) <= most or len(term.columns) <= _FEW_LEVELS or not len(rest):
-            break
-        among = rest
-        omitted.append(term.name)
-    return among, omitted
-
-
-def nearest_to_even(tests: Tests, most: int) -> list[Term]:
-    """At most `most` of the terms that can be tested: those whose Bayes factor is nearest to 1."""
-    terms = tests.testable
-    if len(terms) <= most:
-        return terms
-    return [terms[j] for j in highest(-np.abs([found.log for found in tests.each(terms)]), most)]
 
 
 def shown_rows(*quantities: Floats) -> Integers:

@@ -1,1 +1,0 @@
-"""Order and equality hypotheses on linear combinations of the coefficients."""

@@ -1,0 +1,214 @@
+"""Estimates drawn as intervals: the coefficients, and average predictions, comparisons or slopes."""
+
+import textwrap
+from collections.abc import Mapping
+from functools import reduce
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from bayesformula.analysis.effects.averages import Answer
+from bayesformula.arrays import Floats, Integers
+from bayesformula.design import Design
+from bayesformula.errors import BayesFormulaError
+from bayesformula.model import Model
+from bayesformula.posterior import Posterior
+from bayesformula.presentation import answers
+from bayesformula.presentation.plots import marks, style
+from bayesformula.presentation.plots.selection import Which, clearest, named
+
+_MOST_ROWS = 50
+_FEW_LEVELS = 10  # a factor with no more may well be the treatment
+_MOST_ESTIMATES = 80
+_MOST_SERIES = len(style.PALETTE)
+_MOST_CODES = 8  # more numbered levels than this are likelier to be months or waves
+_MANY_POINTS = 12  # beyond which a curve needs no marks
+_CHARACTERS_PER_INCH = 11  # of an axis' label, allowing for the names beside the panel
+
+
+def coefficients(posterior: Posterior, which: Which, alpha: float, standardize: bool, ax: Axes | None) -> Figure:
+    model = posterior.model
+    names = model.exog_names
+    if not names:
+        raise BayesFormulaError("The model has no coefficients to plot. See plot.posterior() for sigma.")
+    every = np.arange(int(model.spec.intercept and len(names) > 1), len(names))
+    narrow, wide = without_wide_factors(model, every, _MOST_ROWS)
+    chosen = clearest(posterior, narrow, _MOST_ROWS) if which is None else named(which, names, model)
+    centre, lower, upper, low, high = _coefficient_intervals(posterior, alpha, standardize)[:, chosen]
+    own = ax is None
+    two = alpha < 0.5
+    labels = style.labels([names[j] for j in chosen], 48 if own else 36)
+    width = style.WIDTH + 0.05 * max(0, max(map(len, labels)) - 24)  # so that long names leave room for the intervals
+    ax = style.one_panel(ax, width, 1.25 + style.ROW * len(chosen))
+    ax.axvline(0, color=style.GREY, linewidth=0.7)
+    marks.intervals(ax, centre, np.array([lower, upper]), np.array([low, high]) if two else None)
+    size = marks.label_rows(ax, labels)
+    marks.few_ticks(ax)
+    marks.rule_rows(ax)
+    ax.set_xlabel("Standardised coefficient" if standardize else "Coefficient")
+    if own:
+        ax.spines["left"].set_visible(False)
+        # Coefficients differ in their units, so some intervals are too short to read off the axis.
+        marks.number_rows(ax, list(map(marks.estimate, centre, lower, upper)), size)
+    middle = "mean" if np.isfinite(posterior.linear().mean).all() else "centre"
+    widths = f"50% and {marks.coverage(alpha)} intervals" if two else f"{marks.coverage(alpha)} interval"
+    notes = [f"Posterior {middle}, {widths}."]
+    if standardize:
+        notes.append("Per sd of each numeric predictor; factors and 0/1 columns are not rescaled.")
+    if which is None:
+        if wide:
+            notes.append(f"Left out: the levels of {style.label(', '.join(wide), 80)} (see which=).")
+        notes.append(marks.selection_note(len(chosen), len(narrow), marks.CLEAREST))
+    marks.note(ax, *notes)
+    return style.finished(ax)
+
+
+def _coefficient_intervals(posterior: Posterior, alpha: float, standardize: bool) -> Floats:
+    """Rows centre, lower, upper, lower quartile and upper quartile; a column for each coefficient."""
+    marginals = posterior.linear()
+    table = np.array([posterior.centre, *marginals.interval(alpha), *marginals.interval(0.5)])
+    return table * _units(posterior) if standardize else table
+
+
+def _units(posterior: Posterior) -> Floats:
+    """One sd of each number in a coefficient's term. A step between levels, or from 0 to 1, is a unit already."""
+    design = posterior.shown.model.design
+    layout = posterior.model.spec.layout
+    sds = {label: _sds(design, label) for label in layout.factors if not _is_step(design, label)}
+    units = np.ones(len(layout.names))
+    for columns, product in layout.products:
+        parts = [sds.get(label, np.ones(len(coding.names))) for label, coding in product]
+        # The first factor varies fastest. Beside an intercept, a basis that spans it lacks its first column.
+        kept = (part[-len(coding.names) :] for part, (_, coding) in zip(parts, product, strict=True))
+        units[columns] = reduce(lambda fast, slow: np.kron(slow, fast), kept)
+    # A Dask frame shows only a sample, but the sds of whole columns are known from all its rows.
+    statistics = posterior.model.statistics
+    whole = [j for term in layout.terms if len(term.factors) == 1 and term.factors[0] in sds for j in term.columns]
+    units[whole] = (
+        statistics.sds[whole] * np.sqrt(statistics.n) / abs(statistics.root[0, 0])
+    )  # over the sum of the weights
+    return np.where(units > 0, units, 1.0)
+
+
+def _is_step(design: Design, label: str) -> bool:
+    return design.spec.factors[label].levels is not None or bool(np.isin(design.factor(label), [0, 1]).all())
+
+
+def _sds(design: Design, label: str) -> Floats:
+    values = np.asarray(design.factor(label))
+    centred = values - np.average(values, 0, design.weights)
+    return np.asarray(np.sqrt(np.average(centred**2, 0, design.weights)))
+
+
+def without_wide_factors(model: Model, among: Integers, most: int) -> tuple[Integers, list[str]]:
+    """Some coefficients, less those of the widest factors for as long as there are too many; and those terms' names."""
+    spec = model.spec
+    factors = [term for term in spec.terms if any(spec.factors[label].levels is not None for label in term.factors)]
+    omitted = []
+    for term in sorted(factors, key=lambda term: -len(term.columns)):
+        rest = np.setdiff1d(among, term.columns)
+        if len(among) <= most or len(term.columns) <= _FEW_LEVELS or not len(rest):
+            break
+        among = rest
+        omitted.append(term.name)
+    return among, omitted
+
+
+def answer_plot(
+    answer: Answer,
+    alpha: float,
+    label: str | None,
+    rename: Mapping[object, object] | None,
+    width: float,
+    ax: Axes | None,
+) -> Figure:
+    values = answers.frame(answer, alpha)
+    values["centre"] = values["median"] if answer.skewed else values["mean"].fillna(values["median"])
+    names = answers.labels(answer, rename)
+    index = values.index
+    varying = [j for j in range(index.nlevels) if index.get_level_values(j).nunique() > 1]
+    along = [j for j in varying if _is_scale(index.get_level_values(j), answer.factors)]
+    others = [j for j in varying if j not in along[-1:]]
+    measure = str(answer.measure if label is None else label)
+    if len(varying) < index.nlevels and label is None and varying and answer.neutral is not None:
+        shared = names.iloc[0, -1]
+        if index.nlevels - 1 not in varying and shared not in measure:
+            measure += f" ({shared})"
+    if along and len(_joined(names, others).unique()) <= _MOST_SERIES:
+        ax = style.one_panel(ax, width, 0.6 + 0.6 * width)
+        _curves(ax, values, names, along[-1], others)
+        ax.set_ylabel(_wrapped(measure, 0.8 * width), fontsize="small")
+        if answer.neutral is not None:
+            ax.axhline(answer.neutral, color=style.GREY, linewidth=0.7, zorder=1)
+        intervals = f"{marks.coverage(alpha)} interval"
+    else:
+        if len(values) > _MOST_ESTIMATES:
+            raise BayesFormulaError(
+                f"There are {len(values):,} estimates, and a plot names only {_MOST_ESTIMATES}. Choose some with at=."
+            )
+        ax = style.one_panel(ax, width, 1.1 + style.ROW * len(values))
+        _intervals(ax, values, answer.quantities.quantiles(0.5) if alpha < 0.5 else values)
+        marks.label_rows(ax, style.labels(_joined(names, varying or [index.nlevels - 1]), int(6 * width)))
+        ax.set_xlabel(_wrapped(measure, width), fontsize="small")
+        if answer.neutral is not None:
+            ax.axvline(answer.neutral, color=style.GREY, linewidth=0.7, zorder=1)
+        intervals = f"50% and {marks.coverage(alpha)} intervals" if alpha < 0.5 else f"{marks.coverage(alpha)} interval"
+    marks.note(ax, f"{'Median' if answer.skewed else 'Mean'}, {intervals}.")
+    return style.finished(ax)
+
+
+def _is_scale(values: pd.Index, factors: frozenset[str]) -> bool:
+    """A few levels of a factor that are numbered 1, 2, 3 are codes, and a line through them would mean nothing."""
+    count = values.nunique()
+    numbered = set(values) in (set(range(count)), set(range(1, count + 1)))
+    if values.name in factors and numbered and count <= _MOST_CODES:
+        return False
+    return values.dtype.kind in "iufM" and count > 2
+
+
+def _joined(names: pd.DataFrame, levels: list[int]) -> pd.Series:
+    """Each row's labels at some levels of the index. A bare number is told by its column's name."""
+    columns = []
+    for j in levels:
+        texts = names.iloc[:, j]
+        bare = (
+            names.columns[j]
+            and pd.to_numeric(texts.replace({"True": "1", "False": "0"}), errors="coerce").notna().all()
+        )
+        columns.append(f"{names.columns[j]} = " + texts if bare else texts)
+    return pd.Series([", ".join(parts) for parts in zip(*columns, strict=True)] or [""] * len(names))
+
+
+def _wrapped(text: str, inches: float) -> str:
+    return "\n".join(style.label(line, 200) for line in textwrap.wrap(text, int(_CHARACTERS_PER_INCH * inches)))
+
+
+def _intervals(ax: Axes, values: pd.DataFrame, inner: pd.DataFrame) -> None:
+    marks.intervals(
+        ax, values["centre"].to_numpy(), values[["lower", "upper"]].to_numpy().T, inner[["lower", "upper"]].to_numpy().T
+    )
+    marks.rule_rows(ax)
+    marks.few_ticks(ax)
+    ax.spines["left"].set_visible(False)
+
+
+def _curves(ax: Axes, values: pd.DataFrame, names: pd.DataFrame, along: int, others: list[int]) -> None:
+    codes, series = pd.factorize(_joined(names, others))
+    places = values.index.get_level_values(along)
+    handles = []
+    for j in range(len(series)):
+        colour, marker, dashes = style.look(j)
+        rows = np.flatnonzero(codes == j)
+        rows = rows[places[rows].argsort()]
+        part = values.iloc[rows]
+        ax.fill_between(places[rows], part["lower"], part["upper"], color=colour, alpha=0.18, linewidth=0)
+        look = {"color": colour, "linestyle": dashes, "marker": marker if len(rows) <= _MANY_POINTS else ""}
+        ax.plot(places[rows], part["centre"].to_numpy(), markersize=4, **look)
+        handles.append(Line2D([], [], markersize=4, **look))
+    ax.set_xlabel(style.label(names.columns[along]), fontsize="small")
+    marks.few_ticks(ax, dated=places.dtype.kind == "M")
+    if len(series) > 1:
+        marks.legend(ax, dict(zip(style.labels(series, 28), handles, strict=True)))

@@ -1,0 +1,392 @@
+"""The whole analysis of a fit as one HTML page. Its wording is in ``templates/page.html.j2``."""
+
+import base64
+import io
+import math
+import os
+import platform
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from bayesformula.analysis.checks import FAILS_BELOW, ONE_SIDED, predictive_checks
+from bayesformula.analysis.effects.averages import Answer
+from bayesformula.analysis.estimates import summary_frame
+from bayesformula.analysis.meta_analysis import sampling_variances
+from bayesformula.analysis.sensitivity import sensitivity
+from bayesformula.design import Spec
+from bayesformula.errors import BayesFormulaError, Note, warn_of
+from bayesformula.files import file_path, installed_version, replacing, require_folder
+from bayesformula.model import Model
+from bayesformula.model.submodels import containing
+from bayesformula.numerics.diagnostics import ESS_LIMIT, R_HAT_LIMIT
+from bayesformula.numerics.log_estimate import LogEstimate, notes_of
+from bayesformula.posterior import Posterior
+from bayesformula.presentation import summary
+from bayesformula.presentation.answers import answer_summary
+from bayesformula.presentation.plots import Plots, style
+from bayesformula.presentation.plots.effect import partners
+from bayesformula.presentation.plots.intervals import answer_plot
+from bayesformula.presentation.summary import absorbed_in_words
+from bayesformula.presentation.tables import Summary, Table, escaping, formats, numbers
+from bayesformula.printing import Part
+from bayesformula.priors.smooths import described
+
+_DPI = 192  # twice a browser's, for dense screens and print
+_MOST_EFFECTS = 8
+_MOST_CURVES = 6
+_MOST_DENSITIES = 12
+_TOP = 10  # models of an average
+ALPHA = 0.05
+
+_LIBRARIES = ("bayesformula", "numpy", "scipy", "pandas", "formulaic", "matplotlib", "arviz-stats")
+_WIDTH = 6.0  # inches
+_PASSES = {
+    "skewness": "The residuals are about as symmetric as the model expects.",
+    "kurtosis": "Their tails are about as heavy as the model expects.",
+    "outlier": "The most extreme row is about as far out as the model expects.",
+    "heteroscedasticity": "Their spread shows no clear trend with the fitted values.",
+    "autocorrelation": "Neighbouring rows show no clear likeness.",
+    "curvature": "They show no clear curve against the fitted values or any numeric predictor.",
+    "seasonality": "Rows further apart show no clear likeness at any one distance.",
+    "autocorrelation_within": "Successive rows of one level show no clear likeness.",
+    "level_spread": "Their spread is about the same in all levels of each factor.",
+    "dispersion": "The counts vary about as much as the model expects.",
+    "zeros": "There are about as many zeros as the model expects.",
+}
+_BUDGET = 20.0  # seconds, as reckoned from sizes
+_FEW_SCALES = (0.5, 1.0, 2.0)
+_SCALES = (0.25, *_FEW_SCALES, 4.0)
+_PLOTTED = tuple(2 ** (step / 2) for step in range(-4, 5))
+
+
+class Picture(NamedTuple):
+    """An image with its size in CSS pixels, or the reason why there is none."""
+
+    source: str = ""
+    width: int = 0
+    height: int = 0
+    refusal: str = ""
+
+
+def picture(draw: Callable[..., Figure], *arguments: object, **options: object) -> Picture:
+    try:
+        with style.off_screen():
+            figure = draw(*arguments, **options)
+    except BayesFormulaError as refusal:
+        return Picture(refusal=str(refusal))
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=_DPI)
+    width, height = (round(96 * inches) for inches in figure.get_size_inches())
+    return Picture("data:image/png;base64," + base64.b64encode(image.getvalue()).decode(), width, height)
+
+
+class Gallery:
+    """Each picture is drawn when the template asks for it, so that only one figure is alive at a time."""
+
+    def __init__(self, posterior: Posterior) -> None:
+        self._model = posterior.model
+        self._has_one_prior = posterior.has_one_prior
+        self._spec = posterior.model.spec
+        self._plots = Plots(posterior)
+        self._partners = partners(posterior, _MOST_CURVES)
+        self.drawn = list(self._partners)[:_MOST_EFFECTS]
+        self.undrawn = list(self._partners)[_MOST_EFFECTS:]
+
+    def plain(self, name: str) -> Picture:
+        """A plot that needs no arguments."""
+        return picture(getattr(self._plots, name))
+
+    def coefficients(self) -> Picture:
+        return picture(
+            self._plots.coefficients, standardize=any(levels is None for levels in self._spec.variables.values())
+        )
+
+    def posterior(self) -> Picture | None:
+        """Only where there is a prior to set against it, and few enough panels to read."""
+        if not self._has_one_prior:
+            return None
+        informative = self._model.bound.basis.shape[1] or self._model.bound.sigma.proper
+        return self.plain("posterior") if informative and 0 < self._spec.listed <= _MOST_DENSITIES else None
+
+    def forest(self) -> Picture | None:
+        """Only for a meta-analysis."""
+        return self.plain("forest") if self._spec.groups and sampling_variances(self._model) is not None else None
+
+    def groups(self) -> Iterator[tuple[str, Picture]]:
+        for grouping in dict.fromkeys(term.grouping for term in self._spec.groups):
+            yield grouping, picture(self._plots.groups, grouping)
+
+    def effects(self) -> Iterator[tuple[str, str | None, Picture]]:
+        for variable in self.drawn:
+            by = self._partners[variable]
+            yield variable, by, picture(self._plots.effect, variable, by)
+
+
+def write_report(
+    posterior: Posterior, path: str | PathLike[str], title: str | None, asked: Mapping[str, Answer]
+) -> None:
+    write_page(path, lambda: _contents(posterior, title, asked))
+
+
+def _contents(posterior: Posterior, title: str | None, asked: Mapping[str, Answer]) -> dict[str, object]:
+    model = posterior.model
+    frame = summary_frame(posterior, ALPHA)
+    has_ratios = model.family.ratios and model.spec.terms and model.spec.listed  # a smooth lists no coefficients
+    return {
+        "title": f"Regression of {model.spec.response}" if title is None else title,
+        "answers": list(_answer_sections(asked)),
+        "kind": posterior.title,
+        "equation": _equation(model),
+        "computation": posterior.computation,
+        "spec": model.spec,
+        "design": model.design,
+        "frames": len(posterior.parts),
+        "formula": summary.formula(model),
+        "parts": _description(posterior),
+        "r_squared": [share.text for share in summary.r_squared(posterior).values()],
+        "cautions": summary.cautions(posterior, frame),
+        "estimates": summary.estimate_tables(posterior, frame, ALPHA),
+        "selects": posterior.inclusion is not None and bool(model.spec.terms),
+        "models": summary.model_table(posterior, _TOP) if posterior.best_models(1) else None,
+        "facts": posterior.facts(),
+        "link": model.family.scale.name,
+        "of_probabilities": model.likelihood.of_probabilities,
+        "linear": model.likelihood.linear,
+        "ratios": summary.ratio_tables(posterior, frame, ALPHA)[0] if has_ratios else None,
+        "evidence": evidence_section(posterior),
+        "strengths": summary.STRENGTHS,
+        "checks": _checks_section(posterior),
+        "rows_checked": posterior.shown.model.design.n,
+        "limits": {"p": FAILS_BELOW, "r_hat": R_HAT_LIMIT, "ess": ESS_LIMIT},
+        "pictures": Gallery(posterior),
+        "route": posterior.method,
+        "seed": posterior.fitter.settings.seed,
+        "sampler": summary.sampler(posterior) if posterior.ran_chains else None,
+        "diagnostics": summary.diagnostics(frame) if posterior.ran_chains else None,
+        "converged": posterior.ran_chains and posterior.draws.converged,
+    }
+
+
+def write_page(path: str | os.PathLike[str], contents: Callable[[], Mapping[str, object]]) -> None:
+    """The path is checked before the `contents` are worked out, and keeps what it holds until the page is complete."""
+    target = _target(path)
+    page = _environment().get_template("page.html.j2").render(contents())
+    with replacing(target) as file:
+        file.write(page.encode())
+
+
+def _target(path: object) -> Path:
+    target = file_path(path, "fit.html")
+    if target.suffix.lower() in (".pdf", ".docx", ".doc", ".tex", ".md", ".png"):
+        raise BayesFormulaError(f"The report is HTML, so name it {target.stem}.html. A browser prints that to PDF.")
+    require_folder(target, "the report")
+    return target
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        finalize=lambda value: value if isinstance(value, Markup) else escaping.text(str(value)),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["table_style"] = Markup(formats.STYLE)
+    versions = {library: installed_version(library) for library in _LIBRARIES}
+    environment.globals["versions"] = {"Python": platform.python_version(), **versions}
+    environment.filters["thousands"] = "{:,}".format
+    environment.filters["table"] = lambda table: Markup(formats.html_table(table))
+    return environment
+
+
+class AnswerSection(NamedTuple):
+    heading: str
+    summary: Summary
+    picture: Picture
+
+
+def _answer_sections(answers: Mapping[str, Answer]) -> Iterator[AnswerSection]:
+    for heading, answer in answers.items():
+        drawn = picture(answer_plot, answer, ALPHA, None, None, _WIDTH, None)
+        yield AnswerSection(heading, answer_summary(answer, ALPHA, None, None), drawn)
+
+
+def _description(posterior: Posterior) -> Iterator[Part]:
+    model = posterior.model
+    yield from posterior.describe()
+    if model.spec.smooths:
+        yield Part("Smooths", [term.name for term in model.spec.smooths], list(described(model.regressors)))
+    if model.spec.absorbed:
+        words = [f"A flat effect for each level of {absorbed_in_words(model)}, with the intercept among them."]
+        yield Part("Absorbed effects α", [], words)
+    if model.sampling is None:
+        yield from model.likelihood.describe()
+    else:
+        serves = "The family only defines the estimate. Its uncertainty comes from the sandwich."
+        yield Part("Sampling design", [str(model.sampling)], [model.sampling.describe(), serves])
+    if model.spec.groups:
+        words = [f"Normal about zero, and independent between the levels of {summary.groupings(model)}."]
+        if any(len(group.names) > 1 for group in model.groups):
+            words.append("LKJ(1) makes every correlation matrix equally likely, and a larger shape favours weak ones.")
+        yield Part("Group effects u", list(summary.group_priors(model)), words)
+
+
+def _equation(model: Model) -> str:
+    terms = {"Xβ": True, "Dα": model.spec.absorbed, "Zu": model.spec.groups, "offset": model.spec.offsets}
+    return model.likelihood.equation(" + ".join(term for term, present in terms.items() if present))
+
+
+class CheckReading(NamedTuple):
+    statistic: str
+    text: str
+    failed: bool = False
+
+
+class ChecksSection(NamedTuple):
+    table: Table | None
+    readings: list[CheckReading]
+    refusal: str = ""
+
+
+def _checks_section(posterior: Posterior) -> ChecksSection:
+    """With the numbers of ``fit.ppc()``."""
+    try:
+        frame = predictive_checks(posterior, None, posterior.seeded(0)).frame()
+    except BayesFormulaError as refusal:
+        return ChecksSection(None, [], str(refusal))
+    headings = {"observed": "data", "lower": "2.5%", "upper": "97.5%"}
+    columns = {heading: [numbers.number(value) for value in frame[name]] for name, heading in headings.items()}
+    # As few as 100 replicates cannot vouch for a third decimal.
+    columns["p"] = [numbers.probability(p, decimals=2) for p in frame["p_value"]]
+    readings = [_reading(*row) for row in frame[["p_value", "note"]].itertuples()]
+    return ChecksSection(Table.of(frame.index, columns, "The data against 95% of the replicates"), readings)
+
+
+def _reading(statistic: str, p: float, note: str) -> CheckReading:
+    if note:
+        return CheckReading(statistic, note, failed=True)
+    if math.isnan(p):
+        return CheckReading(statistic, "Not defined for this model.")
+    if p < 0.025 or (p > 0.975 and statistic not in (*ONE_SIDED, "zeros")):  # zeros tie where there are none
+        side = "Higher" if p < 0.5 else "Lower"
+        return CheckReading(statistic, f"{side} than in most replicates, though not by enough to fail. See the plots.")
+    return CheckReading(statistic, _PASSES[statistic])
+
+
+class TermReading(NamedTuple):
+    """A verdict with all that qualifies it, so that it can be quoted alone."""
+
+    verdict: str
+    supported: bool  # whether the data favour the term clearly
+    fragile: bool  # whether another width of the prior would change the verdict
+    contained: bool  # whether an interaction holds the term
+
+
+@dataclass
+class EvidenceSection:
+    """What there was time for, and notes on the rest."""
+
+    table: Table | None = None
+    readings: dict[TermReading, list[str]] = field(default_factory=dict)  # the terms that share each
+    tested_under: str = ""
+    sensitivity: Table | None = None
+    fragile: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # by their lowest and highest verdicts
+    shared_scale: bool = False  # whether strong terms widen the prior of others, which then look absent
+    picture: Picture | None = None
+    notes: list[str] = field(default_factory=list)
+    prior: str = ""  # in words, where it is not the fit's own
+    warnings: list[str] = field(default_factory=list)
+
+
+def evidence_section(posterior: Posterior) -> EvidenceSection:
+    """Warnings about the sub-models reach both the caller and the page's reader."""
+    made = EvidenceSection()
+    try:
+        _fill(made, posterior)
+    except BayesFormulaError as refusal:
+        made.notes.append(str(refusal))
+    return made
+
+
+def _fill(made: EvidenceSection, posterior: Posterior) -> None:
+    model = posterior.model
+    if not model.spec.terms:
+        made.notes.append("The model has no fixed term to test.")
+        return
+    tests = posterior.tests()
+    rounds = _BUDGET / tests.cost.seconds  # how often there is time to test every term
+    if rounds < 1:
+        made.notes.append(
+            "Bayes factors take too long for a model of this size to be computed unasked. "
+            "bayes_factors() and sensitivity() give them."
+        )
+        return
+    found = summary.term_bayes_factors(tests)
+    made.notes += summary.bayes_factor_notes(model, tests, found)
+    _keep(made, notes_of(found.values()), posterior)
+    if not found:
+        return
+    made.table = summary.bayes_factor_table(tests, found)
+    made.readings = _readings(model.spec, found, set())
+    made.tested_under = str(tests.prior)
+    made.prior = "" if type(tests.prior) is type(model.prior) else tests.prior.describe()
+    logs = [one.log for one in found.values()]
+    if not tests.partial and min(logs) < -np.log(3) and max(logs) > np.log(100):
+        variances = tests.model.bound.variances
+        made.shared_scale = variances.common and variances.size > 0
+    if rounds < len(_FEW_SCALES):
+        made.notes.append(
+            "Their sensitivity to the prior takes too long to be computed unasked. sensitivity() gives it."
+        )
+        return
+    plotted = not tests.cost.sampled and rounds >= len(_SCALES) + len(_PLOTTED)
+    frame, notes = sensitivity(tests, _SCALES if plotted else _FEW_SCALES)
+    _keep(made, notes, posterior)
+    made.sensitivity = _sensitivity_table(frame)
+    made.fragile = _fragile(frame)
+    made.readings = _readings(model.spec, found, {term for terms in made.fragile.values() for term in terms})
+    made.picture = picture(Plots(posterior).sensitivity, _PLOTTED) if plotted else None
+
+
+def _keep(made: EvidenceSection, notes: list[Note], posterior: Posterior) -> None:
+    new = [note for note in notes if note.text not in made.warnings and note not in posterior.warnings]
+    warn_of(new)
+    made.warnings += [note.text for note in new]
+
+
+def _readings(spec: Spec, found: dict[str, LogEstimate], fragile: set[str]) -> dict[TermReading, list[str]]:
+    contained = {term.name for term in spec.terms if containing(spec, term)}
+    readings: dict[TermReading, list[str]] = {}
+    for term in sorted(found, key=lambda term: -found[term].log):
+        log = found[term].log
+        supported = bool(log >= np.log(min(summary.STRENGTHS)))
+        reading = TermReading(summary.verdict(log), supported, term in fragile, term in contained)
+        readings.setdefault(reading, []).append(term)
+    return readings
+
+
+def _fragile(frame: pd.DataFrame) -> dict[tuple[str, str], list[str]]:
+    by_range: dict[tuple[str, str], list[str]] = {}
+    for term, logs in frame.items():
+        least = summary.verdict(logs.min())
+        most = summary.verdict(logs.max())
+        if least != most:
+            by_range.setdefault((least, most), []).append(str(term))
+    return by_range
+
+
+def _sensitivity_table(frame: pd.DataFrame) -> Table:
+    columns = {f"× {scale:g}": [numbers.bayes_factor(log) for log in logs] for scale, logs in frame.iterrows()}
+    return Table.of(frame.columns, columns, "Bayes factors with the prior’s sd multiplied")
