@@ -97,7 +97,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return int(seed.randint(2**31)) if isinstance(seed, np.random.RandomState) else seed
 
     def _keep(self, fit: Fit) -> Self:
-        _require_complete(fit.model.design.n_missing)
+        _require_complete(fit.model.design.counts.missing)
         self.fit_ = fit
         self.prior_ = fit.prior
         self.intercept_ = float(fit.posterior.centre[0]) if fit.model.spec.intercept else 0.0

@@ -134,7 +134,7 @@ def _refuse_other_labels(first: Design, second: Design, names: Names) -> None:
     """Labels that agree on the response wherever both fits have them name the same rows, so all must be shared."""
     if first.index.is_unique and second.index.is_unique:
         places = second.index.get_indexer(first.index)
-    elif first.input_index.equals(second.input_index):
+    elif first.rows.input_index.equals(second.rows.input_index):
         places = pd.Index(second.positions).get_indexer(first.positions)
     else:
         return

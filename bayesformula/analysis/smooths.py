@@ -10,7 +10,7 @@ from scipy import special
 from bayesformula.analysis.estimates import typical_draw
 from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Design, Spec, Term
-from bayesformula.design.smooths.smooth import Smooth
+from bayesformula.design.smooths.smooth import Smooth, SmoothBasis
 from bayesformula.errors import Note
 from bayesformula.linear_predictor import linear_predictor
 from bayesformula.posterior import Posterior
@@ -148,7 +148,7 @@ def _uneven(posterior: Posterior) -> dict[Term, str]:
     if not (lacking := _without_heights(posterior.model.spec)):
         return {}
     design, residuals = _residuals(posterior)
-    return {term: text for term, text in lacking.items() if _patterned(design.smoothed(term).curve, residuals)}
+    return {term: text for term, text in lacking.items() if _patterned(_basis(design, term).curve, residuals)}
 
 
 def _residuals(posterior: Posterior) -> tuple[Design, Floats]:
@@ -169,7 +169,7 @@ def _too_small(posterior: Posterior) -> dict[Term, str]:
     uneven = _uneven(posterior)
     notes = {}
     for name, term, smooth, position, _ in curves(posterior):
-        rows = design.smoothed(term)
+        rows = _basis(design, term)
         its = rows.curve == position
         points = rows.points[its]
         remedy = f"Write k={2 * smooth.k} or more in it."
@@ -211,3 +211,10 @@ def _patterned(cells: Integers, residuals: Floats) -> bool:
     filled = squares > 0
     statistic = np.sum(np.bincount(cells, residuals)[filled] ** 2 / squares[filled])
     return bool(special.chdtrc(filled.sum(), statistic) < _FALSE_ALARMS)
+
+
+def _basis(design: Design, term: Term) -> SmoothBasis:
+    """Return a smooth on the design's rows, with its inputs."""
+    basis = design.spec.factors[term.name].recipe.replay(design.rows)
+    assert isinstance(basis, SmoothBasis)
+    return basis

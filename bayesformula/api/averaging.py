@@ -6,7 +6,7 @@ from typing import Any
 from bayesformula import families, priors
 from bayesformula.arguments import number, pointing
 from bayesformula.design import Spec, Term, build_design
-from bayesformula.design.completed import are_frames
+from bayesformula.design.revising import are_frames
 from bayesformula.engines.averaging.candidates import Candidates
 from bayesformula.engines.averaging.engine import average
 from bayesformula.engines.choice import Chooser

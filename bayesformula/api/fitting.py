@@ -8,8 +8,9 @@ from bayesformula.analysis.smooths import with_enough_basis
 from bayesformula.api.compatible import Analyst
 from bayesformula.arguments import pointing
 from bayesformula.design import Design, build_design, is_partitioned
-from bayesformula.design.completed import are_frames, completed_designs, in_frame
 from bayesformula.design.response import surv
+from bayesformula.design.revising import are_frames, completed_designs, in_frame
+from bayesformula.design.spec import SamplingColumns
 from bayesformula.engines.choice import Chooser
 from bayesformula.errors import BayesFormulaError
 from bayesformula.families.base import Family
@@ -127,7 +128,7 @@ def blm(
         own = family.for_response(design)
         prior = given or own.default_prior
         if sampling is not None:
-            design = design.sampled(sampling.columns, sampling.weighs)
+            design = design.with_spec(sampling=SamplingColumns(sampling.columns, sampling.weighs))
         if design.in_memory and prior in (own.default_prior, priors.Reference()):
             refuse_tiny_sets(design, own)
             refuse_wide_factors(design.spec)

@@ -6,8 +6,8 @@ Each stage uses only those above it:
 - what a formula may call, and its text: `bases`, `smooths`, `response`, `functions`, `interpreter`, `parsing`;
 - the usable rows: `evaluation`, `weights`, `rows`, and `batches`, which may leave them in a Dask frame (`partitioned`);
 - values and their columns: `recipes`, `factors`, `layout`, `groups`;
-- what is learned: `lookup`, `spec`, `learning`, `revising`;
-- the result: `design`, `building`, and `completed` for the frames of a multiple imputation.
+- what is learned: `lookup`, `spec`, `learning`;
+- the result: `design`, `building`, and `revising` for designs that follow from another.
 """
 
 from bayesformula.design.batches import not_on_partitions

@@ -16,10 +16,8 @@ from bayesformula.design.columns import Column
 from bayesformula.design.groups import GroupTerm
 from bayesformula.design.layout import Term
 from bayesformula.design.response import Response
-from bayesformula.design.revising import enlarge, extend, rewrite
 from bayesformula.design.rows import Counts, Rows
-from bayesformula.design.smooths.smooth import SmoothBasis
-from bayesformula.design.spec import SamplingColumns, Spec
+from bayesformula.design.spec import Spec
 from bayesformula.design.weights import DefaultWeights
 from bayesformula.numerics.projection import indicators
 
@@ -34,13 +32,19 @@ class Design:
     """A spec with the usable rows of one table. It owns copies, and its arrays are read-only.
 
     Where the rows are not `in_memory`, whatever has a value per row is refused. Work on them goes through
-    `combined` and `by_row`, which hand each partition to a function as a design of its own.
+    `combined` and `by_row`, which hand each partition to a function as a design of its own. The functions in
+    `revising` give a design more rows or another formula.
     """
 
     spec: Spec
-    _batches: Batches
-    _new: bool = False  # rows to predict, which have no response
+    batches: Batches
+    predicting: bool = False  # whether these are new rows, which have no response
     memory: Memory | None = None  # see `learned`
+
+    @classmethod
+    def of(cls, spec: Spec, rows: Rows, predicting: bool = False) -> "Design":
+        """Evaluate a spec on rows that are in memory."""
+        return cls(spec, Batches((spec.apply(rows, response=not predicting, noise=True),)), predicting)
 
     def __repr__(self) -> str:
         return f"Design({self.spec.formula!r}, n={self.n})"
@@ -48,12 +52,12 @@ class Design:
     @property
     def rows(self) -> Rows:
         """The cleaned columns and evaluated factors. Refused unless they are `in_memory`."""
-        return self._batches.whole
+        return self.batches.whole
 
     @property
     def in_memory(self) -> bool:
         """Whether no rows are in a Dask frame, or left out of a stored fit."""
-        return self._batches.in_memory
+        return self.batches.in_memory
 
     @property
     def rows_withheld(self) -> bool:
@@ -62,8 +66,8 @@ class Design:
 
     @property
     def counts(self) -> Counts:
-        """Of the rows that are used, and of those that are not."""
-        return self._batches.counts
+        """The numbers of rows that are used, that lack a value, and that have no weight."""
+        return self.batches.counts
 
     def learned(self, name: str, of_rows: Callable[[], _Sum]) -> _Sum:
         """A small summary of the fitted rows, which a fit that is stored without them must keep to predict.
@@ -79,50 +83,26 @@ class Design:
         fact: _Sum = self.memory.facts[name]
         return fact
 
-    def with_memory(self, memory: Memory) -> "Design":
-        """These rows, with what is `learned` of them kept there."""
-        return replace(self, memory=memory)
-
     @cached_property
     def n(self) -> int:
         """The number of rows used."""
-        return self._batches.counts.n
-
-    @property
-    def n_zero_weight(self) -> int:
-        """The number of complete rows left out for a weight of zero."""
-        return self._batches.counts.zero_weight
-
-    @property
-    def n_missing(self) -> int:
-        """The number of rows left out for a missing value."""
-        return self._batches.counts.missing
-
-    @property
-    def gaps(self) -> str:
-        """The columns with the most missing values, and their counts, in words."""
-        return self._batches.counts.worst_gaps()
+        return self.batches.counts.n
 
     @property
     def weighted(self) -> bool:
         """Whether weights were given, other than sampling weights."""
-        return self._batches.weighted and not self._has_sampling_weights
+        return self.batches.weighted and not self._has_sampling_weights
 
     @property
     def _has_sampling_weights(self) -> bool:
-        return not self._new and self.spec.sampling is not None and self.spec.sampling.weighs
+        return not self.predicting and self.spec.sampling is not None and self.spec.sampling.weighs
 
     @cached_property
     def sampling_weights(self) -> Floats | None:
-        """A survey's, scaled to a mean of 1. They are no part of `weights`, which a family reads."""
+        """A survey's weights, scaled to a mean of 1. They are no part of `weights`, which a family reads."""
         if not self._has_sampling_weights or (weights := self.rows.weights) is None:
             return None
         return _read_only(weights / weights.mean() if self.n else weights)
-
-    @property
-    def input_index(self) -> pd.Index:
-        """The index of all input rows."""
-        return self.rows.input_index
 
     @property
     def positions(self) -> Integers:
@@ -132,40 +112,18 @@ class Design:
     @cached_property
     def index(self) -> pd.Index:
         """The index of the used rows."""
-        return self.input_index if self.n == len(self.input_index) else self.input_index[self.positions]
-
-    @property
-    def result_index(self) -> pd.Index:
-        """The index of a result by row: that of the used rows, or for new data of all rows."""
-        return self.input_index if self._new else self.index
-
-    def in_place(self, values: Floats) -> Floats:
-        """Values for the used rows (the last axis) spread over `result_index`, with NaN between."""
-        if self.n == len(self.result_index):
-            return values
-        spread = np.full((*values.shape[:-1], len(self.result_index)), np.nan)
-        spread[..., self.positions] = values
-        return spread
+        every = self.rows.input_index
+        return every if self.n == len(every) else every[self.positions]
 
     @cached_property
     def response(self) -> Response:
         """The response, with any trials, censoring or levels."""
-        return self._response(self.rows)
+        return response_of(self.spec, self.rows)
 
     @cached_property
     def y(self) -> Floats:
         """The response's `values`; NaN in new data."""
         return _read_only(self.response.values)
-
-    def leading_responses(self, size: int) -> Floats:
-        """The first values of `y`, if the predictors are all levels or whole numbers; else none.
-
-        The batches are not joined, and a Dask frame is not read.
-        """
-        parts = self._batches.held if self.in_memory else []
-        if any(np.any(rows.values[label][:size] % 1) for rows in parts for label in self.spec.layout.factors):
-            return np.zeros(0)
-        return np.concatenate([np.zeros(0), *(self._response(rows, slice(size)).values for rows in parts)])[:size]
 
     @cached_property
     def offset(self) -> Floats:
@@ -187,19 +145,14 @@ class Design:
     @cached_property
     def median_weight(self) -> float:
         """The weight of a typical row. For a Dask frame it comes from quantiles that the fit's pass has kept."""
-        return float(np.median(self.weights)) if self.in_memory else self._batches.counts.median_weight()
+        return float(np.median(self.weights)) if self.in_memory else self.batches.counts.median_weight()
 
     @cached_property
     def default_weights(self) -> DefaultWeights | None:
-        """For new rows that are given none. Under ``cbind`` they are the trials."""
+        """The weights of new rows that are given none. Under ``cbind`` they are the trials."""
         if self.spec.trials is None:
             return DefaultWeights(self.spec.weights_column, self.median_weight) if self.weighted else None
-        return DefaultWeights(self.spec.trials, self.learned("median trials", self._median_trials))
-
-    def _median_trials(self) -> float:
-        trials = (self if self.in_memory else self.sample(_ENOUGH_FOR_A_MEDIAN)).response.trials
-        assert trials is not None
-        return float(np.quantile(trials, 0.5, method="lower"))
+        return DefaultWeights(self.spec.trials, self.learned("median trials", partial(_median_trials, self)))
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -223,19 +176,21 @@ class Design:
         p = len(self.spec.names)
         for part in chunks(rows.n, p + 2, at_least=2 * p):
             x = self.spec.layout.matrix(rows.values, rows.n, part)
-            yield x, self._response(rows, part).values, self._offset(rows, part), self._weights(rows, part)
+            yield x, response_of(self.spec, rows, part).values, self._offset(rows, part), self._weights(rows, part)
 
     def combined(self, of_part: Callable[["Design"], _Sum], merge: Callable[[_Sum, _Sum], _Sum]) -> _Sum:
         """A function of the rows. That of each partition with rows is merged, in one pass and in their order."""
-        return of_part(self) if self.in_memory else self._batches.reduced(self._task(of_part), merge)
+        task = partial(_of_rows, self.spec, self.predicting, of_part)
+        return of_part(self) if self.in_memory else self.batches.reduced(task, merge)
 
     def by_row(self, of_part: Callable[["Design"], Any]) -> Any:
         """A Series or frame that is a function of the rows; for partitions, a lazy one."""
-        return of_part(self) if self.in_memory else self._batches.mapped(self._task(of_part))
+        task = partial(_of_rows, self.spec, self.predicting, of_part)
+        return of_part(self) if self.in_memory else self.batches.mapped(task)
 
     def take(self, positions: Integers) -> "Design":
         """Some of the used rows, in memory. The positions increase."""
-        return _on_rows(self.spec, self._batches.take(positions), response=not self._new)
+        return Design.of(self.spec, self.batches.take(positions), self.predicting)
 
     def sample(self, size: int) -> "Design":
         """At most `size` rows in memory, always the same ones however they are partitioned.
@@ -248,14 +203,9 @@ class Design:
         starts = np.random.default_rng(0).integers(edges[:-1], edges[1:] - _RUN, endpoint=True)
         return self.take((starts[:, None] + np.arange(_RUN)).ravel())
 
-    def copied(self, positions: Integers) -> "Design":
-        """Rows that are in memory, each as often as `positions` names it, and without their weights."""
-        return _on_rows(self.spec, replace(self.rows.take(positions), weights=None))
-
-    def logged(self) -> "Design":
-        """These rows, with the logarithm of the response in its place."""
-        numbers = {**self.spec.numbers, self.spec.response: replace(self.spec.left, logged=True)}
-        return replace(self, spec=replace(self.spec, numbers=numbers))
+    def with_spec(self, **changes: Any) -> "Design":
+        """Return these rows under a spec with some other fields. Nothing is evaluated again."""
+        return replace(self, spec=replace(self.spec, **changes))
 
     def with_columns(self, columns: Sequence[Column], *, keep_levels: bool = False) -> "Design":
         """These rows, which are in memory, with other values in some columns, or in a computed factor of that name.
@@ -263,20 +213,16 @@ class Design:
         Only what reads them is evaluated again. With `keep_levels`, factors and groupings stay as they are.
         """
         rows = self.spec.reapply(self.rows.with_columns(columns), {column.name for column in columns}, keep_levels)
-        return replace(self, _batches=Batches((rows,)))
-
-    def followed_by(self, other: "Design") -> "Design":
-        """These rows and then those of another design with the same spec, both in memory."""
-        return Design(self.spec, Batches((self.rows, other.rows)))
+        return replace(self, batches=Batches((rows,)))
 
     def emptied(self) -> "Design":
         """The spec without any rows."""
-        return replace(_on_rows(self.spec, self._batches.parts[0].emptied()), memory=self.memory)
+        return replace(Design.of(self.spec, self.batches.parts[0].emptied()), memory=self.memory)
 
     def require_in_memory(self, what: str, instead: str = "") -> None:
         """Refuse `what` unless the rows are at hand. `instead` is a sentence with a nearer remedy for a Dask frame."""
         if not self.in_memory:
-            raise self._batches.refusal(what, instead)
+            raise self.batches.refusal(what, instead)
 
     def group(self, term: GroupTerm) -> tuple[Integers, Floats]:
         """A group term's level codes, of shape (n,), and its values, of shape (n, q).
@@ -294,14 +240,6 @@ class Design:
         """Some rows of their dummies, with the levels of all the factors end to end."""
         return indicators([codes[rows] for codes in self.absorbed_codes()], self.spec.absorbed_sizes)
 
-    def without_absorbed(self) -> "Design":
-        """These rows, and any that its `for_new` is given, with no absorbed factors."""
-        return replace(self, spec=replace(self.spec, absorbed=()))
-
-    def sampled(self, columns: tuple[str, ...], weighs: bool) -> "Design":
-        """These rows as drawn by a sampling design, which reads some of the `columns` and may own the weights."""
-        return replace(self, spec=replace(self.spec, sampling=SamplingColumns(columns, weighs)))
-
     def factor(self, name: str) -> Floats | pd.Categorical:
         """A factor on the used rows: numbers of shape (n, k), or levels. Booleans count as levels."""
         factor = self.spec.factors[name]
@@ -310,12 +248,6 @@ class Design:
             return pd.Categorical.from_codes(values, factor.levels)
         return _read_only(values.astype(float, copy=False).reshape(self.n, len(factor.full.names)))
 
-    def smoothed(self, term: Term) -> SmoothBasis:
-        """A smooth on the used rows, with its inputs."""
-        basis = self.spec.factors[term.name].recipe.replay(self.rows)
-        assert isinstance(basis, SmoothBasis)
-        return basis
-
     def side(self, formula: str) -> tuple[tuple[str, ...], Floats]:
         """The names and columns of a side formula, coded as beside an intercept, which is left out."""
         layout = self.spec.sides[formula]
@@ -323,7 +255,7 @@ class Design:
 
     def column(self, name: str) -> pd.Series:
         """One of the `columns` asked for, on all input rows, so that gaps can be seen."""
-        return self.rows.unmasked[str(name)].series(self.input_index)
+        return self.rows.unmasked[str(name)].series(self.rows.input_index)
 
     def for_new(self, data: Any, weights: Any = None, *, noise_columns: bool = True) -> "Design":
         """The same spec on new rows, which need no response. Those with a missing input are left out.
@@ -333,63 +265,25 @@ class Design:
         rows = self.spec.select(data, weights, response=False, noise=noise_columns)
         if isinstance(rows, Rows):
             rows = self.spec.apply(rows, response=False, noise=noise_columns)
-        return Design(self.spec, Batches((rows,)), _new=True)
-
-    def extended(self, data: Any, weights: Any = None) -> "Design":
-        """These rows and then new ones, as one build would give them, but with the first transform state.
-
-        Unless the new rows bring new levels, the old ones are not touched and the spec is the same object.
-        """
-        if self.rows_withheld:
-            raise not_stored("update()")
-        return Design(*extend(self.spec, self._batches, data, weights))
-
-    def enlarged(self, smooths: Iterable[Term]) -> "Design":
-        """These rows, with twice the basis for some smooths."""
-        return Design(*enlarge(self.spec, self._batches, smooths))
-
-    def latest(self) -> "Design":
-        """The rows that the last `extended` added, if it kept the spec."""
-        return Design(self.spec, Batches(self._batches.parts[-1:]))
+        return Design(self.spec, Batches((rows,)), predicting=True)
 
     def recoded(self, spec: Spec) -> "Design":
         """These rows, which are in memory, under another spec that was learned from them."""
-        return replace(self, spec=spec) if self.rows_withheld else _on_rows(spec, self.rows)
+        return replace(self, spec=spec) if self.rows_withheld else Design.of(spec, self.rows)
 
     def restricted(self, terms: Iterable[Term], *, intercept: bool, groups: Iterable[GroupTerm]) -> "Design":
         """A sub-model on the same rows, coded as its own formula would be. No row is read."""
         return replace(self, spec=self.spec.restricted(terms, intercept, groups))
 
-    def precomputed(self, labels: Iterable[str]) -> "Design":
-        """These rows, with a `for_new` that takes some computed factors as columns named after them."""
-        return replace(self, spec=self.spec.precomputed(labels))
-
     def in_new_groups(self) -> "Design":
         """These rows, and any that its `for_new` is given, each with an unseen level of every grouping."""
         return self.recoded(self.spec.in_new_groups()) if self.spec.groups else self
-
-    def rewritten(self, formula: str) -> "Design":
-        """Another formula for the same response, on exactly these rows and from the columns read here.
-
-        As in R's ``update``, a ``.`` stands for this model's own side: ``". ~ . - x"``.
-        """
-        return Design(*rewrite(self.spec, self._batches, formula))
-
-    def _task(self, of_part: Callable[["Design"], _Sum]) -> Callable[[Rows], _Sum]:
-        return partial(_of_rows, self.spec, not self._new, of_part)
-
-    def _response(self, rows: Rows, part: slice = slice(None)) -> Response:
-        if self.spec.response not in rows.values:
-            return Response.of("numbers", np.full(len(rows.positions[part]), np.nan), None)
-        left = self.spec.left
-        response = Response.of(left.form, rows.values[self.spec.response][part], left.levels)
-        return response.logged() if left.logged else response
 
     def _weights(self, rows: Rows, part: slice = slice(None)) -> Floats:
         weights = np.ones(len(rows.positions[part]))
         if rows.weights is not None and self.sampling_weights is None:
             weights *= rows.weights[part]
-        trials = self._response(rows, part).trials if self.spec.left.form == "trials" else None
+        trials = response_of(self.spec, rows, part).trials if self.spec.left.form == "trials" else None
         return weights if trials is None else weights * trials
 
     def _offset(self, rows: Rows, part: slice = slice(None)) -> Floats:
@@ -397,12 +291,22 @@ class Design:
         return sum(offsets, np.zeros(len(rows.positions[part])))
 
 
-def _on_rows(spec: Spec, rows: Rows, response: bool = True) -> Design:
-    return Design(spec, Batches((spec.apply(rows, response=response, noise=True),)), not response)
+def response_of(spec: Spec, rows: Rows, part: slice = slice(None)) -> Response:
+    """Return the response of some evaluated rows, which is NaN in new data."""
+    if spec.response not in rows.values:
+        return Response.of("numbers", np.full(len(rows.positions[part]), np.nan), None)
+    response = Response.of(spec.left.form, rows.values[spec.response][part], spec.left.levels)
+    return response.logged() if spec.left.logged else response
 
 
-def _of_rows(spec: Spec, response: bool, of_part: Callable[[Design], _Sum], rows: Rows) -> _Sum:
-    return of_part(_on_rows(spec, rows, response))
+def _median_trials(design: Design) -> float:
+    trials = (design if design.in_memory else design.sample(_ENOUGH_FOR_A_MEDIAN)).response.trials
+    assert trials is not None
+    return float(np.quantile(trials, 0.5, method="lower"))
+
+
+def _of_rows(spec: Spec, predicting: bool, of_part: Callable[[Design], _Sum], rows: Rows) -> _Sum:
+    return of_part(Design.of(spec, rows, predicting))
 
 
 def _read_only(array: _Array) -> _Array:

@@ -1,16 +1,19 @@
-"""A learned spec with more rows, or with another formula. Transforms keep their state either way."""
+"""Designs that follow from learned ones: with more rows, another formula, or the frames of a multiple imputation."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from operator import or_
-from typing import Any
+from typing import Any, TypeGuard
 
+import numpy as np
 import pandas as pd
 
-from bayesformula.design.batches import Batches
+from bayesformula.design.batches import Batches, not_on_partitions, not_stored
 from bayesformula.design.columns import Column
+from bayesformula.design.design import Design
 from bayesformula.design.formula import Expression, Formula
 from bayesformula.design.input_table import InputTable
 from bayesformula.design.layout import Term
@@ -19,47 +22,56 @@ from bayesformula.design.levels import UnseenLevel
 from bayesformula.design.misreads import refuse_new_text
 from bayesformula.design.parsing.reader import Reader
 from bayesformula.design.parsing.scope import StoredFormula, caller_scope
+from bayesformula.design.partitioned.partitions import is_partitioned
 from bayesformula.design.rows import Rows
 from bayesformula.design.spec import Spec
-from bayesformula.errors import BayesFormulaError, quoted
+from bayesformula.errors import BayesFormulaError, quoted, warn
+
+_REMEDY = "Completed frames hold the same rows in the same order, and differ only where values were imputed."
 
 
-def extend(spec: Spec, batches: Batches, data: Any, weights: Any) -> tuple[Spec, Batches]:
-    """The rows and then those of `data`. The spec is learned again only if they may change the coding."""
+def extended(design: Design, data: Any, weights: Any = None) -> Design:
+    """Return the rows and then those of `data`, as one build would give them, but with the first transform state.
+
+    Unless the new rows bring new levels, the old ones are not touched and the spec is the same object.
+    """
+    if design.rows_withheld:
+        raise not_stored("update()")
+    spec = design.spec
     weights = spec.weights_column if weights is None else weights
-    if weights is None and batches.weighted:
+    if weights is None and design.batches.weighted:
         raise BayesFormulaError("The fit was given an array of weights. Pass weights= for the new rows too.")
     rows = spec.select(data, weights, response=True, noise=True)
-    old = batches.parts
+    old = design.batches.parts
     kinds = dict(old[0].emptied().columns) if spec.noise_columns else {}
     kinds |= {name: like for recipe in spec.recipes() for name, like in recipe.inputs.items()}
     if isinstance(rows, Rows):
         # New rows may make a margin vary within the absorbed levels, and then it needs its columns.
         if not spec.layout.implied_margins and (applied := _applied(spec, kinds, rows)):
-            return spec, Batches((*old, applied))
+            return Design(spec, Batches((*old, applied)))
     elif not rows.reduced(partial(_has_new_levels, spec, kinds), or_):
-        return spec, Batches((*old, rows))
-    return learn_spec(_own_draft(spec), Batches((*old, rows)), spec)
+        return Design(spec, Batches((*old, rows)))
+    return Design(*learn_spec(_own_draft(spec), Batches((*old, rows)), spec))
 
 
-def learn_again(spec: Spec, batches: Batches) -> Spec:
-    """The same formula, with its transforms and levels learned from other rows."""
-    return learn_spec(_own_draft(spec), batches)[0]
-
-
-def enlarge(spec: Spec, batches: Batches, smooths: Iterable[Term]) -> tuple[Spec, Batches]:
-    """Some smooths learn their basis again, with twice the k."""
+def enlarged(design: Design, smooths: Iterable[Term]) -> Design:
+    """Return the rows with some smooths learned again, with twice the k."""
+    spec = design.spec
     factors = dict(spec.factors)
     for term in smooths:
         smooth = spec.smooths[term]
         recipe = factors[term.name].recipe
         state = {call: {"grown": 2 * smooth.k} if one is smooth.state else one for call, one in recipe.state.items()}
         factors[term.name] = replace(factors[term.name], recipe=replace(recipe, state=state))
-    return learn_spec(_own_draft(spec), batches, replace(spec, factors=factors))
+    return Design(*learn_spec(_own_draft(spec), design.batches, replace(spec, factors=factors)))
 
 
-def rewrite(spec: Spec, batches: Batches, text: str) -> tuple[Spec, Batches]:
-    """Another formula for the same response and rows, in which a ``.`` stands for the spec's own side."""
+def rewritten(design: Design, text: str) -> Design:
+    """Return another formula for the same response, on exactly these rows and from the columns that they hold.
+
+    As in R's ``update``, a ``.`` stands for this model's own side: ``". ~ . - x"``.
+    """
+    spec = design.spec
     own = _formula_of(spec)
     known = _expressions_of(spec).values()
     bound = dict(item for expression in known for item in expression.bound.values())
@@ -82,8 +94,8 @@ def rewrite(spec: Spec, batches: Batches, text: str) -> tuple[Spec, Batches]:
             f"{text!r} reads {quoted(unread)}, which this model does not. Fit that model too, and use compare()."
         )
     draft = _draft(spec, text, _ordered_like(formula, own), reader.expressions)
-    new, batches = learn_spec(draft, batches, spec, same_rows=True)
-    return new.restricted(new.terms, new.intercept, new.groups), batches  # which spells out the formula
+    new, batches = learn_spec(draft, design.batches, spec, same_rows=True)
+    return Design(new.restricted(new.terms, new.intercept, new.groups), batches)  # which spells out the formula
 
 
 def _formula_of(spec: Spec) -> Formula:
@@ -128,3 +140,81 @@ def _applied(spec: Spec, kinds: Mapping[str, Column], rows: Rows) -> Rows | None
 
 def _has_new_levels(spec: Spec, kinds: Mapping[str, Column], rows: Rows) -> bool:
     return _applied(spec, kinds, rows) is None
+
+
+def are_frames(data: object) -> TypeGuard[Sequence[Any]]:
+    """Whether it is a list of tables, and not one table that is given as a list of rows."""
+    if not isinstance(data, list | tuple):
+        return False
+    return not data or not all(
+        isinstance(row, Mapping) and any(map(pd.api.types.is_scalar, row.values())) for row in data
+    )
+
+
+@contextmanager
+def in_frame(number: int) -> Iterator[None]:
+    """Say which frame a refusal speaks of."""
+    try:
+        yield
+    except BayesFormulaError as refusal:
+        raise type(refusal)(f"In data[{number}]: {refusal}") from None
+
+
+def completed_designs(frames: Sequence[Any], build: Callable[[Any], Design]) -> list[Design]:
+    """Transforms and levels are learned from all the frames together, so that a coefficient means one thing."""
+    if not frames:
+        raise BayesFormulaError("The list of frames is empty. Give one frame, or the list that impute() returns.")
+    if any(map(is_partitioned, frames)):
+        raise not_on_partitions("Multiple imputation")
+    designs = []
+    for number, frame in enumerate(frames):
+        with in_frame(number):
+            designs.append(build(frame))
+    require_alike(designs, coded=False)
+    if len(designs) > 1 and not _share_values(designs[0].frame, designs[1].frame):
+        warn(
+            "The first two frames have no column and no row in common, yet a list is taken as completions of one "
+            "table. To fit all their rows together, join them with pandas.concat."
+        )
+    spec = learn_spec(_own_draft(designs[0].spec), stacked(designs).batches)[0]
+    return [design.recoded(spec) for design in designs]
+
+
+def stacked(designs: Sequence[Design]) -> Design:
+    """Return the rows of designs with one spec, which are in memory, end to end."""
+    return Design(designs[0].spec, Batches(tuple(design.rows for design in designs)))
+
+
+def require_alike(designs: Sequence[Design], *, coded: bool) -> None:
+    """Refuse frames that are not completions of one table. Those that are `coded` must have the same levels too."""
+    for number, design in enumerate(designs[1:], start=1):
+        if difference := _difference(designs[0], design, coded):
+            raise BayesFormulaError(f"The first frame and frame {number + 1} differ in {difference}. {_REMEDY}")
+
+
+def _difference(first: Design, other: Design, coded: bool) -> str | None:
+    ours = first.rows.input_index
+    theirs = other.rows.input_index
+    if len(ours) != len(theirs):
+        return f"their number of rows, {len(ours)} and {len(theirs)}"
+    if not ours.equals(theirs) and ours.isin(theirs).all():
+        return "the order of their rows"
+    if len(gaps := np.setxor1d(first.positions, other.positions)):
+        return f"whether rows {quoted(ours[gaps])} have a missing value or a weight of zero"
+    kinds = [design.spec.variables for design in (first, other)]
+    if names := sorted(kinds[0].keys() ^ kinds[1].keys()):
+        return f"having the columns {quoted(names)}"
+    if names := [name for name in kinds[0] if (kinds[0][name] is None) != (kinds[1][name] is None)]:
+        return f"whether they hold numbers in {quoted(names)}"
+    if coded and _levels(first) != _levels(other):
+        return "their levels"
+    return None
+
+
+def _levels(design: Design) -> list[list[object]]:
+    return [list(design.spec.names), *(list(term.levels) for term in design.spec.groups)]
+
+
+def _share_values(first: pd.DataFrame, other: pd.DataFrame) -> bool:
+    same = first.to_numpy(object) == other[first.columns].to_numpy(object)
+    return bool(same.all(axis=0).any() or same.all(axis=1).any())

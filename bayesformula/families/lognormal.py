@@ -1,7 +1,7 @@
 """The Gaussian family on the logarithm of the response."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import add
 
@@ -42,10 +42,10 @@ class LogNormal(Gaussian):
         return "Ratios of medians"
 
     def bind(self, design: Design) -> NormalLikelihood:
-        return LogNormalLikelihood(design.logged(), self.sigma_prior, self.noise)
+        return LogNormalLikelihood(_logged(design), self.sigma_prior, self.noise)
 
     def rows(self, design: Design) -> Iterator[RowChunk]:
-        return super().rows(design.logged())
+        return super().rows(_logged(design))
 
     def options(self) -> list[str]:
         return ["family LogNormal()", *super().options()]
@@ -62,7 +62,7 @@ class LogNormalLikelihood(NormalLikelihood):
     linear = False
 
     def on(self, design: Design) -> Likelihood:
-        return super().on(design.logged())
+        return super().on(_logged(design))
 
     @property
     def log_jacobians(self) -> Floats:
@@ -130,3 +130,9 @@ def _exponentiated(of_log: OutcomesOf, design: Design) -> Outcomes:
 
 def _total(design: Design) -> float:
     return float(design.y.sum())
+
+
+def _logged(design: Design) -> Design:
+    """Return the rows with the logarithm of the response in its place."""
+    spec = design.spec
+    return design.with_spec(numbers={**spec.numbers, spec.response: replace(spec.left, logged=True)})

@@ -5,6 +5,8 @@ import zlib
 
 import numpy as np
 
+from bayesformula.arrays import Floats
+from bayesformula.design.design import Design, response_of
 from bayesformula.model import Model
 
 # Without a continuous predictor two samples may have equal totals, such as 30 successes in 100. The order of this many
@@ -27,7 +29,7 @@ def fingerprint(model: Model) -> int:
     levels = np.arcsinh(standardised[0] * np.sign(model.statistics.root[0, 0]))
     correlations = standardised[1:].T @ standardised[1:, -1]
     design = model.design
-    by_row = [design.leading_responses(_LEADING)]
+    by_row = [_leading_responses(design)]
     if design.in_memory:  # the sufficient statistics say nothing of groups or censoring
         by_row += [design.group(term)[0].astype(float) for term in model.spec.groups]
         if model.spec.left.form == "censored":
@@ -39,3 +41,15 @@ def fingerprint(model: Model) -> int:
     asked = repr((groups, model.family, model.family.options(), model.given_prior.lines(), sampling))
     without_addresses = re.sub(r"0x[0-9a-fA-F]+", "", asked)
     return zlib.crc32(f"{without_addresses}{steps.tolist()}".encode())
+
+
+def _leading_responses(design: Design) -> Floats:
+    """Return the first responses if the predictors are all levels or whole numbers, and else none.
+
+    The batches are not joined, and a Dask frame is not read.
+    """
+    parts = design.batches.held if design.in_memory else []
+    if any(np.any(rows.values[label][:_LEADING] % 1) for rows in parts for label in design.spec.layout.factors):
+        return np.zeros(0)
+    leading = (response_of(design.spec, rows, slice(_LEADING)).values for rows in parts)
+    return np.concatenate([np.zeros(0), *leading])[:_LEADING]

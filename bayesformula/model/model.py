@@ -12,6 +12,8 @@ from bayesformula.arrays import Floats, Integers, placed
 from bayesformula.blocks.groups import Group
 from bayesformula.blocks.prior import BoundPrior
 from bayesformula.design import Design, Spec, is_partitioned, not_on_partitions
+from bayesformula.design.batches import Batches
+from bayesformula.design.revising import extended
 from bayesformula.design.weights import Weighing
 from bayesformula.errors import Note, warn
 from bayesformula.families.base import Counting, Family, Likelihood
@@ -208,7 +210,7 @@ class Model:
             for term in self.spec.groups:
                 remedy = f"Write it as a fixed factor, C({term.grouping})."
                 raise not_on_partitions(f"The group term {term.name}", remedy)
-        design = self.design.extended(rows, weights)
+        design = extended(self.design, rows, weights)
         if _repeats(self.design, design):
             warn(
                 f"The rows given to update() begin with the {self.design.n} that were fitted, which now count twice. "
@@ -218,7 +220,8 @@ class Model:
         if design.spec is not self.spec or self.spec.absorbed or design.sampling_weights is not None:
             statistics = statistics_of(design, self.family)
         elif design.n > self.design.n:
-            statistics = statistics.merged(statistics_of(design.latest(), self.family))
+            latest = Design(design.spec, Batches(design.batches.parts[-1:]))
+            statistics = statistics.merged(statistics_of(latest, self.family))
         family = self.family.stated.for_response(design) if design.spec.has_process else self.family
         return replace(self, design=design, family=family, statistics=statistics)
 
@@ -227,7 +230,7 @@ class Model:
         sample = self.design if self.design.in_memory else self.design.sample(SAMPLE_ROWS)
         copies = self.likelihood.on(sample).copies
         if copies is not None:
-            sample = sample.copied(_in_proportion(copies))
+            sample = Design.of(sample.spec, replace(sample.rows.take(_in_proportion(copies)), weights=None))
         return _Excerpt(sample, self.family, self.given_prior, self.group_priors, self.statistics, whole=self)
 
     @cached_property

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesformula.arrays import placed
 from bayesformula.design import Design, GroupTerm, Spec, Term
+from bayesformula.design.revising import rewritten
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model.groups import grouping_key
 from bayesformula.model.model import Model, compressed, statistics_of
@@ -55,7 +56,7 @@ def without(model: Model, drop: str | Sequence[str]) -> Design:
 
 def nested(model: Model, formula: str) -> Design:
     """The design of a formula, which must describe a special case of the model."""
-    design = model.design.rewritten(formula)
+    design = rewritten(model.design, formula)
     effects = {(grouping_key(term.grouping), name) for term in model.spec.groups for name in term.coefficients}
     foreign = [
         term.name

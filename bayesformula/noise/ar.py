@@ -124,7 +124,7 @@ class AR(Noise):
         return self._stage(series, times)
 
     def for_new(self, design: Design) -> ForNew:
-        index = pd.RangeIndex(0) if design.rows_withheld else design.input_index
+        index = pd.RangeIndex(0) if design.rows_withheld else design.rows.input_index
         return partial(_forecast, self._timeline(design), self.bind(design), index)
 
     def for_unrelated(self, design: Design) -> ForNew:
@@ -200,7 +200,7 @@ def _unrelated(fitted: SerialCorrelation, new: Design) -> Forecast:
 
 
 def _forecast(timeline: Timeline, fitted: SerialCorrelation, index: pd.Index, new: Design) -> Forecast:
-    if timeline.clock is None and _follows(new.input_index, index):
+    if timeline.clock is None and _follows(new.rows.input_index, index):
         warn(
             "By their index these rows follow the fitted ones, but without time= they get the regression line, "
             "not a forecast from the last residuals. To forecast, refit with a column of times in noise.AR(time=)."

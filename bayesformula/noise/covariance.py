@@ -71,7 +71,7 @@ class Covariance(Noise):
 
     def _used(self, design: Design) -> Floats:
         matrix = self.matrix
-        index = design.input_index
+        index = design.rows.input_index
         if np.shape(matrix)[0] != len(index):
             raise BayesFormulaError(
                 f"The Covariance matrix has {np.shape(matrix)[0]} rows and the data have {len(index)}. "

@@ -60,7 +60,7 @@ class Survey(Sampling):
 
     def bind(self, design: Design, coefficients: int, copies: Floats | None = None) -> Clusters:
         """Stratum h, with m clusters, adds m/(m − 1)·Σ(u − ū)(u − ū)ᵀ = m/(m − 1)·(Σuuᵀ − ttᵀ/m), where t = Σu."""
-        rows = len(design.input_index)
+        rows = len(design.rows.input_index)
         strata = np.zeros(rows, int) if self.strata is None else column_codes(design, self.strata)[1]
         labels = np.arange(rows) if self.cluster is None else column_codes(design, self.cluster)[1]
         sampled = (strata >= 0) & (labels >= 0)

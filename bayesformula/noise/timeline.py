@@ -37,7 +37,7 @@ class Timeline:
     @classmethod
     def _learn(cls, design: Design, time: str | None, by: str | None, continuous: bool) -> "Timeline":
         levels = None
-        codes = np.zeros(len(design.input_index), int)
+        codes = np.zeros(len(design.rows.input_index), int)
         if by is not None:
             levels, codes = column_codes(design, by)
         if time is None:
@@ -65,5 +65,5 @@ class Timeline:
     def _codes(self, rows: Design) -> Integers:
         """The series of all input rows; −1 where the label is missing."""
         if self.by is None or self.series is None:
-            return np.zeros(len(rows.input_index), int)
+            return np.zeros(len(rows.rows.input_index), int)
         return self.series.codes([clean(self.by, rows.column(self.by))])

@@ -12,6 +12,7 @@ from scipy import sparse
 from bayesformula.arguments import generator
 from bayesformula.arrays import Booleans, Floats
 from bayesformula.design import Term
+from bayesformula.design.revising import enlarged
 from bayesformula.distributions.draws import Draws, Joint, Marginals
 from bayesformula.distributions.region import Region
 from bayesformula.distributions.sampled import Empirical, Sampled, evenly
@@ -272,7 +273,7 @@ class Posterior(ABC):
 
     def enlarged(self, smooths: Sequence[Term]) -> "Posterior":
         """With twice the basis for some smooths."""
-        return self.fitter.fit(self.model.recoded(self.model.design.enlarged(smooths)))
+        return self.fitter.fit(self.model.recoded(enlarged(self.model.design, smooths)))
 
     def updated(self, rows: object, weights: object) -> "Posterior":
         """With more rows."""

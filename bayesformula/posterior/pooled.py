@@ -11,7 +11,7 @@ from scipy import sparse, special
 
 from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Design, Term
-from bayesformula.design.completed import are_frames, in_frame, require_alike, stacked
+from bayesformula.design.revising import are_frames, enlarged, in_frame, require_alike, stacked
 from bayesformula.distributions.draws import Draws, Marginals, without_missing
 from bayesformula.distributions.pooled import PooledDraws, joined, pooled, share_between
 from bayesformula.distributions.region import Region
@@ -206,7 +206,7 @@ class PooledPosterior(Posterior):
 
     def enlarged(self, smooths: Sequence[Term]) -> Posterior:
         """All the frames learn one basis together."""
-        spec = self.stacked.design.enlarged(smooths).spec
+        spec = enlarged(self.stacked.design, smooths).spec
         models = [part.model.recoded(part.model.design.recoded(spec)) for part in self.frames]
         return PooledPosterior.of(models, self.fitter, self.note)
 

@@ -66,8 +66,8 @@ def _header(posterior: Posterior) -> list[tuple[str, Cell]]:
         *(("Prior", line) for line in model.prior.lines()),
         *model.likelihood.facts().items(),
     ]
-    if design.n_missing:
-        facts.append(("Missing", design.gaps))
+    if design.counts.missing:
+        facts.append(("Missing", design.counts.worst_gaps()))
     if spec.absorbed:
         facts.append(("Absorbed", absorbed_in_words(model)))
     if design.weighted:
@@ -86,7 +86,7 @@ def formula(model: Model) -> str:
 
 
 def _dropped(model: Model) -> str:
-    counts = {"missing": model.design.n_missing, "zero weight": model.design.n_zero_weight}
+    counts = {"missing": model.design.counts.missing, "zero weight": model.design.counts.zero_weight}
     return ", ".join(f"{count} {reason}" for reason, count in counts.items() if count) or "0"
 
 
@@ -235,9 +235,9 @@ def _many_dropped(model: Model) -> list[str]:
     response = {repr(name) for name in model.spec.left.recipe.inputs}
     only_responses = all(name in response for name, count in design.counts.gaps.items() if count)
     repeated = bool(model.spec.groups) or model.likelihood.series.by is not None
-    if design.n_missing <= _MANY_MISSING * design.n or (only_responses and repeated):
+    if design.counts.missing <= _MANY_MISSING * design.n or (only_responses and repeated):
         return []
-    return [f"Many rows were dropped. Missing values: {design.gaps}."]
+    return [f"Many rows were dropped. Missing values: {design.counts.worst_gaps()}."]
 
 
 def _evidence(posterior: Posterior, top: int) -> tuple[list[Table], list[str]]:

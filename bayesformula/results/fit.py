@@ -32,7 +32,7 @@ from bayesformula.results import score
 from bayesformula.results.effects import Effects
 from bayesformula.results.estimates import Estimates, answers_of
 from bayesformula.results.hypothesis import Hypothesis, hypothesis
-from bayesformula.results.prediction import Groups, Prediction, residuals, responses_to_predict
+from bayesformula.results.prediction import Groups, Prediction, in_place, residuals, responses_to_predict, result_index
 from bayesformula.results.score import Score
 from bayesformula.storage import fits
 
@@ -335,7 +335,7 @@ class Fit(Effects):
         design, responses = responses_to_predict(self.model, new, weights, groups)
         design.require_in_memory("simulate()", "get_prediction() gives intervals lazily.")
         require_distribution(self.model.likelihood.mean_only, "simulate()")
-        size = draw_count(size, max(len(design.result_index), self._unknowns()))
+        size = draw_count(size, max(len(result_index(design)), self._unknowns()))
         rng = self.posterior.seeded(seed)
         each = []
         for part, count in draws_by_part(self.posterior, size, rng):
@@ -348,7 +348,7 @@ class Fit(Effects):
                     part.require_levels(design.absorbed_indicators())
                 each.append(responses(design).simulate(part.draw(count, rng), rng))
         simulated = each[0] if len(each) == 1 else rng.permutation(np.vstack(each))
-        return design.in_place(self.model.likelihood.coded(simulated))
+        return in_place(design, self.model.likelihood.coded(simulated))
 
     # Checks
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.arguments import tail_probability
+from bayesformula.arrays import Floats
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError
 from bayesformula.families.support import require_distribution
@@ -90,7 +91,7 @@ class Prediction:
         )
 
     def __repr__(self) -> str:
-        rows = f"{len(self._design.result_index)} rows" if self._design.in_memory else "a Dask frame"
+        rows = f"{len(result_index(self._design))} rows" if self._design.in_memory else "a Dask frame"
         return f"<Prediction of {self._design.spec.response} for {rows}: see summary_frame()>"
 
     def _by_row(self, result: Callable[[Predictor, Responses], Any]) -> Any:
@@ -118,6 +119,20 @@ def responses_to_predict(model: Model, new: Any, weights: Any, groups: Groups) -
     design = rows_to_predict(fitted, new, weights)
     responses = of_fitted_rows(model) if new is None else of_new_rows(model, design, unrelated)
     return design, partial(_with_fresh_effects, responses) if fresh else responses
+
+
+def result_index(design: Design) -> pd.Index:
+    """Return the index of a result by row: that of the used rows, or for new data that of all rows."""
+    return design.rows.input_index if design.predicting else design.index
+
+
+def in_place(design: Design, values: Floats) -> Floats:
+    """Spread values for the used rows (the last axis) over the `result_index`, with NaN between."""
+    if design.n == len(index := result_index(design)):
+        return values
+    spread = np.full((*values.shape[:-1], len(index)), np.nan)
+    spread[..., design.positions] = values
+    return spread
 
 
 def _with_fresh_effects(responses: ResponsesOf, design: Design) -> Responses:
@@ -152,11 +167,11 @@ def _of_rows(
 def _intervals(alpha: float, predictor: Predictor, responses: Responses) -> pd.DataFrame:
     parts = (interval_table(*pair, alpha) for pair in predictor.marginals(responses))
     table = np.vstack([np.zeros((0, len(COLUMNS))), *parts])
-    return pd.DataFrame(responses.design.in_place(table.T).T, responses.design.result_index, COLUMNS)
+    return pd.DataFrame(in_place(responses.design, table.T).T, result_index(responses.design), COLUMNS)
 
 
 def _means(predictor: Predictor, responses: Responses) -> pd.Series:
-    return pd.Series(responses.design.in_place(predictor.means(responses)), responses.design.result_index)
+    return pd.Series(in_place(responses.design, predictor.means(responses)), result_index(responses.design))
 
 
 def _links(predictor: Predictor, responses: Responses) -> pd.Series:
@@ -165,14 +180,14 @@ def _links(predictor: Predictor, responses: Responses) -> pd.Series:
 
 def _probabilities(categories: pd.Index, predictor: Predictor, responses: Responses) -> pd.DataFrame:
     table = np.array([predictor.means(responses.of_category(k)) for k in range(len(categories))])
-    return pd.DataFrame(responses.design.in_place(table).T, responses.design.result_index, categories.tolist())
+    return pd.DataFrame(in_place(responses.design, table).T, result_index(responses.design), categories.tolist())
 
 
 def _category_intervals(categories: pd.Index, alpha: float, predictor: Predictor, responses: Responses) -> pd.DataFrame:
     """With the category as the innermost level of the index."""
     frames = [_intervals(alpha, predictor, responses.of_category(k))[COLUMNS[:4]] for k in range(len(categories))]
     table = np.stack(frames, axis=1).reshape(-1, 4)
-    rows = responses.design.result_index.repeat(len(categories))
+    rows = result_index(responses.design).repeat(len(categories))
     inner = pd.Index(categories.tolist() * len(frames[0]), name=responses.design.spec.response)
     index = pd.MultiIndex.from_arrays([*map(rows.get_level_values, range(rows.nlevels)), inner])
     return pd.DataFrame(table, index, COLUMNS[:4])
@@ -180,7 +195,7 @@ def _category_intervals(categories: pd.Index, alpha: float, predictor: Predictor
 
 def _observation_sds(predictor: Predictor, responses: Responses) -> pd.Series:
     sds = np.concatenate([np.zeros(0), *(observation.sd for _, observation in predictor.marginals(responses))])
-    return pd.Series(responses.design.in_place(sds), responses.design.result_index)
+    return pd.Series(in_place(responses.design, sds), result_index(responses.design))
 
 
 def _residuals(predictor: Predictor, responses: Responses) -> pd.Series:

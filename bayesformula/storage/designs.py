@@ -210,11 +210,11 @@ def withheld_record(design: Design, spec: Spec, learned: Record) -> Record:
 def restored_design(spec: Spec, record: Record) -> Design:
     """From either record. With rows, this is where the formula is first evaluated."""
     if "kinds" not in record:
-        return Design(spec, Batches((spec.apply(_rows(record), response=True, noise=True),)))
+        return Design.of(spec, _rows(record))
     weights = ((np.array([record["median_weight"]]), record["used"]),)
     counts = Counts(record["used"], record["zero_weight"], record["missing"], Counter(record["gaps"]), weights)
     withheld = Withheld(_rows(record["kinds"]), counts)
-    return Design(spec, Batches((withheld,))).with_memory(Memory(record["learned"], instead_of_rows=True))
+    return Design(spec, Batches((withheld,)), memory=Memory(record["learned"], instead_of_rows=True))
 
 
 def _rows_record(rows: Rows) -> Record:

@@ -11,6 +11,7 @@ from bayesformula.analysis.meta_analysis import typical_variance
 from bayesformula.analysis.transforms import notes_to_store
 from bayesformula.design import Design, Spec
 from bayesformula.design.batches import Memory
+from bayesformula.design.spec import SamplingColumns
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.files import file_path, installed_version, require_folder
 from bayesformula.model import Model
@@ -105,7 +106,7 @@ def _model(record: Record, spec: Spec, data: Record, permission: Permission) -> 
         said, data = format_1.explicit(said, design), format_1.with_ends(data, design)
     family = said["family"]
     if sampling := sampling_in(said["noise"]):
-        design = design.sampled(sampling.columns, sampling.weighs)
+        design = design.with_spec(sampling=SamplingColumns(sampling.columns, sampling.weighs))
     elif said["noise"]:
         family = family.with_noise(chosen(said["noise"]))
         if design.in_memory and any(one.stage == "correlation" for one in said["noise"]):
@@ -125,7 +126,7 @@ def _model(record: Record, spec: Spec, data: Record, permission: Permission) -> 
 
 def _require_few_gaps(design: Design) -> None:
     """A series has a step for every input row, and a file can claim any number of those in a few bytes."""
-    if (gaps := len(design.input_index) - design.n) > _SPARE_GAPS + _GAPS_A_ROW * design.n:
+    if (gaps := len(design.rows.input_index) - design.n) > _SPARE_GAPS + _GAPS_A_ROW * design.n:
         raise ValueError(f"it claims {gaps:,} gaps in a series of {design.n:,} rows")
 
 
@@ -156,7 +157,7 @@ def _data_record(posterior: Posterior, spec: Spec, rows: bool) -> Record:
 def _learned(posterior: Posterior) -> Record:
     """All that a model without rows will ask of `Design.learned`, found by asking it of this one."""
     memory = posterior.model.design.memory or Memory({})
-    model = replace(posterior.model, design=posterior.model.design.with_memory(memory))
+    model = replace(posterior.model, design=replace(posterior.model.design, memory=memory))
     with suppress(BayesFormulaError):  # as where a model average has no one prior, or the rows are gone already
         _ = model.bound
     _ = model.groups, model.design.default_weights, model.regressors.response_sd()

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from bayesformula.design import build_design
+from bayesformula.design.revising import extended
 from bayesformula.errors import BayesFormulaError, BayesFormulaWarning
 
 MODEL = "y ~ scale(x) + g + C(k) + q + I(h == 'u')"
@@ -52,10 +53,10 @@ def test_storage_changes_nothing_in_training_or_prediction(plots, how):
     data, tidy = CONVERSIONS[how](with_gaps(plots)), build_design(MODEL, plots.drop([0, 1, 3, 4, 5, 6]))
     design = build_design(MODEL, data)
     assert_same(design, tidy)
-    assert (design.n, design.n_missing) == (30, 6)
+    assert (design.n, design.counts.missing) == (30, 6)
     assert_allclose(tidy.for_new(data).x()[1:], tidy.x(), atol=1e-12)
     assert_allclose(design.for_new(plots[7:]).x(), tidy.x()[1:], atol=1e-12)
-    assert_same(tidy.extended(data), tidy.extended(plots.drop([0, 1, 3, 4, 5, 6])))
+    assert_same(extended(tidy, data), extended(tidy, plots.drop([0, 1, 3, 4, 5, 6])))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "float16", "float32", "Int8", "int8[pyarrow]"])
@@ -215,7 +216,7 @@ def test_one_mask_covers_every_input(plots):
         "y ~ x + offset(z) + (1 | k)", data, weights=weights, columns=["g"], side_formulas=["~ 0 + h"]
     )
     assert design.positions.tolist() == [6, *range(9, 36)]
-    assert (design.n_missing, design.n_zero_weight) == (7, 1)
+    assert (design.counts.missing, design.counts.zero_weight) == (7, 1)
     assert design.index.equals(data.index[design.positions])
     assert design.column("g").isna().tolist() == data.g.isna().tolist()
     assert design.side("~ 0 + h")[0] == ("h[T.v]",)

@@ -9,13 +9,15 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from bayesformula.design import build_design
+from bayesformula.design.revising import extended, rewritten
 from bayesformula.errors import BayesFormulaError
 
 
 def assert_same(design, wanted):
     assert (design.spec.names, design.spec.groups) == (wanted.spec.names, wanted.spec.groups)
-    for name in ("y", "offset", "weights", "positions", "n_missing", "n_zero_weight"):
+    for name in ("y", "offset", "weights", "positions"):
         assert_allclose(getattr(design, name), getattr(wanted, name))
+    assert (design.counts.missing, design.counts.zero_weight) == (wanted.counts.missing, wanted.counts.zero_weight)
     assert design.index.equals(wanted.index)
     assert_allclose(design.x(), wanted.x(), atol=1e-12)
     for ours, theirs in zip(design.spec.groups, wanted.spec.groups, strict=True):
@@ -106,7 +108,7 @@ def test_a_level_is_matched_by_value(plots, sent):
 def test_new_rows_may_all_be_missing(plots):
     design = build_design("y ~ g*poly(x, 2) + offset(z) + (x | h)", plots)
     new = design.for_new(plots[:2].assign(x=None))
-    assert (new.n, new.n_missing, new.x().shape, new.y.shape, new.offset.shape) == (0, 2, (0, 9), (0,), (0,))
+    assert (new.n, new.counts.missing, new.x().shape, new.y.shape, new.offset.shape) == (0, 2, (0, 9), (0,), (0,))
     assert new.group(design.spec.groups[0])[1].shape == (0, 2)
 
 
@@ -119,7 +121,7 @@ def test_every_sub_model_is_coded_as_its_own_formula(plots, intercept):
         terms, groups = itertools.compress(design.spec.terms, keep), design.spec.groups[keep[0] :]
         sub = design.restricted(terms, intercept=intercept, groups=groups)
         assert_same(sub, build_design(sub.spec.formula, data, weights="k"))
-        assert_same(sub, design.rewritten(sub.spec.formula))
+        assert_same(sub, rewritten(design, sub.spec.formula))
         for name, column in zip(sub.spec.names, sub.x().T, strict=True):
             assert_array_equal(column, parent.get(name, column))
 
@@ -127,17 +129,17 @@ def test_every_sub_model_is_coded_as_its_own_formula(plots, intercept):
 def test_a_rewritten_model_keeps_the_rows_the_state_and_the_names(plots):
     plots.loc[3, "z"] = np.nan
     design = build_design("y ~ scale(x)*g + I(z*unit)", plots, scope={"unit": 2})
-    other = design.rewritten("~ g:scale( x ) + I(z * unit) + log(x)")
+    other = rewritten(design, "~ g:scale( x ) + I(z * unit) + log(x)")
     wanted = build_design("y ~ scale(x):g + I(z*unit) + log(x)", plots, scope={"unit": 2})
     assert_same(other, wanted)
     assert other.spec.formula.startswith("y ~ ")
-    assert design.rewritten("y ~ x").for_new({"x": [1.0]}).n == 1
+    assert rewritten(design, "y ~ x").for_new({"x": [1.0]}).n == 1
 
 
 @pytest.mark.parametrize(("formula", "message"), [("y ~ z", "'z'"), ("log(y) ~ x", "response"), (3, "text")])
 def test_a_rewritten_model_cannot_reach_further(plots, formula, message):
     with pytest.raises(BayesFormulaError, match=message):
-        build_design("y ~ x", plots).rewritten(formula)
+        rewritten(build_design("y ~ x", plots), formula)
 
 
 @pytest.mark.parametrize("categorical", [False, True])
@@ -149,8 +151,8 @@ def test_extending_equals_one_build(plots, cuts, categorical):
         plots["g"] = pd.Categorical(plots.g, ["c", "a", "b"])
     formula, (first, second) = "y ~ log(x)*g + offset(z) + (x | k) + (1 | g:h)", (cut + 1 for cut in cuts)
     options = {"weights": "w", "columns": ["x", "q"], "side_formulas": ["~ C(k)"]}
-    design = build_design(formula, plots[:first], **options).extended(plots[first:second])
-    design, wanted = design.extended(plots[second:]), build_design(formula, plots, **options)
+    design = extended(build_design(formula, plots[:first], **options), plots[first:second])
+    design, wanted = extended(design, plots[second:]), build_design(formula, plots, **options)
     assert_same(design, wanted)
     assert_allclose(np.vstack([x for x, *_ in design.chunks()]), wanted.x())
     assert_allclose(design.side("~ C(k)")[1], wanted.side("~ C(k)")[1])
@@ -161,7 +163,7 @@ def test_extending_equals_one_build(plots, cuts, categorical):
 @pytest.mark.parametrize("level", ["a", "new"])
 def test_extending_keeps_the_first_state(plots, level):
     design = build_design("y ~ center(x) + I(z - z.mean()) + g", plots[:9])
-    longer = design.extended(plots[9:].assign(g=level))
+    longer = extended(design, plots[9:].assign(g=level))
     assert_allclose(longer.x()[:, 1:3], plots[["x", "z"]] - plots[["x", "z"]][:9].mean())
     assert (longer.spec is design.spec) == (level == "a")
 
@@ -169,11 +171,11 @@ def test_extending_keeps_the_first_state(plots, level):
 def test_extending_refuses_what_one_build_would(plots):
     design = build_design("y ~ g + C(k)", plots, weights=plots.x.to_numpy())
     with pytest.raises(BayesFormulaError, match="weights="):
-        design.extended(plots)
+        extended(design, plots)
     with pytest.raises(BayesFormulaError, match="spaces"):
-        design.extended(plots.assign(g=" a"), plots.x)
+        extended(design, plots.assign(g=" a"), plots.x)
     with pytest.raises(BayesFormulaError, match="'k' holds text"):
-        design.extended(plots.astype({"k": str}), plots.x)
+        extended(design, plots.astype({"k": str}), plots.x)
 
 
 def test_a_spec_holds_no_rows(plots):
@@ -187,7 +189,7 @@ def test_a_spec_holds_no_rows(plots):
     [(". ~ . - g", "y ~ 0 + log(x) + offset(z) + (1 | h)"), ("~ . - (1|h) + 1", "y ~ log(x) + g + offset(z)")],
 )
 def test_in_a_rewritten_model_the_dot_is_the_model(plots, change, formula):
-    design = build_design("y ~ 0 + log(x) + g + offset(z) + (1 | h)", plots).rewritten(change)
+    design = rewritten(build_design("y ~ 0 + log(x) + g + offset(z) + (1 | h)", plots), change)
     assert design.spec.formula == formula
     assert_same(design, build_design(formula, plots))
 
@@ -212,4 +214,4 @@ def test_new_rows_are_told_what_needs_a_column_that_they_lack(plots, column, rem
 
 def test_an_update_cannot_do_without_the_groups(plots):
     with pytest.raises(BayesFormulaError, match=r"no column 'g'.*group terms\.$"):
-        build_design("y ~ x + (1 | g)", plots).extended(plots.drop(columns="g"))
+        extended(build_design("y ~ x + (1 | g)", plots), plots.drop(columns="g"))

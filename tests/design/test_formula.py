@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import CubicSpline
 
 from bayesformula.design import build_design
+from bayesformula.design.revising import extended, rewritten
 from bayesformula.errors import BayesFormulaError, BayesFormulaWarning
 
 VALUES = {
@@ -188,7 +189,7 @@ def filled(values):
 def test_a_term_that_would_fill_gaps_is_refused_wherever_it_meets_one(plots, term):
     design = build_design(f"y ~ {term}", plots)
     gaps = plots.assign(x=plots.x.mask(plots.q))
-    for use in (lambda rows: build_design(f"y ~ {term}", rows), design.for_new, design.extended):
+    for use in (lambda rows: build_design(f"y ~ {term}", rows), design.for_new, lambda rows: extended(design, rows)):
         with pytest.raises(BayesFormulaError, match="missing values in 'x'"):
             use(gaps)
 
@@ -212,7 +213,7 @@ def test_control_characters_in_names_and_levels_are_kept(plots, character):
     assert design.spec.names[1:] == (f"I(`{number}`^2)", f"{factor}[T.b]", f"{factor}[T.{level}]")
     assert design.spec.term(factor) is design.spec.terms[1]
     assert_allclose(
-        design.rewritten(". ~ .").for_new(data).x()[:, 1:], np.c_[plots.x**2, plots.g == "b", plots.g == "c"]
+        rewritten(design, ". ~ .").for_new(data).x()[:, 1:], np.c_[plots.x**2, plots.g == "b", plots.g == "c"]
     )
 
 

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from bayesformula import BayesFormulaError, blm, families, load, noise, priors
 from bayesformula.design import build_design
+from bayesformula.design.revising import extended, rewritten
 
 DATA = pd.DataFrame(
     {
@@ -27,7 +28,7 @@ def test_cbind_gives_shares_weighed_by_their_trials():
     design = build_design("cbind(cases, size - cases) ~ x", DATA.assign(w=2), weights="w")
     used = DATA[DATA["size"] > 0]
     assert design.index.equals(used.index)
-    assert design.n_zero_weight == 1
+    assert design.counts.zero_weight == 1
     assert_allclose(design.y, used["cases"] / used["size"])
     assert_array_equal(design.response.trials, used["size"])
     assert_array_equal(design.weights, 2 * used["size"])
@@ -53,8 +54,8 @@ def test_censoring_is_at_or_past_a_bound():
 @pytest.mark.parametrize("left", ["cbind(cases, size - cases)", "Surv(time, sick)", "censored(time, 1, 5)", "g"])
 def test_a_response_survives_updates_submodels_and_partitions(left):
     whole = build_design(f"{left} ~ x", DATA)
-    extended = build_design(f"{left} ~ x", DATA.iloc[:2]).extended(DATA.iloc[2:])
-    others = [extended, whole.rewritten(". ~ 1")]
+    longer = extended(build_design(f"{left} ~ x", DATA.iloc[:2]), DATA.iloc[2:])
+    others = [longer, rewritten(whole, ". ~ 1")]
     if not left.startswith("censored"):  # which learns from all its rows, and which no family takes in partitions
         others.append(build_design(f"{left} ~ x", dd.from_pandas(DATA, npartitions=3)).sample(100))
     for other in others:
@@ -67,7 +68,7 @@ def test_a_response_survives_updates_submodels_and_partitions(left):
 def test_an_implied_intercept_codes_factors_as_beside_one(formula):
     design = build_design(formula, DATA, implied_intercept=True)
     assert design.spec.names == ("g[T.b]", "g[T.c]", "x")
-    assert design.rewritten(". ~ . - x").spec.names == ("g[T.b]", "g[T.c]")
+    assert rewritten(design, ". ~ . - x").spec.names == ("g[T.b]", "g[T.c]")
 
 
 @pytest.mark.parametrize(

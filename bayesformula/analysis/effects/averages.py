@@ -350,8 +350,8 @@ class Question:
     def _rows_in_words(self) -> str:
         rows = self._rows
         words = f"the {rows.n:,} fitted rows" if self.data is None else f"{rows.n:,} given rows"
-        if self.data is not None and rows.n_missing:
-            words += f" ({rows.n_missing:,} more have a missing value)"
+        if self.data is not None and rows.counts.missing:
+            words += f" ({rows.counts.missing:,} more have a missing value)"
         words += f", counted by their {self._counting.name}" if self._counting else ", counted equally"
         if within := [name for name in self._by if name not in self._set_by]:
             words += f", within each level of {' and '.join(within)}"

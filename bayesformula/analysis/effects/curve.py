@@ -124,4 +124,5 @@ def _cells(design: Design, focal: Sequence[Axis], at: At | None, rng: np.random.
                 levels = own.settings[name]
                 values = levels.iloc[np.abs(values.to_numpy()[:, None] - levels.to_numpy()).argmin(axis=1)]
             columns[name] = values.array[np.repeat(positions, cells)]
-    return evaluated(detached.in_new_groups().without_absorbed(), columns, noise_columns=True, weights=weights), cells
+    detached = detached.in_new_groups().with_spec(absorbed=())
+    return evaluated(detached, columns, noise_columns=True, weights=weights), cells

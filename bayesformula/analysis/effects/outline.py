@@ -12,6 +12,7 @@ from bayesformula.design import Design, Spec, not_on_partitions
 from bayesformula.design.columns import clean
 from bayesformula.design.formula import MAX_COEFFICIENTS
 from bayesformula.design.partitioned.pooling import Moments
+from bayesformula.design.revising import stacked
 
 _OUTLINES: "WeakKeyDictionary[Design, Outline]" = WeakKeyDictionary()  # each takes a pass over a Dask frame
 
@@ -67,7 +68,7 @@ def _of_partition(design: Design) -> Outline:
 
 def _merged(first: Outline, second: Outline) -> Outline:
     moments = {name: one.merged(second.moments[name]) for name, one in first.moments.items()}
-    return Outline(_landmarks(first.landmarks.followed_by(second.landmarks)), moments)
+    return Outline(_landmarks(stacked([first.landmarks, second.landmarks])), moments)
 
 
 def _quantities(spec: Spec) -> set[str]:

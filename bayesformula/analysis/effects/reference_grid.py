@@ -162,9 +162,8 @@ class ReferenceGrid:
         One that is computed from a `focal` column follows that column instead.
         """
         varied = {column for axis in focal for column in axis.settings}
-        return self.design.precomputed(
-            label for label, inputs in self.computed.items() if label in varied or varied.isdisjoint(inputs)
-        )
+        labels = (label for label, inputs in self.computed.items() if label in varied or varied.isdisjoint(inputs))
+        return replace(self.design, spec=self.design.spec.precomputed(labels))
 
     @cached_property
     def computed(self) -> dict[str, list[str]]:
@@ -279,7 +278,7 @@ class ReferenceGrid:
         for varied, grid, end in zip(alike, grids, ends, strict=True):
             for axis, positions_along in zip(varied, grid, strict=True):
                 picks[axis][end - grid.shape[1] : end] = positions_along
-        fixed = design.restricted(spec.terms, intercept=spec.intercept, groups=()).without_absorbed()
+        fixed = design.restricted(spec.terms, intercept=spec.intercept, groups=()).with_spec(absorbed=())
         new = evaluated(fixed, {c: axis.settings[c].array[picks[axis]] for c, axis in axes.items()}, False)
 
         out = np.ones((crossed(focal).shape[1], p + 1)).reshape(*map(len, focal), p + 1)

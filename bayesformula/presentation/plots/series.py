@@ -102,7 +102,7 @@ def _times(fitted: Design, rows: Design, time: str | None) -> tuple[str, NDArray
     for name, values in rows.frame.items():
         if clean(str(name), values).kind in ("number", "time") and places(values).min() > places(old[name]).max():
             return str(name), places(old[name]), places(values)
-    return "Row", fitted.positions + 1, len(fitted.input_index) + rows.positions + 1
+    return "Row", fitted.positions + 1, len(fitted.rows.input_index) + rows.positions + 1
 
 
 def _series(fitted: Design, rows: Design, by: str | None) -> tuple[list[object], Integers, Integers]:

@@ -35,7 +35,7 @@ def test_terms(data, split, assert_same, terms):
     assert_same(got, want)
     new = data.tail(12)
     pd.testing.assert_series_equal(got.predict(new), want.predict(new), rtol=1e-9)
-    counts = [(fit.model.design.n_missing, fit.model.design.n_zero_weight) for fit in (got, want)]
+    counts = [(fit.model.design.counts.missing, fit.model.design.counts.zero_weight) for fit in (got, want)]
     assert counts[0] == counts[1]
 
 
