@@ -13,9 +13,8 @@ from bayesformula.analysis.combinations import Combination, Comparison, as_array
 from bayesformula.arrays import Floats, chunks
 from bayesformula.blocks.base import Known
 from bayesformula.blocks.prior import BoundPrior
-from bayesformula.distributions.masses import drawn_mass, log_odds, mixture_mass
 from bayesformula.distributions.mixture import Components, Mixture, Scalar
-from bayesformula.distributions.region import Region
+from bayesformula.distributions.region import Region, drawn_mass, log_odds, mixture_mass
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model
 from bayesformula.model.constrained import constrained, involves_flat

@@ -5,7 +5,7 @@ from typing import Any
 
 from bayesformula import families, priors
 from bayesformula.analysis.smooths import with_enough_basis
-from bayesformula.api.compatible import Analyst
+from bayesformula.api.imputation import Analyst
 from bayesformula.arguments import pointing
 from bayesformula.design import Design, build_design, is_partitioned
 from bayesformula.design.response import surv

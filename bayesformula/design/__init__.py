@@ -2,7 +2,7 @@
 
 Each stage uses only those above it:
 
-- the formula's parts, and a table's cleaned columns: `formula`, `columns`, `misreads`, `levels`, `input_table`;
+- the formula's parts, and a table's cleaned columns: `formula`, `columns`, `misreads`, `levels`;
 - what a formula may call, and its text: `bases`, `smooths`, `response`, `functions`, `interpreter`, `parsing`;
 - the usable rows: `evaluation`, `weights`, `rows`, and `batches`, which may leave them in a Dask frame (`partitioned`);
 - values and their columns: `recipes`, `factors`, `layout`, `groups`;

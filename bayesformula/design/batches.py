@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 from typing import Any, NoReturn, TypeVar
 
 from bayesformula.arrays import Integers
-from bayesformula.design.input_table import InputTable
+from bayesformula.design.columns import InputTable
 from bayesformula.design.partitioned.partitions import Partitions, concatenated, is_partitioned
 from bayesformula.design.rows import Counts, Rows, Selection, join_rows, shares
 from bayesformula.errors import BayesFormulaError, asked

@@ -12,10 +12,9 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.design.batches import Batches, not_on_partitions, not_stored
-from bayesformula.design.columns import Column
+from bayesformula.design.columns import Column, InputTable
 from bayesformula.design.design import Design
 from bayesformula.design.formula import Expression, Formula
-from bayesformula.design.input_table import InputTable
 from bayesformula.design.layout import Term
 from bayesformula.design.learning import Draft, learn_spec
 from bayesformula.design.levels import UnseenLevel

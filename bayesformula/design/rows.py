@@ -11,8 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesformula.arrays import Floats, Integers
-from bayesformula.design.columns import Column
-from bayesformula.design.input_table import InputTable
+from bayesformula.design.columns import Column, InputTable
 from bayesformula.design.levels import stack
 from bayesformula.design.weights import Trials, read_weights
 from bayesformula.errors import BayesFormulaError, quoted

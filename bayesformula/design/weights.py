@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.arrays import Floats
-from bayesformula.design.columns import Column, clean
+from bayesformula.design.columns import Column, InputTable, clean
 from bayesformula.design.evaluation import evaluate, undeclared
 from bayesformula.design.formula import LETTER, Expression
-from bayesformula.design.input_table import InputTable
 from bayesformula.design.misreads import refuse_misread
 from bayesformula.design.response import cbind
 from bayesformula.errors import BayesFormulaError, quoted

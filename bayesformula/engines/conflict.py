@@ -10,7 +10,7 @@ from bayesformula.arrays import Floats
 from bayesformula.blocks.densities import Densities
 from bayesformula.blocks.prior import BoundPrior, dense
 from bayesformula.model import Model
-from bayesformula.normal.spectrum import Spectrum
+from bayesformula.normal.solution import Spectrum
 from bayesformula.numerics.algebra import rank
 from bayesformula.numerics.quadrature import integrate
 

@@ -25,8 +25,7 @@ from bayesformula.families.support import require_form
 from bayesformula.noise.base import Noise, Series
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics
 from bayesformula.printing import Described, Part
-from bayesformula.priors.base import Prior, Sigma
-from bayesformula.priors.regressors import Regressors
+from bayesformula.priors.base import Prior, Regressors, Sigma
 
 Rows: TypeAlias = slice | Integers
 

@@ -18,8 +18,7 @@ from bayesformula.families.rowwise import OWN, Distribution, RowwiseLikelihood
 from bayesformula.families.support import bounded_exp, require_positive
 from bayesformula.numerics.sufficient import SufficientStatistics
 from bayesformula.printing import Part
-from bayesformula.priors.base import Sigma
-from bayesformula.priors.regressors import Regressors
+from bayesformula.priors.base import Regressors, Sigma
 
 
 @dataclass(frozen=True, repr=False)

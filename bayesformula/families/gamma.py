@@ -15,7 +15,7 @@ from bayesformula.families.dispersion import PRIOR_IN_WORDS, Dispersion, precisi
 from bayesformula.families.generalised import GeneralisedFamily, GeneralisedLikelihood
 from bayesformula.families.rowwise import Distribution, RowwiseLikelihood
 from bayesformula.families.support import TINY, require_positive
-from bayesformula.priors.regressors import one
+from bayesformula.priors.base import one
 
 
 @dataclass(frozen=True, repr=False)

@@ -18,7 +18,7 @@ from bayesformula.families.latent import Latent
 from bayesformula.families.rowwise import OWN, Distribution
 from bayesformula.families.support import TINY, bounded_exp
 from bayesformula.numerics.sufficient import SufficientStatistics
-from bayesformula.priors.regressors import Regressors
+from bayesformula.priors.base import Regressors
 from bayesformula.priors.scales import Flat
 
 _OfZ = Callable[[Floats], Floats]

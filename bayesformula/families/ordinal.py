@@ -20,7 +20,7 @@ from bayesformula.families.links import Link, of_probability, require_link
 from bayesformula.families.rowwise import OWN, Distribution, RowwiseLikelihood, RowwiseOutcomes
 from bayesformula.families.support import TINY, bounded_exp, is_whole, require_form, require_values
 from bayesformula.numerics.sufficient import SufficientStatistics
-from bayesformula.priors.regressors import Regressors
+from bayesformula.priors.base import Regressors
 
 _MOST_CATEGORIES = 200  # more are a measurement, and their cuts would swamp the sampler
 _BEYOND = 1e30  # stands for an infinite cut, whose density then is 0 with no 0·∞ in any derivative

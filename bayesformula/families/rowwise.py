@@ -20,7 +20,7 @@ from bayesformula.families.base import Failure, Family, Likelihood, Outcomes, Ou
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics
 from bayesformula.printing import Part
 from bayesformula.priors import Prior, Reference
-from bayesformula.priors.regressors import Regressors
+from bayesformula.priors.base import Regressors
 
 #: The name of a distribution's own θ in ``draws.thetas``.
 OWN = "family"

@@ -15,7 +15,7 @@ from bayesformula.families.latent import SmallestExtreme
 from bayesformula.families.location_scale import LocationScale, LocationScaleLikelihood
 from bayesformula.families.rowwise import Distribution, RowwiseLikelihood
 from bayesformula.families.support import bounded_exp, require_form, require_positive
-from bayesformula.priors.regressors import one
+from bayesformula.priors.base import one
 
 
 @dataclass(frozen=True, repr=False)

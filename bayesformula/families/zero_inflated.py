@@ -25,7 +25,7 @@ from bayesformula.families.support import TINY
 from bayesformula.numerics.algebra import first_dependency
 from bayesformula.numerics.sufficient import sufficient_statistics
 from bayesformula.priors import Weak
-from bayesformula.priors.regressors import Regressors, ends_of
+from bayesformula.priors.base import Regressors, ends_of
 
 _START = -1.0  # a logit: about a quarter of the rows
 _LOGISTIC = Logistic()

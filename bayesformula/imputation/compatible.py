@@ -18,8 +18,7 @@ import pandas as pd
 
 from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.design import Design
-from bayesformula.design.columns import Column
-from bayesformula.design.input_table import InputTable
+from bayesformula.design.columns import Column, InputTable
 from bayesformula.errors import BayesFormulaError
 from bayesformula.imputation.chain import Chain, draw_index, nearest
 from bayesformula.imputation.variables import Variable

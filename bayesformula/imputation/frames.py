@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.arrays import Booleans, Floats, Integers
-from bayesformula.design.columns import Column
-from bayesformula.design.input_table import InputTable, as_frame
+from bayesformula.design.columns import Column, InputTable, as_frame
 
 _KEY = "bayesformula.impute"  # in the attrs of a pandas frame, which its copies inherit
 

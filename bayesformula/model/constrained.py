@@ -12,8 +12,7 @@ from bayesformula.blocks.variances import Variances
 from bayesformula.design import GroupTerm
 from bayesformula.model.model import Model
 from bayesformula.numerics.algebra import solve_upper, unit_columns
-from bayesformula.priors.base import Prior, Shared
-from bayesformula.priors.regressors import Regressors
+from bayesformula.priors.base import Prior, Regressors, Shared
 
 
 def constrained(model: Model, rows: Floats, values: Floats) -> Model | None:

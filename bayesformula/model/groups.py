@@ -14,7 +14,7 @@ from bayesformula.errors import BayesFormulaError, quoted, suggestion
 from bayesformula.families.base import Counting, Likelihood
 from bayesformula.numerics.algebra import RANK_TOLERANCE
 from bayesformula.priors import HalfStudentT, Prior
-from bayesformula.priors.regressors import Regressors
+from bayesformula.priors.base import Regressors
 from bayesformula.priors.scales import scale_prior
 
 GroupPrior: TypeAlias = float | ScalePrior | priors.Group | Mapping[str, float | ScalePrior | priors.Group] | None

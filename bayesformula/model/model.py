@@ -23,8 +23,7 @@ from bayesformula.model.doubts import formula_notes
 from bayesformula.model.groups import bind_group, differing_groupings, grouping_key
 from bayesformula.noise.sampling import Sampling
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
-from bayesformula.priors.base import Prior
-from bayesformula.priors.regressors import Regressors, ends_of
+from bayesformula.priors.base import Prior, Regressors, ends_of
 from bayesformula.priors.scales import Jeffreys
 from bayesformula.priors.smooths import beside_smooths, straightened
 

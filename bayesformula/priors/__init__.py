@@ -5,10 +5,9 @@ from bayesformula.priors.base import Prior
 from bayesformula.priors.choice import PriorLike as PriorLike
 from bayesformula.priors.choice import read_prior
 from bayesformula.priors.defaults import Reference, Weak
-from bayesformula.priors.horseshoe import Horseshoe
+from bayesformula.priors.global_local import R2D2, Horseshoe
 from bayesformula.priors.informative import Normal, NormalInverseGamma, StudentT
 from bayesformula.priors.partial import PartialJZS
-from bayesformula.priors.r2d2 import R2D2
 from bayesformula.priors.scales import Exponential, Flat, Group, HalfCauchy, HalfNormal, HalfStudentT, InverseGamma
 from bayesformula.priors.shrinkage import Lasso, Ridge, SpikeSlab
 from bayesformula.priors.zellner import JZS, GPrior, HyperG

@@ -17,8 +17,7 @@ from bayesformula.blocks.variances import Variances
 from bayesformula.design import Design, GroupTerm
 from bayesformula.errors import BayesFormulaError
 from bayesformula.numerics.algebra import triangle, unit_columns
-from bayesformula.priors.base import Prior, Sigma
-from bayesformula.priors.regressors import Regressors
+from bayesformula.priors.base import Prior, Regressors, Sigma
 from bayesformula.priors.scales import InverseGamma
 from bayesformula.priors.zellner import jzs_log_density, whitening_basis
 

@@ -1,6 +1,7 @@
-"""What a prior is."""
+"""What a prior is, and what it may know of the model that it is bound to."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
@@ -11,16 +12,149 @@ from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.blocks.base import ScalePrior
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
 from bayesformula.blocks.variances import Variances
-from bayesformula.design import GroupTerm, Spec
+from bayesformula.design import Design, GroupTerm, Spec, Term
+from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
+from bayesformula.numerics.algebra import first_dependency, rank, unit_columns
+from bayesformula.numerics.sufficient import Ends, SufficientStatistics
 from bayesformula.printing import Described
-from bayesformula.priors.regressors import Regressors as Regressors
 from bayesformula.priors.scales import scale_prior
 
+#: The intercept, where a prior is to treat it as one more slope.
+INTERCEPT = Term("Intercept", (), range(1))
+
+_MANY_ROWS = 50_000  # beyond which a search for ties takes noticeable time
+_PROBED_ROWS = 100  # among which a value that half of all rows share is sure to repeat
 Sigma: TypeAlias = float | ScalePrior | None
 
 #: Ends the description of a prior on the slopes alone.
 FLAT_INTERCEPT = "An intercept is flat."
 _ROUND_OFF = 1e-9  # of the largest part of a direction
+
+
+def one() -> float:
+    """Return the unit of a link's scale."""
+    return 1.0
+
+
+@dataclass(frozen=True)
+class Regressors:
+    """The fixed columns as a prior sees them: their design, and their compressed rows with the response."""
+
+    design: Design
+    data: SufficientStatistics  # under the known precision of the rows: the weights, and any known error covariance
+    sigma: ScalePrior  # the family's
+    typical_variance: float = 1.0  # of a row's error, over σ²: one over the mean of those precisions
+    response_sd: Callable[[], float] = one  # where η has the response's units; it may read the rows
+    null_sd: Callable[[], float] = one  # the error scale in a fit of an intercept alone, where the family has one
+    normal_errors: bool = True
+    # Where the family's θ begins with the log of a spread, this times that spread is about the sd of an error in η.
+    per_spread: Callable[[], float] | None = None
+    cuts: int = 0  # flat constants that stand beside the columns, and are no coefficients
+    controls: Floats | None = None  # the flat columns of other priors, but for an intercept, in the rows of `data`
+    _whole: tuple[Design, Integers] | None = None
+
+    @property
+    def spec(self) -> Spec:
+        return self.design.spec
+
+    @property
+    def centred(self) -> bool:
+        """Whether cuts take up the columns' means, as an intercept would."""
+        return self.cuts > 0
+
+    @property
+    def source(self) -> tuple[Design, Integers]:
+        """The design that can build these columns from its rows, and where they lie among its own."""
+        return self._whole or (self.design, np.arange(len(self.spec.names)))
+
+    @property
+    def slopes(self) -> Booleans:
+        """Which coefficients are not the intercept."""
+        return np.arange(len(self.spec.names)) >= self.spec.intercept
+
+    def only(self, terms: Sequence[Term], intercept: bool) -> tuple["Regressors", Integers]:
+        """Some terms as if they were the whole model, but coded as they are here; and where their columns lie."""
+        spec, columns = restricted(self.spec, terms, intercept)
+        design, places = self.source
+        view = replace(self.design, spec=spec)
+        return replace(self, design=view, data=self.data.select(columns), _whole=(design, places[columns])), columns
+
+    def net_of_controls(self, centred: bool = False) -> Floats:
+        """The compressed columns, made orthogonal to the `controls`, and to the constant if either says `centred`."""
+        first = int(centred or self.centred)  # the first row holds the means
+        x = self.data.x[first:]
+        if self.controls is None:
+            return x
+        controls = unit_columns(self.controls[first:])[0]
+        span = np.linalg.svd(controls, full_matrices=False)[0][:, : rank(controls)]
+        return np.asarray(x - span @ (span.T @ x))
+
+    def slope_scales(self, standardize: bool) -> Floats:
+        """For each slope, the value in the data's units of a coefficient of 1 as the prior sees it."""
+        if not standardize:
+            return np.ones(self.slopes.sum())
+        constant = self.slopes & (self.data.sds == 0)
+        if constant.any():
+            raise BayesFormulaError(
+                f"Cannot standardize {quoted(np.array(self.spec.names)[constant])}: the same in every row. "
+                "Remove it from the formula, or pass standardize=False."
+            )
+        return 1 / self.data.sds[self.slopes]
+
+    def require_independent(self, columns: Floats, names: tuple[str, ...], prior: str) -> None:
+        """Refuse coefficients that the data cannot tell apart, under a `prior` that cannot either."""
+        remedy = "or use a prior that shrinks, such as prior='ridge'."
+        if self.data.n < len(names):
+            raise ImproperPosteriorError(
+                f"{self.data.n} rows cannot determine {len(names)} coefficients under {prior}. "
+                f"Remove terms, add rows, {remedy}"
+            )
+        if found := first_dependency(columns):
+            others = [names[j] for j in found[1]]
+            cause = f"is a linear combination of {quoted(others)}"
+            if others in ([], ["Intercept"]):
+                cause = "is the same in every row" if others else "is zero in every row (an empty cell?)"
+            raise ImproperPosteriorError(
+                f"Column {names[found[0]]!r} {cause}, so {prior} cannot determine its coefficient. "
+                f"Remove the redundant term or merge levels, {remedy}"
+            )
+
+
+def ends_of(design: Design) -> dict[str, Ends]:
+    """Return the `Ends` of each plain number in the fixed terms, for rows that are in memory."""
+    spec = design.spec
+    weights = design.weights if design.row_counts is None else design.row_counts
+    found = {}
+    for label in spec.layout.factors:
+        if spec.factors[label].levels is None and len(spec.factors[label].full.names) == 1:
+            values = design.factor(label)[:, 0]
+            if design.n <= _MANY_ROWS or design.row_counts is not None or _has_ties(values):
+                found[label] = Ends.of(values, weights)
+    return found
+
+
+def _has_ties(values: Floats) -> bool:
+    """Look at a few rows. Their places are irregular, as a fixed stride could skip all of a panel's baselines."""
+    probe = values[np.random.default_rng(0).choice(len(values), _PROBED_ROWS, replace=False)]
+    return len(np.unique(probe)) < len(probe)
+
+
+def restricted(spec: Spec, terms: Sequence[Term], intercept: bool) -> tuple[Spec, Integers]:
+    """The spec of `Regressors.only`, and its columns."""
+    columns = [0] if intercept else []
+    laid = []
+    for term in terms:
+        laid.append(replace(term, columns=range(len(columns), len(columns) + len(term.columns))))
+        columns += term.columns
+    place = {column: position for position, column in enumerate(columns)}
+    products = tuple(
+        (slice(place[span.start], place[span.start] + span.stop - span.start), product)
+        for span, product in spec.layout.products
+        if span.start in place
+    )
+    names = tuple(spec.names[j] for j in columns)
+    layout = replace(spec.layout, intercept=intercept, terms=tuple(laid), names=names, products=products)
+    return replace(spec, layout=layout), np.array(columns, int)
 
 
 class Shared(NamedTuple):

@@ -10,9 +10,8 @@ from bayesformula.blocks.base import ScalePrior
 from bayesformula.blocks.prior import BoundPrior, joined
 from bayesformula.design import GroupTerm, Spec, Term
 from bayesformula.errors import BayesFormulaError, quoted
-from bayesformula.priors.base import FLAT_INTERCEPT, Prior, Shared, Vague
+from bayesformula.priors.base import FLAT_INTERCEPT, INTERCEPT, Prior, Regressors, Shared, Vague, restricted
 from bayesformula.priors.partial import PartialJZS
-from bayesformula.priors.regressors import INTERCEPT, Regressors, restricted
 
 
 class Share(NamedTuple):

@@ -17,7 +17,7 @@ from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Spec, Term
 from bayesformula.numerics.algebra import rank, unit_columns
 from bayesformula.numerics.sufficient import SufficientStatistics
-from bayesformula.priors.regressors import Regressors, restricted
+from bayesformula.priors.base import Regressors, restricted
 
 _EVEN = 1e-9  # the relative spread of the cells' weights, below which they are equal but for round-off
 _DEPENDENT = 1e-11  # the reciprocal condition number at which the columns of the made-up rows lose their rank

@@ -8,11 +8,10 @@ from bayesformula.arguments import require_instance
 from bayesformula.blocks.prior import BoundPrior
 from bayesformula.design import Spec, Term
 from bayesformula.errors import BayesFormulaError, quoted, suggestion
-from bayesformula.priors.base import Prior
+from bayesformula.priors.base import INTERCEPT, Prior, Regressors
 from bayesformula.priors.by_term import ByTerm, Share
 from bayesformula.priors.defaults import Reference
 from bayesformula.priors.informative import Distribution, NormalInverseGamma, is_from_scipy
-from bayesformula.priors.regressors import INTERCEPT, Regressors
 from bayesformula.priors.scales import scale_prior
 from bayesformula.priors.shrinkage import Ridge
 

@@ -15,10 +15,9 @@ from bayesformula.blocks.widening import Widening
 from bayesformula.design import Design, Spec, Term
 from bayesformula.numerics.algebra import rank
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
-from bayesformula.priors.base import FLAT_INTERCEPT, Prior, Shared, Sigma, Vague
+from bayesformula.priors.base import FLAT_INTERCEPT, Prior, Regressors, Shared, Sigma, Vague
 from bayesformula.priors.cells import Cells, majority
 from bayesformula.priors.partial import PartialJZS, constant_within, orthonormal_complement
-from bayesformula.priors.regressors import Regressors
 
 #: The degrees of freedom of the slopes' tails under complete separation, which leaves them a mean and an sd.
 TAIL_DF = 3

@@ -15,8 +15,7 @@ from bayesformula.design import Spec
 from bayesformula.errors import BayesFormulaError, warn
 from bayesformula.priors import addressing
 from bayesformula.priors.addressing import Values, spelled
-from bayesformula.priors.base import Prior, Sigma
-from bayesformula.priors.regressors import Regressors
+from bayesformula.priors.base import Prior, Regressors, Sigma
 from bayesformula.priors.scales import InverseGamma
 
 

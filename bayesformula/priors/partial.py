@@ -10,9 +10,8 @@ from bayesformula.arrays import Floats
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
 from bayesformula.design import Spec
 from bayesformula.numerics.algebra import solve_upper, triangle, unit_columns
-from bayesformula.priors.base import Prior, Shared, Sigma, Vague
+from bayesformula.priors.base import Prior, Regressors, Shared, Sigma, Vague
 from bayesformula.priors.cells import balancing
-from bayesformula.priors.regressors import Regressors
 from bayesformula.priors.zellner import InverseGammaG
 
 

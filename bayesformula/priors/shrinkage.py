@@ -11,12 +11,10 @@ from bayesformula.blocks.inclusions import Inclusions
 from bayesformula.blocks.prior import BoundPrior
 from bayesformula.blocks.variances import Variances
 from bayesformula.errors import BayesFormulaError, warn
-from bayesformula.normal.solution import Solution, best_log_variance, unknown_scalars
-from bayesformula.normal.spectrum import Spectrum
+from bayesformula.normal.solution import Solution, Spectrum, best_log_variance, unknown_scalars
 from bayesformula.numerics.divergence import DivergenceError
-from bayesformula.priors.base import Prior, Sigma, on_slopes
+from bayesformula.priors.base import Prior, Regressors, Sigma, on_slopes
 from bayesformula.priors.defaults import TAIL_DF
-from bayesformula.priors.regressors import Regressors
 from bayesformula.priors.scales import half_t_log_density
 
 

@@ -15,9 +15,8 @@ from bayesformula.design import GroupTerm, Spec, Term
 from bayesformula.design.smooths.low_rank import wave_log_variances
 from bayesformula.design.smooths.smooth import Smooth
 from bayesformula.numerics.algebra import rank
-from bayesformula.priors.base import Prior, Shared, Vague
+from bayesformula.priors.base import Prior, Regressors, Shared, Vague, restricted
 from bayesformula.priors.by_term import ByTerm, Share
-from bayesformula.priors.regressors import Regressors, restricted
 from bayesformula.priors.scales import HalfStudentT
 
 

@@ -11,8 +11,7 @@ from bayesformula.arrays import Floats
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
 from bayesformula.blocks.variances import Variances
 from bayesformula.numerics.algebra import solve_upper, triangle
-from bayesformula.priors.base import FLAT_INTERCEPT, Prior, Sigma
-from bayesformula.priors.regressors import Regressors
+from bayesformula.priors.base import FLAT_INTERCEPT, Prior, Regressors, Sigma
 
 _GIVEN_G = (
     f"{FLAT_INTERCEPT} The slopes are N(0, gσ²(XᵀWX)⁻¹) for the weights W and the columns X, made orthogonal to "

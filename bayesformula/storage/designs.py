@@ -10,11 +10,10 @@ import pandas as pd
 
 from bayesformula.design import Design, Spec
 from bayesformula.design.batches import Batches, Memory, Withheld
-from bayesformula.design.columns import Column
+from bayesformula.design.columns import Column, InputTable
 from bayesformula.design.factors import Coding, Contrasted, Factor, Indicators, ResponseFactor
 from bayesformula.design.formula import Bar
 from bayesformula.design.groups import Grouping, group_terms
-from bayesformula.design.input_table import InputTable
 from bayesformula.design.interpreter import last_call
 from bayesformula.design.layout import Layout
 from bayesformula.design.levels import GroupLevels, locate

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bayesformula.design import Spec
+from bayesformula.design.columns import InputTable
 from bayesformula.design.formula import Expression
-from bayesformula.design.input_table import InputTable
 from bayesformula.design.parsing.reader import written_expressions
 from bayesformula.design.parsing.scope import CLOSED, NUMPY, ClosedScope, StoredFormula, resolve
 from bayesformula.design.parsing.translation import read_closed, read_expression

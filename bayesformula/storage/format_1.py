@@ -18,10 +18,9 @@ from bayesformula.families.base import Family
 from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.model.groups import grouping_key
 from bayesformula.priors import scales
-from bayesformula.priors.base import FLAT_INTERCEPT
+from bayesformula.priors.base import FLAT_INTERCEPT, Regressors, ends_of
 from bayesformula.priors.choice import TermMapping
 from bayesformula.priors.partial import orthonormal_complement
-from bayesformula.priors.regressors import Regressors, ends_of
 
 Record = Mapping[str, Any]
 

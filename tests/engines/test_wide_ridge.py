@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 from bayesformula import blm, load, priors
-from bayesformula.normal import spectrum
+from bayesformula.normal import solution
 
 
 def wide(n, p, units=1.0):
@@ -27,7 +27,7 @@ def test_every_result_is_that_of_the_square_rotation(prior, units, monkeypatch, 
     thin = blm(formula, data[:12], prior)
     assert thin.posterior.mixture.unseen is not None
     thin.save(tmp_path / "fit")
-    monkeypatch.setattr(spectrum, "_FEW_COORDINATES", 1000)
+    monkeypatch.setattr(solution, "_FEW_COORDINATES", 1000)
     square = blm(formula, data[:12], prior)
     for fit in (thin, load(tmp_path / "fit")):
         assert_frame_equal(fit.summary_frame(), square.summary_frame(), rtol=1e-5, atol=1e-12)

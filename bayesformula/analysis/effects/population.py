@@ -12,8 +12,7 @@ from scipy import sparse
 from bayesformula.analysis.effects.reference_grid import Axis, ReferenceGrid, require_few
 from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Design, is_partitioned, not_on_partitions
-from bayesformula.design.columns import Column, clean
-from bayesformula.design.input_table import InputTable
+from bayesformula.design.columns import Column, InputTable, clean
 from bayesformula.design.levels import find_levels, locate
 from bayesformula.design.partitioned.partitions import header
 from bayesformula.design.weights import DefaultWeights, read_weights, weights_columns

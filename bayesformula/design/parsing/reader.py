@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from bayesformula.design.columns import InputTable
 from bayesformula.design.formula import MAX_COEFFICIENTS, QUOTED, Bar, Expression, Factors, Formula, spelled, too_wide
-from bayesformula.design.input_table import InputTable
 from bayesformula.design.parsing.grammar import Node, lost_brackets, parse, split_absorbed, symbol_of, written
 from bayesformula.design.parsing.scope import ClosedScope, StoredFormula
 from bayesformula.design.parsing.translation import read_closed, read_expression

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import pandas as pd
 
 from bayesformula.arrays import Integers
-from bayesformula.design.input_table import InputTable
+from bayesformula.design.columns import InputTable
 from bayesformula.design.rows import Counts, Rows, Selection, join_rows, shares
 from bayesformula.design.weights import DefaultWeights, weights_columns
 from bayesformula.errors import BayesFormulaError

@@ -25,8 +25,7 @@ from bayesformula.linear_predictor import mean_linear_predictor
 from bayesformula.model import Model
 from bayesformula.model.absorbed import WithinStatistics
 from bayesformula.model.responses import Responses
-from bayesformula.normal.solution import Solution
-from bayesformula.normal.spectrum import Spectrum
+from bayesformula.normal.solution import Solution, Spectrum
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.fitter import Fitter
 from bayesformula.posterior.predictor import Predictor

@@ -7,8 +7,7 @@ from bayesformula.engines.conjugate.posterior import ConjugatePosterior
 from bayesformula.families.gaussian.likelihood import NormalLikelihood
 from bayesformula.model import Model
 from bayesformula.normal import nested
-from bayesformula.normal.solution import Solution, unknown_scalars
-from bayesformula.normal.spectrum import Spectrum
+from bayesformula.normal.solution import Solution, Spectrum, unknown_scalars
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.fitter import Cost, Fitter
 

@@ -18,8 +18,7 @@ from bayesformula.distributions.marginals import t_cdf, t_log_density
 from bayesformula.engines.conjugate.rows import conditional_rows, whitened_without
 from bayesformula.model import Model
 from bayesformula.model.rows_apart import CANCELLED, Apart, leverage_one
-from bayesformula.normal.solution import Solution
-from bayesformula.normal.spectrum import Spectrum
+from bayesformula.normal.solution import Solution, Spectrum
 from bayesformula.numerics.divergence import DivergenceError
 
 _NEGLIGIBLE = 1e-9  # the weight of a node at the edge of the grid

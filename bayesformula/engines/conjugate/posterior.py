@@ -11,9 +11,8 @@ import pandas as pd
 from bayesformula import priors
 from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.distributions.draws import Draws, Marginals
-from bayesformula.distributions.masses import log_odds, mixture_mass
 from bayesformula.distributions.mixture import Mixture, mixture_record
-from bayesformula.distributions.region import Region
+from bayesformula.distributions.region import Region, log_odds, mixture_mass
 from bayesformula.distributions.sampled import Sampled
 from bayesformula.engines.base import normal_likelihood
 from bayesformula.engines.conflict import conflicts
@@ -24,8 +23,7 @@ from bayesformula.families.gaussian.outcomes import NormalOutcomes
 from bayesformula.linear_predictor import mean_linear_predictor
 from bayesformula.model.refusals import refusing_improper
 from bayesformula.model.responses import Responses
-from bayesformula.normal.solution import Solution
-from bayesformula.normal.spectrum import Spectrum
+from bayesformula.normal.solution import Solution, Spectrum
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.base import DEFAULT_SIZE, Posterior
 from bayesformula.posterior.loo import LeftOut, Within

@@ -16,7 +16,7 @@ from bayesformula.families.base import Family
 from bayesformula.families.gaussian.family import Gaussian
 from bayesformula.families.gaussian.likelihood import NormalLikelihood
 from bayesformula.model import Model
-from bayesformula.normal.spectrum import Spectrum
+from bayesformula.normal.solution import Spectrum
 from bayesformula.numerics.divergence import DivergenceError, TiedResponse
 from bayesformula.numerics.threads import one_blas_thread
 from bayesformula.posterior import Posterior

@@ -14,7 +14,7 @@ from bayesformula.engines.gibbs.run import Run, merged
 from bayesformula.engines.gibbs.tail_odds import log_odds
 from bayesformula.engines.gibbs.zero_spread import zero_spread
 from bayesformula.errors import Note
-from bayesformula.normal.spectrum import Spectrum
+from bayesformula.normal.solution import Spectrum
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.numerics.threads import one_blas_thread
 from bayesformula.posterior.base import Posterior

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from bayesformula.arrays import Floats
-from bayesformula.distributions.masses import drawn_mass, odds_of
-from bayesformula.distributions.region import Boxes, Region
+from bayesformula.distributions.region import Boxes, Region, drawn_mass, odds_of
 from bayesformula.engines.gibbs.given_scales import given_scales
 from bayesformula.model.constrained import involves_flat, pinned
 from bayesformula.numerics.log_estimate import LogEstimate

@@ -11,8 +11,7 @@ import numpy as np
 from scipy import special
 
 from bayesformula.arrays import Floats
-from bayesformula.distributions.masses import odds_of
-from bayesformula.distributions.region import Region
+from bayesformula.distributions.region import Region, odds_of
 from bayesformula.engines.laplace.problem import Problem
 from bayesformula.engines.laplace.sampling import sample
 from bayesformula.engines.laplace.terms import Expansion, Term

@@ -12,7 +12,7 @@ from bayesformula.engines.sandwich.working import WorkingRows
 from bayesformula.errors import ImproperPosteriorError
 from bayesformula.model import Model
 from bayesformula.noise.sampling import Sampling
-from bayesformula.normal.spectrum import Spectrum
+from bayesformula.normal.solution import Spectrum
 from bayesformula.numerics.algebra import solve_upper
 from bayesformula.priors import Reference
 

@@ -11,9 +11,8 @@ from bayesformula.arrays import Floats
 from bayesformula.blocks.prior import BoundPrior
 from bayesformula.distributions.draws import Draws, Marginals, without_missing
 from bayesformula.distributions.marginals import Tabulated
-from bayesformula.distributions.masses import log_odds, mixture_mass
 from bayesformula.distributions.mixture import Mixture
-from bayesformula.distributions.region import Region
+from bayesformula.distributions.region import Region, log_odds, mixture_mass
 from bayesformula.distributions.sampled import Sampled
 from bayesformula.engines.conjugate.absorbed import on_own_scale, thinned_for_effects
 from bayesformula.engines.conjugate.posterior import CHAINS

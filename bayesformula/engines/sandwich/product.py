@@ -16,8 +16,7 @@ from bayesformula.blocks.variances import Variances
 from bayesformula.distributions.mixture import Mixture
 from bayesformula.engines.sandwich.estimate import NO_SPREAD, Sandwich
 from bayesformula.errors import BayesFormulaError
-from bayesformula.normal.solution import Solution
-from bayesformula.normal.spectrum import Spectrum
+from bayesformula.normal.solution import Solution, Spectrum
 from bayesformula.numerics.algebra import solve_upper
 from bayesformula.numerics.sufficient import SufficientStatistics
 from bayesformula.priors.scales import Jeffreys

@@ -22,9 +22,8 @@ from bayesformula.posterior.fitter import Cost, Fitter
 from bayesformula.posterior.settings import Settings
 from bayesformula.posterior.testing import Tests
 from bayesformula.priors import PartialJZS, Prior, Reference
-from bayesformula.priors.base import Shared, Vague
+from bayesformula.priors.base import Regressors, Shared, Vague
 from bayesformula.priors.by_term import ByTerm
-from bayesformula.priors.regressors import Regressors
 
 if TYPE_CHECKING:
     from bayesformula.engines.sandwich.posterior import SandwichPosterior, TestedPosterior

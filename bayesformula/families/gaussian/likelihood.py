@@ -19,7 +19,7 @@ from bayesformula.linear_predictor import mean_linear_predictor
 from bayesformula.noise.base import ForNew, Noise, Series, error_model
 from bayesformula.numerics.sufficient import SufficientStatistics, sufficient_statistics
 from bayesformula.printing import Part
-from bayesformula.priors.regressors import Regressors
+from bayesformula.priors.base import Regressors
 from bayesformula.priors.scales import HalfStudentT, Jeffreys
 
 _NO_THETA = np.zeros(0)

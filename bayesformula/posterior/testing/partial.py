@@ -12,7 +12,7 @@ from bayesformula.design import Design, Term
 from bayesformula.model import Model, submodels
 from bayesformula.model.refusals import refusing_improper
 from bayesformula.normal import nested
-from bayesformula.normal.spectrum import Spectrum
+from bayesformula.normal.solution import Spectrum
 from bayesformula.numerics.algebra import solve_upper, triangle
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.fitter import Cost
