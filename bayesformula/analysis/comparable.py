@@ -13,7 +13,7 @@ from bayesformula.design.levels import codes_among, find_levels
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model
 from bayesformula.numerics.algebra import least_squares, triangle, unit_columns
-from bayesformula.posterior.testing.base import Tests
+from bayesformula.posterior.testing import Tests
 from bayesformula.priors.base import Shared
 
 _OUTSIDE = 1e-8  # the sine of the angle beyond which a column is not in a span

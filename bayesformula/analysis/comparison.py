@@ -20,7 +20,7 @@ from bayesformula.numerics.algebra import triangle
 from bayesformula.numerics.log_estimate import LogEstimate, notes_of
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.loo import LeftOut, Within
-from bayesformula.posterior.testing.base import Tests
+from bayesformula.posterior.testing import Tests, submodel_tests
 from bayesformula.printing import heading
 from bayesformula.priors import JZS, Prior
 
@@ -80,7 +80,7 @@ def comparison(fits: Mapping[Hashable, Posterior], prior: Prior | None) -> pd.Da
     orders = {name: matching.order for name, matching in matchings.items()}
     for name, fit in fits.items():
         require_same_observations(fits[first].model, fit.model, orders[name], Names(first, name))
-    tests = {name: fit.tests(prior) for name, fit in fits.items() if not fit.untestable}
+    tests = {name: submodel_tests(fit, prior) for name, fit in fits.items() if not fit.untestable}
     models = [one.model for one in tests.values()]
     tests = {name: one.of_other(one.model.against(models)) for name, one in tests.items()}
     pointwise = np.array([left_out(fit).elpd[orders[name]] for name, fit in fits.items()])
@@ -152,7 +152,10 @@ def _evidence(
 def _comparable_under_jzs(fits: Mapping[Hashable, Posterior], orders: Mapping[Hashable, Integers]) -> bool:
     """Whether a proper prior on the slopes would leave the models with the same improper parts."""
     try:
-        return unshared_improper_part({name: fit.tests(JZS()).model for name, fit in fits.items()}, orders) is None
+        return (
+            unshared_improper_part({name: submodel_tests(fit, JZS()).model for name, fit in fits.items()}, orders)
+            is None
+        )
     except BayesFormulaError:
         return False
 

@@ -22,10 +22,10 @@ from bayesformula.model.groups import grouping_key
 from bayesformula.model.responses import of_replicates
 from bayesformula.numerics.algebra import rank
 from bayesformula.posterior import Posterior
-from bayesformula.posterior.base import DEFAULT_SIZE
-from bayesformula.posterior.inclusion import BestModels
+from bayesformula.posterior.base import DEFAULT_SIZE, BestModels
 from bayesformula.posterior.pooled import draws_by_part
 from bayesformula.posterior.settings import Purpose
+from bayesformula.posterior.stored import findings
 
 DIAGNOSTICS = ("mcse", "ess_bulk", "ess_tail", "r_hat")
 
@@ -200,8 +200,8 @@ def residual_df(model: Model) -> int:
 
 def r_squared(posterior: Posterior) -> RSquared | None:
     """At the posterior mean, where the family has such a measure."""
-    if posterior.findings:
-        stored = posterior.findings["r_squared"]
+    if kept := findings(posterior):
+        stored = kept["r_squared"]
         return None if stored is None else RSquared(*stored)
     found = [shares for part in posterior.parts if (shares := _r_squared(part))]
     return RSquared(*np.mean(found, axis=0).tolist()) if found else None
@@ -209,7 +209,8 @@ def r_squared(posterior: Posterior) -> RSquared | None:
 
 def _r_squared(posterior: Posterior) -> RSquared | None:
     model = posterior.model
-    shares = model.likelihood.r_squared(model.regressors, posterior.centre, posterior.effects)
+    effects = posterior.draws.joint.effects if model.spec.groups else ()
+    shares = model.likelihood.r_squared(model.regressors, posterior.centre, effects)
     if shares is None or model.absorbed is None:
         return shares
     left = model.absorbed.y @ model.absorbed.y / (model.absorbed.raw.y[1:] @ model.absorbed.raw.y[1:])

@@ -9,7 +9,7 @@ from bayesformula.arguments import number
 from bayesformula.design import Term
 from bayesformula.errors import BayesFormulaError, Note, quoted
 from bayesformula.numerics.log_estimate import notes_of
-from bayesformula.posterior.testing.base import Tests
+from bayesformula.posterior.testing import Tests
 from bayesformula.printing import heading, progress_bar
 
 _FINE = 2 ** (np.arange(-12, 13) / 4)  # from 1/8 to 8, closely enough to plot as a curve

@@ -10,10 +10,13 @@ from scipy import special
 from bayesformula.analysis.estimates import typical_draw
 from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Design, Spec, Term
+from bayesformula.design.revising import enlarged
 from bayesformula.design.smooths.smooth import Smooth, SmoothBasis
 from bayesformula.errors import Note
 from bayesformula.linear_predictor import linear_predictor
 from bayesformula.posterior import Posterior
+from bayesformula.posterior.pooled import PooledPosterior, stacked_model
+from bayesformula.posterior.stored import findings
 
 _NEARLY_FULL = 0.85  # of k − 1; past it the basis does the smoothing, and the prior does not
 _FALSE_ALARMS = 1e-5  # the chance that sound residuals look patterned on one grid
@@ -48,8 +51,8 @@ def effective_df(posterior: Posterior) -> pd.Series:
     covariance is the posterior's, so it also counts what learning the scales uses up.
     """
     found = list(curves(posterior))
-    if posterior.findings:
-        return pd.Series(posterior.findings["edf"], [curve.name for curve in found], float, name="edf")
+    if kept := findings(posterior):
+        return pd.Series(kept["edf"], [curve.name for curve in found], float, name="edf")
     by_coefficient = _from_statistics if posterior.model.normal else _from_rows
     shares = [by_coefficient(part) for part in posterior.parts] if found else []
     values = [np.maximum(np.mean(shares, axis=0)[curve.columns].sum(), 0.0) for curve in found]
@@ -93,9 +96,14 @@ def _from_rows(posterior: Posterior) -> Floats:
 
 
 def with_enough_basis(posterior: Posterior) -> Posterior:
-    """Fitted again, as long as a default basis proves too small."""
+    """Fit again with twice the basis for each smooth whose default one proves too small, until none does."""
     while terms := _outgrown(posterior):
-        posterior = posterior.enlarged(terms)
+        larger = enlarged(stacked_model(posterior).design, terms)
+        if isinstance(posterior, PooledPosterior):  # all the frames learn one basis together
+            models = [part.model.recoded(part.model.design.recoded(larger.spec)) for part in posterior.parts]
+            posterior = PooledPosterior.of(models, posterior.fitter, posterior.note)
+        else:
+            posterior = posterior.fitter.fit(posterior.model.recoded(larger))
     return posterior
 
 
@@ -111,8 +119,8 @@ def _outgrown(posterior: Posterior) -> list[Term]:
 
 def basis_notes(posterior: Posterior) -> list[Note]:
     """A warning of each smooth whose basis is too small, or whose levels plainly need heights of their own."""
-    if posterior.findings:
-        return list(map(Note, posterior.findings["basis_notes"]))
+    if kept := findings(posterior):
+        return list(map(Note, kept["basis_notes"]))
     return list(map(Note, [*_too_small(posterior).values(), *_uneven(posterior).values()]))
 
 

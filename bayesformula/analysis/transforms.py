@@ -14,6 +14,7 @@ from bayesformula.families.links import LOG
 from bayesformula.model import Model
 from bayesformula.model.responses import of_fitted_rows
 from bayesformula.posterior import Posterior
+from bayesformula.posterior.stored import findings
 
 _REPLICATES = 400
 _FEW = 8  # draws, at which the fitted mean is taken first
@@ -107,7 +108,7 @@ def mean_notes(posterior: Posterior, inverse: Inverse | None = None) -> list[Not
     if inverse is None and model.family.scale is not LOG:
         return []
     if model.design.rows_withheld:
-        return list(map(Note, posterior.findings.get("missed_means", ())))
+        return list(map(Note, findings(posterior).get("missed_means", ())))
     if model.spec.left.form != "numbers" or model.likelihood.prediction_notes():
         return []
     if posterior not in _NOTES:
@@ -144,7 +145,7 @@ def _compared(posterior: Posterior, inverse: Inverse | None) -> list[Note]:
     if observed <= 0 or 1 / _PLAIN_RATIO < fitted / observed < _PLAIN_RATIO:
         return []
     draws = joint.take(slice(None, None, max(len(joint) // _REPLICATES, 1)))
-    replicated = np.average(undo(responses.simulate(draws, posterior.seeded(0))), axis=1, weights=counts)
+    replicated = np.average(undo(responses.simulate(draws, posterior.settings.seeded(0))), axis=1, weights=counts)
     if _TAIL < np.mean(replicated > observed) < 1 - _TAIL:
         return []
     name = transformed(model.spec)[1] if inverse else model.spec.response

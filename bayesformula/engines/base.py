@@ -4,8 +4,7 @@ from abc import ABC, abstractmethod
 
 from bayesformula.families.gaussian.likelihood import NormalLikelihood
 from bayesformula.model import Model
-from bayesformula.posterior import Posterior
-from bayesformula.posterior.fitter import Cost, Fitter
+from bayesformula.posterior import Cost, Fitter, Posterior
 
 
 class Engine(ABC):

@@ -15,8 +15,7 @@ from bayesformula.model import Model
 from bayesformula.model.combinations import not_absorbable
 from bayesformula.model.fingerprint import fingerprint
 from bayesformula.model.refusals import refusing_improper
-from bayesformula.posterior import Posterior
-from bayesformula.posterior.fitter import Cost
+from bayesformula.posterior import Cost, Posterior
 from bayesformula.posterior.settings import Settings
 
 #: ``method="auto"`` takes the first that applies.

@@ -26,9 +26,8 @@ from bayesformula.engines.sandwich.posterior import SandwichPosterior
 from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.model import Model
 from bayesformula.posterior import Posterior
-from bayesformula.posterior.records import restored_draws, restored_evidence
 from bayesformula.posterior.settings import Settings
-from bayesformula.posterior.stored import Stored, StoredDraws, StoredPooled
+from bayesformula.posterior.stored import Stored, StoredDraws, StoredPooled, restored_draws, restored_evidence
 
 Record = Mapping[str, Any]
 

@@ -1,18 +1,16 @@
 """What every engine returns, and all that the layers above it see."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
-from bayesformula.arguments import generator
 from bayesformula.arrays import Booleans, Floats
-from bayesformula.design import Term
-from bayesformula.design.revising import enlarged
+from bayesformula.blocks.inclusions import Inclusions
 from bayesformula.distributions.draws import Draws, Joint, Marginals
 from bayesformula.distributions.region import Region
 from bayesformula.distributions.sampled import Empirical, Sampled, evenly
@@ -21,24 +19,74 @@ from bayesformula.model import Model
 from bayesformula.model.rows_apart import leverage_one
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior import loo
-from bayesformula.posterior.fitter import Fitter
-from bayesformula.posterior.inclusion import BestModels, Inclusion
 from bayesformula.posterior.predictor import Predictor, PredictorFromDraws
-from bayesformula.posterior.records import draws_record
-from bayesformula.posterior.settings import Purpose
-from bayesformula.posterior.testing import Tests, choose_tests
+from bayesformula.posterior.settings import Purpose, Settings
 from bayesformula.printing import Part
 from bayesformula.priors import Prior
 
 DEFAULT_SIZE = 4000  # of a sample
 
 
+class Cost(NamedTuple):
+    """The time that a fit and its evidence take. It comes from sizes, so a summary is the same on every machine."""
+
+    seconds: float  # on one ordinary core
+    sampled: bool  # whether the evidence has Monte Carlo error
+
+
+class Fitter(Protocol):
+    """How a posterior gets related models fitted under its settings, without knowing of any engine."""
+
+    @property
+    def settings(self) -> Settings: ...
+
+    def fit(self, model: Model) -> "Posterior":
+        """Fit a model by the method that the settings name."""
+
+    def own(self, model: Model) -> "Fitter":
+        """The fitter of a model that a user will hold, with a random stream that no other such model shares."""
+
+    def related(self, *stream: int, method: str = "auto") -> "Fitter":
+        """Return the fitter of another model. Fits with different streams have independent Monte Carlo errors."""
+
+    def cost(self, model: Model) -> Cost:
+        """Estimate what `fit` would cost."""
+
+
+class Inclusion(NamedTuple):
+    """The probability that each fixed term is in the model."""
+
+    prior: Floats
+    posterior: Floats
+    log_bayes_factor: Floats | None = None  # of posterior over prior odds; NaN for a term in all models or none
+    mcse: Floats | None = None  # of `posterior`
+
+
+class BestModels(NamedTuple):
+    """The most probable models of an average, best first. What takes work for each model is a function."""
+
+    formulas: Callable[[], list[str]]
+    signs: Callable[[], Floats]  # (models, terms): of a term's coefficient; NaN if it has several, and 0 if it is out
+    probability: Floats
+    log_bayes_factor: Floats
+    against: str  # the model below those Bayes factors, in words
+    total: int  # the models that were seen
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior(ABC):
-    """The posterior of a `model`. An engine supplies `method`, `draws` and `evidence`; all else has a default."""
+    """The posterior of a `model`. An engine supplies `method`, `draws` and `evidence`.
+
+    Every other member has a default from those, which an engine overrides where it has a closed form or more to say.
+    """
 
     model: Model
     fitter: Fitter
+
+    @property
+    def settings(self) -> Settings:
+        """The seed, the number of draws and the like, with which it was fitted."""
+        return self.fitter.settings
 
     # What an engine supplies
 
@@ -65,7 +113,7 @@ class Posterior(ABC):
         return ()
 
     def cautions(self) -> list[str]:
-        """What a summary must say besides."""
+        """Return what a summary must say besides the `warnings`."""
         return []
 
     @property
@@ -74,11 +122,11 @@ class Posterior(ABC):
         return self.model.likelihood.title
 
     def facts(self) -> dict[str, str]:
-        """What the header of a summary, and a report, must show besides."""
+        """Return further entries for the header of a summary and for a report."""
         return {}
 
     def describe(self) -> list[Part]:
-        """For a report: the prior of the coefficients."""
+        """Describe the prior of the coefficients, for a report."""
         model = self.model
         flat = model.bound.flat_names
         words = [model.prior.describe()]
@@ -87,7 +135,7 @@ class Posterior(ABC):
         return [Part("Coefficients β", model.prior.lines(), words)]
 
     def further_columns(self) -> dict[str, Floats]:
-        """Of ``summary_frame``: a value for each coefficient and then for each of the `parameters`."""
+        """Return further columns for ``summary_frame``, with a value for each coefficient and each parameter."""
         return {}
 
     @property
@@ -101,12 +149,8 @@ class Posterior(ABC):
         return "The posterior is summarised through random draws from it."
 
     def generator(self, purpose: Purpose) -> np.random.Generator:
-        """For what is drawn after the fit."""
-        return self.fitter.settings.generator(purpose)
-
-    def seeded(self, seed: object) -> np.random.Generator:
-        """The random numbers that the ``seed=`` of a call stands for. They are this fit's own."""
-        return generator(seed, self.fitter.settings.stream)
+        """Return the random stream for something that is drawn after the fit."""
+        return self.settings.generator(purpose)
 
     # The parameters
 
@@ -152,11 +196,6 @@ class Posterior(ABC):
         """The reported scalars other than β, such as ``sigma``."""
         return self.draws.parameters()
 
-    @property
-    def effects(self) -> tuple[Floats, ...]:
-        """The draws of each group term's effects, shape (S, levels, q)."""
-        return self.draws.joint.effects if self.model.spec.groups else ()
-
     def draw(self, size: int, rng: np.random.Generator) -> Draws:
         """Joint draws with their effects, in no particular order."""
         return self.draws.draw(size, rng)
@@ -167,16 +206,16 @@ class Posterior(ABC):
         return trace if size is None else trace.take(evenly(len(trace), size, rng))
 
     def log_odds(self, region: Region) -> LogEstimate:
-        """Of β lying in a region, from the share of draws inside, which may be none or all."""
+        """Return the log odds that β lies in a region, from the share of draws inside, which may be none or all."""
         return self.draws.log_odds(region)
 
     @property
     def inclusion(self) -> Inclusion | None:
-        """Where the prior can leave terms out."""
+        """Each term's probability of being in the model, where the prior can leave terms out."""
         return None
 
     def best_models(self, top: int) -> BestModels | None:
-        """Where it is an average over models."""
+        """Return the `top` models of an average over models, and None for any other posterior."""
         return None
 
     @property
@@ -195,16 +234,11 @@ class Posterior(ABC):
 
     @property
     def parts(self) -> tuple["Posterior", ...]:
-        """Those of which it is the equal mixture, each with rows of its own. What reads the rows goes through them."""
+        """The posteriors of which this is the equal mixture. Whatever reads the rows must go through them."""
         return (self,)
 
-    @property
-    def stacked(self) -> Model:
-        """The model with the rows of all `parts`, for what is typical of the predictors."""
-        return self.model
-
     def predictor(self) -> Predictor:
-        """What predicts any rows. It holds none of the fitted ones, so it can be sent to each partition."""
+        """Return what predicts any rows. It holds none of the fitted ones, so it can be sent to each partition."""
         return PredictorFromDraws.of(self.draws, self.generator(Purpose.PREDICTION))
 
     def require_likelihood(self, what: str) -> None:
@@ -220,7 +254,7 @@ class Posterior(ABC):
         return loo.within(self)
 
     def outlyingness(self) -> Floats:
-        """Each row's left-out residual as a standard normal score, or 0 if it has none; rough from draws."""
+        """Each row's left-out residual as a standard normal score, or 0 if it has none."""
         return loo.normal_scores(self)
 
     def leverage(self) -> Floats | None:
@@ -233,53 +267,44 @@ class Posterior(ABC):
 
     @cached_property
     def shown(self) -> "Posterior":
-        """For checks and plots: itself, or beside a sample of a Dask frame's rows, or the copies that weights count."""
+        """The posterior beside the rows that checks and plots read: a Dask frame's sample, or a weight's copies."""
         if self.model.design.in_memory and self.model.likelihood.copies is None:
             return self
         return replace(self, model=self.model.excerpt())
 
     # In a file
 
-    def record(self) -> dict[str, Any]:
-        """The distribution in one of the format's forms, which hold nothing that belongs to an engine."""
-        return draws_record(self)
-
-    @property
-    def evidence_seconds(self) -> float:
-        """About how long the `evidence` takes."""
-        return self.fitter.cost(self.model).seconds
-
-    @property
-    def findings(self) -> Mapping[str, Any]:
-        """What a summary would read from the rows, where a file has kept it; by the names in `storage.fits`."""
-        return {}
+    def record(self) -> dict[str, Any] | None:
+        """The distribution in one of the file format's closed forms, or None if it is to be stored as draws."""
+        return None
 
     # Related models
 
     @property
     def untestable(self) -> str | None:
-        """Why it has no `tests` and no `evidence`, with the remedy; None if it has them."""
+        """Why it has no Bayes factors and no `evidence`, with the remedy; None if it has them."""
         return None
-
-    def tests(self, prior: Prior | None = None) -> Tests:
-        """Against sub-models: under `prior`, or by default under the one that the fit's own prior names."""
-        if self.untestable:
-            raise BayesFormulaError(self.untestable)
-        return self._default_tests if prior is None else choose_tests(self, prior)
 
     def evidence_without(self, columns: list[int]) -> LogEstimate | None:
-        """Of the sub-model that lacks some columns, where that follows from this fit; else None."""
+        """Return the evidence of the sub-model that lacks some columns, if that follows from this fit."""
         return None
 
-    def enlarged(self, smooths: Sequence[Term]) -> "Posterior":
-        """With twice the basis for some smooths."""
-        return self.fitter.fit(self.model.recoded(enlarged(self.model.design, smooths)))
-
     def updated(self, rows: object, weights: object) -> "Posterior":
-        """With more rows."""
+        """Return the posterior after more rows."""
         model = self.model.extended(rows, weights)
         return self.fitter.own(model).fit(model)
 
-    @cached_property
-    def _default_tests(self) -> Tests:
-        return choose_tests(self, self.model.given_prior.for_tests())
+
+def inclusion_of(model: Model, local: Floats) -> Inclusion | None:
+    """Estimate inclusion from draws of the prior's locals, if any select terms. Any other term is always in."""
+    bound = model.bound
+    if not bound.variances.selects:
+        return None
+    chances = np.ones((2, len(model.spec.names)))
+    for block, part in zip(bound.blocks, bound.placed, strict=True):
+        if isinstance(block.variances, Inclusions):
+            columns, coordinates = block.basis.nonzero()
+            chances[0, columns] = block.variances.inclusion or 0.5
+            chances[1, columns] = local[:, part.local].mean(axis=0)[block.variances.sharing(block.k)[coordinates]]
+    prior, posterior = chances[:, [term.columns[0] for term in model.spec.terms]]
+    return Inclusion(prior, posterior)

@@ -1,19 +1,18 @@
 """Each row's density with and without itself, from any posterior's draws."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from bayesformula.arrays import Booleans, Floats, Integers, log_sum, spaced
+from bayesformula.distributions.sampled import Sampled
 from bayesformula.errors import BayesFormulaError
+from bayesformula.model import Model
 from bayesformula.model.fitted_rows import log_likelihoods, quantile_residuals
 from bayesformula.numerics.pareto import FEWEST_DRAWS, k_limit, smoothed
-from bayesformula.posterior.settings import Purpose
+from bayesformula.posterior.settings import Purpose, Settings
 from bayesformula.printing import progress_bar
-
-if TYPE_CHECKING:
-    from bayesformula.posterior.base import Posterior
 
 # Draws are thinned, though not below this many, to keep the work near a few seconds' worth of operations.
 ENOUGH_DRAWS = 1000
@@ -42,7 +41,21 @@ class Within(NamedTuple):
     variance: Floats  # of its log likelihood
 
 
-def within(posterior: "Posterior") -> Within:
+class WithDraws(Protocol):
+    """What this module reads of a `Posterior`, which itself calls this module for its defaults."""
+
+    @property
+    def model(self) -> Model: ...
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def draws(self) -> Sampled: ...
+    def generator(self, purpose: Purpose) -> np.random.Generator: ...
+    def leverage_one(self) -> Booleans: ...
+    def within(self) -> Within: ...
+
+
+def within(posterior: WithDraws) -> Within:
     n = posterior.model.design.n
     which = thinned(posterior, _PLAIN_COST * n)
     log_total = np.array(-np.inf)
@@ -58,9 +71,7 @@ def within(posterior: "Posterior") -> Within:
     return Within("WAIC from draws", log_total - np.log(len(which)), variance)
 
 
-def by_importance_sampling(
-    posterior: "Posterior", log_densities: LogDensities | None = None, cost: float = 0
-) -> LeftOut:
+def by_importance_sampling(posterior: WithDraws, log_densities: LogDensities | None = None, cost: float = 0) -> LeftOut:
     """Pareto-smoothed (Vehtari, Gelman and Gabry, 2017).
 
     An engine that can integrate some parameters out gives its own `log_densities`, with their `cost` for one draw.
@@ -72,7 +83,7 @@ def by_importance_sampling(
     which = thinned(posterior, cost or _PLAIN_COST * n)
     scored: Booleans = ~posterior.leverage_one()
     elpd, k = np.full((2, n), np.nan)
-    with progress_bar(posterior.fitter.settings.progress, "Leaving rows out", " rows") as advance:
+    with progress_bar(posterior.settings.progress, "Leaving rows out", " rows") as advance:
 
         def counted(chunks: Iterable[Floats]) -> Iterator[Floats]:
             for chunk in chunks:
@@ -84,8 +95,11 @@ def by_importance_sampling(
     return LeftOut("LOO by Pareto smoothing of draws", elpd, posterior.within().lppd, k, k_limit(len(which)))
 
 
-def normal_scores(posterior: "Posterior") -> Floats:
-    """A residual's posterior variance is about its leverage h, and its mean has sd √(1 − h)."""
+def normal_scores(posterior: WithDraws) -> Floats:
+    """Return each row's left-out residual as a standard normal score, or 0 if it has none.
+
+    From draws it is rough: a residual's posterior variance is about its leverage h, and its mean has sd √(1 − h).
+    """
     model = posterior.model
     joint = posterior.draws.joint
     draws = joint.take(spaced(len(joint), int(np.clip(2_000_000 // model.design.n, 16, 400))))
@@ -96,11 +110,11 @@ def normal_scores(posterior: "Posterior") -> Floats:
     return np.where(posterior.leverage_one() | np.isnan(scores), 0.0, scores)
 
 
-def thinned(posterior: "Posterior", cost: float) -> Integers:
+def thinned(posterior: WithDraws, cost: float) -> Integers:
     """As many of the joint draws as can be afforded, at `cost` operations each."""
     return spaced(len(posterior.draws.joint), max(int(OPERATIONS / cost), ENOUGH_DRAWS))
 
 
-def _plain(posterior: "Posterior", which: Integers, rng: np.random.Generator) -> Iterator[Floats]:
+def _plain(posterior: WithDraws, which: Integers, rng: np.random.Generator) -> Iterator[Floats]:
     joint = posterior.draws.joint
     return log_likelihoods(posterior.model, joint if len(which) == len(joint) else joint.take(which), rng)

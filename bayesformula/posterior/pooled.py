@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse, special
 
 from bayesformula.arrays import Floats, Integers
-from bayesformula.design import Design, Term
-from bayesformula.design.revising import are_frames, enlarged, in_frame, require_alike, stacked
+from bayesformula.design import Design
+from bayesformula.design.revising import are_frames, in_frame, require_alike, stacked
 from bayesformula.distributions.draws import Draws, Marginals, without_missing
 from bayesformula.distributions.pooled import PooledDraws, joined, pooled, share_between
 from bayesformula.distributions.region import Region
@@ -20,9 +20,7 @@ from bayesformula.errors import BayesFormulaError, Note
 from bayesformula.model import Model
 from bayesformula.model.responses import Responses, ResponsesOf
 from bayesformula.numerics.log_estimate import LogEstimate
-from bayesformula.posterior.base import DEFAULT_SIZE, Posterior
-from bayesformula.posterior.fitter import Fitter
-from bayesformula.posterior.inclusion import Inclusion
+from bayesformula.posterior.base import DEFAULT_SIZE, Fitter, Inclusion, Posterior
 from bayesformula.posterior.loo import LeftOut, Within
 from bayesformula.posterior.predictor import Predictor
 from bayesformula.priors import Prior
@@ -204,12 +202,6 @@ class PooledPosterior(Posterior):
     def evidence(self) -> LogEstimate:
         raise BayesFormulaError(self.untestable)
 
-    def enlarged(self, smooths: Sequence[Term]) -> Posterior:
-        """All the frames learn one basis together."""
-        spec = enlarged(self.stacked.design, smooths).spec
-        models = [part.model.recoded(part.model.design.recoded(spec)) for part in self.frames]
-        return PooledPosterior.of(models, self.fitter, self.note)
-
     def updated(self, rows: object, weights: object) -> Posterior:
         """The same rows go to every frame, unless they are themselves a list of completed frames."""
         further = list(rows) if are_frames(rows) else [rows] * len(self.frames)
@@ -328,3 +320,8 @@ class _Some:
         values = np.zeros(len(self.whole.mean))
         values[self.which] = value
         return self.whole.exceeds(values)[self.which]
+
+
+def stacked_model(posterior: Posterior) -> Model:
+    """Return the model with the rows of all completed frames, which say what is typical of the predictors."""
+    return posterior.stacked if isinstance(posterior, PooledPosterior) else posterior.model

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from bayesformula.arguments import count, flag
+from bayesformula.arguments import count, flag, generator
 
 DEFAULT_DRAWS = 1000  # per chain
 MOST_DRAWS = 8000  # per chain, when the default is extended
@@ -53,3 +53,7 @@ class Settings:
         """For the fit itself, or for something drawn after it."""
         entropy = self.seed if purpose is None else [self.seed or 0, 1 + purpose]
         return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=self.stream))
+
+    def seeded(self, seed: object) -> np.random.Generator:
+        """Return the random numbers that the ``seed=`` of a call stands for. They are this fit's own."""
+        return generator(seed, self.stream)

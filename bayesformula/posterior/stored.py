@@ -1,28 +1,32 @@
-"""Posteriors that come from a file."""
+"""Posteriors in a file: what any posterior leaves there, under public names, and the classes that read it back."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from bayesformula.arrays import Floats
+from bayesformula.blocks.base import Block
+from bayesformula.blocks.groups import group_block
 from bayesformula.design.batches import not_stored
+from bayesformula.distributions.draws import Draws
 from bayesformula.distributions.region import Region
-from bayesformula.distributions.sampled import Sampled
-from bayesformula.errors import Note
+from bayesformula.distributions.sampled import HeavyScale, Sampled
+from bayesformula.errors import BayesFormulaError, BayesFormulaWarning, ConvergenceWarning, Note
+from bayesformula.families.base import LAST_ERRORS
+from bayesformula.model import Model
 from bayesformula.numerics.log_estimate import LogEstimate
-from bayesformula.posterior.base import Posterior
-from bayesformula.posterior.inclusion import Inclusion
+from bayesformula.posterior.base import Inclusion, Posterior
 from bayesformula.posterior.loo import LeftOut
 from bayesformula.posterior.pooled import PooledPosterior
-from bayesformula.posterior.records import restored_notes
 from bayesformula.posterior.settings import Purpose
-from bayesformula.posterior.testing import Tests
-from bayesformula.priors import Prior
 
 _ENOUGH_DRAWS = 200  # on the rarer side of a region, for counting them to do
+Record = Mapping[str, Any]
+
+_PATIENCE = 10.0  # seconds that a save may spend on the evidence; beyond that it is found when it is asked for
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,10 +35,6 @@ class Stored(Posterior):
 
     words: Mapping[str, Any] = field(kw_only=True)
     found: Mapping[str, Any] = field(kw_only=True)
-
-    @property
-    def findings(self) -> Mapping[str, Any]:
-        return self.found
 
     @property
     def method(self) -> str:
@@ -75,11 +75,6 @@ class Stored(Posterior):
     def untestable(self) -> Any:
         return super().untestable or (str(not_stored("A Bayes factor of this model")) if self._lacks_rows else None)
 
-    def tests(self, prior: Prior | None = None) -> Tests:
-        if self._lacks_rows:
-            return Posterior.tests(self, prior)  # which refuses
-        return super().tests(prior)
-
     @property
     def _lacks_rows(self) -> bool:
         """For related models. Under independent normal errors their cross-products follow from this one's."""
@@ -104,10 +99,6 @@ class StoredDraws(Stored):
     def evidence(self) -> LogEstimate:
         return self.known_evidence or self._again("The marginal likelihood").evidence
 
-    @property
-    def evidence_seconds(self) -> float:
-        return 0.0 if self.known_evidence else np.inf
-
     def log_odds(self, region: Region) -> LogEstimate:
         counted = self.draws.log_odds(region).noting(self.warnings)
         rarer = len(self.draws.trace) / (1 + np.exp(min(abs(counted.log), 50)))
@@ -128,4 +119,127 @@ class StoredDraws(Stored):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StoredPooled(Stored, PooledPosterior):
-    pass
+    """Each completed frame's posterior is stored by itself."""
+
+
+def findings(posterior: Posterior) -> Record:
+    """Return what a summary would read from the rows, if a file has kept it, by the names in `storage.fits`."""
+    return posterior.found if isinstance(posterior, Stored) else {}
+
+
+def posterior_record(posterior: Posterior) -> Record:
+    """Return all that a file holds of a posterior. None of it belongs to an engine."""
+    settings = asdict(posterior.settings) | {"stream": list(posterior.settings.stream)}
+    return {"settings": settings, "words": _words_record(posterior), **(posterior.record() or _draws_record(posterior))}
+
+
+def _words_record(posterior: Posterior) -> Record:
+    """Return the members of the contract that are plain data."""
+    inclusion = posterior.inclusion
+    return {
+        "method": posterior.method,
+        "ran_chains": posterior.ran_chains,
+        "computation": posterior.computation,
+        "facts": posterior.facts(),
+        "warnings": _notes_record(posterior.warnings),
+        "cautions": posterior.cautions(),
+        "further_columns": posterior.further_columns(),
+        "inclusion": inclusion and inclusion._asdict(),
+        "seeds": {purpose.name.lower(): _seed_record(posterior.generator(purpose)) for purpose in Purpose},
+    }
+
+
+def restored_notes(record: Iterable[Record]) -> tuple[Note, ...]:
+    return tuple(Note(one["text"], ConvergenceWarning if one["convergence"] else BayesFormulaWarning) for one in record)
+
+
+def _notes_record(notes: Iterable[Note]) -> list[Record]:
+    return [{"text": note.text, "convergence": note.category is ConvergenceWarning} for note in notes]
+
+
+def _seed_record(rng: np.random.Generator) -> Record:
+    seed: Any = rng.bit_generator.seed_seq
+    return {"entropy": seed.entropy, "spawn_key": list(seed.spawn_key)}
+
+
+# Draws
+
+
+def _draws_record(posterior: Posterior) -> dict[str, Any]:
+    model = posterior.model
+    sampled = posterior.draws
+    joint = sampled.joint
+    thinned = len(joint) < len(sampled.trace)
+    return {
+        "form": "draws",
+        "chains": sampled.chains,
+        "draws": _parameters_record(sampled.trace, model),
+        "thinned": _parameters_record(joint, model) if thinned else None,
+        "group_effects": list(joint.effects),
+        "last_errors": model.likelihood.last_errors(joint),
+        "heavy_tails": [scale._asdict() | {"rows": list(scale.rows)} for scale in sampled.heavy],
+        "evidence": _evidence_record(posterior),
+    }
+
+
+def restored_draws(record: Record, model: Model) -> Sampled:
+    trace = _parameters(record["draws"], model)
+    joint = _parameters(record["thinned"], model) if record["thinned"] else trace
+    shapes = [(len(joint), len(term.levels), len(term.coefficients)) for term in model.spec.groups]
+    if [effects.shape for effects in record["group_effects"]] != shapes or len(trace) % record["chains"]:
+        raise ValueError("its draws are not those of its model")
+    if record["last_errors"] is not None and model.design.rows_withheld:
+        joint = replace(joint, thetas={**joint.thetas, LAST_ERRORS: record["last_errors"]})
+    heavy = tuple(HeavyScale(one["order"], tuple(one["rows"]), one["directions"]) for one in record["heavy_tails"])
+    return Sampled(trace, record["chains"], partial(replace, joint, effects=tuple(record["group_effects"])), heavy)
+
+
+def restored_evidence(record: Record | None) -> LogEstimate | None:
+    return None if record is None else LogEstimate(record["log"], record["error"], restored_notes(record["notes"]))
+
+
+def _blocks(model: Model) -> dict[str, Block]:
+    """Those whose unknowns the response depends on, given the coefficients."""
+    return {**model.likelihood.blocks, **{group_block(j): group for j, group in enumerate(model.groups)}}
+
+
+def _parameters_record(draws: Draws, model: Model) -> Record:
+    """θ is not kept, since its coordinates serve the samplers and may change with them."""
+    unlisted: dict[str, Floats] = {}
+    for name, block in _blocks(model).items():
+        if block.size:
+            unlisted |= block.unlisted_rows(draws.thetas[name])
+    record = {
+        "coefficients": draws.coefficients,
+        "sigma": draws.sigma,
+        "parameters": draws.parameters,
+        "unlisted": unlisted,
+    }
+    _parameters(record, model)  # so that a block which could not be read back fails now, and not in a year
+    return record
+
+
+def _parameters(record: Record, model: Model) -> Draws:
+    sigma = record["sigma"]
+    rows = record["parameters"] | record["unlisted"]
+    if any(values.shape != sigma.shape for values in rows.values()) or len(record["coefficients"]) != len(sigma):
+        raise ValueError("its draws differ in number")
+    thetas = {name: block.from_rows(rows, sigma) for name, block in _blocks(model).items()}
+    return Draws(record["coefficients"], sigma, record["parameters"], thetas)
+
+
+def _evidence_record(posterior: Posterior) -> Record | None:
+    """Only where it is a marginal likelihood, which flat slopes would make arbitrary."""
+    model = posterior.model
+    try:
+        if set(model.bound.flat_names) - {"Intercept"}:
+            return None
+        if isinstance(posterior, StoredDraws):
+            if posterior.known_evidence is None:
+                return None
+        elif posterior.fitter.cost(model).seconds > _PATIENCE:
+            return None
+        evidence = posterior.evidence
+    except BayesFormulaError:  # the loaded fit refuses it in the same words
+        return None
+    return {"log": evidence.log, "error": evidence.error, "notes": _notes_record(evidence.notes)}

@@ -39,7 +39,7 @@ def to_arviz(posterior: Posterior) -> Any:
     except ImportError as cause:
         raise BayesFormulaError("to_arviz() needs ArviZ. Install bayesformula[arviz].") from cause
 
-    rng = posterior.fitter.settings.generator(Purpose.ARVIZ)
+    rng = posterior.settings.generator(Purpose.ARVIZ)
     draws, chains = _draws(posterior)
     taken = set(_RESERVED)
 

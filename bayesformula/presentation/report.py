@@ -31,6 +31,7 @@ from bayesformula.model.submodels import containing
 from bayesformula.numerics.diagnostics import ESS_LIMIT, R_HAT_LIMIT
 from bayesformula.numerics.log_estimate import LogEstimate, notes_of
 from bayesformula.posterior import Posterior
+from bayesformula.posterior.testing import submodel_tests
 from bayesformula.presentation import summary
 from bayesformula.presentation.answers import answer_summary
 from bayesformula.presentation.plots import Plots, style
@@ -170,7 +171,7 @@ def _contents(posterior: Posterior, title: str | None, asked: Mapping[str, Answe
         "limits": {"p": FAILS_BELOW, "r_hat": R_HAT_LIMIT, "ess": ESS_LIMIT},
         "pictures": Gallery(posterior),
         "route": posterior.method,
-        "seed": posterior.fitter.settings.seed,
+        "seed": posterior.settings.seed,
         "sampler": summary.sampler(posterior) if posterior.ran_chains else None,
         "diagnostics": summary.diagnostics(frame) if posterior.ran_chains else None,
         "converged": posterior.ran_chains and posterior.draws.converged,
@@ -263,7 +264,7 @@ class ChecksSection(NamedTuple):
 def _checks_section(posterior: Posterior) -> ChecksSection:
     """With the numbers of ``fit.ppc()``."""
     try:
-        frame = predictive_checks(posterior, None, posterior.seeded(0)).frame()
+        frame = predictive_checks(posterior, None, posterior.settings.seeded(0)).frame()
     except BayesFormulaError as refusal:
         return ChecksSection(None, [], str(refusal))
     headings = {"observed": "data", "lower": "2.5%", "upper": "97.5%"}
@@ -325,7 +326,7 @@ def _fill(made: EvidenceSection, posterior: Posterior) -> None:
     if not model.spec.terms:
         made.notes.append("The model has no fixed term to test.")
         return
-    tests = posterior.tests()
+    tests = submodel_tests(posterior)
     rounds = _BUDGET / tests.cost.seconds  # how often there is time to test every term
     if rounds < 1:
         made.notes.append(

@@ -14,7 +14,8 @@ from bayesformula.model import Model
 from bayesformula.model.submodels import containing
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior import Posterior
-from bayesformula.posterior.testing.base import Tests
+from bayesformula.posterior.stored import findings
+from bayesformula.posterior.testing import Tests, submodel_tests
 from bayesformula.presentation.tables import Cell, Number, Summary, Table, numbers
 from bayesformula.priors import InverseGamma
 
@@ -127,7 +128,7 @@ def group_priors(model: Model) -> Iterator[str]:
 def sampler(posterior: Posterior) -> str:
     draws = posterior.draws
     chains = "1 chain" if draws.chains == 1 else f"{draws.chains} chains"
-    return f"{chains} of {len(draws.trace) // draws.chains} draws, seed {posterior.fitter.settings.seed}"
+    return f"{chains} of {len(draws.trace) // draws.chains} draws, seed {posterior.settings.seed}"
 
 
 def estimate_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float) -> list[Table]:
@@ -208,8 +209,8 @@ def diagnostics(frame: pd.DataFrame) -> Table:
 
 def cautions(posterior: Posterior, frame: pd.DataFrame) -> list[str]:
     """What a reader must know before trusting the estimates, the gravest first."""
-    if posterior.findings:
-        return list(posterior.findings["cautions"])
+    if kept := findings(posterior):
+        return list(kept["cautions"])
     model = posterior.model
     said = [*(note.text for note in posterior.warnings), *posterior.cautions(), *smooths.cautions(posterior)]
     said += [note.text for note in model.notes]
@@ -253,7 +254,7 @@ def _bayes_factors(posterior: Posterior) -> tuple[list[Table], list[str]]:
     if not posterior.model.spec.terms:
         return [], []
     try:
-        tests = posterior.tests()
+        tests = submodel_tests(posterior)
         if tests.cost.sampled and (tests.cost.seconds > _PATIENCE or posterior.warnings):
             return [], ["Bayes factors need more sampling here: call bayes_factors()."]
         if tests.cost.seconds > _PATIENCE:

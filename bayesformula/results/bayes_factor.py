@@ -12,7 +12,7 @@ from bayesformula.errors import BayesFormulaError, quoted, warn_of
 from bayesformula.model import submodels
 from bayesformula.numerics.log_estimate import LogEstimate, notes_of
 from bayesformula.posterior import Posterior
-from bayesformula.posterior.testing.base import Tests
+from bayesformula.posterior.testing import Tests
 from bayesformula.printing import exp_text, heading
 
 

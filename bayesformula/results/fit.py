@@ -21,7 +21,7 @@ from bayesformula.families.base import RSquared
 from bayesformula.families.support import require_distribution
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import draws_by_part
-from bayesformula.posterior.testing.base import Tests
+from bayesformula.posterior.testing import submodel_tests
 from bayesformula.presentation.arviz import to_arviz
 from bayesformula.presentation.listing import Chosen, Listing, Renaming
 from bayesformula.presentation.summary import fit_summary
@@ -206,7 +206,7 @@ class Fit(Effects):
         """
         if size is not None:
             size = draw_count(size, self._unknowns())
-        return estimates.as_frame(self.posterior, self.posterior.sample(size, self.posterior.seeded(seed)))
+        return estimates.as_frame(self.posterior, self.posterior.sample(size, self.posterior.settings.seeded(seed)))
 
     def group_effects(self, grouping: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
         """Each level's deviations from the coefficients: `summary_frame`'s columns by (level, coefficient).
@@ -336,7 +336,7 @@ class Fit(Effects):
         design.require_in_memory("simulate()", "get_prediction() gives intervals lazily.")
         require_distribution(self.model.likelihood.mean_only, "simulate()")
         size = draw_count(size, max(len(result_index(design)), self._unknowns()))
-        rng = self.posterior.seeded(seed)
+        rng = self.posterior.settings.seeded(seed)
         each = []
         for part, count in draws_by_part(self.posterior, size, rng):
             if part is not self.posterior:
@@ -396,7 +396,7 @@ class Fit(Effects):
         used = self.posterior.shown.model.design.n
         if size is not None:
             size = draw_count(size, max(used, self._unknowns()), _MOST_REPLICATES)
-        checks = predictive_checks(self.posterior, size, self.posterior.seeded(seed))
+        checks = predictive_checks(self.posterior, size, self.posterior.settings.seeded(seed))
         header = f"on a sample of {used:,} of {self.nobs:,} rows" if used < self.nobs else None
         return checks.frame().rename_axis(columns=header)
 
@@ -472,7 +472,7 @@ class Fit(Effects):
         ~ x``, where ``PartialJZS`` is centred on the offset. `drop` refuses a term that an interaction still
         contains; give a list to drop both. A flat coefficient cannot be tested.
         """
-        return testing.bayes_factor(self.posterior, self._tests(prior), formula, drop)
+        return testing.bayes_factor(self.posterior, submodel_tests(self.posterior, prior), formula, drop)
 
     def bayes_factors(self, prior: priors.PriorLike | None = None) -> pd.DataFrame:
         """Each fixed term's ``bayes_factor``, ``log_bayes_factor`` and the ``error`` of that.
@@ -480,7 +480,7 @@ class Fit(Effects):
         The tests are of type II: terms that contain the tested one are left out of both models. A term
         whose prior is flat has no row, nor has one on which too few clusters bear.
         """
-        return testing.bayes_factors(self.posterior, self._tests(prior))
+        return testing.bayes_factors(self.posterior, submodel_tests(self.posterior, prior))
 
     def sensitivity(self, scales: Sequence[float] | None = None, prior: priors.PriorLike | None = None) -> pd.DataFrame:
         """Each term's log Bayes factor, in a row for each multiple of the prior's sd.
@@ -496,7 +496,7 @@ class Fit(Effects):
         of σ and of group sds stay as they are, and terms with a flat prior are left out. A sampled test takes a run
         of the sampler for each term and multiple, and ``attrs["error"]`` holds the Monte Carlo errors.
         """
-        table, notes = sensitivity(self._tests(prior), scales)
+        table, notes = sensitivity(submodel_tests(self.posterior, prior), scales)
         warn_of(notes, self.posterior.warnings)
         return table
 
@@ -626,9 +626,6 @@ class Fit(Effects):
             remedy = "Judge the fit by predict()" if self.model.sampling else "Use loo() or ppc()"
             raise BayesFormulaError(f"There is no R-squared under {self.model.family}. {remedy}.")
         return shares
-
-    def _tests(self, prior: priors.PriorLike | None) -> Tests:
-        return self.posterior.tests(None if prior is None else priors.chosen(prior))
 
     def _unknowns(self) -> int:
         """The numbers in one draw: the coefficients, σ and the group effects."""

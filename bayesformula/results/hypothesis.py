@@ -12,6 +12,7 @@ from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, warn,
 from bayesformula.model.constrained import unnamed
 from bayesformula.numerics.log_estimate import DOUBTFUL_ERROR, LogEstimate
 from bayesformula.posterior import Posterior
+from bayesformula.posterior.testing import submodel_tests
 from bayesformula.printing import exp_text
 from bayesformula.priors import Prior
 
@@ -90,7 +91,7 @@ def hypothesis(fit: Posterior, test_prior: Prior | None, statement: str) -> Hypo
         raise BayesFormulaError(f"{statement!r} holds whatever the coefficients are. Check its names.")
     if fit.untestable and not zeros and test_prior is None:
         return Hypothesis(statement, model.prior, np.nan, np.nan, (fit.untestable,), fit.log_odds(region).log)
-    tests = fit.tests(test_prior)
+    tests = submodel_tests(fit, test_prior)
     equalities, constants = as_arrays(zeros, len(model.spec.names))
     try:
         whole = tests.whole(unnamed(tests.model, equalities, -constants, region.rows))

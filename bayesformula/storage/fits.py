@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from bayesformula import priors
@@ -23,8 +23,8 @@ from bayesformula.noise.base import chosen
 from bayesformula.noise.sampling import sampling_in
 from bayesformula.numerics.sufficient import Ends, SufficientStatistics
 from bayesformula.posterior import Posterior
-from bayesformula.posterior.records import words_record
 from bayesformula.posterior.settings import Settings
+from bayesformula.posterior.stored import posterior_record
 from bayesformula.presentation.summary import cautions
 from bayesformula.storage import archive, designs, format_1
 from bayesformula.storage.expressions import Permission
@@ -56,8 +56,8 @@ def save(posterior: Posterior, path: object, rows: bool) -> None:
             "model": _model_record(model, rows),
             "design": designs.spec_record(spec),
             "findings": _findings(posterior, rows),
-            "posterior": _posterior_record(posterior),
-            "frames": [_posterior_record(frame) for frame in frames],
+            "posterior": posterior_record(posterior),
+            "frames": [posterior_record(frame) for frame in frames],
             "data": [_data_record(part, spec, rows) for part in posterior.parts],
         },
     )
@@ -188,11 +188,6 @@ def _statistics(record: Record, design: Design) -> SufficientStatistics:
 # What was learned
 
 
-def _posterior_record(posterior: Posterior) -> Record:
-    settings = asdict(posterior.fitter.settings) | {"stream": list(posterior.fitter.settings.stream)}
-    return {"settings": settings, "words": words_record(posterior), **posterior.record()}
-
-
 def _settings(record: Record, model: Model) -> Settings:
     """Version 0.2.0 gave every fit the same empty stream. Only a fit whose draws are stored has to keep it."""
     stream = tuple(record["settings"]["stream"])
@@ -202,7 +197,7 @@ def _settings(record: Record, model: Model) -> Settings:
 
 
 def _findings(posterior: Posterior, rows: bool) -> Record:
-    """What a summary reads from the rows; see `Posterior.findings`."""
+    """What a summary reads from the rows; see `posterior.stored.findings`."""
     shares = estimates.r_squared(posterior)
     return {
         "r_squared": shares and list(shares),

@@ -77,7 +77,9 @@ def test_sampled_frames_are_diagnosed_one_by_one(frames):
     assert frame.loc["x", "missing_information"] > 0.5
     assert frame["r_hat"].max() < 1.01
     assert fit.group_effects()["r_hat"].max() < 1.01
-    assert_allclose(fit.group_effects()["mean"], np.mean([part.effects[0].mean(axis=0)[:, 0] for part in parts], 0))
+    assert_allclose(
+        fit.group_effects()["mean"], np.mean([part.draws.joint.effects[0].mean(axis=0)[:, 0] for part in parts], 0)
+    )
     draws = fit.sample()["x"]
     for some in (draws, draws[::3]):  # thinning must not single a frame out
         assert some.std() == pytest.approx(frame.loc["x", "sd"], rel=0.1)

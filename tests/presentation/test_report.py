@@ -16,6 +16,7 @@ from statsmodels import datasets
 
 import bayesformula as bf
 from bayesformula import noise, priors
+from bayesformula.posterior.testing import submodel_tests
 from bayesformula.presentation import report, summary
 from bayesformula.presentation.plots.effect import partners
 
@@ -176,7 +177,7 @@ def test_an_average_of_no_terms_or_too_many_has_a_report(stack, tmp_path, undraw
 def test_sampling_for_bayes_factors_is_bounded(monkeypatch):
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 26))).add_prefix("x")
     posterior = bf.blm("x0 ~ .", data, priors.Ridge(1.0), method="gibbs").posterior
-    monkeypatch.setattr(type(posterior.tests()), "between", lambda *_: pytest.fail("A term was tested."))
+    monkeypatch.setattr(type(submodel_tests(posterior)), "between", lambda *_: pytest.fail("A term was tested."))
     section = report.evidence_section(posterior)
     assert section.table is None
     assert "bayes_factors()" in section.notes[0]

@@ -16,6 +16,7 @@ from statsmodels.iolib.summary2 import summary_col
 import bayesformula as bf
 from bayesformula import noise, priors
 from bayesformula.design import Design
+from bayesformula.posterior.testing import submodel_tests
 
 
 @pytest.fixture(scope="module")
@@ -125,7 +126,9 @@ def test_slow_bayes_factors_are_left_for_the_asking(p, prior, shown, monkeypatch
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(40, p + 1))).add_prefix("x")
     fit = bf.blm("x0 ~ .", data, prior)
     if not shown:
-        monkeypatch.setattr(type(fit.posterior.tests()), "between", lambda *_: pytest.fail("A term was tested."))
+        monkeypatch.setattr(
+            type(submodel_tests(fit.posterior)), "between", lambda *_: pytest.fail("A term was tested.")
+        )
     assert ("bayes_factors()" not in said(fit.summary())) == shown
 
 

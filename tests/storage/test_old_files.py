@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from stored_kinds import KINDS, fitted
 
 from bayesformula import load
+from bayesformula.posterior.testing import submodel_tests
 from bayesformula.storage.archive import FORMAT
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesformula.BayesFormulaWarning")
@@ -134,4 +135,4 @@ if __name__ == "__main__":
 
 def test_a_stored_fit_and_a_new_one_are_compared_under_one_prior():
     stored, new = load(FOLDER / "logistic.fit"), fitted("logistic")
-    assert stored.posterior.tests(None).prior.vague == new.posterior.tests(None).prior.vague
+    assert submodel_tests(stored.posterior).prior.vague == submodel_tests(new.posterior).prior.vague

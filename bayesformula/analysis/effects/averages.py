@@ -338,7 +338,7 @@ class Question:
         warn_of(notes := [*model.likelihood.prediction_notes(), *mean_notes(posterior, self._inverse)])
         cautions = [*(note.text for note in (*posterior.warnings, *notes)), *posterior.cautions()]
         factors = frozenset(model.spec.column_levels)
-        stream = posterior.fitter.settings.stream
+        stream = posterior.settings.stream
         return Answer(self._in_each_part(averaging), title, measure, facts, neutral, skewed, cautions, factors, stream)
 
     def _in_each_part(self, first: Averaging) -> Quantities:

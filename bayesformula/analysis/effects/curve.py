@@ -24,7 +24,7 @@ from bayesformula.design import Design
 from bayesformula.families.links import LOG
 from bayesformula.model.responses import of_new_rows
 from bayesformula.posterior import Posterior
-from bayesformula.posterior.pooled import PooledResponses
+from bayesformula.posterior.pooled import PooledResponses, stacked_model
 from bayesformula.posterior.predictor import COLUMNS, interval_table
 
 _CURVE_POINTS = 101
@@ -52,7 +52,7 @@ def effect_curve(
     """
     model = posterior.model
     alpha = tail_probability(alpha)
-    grid = ReferenceGrid.of_mean(posterior.stacked.design).held(at)
+    grid = ReferenceGrid.of_mean(stacked_model(posterior).design).held(at)
     column = grid.column(variable)
     axis = grid.axes[column]
     if not grid.names_levels(variable):
@@ -63,7 +63,7 @@ def effect_curve(
     focal = grid.focal(by, [axis])
     refuse_absorbed(model, focal)
     rows, offsets = grid.rows(focal)
-    cells, choices = _cells(model.design, focal, at, np.random.default_rng(posterior.fitter.settings.seed))
+    cells, choices = _cells(model.design, focal, at, np.random.default_rng(posterior.settings.seed))
     responses = PooledResponses.of([of_new_rows(part.model, cells, unrelated=True)(cells) for part in posterior.parts])
     if category is not None:
         responses = responses.of_category(category)

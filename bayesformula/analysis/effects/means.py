@@ -32,6 +32,7 @@ from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.families.links import IDENTITY
 from bayesformula.model import Model
 from bayesformula.posterior import Posterior
+from bayesformula.posterior.pooled import stacked_model
 
 _STENCIL = np.arange(-2, 3)
 _MOST_TRIES = 5  # of ever smaller steps; with more, round-off could hide a corner
@@ -49,10 +50,10 @@ def marginal_means(
     weights: str,
 ) -> pd.DataFrame:
     """A row for each level, within each level of `by`."""
-    grid = ReferenceGrid.of_mean(posterior.stacked.design).held(at)
+    grid = ReferenceGrid.of_mean(stacked_model(posterior).design).held(at)
     focal = grid.focal(by, grid.compared(factor))
     refuse_absorbed(posterior.model, [*focal, *grid.given.values()])
-    rows, offsets = _rows(posterior.stacked, grid, focal, weights)
+    rows, offsets = _rows(stacked_model(posterior), grid, focal, weights)
     means = Linear.of(labels_of(focal), posterior, rows, offsets, averaged_levels(posterior.model, weights, len(rows)))
     if flag(back_transform, "back_transform"):
         table = _carried_back(means, alpha, ratios=False)
@@ -81,14 +82,14 @@ def pairwise(
     weights: str,
 ) -> pd.DataFrame:
     """A row ``"a - b"``, or ``"a / b"``, for each pair of levels, within each level of `by`."""
-    grid = ReferenceGrid.of_mean(posterior.stacked.design).held(at)
+    grid = ReferenceGrid.of_mean(stacked_model(posterior).design).held(at)
     sign = "/" if flag(back_transform, "back_transform") else "-"
     compared = grid.compared(factor)
     refuse_absorbed(posterior.model, compared)
     focal = grid.focal(by, compared)
     name = ":".join(axis.name for axis in compared)
     _refuse_many_pairs(name, math.prod(map(len, compared)), math.prod(map(len, focal)))
-    rows, offsets = _rows(posterior.stacked, grid, focal, weights)
+    rows, offsets = _rows(stacked_model(posterior), grid, focal, weights)
     texts = [operand(level) for level in labels_of(compared)]
     if len(texts) < 2:
         raise BayesFormulaError(f"{name!r} has one value here, so there is no pair. List two or more in at=.")
@@ -191,7 +192,7 @@ def _refuse_many_pairs(name: str, levels: int, means: int) -> None:
 
 def slopes(posterior: Posterior, variable: str, by: Names | None, alpha: float, at: At | None) -> pd.DataFrame:
     """The derivative in a data column, at its mean or at each of its values in `at`, within each level of `by`."""
-    grid = ReferenceGrid.of_mean(posterior.stacked.design)
+    grid = ReferenceGrid.of_mean(stacked_model(posterior).design)
     column = grid.numeric(variable, "pairwise")
     grid = grid.held(at)
     points = grid.axes[column]

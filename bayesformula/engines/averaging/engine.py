@@ -14,7 +14,7 @@ from bayesformula.engines.averaging.search import search_models
 from bayesformula.errors import BayesFormulaError
 from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.numerics.threads import one_blas_thread
-from bayesformula.posterior.fitter import Fitter
+from bayesformula.posterior import Fitter
 from bayesformula.posterior.settings import DEFAULT_DRAWS, Purpose, Settings
 from bayesformula.printing import progress_bar
 

@@ -22,7 +22,7 @@ from bayesformula.engines.averaging.problem import Models, SearchResult
 from bayesformula.engines.averaging.thinning import raked, thin
 from bayesformula.errors import ConvergenceWarning, Note
 from bayesformula.families.rowwise import OWN
-from bayesformula.posterior.inclusion import Inclusion
+from bayesformula.posterior.base import Inclusion
 
 _MOST_MODELS = 600  # that stand for all, beside those that are corrected for their own sake
 _LIGHT = 1e-5  # models below this weight are thinned even where there is room

@@ -18,9 +18,8 @@ from bayesformula.model import Model
 from bayesformula.model.rows_apart import leverage_one
 from bayesformula.numerics.diagnostics import ESS_LIMIT, R_HAT_LIMIT
 from bayesformula.numerics.log_estimate import LogEstimate
-from bayesformula.posterior import Posterior
-from bayesformula.posterior.fitter import Fitter
-from bayesformula.posterior.inclusion import BestModels, Inclusion
+from bayesformula.posterior import Fitter, Posterior
+from bayesformula.posterior.base import BestModels, Inclusion
 from bayesformula.printing import Part, exp_text
 
 _ONE_MODEL = "fit one model with blm(), such as the first formula of models()."

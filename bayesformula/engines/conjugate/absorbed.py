@@ -26,8 +26,7 @@ from bayesformula.model import Model
 from bayesformula.model.absorbed import WithinStatistics
 from bayesformula.model.responses import Responses
 from bayesformula.normal.solution import Solution, Spectrum
-from bayesformula.posterior import Posterior
-from bayesformula.posterior.fitter import Fitter
+from bayesformula.posterior import Fitter, Posterior
 from bayesformula.posterior.predictor import Predictor
 from bayesformula.posterior.settings import Purpose
 

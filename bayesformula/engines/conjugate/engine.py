@@ -8,8 +8,7 @@ from bayesformula.families.gaussian.likelihood import NormalLikelihood
 from bayesformula.model import Model
 from bayesformula.normal import nested
 from bayesformula.normal.solution import Solution, Spectrum, unknown_scalars
-from bayesformula.posterior import Posterior
-from bayesformula.posterior.fitter import Cost, Fitter
+from bayesformula.posterior import Cost, Fitter, Posterior
 
 
 class ConjugateEngine(Engine):

@@ -19,8 +19,7 @@ from bayesformula.model import Model
 from bayesformula.normal.solution import Spectrum
 from bayesformula.numerics.divergence import DivergenceError, TiedResponse
 from bayesformula.numerics.threads import one_blas_thread
-from bayesformula.posterior import Posterior
-from bayesformula.posterior.fitter import Cost, Fitter
+from bayesformula.posterior import Cost, Fitter, Posterior
 from bayesformula.posterior.settings import DEFAULT_DRAWS, Settings
 from bayesformula.printing import progress_bar
 

@@ -17,9 +17,8 @@ from bayesformula.errors import Note
 from bayesformula.normal.solution import Spectrum
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.numerics.threads import one_blas_thread
-from bayesformula.posterior.base import Posterior
+from bayesformula.posterior.base import Inclusion, Posterior, inclusion_of
 from bayesformula.posterior.convergence import convergence_notes
-from bayesformula.posterior.inclusion import Inclusion, inclusion_of
 from bayesformula.posterior.loo import LeftOut
 from bayesformula.posterior.settings import Purpose
 

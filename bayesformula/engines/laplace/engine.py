@@ -11,8 +11,7 @@ from bayesformula.engines.laplace.problem import Problem
 from bayesformula.engines.laplace.sampling import sample
 from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.model import Model
-from bayesformula.posterior import Posterior
-from bayesformula.posterior.fitter import Cost, Fitter
+from bayesformula.posterior import Cost, Fitter, Posterior
 from bayesformula.posterior.settings import DEFAULT_DRAWS
 
 # Seconds on one ordinary core, for the default number of draws.

@@ -11,9 +11,8 @@ from bayesformula.engines.laplace.run import Run
 from bayesformula.engines.laplace.tail_odds import log_odds
 from bayesformula.errors import Note
 from bayesformula.numerics.log_estimate import LogEstimate
-from bayesformula.posterior.base import Posterior
+from bayesformula.posterior.base import Inclusion, Posterior, inclusion_of
 from bayesformula.posterior.convergence import convergence_notes
-from bayesformula.posterior.inclusion import Inclusion, inclusion_of
 from bayesformula.posterior.loo import LeftOut
 
 

@@ -9,8 +9,7 @@ from bayesformula.engines.sandwich.testing import flattened, normal_prior
 from bayesformula.errors import BayesFormulaError
 from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.model import Model
-from bayesformula.posterior import Posterior
-from bayesformula.posterior.fitter import Cost, Fitter
+from bayesformula.posterior import Cost, Fitter, Posterior
 from bayesformula.priors.base import Vague
 
 _PASSES = 20  # over the rows, in a search for the mode

@@ -220,11 +220,7 @@ class SandwichPosterior(Posterior):
         self.require_likelihood("waic()")
 
     def tests(self, prior: Prior | None = None) -> Tests:
-        return self._default_tests if prior is None else sandwich_tests(self, prior)
-
-    @cached_property
-    def _default_tests(self) -> Tests:
-        return sandwich_tests(self, None)
+        return sandwich_tests(self, prior)
 
     def tested(self, sandwich: Sandwich, prior: BoundPrior, default_test: bool) -> "TestedPosterior":
         """One side of a test has its own prior, and the sandwich with the test's df."""

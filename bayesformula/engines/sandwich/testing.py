@@ -17,8 +17,7 @@ from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model, submodels
 from bayesformula.numerics.algebra import rank
 from bayesformula.numerics.log_estimate import LogEstimate
-from bayesformula.posterior import Posterior
-from bayesformula.posterior.fitter import Cost, Fitter
+from bayesformula.posterior import Cost, Fitter, Posterior
 from bayesformula.posterior.settings import Settings
 from bayesformula.posterior.testing import Tests
 from bayesformula.priors import PartialJZS, Prior, Reference

@@ -18,9 +18,8 @@ from bayesformula.families.base import Family
 from bayesformula.families.gaussian.likelihood import NormalLikelihood
 from bayesformula.model import Model
 from bayesformula.numerics.log_estimate import LogEstimate
-from bayesformula.posterior import Posterior
+from bayesformula.posterior import Cost, Fitter, Posterior
 from bayesformula.posterior.convergence import convergence_notes
-from bayesformula.posterior.fitter import Cost, Fitter
 from bayesformula.posterior.loo import LeftOut, Within
 from bayesformula.posterior.testing import Tests, choose_tests
 from bayesformula.priors import Prior
@@ -99,13 +98,10 @@ class VariationalPosterior(RunPosterior):
         found = super().within()
         return found._replace(method=f"{found.method} of an approximate posterior")
 
-    def tests(self, prior: Prior | None = None) -> Tests:
+    def tests(self, prior: Prior | None) -> Tests:
+        """A copy of the fit's own prior makes the tests fit the model again, by the sampler."""
         own = self.model.given_prior
-        return self._own_tests if prior is None and own.for_tests() is own else super().tests(prior)
-
-    @cached_property
-    def _own_tests(self) -> Tests:
-        return choose_tests(self, copy(self.model.given_prior))
+        return choose_tests(self, copy(own) if prior is None and own.for_tests() is own else prior)
 
     @cached_property
     def _sampled(self) -> Posterior:

@@ -1,22 +1,42 @@
 """Bayes factors between a model and its sub-models."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol, runtime_checkable
 
-from bayesformula.posterior.testing.base import Tests
-from bayesformula.posterior.testing.own_prior import OwnPriorTests
+from bayesformula.errors import BayesFormulaError
+from bayesformula.posterior.base import Posterior
+from bayesformula.posterior.testing.base import OwnPriorTests, Tests
 from bayesformula.posterior.testing.partial import NormalPartialTests, PartialTests
-from bayesformula.priors import PartialJZS, Prior, Reference
+from bayesformula.priors import PartialJZS, Prior, PriorLike, Reference, chosen
 
-if TYPE_CHECKING:
-    from bayesformula.posterior.base import Posterior
-
-__all__ = ["Tests", "choose_tests"]
+__all__ = ["Tests", "choose_tests", "submodel_tests"]
 
 
-def choose_tests(posterior: "Posterior", prior: Prior) -> Tests:
-    """Of a fit's model under a prior, which may be its own."""
-    prior = posterior.model.given_prior.for_tests(prior)
-    own = prior is posterior.model.given_prior
+@runtime_checkable
+class _WithOwnTests(Protocol):
+    """A posterior for which `choose_tests` will not do, such as one that has no likelihood."""
+
+    def tests(self, prior: Prior | None) -> Tests: ...
+
+
+def submodel_tests(posterior: Posterior, prior: PriorLike | None = None) -> Tests:
+    """Return a fit's tests under `prior`, or by default under the one that the fit's own prior names."""
+    asked = None if prior is None else chosen(prior)
+    if posterior.untestable:
+        raise BayesFormulaError(posterior.untestable)
+    # The default tests keep the sub-models that they have fitted, so they stay on the posterior as a cached property.
+    cache: dict[str, Tests] = vars(posterior) if asked is None else {}
+    if "_tests" not in cache:
+        cache["_tests"] = (
+            posterior.tests(asked) if isinstance(posterior, _WithOwnTests) else choose_tests(posterior, asked)
+        )
+    return cache["_tests"]
+
+
+def choose_tests(posterior: Posterior, prior: Prior | None) -> Tests:
+    """Choose the way to test a fit's model under a prior, which may be its own."""
+    given = posterior.model.given_prior
+    prior = given.for_tests(given.for_tests() if prior is None else prior)
+    own = prior is given
     model = posterior.model if own else posterior.model.under(prior)
     fitter = posterior.fitter.related()
     prior = model.given_prior
@@ -24,7 +44,7 @@ def choose_tests(posterior: "Posterior", prior: Prior) -> Tests:
         return NormalPartialTests(model, fitter)
     if prior.partial:
         # A method that was asked for may be an approximation, which the smaller models would not share.
-        exact = posterior.ran_chains or posterior.fitter.settings.method == "auto"
-        vague = posterior.model.given_prior.for_tests() is not posterior.model.given_prior
+        exact = posterior.ran_chains or posterior.settings.method == "auto"
+        vague = given.for_tests() is not given
         return PartialTests(model, fitter, fitted=posterior if exact and vague and fitter.cost(model).sampled else None)
     return OwnPriorTests(model, posterior.fitter if own else fitter, posterior if own else None)

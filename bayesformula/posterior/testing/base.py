@@ -1,25 +1,22 @@
-"""What a way of testing offers."""
+"""What any way of testing offers, and the tests in which each sub-model has its marginal prior."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import starmap
 from pickle import PicklingError
-from typing import TYPE_CHECKING
 
 from bayesformula.design import Design, Term
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model, submodels
 from bayesformula.numerics.log_estimate import LogEstimate
-from bayesformula.posterior.fitter import Cost, Fitter
+from bayesformula.posterior.base import Cost, Fitter, Posterior
 from bayesformula.posterior.testing.reweighting import Fitted, fitted
 from bayesformula.priors import Prior
 from bayesformula.priors.base import Shared
-
-if TYPE_CHECKING:
-    from bayesformula.posterior.base import Posterior
 
 _WORTH_PROCESSES = 8.0  # seconds of sampling; starting them takes about two
 _MOST_PROCESSES = 4  # each holds a fit of its own in memory
@@ -74,7 +71,7 @@ class Tests(ABC):
         """The whole model, in a test against one that has the `shared` coefficients."""
         return self.model
 
-    def whole(self, shared: Shared | None) -> "Posterior":
+    def whole(self, shared: Shared | None) -> Posterior:
         """The posterior of the model `beside` that one."""
         return self.fitter.fit(self.beside(shared))
 
@@ -119,3 +116,66 @@ class Tests(ABC):
                 f"There is no Bayes factor for {quoted(sorted(flat))} under {self.prior}: a flat prior makes it "
                 "arbitrary. Give each a proper prior, or test slopes with prior='partialjzs'."
             )
+
+
+@dataclass(frozen=True, eq=False)
+class OwnPriorTests(Tests):
+    """Each Bayes factor is a ratio of two marginal likelihoods."""
+
+    fitted: Posterior | None = None  # of the model, if there is one already
+    _by_structure: dict[Hashable, LogEstimate] = field(default_factory=dict, init=False)
+
+    @property
+    def cost(self) -> Cost:
+        spec = self.model.spec
+        fits = sum(1 + bool(submodels.containing(spec, term)) for term in spec.terms)
+        one = self.fitter.cost(self.model)
+        if self.prior.spans_only and not one.sampled and not submodels.may_recode(self.model):
+            return Cost(one.seconds + fits * submodels.seconds(self.model), False)  # by `evidence_without`
+        return Cost((fits + 1) * (one.seconds + submodels.seconds(self.model)), one.sampled)
+
+    def between(self, larger: Design, smaller: Design) -> LogEstimate:
+        if larger.spec.structure == smaller.spec.structure:
+            return LogEstimate(0.0)
+        return self._evidence(larger).minus(self._evidence(smaller))
+
+    def each(self, terms: Sequence[Term]) -> list[LogEstimate]:
+        if self.cost.sampled:
+            self._prepare(design for term in terms for design in self._type_two_pair(term))
+        return super().each(terms)
+
+    def widened(self, multiple: float) -> Tests:
+        return OwnPriorTests(self.model.under(self.prior.widened(multiple)), self.fitter.related())
+
+    def whole(self, shared: Shared | None) -> Posterior:
+        return self._whole
+
+    @cached_property
+    def _whole(self) -> Posterior:
+        return self.fitted or self.fitter.fit(self.model)
+
+    def _evidence(self, design: Design) -> LogEstimate:
+        if design.spec.structure == self.model.spec.structure:
+            return self._whole.evidence
+        self._prepare([design])
+        return self._by_structure[design.spec.structure]
+
+    def _prepare(self, designs: Iterable[Design]) -> None:
+        """Find the evidence of those sub-models that are new."""
+        parts: dict[Hashable, Model] = {}
+        for design in designs:
+            structure = design.spec.structure
+            if structure == self.model.spec.structure or structure in self._by_structure:
+                continue
+            if found := self._shortcut(design):
+                self._by_structure[structure] = found
+            else:
+                parts[structure] = self.model.submodel(design)
+                self._require_same_improper_parts(self.model, parts[structure])
+        self._by_structure.update({structure: fit.evidence for structure, fit in self._fits_of(parts).items()})
+
+    def _shortcut(self, design: Design) -> LogEstimate | None:
+        columns = self.model.columns_of(design.spec)
+        if columns is None or design.spec.groups != self.model.spec.groups or not self.prior.spans_only:
+            return None
+        return self._whole.evidence_without(sorted(set(range(len(self.model.spec.names))).difference(columns)))

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,14 +14,11 @@ from bayesformula.normal import nested
 from bayesformula.normal.solution import Spectrum
 from bayesformula.numerics.algebra import solve_upper, triangle
 from bayesformula.numerics.log_estimate import LogEstimate
-from bayesformula.posterior.fitter import Cost
+from bayesformula.posterior.base import Cost, Posterior
 from bayesformula.posterior.testing.base import Tests
 from bayesformula.posterior.testing.reweighting import Fitted, reweighted
 from bayesformula.priors.base import Shared
 from bayesformula.priors.partial import PartialJZS
-
-if TYPE_CHECKING:
-    from bayesformula.posterior.base import Posterior
 
 _QUADRATURE_SECONDS = 1e-3
 
@@ -32,7 +28,7 @@ class PartialTests(Tests):
     """Each Bayes factor is a ratio of two marginal likelihoods. The larger model's is `reweighted` if it can be."""
 
     multiple: float = 1.0
-    fitted: "Posterior | None" = None  # of the model under the vague prior, if there is one already
+    fitted: Posterior | None = None  # of the model under the vague prior, if there is one already
     # All multiples share these, since under one prior for all terms the smaller model's evidence is the same for each.
     _vague_fits: dict[Hashable, Fitted] = field(default_factory=dict)
     _of_larger: dict[Hashable, LogEstimate] = field(default_factory=dict)

@@ -4,7 +4,7 @@ With the same likelihood, m₁(y) = m₀(y) · E₀[p₁(β | σ) / p₀(β | σ
 the likelihood, so those weights are even, and the larger model of a test needs no fit of its own.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,7 @@ from bayesformula.numerics.algebra import unit_columns
 from bayesformula.numerics.diagnostics import effective_size
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.numerics.pareto import FEWEST_DRAWS, smoothed
-from bayesformula.posterior.fitter import Fitter
-
-if TYPE_CHECKING:
-    from bayesformula.posterior.base import Posterior
+from bayesformula.posterior.base import Fitter, Posterior
 
 _LEAST_EFFICIENCY = 0.5  # of the weights: 1/(1 + their squared coefficient of variation)
 _HIGHEST_K = 0.5  # Pareto's, below which the weights have a variance
@@ -39,7 +36,7 @@ class Fitted(NamedTuple):
     chains: int
 
     @classmethod
-    def of(cls, posterior: "Posterior") -> "Fitted":
+    def of(cls, posterior: Posterior) -> "Fitted":
         if not posterior.evidence.error:
             return cls(posterior.evidence, np.zeros((0, 0)), np.zeros(0), np.zeros(0), 0)
         trace = posterior.draws.trace

@@ -25,6 +25,7 @@ from bayesformula.errors import BayesFormulaError
 from bayesformula.families.links import LOG
 from bayesformula.model.responses import of_fitted_rows
 from bayesformula.posterior import Posterior
+from bayesformula.posterior.pooled import stacked_model
 from bayesformula.posterior.predictor import COLUMNS
 from bayesformula.presentation.plots import marks, style
 from bayesformula.presentation.plots.selection import places, shown_rows
@@ -97,7 +98,7 @@ def effect_and_rows(
 ) -> Effect:
     """Residuals keep their group effects, as the curve's new rows do. Each category of a response has a strand."""
     model = posterior.model
-    reference = ReferenceGrid.of_mean(posterior.stacked.design).held(at)
+    reference = ReferenceGrid.of_mean(stacked_model(posterior).design).held(at)
     column = reference.column(variable)
     binary = _is_binary(reference, column) and column not in reference.given  # nothing is known between its values
     axis = reference.factor(column) if binary or reference.names_levels(variable) else None

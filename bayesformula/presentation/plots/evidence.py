@@ -16,7 +16,7 @@ from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Term
 from bayesformula.errors import BayesFormulaError, warn_of
 from bayesformula.posterior import Posterior
-from bayesformula.posterior.testing.base import Tests
+from bayesformula.posterior.testing import Tests
 from bayesformula.presentation.plots import marks, style
 from bayesformula.presentation.plots.selection import Which, highest, named_terms
 from bayesformula.presentation.summary import STRENGTHS

@@ -6,11 +6,11 @@ from typing import Any, NoReturn
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesformula import priors
 from bayesformula.analysis.effects.reference_grid import At
 from bayesformula.arguments import count, flag, number, tail_probability
 from bayesformula.errors import BayesFormulaError
 from bayesformula.posterior import Posterior
+from bayesformula.posterior.testing import submodel_tests
 from bayesformula.presentation.plots import (
     densities,
     effect,
@@ -70,7 +70,9 @@ class Plots:
         fitted values back. Clean data have some labelled rows too.
         """
         notable = count(notable, "notable", at_least=0)
-        return residuals.residuals(self._posterior, tail_probability(alpha), notable, self._posterior.seeded(seed))
+        return residuals.residuals(
+            self._posterior, tail_probability(alpha), notable, self._posterior.settings.seeded(seed)
+        )
 
     def ppc(self, prior: bool = False, *, seed: int | None = 0) -> Figure:
         """Replicates of the response over the data, and the statistics of ``fit.ppc()``.
@@ -83,7 +85,7 @@ class Plots:
         seed : int, optional
         """
         draw = predictive.prior_checks if flag(prior, "prior") else predictive.posterior_checks
-        return draw(self._posterior, self._posterior.seeded(seed))
+        return draw(self._posterior, self._posterior.settings.seeded(seed))
 
     def coefficients(
         self, which: Which = None, *, alpha: float = 0.05, standardize: bool = False, ax: Axes | None = None
@@ -120,7 +122,9 @@ class Plots:
         seed : int, optional
             For the draws from which the prior's curve is smoothed.
         """
-        return densities.updating(self._posterior, which, tail_probability(alpha), ax, self._posterior.seeded(seed))
+        return densities.updating(
+            self._posterior, which, tail_probability(alpha), ax, self._posterior.settings.seeded(seed)
+        )
 
     def trace(self, which: Which = None) -> Figure:
         """A sampled fit's chains, with their densities and diagnostics.
@@ -254,7 +258,7 @@ class Plots:
         """
         lags = None if lags is None else count(lags, "lags")
         return series.autocorrelation(
-            self._posterior, lags, by, tail_probability(alpha), self._posterior.seeded(seed), ax
+            self._posterior, lags, by, tail_probability(alpha), self._posterior.settings.seeded(seed), ax
         )
 
     def forest(
@@ -328,6 +332,4 @@ class Plots:
             Terms. By default up to the 14 whose Bayes factor is nearest to 1.
         ax : Axes, optional
         """
-        return evidence.prior_sensitivity(
-            self._posterior.tests(None if prior is None else priors.chosen(prior)), scales, which, ax
-        )
+        return evidence.prior_sensitivity(submodel_tests(self._posterior, prior), scales, which, ax)

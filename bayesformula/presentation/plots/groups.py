@@ -40,7 +40,7 @@ def shrinkage(posterior: Posterior, grouping: str | None, which: Which, alpha: f
     """Of very many levels it keeps some at evenly spaced ranks, the lowest and highest among them."""
     found = group_terms(posterior.model, grouping)
     terms = [posterior.model.spec.groups[j] for j in found]
-    effects = posterior.effects
+    effects = posterior.draws.joint.effects
     names = [name for term in terms for name in term.coefficients]
     chosen = np.arange(len(names)) if which is None else named(which, names)
     means = np.hstack([effects[j].mean(axis=0) for j in found])

@@ -52,7 +52,9 @@ fitted_once = cache(fitted)
 
 def discrepancy(first, second):
     """Between the shares of two fits' draws below some cuts, of all parameters and each term's first effects."""
-    tables = [np.hstack([fit.sample(), *(u[:, 0] for u in fit.posterior.effects)]) for fit in (first, second)]
+    tables = [
+        np.hstack([fit.sample(), *(u[:, 0] for u in fit.posterior.draws.joint.effects)]) for fit in (first, second)
+    ]
     cuts = np.quantile(np.vstack(tables), [0.15, 0.5, 0.85], axis=0)[:, None]
     shares = [(table <= cuts).reshape(3, CHAINS, DRAWS, -1).mean(axis=2) for table in tables]
     error = np.sqrt(sum(share.var(axis=1, ddof=1) for share in shares) / CHAINS)
