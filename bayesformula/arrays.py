@@ -44,3 +44,10 @@ def spaced(available: int, size: int) -> Integers:
     """Evenly spaced positions among those `available`: `size` of them, or all."""
     size = min(size, available)
     return np.arange(size) * available // size
+
+
+def weighted_median(values: Floats, counts: Floats) -> float:
+    """Return the median of the values, as if each were written out as often as it counts."""
+    order = np.argsort(values)
+    below = counts[order].cumsum() / counts.sum()
+    return float(values[order[below.searchsorted([0.5 - 1e-12, 0.5 + 1e-12])]].mean())

@@ -1,6 +1,6 @@
 """scikit-learn estimators."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -92,9 +92,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             response += "_"
         return f"{response} ~ {self._right_side(frame, reserved)}", frame.assign(**{response: y})
 
-    def _seed(self) -> int | None:
-        seed = self.random_state
-        return int(seed.randint(2**31)) if isinstance(seed, np.random.RandomState) else seed
+    def _blm(self, formula: str, data: pd.DataFrame, **options: Any) -> Callable[[Any], Fit]:
+        """Return `blm` as a function of the prior alone, so that a second prior gets the same seed."""
+        state = self.random_state
+        seed = int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else state
+        return partial(blm, formula, data, group_prior=self.group_prior, draws=self.draws, seed=seed, **options)
 
     def _keep(self, fit: Fit) -> Self:
         _require_complete(fit.model.design.counts.missing)
@@ -180,7 +182,17 @@ class BayesianRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         weights = None if weights is None else np.asarray(weights)[rows]
         sampling = sampling_in(self.noise)
         reserved = sampling.columns if sampling else [name for noise in chosen(self.noise) for name in noise.columns]
-        return self._keep(self._fitted(*self._with_response(frame, y, reserved), weights, float(y.var())))
+        fit = self._blm(*self._with_response(frame, y, reserved), noise=self.noise, weights=weights)
+        try:
+            result = fit(self.prior)
+        except ImproperPosteriorError as refusal:
+            if self.prior is not None:
+                raise
+            try:
+                result = fit(priors.Ridge(sigma=priors.InverseGamma(1e-6, 1e-12 * (float(y.var()) or 1.0))))
+            except BayesFormulaError:
+                raise refusal from None
+        return self._keep(result)
 
     def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
         """The posterior mean response for each row.
@@ -213,25 +225,6 @@ class BayesianRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
                 "weighted least squares, pass weights= in its place."
             )
         return np.repeat(np.arange(len(frame)), counts.astype(int))
-
-    def _fitted(self, formula: str, data: pd.DataFrame, weights: Any, variance: float) -> Fit:
-        options: dict[str, Any] = {
-            "noise": self.noise,
-            "weights": weights,
-            "group_prior": self.group_prior,
-            "draws": self.draws,
-            "seed": self._seed(),
-        }
-        try:
-            return blm(formula, data, self.prior, **options)
-        except ImproperPosteriorError as refusal:
-            if self.prior is not None:
-                raise
-            vague = priors.InverseGamma(1e-6, 1e-12 * (variance or 1.0))
-            try:
-                return blm(formula, data, priors.Ridge(sigma=vague), **options)
-            except BayesFormulaError:
-                raise refusal from None
 
 
 class BayesianClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
@@ -312,21 +305,13 @@ class BayesianClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             frame, codes, weights = frame[weights != 0], codes[weights != 0], weights[weights != 0]
         if len(np.unique(codes)) < 2:
             raise BayesFormulaError("y has only one class. Add rows of the other.")
-        fit = partial(
-            blm,
-            *self._with_response(frame, codes),
-            family=families.Binomial(self.link),
-            weights=weights,
-            group_prior=self.group_prior,
-            draws=self.draws,
-            seed=self._seed(),
-        )
+        fit = self._blm(*self._with_response(frame, codes), family=families.Binomial(self.link), weights=weights)
         try:
-            self._keep(fit(prior=self.prior))
+            self._keep(fit(self.prior))
         except ImproperPosteriorError:
             if self.prior is not None:
                 raise
-            self._keep(fit(prior=priors.Ridge(penalty=1)))
+            self._keep(fit(priors.Ridge(penalty=1)))
         self.intercept_ = np.array([self.intercept_])
         self.classes_ = classes
         return self

@@ -138,10 +138,6 @@ def blm(
         model.likelihood.require_proper("Intercept" in model.bound.flat_names)
         return model
 
-    if not are_frames(data):
-        model = model_of(design_of(data))
-        return Fit(with_enough_basis(fitter.own(model).fit(model)))
-
     def models_of(frames: Sequence[Any]) -> list[Model]:
         models = []
         for number, design in enumerate(completed_designs(frames, design_of)):
@@ -149,7 +145,7 @@ def blm(
                 models.append(model_of(design))
         return models
 
-    models = models_of(data)
+    models = models_of(data) if are_frames(data) else [model_of(design_of(data))]
     if len(models) == 1:
         return Fit(with_enough_basis(fitter.own(models[0]).fit(models[0])))
     analyst = Analyst(formula, family, None if sampling and sampling.weighs else weights, sampling is not None)

@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -78,8 +77,6 @@ def impute(
     list
         Tables like `data`, with its index, dtypes and observed values. A dict gives pandas frames.
     """
-    if isinstance(formula, Integral):  # as in impute(data, m, seed)
-        return impute(data, m=int(formula), seed=seed if family is None else family, progress=progress)
     m = count(m, "m", at_least=2, at_most=_MOST_FRAMES)
     if progress is not None:
         flag(progress, "progress")

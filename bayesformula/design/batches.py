@@ -50,11 +50,7 @@ class Withheld:
     def reduced(self, *_: object) -> NoReturn:
         raise not_stored()
 
-    def mapped(self, *_: object) -> NoReturn:
-        raise not_stored()
-
-    def take(self, *_: object) -> NoReturn:
-        raise not_stored()
+    mapped = take = reduced
 
 
 Source = Rows | Partitions | Withheld  # the usable rows of one table; `Rows` describes the methods that they share

@@ -135,7 +135,11 @@ def _agree(part: Result, whole: Result, rows: Any) -> bool:
     theirs = undeclared(whole)
     if type(ours) is not type(theirs):
         return False
-    if isinstance(ours, Column) and isinstance(theirs, Column) and (_is_coded(ours) or _is_coded(theirs)):
+    if (
+        isinstance(ours, Column)
+        and isinstance(theirs, Column)
+        and (ours.labels is not None or theirs.labels is not None)
+    ):
         return _items(ours) == _items(theirs.take(rows))
     found = _floats(ours)
     every = _floats(theirs)
@@ -143,10 +147,6 @@ def _agree(part: Result, whole: Result, rows: Any) -> bool:
     if found.shape != every[rows].shape:
         return False
     return bool(np.isclose(found, every[rows], rtol=1e-12, atol=1e-9 * spread, equal_nan=True).all())
-
-
-def _is_coded(column: Column) -> bool:
-    return column.labels is not None
 
 
 def _items(column: Column) -> list[Any]:

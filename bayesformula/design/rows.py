@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesformula.arrays import Floats, Integers
+from bayesformula.arrays import Floats, Integers, weighted_median
 from bayesformula.design.columns import Column, InputTable
 from bayesformula.design.levels import stack
 from bayesformula.design.weights import Trials, read_weights
@@ -35,12 +35,9 @@ class Counts:
         return Counts(*(getattr(self, name) + getattr(other, name) for name in vars(self)))
 
     def median_weight(self) -> float:
-        """Exact if no stretch of rows was thinned."""
-        values = np.concatenate([kept for kept, _ in self.weights])
-        order = np.argsort(values)
-        below = np.cumsum(np.concatenate([np.full(len(kept), rows) for kept, rows in self.weights])[order])
-        middle = [np.searchsorted(below, self.n / 2, "left"), np.searchsorted(below, self.n / 2, "right")]
-        return float(values[order[middle]].mean())
+        """Return the median of the weights, which is exact if no stretch of rows was thinned."""
+        counts = np.concatenate([np.full(len(kept), rows) for kept, rows in self.weights])
+        return weighted_median(np.concatenate([kept for kept, _ in self.weights]), counts)
 
     def worst_gaps(self) -> str:
         return ", ".join(f"{count} in {name}" for name, count in self.gaps.most_common(4) if count)

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from bayesformula.arguments import number
 from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.blocks.base import ScalePrior
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
@@ -17,7 +16,7 @@ from bayesformula.blocks.variances import Variances
 from bayesformula.design import Design, GroupTerm
 from bayesformula.errors import BayesFormulaError
 from bayesformula.numerics.algebra import triangle, unit_columns
-from bayesformula.priors.base import Prior, Regressors, Sigma
+from bayesformula.priors.base import Prior, Regressors, Shared, Sigma
 from bayesformula.priors.scales import InverseGamma
 from bayesformula.priors.zellner import jzs_log_density, whitening_basis
 
@@ -50,10 +49,7 @@ class Anova(Prior):
     sigma: Sigma = None
     _typical_variance: float = field(default=1.0, repr=False, compare=False)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("fixed", "random", "continuous"):
-            number(getattr(self, name), f"Anova's {name}")
+    _positive = ("fixed", "random", "continuous")
 
     def resolved(self, regressors: Regressors) -> Prior:
         return replace(self, _typical_variance=regressors.typical_variance)
@@ -96,9 +92,7 @@ class Anova(Prior):
             r.append(self.continuous)
         owners = np.repeat(np.arange(len(r)), [basis.shape[1] for basis in factors]).astype(int)
         block = PriorBlock(np.hstack([np.zeros((p, 0)), *factors]), _TermVariances(np.square(r) / 2, owners))
-        if data.constant is None:
-            return BoundPrior(np.zeros(p), np.zeros((p, 0)), (), regressors.sigma, (block,))
-        return BoundPrior(np.zeros(p), data.constant[:, None], ("Intercept",), regressors.sigma, (block,))
+        return Shared.constant(regressors).flat(regressors.sigma, block)
 
     def describe(self) -> str:
         return (

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy import linalg, sparse
 
+from bayesformula.arguments import flag
 from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.blocks.base import ScalePrior
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
@@ -16,8 +17,7 @@ from bayesformula.design import Design, GroupTerm, Spec, Term
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
 from bayesformula.numerics.algebra import first_dependency, rank, unit_columns
 from bayesformula.numerics.sufficient import Ends, SufficientStatistics
-from bayesformula.printing import Described
-from bayesformula.priors.scales import scale_prior
+from bayesformula.priors.scales import Checked, scale_prior
 
 #: The intercept, where a prior is to treat it as one more slope.
 INTERCEPT = Term("Intercept", (), range(1))
@@ -169,6 +169,18 @@ class Shared(NamedTuple):
         p = len(spec.names)
         return cls(np.zeros(p), np.eye(p), spec.names)
 
+    @classmethod
+    def constant(cls, regressors: Regressors) -> "Shared":
+        """Return the combination of the columns that makes up the constant, or no direction if there is none."""
+        p = len(regressors.spec.names)
+        if (constant := regressors.data.constant) is None:
+            return cls(np.zeros(p), np.zeros((p, 0)), ())
+        return cls(np.zeros(p), constant[:, None], ("Intercept",))
+
+    def flat(self, sigma: ScalePrior, *blocks: PriorBlock) -> BoundPrior:
+        """Return the prior that is flat along these directions, with any `blocks` beside them."""
+        return BoundPrior(self.centre, self.directions, self.names, sigma, blocks)
+
     def among(self, columns: Integers, x: Floats, borrowed: bool) -> "Shared":
         """The part that lies within some columns of `x`. A `borrowed` first column, the intercept, is always shared."""
         own = columns[int(borrowed) :]
@@ -182,7 +194,7 @@ class Shared(NamedTuple):
         return Shared(self.centre[columns], directions, names)
 
 
-class Prior(Described, ABC):
+class Prior(Checked, ABC):
     """A prior on the coefficients and σ. Subclasses are frozen dataclasses that implement `bind`."""
 
     sigma: Sigma = None
@@ -197,6 +209,7 @@ class Prior(Described, ABC):
 
     def __post_init__(self) -> None:
         scale_prior(self.sigma, "sigma")
+        super().__post_init__()
 
     @abstractmethod
     def bind(self, regressors: Regressors) -> BoundPrior:
@@ -284,9 +297,19 @@ class Vague(Prior):
         return self
 
 
-def on_slopes(standardize: bool) -> str:
-    """The sentences that end the description of a prior with a flat intercept."""
-    return f"Slopes are taken per sd of their columns. {FLAT_INTERCEPT}" if standardize else FLAT_INTERCEPT
+class Shrinkage(Prior):
+    """A prior that leaves the intercept flat, and shrinks the slopes, by default those of standardised columns."""
+
+    standardize = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        flag(self.standardize, "standardize")
+
+    @property
+    def closing_words(self) -> str:
+        """The sentences that end its description."""
+        return f"Slopes are taken per sd of their columns. {FLAT_INTERCEPT}" if self.standardize else FLAT_INTERCEPT
 
 
 @dataclass(frozen=True, repr=False)

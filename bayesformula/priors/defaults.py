@@ -7,8 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from bayesformula.arguments import number
-from bayesformula.arrays import Floats, placed
+from bayesformula.arrays import Floats, placed, weighted_median
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
 from bayesformula.blocks.variances import Variances
 from bayesformula.blocks.widening import Widening
@@ -17,7 +16,7 @@ from bayesformula.numerics.algebra import rank
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
 from bayesformula.priors.base import FLAT_INTERCEPT, Prior, Regressors, Shared, Sigma, Vague
 from bayesformula.priors.cells import Cells, majority
-from bayesformula.priors.partial import PartialJZS, constant_within, orthonormal_complement
+from bayesformula.priors.partial import PartialJZS, orthonormal_complement
 
 #: The degrees of freedom of the slopes' tails under complete separation, which leaves them a mean and an sd.
 TAIL_DF = 3
@@ -43,7 +42,7 @@ class Reference(Vague):
     sigma: Sigma = None
 
     def on_span(self, regressors: Regressors, span: Shared) -> BoundPrior:
-        return BoundPrior(span.centre, span.directions, span.names, regressors.sigma)
+        return span.flat(regressors.sigma)
 
     def describe(self) -> str:
         return "Flat: every value is equally likely, so the data alone decide."
@@ -85,21 +84,20 @@ class Weak(Vague):
     _: KW_ONLY
     sigma: Sigma = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        number(self.scale, "Weak's scale")
+    _positive = ("scale",)
 
     def bind(self, regressors: Regressors) -> BoundPrior:
         regressors.require_independent(regressors.data.x, regressors.spec.names, "Weak()")
         return super().bind(regressors)
 
     def on_span(self, regressors: Regressors, span: Shared) -> BoundPrior:
-        constant = constant_within(regressors, span.directions)
-        names = ("Intercept",)[: constant.shape[1]]
-        flat = BoundPrior(span.centre, span.directions @ constant, names, regressors.sigma)
-        if len(constant) == len(names):
-            return flat
-        return replace(flat, blocks=(self.of_slopes(regressors, span.directions, constant),))
+        data = regressors.data
+        within = replace(data, root=np.column_stack([data.root[:, 0], data.x @ span.directions, data.y])).constant
+        constant = np.zeros((span.directions.shape[1], 0)) if within is None else within[:, None]
+        intercept = Shared(span.centre, span.directions @ constant, ("Intercept",)[: constant.shape[1]])
+        if len(constant) == len(intercept.names):
+            return intercept.flat(regressors.sigma)
+        return intercept.flat(regressors.sigma, self.of_slopes(regressors, span.directions, constant))
 
     def of_slopes(self, regressors: Regressors, directions: Floats, constant: Floats) -> PriorBlock:
         """Return the block of what some `directions` span beyond their `constant`, which takes the slopes' means."""
@@ -219,22 +217,15 @@ def _damped_root(design: Design, variables: Sequence[str]) -> Floats | None:
     reaches = {}
     for name in variables:
         values = _values(some, name)
-        centre = _median(values, counts)
+        centre = weighted_median(values, counts)
         if (others := values != centre).any():
-            reaches[name] = centre, _FAR * _median(np.abs(values - centre)[others], counts[others])
+            reaches[name] = centre, _FAR * weighted_median(np.abs(values - centre)[others], counts[others])
     if design.in_memory:
         ranges = {name: (_values(design, name).min(), _values(design, name).max()) for name in reaches}
         reaches = {
             name: one for name, one in reaches.items() if np.abs(np.subtract(ranges[name], one[0])).max() > one[1]
         }
     return design.combined(partial(_damped_statistics, reaches), SufficientStatistics.merged).root if reaches else None
-
-
-def _median(values: Floats, counts: Floats) -> float:
-    """Return the median of the rows as if they were written out."""
-    order = np.argsort(values)
-    below = counts[order].cumsum() / counts.sum()
-    return float(values[order[below.searchsorted([0.5 - 1e-12, 0.5 + 1e-12])]].mean())
 
 
 def _damped_statistics(reaches: Mapping[str, tuple[float, float]], design: Design) -> SufficientStatistics:

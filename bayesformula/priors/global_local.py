@@ -5,13 +5,13 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 import numpy as np
 from scipy import special
 
-from bayesformula.arguments import flag, number
+from bayesformula.arguments import number
 from bayesformula.arrays import Floats, log_sum
 from bayesformula.blocks.prior import BoundPrior
 from bayesformula.blocks.variances import Variances
 from bayesformula.design import Spec
 from bayesformula.numerics.slice_step import slice_step
-from bayesformula.priors.base import Prior, Regressors, Sigma, on_slopes
+from bayesformula.priors.base import Prior, Regressors, Shrinkage, Sigma
 from bayesformula.priors.scales import half_t_log_density
 
 _FRESH_DRAWS = 7  # in ordered overrelaxation; more push a local scale further from where it was
@@ -21,7 +21,7 @@ _HALVINGS = 10
 
 
 @dataclass(frozen=True, repr=False)
-class Horseshoe(Prior):
+class Horseshoe(Shrinkage):
     """Slope j ~ N(0, σ²τ²λⱼ²), λⱼ ~ HalfCauchy(1), τ ~ HalfCauchy(global_scale); a flat intercept.
 
     It pulls small slopes hard towards zero and leaves large ones nearly alone. The summary's
@@ -44,11 +44,7 @@ class Horseshoe(Prior):
     _: KW_ONLY
     sigma: Sigma = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.global_scale is not None:
-            number(self.global_scale, "Horseshoe's global_scale")
-        flag(self.standardize, "standardize")
+    _positive = ("global_scale",)
 
     def resolved(self, regressors: Regressors) -> Prior:
         return replace(self, global_scale=self._global_scale(regressors)) if regressors.slopes.any() else self
@@ -72,7 +68,7 @@ class Horseshoe(Prior):
         return (
             "Slope j is N(0, σ²τ²λⱼ²), with a local scale λⱼ ~ HalfCauchy(1) and the global scale "
             f"τ ~ HalfCauchy({scale}). Small slopes are pulled hard towards zero, and large ones "
-            f"hardly at all. {on_slopes(self.standardize)}"
+            f"hardly at all. {self.closing_words}"
         )
 
 
@@ -83,13 +79,8 @@ class _Horseshoe(Variances):
     k: int
     global_scale: float
 
-    @property
-    def decay(self) -> float:
-        return 1.0
-
-    @property
-    def size(self) -> int:
-        return 1
+    decay = 1.0
+    size = 1
 
     @property
     def local_size(self) -> int:
@@ -164,7 +155,7 @@ def _moved_precisions(precisions: Floats, rate: Floats, rng: np.random.Generator
 
 
 @dataclass(frozen=True, repr=False)
-class R2D2(Prior):
+class R2D2(Shrinkage):
     """Standardised slope j ~ N(0, σ²·φⱼ·R²/(1 − R²)), and a flat intercept.
 
     R² ~ Beta(mean·precision, (1 − mean)·precision) says how much the slopes explain together, and
@@ -212,7 +203,7 @@ class R2D2(Prior):
         a = self.mean * self.precision
         return (
             f"Slope j is N(0, σ²·φⱼ·R²/(1 − R²)). The share explained, R², is Beta({a:.3g}, {self.precision - a:.3g}), "
-            f"and its division φ among the slopes is Dirichlet({self.concentration:.3g}). {on_slopes(standardize=True)}"
+            f"and its division φ among the slopes is Dirichlet({self.concentration:.3g}). {self.closing_words}"
         )
 
 
@@ -225,9 +216,7 @@ class _Shares(Variances):
     b: float
     shapes: Floats  # one for each slope, and one for any that were dropped
 
-    @property
-    def size(self) -> int:
-        return 1
+    size = 1
 
     @property
     def local_size(self) -> int:

@@ -1,7 +1,7 @@
 """Priors that the user states in the data's units: normal, t, or any frozen ``scipy.stats`` distribution."""
 
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import special
@@ -19,8 +19,33 @@ from bayesformula.priors.base import Prior, Regressors, Sigma
 from bayesformula.priors.scales import InverseGamma
 
 
+class _ByCoefficient(Prior):
+    """A prior whose `mean` and spread address coefficients as `Normal` describes."""
+
+    mean: Values
+    #: The name of the argument that holds the spread.
+    _spread = "cov"
+    needs_intercept = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "mean", addressing.checked(self.mean, "mean"))
+        if (given := getattr(self, self._spread)) is not None:
+            checked = addressing.checked(given, self._spread, spread=True, matrix=self._spread == "cov")
+            object.__setattr__(self, self._spread, checked)
+
+    def check(self, spec: Spec, bound: BoundPrior) -> None:
+        addressing.refuse_idle_means(self.mean, spec, bound.flat_names, self._spread)
+
+    def marginal(self, full: Spec, part: Spec) -> Prior:
+        this: Any = self
+        mean = addressing.kept(self.mean, full, part, "mean", 0.0)
+        spread = addressing.kept(getattr(self, self._spread), full, part, self._spread, np.inf)
+        return cast(Prior, replace(this, mean=mean, **{self._spread: spread}))
+
+
 @dataclass(frozen=True, repr=False, eq=False)
-class Normal(Prior):
+class Normal(_ByCoefficient):
     """β ~ N(mean, cov), independent of σ.
 
     `mean`, `sd` and `cov` each take a number, which speaks of every coefficient but the intercept; a
@@ -44,19 +69,13 @@ class Normal(Prior):
     sigma: Sigma = None
     _origin: Spec | None = field(default=None, repr=False, kw_only=True)  # set by as_prior()
 
-    needs_intercept = False
-
     def __post_init__(self) -> None:
-        super().__post_init__()
         if self.sd is not None and self.cov is not None:
             raise BayesFormulaError("Normal takes sd or cov, not both. Remove one.")
+        object.__setattr__(self, "_spread", "sd" if self.cov is None else "cov")
+        super().__post_init__()
         if self.sd is None and self.cov is None:
             warn("Normal has no sd= or cov=, so every coefficient is flat. Its sigma= is the sd of the errors.")
-        object.__setattr__(self, "mean", addressing.checked(self.mean, "mean"))
-        if self.sd is not None:
-            object.__setattr__(self, "sd", addressing.checked(self.sd, "sd", spread=True))
-        if self.cov is not None:
-            object.__setattr__(self, "cov", addressing.checked(self.cov, "cov", spread=True, matrix=True))
 
     def bind(self, regressors: Regressors) -> BoundPrior:
         spec = regressors.spec
@@ -83,18 +102,9 @@ class Normal(Prior):
             return "Flat."
         return f"Normal, and independent of σ. Mean: {spelled(self.mean)}. {name}: {spelled(spread)}."
 
-    def check(self, spec: Spec, bound: BoundPrior) -> None:
-        addressing.refuse_idle_means(self.mean, spec, bound.flat_names, "sd" if self.cov is None else "cov")
-
-    def marginal(self, full: Spec, part: Spec) -> "Normal":
-        mean = addressing.kept(self.mean, full, part, "mean", 0.0)
-        assert mean is not None
-        sd, cov = (addressing.kept(getattr(self, name), full, part, name, np.inf) for name in ("sd", "cov"))
-        return replace(self, mean=mean, sd=sd, cov=cov)
-
 
 @dataclass(frozen=True, repr=False, eq=False)
-class NormalInverseGamma(Prior):
+class NormalInverseGamma(_ByCoefficient):
     """The conjugate prior: β given σ² ~ N(mean, σ²·cov), and σ² ~ InvGamma(shape, scale).
 
     `mean` and `cov` address coefficients as in `Normal`.
@@ -129,17 +139,9 @@ class NormalInverseGamma(Prior):
     def describe(self) -> str:
         return f"Normal given σ. Mean: {spelled(self.mean)}. Variance over σ²: {spelled(self.cov)}."
 
-    def check(self, spec: Spec, bound: BoundPrior) -> None:
-        addressing.refuse_idle_means(self.mean, spec, bound.flat_names, "cov")
-
-    def marginal(self, full: Spec, part: Spec) -> Prior:
-        normal = self._given_sigma.marginal(full, part)
-        assert normal.cov is not None
-        return replace(self, mean=normal.mean, cov=normal.cov)
-
 
 @dataclass(frozen=True, repr=False, eq=False)
-class StudentT(Prior):
+class StudentT(_ByCoefficient):
     """Each (βⱼ − meanⱼ)/scaleⱼ has a t distribution, independent of the others and of σ.
 
     Unlike a normal prior it gives way when the data contradict it. `mean` and `scale` address
@@ -161,16 +163,13 @@ class StudentT(Prior):
     scale: Values | None = None
     sigma: Sigma = None
 
-    needs_intercept = False
+    _spread = "scale"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         number(self.df, "The prior's df")
-        object.__setattr__(self, "mean", addressing.checked(self.mean, "mean"))
         if self.scale is None:
             warn("The StudentT prior has no scale=, so every coefficient is flat. For t errors, use noise.StudentT.")
-        else:
-            object.__setattr__(self, "scale", addressing.checked(self.scale, "scale", spread=True))
 
     def bind(self, regressors: Regressors) -> BoundPrior:
         scales = addressing.vector(self.scale, regressors.spec, "scale", np.inf)
@@ -185,14 +184,6 @@ class StudentT(Prior):
             f"t with {self.df:g} degrees of freedom, independent of each other and of σ. "
             f"Centre: {spelled(self.mean)}. Scale: {spelled(self.scale)}."
         )
-
-    def check(self, spec: Spec, bound: BoundPrior) -> None:
-        addressing.refuse_idle_means(self.mean, spec, bound.flat_names, "scale")
-
-    def marginal(self, full: Spec, part: Spec) -> Prior:
-        mean = addressing.kept(self.mean, full, part, "mean", 0.0)
-        assert mean is not None
-        return replace(self, mean=mean, scale=addressing.kept(self.scale, full, part, "scale", np.inf))
 
 
 @dataclass(frozen=True)

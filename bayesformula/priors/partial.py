@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 import numpy as np
 from scipy import linalg
 
-from bayesformula.arguments import number
 from bayesformula.arrays import Floats
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
 from bayesformula.design import Spec
@@ -46,12 +45,9 @@ class PartialJZS(Prior):
     _shared: Shared | None = field(default=None, repr=False)
     vague: Vague | None = field(default=None, repr=False)  # the prior of what is shared; set by the model
 
+    _positive = ("scale",)
     spans_only = True  # but for the cells, which no coding changes
     partial = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        number(self.scale, "PartialJZS's scale")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, PartialJZS) and (self.scale, self.sigma) == (other.scale, other.sigma)
@@ -82,7 +78,7 @@ class PartialJZS(Prior):
 
     def bind(self, regressors: Regressors) -> BoundPrior:
         regressors.require_independent(regressors.data.x, regressors.spec.names, "PartialJZS()")
-        shared = self._shared or _constant(regressors)
+        shared = self._shared or Shared.constant(regressors)
         assert self.vague is not None
         smaller = self.vague.on_span(regressors, shared)
         x = regressors.net_of_controls()
@@ -117,16 +113,3 @@ def orthonormal_complement(x: Floats, shared: Floats) -> Floats:
     pivots = linalg.qr(weighed.T, mode="r", pivoting=True)[1][:f] if f else np.zeros(0, int)
     coordinates = np.hstack([shared, np.delete(np.eye(p), pivots, axis=1)])
     return coordinates @ solve_upper(triangle(x @ coordinates), np.eye(p)[:, f:])
-
-
-def constant_within(regressors: Regressors, directions: Floats) -> Floats:
-    """As a column, the combination of some directions that makes up the constant; no column if there is none."""
-    data = regressors.data
-    constant = replace(data, root=np.column_stack([data.root[:, 0], data.x @ directions, data.y])).constant
-    return np.zeros((directions.shape[1], 0)) if constant is None else constant[:, None]
-
-
-def _constant(regressors: Regressors) -> Shared:
-    p = len(regressors.spec.names)
-    constant = constant_within(regressors, np.eye(p))
-    return Shared(np.zeros(p), constant, ("Intercept",)[: constant.shape[1]])

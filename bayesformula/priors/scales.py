@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 from scipy import special
@@ -16,6 +16,18 @@ from bayesformula.errors import BayesFormulaError
 from bayesformula.printing import Described
 
 
+class Checked(Described):
+    """A prior whose arguments are checked when it is made."""
+
+    #: The arguments that must be positive numbers. One whose default is None may be None.
+    _positive: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        for name in self._positive:
+            if (value := getattr(self, name)) is not None or getattr(type(self), name, 0) is not None:
+                number(value, f"{type(self).__name__}'s {name}")
+
+
 def half_t_log_density(log_value: Floats, df: float, scale: Floats | float = 1.0) -> Floats:
     """The log density of the logarithm of a half-t variable."""
     u = log_value - np.log(scale * np.sqrt(df))
@@ -23,7 +35,7 @@ def half_t_log_density(log_value: Floats, df: float, scale: Floats | float = 1.0
 
 
 @dataclass(frozen=True, repr=False)
-class HalfNormal(Described, ScalePrior):
+class HalfNormal(Checked, ScalePrior):
     """The sd is the absolute value of a N(0, scale²) variable.
 
     Parameters
@@ -34,8 +46,7 @@ class HalfNormal(Described, ScalePrior):
 
     scale: float
 
-    def __post_init__(self) -> None:
-        number(self.scale, "HalfNormal's scale")
+    _positive = ("scale",)
 
     def describe(self) -> str:
         return f"Half-normal with scale {self.scale:.3g}."
@@ -46,7 +57,7 @@ class HalfNormal(Described, ScalePrior):
 
 
 @dataclass(frozen=True, repr=False)
-class HalfCauchy(Described, ScalePrior):
+class HalfCauchy(Checked, ScalePrior):
     """The sd has density ∝ 1 / (1 + (sd/scale)²).
 
     Parameters
@@ -57,22 +68,18 @@ class HalfCauchy(Described, ScalePrior):
 
     scale: float
 
-    def __post_init__(self) -> None:
-        number(self.scale, "HalfCauchy's scale")
+    _positive = ("scale",)
+    decay = 1.0
 
     def describe(self) -> str:
         return f"Half-Cauchy with median {self.scale:.3g}."
-
-    @property
-    def decay(self) -> float:
-        return 1.0
 
     def log_density(self, log_sd: Floats) -> Floats:
         return half_t_log_density(log_sd, 1, self.scale)
 
 
 @dataclass(frozen=True, repr=False)
-class HalfStudentT(Described, ScalePrior):
+class HalfStudentT(Checked, ScalePrior):
     """The sd has density ∝ (1 + (sd/scale)²/df)^−(df+1)/2.
 
     Parameters
@@ -86,9 +93,7 @@ class HalfStudentT(Described, ScalePrior):
     df: float
     scale: float
 
-    def __post_init__(self) -> None:
-        number(self.df, "HalfStudentT's df")
-        number(self.scale, "HalfStudentT's scale")
+    _positive = ("df", "scale")
 
     def describe(self) -> str:
         return f"Half-t with {self.df:g} degrees of freedom and scale {self.scale:.3g}."
@@ -102,7 +107,7 @@ class HalfStudentT(Described, ScalePrior):
 
 
 @dataclass(frozen=True, repr=False)
-class Exponential(Described, ScalePrior):
+class Exponential(Checked, ScalePrior):
     """The sd has density rate·exp(−rate·sd).
 
     Parameters
@@ -113,8 +118,7 @@ class Exponential(Described, ScalePrior):
 
     rate: float
 
-    def __post_init__(self) -> None:
-        number(self.rate, "Exponential's rate")
+    _positive = ("rate",)
 
     def describe(self) -> str:
         return f"Exponential with mean {1 / self.rate:.3g}."
@@ -132,7 +136,7 @@ class _ConjugateScale(ScalePrior):
 
 
 @dataclass(frozen=True, repr=False)
-class InverseGamma(Described, _ConjugateScale):
+class InverseGamma(Checked, _ConjugateScale):
     """The variance v has density ∝ v^−(shape+1)·exp(−scale/v).
 
     Parameters
@@ -146,9 +150,7 @@ class InverseGamma(Described, _ConjugateScale):
     shape: float
     scale: float
 
-    def __post_init__(self) -> None:
-        number(self.shape, "InverseGamma's shape")
-        number(self.scale, "InverseGamma's scale")
+    _positive = ("shape", "scale")
 
     def describe(self) -> str:
         return f"Its square is inverse-gamma with shape {self.shape:.3g} and scale {self.scale:.3g}."

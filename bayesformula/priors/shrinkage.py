@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from bayesformula.arguments import flag, number
+from bayesformula.arguments import number
 from bayesformula.arrays import Floats
 from bayesformula.blocks.inclusions import Inclusions
 from bayesformula.blocks.prior import BoundPrior
@@ -13,13 +13,13 @@ from bayesformula.blocks.variances import Variances
 from bayesformula.errors import BayesFormulaError, warn
 from bayesformula.normal.solution import Solution, Spectrum, best_log_variance, unknown_scalars
 from bayesformula.numerics.divergence import DivergenceError
-from bayesformula.priors.base import Prior, Regressors, Sigma, on_slopes
+from bayesformula.priors.base import Prior, Regressors, Shrinkage, Sigma
 from bayesformula.priors.defaults import TAIL_DF
 from bayesformula.priors.scales import half_t_log_density
 
 
 @dataclass(frozen=True, repr=False)
-class Ridge(Prior):
+class Ridge(Shrinkage):
     """Slopes ~ N(0, σ²/penalty), and a flat intercept.
 
     Parameters
@@ -42,7 +42,6 @@ class Ridge(Prior):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        flag(self.standardize, "standardize")
         if self.penalty is not None and not (isinstance(self.penalty, str) and self.penalty == "evidence"):
             number(self.penalty, "Ridge's penalty, unless None or 'evidence',")
 
@@ -62,7 +61,7 @@ class Ridge(Prior):
         penalty = "learned, with 1/√penalty ~ HalfCauchy(1), or half-t where the errors are not normal"
         if self.penalty is not None:
             penalty = "that of the highest evidence" if isinstance(self.penalty, str) else f"{self.penalty:.3g}"
-        return f"Slopes are N(0, σ²/penalty). The penalty is {penalty}. {on_slopes(self.standardize)}"
+        return f"Slopes are N(0, σ²/penalty). The penalty is {penalty}. {self.closing_words}"
 
     def cautions(self) -> list[str]:
         if self.penalty != "evidence":
@@ -100,9 +99,7 @@ class Ridge(Prior):
 class _AnyVariance(Variances):
     """θ = −log penalty, with no prior."""
 
-    @property
-    def size(self) -> int:
-        return 1
+    size = 1
 
 
 @dataclass(frozen=True)
@@ -122,7 +119,7 @@ class _HalfTSd(_AnyVariance):
 
 
 @dataclass(frozen=True, repr=False)
-class Lasso(Prior):
+class Lasso(Shrinkage):
     """Slopes ~ Laplace(0, σ/penalty), and a flat intercept (Park and Casella, 2008).
 
     Parameters
@@ -140,11 +137,7 @@ class Lasso(Prior):
     _: KW_ONLY
     sigma: Sigma = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        flag(self.standardize, "standardize")
-        if self.penalty is not None:
-            number(self.penalty, "Lasso's penalty")
+    _positive = ("penalty",)
 
     def bind(self, regressors: Regressors) -> BoundPrior:
         scales = regressors.slope_scales(self.standardize) / (self.penalty or 1.0)
@@ -152,7 +145,7 @@ class Lasso(Prior):
 
     def describe(self) -> str:
         penalty = "learned, with 1/penalty ~ HalfCauchy(1)" if self.penalty is None else f"{self.penalty:.3g}"
-        return f"Slopes are Laplace(0, σ/penalty). The penalty is {penalty}. {on_slopes(self.standardize)}"
+        return f"Slopes are Laplace(0, σ/penalty). The penalty is {penalty}. {self.closing_words}"
 
 
 @dataclass(frozen=True)
@@ -202,7 +195,7 @@ class _Laplace(Variances):
 
 
 @dataclass(frozen=True, repr=False)
-class SpikeSlab(Prior):
+class SpikeSlab(Shrinkage):
     """Each term is exactly zero, or has slopes ~ N(0, σ²·slab_scale²); the intercept is flat.
 
     Terms enter independently, so an interaction may be in without its main effects. ``fit.inclusion``
@@ -231,7 +224,6 @@ class SpikeSlab(Prior):
         if self.inclusion is not None:
             number(self.inclusion, "SpikeSlab's inclusion", below=1)
         number(self.slab_scale, "SpikeSlab's slab_scale")
-        flag(self.standardize, "standardize")
 
     def bind(self, regressors: Regressors) -> BoundPrior:
         sizes = np.array([len(term.columns) for term in regressors.spec.terms], int)
@@ -242,5 +234,5 @@ class SpikeSlab(Prior):
         chance = "learned, with a uniform prior" if self.inclusion is None else f"{self.inclusion:.3g}"
         return (
             f"Each term is either left out, or has normal slopes with mean 0 and sd {self.slab_scale:.3g}·σ. The "
-            f"probability that a term is in is {chance}. {on_slopes(self.standardize)}"
+            f"probability that a term is in is {chance}. {self.closing_words}"
         )

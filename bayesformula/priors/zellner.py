@@ -11,7 +11,7 @@ from bayesformula.arrays import Floats
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
 from bayesformula.blocks.variances import Variances
 from bayesformula.numerics.algebra import solve_upper, triangle
-from bayesformula.priors.base import FLAT_INTERCEPT, Prior, Regressors, Sigma
+from bayesformula.priors.base import FLAT_INTERCEPT, Prior, Regressors, Shared, Sigma
 
 _GIVEN_G = (
     f"{FLAT_INTERCEPT} The slopes are N(0, gσ²(XᵀWX)⁻¹) for the weights W and the columns X, made orthogonal to "
@@ -46,17 +46,14 @@ class Zellner(Prior):
         p = x.shape[1]
         constant = regressors.data.constant
         slopes = np.arange(p)
-        flat: Floats = np.zeros((p, 0))
         if constant is not None:
             # Any column that helps to make up the constant can give way to it.
             slopes = np.delete(slopes, np.argmax(np.abs(constant) * np.linalg.norm(x, axis=0)))
-            flat = constant[:, None]
         multiple, variances = self.g_prior(regressors.data.n)
         net = regressors.net_of_controls(centred=constant is not None)
         basis = np.zeros((p, len(slopes)))
         basis[slopes] = np.sqrt(multiple) * whitening_basis(net[:, slopes])
-        names = ("Intercept",)[: flat.shape[1]]
-        return BoundPrior(np.zeros(p), flat, names, regressors.sigma, (PriorBlock(basis, variances),))
+        return Shared.constant(regressors).flat(regressors.sigma, PriorBlock(basis, variances))
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,10 +72,7 @@ class GPrior(Zellner):
     _: KW_ONLY
     sigma: Sigma = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.g is not None:
-            number(self.g, "GPrior's g")
+    _positive = ("g",)
 
     def resolved(self, regressors: Regressors) -> Prior:
         return replace(self, g=self.g or regressors.data.n)
@@ -108,9 +102,7 @@ class JZS(Zellner):
     _: KW_ONLY
     sigma: Sigma = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        number(self.r, "JZS's r")
+    _positive = ("r",)
 
     def g_prior(self, n: int) -> tuple[float, Variances]:
         return 1.0, InverseGammaG(n * self.r**2 / 2)
@@ -154,9 +146,7 @@ class HyperG(Zellner):
 class _UnknownG(Variances):
     """θ = log g."""
 
-    @property
-    def size(self) -> int:
-        return 1
+    size = 1
 
     def report(self, theta: Floats) -> dict[str, Floats]:
         # g itself often has no mean.

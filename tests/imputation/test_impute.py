@@ -28,7 +28,7 @@ def table():
 
 def test_gaps_get_values_of_their_own_column_and_all_else_stays(table):
     before = table.copy()
-    for frame in impute(table, 2):
+    for frame in impute(table, m=2):
         pd.testing.assert_frame_equal(frame.mask(table.isna().to_numpy()), before)
         assert all(frame[name].isin(table[name].dropna()).all() for name in table)
     pd.testing.assert_frame_equal(table, before)
@@ -37,7 +37,7 @@ def test_gaps_get_values_of_their_own_column_and_all_else_stays(table):
 def test_polars_and_arrow_tables_stay_what_they_are(table):
     polars = pytest.importorskip("polars").from_pandas(table[["income", "children", "town"]])
     for data in (polars, polars.to_arrow()):
-        frames = impute(data, 2)
+        frames = impute(data, m=2)
         assert frames[0].schema == data.schema
         assert blm("income ~ children + town", frames).nobs == 50
 
@@ -46,14 +46,14 @@ def test_a_mean_is_no_better_known_for_imputing_it():
     """With nothing to predict from, the pooled sd must be that of the observed half alone."""
     values = np.random.default_rng(1).exponential(size=200)
     data = pd.DataFrame({"y": np.append(values, np.full(200, np.nan))})
-    frames = impute(data, 400)
+    frames = impute(data, m=400)
     between = np.var([frame["y"].mean() for frame in frames])
     assert between + values.var() / 400 == pytest.approx(values.var() / 200, rel=4 * np.sqrt(2 / 400) / 2)
 
 
 def test_a_share_is_no_better_known_for_imputing_it():
     data = pd.DataFrame({"g": ["a"] * 30 + ["b"] * 50 + ["c"] * 20 + [None] * 100})
-    shares = np.array([(frame["g"] == "a").mean() for frame in impute(data, 300)])
+    shares = np.array([(frame["g"] == "a").mean() for frame in impute(data, m=300)])
     assert shares.var() + 0.21 / 200 == pytest.approx(0.21 / 100, rel=4 * np.sqrt(2 / 300) / 2)
 
 
@@ -66,7 +66,7 @@ def test_gaps_that_depend_on_the_response_bias_nothing():
     lost = rng.random((2, n)) < 0.6 * special.expit(2 * (full["y"].to_numpy() - 1))
     data = full.assign(x=full["x"].mask(lost[0]), g=full["g"].mask(lost[1]))
     wanted = blm("y ~ x + g", full).params
-    fit = blm("y ~ x + g", impute(data, 10))
+    fit = blm("y ~ x + g", impute(data, m=10))
     assert_allclose((fit.params - wanted) / fit.bse, 0, atol=3)
     assert abs(blm("y ~ x + g", data).params - wanted).div(fit.bse).max() > 4
 
@@ -74,7 +74,7 @@ def test_gaps_that_depend_on_the_response_bias_nothing():
 def test_more_columns_than_rows():
     rng = np.random.default_rng(3)
     data = pd.DataFrame(rng.normal(size=(12, 15)))
-    first, second = impute(data.mask(rng.random(data.shape) < 0.1), 2)
+    first, second = impute(data.mask(rng.random(data.shape) < 0.1), m=2)
     assert first.notna().all(axis=None)
     assert not first.equals(second)
 
@@ -98,21 +98,17 @@ def test_a_second_very_wide_factor_is_named():
     rows = np.arange(1600)
     data = pd.DataFrame({"pupil": (rows // 2).astype(str), "item": (rows % 400).astype(str), "x": rows % 7})
     with pytest.warns(BayesFormulaWarning, match="no account of 'item'"):
-        impute(data.assign(x=data["x"].mask(rows < 5)), 2)
+        impute(data.assign(x=data["x"].mask(rows < 5)), m=2)
 
 
 def test_gaps_beyond_the_observed_range_are_named():
     x = np.linspace(0, 1, 200)
     with pytest.warns(BayesFormulaWarning, match="'y' seem to lie beyond its observed range"):
-        impute({"x": x, "y": np.where(x < 0.6, x + np.random.default_rng(4).normal(0, 0.05, 200), np.nan)}, 2)
-
-
-def test_m_and_seed_may_be_given_by_position(table):
-    assert impute(table, 2, 1)[1].equals(impute(table, m=2, seed=1)[1])
+        impute({"x": x, "y": np.where(x < 0.6, x + np.random.default_rng(4).normal(0, 0.05, 200), np.nan)}, m=2)
 
 
 def test_progress_is_shown_on_request(table, capsys):
-    impute(table, 2, progress=True)
+    impute(table, m=2, progress=True)
     assert "Imputing" in capsys.readouterr().err
 
 
@@ -124,7 +120,7 @@ def line(n=1000):
 
 def assert_keeps_the_slope(full, data):
     """The pooled sd exceeds that of the difference from the full data, and half of the rows would give √2 of theirs."""
-    fit, wanted = blm("y ~ x + z", impute(data, 8)), blm("y ~ x + z", full)
+    fit, wanted = blm("y ~ x + z", impute(data, m=8)), blm("y ~ x + z", full)
     assert abs(fit.params["x"] - wanted.params["x"]) < 3 * fit.bse["x"]
     assert fit.bse["x"] < 2 * wanted.bse["x"]
 
@@ -155,7 +151,7 @@ def test_a_column_of_subjects_stays_constant_within_each_and_keeps_its_slope():
     subjects, rng = line(300)
     which = np.arange(1200) // 4
     full = subjects.iloc[which].assign(id=which.astype(str), y=lambda rows: rows["y"] + rng.normal(size=1200))
-    frames = impute(full.assign(x=full["x"].mask(which % 5 < 2)), 5)
+    frames = impute(full.assign(x=full["x"].mask(which % 5 < 2)), m=5)
     assert frames[0].groupby("id")["x"].std().max() < 0.1
     means = blm("y ~ x + z", [frame.groupby("id").mean() for frame in frames])
     assert abs(means.params["x"] - blm("y ~ x + z", full).params["x"]) < 3 * means.bse["x"]
@@ -167,7 +163,7 @@ def test_order_units_and_labels_change_nothing():
     data = full.assign(kind=kind).mask(rng.random((400, 4)) < [0.3, 0, 0, 0.3])
     other = data.assign(x=1e6 + 1e3 * data["x"], kind=data["kind"].map({"a": "z", "b": "b", "c": "c"})).iloc[::-1, ::-1]
     m = 30
-    first, second = (blm("y ~ x + z + kind", impute(one, m)) for one in (data, other))
+    first, second = (blm("y ~ x + z + kind", impute(one, m=m)) for one in (data, other))
     assert 1e3 * second.params["x"] == pytest.approx(first.params["x"], abs=4 * first.bse["x"] * np.sqrt(2 / m))
     wanted = -first.params["kind[T.b]"]
     assert second.params["kind[T.z]"] == pytest.approx(wanted, abs=4 * first.bse["kind[T.b]"] * np.sqrt(2 / m))
