@@ -51,7 +51,7 @@ _INSTEAD = {name: spelling for names, spelling in _SPELLINGS.items() for name in
 
 
 def number(value: object, name: str, above: float = 0.0, below: float = math.inf) -> float:
-    """`value` as a float, which must lie strictly between the limits."""
+    """Return `value` as a float, which must lie strictly between the limits."""
     if isinstance(value, Real) and not isinstance(value, bool) and above < float(value) < below:
         return float(value)
     limits = f"between {above:g} and {below:g}" if below < math.inf else f"above {above:g}"
@@ -59,7 +59,7 @@ def number(value: object, name: str, above: float = 0.0, below: float = math.inf
 
 
 def count(value: object, name: str, at_least: int = 1, at_most: float = math.inf) -> int:
-    """`value` as an int, which must lie within the limits."""
+    """Return `value` as an int, which must lie within the limits."""
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < at_least:
         raise BayesFormulaError(f"{name} must be a whole number of at least {at_least}, not {value!r}.")
     if int(value) > at_most:
@@ -79,7 +79,7 @@ def draw_count(size: object, width: int, at_most: int = MOST_DRAWS) -> int:
 
 
 def flag(value: object, name: str) -> bool:
-    """`value`, which must be True or False."""
+    """Return `value`, which must be True or False."""
     if isinstance(value, bool | np.bool_):
         return bool(value)
     raise BayesFormulaError(f"{name} must be True or False, not {value!r}.")

@@ -35,7 +35,7 @@ def varies(values: Floats) -> bool:
 
 
 def log_sum(values: Floats, axis: int = 0) -> Floats:
-    """log Σ exp(values). SciPy's takes several times as long."""
+    """Return log Σ exp(values). SciPy's takes several times as long."""
     peak = values.max(axis=axis, keepdims=True)
     return np.asarray(peak.squeeze(axis) + np.log(np.exp(values - peak).sum(axis=axis)))
 

@@ -28,7 +28,7 @@ def require_folder(target: Path, what: str) -> None:
 
 
 def installed_version(library: str) -> str:
-    """For a file to say what wrote it."""
+    """Return a library's version, so that a file can say what wrote it."""
     try:
         return metadata.version(library)
     except metadata.PackageNotFoundError:  # run from a source tree or a frozen application

@@ -16,7 +16,7 @@ _QUIET_SECONDS = 2
 
 
 def exp_text(log_value: float) -> str:
-    """exp(`log_value`) to three significant figures, also beyond the range of a float."""
+    """Write exp(`log_value`) to three significant figures, also beyond the range of a float."""
     if not math.isfinite(log_value):
         return f"{np.exp(log_value):g}"
     if math.log(1e-3) <= log_value < math.log(99_999.5):

@@ -39,9 +39,9 @@ class Curve(NamedTuple):
 
 def curves(posterior: Posterior) -> Iterator[Curve]:
     for term, smooth in posterior.model.spec.smooths.items():
-        parts = zip(smooth.curves(term.name), smooth.bends(term.columns), smooth.lines(term.columns), strict=True)
-        for position, (name, bends, lines) in enumerate(parts):
-            yield Curve(name, term, smooth, position, [*bends, *lines])
+        parts = zip(smooth.curves(term.name), smooth.penalised(term.columns), smooth.lines(term.columns), strict=True)
+        for position, (name, penalised, lines) in enumerate(parts):
+            yield Curve(name, term, smooth, position, [*penalised, *lines])
 
 
 def effective_df(posterior: Posterior) -> pd.Series:

@@ -294,7 +294,7 @@ class Analyst:
         return redrawn
 
     def _model(self, design: Design) -> Model:
-        """It has the form that the Laplace engine takes: a density for each row, and no absorbed factors."""
+        """Return the model in the form that the sampler takes: a density for each row, and no absorbed factors."""
         family = self._plain_family.for_response(design)
         family.check(design)
         family.check_rows(design)

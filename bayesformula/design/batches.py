@@ -105,20 +105,20 @@ class Batches:
         return [part for part in self.parts if isinstance(part, Rows)]
 
     def refusal(self, what: str, instead: str = "") -> BayesFormulaError:
-        """Of something that needs them all in memory."""
+        """Return the refusal of `what`, which needs all the rows in memory."""
         withheld = any(isinstance(part, Withheld) for part in self.parts)
         return not_stored(what) if withheld else not_on_partitions(what, instead)
 
     def reduced(self, of_rows: Callable[[Rows], _Value], merge: Callable[[_Value, _Value], _Value]) -> _Value:
-        """As a `Source` does it, in one pass. There must be rows."""
+        """Merge a function of each stretch of rows, in one pass and in their order. There must be rows."""
         values = (part.reduced(of_rows, merge) for part in self.parts)
         return reduce(merge, [value for value in values if value is not None])
 
     def mapped(self, of_rows: Callable[[Rows], Any]) -> Any:
-        """As a `Source` does it, lazily."""
+        """Return a Series or frame from each stretch of rows, end to end, as a lazy Dask result."""
         return concatenated([part.mapped(of_rows) for part in self.parts])
 
     def take(self, positions: Integers) -> Rows:
-        """As a `Source` does it, with nothing evaluated."""
+        """Return some of the used rows in memory, with nothing evaluated. The positions increase."""
         pieces = zip(self.parts, shares(positions, (part.counts for part in self.parts)), strict=True)
         return join_rows([part.take(share) for part, share in pieces if len(share)])

@@ -92,7 +92,7 @@ class Column:
 
     @property
     def contents(self) -> str:
-        """The kind, in words."""
+        """The column's kind in words, for a message."""
         return _WORDS[self.kind]
 
     def describe(self) -> str:

@@ -193,7 +193,7 @@ class Design:
         return Design.of(self.spec, self.batches.take(positions), self.predicting)
 
     def sample(self, size: int) -> "Design":
-        """At most `size` rows in memory, always the same ones however they are partitioned.
+        """Return at most `size` rows in memory, always the same ones however they are partitioned.
 
         They come in short runs, one at random from each stretch of the rows, so that neighbours stay neighbours.
         """

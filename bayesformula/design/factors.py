@@ -29,7 +29,7 @@ _FEW_ROWS = 100  # beyond this, a level for every row can only be an identifier
 
 @dataclass(frozen=True, eq=False)
 class Coding:
-    """Numbers as they stand, or the last of them if there are fewer names than columns."""
+    """The columns of a factor. This base class copies numbers, or the last of them if it has fewer names."""
 
     names: tuple[str, ...]
 
@@ -51,7 +51,7 @@ class Indicators(Coding):
 
 @dataclass(frozen=True, eq=False)
 class Contrasted(Coding):
-    """Any other contrasts."""
+    """A coding by a matrix of contrasts, such as sum-to-zero or polynomial ones."""
 
     matrix: Floats  # names by levels
 
@@ -120,7 +120,7 @@ class Factor:
         return Smooth.among(self.recipe.state)
 
     def apply(self, rows: Rows) -> NDArray[Any]:
-        """Its numbers, of shape (n,) or (n, k), or its level codes, on new rows."""
+        """Return the factor's numbers on new rows, of shape (n,) or (n, k), or its level codes."""
         label = self.recipe.expression.label
         if not rows.n:
             return np.empty((0, len(self.full.names))) if self.levels is None else np.empty(0, dtype=np.intp)

@@ -94,7 +94,7 @@ class Formula:
         return [*self.factors(), *self.offsets, *(label for grouping in self.groupings() for label in grouping)]
 
     def groupings(self) -> list[Factors]:
-        """Those of the group terms, and the absorbed factors."""
+        """Return the groupings of the group terms, and then the absorbed factors."""
         return [*(bar.grouping for bar in self.bars), *self.absorbed]
 
 
@@ -107,7 +107,7 @@ def too_wide(term: str, size: str) -> BayesFormulaError:
 
 
 def refuse_filling(expressions: Iterable[Expression], gaps: Counter[str]) -> None:
-    """Refuse such a term if a column that it reads has `gaps`, since their rows are left out first."""
+    """Refuse a term that fills missing values in a column with `gaps`, since those rows are left out first."""
     for expression in expressions:
         names = [name for name in expression.reads if gaps[repr(name)]]
         if names and minds_gaps(expression):

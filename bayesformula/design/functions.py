@@ -88,7 +88,7 @@ def seq(start: float, to: float, by: float | None = None, *, length_out: int | N
 
 
 def whole_numbers(*ends: int) -> range:
-    """Python's ``range``."""
+    """Return Python's ``range``, unless it is absurdly long."""
     require_short(len(values := range(*ends)))
     return values
 
@@ -118,7 +118,7 @@ def exp10(x: Any) -> Any:
 
 
 def rounded(x: Any, digits: int = 0) -> Any:
-    """To the nearer candidate, as R does. NumPy rounds the scaled value, so that 0.15 goes up."""
+    """Round to the nearer candidate, as R does. NumPy rounds the scaled value, so that 0.15 goes up."""
     size = np.abs(doubles(x))
     unit = 10.0**digits
     count = np.floor(size * unit)

@@ -55,7 +55,7 @@ _LONGEST_POWER = 1024  # bits, beyond which a double overflows
 
 
 def _converter(values: Any) -> Callable[[Any], Any]:
-    """``values.astype``, for plain types alone: the name of a time zone's type can be a path that pandas opens."""
+    """Return ``values.astype`` for plain types alone, since a time zone's name can be a path that pandas opens."""
 
     def astype(dtype: Any) -> Any:
         if not (isinstance(dtype, type) or (isinstance(dtype, str) and re.fullmatch(r"\w+(\[\w+\])?", dtype))):

@@ -72,7 +72,7 @@ def recode(column: Column, levels: pd.Index) -> tuple[Integers, list[Any]]:
 
 
 def codes_among(values: pd.Series, levels: pd.Index) -> Integers:
-    """The same codes for a Series."""
+    """Return the codes of a Series among `levels`, as `recode` gives them."""
     return recode(clean(str(values.name), values), levels)[0]
 
 
@@ -247,7 +247,7 @@ def _written_like(part: Column, first: Column) -> pd.Series:
 
 
 def _in_unit_of(times: pd.Index, first: pd.Index) -> pd.Index:
-    """In the first table's unit, unless that would round them."""
+    """Return the times in the first table's unit, unless that would round them."""
     if times.dtype.kind not in "mM" or times.dtype.kind != first.dtype.kind:
         return times
     converted = times.as_unit(first.unit)

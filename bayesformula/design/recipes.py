@@ -30,7 +30,7 @@ class Recipe:
 
     @classmethod
     def of(cls, expression: Expression, state: State, columns: Mapping[str, Column]) -> "Recipe":
-        """With the kinds that its columns have in training."""
+        """Return a recipe that records the kinds of its columns in the training rows."""
         return cls(expression, state, {name: columns[name].emptied() for name in expression.reads})
 
     @classmethod
@@ -45,7 +45,7 @@ class Recipe:
         return cls.of(expression, state, rows.columns), result
 
     def replay(self, rows: Rows, *, as_levels: bool = False) -> Column | Basis:
-        """Evaluate on other rows."""
+        """Evaluate the expression on other rows, with the state that it has learned."""
         if as_levels and self.expression.subject is not None:
             return rows.columns[self.expression.subject]  # levels are matched by value, whatever the dtype
         columns = {name: conformed(rows.columns[name], like, self.expression) for name, like in self.inputs.items()}

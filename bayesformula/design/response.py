@@ -60,7 +60,7 @@ class Response:
 
     @classmethod
     def of(cls, form: Form, stored: NDArray[Any], levels: pd.Index | None) -> "Response":
-        """From the left side's evaluated columns."""
+        """Return the response that the left side's evaluated columns describe."""
         stored = stored.astype(float, copy=False)
         if form == "trials":
             successes, failures = stored.T
@@ -73,7 +73,7 @@ class Response:
         return cls(stored.ravel(), stored.ravel(), levels=levels)
 
     def logged(self) -> "Response":
-        """Its logarithm. A record of zero or less, which can only be a censored one, counts as its bound.
+        """Return the log of the response. A record of zero or less can only be censored, and counts as its bound.
 
         A row that is censored on the right at zero says nothing. Its bound lies far below every other, and its record
         is the least of theirs.
@@ -87,14 +87,14 @@ class Response:
 
 
 def cbind(*counts: Any) -> Compound:
-    """``cbind(successes, failures)``."""
+    """Return the response ``cbind(successes, failures)``."""
     if len(counts) != 2:
         raise ValueError("cbind takes successes and failures. A model has one response: fit each on its own")
     return Compound(_columns(*counts), ("successes", "failures"), form="trials")
 
 
 def surv(time: Any, event: Any = True, *more: Any) -> Compound:
-    """``Surv(time, event)``, which is right-censored where the event did not happen."""
+    """Return the response ``Surv(time, event)``, which is right-censored where the event did not happen."""
     if more:
         raise ValueError("Surv takes a time and an event; late entry and intervals are not modelled")
     distinct = pd.unique(np.ravel(event))
@@ -109,7 +109,7 @@ def surv(time: Any, event: Any = True, *more: Any) -> Compound:
 
 @stateful_transform
 def censored(y: Any, lower: Any = -np.inf, upper: Any = np.inf, *, _state: TransformState) -> Compound:
-    """``censored(y, lower, upper)``, which is known only to lie at or past a bound wherever it does.
+    """Return the response ``censored(y, lower, upper)``. A value at or past a bound is known only to lie there.
 
     A value that misses its bound by round-off, or because one of them was held in single precision, is at it.
     """

@@ -109,7 +109,7 @@ class Rows:
         return of_rows(self)
 
     def with_columns(self, columns: Sequence[Column]) -> "Rows":
-        """With other values on the used rows of some columns, and nothing evaluated again."""
+        """Return these rows with other values in some columns. Nothing is evaluated again."""
         new = {column.name: column for column in columns}
         whole = {}
         for name in new.keys() & self.unmasked.keys():  # an unused row copies the next one that is used
@@ -173,7 +173,7 @@ class Selection:
 
 
 def shares(positions: Integers, counts: Iterable[Counts]) -> list[Integers]:
-    """Increasing positions among stretches of rows end to end, as positions within each stretch."""
+    """Split increasing positions among stretches of rows, end to end, into positions within each stretch."""
     starts = np.cumsum([0, *(one.n for one in counts)])[:-1]
     parts = np.split(positions, np.searchsorted(positions, starts[1:]))
     return [part - start for part, start in zip(parts, starts, strict=True)]

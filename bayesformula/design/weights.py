@@ -29,11 +29,11 @@ class Trials:
 
     @classmethod
     def of(cls, response: Expression) -> "Trials | None":
-        """None for any other response."""
+        """Return the trials of a response, or None unless it is a ``cbind``."""
         return cls(response) if response.uses(cbind) else None
 
     def counted(self, columns: Mapping[str, Column]) -> Floats:
-        """In each row, or NaN. A negative count adds its size, so that its row stays to be refused."""
+        """Return each row's trials, or NaN. A negative count adds its size, so that its row stays to be refused."""
         counts = undeclared(evaluate(self.expression, columns, {}, learn=False)).values
         trials = np.abs(counts).reshape(len(counts), -1).sum(axis=1, dtype=float)
         for name in self.expression.reads:
@@ -81,7 +81,7 @@ class Tally:
     trials: Trials | None
 
     def __call__(self, columns: Mapping[str, Column], weights: Floats | None) -> Floats | None:
-        """None if each row counts once. A survey's weights are scaled to a mean of 1."""
+        """Return each row's count, or None if each counts once. A survey's weights are scaled to a mean of 1."""
         counts = None if self.weighing == "precisions" else weights
         if counts is not None and self.weighing == "survey":
             counts = counts / counts.mean()
@@ -92,13 +92,13 @@ class Tally:
 
 @dataclass(frozen=True)
 class DefaultWeights:
-    """For new rows that were given none: each takes its own from `source` if it is positive, else `typical`."""
+    """The weights of new rows that were given none: a row's own from `source` if positive, and else `typical`."""
 
     source: str | Trials | None
     typical: float
 
     def own(self, table: InputTable) -> Floats:
-        """Zeros, where the table lacks the source."""
+        """Return the weights that the table holds, or zeros if it lacks the source."""
         names = weights_columns(self, table)
         if not names or not len(table.index):
             return np.zeros(len(table.index))

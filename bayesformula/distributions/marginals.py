@@ -48,7 +48,7 @@ def quantiles(
     unit: Floats,
     wanted: Booleans,
 ) -> Floats:
-    """Of m distributions, to about 1e-9 of their `unit`. Those not `wanted` keep their `start`.
+    """Return quantiles of m distributions, to about 1e-9 of their `unit`. Those not `wanted` keep their `start`.
 
     ``distribution(values, active)`` gives the distribution functions and densities of the active ones, which only
     ever become fewer. Newton's method works on the probit scale, where a mixture is nearly straight, so it takes
@@ -120,7 +120,7 @@ class TMixture:
         return self.weights @ (np.exp(t_log_density(self.df, z)) / np.where(scale > 0, scale, 1.0))
 
     def _quantile(self, location: Floats, probability: float) -> Floats:
-        """It lies among the parts' own, and near that of the t with the mixture's centre and spread."""
+        """A mixture's quantile lies among its parts' own, near that of the t with its centre and spread."""
         standard = t_quantile(self.df, probability)
         each = location + standard * self.scale
         if len(self.weights) == 1:
@@ -143,13 +143,13 @@ class TMixture:
 
 
 def _ratio(gap: Floats, scale: Floats) -> Floats:
-    """gap / scale, where a point mass lies wholly on one side: below, for a gap of zero."""
+    """Return gap / scale, where a point mass lies wholly on one side: below, for a gap of zero."""
     return np.asarray(np.divide(gap, scale, out=np.where(gap > 0, np.inf, -np.inf), where=scale > 0))
 
 
 @dataclass(frozen=True)
 class SigmaMixture:
-    """σ, where σ² is a mixture of scaled inverse χ² distributions: df·estimate²/σ² ~ χ²(df)."""
+    """The distribution of σ, where σ² is a mixture of scaled inverse χ² distributions: df·estimate²/σ² ~ χ²(df)."""
 
     weights: Floats  # (K,)
     estimate: Floats  # (K,)

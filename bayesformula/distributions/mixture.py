@@ -1,7 +1,7 @@
-"""The posterior of the exact and quadrature routes: K weighted normal or t distributions of β.
+"""The posterior of the exact and quadrature methods: K weighted normal or t distributions of β.
 
 All parts share their axes, ``β = origin + directions @ ξ``, and given a node and σ the coordinates ξ
-are independent normals. The exact route is the case K = 1.
+are independent normals. The exact method is the case K = 1.
 """
 
 import math
@@ -29,7 +29,10 @@ _SPACING = 0.08
 
 @dataclass(frozen=True)
 class Unseen:
-    """It adds B(I − VVᵀ)ζ to β, for k independent ζ of one variance. B is ``basis − flat @ shear``, and V is `seen`."""
+    """The part of β that the data say nothing about, held without the p × p matrix of its directions.
+
+    It is B(I − VVᵀ)ζ, for k independent ζ of one variance. B is ``basis − flat @ shear``, and V is `seen`.
+    """
 
     basis: sparse.csc_array | Floats  # (p, k)
     flat: Floats  # (p, f)
@@ -37,7 +40,7 @@ class Unseen:
     seen: Floats  # (k, rank), orthonormal
 
     def loadings(self, matrix: Floats) -> Floats:
-        """Of ``matrix @ β`` on ζ."""
+        """Return the loadings of ``matrix @ β`` on ζ."""
         return self._projected(matrix @ self.basis - matrix @ self.flat @ self.shear)
 
     def lengths(self, matrix: Floats | None) -> Floats:
@@ -54,7 +57,7 @@ class Unseen:
         return np.asarray(np.sqrt(squares))
 
     def draw(self, size: int, rng: np.random.Generator) -> Floats:
-        """Its part of β, shape (size, p), where that variance is 1."""
+        """Draw this part of β, shape (size, p), for ζ of variance 1."""
         z = self._projected(rng.standard_normal((size, len(self.seen))))
         return np.asarray(z @ self.basis.T - z @ self.shear.T @ self.flat.T)
 
@@ -134,7 +137,7 @@ class Mixture:
     def linear(
         self, matrix: Floats | None = None, shift: Floats | float = 0.0, noise: Floats | None = None
     ) -> TMixture:
-        """Of ``matrix @ β + shift``, plus independent normal errors of variance σ²·`noise`."""
+        """Return the marginals of ``matrix @ β + shift``, plus independent normal errors of variance σ²·`noise`."""
         loadings = self.directions if matrix is None else _product(matrix, self.directions)
         if self.unseen:
             loadings = np.column_stack([loadings[:, :-1], self.unseen.lengths(matrix)])
@@ -201,7 +204,7 @@ class Mixture:
 
 
 def _product(matrix: Floats, directions: Floats) -> Floats:
-    """``matrix @ directions``. A difference between two of many levels has a row of almost all zeros."""
+    """Return ``matrix @ directions``. A difference between two of many levels has a row of almost all zeros."""
     present = matrix != 0
     if np.count_nonzero(present) >= _SPARSE * matrix.size:
         return matrix @ directions
@@ -248,7 +251,7 @@ def _restored_unseen(record: Mapping[str, Any]) -> Unseen:
 
 
 def _scalar_record(scalar: Scalar) -> dict[str, Any]:
-    """Its functions, at points that cover every node's cell."""
+    """Tabulate the scalar's functions at points that cover every node's cell."""
     half = math.ceil(scalar.step / _SPACING / 2)
     spacing = scalar.step / (2 * half)
     places = np.rint((scalar.nodes - scalar.nodes[0]) / spacing)

@@ -45,7 +45,7 @@ class _Mixed:
 
     @property
     def sd(self) -> Floats:
-        """By the law of total variance."""
+        """The sd follows from the law of total variance."""
         within = np.mean([part.sd**2 for part in self.parts], axis=0)
         means = np.where(np.isfinite(within), [part.mean for part in self.parts], 0.0)
         return np.asarray(np.sqrt(within + means.var(axis=0)))
@@ -88,7 +88,7 @@ class _MixedDraws(Empirical):
         return _Mixed(self.parts).sd
 
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
-        """By the parts' own rule, which may keep the ends whole numbers."""
+        """Return the interval by the parts' own rule, which may keep the ends whole numbers."""
         return replace(self.parts[0], values=self.values).interval(alpha)
 
     @property
@@ -109,7 +109,7 @@ class _MixedDraws(Empirical):
 
 
 def joined(parts: Sequence[Draws]) -> Draws:
-    """End to end."""
+    """Return the draws of several parts, end to end."""
     first = parts[0]
     return Draws(
         np.concatenate([part.coefficients for part in parts]),
@@ -145,7 +145,7 @@ class PooledDraws(Sampled):
 
 
 def _in_turns(parts: Sequence[Draws], chains: int, length: int) -> Draws:
-    """`length` draws of each part in each chain. The order of each turn is random, lest thinning miss some parts."""
+    """Interleave `length` draws of each part in each chain, in random turns so that thinning misses no part."""
     size = chains * length
     order = np.random.default_rng(0).permuted(np.arange(len(parts) * size).reshape(-1, size), axis=0)
     return joined([part.take(spaced(len(part), size)) for part in parts]).take(order.T.ravel())

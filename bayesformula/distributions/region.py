@@ -36,7 +36,7 @@ _FAR = 1e9  # standard deviations: where a bound lies when a point mass meets or
 
 @dataclass(frozen=True)
 class Region:
-    """``lower < rows @ β < lower + width``. Every lower bound is finite; a width may be infinite."""
+    """The set ``lower < rows @ β < lower + width``. Every lower bound is finite; a width may be infinite."""
 
     rows: Floats  # (m, p)
     lower: Floats  # (m,)
@@ -70,7 +70,7 @@ class Region:
 
 
 def log_tail(df: float, z: Floats) -> Floats:
-    """log P(T > z) for Student's t; the normal's for infinite `df`."""
+    """Return log P(T > z) for Student's t; the normal's for infinite `df`."""
     if np.isinf(df):
         return np.asarray(special.log_ndtr(-z))
     tail = special.stdtr(df, -z)
@@ -86,7 +86,7 @@ def log_tail(df: float, z: Floats) -> Floats:
 
 
 def log_interval(df: float, lower: Floats, width: Floats) -> Floats:
-    """log P(lower < T < lower + width), for a finite `lower`."""
+    """Return log P(lower < T < lower + width), for a finite `lower`."""
     near = np.where(width < -2 * lower, -lower - width, lower)  # reflected, so that its middle is not below zero
     with np.errstate(all="ignore"):
         first = log_tail(df, near)
@@ -128,7 +128,7 @@ class Boxes:
 
     @cached_property
     def distance(self) -> Floats:
-        """Mahalanobis's, from the centre to each box."""
+        """The Mahalanobis distance from the centre to each box."""
         squares = np.einsum("ki,kij,kj->k", self.multipliers, self.correlation, self.multipliers)
         return np.asarray(np.sqrt(np.maximum(squares, 0)))
 
@@ -201,13 +201,13 @@ def odds_of(parts: Iterable[LogEstimate]) -> LogEstimate:
 
 
 def log_odds(log_mass: Callable[[Region], LogEstimate], region: Region) -> LogEstimate:
-    """Of a region against its complement, from whichever is the less probable."""
+    """Return the log odds of a region against its complement, from whichever is the less probable."""
     inside = log_mass(region)
     return odds_of([inside]) if inside.log < np.log(_LIKELY) else -odds_of(map(log_mass, region.outside()))
 
 
 def mixture_mass(mixture: Mixture, region: Region) -> LogEstimate:
-    """Under a distribution in closed form; exact for one row, and the same on every call for more.
+    """Return a region's log probability under a mixture. It is exact for one row, and repeatable for more.
 
     The mixture's own nodes would not do, since a far tail comes from values of its scalar that are
     otherwise too improbable to keep.
@@ -283,7 +283,7 @@ def drawn_mass(
 
 
 def _quasi_monte_carlo(boxes: Boxes, log_weights: Floats) -> LogEstimate:
-    """log Σ weight·P(box), on fixed Sobol' points, whose number grows until the error is small."""
+    """Estimate log Σ weight·P(box) on fixed Sobol' points, whose number grows until the error is small."""
     m = boxes.lower.shape[1]
     if m == 1:
         return LogEstimate(float(special.logsumexp(log_weights + boxes.log_sides[:, 0])))

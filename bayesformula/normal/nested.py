@@ -22,7 +22,7 @@ _FINE_STEP = 0.25  # in log g, at which the first scan usually settles the integ
 
 
 def log_bayes_factor(rss: float, extra: Floats, d: Floats, df: int, g: Variances, sigma: ScalePrior) -> float:
-    """Return that of the larger model over the smaller. `g` is the prior of log g."""
+    """Return the log Bayes factor of the larger model over the smaller. `g` is the prior of log g."""
     log_likelihood = _over_sigma(sigma, df, rss, float(extra.sum()))
 
     def log_joint(log_g: Floats) -> Floats:
@@ -35,7 +35,7 @@ def log_bayes_factor(rss: float, extra: Floats, d: Floats, df: int, g: Variances
 
 
 def seconds(p: int) -> float:
-    """To factorise p columns on one ordinary core."""
+    """Return about how long it takes to factorise p columns on one ordinary core."""
     return 6e-10 * p**3
 
 

@@ -73,7 +73,7 @@ class Spectrum:
 
     @cached_property
     def unseen(self) -> Unseen | None:
-        """With coordinates far more than rows, the many directions about which the data say nothing."""
+        """The directions about which the data say nothing, where coordinates far outnumber rows."""
         k, held = self.rotation.shape
         if held == k:
             return None
@@ -118,7 +118,7 @@ class Spectrum:
 
 
 def folded(prior: BoundPrior) -> BoundPrior:
-    """With the blocks of known ratio to σ counted among the flat coordinates, if any others remain.
+    """Count the blocks of known ratio to σ among the flat coordinates, if any other blocks remain.
 
     z ~ N(0, σ²) is a flat z and a pseudo-row 0 = z + error, constant and all (Theil and Goldberger, 1961).
     """
@@ -185,12 +185,12 @@ class Solution:
 
     @property
     def df(self) -> float:
-        """Of the t distributions given u."""
+        """The degrees of freedom of the t distributions given u."""
         conjugate = self.prior.sigma.conjugate if self.prior.scaled else None
         return self.spectrum.df + 2 * conjugate.shape if conjugate else np.inf
 
     def log_joint(self, u: Floats) -> Floats:
-        """log p(y, u)."""
+        """Return log p(y, u)."""
         log_sigma, log_ratio = self.scales(u)
         total, squares = self.spectrum.sums(log_ratio)
         total += self.prior.variances.log_prior(u[:, None][:, : self.prior.variances.size])
@@ -206,7 +206,7 @@ class Solution:
         return np.asarray(total + conjugate.log_constant + special.gammaln(self.df / 2) - self.df / 2 * np.log(scale))
 
     def scales(self, u: Floats) -> tuple[Floats, Floats]:
-        """log σ, which is unused where σ is integrated out, and log t."""
+        """Return log σ, which is unused where σ is integrated out, and log t."""
         log_sigma = u if _sigma_is_unknown_scalar(self.prior) else np.full(len(u), np.log(self.prior.sigma.known or 1))
         log_variance = u if self.prior.variances.size else np.zeros(len(u))
         return log_sigma, log_variance if self.prior.scaled else log_variance - 2 * log_sigma

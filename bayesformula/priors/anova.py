@@ -111,7 +111,7 @@ class Anova(Prior):
 
 
 def _weighted_sums(labels: Sequence[str], design: Design) -> dict[str, Floats]:
-    """Of each numeric factor, and under the empty label of the weights themselves."""
+    """Return the weighted sum of each numeric factor, and under the empty label the sum of the weights."""
     return {label: design.weights @ design.factor(label) for label in labels} | {"": design.weights.sum()}
 
 
@@ -159,7 +159,7 @@ def _incomplete(term: str) -> BayesFormulaError:
 
 @dataclass(frozen=True)
 class _TermVariances(Variances):
-    """θ = log g for each set of columns."""
+    """The unknowns θ are log g for each set of columns."""
 
     scales: Floats
     owners: Integers  # the set of each coordinate

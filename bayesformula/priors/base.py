@@ -90,7 +90,7 @@ class Regressors:
         return np.asarray(x - span @ (span.T @ x))
 
     def slope_scales(self, standardize: bool) -> Floats:
-        """For each slope, the value in the data's units of a coefficient of 1 as the prior sees it."""
+        """Return, for each slope, the value in the data's units of a coefficient of 1 as the prior sees it."""
         if not standardize:
             return np.ones(self.slopes.sum())
         constant = self.slopes & (self.data.sds == 0)
@@ -217,11 +217,11 @@ class Prior(Checked, ABC):
 
     @property
     def stated(self) -> "Prior":
-        """As a user would write it."""
+        """The prior as a user would write it, without what a model has wrapped around it."""
         return self
 
     def placed(self, spec: Spec, default: "Prior") -> "Prior":
-        """As the prior of a model with these terms, whose family has that `default`."""
+        """Return this prior as that of a model with these terms, whose family has that `default`."""
         return self
 
     def resolved(self, regressors: Regressors) -> "Prior":
@@ -240,11 +240,11 @@ class Prior(Checked, ABC):
         return asked or self
 
     def beside(self, shared: Shared) -> "Prior":
-        """A `partial` prior in one test."""
+        """Return a `partial` prior for one test, whose two models have `shared` in common."""
         return self
 
     def widened(self, multiple: float) -> "Prior":
-        """With the sd of every proper coefficient multiplied."""
+        """Return this prior with the sd of every proper coefficient multiplied."""
         return _Widened(self, multiple)
 
     def group_scale(self, term: GroupTerm) -> ScalePrior | None:
@@ -256,7 +256,7 @@ class Prior(Checked, ABC):
         return ""
 
     def lines(self) -> list[str]:
-        """As the package writes it, with a line for each part."""
+        """Write the prior as a call, with a line for each part."""
         return [str(self)]
 
     def cautions(self) -> list[str]:
@@ -314,7 +314,7 @@ class Shrinkage(Prior):
 
 @dataclass(frozen=True, repr=False)
 class _Widened(Prior):
-    """`prior` with the sd of every proper coefficient multiplied by `multiple`."""
+    """Another prior, with the sd of every proper coefficient multiplied by `multiple`."""
 
     prior: Prior
     multiple: float

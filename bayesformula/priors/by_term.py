@@ -23,7 +23,7 @@ class Share(NamedTuple):
     whole: bool = False  # whether the intercept is the prior's too, as it would be in a model of these terms alone
 
     def present(self, spec: Spec) -> list[Term]:
-        """Those of its terms that a model or sub-model has."""
+        """Return those of the share's terms that a model or sub-model has."""
         names = set(self.terms)
         every = [INTERCEPT, *spec.terms] if spec.intercept else spec.terms
         return [term for term in every if term.name in names]

@@ -22,7 +22,7 @@ _MOST_NAMED = 4  # terms in the label of a share
 
 
 def read_prior(given: object, by_name: Mapping[str, type[Prior]]) -> Prior:
-    """`by_name` holds the public priors, in lower case."""
+    """Return the prior that an argument stands for. `by_name` holds the public priors, in lower case."""
     if not isinstance(given, Mapping):
         return _one(given, by_name)
     entries = []
@@ -57,7 +57,7 @@ def _one(given: object, by_name: Mapping[str, type[Prior]]) -> Prior:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class TermMapping(Prior):
-    """It becomes a `ByTerm` once it is `placed` in a model, whose terms its keys name."""
+    """A mapping as the user writes it. It becomes a `ByTerm` once it is `placed` in a model."""
 
     entries: tuple[tuple[tuple[str, ...], Prior], ...]
 
@@ -112,7 +112,7 @@ class TermMapping(Prior):
 
 
 def _term_name(name: str, spec: Spec) -> str:
-    """As the model spells it."""
+    """Return the name of the term that a key means, as the model spells it."""
     if name == _OTHERS or (name == INTERCEPT.name and spec.intercept):
         return name
     try:

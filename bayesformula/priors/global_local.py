@@ -74,7 +74,7 @@ class Horseshoe(Shrinkage):
 
 @dataclass(frozen=True)
 class _Horseshoe(Variances):
-    """θ = log τ, and the locals are log λ."""
+    """The horseshoe's variances: θ = log τ, and the locals are log λ."""
 
     k: int
     global_scale: float
@@ -103,7 +103,7 @@ class _Horseshoe(Variances):
         return {"log_global_scale": theta[..., 0]}
 
     def refresh(self, theta: Floats, local: Floats, z: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """λ given z, and then τ given the products τλ, which complements the sampler's move given λ."""
+        """Update λ given z, and then τ given the products τλ, which complements the sampler's move given λ."""
         local = -np.log(_moved_precisions(np.exp(-2 * local), (z * np.exp(-theta)) ** 2 / 2, rng)) / 2
         # Each log λ has information 1/2 about log τ. A grid of random offset and symmetric extent is a
         # valid Gibbs step that crosses that width at once.

@@ -97,7 +97,7 @@ class Ridge(Shrinkage):
 
 
 class _AnyVariance(Variances):
-    """θ = −log penalty, with no prior."""
+    """The slopes share one variance, with θ = −log penalty and no prior on it."""
 
     size = 1
 

@@ -1,4 +1,4 @@
-"""The prior of a model with smooths: their bends have blocks of their own, and all else is as without them."""
+"""The prior of a model with smooths: their penalised columns have blocks of their own, and all else is unchanged."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -29,13 +29,13 @@ def beside_smooths(prior: Prior, spec: Spec, default: Prior) -> Prior:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class WithSmooths(Prior):
-    """`straight` sees the model with every smooth cut down to its lines."""
+    """The prior of a model with smooths. `straight` sees that model with every smooth cut down to its lines."""
 
     given: Prior
     straight: Prior
     spec: Spec  # of the whole model, of which this may serve a sub-model
     default: Prior
-    multiple: float = 1.0  # of the bends' sd
+    multiple: float = 1.0  # of the sd of the penalised coefficients
     _shared: Shared | None = None  # in a test
 
     covers_smooths = True
@@ -57,10 +57,9 @@ class WithSmooths(Prior):
         if self._shared is not None:
             prior = prior.beside(self._shared.among(columns, regressors.data.x, borrowed=False))
         bound = prior.bind(view).embedded(columns, len(regressors.spec.names))
-        bends = (
-            replace(block, basis=block.basis * self.multiple) for block in _bends(regressors, self._shared is not None)
-        )
-        return replace(bound, blocks=(*bound.blocks, *bends))
+        blocks = _penalised(regressors, in_test=self._shared is not None)
+        penalised = (replace(block, basis=block.basis * self.multiple) for block in blocks)
+        return replace(bound, blocks=(*bound.blocks, *penalised))
 
     def resolved(self, regressors: Regressors) -> Prior:
         straight = self.straight.resolved(straightened(regressors)[0])
@@ -127,7 +126,7 @@ def _with_lines(prior: Prior, spec: Spec, default: Prior) -> Prior:
 
 
 def straightened(regressors: Regressors) -> tuple[Regressors, Integers]:
-    """Without the bends, and where the remaining columns lie.
+    """Return the regressors without the smooths' penalised columns, and where the remaining columns lie.
 
     A line that other terms in the same variables span already, as in ``s(x) + s(x, by=g)``, is left out too.
     """
@@ -144,14 +143,14 @@ def straightened(regressors: Regressors) -> tuple[Regressors, Integers]:
     return regressors.only(kept, spec.intercept)
 
 
-def _bends(regressors: Regressors, in_test: bool) -> Iterator[PriorBlock]:
+def _penalised(regressors: Regressors, in_test: bool) -> Iterator[PriorBlock]:
     """Yield a block for each curve. In a test its size is in units of the errors, which no strong predictor changes."""
     spec = regressors.spec
     every = sparse.eye_array(len(spec.names), format="csc")
     dispersed = in_test and regressors.per_spread is not None
     unit = regressors.per_spread() if dispersed and regressors.per_spread else np.sqrt(regressors.typical_variance)
     for term, smooth in spec.smooths.items():
-        for name, columns in zip(smooth.curves(term.name), smooth.bends(term.columns), strict=True):
+        for name, columns in zip(smooth.curves(term.name), smooth.penalised(term.columns), strict=True):
             basis = every[:, columns.start : columns.stop]
             if smooth.kernel is None:
                 yield PriorBlock(basis * unit, Wiggliness(_wiggliness(regressors)), True, name, dispersed)
@@ -164,7 +163,7 @@ def _bends(regressors: Regressors, in_test: bool) -> Iterator[PriorBlock]:
 
 
 def _wiggliness(regressors: Regressors) -> ScalePrior:
-    """Bends may be any number of times the noise. On a link's scale huge ones are absurd, and may fit perfectly."""
+    """A curve may be any number of times the noise. On a link's scale a huge one is absurd, and may fit perfectly."""
     return HalfStudentT(3 if regressors.sigma.known else 1, 1.0)
 
 
@@ -186,8 +185,8 @@ def described(regressors: Regressors) -> Iterator[str]:
     for term, smooth in regressors.spec.smooths.items():
         if smooth.kernel is None:
             yield (
-                f"{term.name} is a penalised spline with k = {smooth.k}. Its bends are normal, with a typical size of "
-                f"τ times the error sd, or τ on the scale of a link, and τ ~ {_wiggliness(regressors)}."
+                f"{term.name} is a penalised spline with k = {smooth.k}. Its penalised part is normal, with a typical "
+                f"size of τ times the error sd, or τ on the scale of a link, and τ ~ {_wiggliness(regressors)}."
             )
             continue
         sd = f"sd ~ {HalfStudentT(3, float(f'{regressors.response_sd():.3g}'))}"

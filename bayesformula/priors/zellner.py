@@ -37,7 +37,7 @@ class Zellner(Prior):
     spans_only = True
 
     def g_prior(self, n: int) -> tuple[float, Variances]:
-        """g as a fixed multiple of a variance that may be unknown, for n rows."""
+        """Return g as a fixed multiple of a variance that may be unknown, for n rows."""
         raise NotImplementedError
 
     def bind(self, regressors: Regressors) -> BoundPrior:
@@ -144,7 +144,7 @@ class HyperG(Zellner):
 
 
 class _UnknownG(Variances):
-    """θ = log g."""
+    """The slopes share an unknown g, and θ = log g."""
 
     size = 1
 

@@ -23,7 +23,7 @@ DATA = pd.DataFrame(RNG.normal(size=(N, 4)), columns=["y", "x", "z", "w"]).assig
 def bends(term, data=DATA):
     design = build_design(f"y ~ {term}", data)
     ((term, smooth),) = design.spec.smooths.items()
-    return design, smooth.bends(term.columns)[0]
+    return design, smooth.penalised(term.columns)[0]
 
 
 @pytest.mark.parametrize("spline", [Spline(("x",)), Spline(("x",), period=7), Spline(("x", "z"))], ids=str)

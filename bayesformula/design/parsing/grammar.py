@@ -41,7 +41,7 @@ def symbol_of(node: Node) -> str | None:
 
 
 def written(node: Node) -> str:
-    """A node as text."""
+    """Write a node as a formula would have it."""
     if (symbol := symbol_of(node)) is None:
         return str(node.token)
     parts = [f"({written(arg)})" if symbol_of(arg) in ("+", "-", "|", "||") else written(arg) for arg in node.args]
@@ -144,7 +144,7 @@ def split_absorbed(text: str) -> tuple[str, str | None]:
 
 
 def lost_brackets(text: str) -> BayesFormulaError:
-    """For an intercept beside absorbed factors, where it could have no meaning."""
+    """Return the refusal of a 0 or 1 beside absorbed factors, which suggests a group term without its brackets."""
     return BayesFormulaError(
         f"The '|' in {text!r} needs parentheses if it is a group term, as in y ~ x + (1 | g). To absorb a factor, "
         "write y ~ x | g, with no 0 or 1 beside the terms."

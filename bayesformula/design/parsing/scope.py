@@ -22,7 +22,7 @@ _LIBRARIES = {"cmath", "formulaic", "math", "numpy", "patsy", "scipy", "sklearn"
 
 
 def _timestamp(*parts: Any) -> pd.Timestamp:
-    """``pd.Timestamp`` without its named arguments, of which ``tz`` can be a path that pandas opens."""
+    """Call ``pd.Timestamp`` without its named arguments, of which ``tz`` can be a path that pandas opens."""
     return pd.Timestamp(*parts)
 
 

@@ -59,7 +59,7 @@ class Moments:
         return cls(n, values.min(), values.max(), total, size, *rule)
 
     def merged(self, other: "Moments") -> "Moments":
-        """Of both sets of values."""
+        """Return the moments of both sets of values together."""
         rule = _gauss_rule(np.r_[self.nodes, other.nodes], np.r_[self.weights, other.weights], self.size)
         low = min(self.low, other.low)
         high = max(self.high, other.high)
@@ -70,12 +70,12 @@ class Moments:
         return self.total / self.n
 
     def variance(self, ddof: float = 0, about: Any = None) -> float:
-        """About the mean, unless another point is given."""
+        """Return the variance about the mean, unless another point is given."""
         deviations = self.nodes - (self.mean if about is None else about)
         return float(self.weights @ deviations**2 / (self.n - ddof))
 
     def recurrence(self) -> tuple[Floats, Floats]:
-        """α and the squared norms of the monic polynomials that are orthogonal over the values."""
+        """Return α and the squared norms of the monic polynomials that are orthogonal over the values."""
         diagonal, beside = _jacobi(self.nodes - self.mean, self.weights, len(self.nodes))
         return diagonal + self.mean, self.n * np.cumprod(np.append(1.0, beside**2), dtype=float)
 
@@ -124,7 +124,7 @@ class Request:
         return replace(self, argument=Moments.of(self.argument, self.size, counts))
 
     def merged(self, other: "Request") -> "Request":
-        """Two pooled requests as one."""
+        """Return one request with the moments of two pooled ones."""
         assert isinstance(self.argument, Moments)
         assert isinstance(other.argument, Moments)
         return replace(self, argument=self.argument.merged(other.argument))
@@ -351,7 +351,7 @@ def _poly(x: Moments, degree: int = 1, *, raw: bool = False) -> TransformState:
 
 
 def _spline(function: Any, x: Moments, *args: Any, **kwargs: Any) -> TransformState:
-    """Learned from two sets of values that share only the range. If they agree, nothing else matters."""
+    """Learn a spline from two sets of values that share only their range. If they agree, only the range matters."""
     states: list[TransformState] = [{}, {}]
     for power, state in enumerate(states, 1):
         inner = x.low + (x.high - x.low) * np.linspace(0, 1, _STAND_INS)[:-1] ** power

@@ -129,7 +129,7 @@ class _Reading:
 
 @dataclass(frozen=True)
 class _Findings:
-    """What one pass finds."""
+    """The digests of the columns and expressions that one pass over the partitions gives."""
 
     columns: Columns
     uneven: frozenset[str]  # columns whose kind or categories differ between partitions
@@ -219,7 +219,7 @@ def _digest_of_result(result: Result) -> Result:
 
 
 def _merged_progress(one: _Progress, other: _Progress) -> _Progress | None:
-    """None if the partitions took different ways through the expression."""
+    """Merge two partitions' progress. Return None if they took different ways through the expression."""
     if isinstance(one, Request) and isinstance(other, Request) and one.number == other.number:
         return one.merged(other)
     if isinstance(one, Declared) and isinstance(other, Declared):

@@ -97,7 +97,7 @@ def _learn_spline(points: Floats, k: int, cycle: tuple[float, float] | None) -> 
         state["weights"] = low_rank.cubic_weights(state["knots"], bool(cycle))
     state |= {"k": min(k, len(inputs) + bool(cycle)), "complete": k >= len(inputs), "bends": state["weights"].shape[1]}
 
-    # The bends lose their straight part, and are scaled to a mean square of 1 under independent unit coefficients.
+    # The penalised columns lose their straight part, and are scaled to a mean square of 1 under unit coefficients.
     smooth = Smooth(state)
     state["mean"] = smooth.standardised(points).mean(axis=0)
     plane = np.column_stack([np.ones(len(inputs)), (inputs - state["mean"]) * (cycle is None)])
@@ -127,8 +127,8 @@ def _learn_process(points: Floats, k: int, kernel: str, sd: float | None, length
         state["knots"], state["weights"] = anchors
         state["complete"] = bool(len(state["knots"]) < k or len(inputs) < k / 2)
         state["k"] = len(state["knots"])
-    bends = smooth.shapes(inputs[:1]).shape[1]
-    return state | {"bends": bends, "lines": 0, "first_line": 1, "trend": np.zeros((1 + d, bends))}
+    width = smooth.shapes(inputs[:1]).shape[1]
+    return state | {"bends": width, "lines": 0, "first_line": 1, "trend": np.zeros((1 + d, width))}
 
 
 def _learn_by(by: Any, state: TransformState) -> None:
@@ -171,7 +171,7 @@ def _columns(points: Floats, by: Any, state: TransformState) -> SmoothBasis:
 
 
 def _points(inputs: tuple[Any, ...], function: str) -> Floats:
-    """Numbers, with dates and durations in days."""
+    """Return a smooth's inputs as a matrix of numbers, with dates and durations in days."""
     columns = []
     for values in inputs:
         if not isinstance(values, Declared) and np.ndim(values) != 1:
@@ -192,7 +192,7 @@ def _points(inputs: tuple[Any, ...], function: str) -> Floats:
 
 
 def _distinct(points: Floats) -> Floats:
-    """In order, and evenly thinned if they are very many."""
+    """Return the distinct points in order, evenly thinned if they are very many."""
     values = [np.unique(column) for column in points.T]
     distinct = values[0][:, None] if len(values) == 1 else np.unique(points, axis=0)
     fewest = min(map(len, values))

@@ -28,7 +28,7 @@ _SLOW_COUNT = 3.0  # about how many frequencies are closer
 
 
 def place_knots(distinct: Floats, k: int, cyclic: bool) -> Floats:
-    """At most k knots from 0 to 1, among sorted values in that range.
+    """Place at most k knots from 0 to 1, among sorted values in that range.
 
     Half follow the values and half are even, so that neither a dense bulk nor a long tail goes without.
     """
@@ -61,7 +61,7 @@ def cubic_weights(knots: Floats, cyclic: bool) -> Floats:
 
 
 def natural(points: Floats, knots: Floats, weights: Floats) -> Floats:
-    """Straight beyond the outer knots."""
+    """Evaluate natural cubic splines, which are straight beyond the outer knots."""
     from scipy.interpolate import CubicSpline
 
     spline = CubicSpline(knots, weights, bc_type="natural")
@@ -71,7 +71,7 @@ def natural(points: Floats, knots: Floats, weights: Floats) -> Floats:
 
 
 def cyclic(points: Floats, knots: Floats, weights: Floats) -> Floats:
-    """With period 1."""
+    """Evaluate periodic cubic splines with period 1."""
     from scipy.interpolate import CubicSpline
 
     return np.asarray(CubicSpline(knots, weights, bc_type="periodic")(points[:, 0]))
@@ -95,7 +95,7 @@ def plate(points: Floats, knots: Floats, weights: Floats) -> Floats:
 
 
 def _radial(points: Floats, centres: Floats) -> Floats:
-    """η(r) = r² log r, up to a factor."""
+    """Return the thin-plate kernel η(r) = r² log r, up to a factor."""
     squares = cdist(points, centres, "sqeuclidean")
     return np.asarray(special.xlogy(squares, squares))
 
@@ -113,7 +113,7 @@ def _spread_out(points: Floats, most: int) -> Floats:
 
 
 class Kernel(NamedTuple):
-    """Of length 1, as in Rasmussen and Williams (2006), section 4.2."""
+    """A stationary kernel with length scale 1, as in Rasmussen and Williams (2006), section 4.2."""
 
     title: str
     correlation: Callable[[Floats], Floats]  # of the distance
@@ -198,7 +198,7 @@ def choose_frequencies(k: int, d: int) -> tuple[Floats, Floats]:
 
 
 def waves(points: Floats, frequencies: Floats) -> Floats:
-    """Cosines, then sines. They fade before they would repeat the data, and the last column takes over."""
+    """Return cosines and then sines. They fade before they would repeat the data, and the last column takes over."""
     reach = _PERIODS[points.shape[1]] / 2
     inside = np.clip(points, -reach, reach)
     kept = np.exp(-np.square(points - inside).sum(axis=1, keepdims=True))
@@ -207,7 +207,7 @@ def waves(points: Floats, frequencies: Floats) -> Floats:
 
 
 def wave_log_variances(log_length: Floats, frequencies: Floats, weights: Floats, kernel: Kernel) -> Floats:
-    """Of the coefficients of `waves`, for log lengths of shape (..., 1)."""
+    """Return the log prior variances of the coefficients of `waves`, for log lengths of shape (..., 1)."""
     d = frequencies.shape[1]
     squares = np.square(frequencies).sum(axis=1) * np.exp(2 * log_length)
     each = np.log(weights) + d * log_length + kernel.log_spectrum(squares, d)

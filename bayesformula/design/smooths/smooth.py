@@ -17,20 +17,20 @@ _SPLINES = {"natural": low_rank.natural, "cyclic": low_rank.cyclic, "plate": low
 class Smooth:
     """A view of the state of ``s()`` or ``gp()``, which holds only text, numbers and arrays.
 
-    A smooth has one curve, or one for each level of `by`. Its columns are the *bends* of each curve, whose
-    coefficients are penalised, and then the *lines* of each, which are not.
+    A smooth has one curve, or one for each level of `by`. Its columns are the penalised basis of each curve, and
+    then the *lines* of each, which are not penalised. Stored fits call a penalised column a "bend".
     """
 
     state: TransformState
 
     @classmethod
     def among(cls, states: Mapping[int, Any]) -> "Smooth | None":
-        """From what the calls of one expression have learned."""
+        """Return the smooth among the states that an expression's calls have learned, if there is one."""
         return next((cls(state) for state in states.values() if isinstance(state, dict) and "smooth" in state), None)
 
     @property
     def levels(self) -> list[Any] | None:
-        """Of a factor in ``by=``."""
+        """The levels of a factor in ``by=``, or None."""
         levels: list[Any] | None = self.state["levels"]
         return levels
 
@@ -41,7 +41,7 @@ class Smooth:
 
     @property
     def kernel(self) -> low_rank.Kernel | None:
-        """Of a Gaussian process."""
+        """The kernel of a Gaussian process, or None for a spline."""
         return low_rank.KERNELS.get(self.state.get("kernel", ""))
 
     @property
@@ -75,15 +75,15 @@ class Smooth:
         return len(self.curves("")) * int(self.state["bends"] + self.state["lines"])
 
     def curves(self, label: str) -> list[str]:
-        """Their names."""
+        """Name each curve, given the term's label."""
         return [label] if self.levels is None else [f"{label}[{level}]" for level in self.levels]
 
-    def bends(self, columns: range) -> list[range]:
-        """Among the term's columns, those of each curve."""
+    def penalised(self, columns: range) -> list[range]:
+        """Return each curve's penalised columns, among those of the term."""
         return _split(columns, self.state["bends"], len(self.curves("")))
 
     def lines(self, columns: range) -> list[range]:
-        """Likewise."""
+        """Return each curve's unpenalised, straight columns, among those of the term."""
         count = len(self.curves(""))
         return _split(columns[count * self.state["bends"] :], self.state["lines"], count)
 
@@ -98,7 +98,7 @@ class Smooth:
         return np.asarray((points - self.state["origin"]) / self.state["unit"])
 
     def shapes(self, inputs: Floats) -> Floats:
-        """One curve's bends at `standardised` inputs, before they are centred."""
+        """Return one curve's penalised basis at `standardised` inputs, before it is centred."""
         state = self.state
         if self.kernel is None:
             return _SPLINES[state["smooth"]](inputs, state["knots"], state["weights"])
@@ -107,7 +107,7 @@ class Smooth:
         return low_rank.anchored(inputs, state["knots"], state["weights"], self.kernel, state["length"] / self.unit)
 
     def columns(self, points: Floats, curve: Integers, multiplier: Floats) -> "SmoothBasis":
-        """For rows that each lie on one `curve`."""
+        """Return the smooth's columns for rows that each lie on one `curve`."""
         state = self.state
         count = len(self.curves(""))
         widths = state["bends"], state["lines"]
@@ -115,9 +115,9 @@ class Smooth:
         for rows in chunks(len(points), len(state["knots"])):
             inputs = self.standardised(points[rows])
             plane = np.column_stack([np.ones(len(inputs)), inputs - state["mean"]])
-            bends = self.shapes(inputs) - plane @ state["trend"]
+            penalised = self.shapes(inputs) - plane @ state["trend"]
             lines = plane[:, state["first_line"] :][:, : widths[1]]
-            for start, part in ((0, bends), (count * widths[0], lines)):
+            for start, part in ((0, penalised), (count * widths[0], lines)):
                 places = start + part.shape[1] * curve[rows, None] + np.arange(part.shape[1])
                 np.put_along_axis(values[rows], places, part * multiplier[rows, None], axis=1)
         prefixes = [""] if self.levels is None else [f"{level}: " for level in self.levels]
@@ -132,7 +132,7 @@ class Smooth:
 
 @dataclass(frozen=True, eq=False)
 class SmoothBasis(Basis):
-    """With the inputs that it was made from. Any function of it would lose the penalty, and is refused."""
+    """A smooth's columns and their inputs. Any function of them would lose the penalty, and is refused."""
 
     points: Floats = field(kw_only=True)  # (n, d)
     curve: Integers = field(kw_only=True)
