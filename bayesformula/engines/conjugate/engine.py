@@ -6,8 +6,12 @@ from bayesformula.engines.base import Engine
 from bayesformula.engines.conjugate.posterior import ConjugatePosterior
 from bayesformula.families.gaussian.likelihood import NormalLikelihood
 from bayesformula.model import Model
-from bayesformula.normal import nested
-from bayesformula.normal.solution import Solution, Spectrum, unknown_scalars
+from bayesformula.normal.solution import (
+    Solution,
+    Spectrum,
+    factorisation_seconds,
+    unknown_scalars,
+)
 from bayesformula.posterior import Cost, Fitter, Posterior
 
 
@@ -27,7 +31,7 @@ class ConjugateEngine(Engine):
     def cost(self, model: Model, fitter: Fitter) -> Cost:
         n = model.design.n
         p = len(model.spec.names)
-        seconds = nested.seconds(p)
+        seconds = factorisation_seconds(p)
         if isinstance(model.likelihood, NormalLikelihood) and model.likelihood.correlated:
             seconds += 2e-11 * n**3 + 1e-10 * n**2 * p  # to factor the covariance and whiten the columns
         return Cost(seconds, False)

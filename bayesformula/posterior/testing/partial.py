@@ -10,8 +10,7 @@ from bayesformula.arrays import Floats
 from bayesformula.design import Design, Term
 from bayesformula.model import Model, submodels
 from bayesformula.model.refusals import refusing_improper
-from bayesformula.normal import nested
-from bayesformula.normal.solution import Spectrum
+from bayesformula.normal.solution import Spectrum, factorisation_seconds, nested_log_bayes_factor
 from bayesformula.numerics.algebra import solve_upper, triangle
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.base import Cost, Posterior
@@ -121,7 +120,7 @@ class NormalPartialTests(PartialTests):
     @property
     def cost(self) -> Cost:
         terms = len(self.model.spec.terms)
-        factorisation = nested.seconds(len(self.model.spec.names))
+        factorisation = factorisation_seconds(len(self.model.spec.names))
         each = 2 * (factorisation + submodels.seconds(self.model)) if self._recodes else 0.0
         return Cost(factorisation + terms * (_QUADRATURE_SECONDS + each), False)
 
@@ -147,10 +146,10 @@ class NormalPartialTests(PartialTests):
         assert isinstance(prior, PartialJZS)
         g = prior.g_prior(self.model.design.n, len(d))
         with refusing_improper(self.model):
-            return LogEstimate(nested.log_bayes_factor(rss, extra, d, df, g, self.model.family.sigma_prior))
+            return LogEstimate(nested_log_bayes_factor(rss, extra, d, df, g, self.model.family.sigma_prior))
 
     def _sums_of_squares(self, left_out: list[int], tested: list[int]) -> tuple[float, Floats, Floats, int]:
-        """Return what `nested.log_bayes_factor` needs to test some columns, in the model without some others.
+        """Return what `nested_log_bayes_factor` needs to test some columns, in the model without some others.
 
         With X = QR, setting some coefficients to zero loses the part of Qᵀy along those rows of R⁻¹.
         """
