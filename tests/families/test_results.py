@@ -123,7 +123,7 @@ def test_a_table_of_frequencies_is_checked_as_its_copies():
     assert "autocorrelation" not in checks.index
     assert not checks["note"].any()
     _, tally = predictive.count_frequencies(fit.posterior.shown, np.random.default_rng(0))
-    assert_array_equal(tally.observed[:4], np.bincount(DATA["count"])[:4])
+    assert_array_equal(tally[0, :4], np.bincount(DATA["count"])[:4])
     plt.close(fit.plot.residuals())
 
 

@@ -109,17 +109,18 @@ def test_a_row_that_hides_behind_its_leverage_is_labelled(data):
 
 
 def test_the_band_of_replicates_holds_sorted_normal_samples(fit):
-    found = residuals.residual_quantiles(fit.posterior, 0.2, np.random.default_rng(0))
+    expected, _ = residuals.residual_quantiles(fit.posterior, 0.2, np.random.default_rng(0))
     ordered = np.sort(np.random.default_rng(1).normal(size=(20_000, fit.nobs)))
-    for ends, share in zip(found.expected, [0.1, 0.5, 0.9], strict=True):
+    for ends, share in zip(expected, [0.1, 0.5, 0.9], strict=True):
         assert_allclose((ordered < ends).mean(axis=0), share, atol=5 * np.sqrt(0.25 / 20_000))
 
 
 def test_the_posterior_band_holds_the_sorted_errors(fit, data):
-    found, draws = residuals.residual_quantiles(fit.posterior, 0.2, np.random.default_rng(0)), fit.sample(seed=5)
+    _, observed = residuals.residual_quantiles(fit.posterior, 0.2, np.random.default_rng(0))
+    draws = fit.sample(seed=5)
     fitted = draws[["Intercept", "x", "z"]].to_numpy() @ np.array([np.ones(len(data)), data.x, data.z])
     ordered = np.sort((data.y.to_numpy() - fitted) / draws[["sigma"]].to_numpy())
-    for ends, share in zip(found.observed, [0.1, 0.5, 0.9], strict=True):
+    for ends, share in zip(observed, [0.1, 0.5, 0.9], strict=True):
         assert_allclose((ordered < ends).mean(axis=0), share, atol=5 * np.sqrt(0.25 / 1000 + 0.25 / 4000))
 
 

@@ -1,7 +1,7 @@
 """The densities of parameters: the prior under the posterior, and the chains of a sampled fit."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -74,10 +74,14 @@ def coefficient_updating(
 ) -> list[Updating]:
     """For each of `columns`, on a grid that spans its posterior and reaches some way towards its prior."""
     p = len(posterior.model.spec.names)
-    if not posterior.has_one_prior:
-        return [_without_prior(posterior.draws.linear(np.eye(1, p, j)), alpha) for j in columns]
-    bound = posterior.model.bound
     found = []
+    if not posterior.has_one_prior:
+        for j in columns:
+            draws = posterior.draws.linear(np.eye(1, p, j))
+            grid = np.linspace(*_span(draws), _GRID)
+            found.append(Updating(grid, None, _shape(draws, grid, alpha, np.zeros(0))))
+        return found
+    bound = posterior.model.bound
     before = prior_coefficients(posterior, int(np.clip(4_000_000 // (p + 1), 2000, 50_000)), rng)
     for j in columns:
         after = posterior.linear(np.eye(1, p, j))
@@ -94,14 +98,9 @@ def coefficient_updating(
             high = np.clip(wide[1], high, high + reach)
         support = bound.support[:, j]
         grid = np.linspace(max(low, support[0]), min(high, support[1]), _GRID)
-        drawn = None if prior is None else _bounded_shape(prior, grid, alpha, support)
-        found.append(Updating(grid, drawn, _bounded_shape(after, grid, alpha, support)))
+        drawn = None if prior is None else _shape(prior, grid, alpha, support)
+        found.append(Updating(grid, drawn, _shape(after, grid, alpha, support)))
     return found
-
-
-def _without_prior(scalar: Marginals, alpha: float) -> Updating:
-    grid = np.linspace(*_span(scalar), _GRID)
-    return Updating(grid, None, _shape(scalar, grid, alpha))
 
 
 def scale_priors(posterior: Posterior) -> dict[str, ScalePrior]:
@@ -123,18 +122,24 @@ def parameter_updating(posterior: Posterior, name: str, alpha: float) -> Updatin
     least, most = np.ravel(marginal.interval(1e-9))
     grid = np.linspace(max(low, least), min(high, most), _GRID)
     before = Shape(np.exp(prior.log_density(np.log(grid))) / grid, 0.0, None) if prior and prior.proper else None
-    return Updating(grid, before, _bounded_shape(marginal, grid, alpha, np.array([least, most])))
+    return Updating(grid, before, _shape(marginal, grid, alpha, np.array([least, most])))
 
 
-def _bounded_shape(scalar: Marginals, grid: Floats, alpha: float, bounds: Floats) -> Shape:
-    """Reflection keeps the density up at a bound, as that of a group sd is at zero."""
-    shape = _shape(scalar, grid, alpha)
-    bounds = bounds[np.isfinite(bounds)]
-    if not isinstance(scalar, Empirical) or not len(bounds):
-        return shape
+def _shape(scalar: Marginals, grid: Floats, alpha: float, bounds: Floats) -> Shape:
+    """Return one scalar's density on a grid. Reflecting draws keeps it up at a bound, as a group sd's is at zero."""
+    low, high = np.ravel(scalar.interval(alpha))
+    if not isinstance(scalar, Empirical):
+        return Shape(-np.gradient([scalar.exceeds(value)[0] for value in grid], grid[1] - grid[0]), 0.0, (low, high))
     values = scalar.values[:, 0]
-    mirrored = np.concatenate([values, *(2 * bound - values for bound in bounds)])
-    return replace(shape, density=(1 + len(bounds)) * kernel_density(mirrored, grid, bandwidth(values)))
+    at_zero = float(np.mean(values == 0))
+    if len(bounds := bounds[np.isfinite(bounds)]):
+        mirrored = np.concatenate([values, *(2 * bound - values for bound in bounds)])
+        density = (1 + len(bounds)) * kernel_density(mirrored, grid, bandwidth(values))
+    elif _slab(scalar) is None:
+        density = np.zeros(len(grid))
+    else:
+        density = (1 - at_zero) * kernel_density(values[values != 0], grid)
+    return Shape(density, at_zero, (low, high))
 
 
 def _slab(scalar: Marginals) -> Marginals | None:
@@ -159,40 +164,6 @@ def _span(scalar: Marginals) -> tuple[float, float]:
         low = min(low, 0.0)
         high = max(high, 0.0)
     return low - (high - low) / 10, high + (high - low) / 10
-
-
-def _shape(scalar: Marginals, grid: Floats, alpha: float) -> Shape:
-    low, high = np.ravel(scalar.interval(alpha))
-    if not isinstance(scalar, Empirical):
-        return Shape(-np.gradient([scalar.exceeds(value)[0] for value in grid], grid[1] - grid[0]), 0.0, (low, high))
-    at_zero = float(np.mean(scalar.values == 0))
-    slab = _slab(scalar)
-    if not isinstance(slab, Empirical):
-        return Shape(np.zeros(len(grid)), at_zero, (low, high))
-    return Shape((1 - at_zero) * kernel_density(slab.values[:, 0], grid), at_zero, (low, high))
-
-
-def chains(posterior: Posterior) -> dict[str, Empirical]:
-    """The draws of each row of the summary."""
-    if not posterior.ran_chains:
-        raise BayesFormulaError(
-            f"There is no trace, as this fit ran no chains: its method is {posterior.method!r}. "
-            "See plot.posterior(), or fit with method='gibbs'."
-        )
-    draws = as_frame(posterior, posterior.draws.trace).to_numpy()
-    names = row_names(posterior)
-    return {name: Empirical(draws[:, j : j + 1], posterior.draws.chains) for j, name in enumerate(names)}
-
-
-def chain_densities(draws: Empirical) -> tuple[Floats, Floats]:
-    """A grid, and each chain's density on it."""
-    values = draws.values[:, 0]
-    limits = np.array(_span(draws))
-    # Stopping at the last draw keeps an sd from seeming to go below zero.
-    limits = limits.clip(values.min(), values.max()) if np.ptp(values) else values[0] + np.array([-1, 1])
-    grid = np.linspace(limits[0], limits[1], _GRID)
-    width = 1.3 * bandwidth(values)  # for a chain's share of the draws
-    return grid, np.array([kernel_density(chain, grid, width) for chain in values.reshape(draws.chains, -1)])
 
 
 def updating(posterior: Posterior, which: Which, alpha: float, ax: Axes | None, rng: np.random.Generator) -> Figure:
@@ -235,8 +206,7 @@ def updating(posterior: Posterior, which: Which, alpha: float, ax: Axes | None, 
         notes.append(marks.selection_note(len(columns) + int(unknown.sum()), p, marks.CLEAREST))
     if lacking:
         notes.append(f"Left out for lack of an interval: {style.label(lacking, 100)}.")
-    marks.note(whole, *notes)
-    return style.finished(whole)
+    return marks.finished(whole, *notes)
 
 
 def _by_default(posterior: Posterior, parameters: list[str]) -> Integers:
@@ -251,21 +221,15 @@ def _by_default(posterior: Posterior, parameters: list[str]) -> Integers:
 
 
 def _layout(names: list[str], ax: Axes | None) -> tuple[Axes | Figure, list[Axes]]:
-    """What holds the key and the note, and a titled panel for each name."""
-    count = len(names)
-    style.require_room(ax, names)
+    """Return what holds the key and the notes, and a titled panel for each name."""
     across = _panels_across(names)
-    if ax is None:
-        height = (1.6 if across < 3 else 1) + 1.45 * math.ceil(count / across)
-        figure = style.new_figure(min(style.WIDTH, 1.5 + 2.75 * across), height)
-        axes = style.panels(figure, count, across, wspace=0.1)
-    else:
-        axes = [style.one_panel(ax)]
+    height = (1.6 if across < 3 else 1) + 1.45 * math.ceil(len(names) / across)
+    whole, axes = style.panel_each(ax, names, across, min(style.WIDTH, 1.5 + 2.75 * across), height, wspace=0.1)
     for panel, title in zip(axes, style.labels(names, _TITLES // max(across, 2)), strict=True):
         panel.set_title(title, fontsize="small", pad=15)
     for panel in axes[::across]:
         panel.set_ylabel("Density", fontsize="small")
-    return figure if ax is None else ax, axes
+    return whole, axes
 
 
 def _panels_across(names: list[str]) -> int:
@@ -317,7 +281,12 @@ def _updating(ax: Axes, one: Updating, about_prior: str) -> None:
 
 
 def trace(posterior: Posterior, which: Which) -> Figure:
-    draws = chains(posterior)
+    if not posterior.ran_chains:
+        raise BayesFormulaError(
+            f"There is no trace, as this fit ran no chains: its method is {posterior.method!r}. "
+            "See plot.posterior(), or fit with method='gibbs'."
+        )
+    draws = as_frame(posterior, posterior.draws.trace)
     names = list(draws)
     if not names:
         raise BayesFormulaError("The summary lists no coefficient or other parameter to trace. See plot.effect().")
@@ -331,7 +300,7 @@ def trace(posterior: Posterior, which: Which) -> Figure:
     axes = style.panels(figure, 2 * len(chosen), 2, width_ratios=[3, 1])
     titles = style.labels([names[j] for j in chosen], 36)
     for j, title, path, side in zip(chosen, titles, axes[::2], axes[1::2], strict=True):
-        _draw_chains(path, side, draws[names[j]])
+        _draw_chains(path, side, draws.iloc[:, j].to_numpy(), posterior.draws.chains)
         health = f"r_hat {r_hat[j]:.3f}, ess_bulk {ess[j]:,.0f}" if np.isfinite(ess[j]) else "never moves"
         colour = style.RED if fails[j] else style.GREY
         path.set_title(title, loc="left", fontsize="small")
@@ -341,20 +310,21 @@ def trace(posterior: Posterior, which: Which) -> Figure:
     axes[-1].set_xlabel("Value")
     lines = axes[1].lines[: len(style.PALETTE)]
     marks.legend(figure, {f"Chain {chain}": line for chain, line in enumerate(lines, 1)})
-    notes = []
-    if which is None:
-        notes.append(marks.selection_note(len(chosen), len(names), "that mix worst"))
-    marks.note(figure, *notes)
-    return style.finished(figure)
+    selection = marks.selection_note(len(chosen), len(names), "that mix worst")
+    return marks.finished(figure, selection if which is None else "")
 
 
-def _draw_chains(path: Axes, side: Axes, draws: Empirical) -> None:
-    grid, densities = chain_densities(draws)
-    for chain, values in enumerate(draws.values.reshape(draws.chains, -1)):
+def _draw_chains(path: Axes, side: Axes, draws: Floats, chains: int) -> None:
+    """Draw the path of each chain of one parameter, and beside it the chain's density."""
+    limits = np.array(_span(Empirical(draws[:, None], chains)))
+    # Stopping at the last draw keeps an sd from seeming to go below zero.
+    limits = limits.clip(draws.min(), draws.max()) if np.ptp(draws) else draws[0] + np.array([-1, 1])
+    grid = np.linspace(limits[0], limits[1], _GRID)
+    width = 1.3 * bandwidth(draws)  # for a chain's share of the draws
+    for chain, values in enumerate(draws.reshape(chains, -1)):
         colour, _, dashes = style.look(chain)
-        sweeps = np.arange(1, len(values) + 1)
-        path.plot(sweeps, values, color=colour, linewidth=0.4, alpha=0.7, rasterized=True)
-        side.plot(grid, densities[chain], color=colour, linewidth=1, linestyle=dashes)
+        path.plot(np.arange(1, len(values) + 1), values, color=colour, linewidth=0.4, alpha=0.7, rasterized=True)
+        side.plot(grid, kernel_density(values, grid, width), color=colour, linewidth=1, linestyle=dashes)
     path.margins(x=0)
     path.locator_params(axis="x", integer=True)
     side.set_ylim(bottom=0)

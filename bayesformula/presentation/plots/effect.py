@@ -28,7 +28,7 @@ from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import stacked_model
 from bayesformula.posterior.predictor import COLUMNS
 from bayesformula.presentation.plots import marks, style
-from bayesformula.presentation.plots.selection import places, shown_rows
+from bayesformula.presentation.plots.selection import centres, places, shown_rows
 
 _BINS = 20  # in which successes and failures are averaged
 _LEAST_IN_A_BIN = 10  # rows
@@ -110,8 +110,7 @@ def effect_and_rows(
         )
     positions: list[int | None] = [None] if categories is None else list(range(len(categories)))
     curve = pd.concat([effect_curve(posterior, variable, by, alpha, at, position) for position in positions])
-    # Tails too heavy for a mean still have a centre of symmetry.
-    curve["mean"] = curve["mean"].fillna((curve["mean_ci_lower"] + curve["mean_ci_upper"]) / 2)
+    curve["mean"] = centres(curve)
     if axis is not None and binary:
         curve = curve[curve.iloc[:, 0].isin(axis.labels.astype(float))]
     levels = [None] if outer is None else list(_labels(outer))
@@ -299,8 +298,7 @@ def effect(
         notes.append("New rows have the median weight.")
     if found.shown:
         notes.append(marks.sample_note(posterior, None if found.probability or at else found.shown))
-    marks.note(whole, *notes)
-    return style.finished(whole)
+    return marks.finished(whole, *notes)
 
 
 def _panel_each(found: Effect, response: str) -> tuple[Figure, marks.Handle, marks.Handle]:

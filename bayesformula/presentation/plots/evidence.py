@@ -13,7 +13,6 @@ from matplotlib.patches import Patch
 from bayesformula.analysis import estimates
 from bayesformula.analysis.sensitivity import sensitivity
 from bayesformula.arrays import Floats, Integers
-from bayesformula.design import Term
 from bayesformula.errors import BayesFormulaError, warn_of
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.testing import Tests
@@ -27,16 +26,6 @@ _WEAK = np.log(min(STRENGTHS))
 _LINEAR = 2.0  # the y axis is linear in the log Bayes factor up to about here, and logarithmic beyond
 
 
-def curves(tests: Tests, scales: Sequence[float] | None, which: Which, most: int) -> pd.DataFrame:
-    """``sensitivity``'s table in order, for the terms that `which` names or else for at most `most`."""
-    terms = nearest_to_even(tests, most) if which is None else named_terms(which, tests.model)
-    table, notes = sensitivity(tests, scales, terms or tests.model.spec.terms)  # with none to test, this refuses
-    warn_of(notes)
-    if 1 not in table.index:  # a line that only passes the scale in use would give a false value there
-        table.loc[1.0] = sensitivity(tests, [1], terms)[0].iloc[0]
-    return table.sort_index()
-
-
 def side_changes(log_bayes_factors: pd.Series) -> Floats:
     """The scales at which a term's evidence changes side, interpolated on their logarithm."""
     u = np.log(log_bayes_factors.index.to_numpy(float))
@@ -45,19 +34,18 @@ def side_changes(log_bayes_factors: pd.Series) -> Floats:
     return np.asarray(np.exp(u[j] + (u[j + 1] - u[j]) * log[j] / (log[j] - log[j + 1])))
 
 
-def nearest_to_even(tests: Tests, most: int) -> list[Term]:
-    """At most `most` of the terms that can be tested: those whose Bayes factor is nearest to 1."""
-    terms = tests.testable
-    if len(terms) <= most:
-        return terms
-    return [terms[j] for j in highest(-np.abs([found.log for found in tests.each(terms)]), most)]
-
-
 def prior_sensitivity(tests: Tests, scales: Sequence[float] | None, which: Which, ax: Axes | None) -> Figure:
     every = tests.model.spec.terms
     if not every:
         raise BayesFormulaError("The model has no term whose Bayes factor could be plotted. Add a predictor.")
-    table = curves(tests, scales, which, _MOST_TERMS)
+    terms = tests.testable if which is None else named_terms(which, tests.model)
+    if which is None and len(terms) > _MOST_TERMS:  # those whose Bayes factor is nearest to 1
+        terms = [terms[j] for j in highest(-np.abs([found.log for found in tests.each(terms)]), _MOST_TERMS)]
+    table, said = sensitivity(tests, scales, terms or every)  # with none to test, this refuses
+    warn_of(said)
+    if 1 not in table.index:  # a line that only passes the scale in use would give a false value there
+        table.loc[1.0] = sensitivity(tests, [1], terms)[0].iloc[0]
+    table = table.sort_index()
     ax = style.one_panel(ax, height=4.4)
     ax.set_xscale("log")
     ax.set_yscale("asinh", linear_width=_LINEAR)
@@ -86,8 +74,7 @@ def prior_sensitivity(tests: Tests, scales: Sequence[float] | None, which: Which
         notes.append("Rings mark where it changes side.")
     if which is None:
         notes.append(marks.selection_note(table.shape[1], len(every), reason))
-    marks.note(ax, *notes)
-    return style.finished(ax)
+    return marks.finished(ax, *notes)
 
 
 def _scales(ax: Axes, scales: np.ndarray) -> None:
@@ -152,8 +139,7 @@ def inclusion(posterior: Posterior, terms: int, ax: Axes | None) -> Figure:
     ax.xaxis.set_major_locator(ticker.MultipleLocator(0.25))
     ax.xaxis.set_major_formatter("{x:g}")
     marks.legend(ax, key)
-    marks.note(ax, _selection(posterior, shown))
-    return style.finished(ax)
+    return marks.finished(ax, _selection(posterior, shown))
 
 
 def models(posterior: Posterior, top: int, terms: int, ax: Axes | None) -> Figure:
@@ -188,8 +174,7 @@ def models(posterior: Posterior, top: int, terms: int, ax: Axes | None) -> Figur
     marks.legend(ax, key)
     total = best.total
     which = f"All {total} models" if len(signs) == total else f"The {len(signs)} most probable models"
-    marks.note(ax, f"{which}, best first, each as wide as it is probable.", _selection(posterior, shown))
-    return style.finished(ax)
+    return marks.finished(ax, f"{which}, best first, each as wide as it is probable.", _selection(posterior, shown))
 
 
 def _most_probable(posterior: Posterior, terms: int) -> Integers:

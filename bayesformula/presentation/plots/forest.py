@@ -78,8 +78,7 @@ def forest(
         notes.append("The last is the prediction interval of a new study's true effect.")
     if model.spec.terms:
         notes.append("Moderators are at their averages below the rule.")
-    marks.note(ax, *notes)
-    return style.finished(ax)
+    return marks.finished(ax, *notes)
 
 
 def _in_words(estimates: Floats) -> list[str]:

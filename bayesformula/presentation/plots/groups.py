@@ -107,13 +107,9 @@ def groups(posterior: Posterior, grouping: str | None, which: Which, alpha: floa
     found = shrinkage(posterior, grouping, which, alpha)
     count = len(found.coefficients)
     levels = len(found.levels)
-    style.require_room(ax, found.coefficients)
     height = 0.6 + (0.85 * style.ROW * levels if levels <= _MOST_NAMED else 4.5)
-    if ax is None:
-        figure = style.new_figure(height=0.9 + height * math.ceil(count / _ACROSS))
-        axes = style.panels(figure, count, min(count, _ACROSS), wspace=0.05)
-    else:
-        axes = [style.one_panel(ax)]
+    height = 0.9 + height * math.ceil(count / _ACROSS)
+    whole, axes = style.panel_each(ax, found.coefficients, min(count, _ACROSS), style.WIDTH, height, wspace=0.05)
     beyond = False
     names = style.labels(found.coefficients, 48 // min(count, _ACROSS))
     for j, (panel, name) in enumerate(zip(axes, names, strict=True)):
@@ -121,7 +117,6 @@ def groups(posterior: Posterior, grouping: str | None, which: Which, alpha: floa
         beyond |= _cut_off(panel, found, j)
         panel.set_xlabel(f"{name} deviation", fontsize="medium" if count == 1 else "small")
         _levels(panel, found, j % _ACROSS == 0)
-    whole = figure if ax is None else ax
     marks.legend(whole, {f"Posterior mean, {marks.coverage(alpha)} interval": pooled, "Unpooled": unpooled})
     notes = ["An unpooled estimate is least squares on the level's own rows, with all else at its posterior mean."]
     if not posterior.model.likelihood.linear:
@@ -132,8 +127,7 @@ def groups(posterior: Posterior, grouping: str | None, which: Which, alpha: floa
         notes.append("Arrows point to those off the scale.")
     if levels < found.total:
         notes.append(f"Shown are {levels} of {found.total:,} levels, at evenly spaced ranks.")
-    marks.note(whole, *notes)
-    return style.finished(whole)
+    return marks.finished(whole, *notes)
 
 
 def _caterpillar(ax: Axes, found: Shrinkage, j: int) -> tuple[tuple[Artist, ...], Artist]:

@@ -37,40 +37,30 @@ def coefficients(posterior: Posterior, which: Which, alpha: float, standardize: 
     every = np.arange(int(model.spec.intercept and len(names) > 1), len(names))
     narrow, wide = without_wide_factors(model, every, _MOST_ROWS)
     chosen = clearest(posterior, narrow, _MOST_ROWS) if which is None else named(which, names, model)
-    centre, lower, upper, low, high = _coefficient_intervals(posterior, alpha, standardize)[:, chosen]
+    marginals = posterior.linear()
+    table = np.array([posterior.centre, *marginals.interval(alpha), *marginals.interval(0.5)])
+    centre, lower, upper, low, high = (table * _units(posterior) if standardize else table)[:, chosen]
     own = ax is None
-    two = alpha < 0.5
     labels = style.labels([names[j] for j in chosen], 48 if own else 36)
     width = style.WIDTH + 0.05 * max(0, max(map(len, labels)) - 24)  # so that long names leave room for the intervals
     ax = style.one_panel(ax, width, 1.25 + style.ROW * len(chosen))
     ax.axvline(0, color=style.GREY, linewidth=0.7)
-    marks.intervals(ax, centre, np.array([lower, upper]), np.array([low, high]) if two else None)
+    _draw_intervals(ax, centre, np.array([lower, upper]), np.array([low, high]) if alpha < 0.5 else None)
     size = marks.label_rows(ax, labels)
-    marks.few_ticks(ax)
-    marks.rule_rows(ax)
     ax.set_xlabel("Standardised coefficient" if standardize else "Coefficient")
     if own:
         ax.spines["left"].set_visible(False)
         # Coefficients differ in their units, so some intervals are too short to read off the axis.
         marks.number_rows(ax, list(map(marks.estimate, centre, lower, upper)), size)
-    middle = "mean" if np.isfinite(posterior.linear().mean).all() else "centre"
-    widths = f"50% and {marks.coverage(alpha)} intervals" if two else f"{marks.coverage(alpha)} interval"
-    notes = [f"Posterior {middle}, {widths}."]
+    middle = "mean" if np.isfinite(marginals.mean).all() else "centre"
+    notes = [f"Posterior {middle}, {_widths(alpha)}."]
     if standardize:
         notes.append("Per sd of each numeric predictor; factors and 0/1 columns are not rescaled.")
     if which is None:
         if wide:
             notes.append(f"Left out: the levels of {style.label(', '.join(wide), 80)} (see which=).")
         notes.append(marks.selection_note(len(chosen), len(narrow), marks.CLEAREST))
-    marks.note(ax, *notes)
-    return style.finished(ax)
-
-
-def _coefficient_intervals(posterior: Posterior, alpha: float, standardize: bool) -> Floats:
-    """Rows centre, lower, upper, lower quartile and upper quartile; a column for each coefficient."""
-    marginals = posterior.linear()
-    table = np.array([posterior.centre, *marginals.interval(alpha), *marginals.interval(0.5)])
-    return table * _units(posterior) if standardize else table
+    return marks.finished(ax, *notes)
 
 
 def _units(posterior: Posterior) -> Floats:
@@ -150,14 +140,16 @@ def answer_plot(
                 f"There are {len(values):,} estimates, and a plot names only {_MOST_ESTIMATES}. Choose some with at=."
             )
         ax = style.one_panel(ax, width, 1.1 + style.ROW * len(values))
-        _intervals(ax, values, answer.quantities.quantiles(0.5) if alpha < 0.5 else values)
+        inner = answer.quantities.quantiles(0.5) if alpha < 0.5 else values
+        ends = (table[["lower", "upper"]].to_numpy().T for table in (values, inner))
+        _draw_intervals(ax, values["centre"].to_numpy(), *ends)
+        ax.spines["left"].set_visible(False)
         marks.label_rows(ax, style.labels(_joined(names, varying or [index.nlevels - 1]), int(6 * width)))
         ax.set_xlabel(_wrapped(measure, width), fontsize="small")
         if answer.neutral is not None:
             ax.axvline(answer.neutral, color=style.GREY, linewidth=0.7, zorder=1)
-        intervals = f"50% and {marks.coverage(alpha)} intervals" if alpha < 0.5 else f"{marks.coverage(alpha)} interval"
-    marks.note(ax, f"{'Median' if answer.skewed else 'Mean'}, {intervals}.")
-    return style.finished(ax)
+        intervals = _widths(alpha)
+    return marks.finished(ax, f"{'Median' if answer.skewed else 'Mean'}, {intervals}.")
 
 
 def _is_scale(values: pd.Index, factors: frozenset[str]) -> bool:
@@ -186,15 +178,6 @@ def _wrapped(text: str, inches: float) -> str:
     return "\n".join(style.label(line, 200) for line in textwrap.wrap(text, int(_CHARACTERS_PER_INCH * inches)))
 
 
-def _intervals(ax: Axes, values: pd.DataFrame, inner: pd.DataFrame) -> None:
-    marks.intervals(
-        ax, values["centre"].to_numpy(), values[["lower", "upper"]].to_numpy().T, inner[["lower", "upper"]].to_numpy().T
-    )
-    marks.rule_rows(ax)
-    marks.few_ticks(ax)
-    ax.spines["left"].set_visible(False)
-
-
 def _curves(ax: Axes, values: pd.DataFrame, names: pd.DataFrame, along: int, others: list[int]) -> None:
     codes, series = pd.factorize(_joined(names, others))
     places = values.index.get_level_values(along)
@@ -212,3 +195,18 @@ def _curves(ax: Axes, values: pd.DataFrame, names: pd.DataFrame, along: int, oth
     marks.few_ticks(ax, dated=places.dtype.kind == "M")
     if len(series) > 1:
         marks.legend(ax, dict(zip(style.labels(series, 28), handles, strict=True)))
+
+
+def _draw_intervals(ax: Axes, centre: Floats, outer: Floats, inner: Floats | None = None) -> None:
+    """Draw in rows 0, 1, … a point on a thin interval and a thick one, each given as (lower, upper)."""
+    rows = np.arange(len(centre))
+    ax.hlines(rows, *outer, color=style.BLUE, linewidth=1.2)
+    if inner is not None:
+        ax.hlines(rows, *inner, color=style.BLUE, linewidth=3.2)
+    ax.plot(centre, rows, "o", color=style.BLUE, markerfacecolor="white", markersize=4.5, markeredgewidth=1.2)
+    marks.rule_rows(ax)
+    marks.few_ticks(ax)
+
+
+def _widths(alpha: float) -> str:
+    return f"50% and {marks.coverage(alpha)} intervals" if alpha < 0.5 else f"{marks.coverage(alpha)} interval"

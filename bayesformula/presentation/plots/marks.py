@@ -13,7 +13,7 @@ from matplotlib.font_manager import FontProperties
 
 from bayesformula.arrays import Floats
 from bayesformula.posterior import Posterior
-from bayesformula.presentation.plots.style import BLUE, GREY, LIGHT
+from bayesformula.presentation.plots.style import GREY, LIGHT, with_fonts
 from bayesformula.presentation.tables import numbers
 
 Handle: TypeAlias = Artist | tuple[Artist, ...]
@@ -63,18 +63,17 @@ def sample_note(posterior: Posterior, points: int | None = None) -> str:
     return f"{sample}Points: {points:,} of {read:,} rows, a random sample and the extremes."
 
 
-def note(under: Axes | Figure, *sentences: str) -> None:
-    """Small print below a figure, or below the label of a panel's x axis."""
-    text = " ".join(filter(None, sentences))
-    if not text:
-        return
-    if isinstance(under, Figure):
-        lines = textwrap.fill(text, int(_CHARACTERS_PER_INCH * under.get_figwidth()))
-        under.supxlabel(lines, x=0.01, ha="left", fontsize=_NOTE_POINTS, color=GREY)
-        return
-    lines = textwrap.fill(text, max(30, int(_CHARACTERS_PER_INCH * 0.85 * _inches(under)[0])))
-    place: dict[str, Any] = {"xycoords": under.xaxis.label, "textcoords": "offset points", "ha": "center"}
-    under.annotate(lines, (0.5, 0), (0, -5), va="top", fontsize=_NOTE_POINTS, color=GREY, **place)
+def finished(drawn: Axes | Figure, *notes: str) -> Figure:
+    """Write any notes in small print, below a figure or the label of a panel's x axis, and return the whole figure."""
+    text = " ".join(filter(None, notes))
+    if text and isinstance(drawn, Figure):
+        lines = textwrap.fill(text, int(_CHARACTERS_PER_INCH * drawn.get_figwidth()))
+        drawn.supxlabel(lines, x=0.01, ha="left", fontsize=_NOTE_POINTS, color=GREY)
+    elif text and isinstance(drawn, Axes):
+        lines = textwrap.fill(text, max(30, int(_CHARACTERS_PER_INCH * 0.85 * _inches(drawn)[0])))
+        place: dict[str, Any] = {"xycoords": drawn.xaxis.label, "textcoords": "offset points", "ha": "center"}
+        drawn.annotate(lines, (0.5, 0), (0, -5), va="top", fontsize=_NOTE_POINTS, color=GREY, **place)
+    return with_fonts(drawn)
 
 
 def legend(over: Axes | Figure, entries: Mapping[str, Handle]) -> None:
@@ -103,15 +102,6 @@ def dots(ax: Axes, x: Floats, y: Floats, colour: str, among: int | None = None, 
     opacity = np.interp(crowding, [1.5, 3.6], [0.8, 0.35])
     options = {"marker": "o", "alpha": opacity, "rasterized": len(x) > 1000, **options}
     return ax.plot(x, y, linestyle="", color=colour, markersize=size, markeredgewidth=0, **options)[0]
-
-
-def intervals(ax: Axes, centre: Floats, outer: Floats, inner: Floats | None = None) -> None:
-    """In rows 0, 1, …: a point on a thin interval and a thick one, each given as (lower, upper)."""
-    rows = np.arange(len(centre))
-    ax.hlines(rows, *outer, color=BLUE, linewidth=1.2)
-    if inner is not None:
-        ax.hlines(rows, *inner, color=BLUE, linewidth=3.2)
-    ax.plot(centre, rows, "o", color=BLUE, markerfacecolor="white", markersize=4.5, markeredgewidth=1.2)
 
 
 def label_rows(ax: Axes, names: Sequence[str]) -> float:

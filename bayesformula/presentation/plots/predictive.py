@@ -1,7 +1,7 @@
 """Replicated data, from the posterior or the prior, beside the real data."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -11,9 +11,9 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesformula.analysis.checks import Checks, predictive_checks
+from bayesformula.analysis.checks import predictive_checks
 from bayesformula.analysis.prior_predictive import simulate_prior
-from bayesformula.arrays import Floats, Integers, chunks
+from bayesformula.arrays import Floats, chunks
 from bayesformula.families.base import Picture
 from bayesformula.model import Model
 from bayesformula.model.responses import of_replicates
@@ -73,28 +73,6 @@ def replicate_densities(posterior: Posterior, rng: np.random.Generator) -> Curve
     return Curves(grid, curves[0], curves[1:], int(np.sum((y < grid[0]) | (y > grid[-1]))))
 
 
-@dataclass(frozen=True)
-class Histogram:
-    """A statistic of the replicates, beside that of the data."""
-
-    counts: Integers
-    edges: Floats
-    observed: float
-    span: Floats | None  # its 95% posterior interval, where it depends on the parameters
-
-
-def histogram(replicated: Floats, observed: float, span: Floats | None = None) -> Histogram:
-    counts, edges = np.histogram(
-        replicated, _BINS, window(replicated, np.append(observed, [] if span is None else span))
-    )
-    return Histogram(counts, edges, observed, span)
-
-
-def check_histogram(checks: Checks, statistic: str) -> Histogram:
-    observed = checks.observed[statistic].to_numpy()
-    return histogram(checks.replicated[statistic].to_numpy(), observed.mean(), np.quantile(observed, [0.025, 0.975]))
-
-
 def window(replicated: Floats, observed: Floats) -> tuple[float, float]:
     """Limits that hold the data and the replicates, but for the far tails of those."""
     finite = replicated[np.isfinite(replicated)]
@@ -114,7 +92,9 @@ def prior_replicates(model: Model, rng: np.random.Generator) -> tuple[Curves, Fl
     grid = np.linspace(0, 1, 201)
     statistics = []
     curves: list[Floats] = []
-    for replicates in _simulated_from_prior(model, rng):
+    responses = of_replicates(model)
+    for part in chunks(affordable_draws(len(y)), len(y), at_least=8):
+        replicates = simulate_prior(model, responses, part.stop - part.start, rng)
         statistics.append(_response_statistics(replicates))
         curves += [np.quantile(one, grid) for one in replicates[: _CURVES - len(curves)]]
     return (
@@ -124,33 +104,12 @@ def prior_replicates(model: Model, rng: np.random.Generator) -> tuple[Curves, Fl
     )
 
 
-def _simulated_from_prior(model: Model, rng: np.random.Generator) -> Iterator[Floats]:
-    n = model.design.n
-    responses = of_replicates(model)
-    for part in chunks(affordable_draws(n), n, at_least=8):
-        yield simulate_prior(model, responses, part.stop - part.start, rng)
-
-
 def _response_statistics(values: Floats) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):  # a vague prior can reach beyond the range of a float
         return np.column_stack([values.mean(axis=1), values.std(axis=1), values.min(axis=1), values.max(axis=1)])
 
 
-@dataclass(frozen=True)
-class Tally:
-    """A figure for each of some bins."""
-
-    observed: Floats
-    replicated: Floats  # (3, bins): the 2.5% point, mean and 97.5% point
-
-    @classmethod
-    def of(cls, values: Floats) -> "Tally":
-        """From a row for the data and then one for each replicate."""
-        lower, upper = np.quantile(values[1:], [0.025, 0.975], axis=0)
-        return cls(values[0], np.array([lower, values[1:].mean(axis=0), upper]))
-
-
-def count_frequencies(posterior: Posterior, rng: np.random.Generator) -> tuple[list[str], Tally]:
+def count_frequencies(posterior: Posterior, rng: np.random.Generator) -> tuple[list[str], Floats]:
     """The rows with each count, or where counts are large in bins that widen. The last bin has no upper end."""
     responses = _with_replicates(posterior, rng)
     top = max(responses[0].max(), np.quantile(responses[1:], 0.995, method="higher")) + 1
@@ -165,28 +124,6 @@ def count_frequencies(posterior: Posterior, rng: np.random.Generator) -> tuple[l
     return [*labels, f"{starts[-1]:.0f}+"], _frequencies(responses, starts)
 
 
-def category_frequencies(posterior: Posterior, rng: np.random.Generator) -> tuple[list[str], Tally]:
-    """The rows in each category."""
-    categories = posterior.model.likelihood.categories
-    assert categories is not None
-    coded = posterior.model.spec.left.levels is not None
-    values = np.arange(len(categories)) if coded else categories.to_numpy()
-    return list(map(str, categories)), _frequencies(_with_replicates(posterior, rng), values.astype(float))
-
-
-def calibration(posterior: Posterior, rng: np.random.Generator) -> tuple[Floats, Tally]:
-    """In bins of about equally many rows by their fitted probability: its mean, and the share of events."""
-    design = posterior.model.design
-    fitted = posterior.predictor().means(of_replicates(posterior.model))
-    distinct = np.unique(fitted.round(12))
-    bins = int(np.clip(design.weights.sum() // _ROWS_PER_BIN, 3, _MOST_BINS))
-    starts = distinct if len(distinct) <= bins else np.quantile(fitted.round(12), np.arange(bins) / bins)
-    codes = np.unique(np.searchsorted(starts, fitted.round(12), side="right"), return_inverse=True)[1]
-    shares = (codes[:, None] == np.arange(codes.max() + 1)) * design.weights[:, None]
-    shares /= shares.sum(axis=0)
-    return fitted @ shares, Tally.of(_with_replicates(posterior, rng) @ shares)
-
-
 def _with_replicates(posterior: Posterior, rng: np.random.Generator) -> Floats:
     """The response, and below it replicates."""
     y = posterior.model.design.y
@@ -194,20 +131,9 @@ def _with_replicates(posterior: Posterior, rng: np.random.Generator) -> Floats:
     return np.vstack([y, of_replicates(posterior.model).simulate(draws, rng)])
 
 
-def _frequencies(responses: Floats, starts: Floats) -> Tally:
+def _frequencies(responses: Floats, starts: Floats) -> Floats:
     codes = np.searchsorted(starts[1:], np.round(responses), side="right")
-    return Tally.of(np.array([np.bincount(row, minlength=len(starts)) for row in codes], float))
-
-
-def survival_curves(posterior: Posterior, rng: np.random.Generator) -> Curves:
-    """Over the range of the data. The replicates are uncensored, as the estimate from the data is meant to be."""
-    response = posterior.model.design.response
-    censoring = np.zeros(len(response.values)) if response.censoring is None else response.censoring
-    values, above = survival(response.values, censoring)
-    grid = np.linspace(values[0], values[-1], 600)
-    replicates = np.sort(some_replicates(posterior, rng))
-    replicated = np.array([1 - np.searchsorted(one, grid, side="right") / len(one) for one in replicates])
-    return Curves(grid, above[np.searchsorted(values, grid, side="right") - 1], replicated)
+    return np.array([np.bincount(row, minlength=len(starts)) for row in codes], float)
 
 
 def survival(values: Floats, censoring: Floats) -> tuple[Floats, Floats]:
@@ -238,10 +164,10 @@ def posterior_checks(posterior: Posterior, rng: np.random.Generator) -> Figure:
     checks = predictive_checks(posterior, None, rng)  # first, so that its p-values are those of `fit.ppc()`
     table = checks.frame().dropna(subset="p_value")
     figure, top, below = _layout(posterior.model, len(table), "")
-    entries, about = draw_replicates(top, posterior.shown, rng)
+    entries, about = _PICTURES[posterior.shown.model.likelihood.picture](top, posterior.shown, rng)
     marks.legend(figure, entries)
     for ax, (name, row) in zip(below, table.to_dict("index").items(), strict=True):
-        _histogram(ax, check_histogram(checks, str(name)))
+        _histogram(ax, checks.replicated[name].to_numpy(), checks.observed[name].to_numpy())
         fails = bool(row["note"])
         p_value = marks.probability(row["p_value"])
         title = str(name).replace("_within", "\nwithin")
@@ -252,7 +178,7 @@ def posterior_checks(posterior: Posterior, rng: np.random.Generator) -> Figure:
     subject = "standardised residuals" if posterior.model.likelihood.linear else "quantile residuals"
     if posterior.model.likelihood.counts:
         subject += " and of the counts"
-    marks.note(
+    return marks.finished(
         figure,
         about,
         f"Below: statistics of the {subject}. The line and grey band are the posterior mean",
@@ -260,7 +186,6 @@ def posterior_checks(posterior: Posterior, rng: np.random.Generator) -> Figure:
         "p is the probability that a replicate's is at least as large.",
         marks.sample_note(posterior),
     )
-    return style.finished(figure)
 
 
 def prior_checks(posterior: Posterior, rng: np.random.Generator) -> Figure:
@@ -272,15 +197,14 @@ def prior_checks(posterior: Posterior, rng: np.random.Generator) -> Figure:
     top.set(xlim=window(curves.replicated[:, 10:-10].ravel(), curves.observed), ylim=(0, 1.01))
     marks.legend(figure, {"Data": real, "Replicates from the prior": replicate})
     for j, (ax, name) in enumerate(zip(below, RESPONSE_STATISTICS, strict=True)):
-        _histogram(ax, histogram(replicated[:, j], observed[j]))
+        _histogram(ax, replicated[:, j], observed[[j]])
         ax.set_title(name, fontsize="small")
-    marks.note(
+    return marks.finished(
         figure,
         f"Prior: {style.label(posterior.model.prior, 100)}.",
         f"Below: statistics of the response in {len(replicated):,} replicates. Far tails are cut off.",
         marks.sample_note(posterior),
     )
-    return style.finished(figure)
 
 
 def _layout(model: Model, statistics: int, heights: str) -> tuple[Figure, Axes, list[Axes]]:
@@ -297,18 +221,16 @@ def _layout(model: Model, statistics: int, heights: str) -> tuple[Figure, Axes, 
     return figure, top, below
 
 
-def _histogram(ax: Axes, statistic: Histogram) -> None:
-    ax.stairs(statistic.counts, statistic.edges, fill=True, color=style.SKY, alpha=0.7)
-    if statistic.span is not None:
-        ax.axvspan(*statistic.span, color=style.GREY, alpha=0.25, linewidth=0)
-    ax.axvline(statistic.observed, color=style.ink(), linewidth=1.6)
+def _histogram(ax: Axes, replicated: Floats, observed: Floats) -> None:
+    """Draw a statistic of the replicates beside the data's, which has one value or one for each posterior draw."""
+    span = np.quantile(observed, [0.025, 0.975])
+    counts, edges = np.histogram(replicated, _BINS, window(replicated, np.append(observed.mean(), span)))
+    ax.stairs(counts, edges, fill=True, color=style.SKY, alpha=0.7)
+    if len(observed) > 1:
+        ax.axvspan(*span, color=style.GREY, alpha=0.25, linewidth=0)
+    ax.axvline(observed.mean(), color=style.ink(), linewidth=1.6)
     marks.few_ticks(ax, 4)
     marks.without_heights(ax)
-
-
-def draw_replicates(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn:
-    """For rows in memory that each count once."""
-    return _PICTURES[posterior.model.likelihood.picture](ax, posterior, rng)
 
 
 def _density(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn:
@@ -324,16 +246,33 @@ def _survival(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn
     ax.set(ylim=(0, 1.02), ylabel="Share above")
     if left.form == "censored":
         ax.set_xlabel(style.label(left.recipe.expression.reads[0], 70))
-    entries = _curves(ax, survival_curves(posterior, rng), "Data (Kaplan–Meier)")
+    response = posterior.model.design.response
+    censoring = np.zeros(len(response.values)) if response.censoring is None else response.censoring
+    values, above = survival(response.values, censoring)
+    grid = np.linspace(values[0], values[-1], 600)
+    replicates = np.sort(some_replicates(posterior, rng))
+    replicated = np.array([1 - np.searchsorted(one, grid, side="right") / len(one) for one in replicates])
+    curves = Curves(grid, above[np.searchsorted(values, grid, side="right") - 1], replicated)
+    entries = _curves(ax, curves, "Data (Kaplan–Meier)")
     return entries, "The data's curve allows for censoring, and the replicates are uncensored."
 
 
 def _calibration(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn:
-    fitted, tally = calibration(posterior, rng)
+    """Draw the share of events against the mean fitted probability, in bins of about equally many rows."""
+    design = posterior.model.design
+    fitted = posterior.predictor().means(of_replicates(posterior.model))
+    distinct = np.unique(fitted.round(12))
+    bins = int(np.clip(design.weights.sum() // _ROWS_PER_BIN, 3, _MOST_BINS))
+    starts = distinct if len(distinct) <= bins else np.quantile(fitted.round(12), np.arange(bins) / bins)
+    codes = np.unique(np.searchsorted(starts, fitted.round(12), side="right"), return_inverse=True)[1]
+    shares = (codes[:, None] == np.arange(codes.max() + 1)) * design.weights[:, None]
+    shares /= shares.sum(axis=0)
+    fitted = fitted @ shares
+    events = _with_replicates(posterior, rng) @ shares
     ax.axline((fitted[0], fitted[0]), slope=1, color=style.GREY, linewidth=0.7)
-    lower, _, upper = tally.replicated
+    lower, upper = np.quantile(events[1:], [0.025, 0.975], axis=0)
     replicates = ax.vlines(fitted, lower, upper, color=style.SKY, linewidth=4, alpha=0.7)
-    real = ax.plot(fitted, tally.observed, "o", color=style.ink(), markersize=5)[0]
+    real = ax.plot(fitted, events[0], "o", color=style.ink(), markersize=5)[0]
     ax.set(xlabel="Fitted probability", ylabel="Share of events")
     note = "Calibration: rows are binned by fitted probability, and should lie near the diagonal."
     return {"Data": real, "95% of replicates": replicates}, note
@@ -350,9 +289,13 @@ def _rootogram(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Draw
 
 
 def _categories(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn:
-    labels, tally = category_frequencies(posterior, rng)
+    categories = posterior.model.likelihood.categories
+    assert categories is not None
+    coded = posterior.model.spec.left.levels is not None
+    values = np.arange(len(categories)) if coded else categories.to_numpy()
+    tally = _frequencies(_with_replicates(posterior, rng), values.astype(float))
     ax.set_ylabel("Rows")
-    return _bars(ax, style.labels(labels, 20), tally), ""
+    return _bars(ax, style.labels(categories, 20), tally), ""
 
 
 def _curves(ax: Axes, curves: Curves, name: str) -> dict[str, marks.Handle]:
@@ -361,12 +304,13 @@ def _curves(ax: Axes, curves: Curves, name: str) -> dict[str, marks.Handle]:
     return {name: real, _REPLICATES: replicate}
 
 
-def _bars(ax: Axes, labels: list[str], tally: Tally) -> dict[str, marks.Handle]:
+def _bars(ax: Axes, labels: list[str], tally: Floats) -> dict[str, marks.Handle]:
+    """Draw frequencies that have a row for the data and then one for each replicate."""
     places = np.arange(len(labels))
-    lower, mean, upper = tally.replicated
-    real = ax.bar(places, tally.observed, color=style.GREY, alpha=0.4)[0]
+    lower, upper = np.quantile(tally[1:], [0.025, 0.975], axis=0)
+    real = ax.bar(places, tally[0], color=style.GREY, alpha=0.4)[0]
     spans = ax.vlines(places, lower, upper, color=style.BLUE, linewidth=1.4)
-    means = ax.plot(places, mean, "o", color=style.BLUE, markersize=4)[0]
+    means = ax.plot(places, tally[1:].mean(axis=0), "o", color=style.BLUE, markersize=4)[0]
     step = math.ceil(len(labels) / _MOST_LABELS)
     crowded = len(labels[::step]) * (max(map(len, labels)) + 1) > _CHARACTERS_ACROSS
     turned: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}

@@ -86,3 +86,8 @@ def places(values: pd.Series) -> NDArray[Any]:
 def affordable_draws(n: int) -> int:
     """How many replicates of n rows a plot uses."""
     return int(np.clip(10_000_000 // n, 40, 1000))
+
+
+def centres(table: pd.DataFrame) -> pd.Series:
+    """Return the means of some predictions or, where tails are too heavy for a mean, their centre of symmetry."""
+    return table["mean"].fillna((table["mean_ci_lower"] + table["mean_ci_upper"]) / 2)

@@ -1,7 +1,7 @@
 """What all plots share: the figure, the colours, and users' labels kept as text.
 
 A plot takes its axes from `one_panel` or `panels`, passes every word that came from a user through `label`
-or `labels`, and returns `finished`. Nothing here touches rcParams, so the user's own style still applies.
+or `labels`, and returns `marks.finished`. Nothing here touches rcParams, so the user's own style still applies.
 """
 
 import io
@@ -108,10 +108,16 @@ def one_panel(ax: Axes | None, width: float = WIDTH, height: float = 4.0) -> Axe
     return ax
 
 
-def require_room(ax: Axes | None, names: Sequence[str]) -> None:
-    """Refuse the user's axes where several `names` each need a panel."""
-    if ax is not None and len(names) > 1:
+def panel_each(
+    ax: Axes | None, names: Sequence[str], across: int, width: float, height: float, **options: Any
+) -> tuple[Axes | Figure, list[Axes]]:
+    """Return what holds the key and the notes, and a panel for each name. The user's axes have room for one."""
+    if ax is None:
+        figure = new_figure(width, height)
+        return figure, panels(figure, len(names), across, **options)
+    if len(names) > 1:
         raise BayesFormulaError(f"ax holds one panel, not {len(names)}. Pick one, such as which={names[0]!r}.")
+    return ax, [one_panel(ax)]
 
 
 def plain(ax: Axes) -> Axes:
@@ -123,7 +129,7 @@ def plain(ax: Axes) -> Axes:
     return ax
 
 
-def finished(drawn: Axes | Figure) -> Figure:
+def with_fonts(drawn: Axes | Figure) -> Figure:
     """The whole figure, after giving each text in `drawn` a font that has its characters."""
     for text in drawn.findobj(Text):
         text.set_usetex(False)  # TeX would read % and _ as markup
