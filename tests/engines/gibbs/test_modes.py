@@ -1,4 +1,4 @@
-"""A quick sample of benchmarks/hunt.py, and the responses that leave an sd nothing to measure."""
+"""A quick sample of benchmarks/stress.py, and the responses that leave an sd nothing to measure."""
 
 import warnings
 
@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from hard_problems import hard_problem
-from hunt import judge
 from scipy import special
+from stress import judge
 
 from bayesformula import BayesFormulaError, ConvergenceWarning, blm, noise, priors
 from bayesformula.engines.gibbs import mode_jumping, starts
