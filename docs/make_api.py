@@ -13,8 +13,7 @@ import bayesformula as bf
 import bayesformula.sklearn
 from bayesformula.presentation.plots import Plots
 from bayesformula.presentation.tables import Summary
-from bayesformula.results.bayes_factor import BayesFactor
-from bayesformula.results.hypothesis import Hypothesis
+from bayesformula.results.evidence import BayesFactor, Hypothesis
 from bayesformula.results.prediction import Prediction
 from bayesformula.results.score import Score
 

@@ -1,6 +1,7 @@
 """A response such as ``log(y)``, the ways back to y, and a check of the means that are carried back."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -33,21 +34,14 @@ class Inverse(NamedTuple):
     logarithm: bool = False  # whether a difference becomes a ratio
 
 
-class _Power(NamedTuple):
-    """exp(rate · z), whose mean for a normal z is exp(rate · mean + rate² · variance / 2)."""
-
-    rate: float
-
-    def of_value(self, values: Floats) -> Floats:
-        return np.asarray(np.exp(self.rate * values))
-
-    def of_normal(self, mean: Floats, variance: Floats) -> Floats:
-        return self.of_value(mean + self.rate * variance / 2)
+def _power(rate: float, mean: Floats, variance: Floats | float = 0.0) -> Floats:
+    """Return the mean of exp(rate · z) for a normal z, which is exp(rate · mean + rate² · variance / 2)."""
+    return np.asarray(np.exp(rate * (mean + rate * variance / 2)))
 
 
 def _of_logarithm(base: float) -> Inverse:
-    power = _Power(float(np.log(base)))
-    return Inverse(power.of_value, power.of_normal, logarithm=True)
+    power = partial(_power, float(np.log(base)))
+    return Inverse(power, power, logarithm=True)
 
 
 def _mean_of_expm1(mean: Floats, variance: Floats) -> Floats:

@@ -44,7 +44,6 @@ def answer_summary(answer: Answer, alpha: float, title: str | None, rename: Mapp
         columns = numbers.median_columns(values, (values["upper"] - values["lower"]) / 4, alpha)
     else:
         columns = numbers.estimate_columns(values, alpha)
-        del columns["P(>0)"]
     if answer.neutral is not None:
         columns[f"P(>{answer.neutral:g})"] = list(map(numbers.probability, answer.quantities.exceeds(answer.neutral)))
     names = labels(answer, rename)

@@ -68,7 +68,8 @@ class Listing:
         return row._replace(label=label, parts=[self._renamed(part, name) for part in row.parts])
 
 
-def _term(spec: Spec, name: str) -> Term | None:
+def fixed_term(spec: Spec, name: str) -> Term | None:
+    """Return the fixed term that a name stands for, however it is spelled, or None."""
     with suppress(BayesFormulaError):
         if isinstance(term := spec.term(name), Term):
             return term
@@ -89,7 +90,7 @@ def _named(fits: Sequence[Posterior], chosen: Chosen, argument: str) -> set[str]
     for name in map(str, [] if chosen is None else listed(chosen)):
         own = rows & {name}
         for spec in (fit.model.spec for fit in fits):
-            if term := _term(spec, name):
+            if term := fixed_term(spec, name):
                 own.update(spec.names[j] for j in term.columns)
         if not own:
             raise _unknown(fits, argument, name)
@@ -107,7 +108,7 @@ def _labels(fits: Sequence[Posterior], rename: Renaming) -> dict[str, str]:
     known = {name for fit in fits for name in row_names(fit)}
     labels: dict[str, str] = {}
     for spec in (fit.model.spec for fit in fits):
-        terms = {old: term.name for old in given if (term := _term(spec, old))}
+        terms = {old: term.name for old in given if (term := fixed_term(spec, old))}
         names = {name: given[old] for old, name in terms.items()} | given
         known |= {*terms, *spec.layout.factors}
         labels |= {t.name: names.get(t.name, ":".join(names.get(one, one) for one in t.factors)) for t in spec.terms}

@@ -3,13 +3,11 @@
 import base64
 import io
 import math
-import os
 import platform
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from os import PathLike
-from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
@@ -19,10 +17,9 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from bayesformula.analysis.checks import FAILS_BELOW, ONE_SIDED, predictive_checks
+from bayesformula.analysis.comparison import sensitivity
 from bayesformula.analysis.effects.averages import Answer
-from bayesformula.analysis.estimates import summary_frame
-from bayesformula.analysis.meta_analysis import sampling_variances
-from bayesformula.analysis.sensitivity import sensitivity
+from bayesformula.analysis.estimates import sampling_variances, summary_frame
 from bayesformula.design import Spec
 from bayesformula.errors import BayesFormulaError, Note, warn_of
 from bayesformula.files import file_path, installed_version, replacing, require_folder
@@ -38,7 +35,7 @@ from bayesformula.presentation.plots import Plots, style
 from bayesformula.presentation.plots.effect import partners
 from bayesformula.presentation.plots.intervals import answer_plot
 from bayesformula.presentation.summary import absorbed_in_words
-from bayesformula.presentation.tables import Summary, Table, escaping, formats, numbers
+from bayesformula.presentation.tables import Table, escaping, formats, numbers
 from bayesformula.printing import Part
 from bayesformula.priors.smooths import described
 
@@ -136,7 +133,14 @@ class Gallery:
 def write_report(
     posterior: Posterior, path: str | PathLike[str], title: str | None, asked: Mapping[str, Answer]
 ) -> None:
-    write_page(path, lambda: _contents(posterior, title, asked))
+    """Write the page. The path is checked first, and keeps what it holds until the page is complete."""
+    target = file_path(path, "fit.html")
+    if target.suffix.lower() in (".pdf", ".docx", ".doc", ".tex", ".md", ".png"):
+        raise BayesFormulaError(f"The report is HTML, so name it {target.stem}.html. A browser prints that to PDF.")
+    require_folder(target, "the report")
+    page = _environment().get_template("page.html.j2").render(_contents(posterior, title, asked))
+    with replacing(target) as file:
+        file.write(page.encode())
 
 
 def _contents(posterior: Posterior, title: str | None, asked: Mapping[str, Answer]) -> dict[str, object]:
@@ -145,7 +149,7 @@ def _contents(posterior: Posterior, title: str | None, asked: Mapping[str, Answe
     has_ratios = model.family.ratios and model.spec.terms and model.spec.listed  # a smooth lists no coefficients
     return {
         "title": f"Regression of {model.spec.response}" if title is None else title,
-        "answers": list(_answer_sections(asked)),
+        "answers": [_answer_section(heading, answer) for heading, answer in asked.items()],
         "kind": posterior.title,
         "equation": _equation(model),
         "computation": posterior.computation,
@@ -178,22 +182,6 @@ def _contents(posterior: Posterior, title: str | None, asked: Mapping[str, Answe
     }
 
 
-def write_page(path: str | os.PathLike[str], contents: Callable[[], Mapping[str, object]]) -> None:
-    """The path is checked before the `contents` are worked out, and keeps what it holds until the page is complete."""
-    target = _target(path)
-    page = _environment().get_template("page.html.j2").render(contents())
-    with replacing(target) as file:
-        file.write(page.encode())
-
-
-def _target(path: object) -> Path:
-    target = file_path(path, "fit.html")
-    if target.suffix.lower() in (".pdf", ".docx", ".doc", ".tex", ".md", ".png"):
-        raise BayesFormulaError(f"The report is HTML, so name it {target.stem}.html. A browser prints that to PDF.")
-    require_folder(target, "the report")
-    return target
-
-
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -212,16 +200,9 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-class AnswerSection(NamedTuple):
-    heading: str
-    summary: Summary
-    picture: Picture
-
-
-def _answer_sections(answers: Mapping[str, Answer]) -> Iterator[AnswerSection]:
-    for heading, answer in answers.items():
-        drawn = picture(answer_plot, answer, ALPHA, None, None, _WIDTH, None)
-        yield AnswerSection(heading, answer_summary(answer, ALPHA, None, None), drawn)
+def _answer_section(heading: str, answer: Answer) -> dict[str, object]:
+    drawn = picture(answer_plot, answer, ALPHA, None, None, _WIDTH, None)
+    return {"heading": heading, "summary": answer_summary(answer, ALPHA, None, None), "picture": drawn}
 
 
 def _description(posterior: Posterior) -> Iterator[Part]:
@@ -355,7 +336,8 @@ def _fill(made: EvidenceSection, posterior: Posterior) -> None:
     plotted = not tests.cost.sampled and rounds >= len(_SCALES) + len(_PLOTTED)
     frame, notes = sensitivity(tests, _SCALES if plotted else _FEW_SCALES)
     _keep(made, notes, posterior)
-    made.sensitivity = _sensitivity_table(frame)
+    columns = {f"× {scale:g}": [numbers.bayes_factor(log) for log in logs] for scale, logs in frame.iterrows()}
+    made.sensitivity = Table.of(frame.columns, columns, "Bayes factors with the prior’s sd multiplied")
     made.fragile = _fragile(frame)
     made.readings = _readings(model.spec, found, {term for terms in made.fragile.values() for term in terms})
     made.picture = picture(Plots(posterior).sensitivity, _PLOTTED) if plotted else None
@@ -386,8 +368,3 @@ def _fragile(frame: pd.DataFrame) -> dict[tuple[str, str], list[str]]:
         if least != most:
             by_range.setdefault((least, most), []).append(str(term))
     return by_range
-
-
-def _sensitivity_table(frame: pd.DataFrame) -> Table:
-    columns = {f"× {scale:g}": [numbers.bayes_factor(log) for log in logs] for scale, logs in frame.iterrows()}
-    return Table.of(frame.columns, columns, "Bayes factors with the prior’s sd multiplied")

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesformula.analysis import estimates, smooths
 from bayesformula.analysis.checks import overdispersion
-from bayesformula.analysis.meta_analysis import typical_variance
+from bayesformula.analysis.estimates import typical_variance
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model
 from bayesformula.model.submodels import containing
@@ -136,7 +136,7 @@ def estimate_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float) -> 
     p = posterior.model.spec.listed
     columns = numbers.estimate_columns(frame, alpha)
     # Most other parameters are positive by definition.
-    signs: list[Cell] = [*columns["P(>0)"][:p], *[""] * (len(frame) - p)]
+    signs: list[Cell] = [*map(numbers.probability, frame["p_positive"].iloc[:p]), *[""] * (len(frame) - p)]
     further = _further_columns(frame, p)
     caption = "Pooled estimates; 'missing' is the share of variance between the frames" if "missing" in further else ""
     tables = [Table.of(frame.index.tolist(), {**columns, "P(>0)": signs, **further}, caption, rule_at=p)]
@@ -149,7 +149,6 @@ def estimate_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float) -> 
         tables.append(Table.of([curve.name for curve in curves], columns, caption))
     if shares := estimates.intraclass_correlations(posterior):
         columns = numbers.estimate_columns(estimates.describe(shares.values(), shares, alpha, diagnose=False), alpha)
-        del columns["P(>0)"]
         caption = "Intraclass correlation (ICC): each grouping's share of variance"
         if not posterior.model.likelihood.linear:
             caption += " on the latent scale"
@@ -174,7 +173,6 @@ def ratio_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float) -> lis
     tables = [Table.of(ratios.index, columns, caption)] if p else []
     if len(frame) > p:
         others = numbers.estimate_columns(frame.iloc[p:], alpha)
-        del others["P(>0)"]
         tables.append(Table.of(frame.index[p:], others, "Other parameters, not exponentiated"))
     return tables
 

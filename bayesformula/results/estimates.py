@@ -12,6 +12,7 @@ from bayesformula.arguments import draw_count, generator, number, tail_probabili
 from bayesformula.errors import BayesFormulaError
 from bayesformula.presentation import answers
 from bayesformula.presentation.tables import Summary
+from bayesformula.presentation.tables.formats import Formatted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimates:
+class Estimates(Formatted):
     """The joint posterior of some averages. It prints as a table that says what was averaged, and on which scale.
 
     It is exact wherever the fit is exact and the averages are linear in the coefficients, and else rests on the
@@ -103,31 +104,8 @@ class Estimates:
 
         return answer_plot(self.answer, tail_probability(alpha), label, rename, number(width, "width", 1, 100), ax)
 
-    def as_text(self) -> str:
-        """For a terminal."""
-        return self.summary().as_text()
-
-    def as_html(self) -> str:
-        """A fragment for a page, with its own style."""
-        return self.summary().as_html()
-
-    def as_latex(self) -> str:
-        """A fragment for a document that loads ``booktabs``."""
-        return self.summary().as_latex()
-
-    def as_csv(self) -> str:
-        """One rectangle, with numbers in full precision."""
-        return self.summary().as_csv()
-
-    def as_markdown(self) -> str:
-        """With a pipe table."""
-        return self.summary().as_markdown()
-
-    def __repr__(self) -> str:
-        return self.as_text()
-
-    def _repr_html_(self) -> str:
-        return self.as_html()
+    def _summary(self) -> Summary:
+        return self.summary()
 
 
 def answers_of(estimates: Mapping[str, Estimates] | None) -> dict[str, Answer]:

@@ -11,8 +11,8 @@ import pandas as pd
 from bayesformula import priors
 from bayesformula.analysis import estimates, smooths
 from bayesformula.analysis.checks import predictive_checks
+from bayesformula.analysis.comparison import sensitivity
 from bayesformula.analysis.prior_predictive import simulate_prior
-from bayesformula.analysis.sensitivity import sensitivity
 from bayesformula.analysis.transforms import mean_notes
 from bayesformula.arguments import draw_count, flag, tail_probability
 from bayesformula.arrays import Floats
@@ -27,11 +27,10 @@ from bayesformula.presentation.listing import Chosen, Listing, Renaming
 from bayesformula.presentation.summary import fit_summary
 from bayesformula.presentation.tables import Summary
 from bayesformula.priors import Prior
-from bayesformula.results import bayes_factor as testing
-from bayesformula.results import score
+from bayesformula.results import evidence, score
 from bayesformula.results.effects import Effects
 from bayesformula.results.estimates import Estimates, answers_of
-from bayesformula.results.hypothesis import Hypothesis, hypothesis
+from bayesformula.results.evidence import Hypothesis
 from bayesformula.results.prediction import Groups, Prediction, in_place, residuals, responses_to_predict, result_index
 from bayesformula.results.score import Score
 from bayesformula.storage import fits
@@ -437,12 +436,12 @@ class Fit(Effects):
 
         ``Flat()`` counts as density 1 too. Such constants cancel only between models that share them.
         """
-        return float(testing.marginal_evidence(self.posterior).log)
+        return float(evidence.marginal_evidence(self.posterior).log)
 
     @property
     def log_marginal_likelihood_error(self) -> float:
         """Its Monte Carlo standard error; 0 where nothing is sampled."""
-        return testing.marginal_evidence(self.posterior).error
+        return evidence.marginal_evidence(self.posterior).error
 
     def bayes_factor(
         self,
@@ -450,7 +449,7 @@ class Fit(Effects):
         *,
         drop: str | Sequence[str] | None = None,
         prior: priors.PriorLike | None = None,
-    ) -> testing.BayesFactor:
+    ) -> evidence.BayesFactor:
         """The Bayes factor of this model over a sub-model on the same rows.
 
         Parameters
@@ -472,7 +471,7 @@ class Fit(Effects):
         ~ x``, where ``PartialJZS`` is centred on the offset. `drop` refuses a term that an interaction still
         contains; give a list to drop both. A flat coefficient cannot be tested.
         """
-        return testing.bayes_factor(self.posterior, submodel_tests(self.posterior, prior), formula, drop)
+        return evidence.bayes_factor(self.posterior, submodel_tests(self.posterior, prior), formula, drop)
 
     def bayes_factors(self, prior: priors.PriorLike | None = None) -> pd.DataFrame:
         """Each fixed term's ``bayes_factor``, ``log_bayes_factor`` and the ``error`` of that.
@@ -480,7 +479,7 @@ class Fit(Effects):
         The tests are of type II: terms that contain the tested one are left out of both models. A term
         whose prior is flat has no row, nor has one on which too few clusters bear.
         """
-        return testing.bayes_factors(self.posterior, submodel_tests(self.posterior, prior))
+        return evidence.bayes_factors(self.posterior, submodel_tests(self.posterior, prior))
 
     def sensitivity(self, scales: Sequence[float] | None = None, prior: priors.PriorLike | None = None) -> pd.DataFrame:
         """Each term's log Bayes factor, in a row for each multiple of the prior's sd.
@@ -538,7 +537,7 @@ class Fit(Effects):
         200 fall on each side, and otherwise the closed-form probability given the sampled scales. It runs the sampler
         once more for an equality, and for each bound far in a tail. An error above 0.5 gives a warning.
         """
-        return hypothesis(self.posterior, None if prior is None else priors.chosen(prior), statement)
+        return evidence.hypothesis(self.posterior, prior, statement)
 
     # More data
 

@@ -98,17 +98,8 @@ class Prediction:
         return self._design.by_row(partial(_of_rows, result, self._predictor, self._responses))
 
 
-def rows_to_predict(fitted: Design, new: Any, weights: Any) -> Design:
-    """The design that the arguments of ``get_prediction`` stand for."""
-    if new is None and weights is not None:
-        raise BayesFormulaError("weights describe the rows of new. Pass new too, or leave weights out.")
-    if new is None:
-        return fitted
-    return fitted.for_new(new, fitted.default_weights if weights is None else weights)
-
-
 def responses_to_predict(model: Model, new: Any, weights: Any, groups: Groups) -> tuple[Design, ResponsesOf]:
-    """The `rows_to_predict`, each in unseen levels unless `groups` is True, and the distribution of their response."""
+    """Return the rows that the arguments of ``get_prediction`` stand for, and the distribution of their response."""
     fresh = isinstance(groups, str) and groups == "new"
     if not fresh and not isinstance(groups, bool | np.bool_):
         raise BayesFormulaError(f"groups must be True or False, or 'new', not {groups!r}.")
@@ -116,7 +107,9 @@ def responses_to_predict(model: Model, new: Any, weights: Any, groups: Groups) -
     # The subjects of a noise model are groups too.
     unrelated = not own and (bool(model.spec.groups) or model.likelihood.series.by is not None)
     fitted = model.design.recoded(model.spec.in_new_groups()) if unrelated else model.design
-    design = rows_to_predict(fitted, new, weights)
+    if new is None and weights is not None:
+        raise BayesFormulaError("weights describe the rows of new. Pass new too, or leave weights out.")
+    design = fitted if new is None else fitted.for_new(new, fitted.default_weights if weights is None else weights)
     responses = of_fitted_rows(model) if new is None else of_new_rows(model, design, unrelated)
     return design, partial(_with_fresh_effects, responses) if fresh else responses
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesformula.analysis import comparison
-from bayesformula.analysis.comparison import standard_error
+from bayesformula.analysis.comparison import left_out, standard_error
 from bayesformula.arrays import Floats
+from bayesformula.errors import warn
 from bayesformula.posterior import Posterior
 
 # Above this variance in a row's log likelihood, WAIC is a poor stand-in for LOO (Vehtari et al., 2017).
@@ -41,25 +41,6 @@ class Score:
     pareto_k: pd.Series | None
     k_limit: float
     unreliable: pd.Index
-
-    @classmethod
-    def of(
-        cls,
-        method: str,
-        index: pd.Index,
-        elpd: Floats,
-        p_eff: Floats,
-        pareto_k: Floats | None = None,
-        k_limit: float = 0.7,
-    ) -> "Score":
-        """From a value per row. An infinite k stands for no fit: −∞ where that is harmless, and +∞ where not."""
-        fitted = None
-        unreliable = index[:0]
-        if pareto_k is not None:
-            fitted = pd.Series(pareto_k, index, name="pareto_k").where(np.isfinite(pareto_k))
-            unreliable = index[pareto_k > k_limit]
-        pointwise = pd.Series(elpd, index, name="elpd")
-        return cls(method, pointwise, pd.Series(p_eff, index, name="p_eff"), fitted, k_limit, unreliable)
 
     @property
     def elpd(self) -> float:
@@ -98,12 +79,26 @@ class Score:
 
 
 def loo(posterior: Posterior) -> Score:
-    """Each row's log density given all the others, with the prior held fixed."""
-    method, elpd, lppd, pareto_k, k_limit = comparison.left_out(posterior)
-    return Score.of(method, posterior.model.design.index, elpd, lppd - elpd, pareto_k, k_limit)
+    """Score each row by its log density given all the others, with the prior held fixed."""
+    method, elpd, lppd, k, k_limit = left_out(posterior)
+    index = posterior.model.design.index
+    fitted = None if k is None else pd.Series(k, index, name="pareto_k").where(np.isfinite(k))
+    unreliable = index[:0] if k is None else index[k > k_limit]
+    return Score(method, *_by_row(index, elpd, lppd - elpd), fitted, k_limit, unreliable)
 
 
 def waic(posterior: Posterior) -> Score:
-    """Each row's log density under the whole posterior, less the posterior variance of its log likelihood."""
-    method, lppd, variance = comparison.within(posterior)
-    return Score.of(method, posterior.model.design.index, np.where(np.isinf(lppd), np.nan, lppd - variance), variance)
+    """Score each row by its log density under the whole posterior, less the variance of its log likelihood."""
+    model = posterior.model
+    method, lppd, variance = posterior.within()
+    if np.isinf(lppd).any():
+        warn(
+            f"{model.spec.formula!r} can pass exactly through its rows as sigma falls to zero, so their mean "
+            "density is infinite and WAIC is NaN. Use loo()."
+        )
+    elpd = np.where(np.isinf(lppd), np.nan, lppd + model.likelihood.log_jacobians - variance)
+    return Score(method, *_by_row(model.design.index, elpd, variance), None, 0.7, model.design.index[:0])
+
+
+def _by_row(index: pd.Index, elpd: Floats, p_eff: Floats) -> tuple[pd.Series, pd.Series]:
+    return pd.Series(elpd, index, name="elpd"), pd.Series(p_eff, index, name="p_eff")

@@ -7,7 +7,7 @@ from typing import Any
 
 from bayesformula import priors
 from bayesformula.analysis import estimates, smooths
-from bayesformula.analysis.meta_analysis import typical_variance
+from bayesformula.analysis.estimates import typical_variance
 from bayesformula.analysis.transforms import notes_to_store
 from bayesformula.design import Design, Spec
 from bayesformula.design.batches import Memory

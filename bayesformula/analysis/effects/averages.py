@@ -18,7 +18,7 @@ from bayesformula.analysis.effects.quantities import Pooled, Quantities
 from bayesformula.analysis.effects.reference_grid import At, Axis, Names, ReferenceGrid, listed, operand
 from bayesformula.analysis.effects.scenarios import Differencing, Scenario
 from bayesformula.analysis.effects.sums import MeanResponse
-from bayesformula.analysis.meta_analysis import pools_studies
+from bayesformula.analysis.estimates import pools_studies
 from bayesformula.analysis.transforms import Inverse, mean_name, mean_notes, no_inverse, transformed
 from bayesformula.arguments import flag
 from bayesformula.arrays import Integers

@@ -20,7 +20,7 @@ from bayesformula.errors import BayesFormulaError, warn
 from bayesformula.families.links import IDENTITY, LOG, Link
 from bayesformula.posterior import Posterior
 
-_Sum = TypeVar("_Sum")
+_Sum = TypeVar("_Sum", Loadings, Sums)
 
 _FIRST_SAMPLE = 1000  # rows
 _GROWTH = 4  # of the sample, each time that it proves too small
@@ -46,10 +46,6 @@ class Comparison(NamedTuple):
     link: Link  # whose range holds it, if both averages are positive
 
 
-def _ratio(one: Floats, reference: Floats) -> Floats:
-    return one / reference
-
-
 def _lift(one: Floats, reference: Floats) -> Floats:
     return one / reference - 1
 
@@ -66,7 +62,7 @@ def _odds_ratio(one: Floats, reference: Floats) -> Floats:
 DIFFERENCE = Comparison("difference", "-", np.subtract, 0.0, IDENTITY)
 COMPARISONS = {
     "difference": DIFFERENCE,
-    "ratio": Comparison("ratio", "/", _ratio, 1.0, LOG),
+    "ratio": Comparison("ratio", "/", np.divide, 1.0, LOG),
     "lift": Comparison("lift", "/", _lift, 0.0, Link("log1p", np.expm1, np.log1p)),
     "odds_ratio": Comparison("odds ratio", "/", _odds_ratio, 1.0, LOG),
 }
@@ -95,11 +91,11 @@ class Averaging:
             task = partial(
                 sums_of_mean, scenarios=self.scenarios, mean=self.mean, draws=probes, checks=slice(0), share=1
             )
-            totals, at_probes = self._over_rows(task, Sums.merged)
+            totals, at_probes = self._over_rows(task)
             return self._linearised(totals, at_probes.estimated, probes)
         if self.mean is not None:
             return self._in_each_draw(self.mean)
-        totals, sums = self._over_rows(partial(sums_of_eta, scenarios=self.scenarios), Loadings.__add__)
+        totals, sums = self._over_rows(partial(sums_of_eta, scenarios=self.scenarios))
         index = self._index(totals)
         if self.comparison not in (None, DIFFERENCE) and not probes:
             draws = self.posterior.draws
@@ -111,7 +107,7 @@ class Averaging:
             return Linear.of(index, self.posterior, loadings.fixed, loadings.shift, loadings.effects[-1])
         if probes:
             return self._linearised(totals, (probes.coefficients @ sums.fixed.T + sums.shift)[..., None], probes)
-        if self.rows.spec.groups and loadings.involves_effects:
+        if self.rows.spec.groups and any(one.count_nonzero() for one in loadings.effects):
             return Drawn(index, loadings.at(self.posterior.draws.joint), self.posterior.draws.chains)
         return Linear.of(index, self.posterior, loadings.fixed, loadings.shift)
 
@@ -169,7 +165,7 @@ class Averaging:
         while True:
             share = size / self.rows.n if _GROWTH * size < self.rows.n else 1.0
             task = partial(sums_of_mean, scenarios=self.scenarios, mean=mean, draws=draws, checks=checks, share=share)
-            totals, sums = self._over_rows(task, Sums.merged)
+            totals, sums = self._over_rows(task)
             values = self._compared(totals, sums.estimated)
             error = np.sqrt(np.mean((values[checks] - self._compared(totals, sums.exact)) ** 2, axis=0))
             spread = np.ptp(np.quantile(values, [0.16, 0.84], axis=0), axis=0) / 2  # an sd that no tail can inflate
@@ -177,9 +173,9 @@ class Averaging:
                 return Drawn(self._index(totals), self._checked(totals, sums.estimated), self.posterior.draws.chains)
             size *= _GROWTH
 
-    def _over_rows(self, task: Callable[[Members], _Sum], merge: Callable[[_Sum, _Sum], _Sum]) -> tuple[Floats, _Sum]:
-        """The subgroups' total counts, and the result of a task."""
-        totals, result = self.rows.combined(partial(_with_totals, self.census, task), partial(_merged, merge))
+    def _over_rows(self, task: Callable[[Members], _Sum]) -> tuple[Floats, _Sum]:
+        """Return the subgroups' total counts, and the result of a task summed over all partitions of the rows."""
+        totals, result = self.rows.combined(partial(_with_totals, self.census, task), _added)
         if not totals.any():
             raise BayesFormulaError("No row is left to average over: each lacks its by=, or has a weight of zero.")
         return totals, result
@@ -240,7 +236,5 @@ def _with_totals(census: Census, task: Callable[[Members], _Sum], design: Design
     return members.totals(), task(members)
 
 
-def _merged(
-    merge: Callable[[_Sum, _Sum], _Sum], one: tuple[Floats, _Sum], other: tuple[Floats, _Sum]
-) -> tuple[Floats, _Sum]:
-    return one[0] + other[0], merge(one[1], other[1])
+def _added(one: tuple[Floats, _Sum], other: tuple[Floats, _Sum]) -> tuple[Floats, _Sum]:
+    return one[0] + other[0], one[1] + other[1]

@@ -88,7 +88,11 @@ def pairwise(
     refuse_absorbed(posterior.model, compared)
     focal = grid.focal(by, compared)
     name = ":".join(axis.name for axis in compared)
-    _refuse_many_pairs(name, math.prod(map(len, compared)), math.prod(map(len, focal)))
+    if (count := math.prod(map(len, focal)) * (math.prod(map(len, compared)) - 1) // 2) > _MOST_PAIRS:
+        raise BayesFormulaError(
+            f"The pairs of {name!r} number {count:,}, too many: pairwise gives at most {_MOST_PAIRS:,}. "
+            "Choose some levels with at=, or use marginal_means."
+        )
     rows, offsets = _rows(stacked_model(posterior), grid, focal, weights)
     texts = [operand(level) for level in labels_of(compared)]
     if len(texts) < 2:
@@ -179,15 +183,6 @@ def _on_link_scale(model: Model, quantities: Quantities, alpha: float) -> pd.Dat
     """The header names a scale that is not the response's."""
     link = model.family.scale
     return quantities.table(alpha).rename_axis(columns=None if link is IDENTITY else f"{link.name} scale")
-
-
-def _refuse_many_pairs(name: str, levels: int, means: int) -> None:
-    pairs = means * (levels - 1) // 2
-    if pairs > _MOST_PAIRS:
-        raise BayesFormulaError(
-            f"The pairs of {name!r} number {pairs:,}, too many: pairwise gives at most {_MOST_PAIRS:,}. "
-            "Choose some levels with at=, or use marginal_means."
-        )
 
 
 def slopes(posterior: Posterior, variable: str, by: Names | None, alpha: float, at: At | None) -> pd.DataFrame:

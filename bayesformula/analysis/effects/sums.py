@@ -65,10 +65,6 @@ class Loadings:
         """The functions ``matrix @ these``."""
         return Loadings(matrix @ self.fixed, matrix @ self.shift, tuple(matrix @ one for one in self.effects))
 
-    @property
-    def involves_effects(self) -> bool:
-        return any(one.count_nonzero() for one in self.effects)
-
     def at(self, draws: Draws) -> Floats:
         """Shape (S, m)."""
         values = draws.coefficients @ self.fixed.T + self.shift
@@ -132,13 +128,14 @@ class MeanResponse(NamedTuple):
         return np.atleast_3d(mean)
 
 
-class Sums(NamedTuple):
+@dataclass(frozen=True)
+class Sums:
     """Each of shape (draws, scenarios · subgroups, k)."""
 
     estimated: Floats  # at every draw
     exact: Floats  # at the few that check them
 
-    def merged(self, other: "Sums") -> "Sums":
+    def __add__(self, other: "Sums") -> "Sums":
         return Sums(self.estimated + other.estimated, self.exact + other.exact)
 
 

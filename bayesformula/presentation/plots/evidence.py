@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from bayesformula.analysis import estimates
-from bayesformula.analysis.sensitivity import sensitivity
+from bayesformula.analysis.comparison import sensitivity
 from bayesformula.arrays import Floats, Integers
 from bayesformula.errors import BayesFormulaError, warn_of
 from bayesformula.posterior import Posterior

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from bayesformula.analysis import meta_analysis
+from bayesformula.analysis import estimates
 from bayesformula.arrays import Floats
 from bayesformula.distributions.sampled import Empirical
 from bayesformula.errors import BayesFormulaError
@@ -130,7 +130,7 @@ def study_intervals(posterior: Posterior, alpha: float) -> Forest:
     """With moderators, the pooled effect and the new study are at their averages over the studies."""
     model = posterior.model
     design = model.design
-    variances = meta_analysis.sampling_variances(model)
+    variances = estimates.sampling_variances(model)
     if variances is None:
         raise BayesFormulaError(
             "plot.forest needs a meta-analysis, whose rows have known variances: blm('y ~ 1 + (1 | study)', data, "

@@ -1,7 +1,6 @@
 """Which parameters and rows a plot shows."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +12,7 @@ from bayesformula.design import Term
 from bayesformula.errors import BayesFormulaError, suggestion
 from bayesformula.model import Model
 from bayesformula.posterior import Posterior
+from bayesformula.presentation.listing import fixed_term
 
 Which: TypeAlias = str | Sequence[str] | None
 
@@ -25,9 +25,8 @@ def named(which: str | Sequence[str], names: Sequence[str], model: Model | None 
     found: list[int] = []
     for name in _listed(which):
         own = [names.index(name)] if name in names else []
-        with suppress(BayesFormulaError):
-            if not own and model is not None and isinstance(term := model.spec.term(name), Term):
-                own = [j for j in term.columns if j < model.spec.listed]
+        if not own and model is not None and (term := fixed_term(model.spec, name)):
+            own = [j for j in term.columns if j < model.spec.listed]
         if not own:
             raise BayesFormulaError(f"which names {name!r}, which this plot lacks. {suggestion(name, names)}")
         found += own

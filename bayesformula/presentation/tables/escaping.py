@@ -4,8 +4,7 @@ import re
 import unicodedata
 from html import escape
 
-from bayesformula.presentation.tables.numbers import with_true_minus
-from bayesformula.presentation.tables.table import Cell, Number
+from bayesformula.presentation.tables.numbers import Cell, Number, with_true_minus
 
 # Controls, line separators, lone surrogates, marks of no width, and those that reverse what follows.
 _INVISIBLE = re.compile(

@@ -1,21 +1,23 @@
-"""Tables with a title, a header and notes, written as text, HTML, LaTeX, Markdown or CSV."""
+"""Tables, and a summary of several written as text, HTML, LaTeX, Markdown or CSV. Each format escapes their text."""
 
 import io
+import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from csv import writer
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, Self
 
 import wcwidth
 
 from bayesformula.presentation.tables import escaping
-from bayesformula.presentation.tables.table import Cell, Table
+from bayesformula.presentation.tables.numbers import Cell, Number
 
+_UNITS = re.compile(r"\D*\d*")  # a number up to its decimal point
 _PAGE = 78
 _GAP = 2
 _ROOMY = 11  # a column and its gap, where the page has room
-Header: TypeAlias = Sequence[tuple[str, Cell]]
 
 # Colours are inherited, so that it reads on a dark notebook too.
 STYLE = """\
@@ -38,8 +40,102 @@ STYLE = """\
 _CLASSES = "bayesformula tex2jax_ignore mathjax_ignore"
 
 
+class Row(NamedTuple):
+    """A label and a cell for each column."""
+
+    label: str
+    cells: Sequence[Cell]
+    ruled: bool = False  # starts a new section
+    continues: bool = False  # belongs to the row above, so that only CSV needs its label
+    parts: Sequence["Row"] = ()  # what CSV holds in its place, where a cell shows several numbers
+
+
+@dataclass(frozen=True)
+class Table:
+    """Labelled rows under column headings."""
+
+    columns: Sequence[str]
+    rows: Sequence[Row]
+    caption: str = ""
+    corner: str = ""  # the heading over the labels
+
+    @classmethod
+    def of(
+        cls,
+        labels: Iterable[object],
+        columns: Mapping[str, Iterable[Cell]],
+        caption: str = "",
+        rule_at: int | None = None,
+    ) -> Self:
+        """From the cells of each column, with a new section from row `rule_at` on."""
+        rows = [
+            Row(str(label), cells, ruled=0 < i == rule_at)
+            for i, (label, *cells) in enumerate(zip(labels, *columns.values(), strict=True))
+        ]
+        return cls(list(columns), rows, caption)
+
+    @property
+    def numeric(self) -> list[bool]:
+        """Which columns, the labels' first, hold numbers and so align to the right."""
+        columns = range(len(self.columns))
+        return [False, *(any(isinstance(row.cells[j], Number) for row in self.rows) for j in columns)]
+
+    def grid(self, written: Callable[[Cell], str], blank: Callable[[str], str]) -> list[list[str]]:
+        """The headings and then each row as a reader sees it, with its label first.
+
+        Decimal points line up, since each number is followed by a `blank` as wide as the characters that it lacks.
+        """
+        columns = [[written(self.corner), *(written("" if row.continues else row.label) for row in self.rows)]]
+        for j, heading in enumerate(self.columns):
+            cells = [heading, *(row.cells[j] for row in self.rows)]
+            shown = zip(map(written, cells), _lacking(cells), strict=True)
+            columns.append([text + blank(gap) if text and gap else text for text, gap in shown])
+        return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _lacking(cells: Sequence[Cell]) -> list[str]:
+    """What each cell of a column lacks of the longest fraction. One without a point ends over the third decimal."""
+    fractions = [_UNITS.sub("", cell.text, 1) if isinstance(cell, Number) and cell.on_point else None for cell in cells]
+    longest = max(filter(None, fractions), key=len, default="")
+    return [longest[len(".000" if own is None else own) :] for own in fractions]
+
+
+class Formatted(ABC):
+    """A result that prints as text, shows as HTML in a notebook, and can be written in three more formats."""
+
+    @abstractmethod
+    def _summary(self) -> "Summary":
+        """Return what is to be written."""
+
+    def as_text(self) -> str:
+        """Return text for a terminal, 78 columns wide unless a table needs more."""
+        return _text(self._summary())
+
+    def as_html(self) -> str:
+        """Return a fragment for a page, with its own style."""
+        return _html(self._summary())
+
+    def as_latex(self) -> str:
+        """Return a fragment for a document that loads ``booktabs``."""
+        return _latex(self._summary())
+
+    def as_csv(self) -> str:
+        """Return one rectangle, with numbers in full precision and a row of empty cells between tables."""
+        return _csv(self._summary())
+
+    def as_markdown(self) -> str:
+        """Return Markdown with pipe tables, as GitHub, Jupyter and pandoc read them."""
+        return _markdown(self._summary())
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _repr_html_(self) -> str:
+        return self.as_html()
+
+
 @dataclass(frozen=True, repr=False)
-class Summary:
+class Summary(Formatted):
     """Results for reading. It prints as text, and shows as HTML in a notebook.
 
     Attributes
@@ -61,52 +157,29 @@ class Summary:
     tables: Sequence[Table] = ()
     notes: Sequence[str] = ()
 
-    def as_text(self) -> str:
-        """For a terminal: 78 columns, unless a table needs more."""
-        return plain_text(self.title, self.header, self.tables, self.notes)
-
-    def as_html(self) -> str:
-        """A fragment for a page, with its own style."""
-        return html(self.title, self.header, self.tables, self.notes)
-
-    def as_latex(self) -> str:
-        """A fragment for a document that loads ``booktabs``."""
-        return latex(self.title, self.header, self.tables, self.notes)
-
-    def as_csv(self) -> str:
-        """One rectangle, with numbers in full precision and a row of empty cells between tables."""
-        return csv(self.title, self.header, self.tables, self.notes)
-
-    def as_markdown(self) -> str:
-        """With pipe tables, as GitHub, Jupyter and pandoc read them."""
-        return markdown(self.title, self.header, self.tables, self.notes)
-
-    def __repr__(self) -> str:
-        return self.as_text()
-
-    def _repr_html_(self) -> str:
-        return self.as_html()
+    def _summary(self) -> "Summary":
+        return self
 
 
-def plain_text(title: str, header: Sequence[tuple[str, Cell]], tables: Sequence[Table], notes: Sequence[str]) -> str:
-    grids = [table.grid(escaping.text, spaces) for table in tables]
+def _text(summary: Summary) -> str:
+    grids = [table.grid(escaping.text, spaces) for table in summary.tables]
     needs = [column_widths(grid) for grid in grids]
     page = max([_PAGE, *(sum(need) + _GAP * (len(need) - 1) for need in needs)])
     # Tables share their first column where they can, so that their numbers stand below each other.
     first = _spread(needs[0], 0, page)[0] if needs else 0
-    lines = [" " * ((page - width(line)) // 2) + line for line in _wrapped(title, page)]
+    lines = [" " * ((page - width(line)) // 2) + line for line in _wrapped(summary.title, page)]
     lines.append("=" * page)
-    if header:
-        lines += [*_header(header, page), "=" * page]
-    for table, grid, need in zip(tables, grids, needs, strict=True):
-        widths = _spread(need, first, page, fill=table is tables[0])
+    if summary.header:
+        lines += [*_header(summary.header, page), "=" * page]
+    for table, grid, need in zip(summary.tables, grids, needs, strict=True):
+        widths = _spread(need, first, page, fill=table is summary.tables[0])
         numeric = table.numeric
         headings, *body = ((" " * _GAP).join(map(padded, row, widths, numeric)).rstrip() for row in grid)
         lines += [*_wrapped(table.caption, page), headings, "-" * page]
         for row, line in zip(table.rows, body, strict=True):
             lines += ["-" * page, line] if row.ruled else [line]
         lines.append("=" * page)
-    for position, note in enumerate(notes, 1):
+    for position, note in enumerate(summary.notes, 1):
         lines += _wrapped(note, page, f"[{position}] ")
     return "\n".join(lines)
 
@@ -173,15 +246,19 @@ def _wrapped(cell: Cell, page: int, lead: str = "") -> list[str]:
     return [lead + first, *(" " * width(lead) + part for part in rest)]
 
 
-def html(title: str, header: Header, tables: Sequence[Table], notes: Sequence[str]) -> str:
+def _html(summary: Summary) -> str:
     parts = [f'<div class="{_CLASSES}">', f"<style>\n{STYLE}\n</style>"]
-    parts += [f"<p><strong>{escaping.html(title)}</strong></p>", _html_header(header), *map(html_table, tables)]
-    if notes:
-        parts += ['<ol class="notes">', *(f"<li>{escaping.html(note)}</li>" for note in notes), "</ol>"]
+    parts += [
+        f"<p><strong>{escaping.html(summary.title)}</strong></p>",
+        _html_header(summary.header),
+        *map(html_table, summary.tables),
+    ]
+    if summary.notes:
+        parts += ['<ol class="notes">', *(f"<li>{escaping.html(note)}</li>" for note in summary.notes), "</ol>"]
     return "\n".join([*filter(None, parts), "</div>"])
 
 
-def _html_header(header: Header) -> str:
+def _html_header(header: Sequence[tuple[str, Cell]]) -> str:
     rows = [
         f'<tr><th scope="row">{escaping.html(key)}</th><td>{escaping.html(value)}</td></tr>' for key, value in header
     ]
@@ -203,16 +280,17 @@ def html_table(table: Table) -> str:
     return "\n".join([*lines, "</tbody></table></div>"])
 
 
-def latex(title: str, header: Header, tables: Sequence[Table], notes: Sequence[str]) -> str:
-    parts = [rf"\textbf{{{escaping.latex(title)}}}\par\nopagebreak"]
-    if header:
+def _latex(summary: Summary) -> str:
+    parts = [rf"\textbf{{{escaping.latex(summary.title)}}}\par\nopagebreak"]
+    if summary.header:
         rows = [
-            rf"{escaping.latex(key)} & \raggedright {escaping.latex(value)} \tabularnewline" for key, value in header
+            rf"{escaping.latex(key)} & \raggedright {escaping.latex(value)} \tabularnewline"
+            for key, value in summary.header
         ]
         parts.append("\n".join([r"\begin{tabular}{@{}lp{0.7\linewidth}@{}}", *rows, r"\end{tabular}"]))
-    parts += map(_latex_table, tables)
-    if notes:
-        parts.append("\n".join(rf"{{\footnotesize {escaping.latex(note)}\par}}" for note in notes))
+    parts += map(_latex_table, summary.tables)
+    if summary.notes:
+        parts.append("\n".join(rf"{{\footnotesize {escaping.latex(note)}\par}}" for note in summary.notes))
     return "\n".join([r"\begin{flushleft}\small", "\n\n\\medskip\n".join(parts), r"\end{flushleft}"])
 
 
@@ -227,12 +305,12 @@ def _latex_table(table: Table) -> str:
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
 
 
-def markdown(title: str, header: Header, tables: Sequence[Table], notes: Sequence[str]) -> str:
-    parts = [f"**{escaping.markdown(title)}**"]
-    parts.append("\n".join(f"- {escaping.markdown(key)}: {escaping.markdown(value)}" for key, value in header))
-    for table in tables:
+def _markdown(summary: Summary) -> str:
+    parts = [f"**{escaping.markdown(summary.title)}**"]
+    parts.append("\n".join(f"- {escaping.markdown(key)}: {escaping.markdown(value)}" for key, value in summary.header))
+    for table in summary.tables:
         parts += [escaping.markdown(table.caption), _markdown_table(table)]
-    parts.append("\n".join(f"{i}. {escaping.markdown(note)}" for i, note in enumerate(notes, 1)))
+    parts.append("\n".join(f"{i}. {escaping.markdown(note)}" for i, note in enumerate(summary.notes, 1)))
     return "\n\n".join(filter(None, parts))
 
 
@@ -244,16 +322,16 @@ def _markdown_table(table: Table) -> str:
     return "\n".join(f"| {' | '.join(map(padded, row, widths, numeric))} |" for row in (headings, rule, *body))
 
 
-def csv(title: str, header: Header, tables: Sequence[Table], notes: Sequence[str]) -> str:
-    rows: list[Sequence[Cell]] = [[title], *header]
-    for table in tables:
+def _csv(summary: Summary) -> str:
+    rows: list[Sequence[Cell]] = [[summary.title], *summary.header]
+    for table in summary.tables:
         rows.append([])
         if table.caption:
             rows.append([table.caption])
         rows.append([table.corner, *table.columns])
         rows += [[part.label, *part.cells] for row in table.rows for part in row.parts or [row]]
-    if notes:
-        rows += [[], *([note] for note in notes)]
+    if summary.notes:
+        rows += [[], *([note] for note in summary.notes)]
     out = io.StringIO()
     width = max(map(len, rows))  # readers take the number of fields from the first line
     filled = ([*row, *[""] * (width - len(row))] for row in rows)

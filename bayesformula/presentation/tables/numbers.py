@@ -3,13 +3,23 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from bayesformula.presentation.tables.table import Number
 from bayesformula.printing import exp_text
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+class Number(NamedTuple):
+    """A number as it is shown, and the value that CSV holds in its place, if there is one."""
+
+    text: str
+    value: float | None = None
+    on_point: bool = True  # whether it lines up with its column's decimal points
+
+
+Cell: TypeAlias = str | Number
 
 UNDEFINED = Number("n/a")
 
@@ -73,14 +83,11 @@ def spread(sd: float, lower: float, upper: float) -> float:
 
 
 def estimate_columns(frame: "pd.DataFrame", alpha: float) -> dict[str, Sequence[Number]]:
-    """The columns of a ``summary_frame``, under their printed headings. Each row has the decimals of its sd."""
+    """Return a ``summary_frame``'s mean, sd and interval under their headings. Each row has the decimals of its sd."""
     values = {name: frame[name].tolist() for name in ("mean", "sd", "lower", "upper")}
     spreads = list(map(spread, values["sd"], values["lower"], values["upper"]))
     headings = ["mean", "sd", percent(alpha / 2), percent(1 - alpha / 2)]
-    columns: dict[str, Sequence[Number]] = {
-        heading: list(map(number, column, spreads)) for heading, column in zip(headings, values.values(), strict=True)
-    }
-    return columns | {"P(>0)": [probability(p) for p in frame["p_positive"].tolist()]}
+    return {name: list(map(number, column, spreads)) for name, column in zip(headings, values.values(), strict=True)}
 
 
 def median_columns(frame: "pd.DataFrame", spreads: Iterable[float], alpha: float) -> dict[str, Sequence[Number]]:
