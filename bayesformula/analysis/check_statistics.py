@@ -35,12 +35,12 @@ class Residuals:
 
     @cached_property
     def scores(self) -> Floats:
-        """With mean 0 and variance 1 in each draw."""
+        """The residuals, scaled to mean 0 and variance 1 in each draw."""
         return _scores(self.values)
 
     @cached_property
     def size_scores(self) -> Floats:
-        """Likewise their absolute values."""
+        """Their absolute values, scaled in the same way."""
         return _scores(np.abs(self.values))
 
 
@@ -53,7 +53,7 @@ class Statistic(NamedTuple):
 
 
 def statistics(posterior: Posterior) -> dict[str, Statistic]:
-    """Those that apply to the model, by name. One that is undefined for its rows gives NaN."""
+    """Return the statistics that apply to the model, by name. One that is undefined for its rows gives NaN."""
     design = posterior.model.design
     order = posterior.model.likelihood.sequence
     fitted = fitted_links(posterior)[order]
@@ -210,7 +210,7 @@ def _factors(design: Design) -> dict[str, Integers]:
 
 
 def _with_rows_to_spare(factors: Mapping[str, Integers], share: float) -> dict[str, Integers]:
-    """Those with several levels, but no more than `share` of the number of rows."""
+    """Keep the factors that have several levels, but no more than `share` of the number of rows."""
     return {name: codes for name, codes in factors.items() if 1 < len(np.unique(codes)) <= share * len(codes)}
 
 

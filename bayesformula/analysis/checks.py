@@ -42,7 +42,7 @@ class Checks:
     notes: dict[str, str]  # of the checks that fail
 
     def frame(self) -> pd.DataFrame:
-        """NaN where a statistic is undefined, as is a trend in the spread when the fitted values are equal."""
+        """Return the table. A statistic is NaN where it is undefined, as is a trend along equal fitted values."""
         lower, upper = np.quantile(self.replicated, [0.025, 0.975], axis=0)
         columns = {
             "observed": self.observed.mean(skipna=False),

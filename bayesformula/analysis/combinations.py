@@ -100,7 +100,7 @@ def read_comparisons(text: str, names: Sequence[str], parameters: Sequence[str] 
 
 
 def position_of(name: str, names: Sequence[str], parameters: Sequence[str] = (), text: str = "") -> int:
-    """Of the coefficient that `name`, perhaps a part of `text`, spells."""
+    """Return the position of the coefficient that `name`, perhaps a part of `text`, spells."""
     found = _matches(name, names)
     if len(found) == 1:
         return found[0]
@@ -267,6 +267,6 @@ def _beside_colon(text: str, position: int) -> bool:
 
 
 def _respelled(name: str) -> list[str]:
-    """Equal for names that differ in spacing, quotes, the sign for a power or the order of an interaction."""
+    """Return a key that ignores spacing, quotes, the sign for a power and the order of an interaction."""
     tight = re.sub(r"[\s`]", "", name).replace('"', "'").replace("**", "^")
     return sorted(re.split(r":(?![^\[]*\])", tight))

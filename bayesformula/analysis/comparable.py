@@ -192,14 +192,14 @@ def _same_column(ours: Floats, theirs: Floats) -> bool:
 
 
 def _equal(ours: Floats, theirs: Floats) -> bool:
-    """But for round-off, along the last axis."""
+    """Tell whether two arrays are equal but for round-off, which is judged along the last axis."""
     median = np.median(ours, axis=-1, keepdims=True)
     spread = np.median(np.abs(ours - median), axis=-1, keepdims=True)
     return bool(np.all(np.abs(ours - theirs) <= 1e-9 * spread + 1e-13 * np.abs(ours)))
 
 
 def shared_columns(tests: Mapping[Hashable, Tests], orders: Mapping[Hashable, Integers]) -> dict[Hashable, Shared]:
-    """For each model under `PartialJZS`, what all share. Of any other, only the flat columns can be shared."""
+    """Return what all models share, for each under `PartialJZS`. Any other can share only its flat columns."""
     models = {name: one.model for name, one in tests.items()}
     partial = [name for name, one in tests.items() if one.partial]
     if not partial:

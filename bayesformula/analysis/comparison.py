@@ -60,7 +60,7 @@ def evidence_of_y(posterior: Posterior) -> LogEstimate:
 
 
 def standard_error(pointwise: Floats) -> float:
-    """Of a sum over rows, taken as a sample of the rows that might have been."""
+    """Return the standard error of a sum over rows, taken as a sample of the rows that might have been."""
     return float(np.sqrt(len(pointwise)) * pointwise.std(ddof=1)) if len(pointwise) > 1 else np.nan
 
 

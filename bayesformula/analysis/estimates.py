@@ -53,7 +53,7 @@ def row_names(posterior: Posterior) -> list[str]:
 
 
 def coefficients(posterior: Posterior) -> Marginals:
-    """Those that results list."""
+    """Return the marginals of the coefficients that results list, which leave out those of smooths."""
     spec = posterior.model.spec
     return posterior.linear(np.eye(spec.listed, len(spec.names)) if spec.smooths else None)
 
@@ -171,7 +171,7 @@ def ratio_name(model: Model) -> str:
 
 
 def ratio_frame(posterior: Posterior, alpha: float) -> pd.DataFrame:
-    """Quantiles only, which pass through exp exactly. A ratio often has no mean."""
+    """Return quantiles of the exponentials. They pass through exp exactly, whereas a ratio often has no mean."""
     ratio_name(posterior.model)
     marginals = coefficients(posterior)
     median = marginals.interval(1.0)[0]
@@ -191,14 +191,14 @@ def fitted_links(posterior: Posterior) -> Floats:
 
 
 def residual_df(model: Model) -> int:
-    """Rows less the rank of the fixed terms, smooths aside, and less any cuts between categories."""
+    """Return the number of rows less the rank of the fixed terms, smooths aside, and less any cuts."""
     categories = model.likelihood.categories
     cuts = 0 if categories is None else len(categories) - 1
     return model.design.n - model.statistics.absorbed_rank - rank(model.statistics.x[:, : model.spec.listed]) - cuts
 
 
 def r_squared(posterior: Posterior) -> RSquared | None:
-    """At the posterior mean, where the family has such a measure."""
+    """Return R² at the posterior mean, or None if the family has no such measure."""
     if kept := findings(posterior):
         stored = kept["r_squared"]
         return None if stored is None else RSquared(*stored)

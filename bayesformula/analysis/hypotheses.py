@@ -62,7 +62,7 @@ def simplified(comparisons: Sequence[Comparison], p: int) -> tuple[list[Combinat
 
 
 def _reduced(combination: Combination, zeros: Sequence[Combination]) -> Combination:
-    """By Gaussian elimination, in exact fractions."""
+    """Eliminate the combinations that are zero from another, by Gaussian elimination in exact fractions."""
     for zero in zeros:
         pivot = min(zero.weights)
         combination -= zero * (combination.weights.get(pivot, 0) / zero.weights[pivot])
@@ -70,7 +70,7 @@ def _reduced(combination: Combination, zeros: Sequence[Combination]) -> Combinat
 
 
 def _region(inequalities: Sequence[Comparison], p: int) -> Region:
-    """With one row for all the inequalities that are multiples of one direction."""
+    """Return the region, with one row for all the inequalities that are multiples of one direction."""
     # For each direction, the lower bound on it and the lower bound on its negative.
     bounds: dict[tuple[tuple[int, Fraction], ...], list[_Bound]] = {}
     for difference, relation in inequalities:
@@ -100,7 +100,7 @@ def _region(inequalities: Sequence[Comparison], p: int) -> Region:
 
 
 def _has_interior(region: Region) -> bool:
-    """By a linear programme for the largest slack with which all bounds can hold."""
+    """Tell whether all bounds can hold strictly, by a linear programme for their largest slack."""
     if len(region) < 2:
         return True
     two_sided = np.isfinite(region.width)
@@ -122,7 +122,7 @@ def _has_interior(region: Region) -> bool:
 def log_bayes_factor(
     posterior: Posterior, statement: str, zeros: list[Combination], region: Region
 ) -> tuple[LogEstimate, float, tuple[str, ...]]:
-    """Of a statement against its complement; its prior log odds; and what else they rest on.
+    """Return a statement's log Bayes factor against its complement, its prior log odds, and notes on them.
 
     For inequalities alone it is their posterior odds over their prior odds (Klugkist, Laudy and Hoijtink, 2005).
     """
@@ -164,7 +164,7 @@ def _as_mass(odds: LogEstimate) -> LogEstimate:
 
 
 def _prior_odds(model: Model, full: Posterior, region: Region) -> tuple[LogEstimate, tuple[str, ...]]:
-    """With a note if they depend on an improper σ, which is then held at its median in the `full` model."""
+    """Return a region's prior odds, and a note if an improper σ had to be held at its median in the `full` model."""
     bound = involved(model.bound, region)
     if bound.dispersed_coordinates.any():
         spread = float(np.median(model.likelihood.spread(full.draws.trace)))
@@ -198,7 +198,7 @@ def flat_reason(model: Model, rows: Floats) -> str | None:
 
 
 def involved(bound: BoundPrior, region: Region) -> BoundPrior:
-    """With only the blocks that a region speaks of, beyond round-off."""
+    """Keep only the blocks of the prior that a region speaks of, beyond round-off."""
     if len(bound.blocks) <= 1:
         return bound
     loadings = np.abs(region.rows @ bound.basis)
@@ -232,7 +232,7 @@ def prior_odds(bound: BoundPrior, region: Region) -> LogEstimate:
 
 
 def _as_mixture(bound: BoundPrior, rows: Floats) -> Mixture:
-    """Of ``rows @ β``, under a prior with at most one unknown scalar u, the log of its variance or of σ.
+    """Return the prior of ``rows @ β``, given at most one unknown scalar u, the log of its variance or of σ.
 
     The mixture runs over t with u = start + c·sinh(t/c), since a prior's tails can be far longer than
     quadrature reaches.
@@ -264,7 +264,7 @@ def _as_mixture(bound: BoundPrior, rows: Floats) -> Mixture:
 
 
 def _drawn_mass(bound: BoundPrior, region: Region) -> LogEstimate:
-    """Averaged over draws of the prior's scales."""
+    """Return the region's log prior probability, averaged over draws of the prior's scales."""
     rng = np.random.default_rng(0)
     variances = bound.variances
     loadings = region.rows @ bound.basis

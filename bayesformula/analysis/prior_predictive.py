@@ -90,7 +90,7 @@ def _own_sigma(bound: BoundPrior, size: int, rng: np.random.Generator) -> Floats
 def _coefficients(
     bound: BoundPrior, theta: Floats, local: Floats, sigma: Floats, spread: Floats, rng: np.random.Generator
 ) -> Floats:
-    """With the flat coordinates at zero."""
+    """Draw the coefficients given their scales, with the flat coordinates at zero."""
     z = rng.standard_normal((len(sigma), bound.basis.shape[1]))
     z *= np.exp(bound.variances.log_variances(theta, local) / 2) * bound.units(sigma)
     z[:, bound.dispersed_coordinates] *= spread[:, None]

@@ -45,7 +45,7 @@ def curves(posterior: Posterior) -> Iterator[Curve]:
 
 
 def effective_df(posterior: Posterior) -> pd.Series:
-    """For each curve f, Σᵢⱼ Hᵢⱼ·Cov(fᵢ, ηⱼ), where H is the information about η.
+    """Return Σᵢⱼ Hᵢⱼ·Cov(fᵢ, ηⱼ) for each curve f, where H is the information about η.
 
     Given the scales that is the curve's part of the trace of the influence matrix (Wood, 2017, section 6.1.2). The
     covariance is the posterior's, so it also counts what learning the scales uses up.

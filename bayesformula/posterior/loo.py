@@ -111,7 +111,7 @@ def normal_scores(posterior: WithDraws) -> Floats:
 
 
 def thinned(posterior: WithDraws, cost: float) -> Integers:
-    """As many of the joint draws as can be afforded, at `cost` operations each."""
+    """Return the positions of as many joint draws as can be afforded, at `cost` operations each."""
     return spaced(len(posterior.draws.joint), max(int(OPERATIONS / cost), ENOUGH_DRAWS))
 
 

@@ -237,7 +237,7 @@ class PooledResponses(Responses):
 
     @classmethod
     def on(cls, frames: Sequence[tuple[ResponsesOf, Design]], design: Design) -> Responses:
-        """For each frame's own design, or else for one partition of the new rows that they share."""
+        """Return the responses on each frame's own design, or on one partition of the new rows that they share."""
         return cls.of([responses(own if own.in_memory else design) for responses, own in frames])
 
     @classmethod

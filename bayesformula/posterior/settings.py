@@ -50,7 +50,7 @@ class Settings:
             flag(self.progress, "progress")
 
     def generator(self, purpose: Purpose | None = None) -> np.random.Generator:
-        """For the fit itself, or for something drawn after it."""
+        """Return the random stream of the fit itself, or of something that is drawn after it."""
         entropy = self.seed if purpose is None else [self.seed or 0, 1 + purpose]
         return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=self.stream))
 

@@ -77,7 +77,7 @@ class Stored(Posterior):
 
     @property
     def _lacks_rows(self) -> bool:
-        """For related models. Under independent normal errors their cross-products follow from this one's."""
+        """Whether related models need rows that the file lacks. Independent normal errors need only cross-products."""
         model = self.model
         if not model.design.rows_withheld:
             return False
@@ -199,7 +199,7 @@ def restored_evidence(record: Record | None) -> LogEstimate | None:
 
 
 def _blocks(model: Model) -> dict[str, Block]:
-    """Those whose unknowns the response depends on, given the coefficients."""
+    """Return the blocks whose unknowns the response depends on, given the coefficients."""
     return {**model.likelihood.blocks, **{group_block(j): group for j, group in enumerate(model.groups)}}
 
 
@@ -229,7 +229,7 @@ def _parameters(record: Record, model: Model) -> Draws:
 
 
 def _evidence_record(posterior: Posterior) -> Record | None:
-    """Only where it is a marginal likelihood, which flat slopes would make arbitrary."""
+    """Record the evidence if it comes quickly and is a marginal likelihood, which flat slopes make arbitrary."""
     model = posterior.model
     try:
         if set(model.bound.flat_names) - {"Intercept"}:

@@ -11,7 +11,7 @@ from bayesformula.presentation.tables import Row, Summary, Table, numbers
 
 
 def frame(answer: Answer, alpha: float) -> pd.DataFrame:
-    """That of ``Estimates.summary_frame``."""
+    """Return the table of ``Estimates.summary_frame``."""
     table = answer.quantities.table(alpha, diagnose=False)
     table.insert(2, "median", answer.quantities.quantiles(alpha)["median"].to_numpy())
     return table

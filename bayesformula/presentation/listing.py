@@ -19,7 +19,7 @@ Renaming: TypeAlias = Mapping[str, object] | None
 
 @dataclass(frozen=True)
 class Listing:
-    """For the rows of coefficients, other parameters and terms."""
+    """Which rows of coefficients, other parameters and terms are shown, and under which labels."""
 
     hidden: frozenset[str]
     labels: Mapping[str, str]
@@ -59,7 +59,7 @@ class Listing:
         return shown
 
     def applied(self, summary: Summary) -> Summary:
-        """To each of its tables. One that keeps no row goes."""
+        """Apply the listing to each table of a summary. A table that keeps no row goes."""
         tables = [replace(table, rows=rows) for table in summary.tables if (rows := self.rows(table.rows))]
         return replace(summary, tables=tables, notes=[*self.notes, *summary.notes])
 

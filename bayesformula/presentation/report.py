@@ -110,14 +110,14 @@ class Gallery:
         )
 
     def posterior(self) -> Picture | None:
-        """Only where there is a prior to set against it, and few enough panels to read."""
+        """Draw the densities if there is a prior to set against them, and few enough panels to read."""
         if not self._has_one_prior:
             return None
         informative = self._model.bound.basis.shape[1] or self._model.bound.sigma.proper
         return self.plain("posterior") if informative and 0 < self._spec.listed <= _MOST_DENSITIES else None
 
     def forest(self) -> Picture | None:
-        """Only for a meta-analysis."""
+        """Draw the forest plot if the fit is a meta-analysis."""
         return self.plain("forest") if self._spec.groups and sampling_variances(self._model) is not None else None
 
     def groups(self) -> Iterator[tuple[str, Picture]]:
@@ -243,7 +243,7 @@ class ChecksSection(NamedTuple):
 
 
 def _checks_section(posterior: Posterior) -> ChecksSection:
-    """With the numbers of ``fit.ppc()``."""
+    """Return the checks with the numbers of ``fit.ppc()``, and a plain reading of each."""
     try:
         frame = predictive_checks(posterior, None, posterior.settings.seeded(0)).frame()
     except BayesFormulaError as refusal:

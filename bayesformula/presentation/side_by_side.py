@@ -71,7 +71,7 @@ def _coefficient_keys(layout: Layout) -> list[Hashable]:
 
 
 def _group_keys(model: Model) -> dict[str, Hashable]:
-    """Likewise for the sds and correlations of group terms, by name."""
+    """Return a key for each sd and correlation of the group terms, which ignores the order within its name."""
     keys: dict[str, Hashable] = {}
     for term in model.spec.groups:
         grouping = grouping_key(term.grouping)
@@ -140,7 +140,7 @@ def _facts(fits: Mapping[str, Posterior]) -> Iterator[Row]:
 
 
 def _priors(fits: Mapping[str, Posterior]) -> Iterator[str]:
-    """In notes, since they would make the columns too wide."""
+    """Describe the priors in notes, since they would make the columns too wide."""
     sharing: dict[str, list[str]] = {}
     for name, fit in fits.items():
         model = fit.model

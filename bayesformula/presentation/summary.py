@@ -82,7 +82,7 @@ def _header(posterior: Posterior) -> list[tuple[str, Cell]]:
 
 
 def formula(model: Model) -> str:
-    """On one line."""
+    """Return the formula on one line."""
     return " ".join(line.strip() for line in model.spec.formula.strip().splitlines())
 
 
@@ -92,7 +92,7 @@ def _dropped(model: Model) -> str:
 
 
 def r_squared(posterior: Posterior) -> dict[str, Number]:
-    """By label. Group effects can explain nearly everything, so the fixed terms' share stands beside theirs."""
+    """Return R² by label. Group effects can explain nearly everything, so the fixed terms' share stands beside it."""
     shares = estimates.r_squared(posterior)
     if shares is None:
         return {}
@@ -178,7 +178,7 @@ def ratio_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float) -> lis
 
 
 def _further_columns(frame: pd.DataFrame, p: int) -> dict[str, list[Cell]]:
-    """Those that only some posteriors have. The first p rows are coefficients."""
+    """Return the columns that only some posteriors have. The first p rows are coefficients."""
     columns: dict[str, list[Cell]] = {}
     if "p_nonzero" in frame:
         # Without the mass at zero beside it, a small P(>0) would read as evidence of a negative coefficient.
@@ -195,7 +195,7 @@ def _further_columns(frame: pd.DataFrame, p: int) -> dict[str, list[Cell]]:
 
 
 def diagnostics(frame: pd.DataFrame) -> Table:
-    """Of a sampled fit's ``summary_frame``."""
+    """Return the table of diagnostics in a sampled fit's ``summary_frame``."""
     columns = {
         "mcse": [numbers.number(value) for value in frame["mcse"]],
         "ess_bulk": [numbers.whole(value) for value in frame["ess_bulk"]],
@@ -292,7 +292,7 @@ def weight_cautions(model: Model) -> list[str]:
 
 
 def inclusion_table(posterior: Posterior) -> list[Table]:
-    """Empty unless terms can be left out."""
+    """Return the table of the terms' inclusion, or none unless terms can be left out."""
     if posterior.inclusion is None or not posterior.model.spec.terms:
         return []
     frame = estimates.inclusion(posterior)
@@ -309,7 +309,7 @@ def inclusion_table(posterior: Posterior) -> list[Table]:
 
 
 def model_table(posterior: Posterior, top: int) -> tuple[Table, list[str]]:
-    """With notes. Where the models' terms make long lines, each shows how it differs from the best."""
+    """Return the best models, and notes. Where their terms make long lines, each shows how it differs from the best."""
     best = estimates.best_models(posterior, top)
     names = np.array([term.name for term in posterior.model.spec.terms])
     present = best.signs() != 0

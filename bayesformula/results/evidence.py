@@ -217,7 +217,7 @@ def hypothesis(fit: Posterior, test_prior: PriorLike | None, statement: str) -> 
 
 
 def _probability_text(log_odds: float) -> str:
-    """With the distance from 0 or 1 where rounding would hide it."""
+    """Write a probability, by its distance from 0 or 1 where rounding would hide that."""
     if log_odds > np.log(9999) and np.isfinite(log_odds):
         return f"1 - {exp_text(float(special.log_expit(-log_odds)))}"
     return f"{special.expit(log_odds):.4f}" if log_odds > -3 else exp_text(float(special.log_expit(log_odds)))

@@ -177,7 +177,7 @@ def _probabilities(categories: pd.Index, predictor: Predictor, responses: Respon
 
 
 def _category_intervals(categories: pd.Index, alpha: float, predictor: Predictor, responses: Responses) -> pd.DataFrame:
-    """With the category as the innermost level of the index."""
+    """Return each category's intervals, with the category as the innermost level of the index."""
     frames = [_intervals(alpha, predictor, responses.of_category(k))[COLUMNS[:4]] for k in range(len(categories))]
     table = np.stack(frames, axis=1).reshape(-1, 4)
     rows = result_index(responses.design).repeat(len(categories))

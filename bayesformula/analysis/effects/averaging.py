@@ -153,7 +153,7 @@ class Averaging:
         return [whole @ sparse.kron(side, sparse.eye_array(k)).T for side in self._averagers(totals)]
 
     def _in_each_draw(self, mean: MeanResponse) -> Quantities:
-        """From a sample of the rows that grows until, at some draws, the result is that of all rows."""
+        """Average over a sample of the rows, which grows until at some draws the result is that of all rows."""
         draws = self.posterior.draws.joint
         averages = len(self.scenarios) * int(np.prod(self.census.shape))
         if len(draws) * averages > _MOST_NUMBERS:

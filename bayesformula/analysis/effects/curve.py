@@ -94,7 +94,7 @@ def _spanning(values: pd.Series, count: int) -> pd.Series:
 
 
 def _cells(design: Design, focal: Sequence[Axis], at: At | None, rng: np.random.Generator) -> tuple[Design, int]:
-    """For each point, rows over the levels of the other factors that shape the spread, and their number."""
+    """Return rows for each point, over the levels of the other factors that shape the spread, and how many each has."""
     spec = design.spec
     layouts = [*spec.sides.values(), *(term.layout for term in spec.groups)]
     grid = replace(ReferenceGrid.of_everything(design), groupings=()).held(at)

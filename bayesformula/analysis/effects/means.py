@@ -145,7 +145,7 @@ def _weighing(grid: ReferenceGrid, focal: Sequence[Axis], weights: str) -> str:
 
 
 def _carried_back(linear: Linear, alpha: float, *, ratios: bool) -> pd.DataFrame:
-    """Quantiles only: the exponential of a t variable has no mean. The header says what they are of."""
+    """Return quantiles on the response's scale. The exponential of a t variable has no mean to give."""
     model = linear.posterior.model
     inverse, header = _way_to_ratios(model) if ratios else _way_to_means(model)
     with np.errstate(over="ignore"):
@@ -242,7 +242,7 @@ def _differences(
 
 
 def _noted(table: pd.DataFrame, grid: ReferenceGrid, focal: Sequence[Axis], weighing: str = "") -> pd.DataFrame:
-    """With a header for what the rows do not show: where interacting numbers are held, and what is averaged over."""
+    """Add a header for what the rows do not show: where interacting numbers are held, and what is averaged over."""
     merged = dict.fromkeys(axis.name for axis in grid.given.values() if len(axis) > 1 and axis not in focal)
     held = [f"{name} = {value:.4g}" for name, value in _held_partners(grid, focal).items()]
     notes = [table.columns.name, held and f"at {', '.join(held)}", merged and f"averaged over {', '.join(merged)}"]
@@ -292,7 +292,7 @@ def contrast(posterior: Posterior, given: Any, alpha: float) -> pd.DataFrame:
 
 
 def _items(given: Any) -> list[Any]:
-    """One for each combination."""
+    """Split the argument of ``contrast`` into one item for each combination."""
     if isinstance(given, pd.DataFrame):
         return [row for _, row in given.iterrows()]
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
@@ -304,7 +304,7 @@ def _items(given: Any) -> list[Any]:
 
 
 def _weights(given: Any, names: Sequence[str], parameters: Sequence[str]) -> Floats:
-    """One for each coefficient, from a vector or from a mapping by name."""
+    """Return a weight for each coefficient, from a vector or from a mapping by name."""
     positions = list(range(len(names)))
     values = given
     if isinstance(given, Mapping) or (isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex)):

@@ -51,7 +51,7 @@ class Outline:
 
 
 def outline(design: Design) -> Outline:
-    """Rows that are in memory are their own landmarks."""
+    """Return the outline of a design. Rows that are in memory are their own landmarks."""
     if design.in_memory:
         return Outline(design)
     if design not in _OUTLINES:

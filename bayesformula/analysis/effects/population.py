@@ -88,7 +88,7 @@ class Census:
 
 
 def counting_in(data: Any, rows: Design, fitted: Counting | None) -> Counting | None:
-    """For the `rows` of ``data=``. They count equally unless they have the columns by which the fitted rows count."""
+    """Return how the `rows` of ``data=`` count: equally, unless they have the columns that the fitted rows count by."""
     if fitted is None or not weights_columns(weights := DefaultWeights(fitted.source, 0.0), header(data)):
         return None
     rows.require_in_memory(f"Counting the rows of data= by their {fitted.name}")
@@ -120,7 +120,7 @@ def in_sample(data: Any, rows: Design, fitted: Design) -> sparse.csr_array | Non
 
 
 def split_by(name: str, grid: ReferenceGrid, rows: Design, data: Any) -> Split:
-    """By a factor that the model reads, or by any column of the `rows`, which come from `data` if that is given."""
+    """Split by a factor that the model reads, or by any column of the `rows`, which come from `data` if it is given."""
     axis = grid.levels(name)
     column = _column(name, rows, data)
     if column is None:
@@ -157,7 +157,7 @@ def codes_along(axis: Axis, design: Design) -> Integers:
 
 
 def _column(name: str, rows: Design, data: Any) -> Column | None:
-    """On the used rows, if they are in memory and have it."""
+    """Return a column on the used rows, or None unless they are in memory and have it."""
     if not rows.in_memory or is_partitioned(data):
         return None
     if data is None:

@@ -24,13 +24,13 @@ DEPTH = 1000  # about as many numbers as a posterior holds for one quantity
 
 @dataclass(frozen=True, eq=False)
 class Quantities(ABC):
-    """One for each label of `index`."""
+    """The joint posterior of some quantities, one for each label of `index`."""
 
     index: pd.Index
 
     @abstractmethod
     def marginals(self) -> Iterator[Marginals]:
-        """For a slice of the quantities at a time, since they may be very many."""
+        """Yield the marginals of a slice of the quantities at a time, since they may be very many."""
 
     @abstractmethod
     def sample(self, size: int | None, rng: np.random.Generator) -> Floats:

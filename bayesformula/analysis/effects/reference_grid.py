@@ -76,14 +76,14 @@ class ReferenceGrid:
 
     @classmethod
     def of_mean(cls, design: Design) -> "ReferenceGrid":
-        """For the fixed terms and offsets."""
+        """Return the grid of the fixed terms and offsets."""
         spec = design.spec
         fixed = [spec.factors[label] for label in spec.layout.factors]
         return cls(design, [*fixed, *(spec.numbers[label] for label in spec.offsets)])
 
     @classmethod
     def of_everything(cls, design: Design) -> "ReferenceGrid":
-        """For the group terms, their groupings and the side formulas too."""
+        """Return the grid that also covers the group terms, their groupings and the side formulas."""
         spec = design.spec
         layouts = [*spec.sides.values(), *(term.layout for term in spec.groups)]
         others = [spec.factors[label] for layout in layouts for label in layout.factors]
@@ -92,7 +92,7 @@ class ReferenceGrid:
         return cls(design, [*cls.of_mean(design).factors, *others], groupings=groupings)
 
     def held(self, at: At | None) -> "ReferenceGrid":
-        """With some predictors at given values, in place of their mean or of all their levels."""
+        """Hold some predictors at given values, in place of their mean or of all their levels."""
         if not isinstance(at, Mapping | None):
             raise BayesFormulaError(f"at must map columns to values, as in at={{'x': [1, 2]}}, not {at!r}.")
         given: dict[str, Axis] = {}
@@ -255,7 +255,7 @@ class ReferenceGrid:
         return axes
 
     def rows(self, focal: Sequence[Axis], shares: Shares | None = None) -> tuple[Floats, Floats]:
-        """For each combination of the `focal` axes, the row of X and the offset, averaged over the rest.
+        """Return the row of X and the offset for each combination of the `focal` axes, averaged over the rest.
 
         A term is averaged only over the factors that it reads, so the full grid is never built. Their
         combinations count equally, or by their `shares`.

@@ -50,7 +50,7 @@ class Differencing:
         return cls(column, reach if reach > 0 else abs(values[0]) or 1.0, (values.min(), values.max()), ranges)
 
     def steps(self, points: Floats) -> Floats:
-        """Those near zero stay clear of it, where a logarithm would fail. Powers of two are exact."""
+        """Return a step for each point: an exact power of two that stays clear of zero, where a logarithm fails."""
         near_zero = (self.ends[0] >= 0) & (points > 0)
         steps = _STEP * np.where(near_zero, points.clip(_STEP * self.reach, self.reach), self.reach)
         return _resolved(2.0 ** np.floor(np.log2(steps)), points)
@@ -119,7 +119,7 @@ class Scenario:
 
     @classmethod
     def crossing(cls, axes: Sequence[Axis]) -> list["Scenario"]:
-        """One for each combination of the axes' values, in the order of `crossed`."""
+        """Return a scenario for each combination of the axes' values, in the order of `crossed`."""
         along = [
             [{name: clean(name, values.iloc[[j]]) for name, values in axis.settings.items()} for j in range(len(axis))]
             for axis in axes
@@ -128,7 +128,7 @@ class Scenario:
 
     @property
     def columns(self) -> set[str]:
-        """Those that it changes."""
+        """The columns that the scenario changes."""
         changed = set(self.values)
         if self.step:
             changed.add(self.step[0])

@@ -32,7 +32,7 @@ class Loadings:
 
     @classmethod
     def of(cls, design: Design, adder: sparse.csc_array) -> "Loadings":
-        """Those of ``adder @ η``. An unseen level has no effect."""
+        """Return the loadings of ``adder @ η``. An unseen level has no effect."""
         spec = design.spec
         fixed = np.zeros((adder.shape[0], len(spec.names)))
         for rows in chunks(design.n, len(spec.names)):
@@ -66,7 +66,7 @@ class Loadings:
         return Loadings(matrix @ self.fixed, matrix @ self.shift, tuple(matrix @ one for one in self.effects))
 
     def at(self, draws: Draws) -> Floats:
-        """Shape (S, m)."""
+        """Evaluate the functions at S draws, with shape (S, m)."""
         values = draws.coefficients @ self.fixed.T + self.shift
         for matrix, drawn in zip(self.effects, draws.effects, strict=True):
             for some in chunks(len(draws), matrix.shape[1]):
@@ -75,7 +75,7 @@ class Loadings:
 
 
 def sums_of_eta(members: Members, scenarios: Sequence[Scenario]) -> Loadings:
-    """For each scenario, and within it for each subgroup.
+    """Sum η over the rows for each scenario, and within it for each subgroup.
 
     A scenario changes only the terms that read its columns. So that change is summed over the distinct values of
     what those terms read, which may be few among millions of rows.
@@ -118,7 +118,7 @@ class MeanResponse(NamedTuple):
     link: Link  # whose range holds μ
 
     def at(self, responses: Responses, draws: Draws, eta: Floats, rows: slice) -> Floats:
-        """Shape (S, rows, k), where k counts the categories of a response that has them, and is else 1."""
+        """Return μ with shape (S, rows, k), where k counts the categories of a response that has them, or is 1."""
         if self.categories is not None:
             each = (responses.of_category(k).mean(draws, eta, rows) for k in range(len(self.categories)))
             return np.stack(list(each), axis=-1)
@@ -130,7 +130,7 @@ class MeanResponse(NamedTuple):
 
 @dataclass(frozen=True)
 class Sums:
-    """Each of shape (draws, scenarios · subgroups, k)."""
+    """Sums of μ, each with shape (draws, scenarios · subgroups, k)."""
 
     estimated: Floats  # at every draw
     exact: Floats  # at the few that check them
@@ -142,7 +142,7 @@ class Sums:
 def sums_of_mean(
     members: Members, scenarios: Sequence[Scenario], mean: MeanResponse, draws: Draws, checks: slice, share: float
 ) -> Sums:
-    """With every row at every draw if `share` is 1, and else by the difference estimator of survey sampling.
+    """Sum μ over every row at every draw if `share` is 1, and else by the difference estimator of survey sampling.
 
     Each row's μ is split into its tangent in η at the posterior mean, and a remainder. The tangents are linear, so
     they are summed over all rows at the cost of one draw. The remainder is small where rows are many, and is summed

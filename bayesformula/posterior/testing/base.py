@@ -53,15 +53,15 @@ class Tests(ABC):
     @property
     @abstractmethod
     def cost(self) -> Cost:
-        """Of testing every term, so that a summary or report can decide whether to wait."""
+        """The cost of testing every term, so that a summary or report can decide whether to wait."""
 
     @abstractmethod
     def between(self, larger: Design, smaller: Design) -> LogEstimate:
-        """Of one sub-model, or the model itself, over another that it contains."""
+        """Return the log Bayes factor of a sub-model, or of the model itself, over another that it contains."""
 
     @abstractmethod
     def widened(self, multiple: float) -> "Tests":
-        """With the sd of the tested coefficients' prior multiplied."""
+        """Return these tests with the sd of the tested coefficients' prior multiplied."""
 
     def of_other(self, model: Model) -> "Tests":
         """Return the same kind of tests, of the model under other priors on σ or on its groups."""
@@ -76,7 +76,7 @@ class Tests(ABC):
         return self.fitter.fit(self.beside(shared))
 
     def type_two(self, term: Term) -> LogEstimate:
-        """For a term, with the terms that contain it left out of both models."""
+        """Return a term's log Bayes factor, with the terms that contain it left out of both models."""
         return self.between(*self._type_two_pair(term))
 
     def each(self, terms: Sequence[Term]) -> list[LogEstimate]:
@@ -90,7 +90,7 @@ class Tests(ABC):
         return submodels.keeping(self.model, with_it), submodels.keeping(self.model, without_it)
 
     def _fits_of(self, parts: Mapping[Hashable, Model]) -> dict[Hashable, Fitted]:
-        """Of some sub-models. Each has a random stream of its own, so it does not matter where it runs."""
+        """Fit some sub-models. Each has a random stream of its own, so it does not matter where it runs."""
         jobs = [(self._fitter_of(part), part) for part in parts.values()]
         costs = [fitter.cost(part) for fitter, part in jobs] if len(jobs) > 1 else []
         if sum(cost.seconds for cost in costs if cost.sampled) >= _WORTH_PROCESSES and self.model.design.in_memory:

@@ -95,7 +95,7 @@ class PartialTests(Tests):
         return design.spec.structure, 1.0 if isinstance(self.prior, PartialJZS) else self.multiple
 
     def _reweighted(self, large: Model) -> LogEstimate | None:
-        """From a fit of the same terms under the vague prior, if one is at hand."""
+        """Return the evidence from a fit of the same terms under the vague prior, if one is at hand."""
         if self.fitted and large.spec.structure == self.model.spec.structure:
             return reweighted(Fitted.of(self.fitted), self.fitted.model, large)
         fit = self._vague_fits.get(self._vague_key(large.design))

@@ -115,7 +115,7 @@ def _log_normal_mixture(variances: Variances, z: Floats) -> Floats:
 
 
 def _differ_in_coefficients_alone(old: Model, new: Model) -> bool:
-    """And both priors have a density that `log_density` can give."""
+    """Tell whether only the coefficients' priors differ, and `log_density` can give both of those."""
     groups = [[(group.sds, group.scaled, group.lkj) for group in model.groups] for model in (old, new)]
     if groups[0] != groups[1] or old.bound.sigma != new.bound.sigma or not new.bound.blocks:
         return False

@@ -72,7 +72,7 @@ class Updating:
 def coefficient_updating(
     posterior: Posterior, columns: Integers, alpha: float, rng: np.random.Generator
 ) -> list[Updating]:
-    """For each of `columns`, on a grid that spans its posterior and reaches some way towards its prior."""
+    """Return the densities of some coefficients, on grids that span the posterior and reach towards the prior."""
     p = len(posterior.model.spec.names)
     found = []
     if not posterior.has_one_prior:
@@ -115,7 +115,7 @@ def scale_priors(posterior: Posterior) -> dict[str, ScalePrior]:
 
 
 def parameter_updating(posterior: Posterior, name: str, alpha: float) -> Updating:
-    """For one of the parameters that follow the coefficients. Only `scale_priors` are drawn."""
+    """Return the densities of a parameter other than a coefficient. Only `scale_priors` have a prior drawn."""
     marginal = posterior.parameters()[name]
     prior = scale_priors(posterior).get(name)
     low, high = _span(marginal)

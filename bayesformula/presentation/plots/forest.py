@@ -82,7 +82,7 @@ def forest(
 
 
 def _in_words(estimates: Floats) -> list[str]:
-    """Rows of centre, lower and upper. They share a scale, so they share the decimals that the narrowest needs."""
+    """Write rows of centre, lower and upper. They share a scale, so all get the decimals that the narrowest needs."""
     narrowest = np.min(estimates[:, 2] - estimates[:, 1])
     if not 1 / _PLAIN < narrowest < _PLAIN:
         return [marks.estimate(*row) for row in estimates]
@@ -115,7 +115,7 @@ class Forest:
 
 
 def _names(model: Model) -> list[str]:
-    """By the finest grouping. Several estimates from one study are numbered."""
+    """Name the rows by the finest grouping. Several estimates from one study are numbered."""
     term = max(model.spec.groups, key=lambda term: len(term.levels))
     names = pd.Series(term.levels[model.design.group(term)[0]]).astype(str)
     numbers = names.groupby(names).cumcount() + 1
@@ -127,7 +127,7 @@ def _summary(draws: Floats, alpha: float) -> Floats:
 
 
 def study_intervals(posterior: Posterior, alpha: float) -> Forest:
-    """With moderators, the pooled effect and the new study are at their averages over the studies."""
+    """Return the plot's intervals. The pooled effect and the new study are at any moderators' averages."""
     model = posterior.model
     design = model.design
     variances = estimates.sampling_variances(model)

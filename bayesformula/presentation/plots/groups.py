@@ -37,7 +37,7 @@ class Shrinkage:
 
 
 def shrinkage(posterior: Posterior, grouping: str | None, which: Which, alpha: float) -> Shrinkage:
-    """Of very many levels it keeps some at evenly spaced ranks, the lowest and highest among them."""
+    """Return the deviations of all levels, or of very many those at evenly spaced ranks from lowest to highest."""
     found = group_terms(posterior.model, grouping)
     terms = [posterior.model.spec.groups[j] for j in found]
     effects = posterior.draws.joint.effects

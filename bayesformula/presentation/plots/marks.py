@@ -31,7 +31,7 @@ def coverage(alpha: float) -> str:
 
 
 def roughly(value: float) -> str:
-    """To two significant figures."""
+    """Write a number to two significant figures."""
     return numbers.with_true_minus(f"{float(f'{value:.2g}'):g}")
 
 
@@ -42,7 +42,7 @@ def estimate(centre: float, lower: float, upper: float) -> str:
 
 
 def probability(value: float) -> str:
-    """To two places, without rounding to certainty."""
+    """Write a probability to two places, without rounding it to certainty."""
     return numbers.probability(value, decimals=2).text
 
 
@@ -159,7 +159,7 @@ def few_ticks(ax: Axes, most: int = 8, dated: bool = False) -> None:
 
 
 class _Apart(ticker.Locator):
-    """As many round numbers as have room. matplotlib's own rule ignores how long they are."""
+    """Ticks at as many round numbers as have room. matplotlib's own rule ignores how long they are."""
 
     def __init__(self, most: int) -> None:
         self.most = most

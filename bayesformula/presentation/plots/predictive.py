@@ -52,7 +52,7 @@ class Curves:
 
 
 def some_replicates(posterior: Posterior, rng: np.random.Generator) -> Floats:
-    """As many as a plot can show a curve for."""
+    """Simulate as many replicates as a plot can show a curve for."""
     draws = posterior.draw(_CURVES if posterior.model.design.n < 200_000 else _CURVES // 4, rng)
     return of_replicates(posterior.model).simulate(draws, rng)
 
@@ -87,7 +87,7 @@ def window(replicated: Floats, observed: Floats) -> tuple[float, float]:
 
 
 def prior_replicates(model: Model, rng: np.random.Generator) -> tuple[Curves, Floats, Floats]:
-    """Quantiles over a grid of probabilities, and the `RESPONSE_STATISTICS` of the data and of replicates."""
+    """Return curves of quantiles, and the `RESPONSE_STATISTICS` of the data and of replicates from the prior."""
     y = model.design.y
     grid = np.linspace(0, 1, 201)
     statistics = []

@@ -53,7 +53,7 @@ def highest(scores: Floats, most: int) -> Integers:
 
 
 def clearest(posterior: Posterior, among: Integers, most: int) -> Integers:
-    """At most `most` of some coefficients: those furthest from zero for their uncertainty."""
+    """Choose at most `most` of some coefficients: those furthest from zero for their uncertainty."""
     if len(among) <= most:
         return among
     marginals = posterior.linear()
@@ -75,7 +75,7 @@ def shown_rows(*quantities: Floats) -> Integers:
 
 
 def places(values: pd.Series) -> NDArray[Any]:
-    """Along an axis: floats, or dates in local time. A duration becomes days."""
+    """Return values as places along an axis: floats, or dates in local time. A duration becomes days."""
     if values.dtype.kind in "iufm":
         return np.asarray(values / pd.Timedelta(days=1) if values.dtype.kind == "m" else values, float)
     dates = values.dt.to_timestamp() if isinstance(values.dtype, pd.PeriodDtype) else pd.to_datetime(values)

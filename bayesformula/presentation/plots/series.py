@@ -114,7 +114,7 @@ def _column(design: Design, name: str, argument: str) -> pd.Series:
 
 
 def _times(fitted: Design, rows: Design, time: str | None) -> tuple[str, NDArray[Any], NDArray[Any]]:
-    """Without a named column: dates in the index, else a predictor whose new values all lie beyond, else position."""
+    """Return the time axis' name, and the old and new rows' places on it. See ``plot.forecast`` for the default."""
     if time is not None:
         before = _column(fitted, time, "time")
         if clean(time, before).kind not in ("number", "time"):

@@ -76,7 +76,7 @@ _VARIANTS = ("<compat>", "<font>", "<wide>", "<fraction>", "<noBreak>", "<square
 
 
 def text(cell: Cell) -> str:
-    """On one line, with what a terminal would act on spelled out."""
+    """Write a cell on one line, with what a terminal would act on spelled out."""
     if isinstance(cell, Number):
         return cell.text
     return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], cell)
@@ -129,7 +129,7 @@ def _written(text: str, table: dict[str, str]) -> str:
 
 
 def _from_parts(character: str, table: dict[str, str]) -> str:
-    """By Unicode's decomposition: ₂ is a lowered 2, ⅓ is 1/3, and ệ is e with two accents."""
+    """Write a character by Unicode's decomposition: ₂ is a lowered 2, ⅓ is 1/3, and ệ is e with two accents."""
     if character < "\u0100":  # Latin-1, which LaTeX knows
         return character
     kind = unicodedata.decomposition(character).partition(" ")[0]

@@ -67,7 +67,7 @@ class Table:
         caption: str = "",
         rule_at: int | None = None,
     ) -> Self:
-        """From the cells of each column, with a new section from row `rule_at` on."""
+        """Make a table from the cells of each column, with a new section from row `rule_at` on."""
         rows = [
             Row(str(label), cells, ruled=0 < i == rule_at)
             for i, (label, *cells) in enumerate(zip(labels, *columns.values(), strict=True))
@@ -213,7 +213,7 @@ def _spread(needs: list[int], first: int, page: int, fill: bool = True) -> list[
 
 
 def _header(header: Sequence[tuple[str, Cell]], page: int) -> Iterator[str]:
-    """Two to a line where both are short."""
+    """Yield the header's lines, with two facts on a line where both are short."""
     keys = [escaping.text(key) + ":" for key, _ in header]
     indent = max(map(width, keys)) + 1
     half = page // 2 + 1
@@ -235,7 +235,7 @@ def _header(header: Sequence[tuple[str, Cell]], page: int) -> Iterator[str]:
 
 
 def _wrapped(cell: Cell, page: int, lead: str = "") -> list[str]:
-    """With later lines hanging under the first, after its `lead`."""
+    """Wrap a cell, with later lines hanging under the first, after its `lead`."""
     line = escaping.text(cell)
     room = page - width(lead)
     if width(line) <= room:

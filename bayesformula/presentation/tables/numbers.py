@@ -28,7 +28,7 @@ _MOST_FIGURES = 17  # that a float has
 
 
 def number(value: float, spread: float = 0.0) -> Number:
-    """To three significant figures, and on to the third of its `spread`: 1000000.4123 ± 0.0213 is not 1000000."""
+    """Show three significant figures, and on to the third of the `spread`: 1000000.4123 ± 0.0213 is not 1000000."""
     value = float(value)
     if math.isnan(value):
         return UNDEFINED
@@ -73,7 +73,7 @@ def bayes_factor(log: float) -> Number:
 
 
 def percent(share: float) -> str:
-    """Such as ``97.5%``, with every digit that tells it from 100%."""
+    """Write a share such as ``97.5%``, with every digit that tells it from 100%."""
     return f"{100 * share:.14g}%"
 
 
@@ -91,17 +91,17 @@ def estimate_columns(frame: "pd.DataFrame", alpha: float) -> dict[str, Sequence[
 
 
 def median_columns(frame: "pd.DataFrame", spreads: Iterable[float], alpha: float) -> dict[str, Sequence[Number]]:
-    """The same for quantities that may have no mean, such as ratios. Each row has the decimals of its spread."""
+    """Return the median and interval of quantities that may have no mean. Each row has its spread's decimals."""
     headings = {"median": "median", "lower": percent(alpha / 2), "upper": percent(1 - alpha / 2)}
     spreads = list(spreads)
     return {heading: list(map(number, frame[name], spreads)) for name, heading in headings.items()}
 
 
 def with_true_minus(text: str) -> str:
-    """For a number that is typeset. An exponent keeps its hyphen."""
+    """Replace the hyphen of a number that is typeset. An exponent keeps its own."""
     return re.sub(r"(?<!e)-", "−", text)
 
 
 def _power(value: float) -> int:
-    """After rounding, so that 9.996 counts as 10.0."""
+    """Return the power of ten after rounding, so that 9.996 counts as 10.0."""
     return int(f"{value:.2e}".partition("e")[2])
