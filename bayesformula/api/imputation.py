@@ -23,8 +23,7 @@ from bayesformula.families.base import Family
 from bayesformula.families.censored import Censored
 from bayesformula.imputation.chain import Chain
 from bayesformula.imputation.compatible import CompatibleChain, widened
-from bayesformula.imputation.frames import Frames, Memory, checksum, filled, packed
-from bayesformula.imputation.variables import Variable, piled_at_the_ends, usable
+from bayesformula.imputation.tables import Frames, Memory, Variable, checksum, filled, packed, piled_at_the_ends, usable
 from bayesformula.model import Model
 from bayesformula.model.groups import group_priors
 from bayesformula.numerics.threads import one_blas_thread

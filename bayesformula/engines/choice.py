@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 
 from bayesformula.engines.base import Engine
-from bayesformula.engines.conjugate.absorbed import AbsorbedEngine
-from bayesformula.engines.conjugate.engine import ConjugateEngine
+from bayesformula.engines.conjugate.posterior import ConjugateEngine
 from bayesformula.engines.gibbs.engine import GibbsEngine, require_normal_tails
 from bayesformula.engines.laplace.engine import LaplaceEngine
 from bayesformula.engines.sandwich.engine import SandwichEngine
@@ -26,7 +25,6 @@ ENGINES: tuple[Engine, ...] = (
     LaplaceEngine("laplace"),
     LaplaceEngine("importance"),
     LaplaceEngine("hmc"),
-    AbsorbedEngine(),
     SandwichEngine(),
 )
 

@@ -13,13 +13,11 @@ from bayesformula.arrays import Booleans, Floats
 from bayesformula.distributions.mixture import restored_mixture
 from bayesformula.engines.averaging.engine import average
 from bayesformula.engines.averaging.generalised import Correction, GeneralisedAverage
-from bayesformula.engines.averaging.laplace import SubModels
 from bayesformula.engines.averaging.normal import NormalAverage
-from bayesformula.engines.averaging.posterior import LargestModel
-from bayesformula.engines.averaging.records import restored_candidates, restored_result
+from bayesformula.engines.averaging.posterior import LargestModel, restored_candidates, restored_result
+from bayesformula.engines.averaging.submodels import SubModels
 from bayesformula.engines.choice import Chooser
-from bayesformula.engines.conjugate.absorbed import AbsorbedPosterior
-from bayesformula.engines.conjugate.posterior import ConjugatePosterior
+from bayesformula.engines.conjugate.posterior import AbsorbedPosterior, ConjugatePosterior
 from bayesformula.engines.sandwich.engine import multiplying_prior
 from bayesformula.engines.sandwich.estimate import Sandwich
 from bayesformula.engines.sandwich.posterior import SandwichPosterior

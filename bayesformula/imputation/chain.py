@@ -13,7 +13,7 @@ from scipy.sparse import csgraph
 
 from bayesformula.arrays import Floats, Integers
 from bayesformula.imputation.regression import Predictors, Regression
-from bayesformula.imputation.variables import Variable, predictors_of
+from bayesformula.imputation.tables import Variable, predictors_of
 
 _NEIGHBOURS = 0.1  # the share of the rows, on each side of a gap's fitted value, that may lend it a residual
 _BLUR = 0.3  # the sd of the noise in a lent residual, over that of its neighbours; it fills in the tails

@@ -21,7 +21,7 @@ from bayesformula.design import Design
 from bayesformula.design.columns import Column, InputTable
 from bayesformula.errors import BayesFormulaError
 from bayesformula.imputation.chain import Chain, draw_index, nearest
-from bayesformula.imputation.variables import Variable
+from bayesformula.imputation.tables import Variable
 
 # Each gap has this many candidates in each cycle, which one evaluation of the formula serves. Some have errors three
 # times as wide, and prior odds so low that only an extreme response chooses them. No residual may reach that far.

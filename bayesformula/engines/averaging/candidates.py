@@ -11,10 +11,8 @@ from scipy import special
 from bayesformula.arrays import Booleans, Floats
 from bayesformula.blocks.base import Conjugate
 from bayesformula.design import Design, Term
-from bayesformula.engines.averaging.evidence import FixedG, GPriorEvidence, UnknownG
-from bayesformula.engines.averaging.problem import AveragingProblem
+from bayesformula.engines.averaging.problem import AveragingProblem, FixedG, GPriorEvidence, Standardized, UnknownG
 from bayesformula.engines.averaging.space import ModelSpace
-from bayesformula.engines.averaging.standardized import Standardized
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model
 from bayesformula.numerics.algebra import rank

@@ -5,12 +5,11 @@ import numpy as np
 from bayesformula.engines.averaging.candidates import Candidates
 from bayesformula.engines.averaging.enumeration import MOST_TERMS, enumerate_models
 from bayesformula.engines.averaging.generalised import GeneralisedAverage, corrected, reweighed
-from bayesformula.engines.averaging.laplace import LaplaceNeighbourhoods, SubModels
-from bayesformula.engines.averaging.neighbours import Neighbourhoods
 from bayesformula.engines.averaging.normal import NormalAverage
 from bayesformula.engines.averaging.posterior import AveragedPosterior, LargestModel
-from bayesformula.engines.averaging.problem import SearchResult
-from bayesformula.engines.averaging.search import search_models
+from bayesformula.engines.averaging.search import Neighbourhoods, search_models
+from bayesformula.engines.averaging.space import SearchResult
+from bayesformula.engines.averaging.submodels import LaplaceNeighbourhoods, SubModels
 from bayesformula.errors import BayesFormulaError
 from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.numerics.threads import one_blas_thread

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesformula.arrays import Floats, Integers
-from bayesformula.engines.averaging.problem import AveragedMoments, AveragingProblem, Models, SearchResult
+from bayesformula.engines.averaging.problem import AveragingProblem
+from bayesformula.engines.averaging.space import AveragedMoments, Models, SearchResult
 
 MOST_TERMS = 62  # a model is the bits of one integer
 _BATCH_CELLS = 1 << 17  # small enough to stay in the cache

@@ -15,11 +15,9 @@ from scipy import special
 from bayesformula.arrays import Booleans, Floats, Integers, chunks, log_sum
 from bayesformula.distributions.draws import Draws
 from bayesformula.distributions.sampled import Sampled
-from bayesformula.engines.averaging.importance import ImportanceSample, systematic
-from bayesformula.engines.averaging.laplace import SubModels
 from bayesformula.engines.averaging.posterior import AveragedPosterior
-from bayesformula.engines.averaging.problem import Models, SearchResult
-from bayesformula.engines.averaging.thinning import raked, thin
+from bayesformula.engines.averaging.space import Models, SearchResult, raked, thin
+from bayesformula.engines.averaging.submodels import ImportanceSample, SubModels, systematic
 from bayesformula.errors import ConvergenceWarning, Note
 from bayesformula.families.rowwise import OWN
 from bayesformula.posterior.base import Inclusion

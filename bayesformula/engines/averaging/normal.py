@@ -9,15 +9,11 @@ import numpy as np
 from bayesformula.arrays import CHUNK_CELLS, Booleans, Floats, chunks
 from bayesformula.design import Term
 from bayesformula.distributions.draws import Draws, Marginals, without_missing
-from bayesformula.distributions.sampled import Sampled
-from bayesformula.engines.averaging.mixture import ModelMixture
+from bayesformula.engines.averaging.mixture import ModelMixture, SpikedMixture
 from bayesformula.engines.averaging.posterior import AveragedPosterior
-from bayesformula.engines.averaging.problem import AveragedMoments, AveragingProblem, SearchResult
-from bayesformula.engines.averaging.spiked import SpikedMixture
-from bayesformula.engines.averaging.standardized import Standardized
-from bayesformula.engines.conjugate.posterior import CHAINS, ClosedFormPredictor
-from bayesformula.posterior.base import DEFAULT_SIZE
-from bayesformula.posterior.predictor import Predictor
+from bayesformula.engines.averaging.problem import AveragingProblem, Standardized
+from bayesformula.engines.averaging.space import AveragedMoments, SearchResult
+from bayesformula.engines.conjugate.posterior import ClosedFormPosterior
 
 _MOST_INFLATION = 1e8  # a covariance loses as many digits as the variance inflation has
 _DOMINANT = 3  # times the sum of squares of the residuals and all other terms
@@ -33,12 +29,12 @@ class AveragedCoefficients:
     result: SearchResult
 
     @cached_property
-    def mixture(self) -> ModelMixture:
+    def of_models(self) -> ModelMixture:
         return ModelMixture.of(self.problem, self.result)
 
     def __len__(self) -> int:
         """The number of parts."""
-        return len(self.mixture)
+        return len(self.of_models)
 
     @cached_property
     def mean_slopes(self) -> Floats:
@@ -62,7 +58,7 @@ class AveragedCoefficients:
         return moments if np.diag(moments.cov).max(initial=0) <= _MOST_INFLATION * moments.sigma_squared else None
 
     def cov(self) -> Floats:
-        moments = self.moments or self.mixture.moments(self.mean_slopes)
+        moments = self.moments or self.of_models.moments(self.mean_slopes)
         loadings = self.standardized.linear(np.eye(len(self.centre)))[0]
         flat = self.standardized.flat_root
         cov = loadings @ moments.cov @ loadings.T + moments.sigma_squared * flat @ flat.T
@@ -75,13 +71,16 @@ class AveragedCoefficients:
             variance = variance + noise
         return _Marginals(self, loadings, level + shift, variance * self.standardized.lengths[-1] ** 2)
 
+    def parameters(self) -> dict[str, Marginals]:
+        return {"sigma": self._sigma}
+
     @cached_property
-    def sigma(self) -> Marginals:
-        sigma = self.mixture.sigma()
+    def _sigma(self) -> Marginals:
+        sigma = self.of_models.sigma()
         return replace(sigma, estimate=sigma.estimate * self.standardized.lengths[-1])
 
     def draw(self, size: int, rng: np.random.Generator) -> Draws:
-        slopes, sigma = self.mixture.draw(size, rng)
+        slopes, sigma = self.of_models.draw(size, rng)
         flat = self.standardized.flat_root
         noise = sigma[:, None] * rng.standard_normal((size, flat.shape[1])) @ flat.T
         sigma = sigma * self.standardized.lengths[-1]
@@ -124,7 +123,7 @@ class _Marginals:
         return iter(self._kept) if self._kept else map(self._part, self._rows)
 
     def _part(self, rows: slice) -> SpikedMixture:
-        return self.coefficients.mixture.linear(self.loadings[rows], self.shift[rows], self.variance[rows])
+        return self.coefficients.of_models.linear(self.loadings[rows], self.shift[rows], self.variance[rows])
 
     @cached_property
     def _rows(self) -> list[slice]:
@@ -136,38 +135,12 @@ class _Marginals:
         return list(map(self._part, self._rows)) if small else []
 
 
-class NormalAverage(AveragedPosterior):
+class NormalAverage(AveragedPosterior, ClosedFormPosterior):
     """After an enumeration, nothing here but `draws` and fresh samples depends on a seed."""
 
     @cached_property
-    def coefficients(self) -> AveragedCoefficients:
+    def mixture(self) -> AveragedCoefficients:
         return AveragedCoefficients(self.candidates.standardized, self.candidates.problem, self.result)
-
-    @cached_property
-    def draws(self) -> Sampled:
-        return Sampled(self.draw(DEFAULT_SIZE, self.fitter.settings.generator()), CHAINS)
-
-    @property
-    def centre(self) -> Floats:
-        return self.coefficients.centre
-
-    def cov(self) -> Floats:
-        return self.coefficients.cov()
-
-    def linear(self, matrix: Floats | None = None, shift: Floats | float = 0.0) -> Marginals:
-        return self.coefficients.linear(matrix, shift)
-
-    def parameters(self) -> dict[str, Marginals]:
-        return {"sigma": self.coefficients.sigma}
-
-    def draw(self, size: int, rng: np.random.Generator) -> Draws:
-        return self.coefficients.draw(size, rng)
-
-    def sample(self, size: int | None, rng: np.random.Generator) -> Draws:
-        return self.coefficients.draw(size or DEFAULT_SIZE, rng)
-
-    def predictor(self) -> Predictor:
-        return ClosedFormPredictor(self.coefficients)
 
     def centre_of(self, included: Booleans) -> Floats:
         problem = self.candidates.problem
@@ -184,7 +157,7 @@ class NormalAverage(AveragedPosterior):
                 f"{strong.name!r} dominates the fit, and all terms share one prior scale, so the others are judged "
                 "against effects of its size and may look absent. List it in always=, which makes its prior flat.",
             )
-        error = self.coefficients.mixture.error
+        error = self.mixture.of_models.error
         if error > _WORTH_SAYING and self.result.diagnostics is None:
             said.append(f"Intervals and P(>0) pool improbable models, which may move a probability by {error:.1g}.")
         return said

@@ -1,10 +1,10 @@
-"""Which sets of terms are models, and how the prior shares its mass among them."""
+"""The space of models: which sets of terms are models, their prior, and weighted lists of them."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse, special
@@ -149,3 +149,98 @@ def _pairs(needs: Sequence[tuple[int, ...]]) -> tuple[Integers, Integers]:
     found = [(term, other) for term, own in enumerate(needs) for other in own]
     dependent, needed = np.array(found, dtype=int).reshape(-1, 2).T
     return dependent, needed
+
+
+@dataclass(frozen=True)
+class Models:
+    """K models. Those with a positive `weight` make up the average."""
+
+    packed: Integers  # (K, bytes): a bit for each term, lowest first
+    log_bayes_factor: Floats  # against the model of the flat columns alone
+    log_probability: Floats
+    weight: Floats  # sums to one
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    def included(self, which: Integers, terms: int) -> Booleans:
+        """The terms of some of the models."""
+        bits = np.unpackbits(self.packed[which].view(np.uint8), axis=1, count=terms, bitorder="little")
+        return bits.astype(bool)
+
+    def best(self, number: int) -> Integers:
+        """The positions of the most probable, in order."""
+        number = min(number, len(self))
+        chosen = np.sort(np.argpartition(-self.log_probability, number - 1)[:number])
+        return chosen[np.argsort(-self.log_probability[chosen], kind="stable")]
+
+
+@dataclass(frozen=True)
+class AveragedMoments:
+    """Of the averaged posterior."""
+
+    mean: Floats  # (p,)
+    cov: Floats  # (p, p)
+    sigma_squared: float  # its mean
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """Of a search."""
+
+    chains: int
+    draws: int  # per chain
+    mcse: Floats  # (T,): of the inclusion probabilities
+    r_hat: float  # the largest
+    ess_bulk: float  # the smallest
+    missed: Booleans  # (T,): the chains never changed this term, though probable models differ in it
+    converged: bool
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    """An enumeration has `moments`, and a search has `diagnostics`."""
+
+    models: Models
+    prior_log_odds: Floats  # (T,): of inclusion
+    log_odds: Floats  # (T,)
+    moments: AveragedMoments | None = None
+    diagnostics: Diagnostics | None = None
+
+
+class Thinned(NamedTuple):
+    kept: Integers
+    weight: Floats
+    error: float  # the most that a probability's standard error could be, had each been drawn on its own
+
+
+def thin(weight: Floats, most: int, least: float) -> Thinned:
+    """At most `most` weights that stand for all, by Fearnhead and Clifford's rule.
+
+    Those above a threshold, which is `least` if there is room, stay as they are. The rest are laid end to end
+    and read at even steps of that size.
+    """
+    threshold = least
+    if np.minimum(weight, threshold).sum() > most * threshold:
+        heaviest = np.sort(np.partition(weight, -most)[-most:])[::-1]
+        candidates = (weight.sum() - heaviest.cumsum() + heaviest) / np.arange(most, 0, -1)
+        threshold = max(candidates[np.argmax(heaviest <= candidates)], least)
+    is_heavy = weight >= threshold
+    light = np.where(is_heavy, 0.0, weight)
+    running = light.cumsum()
+    count = round(running[-1] / threshold)
+    step = running[-1] / max(count, 1)
+    read = running.searchsorted((np.arange(count) + 0.5) * step)
+    kept, where = np.unique(np.concatenate([np.flatnonzero(is_heavy), read]), return_inverse=True)
+    pooled = np.bincount(where, np.concatenate([weight[is_heavy], np.full(count, step)]))
+    return Thinned(kept, pooled / pooled.sum(), float(np.sqrt(light @ (threshold - light)) / 2))
+
+
+def raked(weight: Floats, included: Booleans, probability: Floats) -> Floats:
+    """The weights of models, scaled so that the terms in doubt have their known `probability`."""
+    doubtful = np.flatnonzero((np.abs(probability - 0.5) < 0.49) & included.any(axis=0) & ~included.all(axis=0))
+    for term in np.tile(doubtful, 4):
+        share = weight @ included[:, term]
+        wanted = probability[term]
+        weight = weight * np.where(included[:, term], wanted / share, (1 - wanted) / (1 - share))
+    return weight

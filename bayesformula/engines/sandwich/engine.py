@@ -1,19 +1,43 @@
-"""Which models have a sandwich posterior."""
+"""The sandwich engine finds an estimate and its scores: by least squares, or at the mode of a weighted posterior."""
 
-from bayesformula.blocks.prior import BoundPrior
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import linalg
+
+from bayesformula.arrays import Floats, chunks, placed
+from bayesformula.blocks.prior import BoundPrior, dense
+from bayesformula.distributions.marginals import SigmaMixture
 from bayesformula.engines.base import Engine
-from bayesformula.engines.sandwich.least_squares import least_squares_sandwich
-from bayesformula.engines.sandwich.mode import mode_sandwich
+from bayesformula.engines.sandwich.estimate import Sandwich, clusters_of
+from bayesformula.engines.sandwich.leverage import WorkingRows, corrected, row_weights
 from bayesformula.engines.sandwich.posterior import SandwichPosterior
 from bayesformula.engines.sandwich.testing import flattened, normal_prior
-from bayesformula.errors import BayesFormulaError
-from bayesformula.families.rowwise import RowwiseLikelihood
+from bayesformula.errors import BayesFormulaError, ImproperPosteriorError
+from bayesformula.families.rowwise import Distribution, RowwiseLikelihood
 from bayesformula.model import Model
+from bayesformula.noise.sampling import Sampling
+from bayesformula.normal.solution import Spectrum
+from bayesformula.numerics.algebra import cholesky, least_squares, solve_upper, triangle
+from bayesformula.numerics.newton import Step, ascend, uphill_step
 from bayesformula.posterior import Cost, Fitter, Posterior
+from bayesformula.priors import Reference
 from bayesformula.priors.base import Vague
 
 _PASSES = 20  # over the rows, in a search for the mode
 _PASSES_OF_CR2 = 4  # which take about as long as the clusters' leverages
+
+_FEWEST_DF = 3  # of σ, which then has a mean and an sd
+
+_STEP = 1e-4  # of a difference in θ
+_MOST_STEPS = 200
+_TOLERANCE = 1e-5  # posterior sds: the search ends at a shorter step, which leaves a separated fit plainly flat
+_CONVERGED = 1e-4  # posterior sds that a further Newton step may move the mode
+_LONGEST_STEP = 2.0  # in any coordinate, beyond its own size, lest one step cross to where the density is flat
+_PRIOR_SHARE = 0.05  # of the precision along a direction; separation gives over 0.1
+_FLAT = 1e-6  # of a count: less curvature than this, over a typical sd of η, means that the mode is at infinity
 
 
 def multiplying_prior(model: Model) -> BoundPrior | None:
@@ -65,3 +89,192 @@ class SandwichEngine(Engine):
             _PASSES_OF_CR2 if model.sampling and (model.sampling.corrects_leverage or model.sampling.weighs) else 0
         )
         return Cost(passes * (1e-3 + model.design.n * p * (2e-8 + 2e-10 * p)), False)
+
+
+def least_squares_sandwich(model: Model, sampling: Sampling) -> Sandwich:
+    """With z = (y − Xβ)√w/σ, a row's scores are z·√w·x/σ for β and z² − mean z² for log σ."""
+    design = model.design
+    statistics = model.statistics
+    p = len(model.spec.names)
+    model.regressors.require_independent(statistics.x, model.spec.names, str(sampling))
+    spectrum = Spectrum.of(statistics, model.under(Reference()).bound)
+    if spectrum.df < 1 or not spectrum.rss:
+        raise ImproperPosteriorError(
+            f"The model fits the response perfectly, which leaves {sampling} no residuals. Remove terms or add rows."
+        )
+    centre, directions = spectrum.axes
+    sigma = np.sqrt(spectrum.rss / spectrum.df)
+    clusters = clusters_of(model)
+
+    def scores() -> Iterator[tuple[slice, Floats]]:
+        for rows, (x, y, weights) in placed(model.rows()):
+            residuals = (y - x @ centre) / sigma
+            # A row counts in σ by its sampling weight. Its precision weight only rescales its residual.
+            counts = 1.0 if design.sampling_weights is None else weights
+            of_sigma = weights * residuals**2 - counts * spectrum.df / design.n
+            yield rows, np.column_stack([(weights * residuals)[:, None] * (x @ directions), of_sigma])
+
+    variance = clusters.variance(scores(), p + 1)
+    variance *= sampling.least_squares_factor(design, clusters, statistics.absorbed_rank)
+    of_log_sigma = variance[p, p] / (2 * spectrum.df) ** 2 * clusters.df / max(clusters.df - 2, 1)
+    # σ² is scaled inverse χ² with that variance of log σ, which is 1/(2·df), but no surer than under the model.
+    df = max(1 / max(2 * of_log_sigma, 1 / spectrum.df), _FEWEST_DF)
+    whitener = solve_upper(directions, np.eye(p)) / sigma
+    scale = SigmaMixture(np.ones(1), np.array([sigma]), df)
+    if not sampling.corrects_leverage or not p:
+        return Sandwich(centre, whitener, variance[:p, :p], clusters, clusters.df, scale)
+    variance, leverages = corrected(WorkingRows.of(model, centre, whitener, sigma), clusters)
+    return Sandwich(centre, whitener, variance, clusters, clusters.df, scale, leverages=leverages)
+
+
+def mode_sandwich(model: Model, distribution: Distribution, prior: BoundPrior, sampling: Sampling) -> Sandwich:
+    """H⁻¹(J + P)H⁻¹, for the Hessian H of the log posterior, the scores' variance J and the prior's precision P."""
+    p = len(model.spec.names)
+    clusters = clusters_of(model)
+    target = _Target(model, distribution, prior)
+    point = target.mode()
+    upper = cholesky(target.hessian(point)).T
+    whitening = solve_upper(upper, np.eye(len(point)))
+    of_prior = whitening.T @ target.prior_precision(point) @ whitening
+    whitener = upper @ linalg.block_diag(target.whitener, np.eye(len(point) - p))
+    centre = np.append(target.axes @ point[:p], point[p:])
+    if sampling.corrects_leverage:
+        variance, leverages = corrected(WorkingRows.of(model, centre, whitener, None), clusters)
+    else:
+        scores = ((rows, chunk @ whitening) for rows, chunk in target.scores(point))
+        variance, leverages = clusters.variance(scores, len(point)), ()
+    variance = variance + of_prior + _lacking(variance, of_prior, target.prior_root @ whitening[:p])
+    return Sandwich(centre, whitener, variance, clusters, clusters.df, leverages=leverages)
+
+
+def _lacking(variance: Floats, of_prior: Floats, prior_root: Floats) -> Floats:
+    """Return what brings J + P up to H along each direction that only the prior bounds, all in units of H.
+
+    Under separation the scores vanish, and the sandwich would leave such a direction far too little variance.
+    """
+    shares, axes = np.linalg.eigh(prior_root.T @ prior_root)
+    of_scores, present = (np.vecdot(axes.T @ one, axes.T) for one in (variance, variance + of_prior))
+    lacking = np.where((shares > _PRIOR_SHARE) & (of_scores < shares), (1 - present).clip(min=0), 0.0)
+    return np.asarray((axes * lacking) @ axes.T)
+
+
+@dataclass(frozen=True, eq=False)
+class _Target:
+    """Minus the log posterior at a point (u, θ), where β = axes @ u makes the columns orthogonal and alike."""
+
+    model: Model
+    distribution: Distribution
+    prior: BoundPrior
+
+    @cached_property
+    def whitener(self) -> Floats:
+        statistics = self.model.statistics
+        return triangle(statistics.x) / abs(float(statistics.root[0, 0]) * self.distribution.typical_sd)
+
+    @cached_property
+    def axes(self) -> Floats:
+        return solve_upper(self.whitener, np.eye(len(self.whitener)))
+
+    def mode(self) -> Floats:
+        statistics = self.model.statistics
+        rough = least_squares(statistics.x, statistics.y[:, None])[:, 0]
+        point = np.append(self.whitener @ rough, self.distribution.block.start())
+        with np.errstate(all="ignore"):
+            found = ascend(partial(_Iterate, self), _Iterate(self, point), _TOLERANCE, _MOST_STEPS)
+            p = len(self.axes)
+            is_peak = np.isfinite(cholesky(found.hessian)).all() and not self._is_flat(found.hessian[:p, :p])
+            if is_peak and found.step.length < _CONVERGED:
+                return found.point + found.step.change
+        raise ImproperPosteriorError(
+            f"There is no mode about which to build noise.{self.model.sampling}. Under a flat prior that comes of "
+            "separation, where some predictors tell the response exactly: use the default prior, or remove them."
+        )
+
+    def value(self, point: Floats) -> float:
+        theta = point[None, len(self.axes) :]
+        total = self.distribution.block.log_prior(theta)[0] + self.prior.variances.log_marginal(
+            self._standardised(point)
+        )
+        for rows, _, eta in self._rows(point):
+            total += self._weights[rows] @ self.distribution.log_density(theta, eta, rows)[0]
+        return -float(total) if np.isfinite(total) else np.inf
+
+    def scores(self, point: Floats) -> Iterator[tuple[slice, Floats]]:
+        """Each row's gradient of its weighted log density."""
+        theta = point[None, len(self.axes) :]
+        for rows, x, eta in self._rows(point):
+            of_eta = self.distribution.score(theta, eta, rows)[0]
+            of_theta = self.distribution.theta_scores(theta, eta, rows)[0]
+            yield rows, self._weights[rows, None] * np.column_stack([of_eta[:, None] * x, of_theta])
+
+    def gradient(self, point: Floats) -> Floats:
+        of_slopes = self.prior.variances.score(self._standardised(point)) @ self.prior_root
+        of_prior = -np.append(of_slopes, self._theta_prior_slope(point))
+        return np.asarray(of_prior - sum(scores.sum(axis=0) for _, scores in self.scores(point)))
+
+    def hessian(self, point: Floats) -> Floats:
+        p = len(self.axes)
+        hessian = np.zeros((len(point),) * 2)
+        hessian[:p, :p] = self._prior_curvature(point)
+        for rows, x, eta in self._rows(point):
+            curvature = self._weights[rows] * self.distribution.curvature(point[None, p:], eta, rows)[0]
+            hessian[:p, :p] += (x.T * curvature) @ x
+        for j, step in enumerate(_STEP * np.eye(len(point))[p:], p):
+            hessian[j] = hessian[:, j] = (self.gradient(point + step) - self.gradient(point - step)) / (2 * _STEP)
+        return np.nan_to_num(hessian, posinf=0.0, neginf=0.0)  # only at a start whose value overflows
+
+    def prior_precision(self, point: Floats) -> Floats:
+        steps = _STEP * np.eye(len(point))[len(self.axes) :]
+        bends = [self._theta_prior_slope(point - step) - self._theta_prior_slope(point + step) for step in steps]
+        of_theta = np.diag(np.reshape(bends, (len(steps),) * 2)).clip(min=0) / (2 * _STEP)
+        return np.asarray(linalg.block_diag(self._prior_curvature(point), np.diag(of_theta)))
+
+    def _is_flat(self, hessian: Floats) -> bool:
+        return bool(np.linalg.eigvalsh(hessian).min(initial=np.inf) < _FLAT)
+
+    @cached_property
+    def _weights(self) -> Floats:
+        return row_weights(self.model, self.distribution)
+
+    @cached_property
+    def prior_root(self) -> Floats:
+        """It takes u to the prior's standard normal coordinates."""
+        directions = np.hstack([self.prior.flat, dense(self.prior.basis)])
+        return np.asarray(np.linalg.inv(self.whitener @ directions)[self.prior.flat.shape[1] :])
+
+    def _prior_curvature(self, point: Floats) -> Floats:
+        return self.prior_root.T @ self.prior.variances.curvature(self._standardised(point)) @ self.prior_root
+
+    def _standardised(self, point: Floats) -> Floats:
+        return self.prior_root @ (point[: len(self.axes)] - self.whitener @ self.prior.centre)
+
+    def _theta_prior_slope(self, point: Floats) -> Floats:
+        theta = point[len(self.axes) :]
+        steps = _STEP * np.eye(len(theta))
+        block = self.distribution.block
+        return (block.log_prior(theta + steps) - block.log_prior(theta - steps)) / (2 * _STEP)
+
+    def _rows(self, point: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
+        """Chunks of the orthogonal columns, and of η."""
+        design = self.model.design
+        for rows in chunks(design.n, len(point)):
+            x = design.x(rows) @ self.axes
+            yield rows, x, (x @ point[: len(self.axes)] + design.offset[rows])[None]
+
+
+class _Iterate:
+    """The log posterior at a point of the search for its mode."""
+
+    def __init__(self, target: _Target, point: Floats) -> None:
+        self._target = target
+        self.point = point
+        self.height = -target.value(point)
+
+    @cached_property
+    def hessian(self) -> Floats:
+        return self._target.hessian(self.point)
+
+    @cached_property
+    def step(self) -> Step:
+        change, length = uphill_step(-self._target.gradient(self.point), self.hessian)
+        return Step(change / np.max(np.abs(change) / (_LONGEST_STEP + np.abs(self.point)), initial=1), length)

@@ -10,8 +10,7 @@ from scipy import linalg
 
 from bayesformula.arrays import Floats, placed
 from bayesformula.distributions.marginals import SigmaMixture
-from bayesformula.engines.sandwich.leverage import Leverages, corrected
-from bayesformula.engines.sandwich.working import WorkingRows
+from bayesformula.engines.sandwich.leverage import Leverages, WorkingRows, corrected
 from bayesformula.errors import BayesFormulaError, Note, quoted
 from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.model import Model

@@ -1,28 +1,33 @@
-"""The sandwich posterior: t distributions, or under a normal prior mixtures of normal ones."""
+"""The sandwich posterior and its predictions: t distributions, or under a normal prior mixtures of normal ones."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
-from bayesformula.arrays import Floats
+from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.blocks.prior import BoundPrior
+from bayesformula.design import Spec
 from bayesformula.distributions.draws import Draws, Marginals, without_missing
-from bayesformula.distributions.marginals import Tabulated
+from bayesformula.distributions.marginals import StudentT, Tabulated, as_student
 from bayesformula.distributions.mixture import Mixture
 from bayesformula.distributions.region import Region, log_odds, mixture_mass
 from bayesformula.distributions.sampled import Sampled
-from bayesformula.engines.conjugate.absorbed import on_own_scale, thinned_for_effects
-from bayesformula.engines.conjugate.posterior import CHAINS
-from bayesformula.engines.sandwich.contrasts import Contrasts, Tangent
+from bayesformula.engines.conjugate.posterior import CHAINS, thinned_for_effects
+from bayesformula.engines.conjugate.prediction import ClosedFormPredictor, absorbed_means, on_own_scale
+from bayesformula.engines.sandwich.contrasts import Contrasts, Product, Tangent, product
 from bayesformula.engines.sandwich.estimate import Sandwich, clusters_of, rests_on_one_cluster
-from bayesformula.engines.sandwich.predictor import NormalSandwichPredictor, TangentPredictor, no_levels
-from bayesformula.engines.sandwich.product import Product, product
 from bayesformula.engines.sandwich.testing import sandwich_tests
-from bayesformula.errors import BayesFormulaError, Note
-from bayesformula.families.rowwise import OWN
+from bayesformula.errors import BayesFormulaError, Note, quoted
+from bayesformula.families.base import Rows
+from bayesformula.families.gaussian.outcomes import NormalOutcomes
+from bayesformula.families.links import Link, Linked
+from bayesformula.families.rowwise import OWN, RowwiseOutcomes
+from bayesformula.model.absorbed import WithinStatistics
+from bayesformula.model.responses import Responses
 from bayesformula.numerics.algebra import solve_upper
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.base import DEFAULT_SIZE, Posterior
@@ -32,6 +37,8 @@ from bayesformula.posterior.testing import Tests
 from bayesformula.priors import Prior
 
 _TABULATED = 100_000  # draws of the family's parameters, which place their quantiles within 1% of an sd
+
+_SAME = 1e-12  # the relative gap between two ways of computing one mean
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -272,3 +279,111 @@ class TestedPosterior(SandwichPosterior):
     @property
     def evidence(self) -> LogEstimate:
         return LogEstimate(self.product.log_evidence)
+
+
+def no_levels(spec: Spec) -> BayesFormulaError:
+    """For what needs the uncertainty of absorbed effects."""
+    return BayesFormulaError(
+        f"The sandwich gives the effects of the absorbed {quoted(spec.absorbed)} no variance, so the level of the "
+        "response has no interval and no draws. predict() gives means, and avg_comparisons(), pairwise() and slopes() "
+        "give differences with their intervals."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class NormalSandwichPredictor(ClosedFormPredictor):
+    """A new observation is the mean response plus an independent error of sd σ/√weight."""
+
+    mixture: Contrasts  # type: ignore[assignment]
+    sandwich: Sandwich
+    spec: Spec
+    absorbed: WithinStatistics | None
+
+    def means(self, responses: Responses) -> Floats:
+        if self.absorbed is None:
+            return super().means(responses)
+        return absorbed_means(responses.design, self.absorbed, self.mixture.centre)
+
+    def _pair(self, x: Floats, offset: Floats, responses: Responses, rows: Rows) -> tuple[Marginals, Marginals]:
+        """The sum of two t variables is taken as t, with Satterthwaite's (1946) degrees of freedom."""
+        if self.absorbed is not None:
+            raise no_levels(self.spec)
+        sigma = self.sandwich.sigma
+        assert sigma is not None
+        assert isinstance(responses.outcomes, NormalOutcomes)
+        mean = self.mixture.linear(x, offset)
+        t = as_student(mean)
+        of_error = sigma.estimate**2 * responses.outcomes.relative_variance(rows)
+        df = (t.scale**2 + of_error) ** 2 / (t.scale**4 / t.df + of_error**2 / sigma.df)
+        scale = np.sqrt(t.scale**2 + of_error)
+        if (
+            self.sandwich.leverages
+        ):  # with few df that t could be narrower than the mean's, so 95% half-widths add in squares
+            of_mean, own, both = (special.stdtrit(one, 0.975) for one in (t.df, sigma.df, df))
+            scale = np.sqrt((of_mean * t.scale) ** 2 + own**2 * of_error) / both
+        return mean, StudentT(t.location, scale, df)
+
+
+@dataclass(frozen=True, eq=False)
+class TangentPredictor(Predictor):
+    """Under CR2 a mean response is t on the link's scale, with its own df. A new observation comes from draws."""
+
+    drawn: PredictorFromDraws
+    contrasts: Contrasts
+    probes: Draws
+    at_centre: Draws  # the first of the `probes`, with any absorbed effects
+    link: Link
+    ordered: bool  # whether the response is a category, whose mean has no link though its probabilities have
+
+    def means(self, responses: Responses) -> Floats:
+        """They are taken at the estimate. With few df the tails would rule an average over draws."""
+        return replace(self.drawn, draws=self.at_centre).means(responses)
+
+    def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
+        design = responses.design
+        for rows in chunks(design.n, len(self.drawn.draws) + len(self.probes)):
+            mean = self._mean(design.x(rows), design.offset[rows], responses, [rows])
+            with np.errstate(all="ignore"):  # with few df some draws overflow, far beyond any interval
+                observation = self.drawn.pair(responses, rows)[1]
+            yield mean, _Beside(observation, mean)
+
+    def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
+        mean = self._mean(x, offset, responses, list(rows))
+        with np.errstate(all="ignore"):
+            return mean, _Beside(self.drawn.at(x, offset, responses, rows)[1], mean)
+
+    def _mean(self, x: Floats, offset: Floats, responses: Responses, choices: Sequence[Rows]) -> Marginals:
+        eta = self.probes.coefficients @ x.T + offset
+        means = np.mean([responses.mean(self.probes, eta, rows) for rows in choices], axis=0)
+        if responses.outcomes.linear or (self.ordered and isinstance(responses.outcomes, RowwiseOutcomes)):
+            return self.contrasts.tangent(means).marginals()
+        with np.errstate(all="ignore"):  # where the link gives η back, η itself keeps the digits of an extreme mean
+            plain = np.isclose(self.link.inverse(eta), means, rtol=_SAME, atol=0).all(axis=0)
+            values = np.where(plain, eta, self.link.of_mean(means))
+            return Linked(self.contrasts.tangent(values).marginals(), self.link)
+
+
+@dataclass(frozen=True)
+class _Beside:
+    """New observations have no interval where their means have none."""
+
+    drawn: Marginals
+    of_mean: Marginals
+
+    @property
+    def mean(self) -> Floats:
+        return self.of_mean.mean
+
+    @property
+    def sd(self) -> Floats:
+        return self._known(self.drawn.sd)
+
+    def interval(self, alpha: float) -> tuple[Floats, Floats]:
+        lower, upper = self._known(np.array(self.drawn.interval(alpha)))
+        return lower, upper
+
+    def exceeds(self, value: Floats | float) -> Floats:
+        return self._known(self.drawn.exceeds(value))
+
+    def _known(self, values: Floats) -> Floats:
+        return np.where(np.isnan(self.of_mean.sd), np.nan, values)

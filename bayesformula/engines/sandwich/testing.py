@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from bayesformula.blocks.base import Known
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
 from bayesformula.blocks.widening import at_narrowest
 from bayesformula.design import Design, Term
+from bayesformula.engines.sandwich.contrasts import can_test, product, split
 from bayesformula.engines.sandwich.estimate import Sandwich
-from bayesformula.engines.sandwich.product import can_test, product, split
 from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model, submodels
 from bayesformula.numerics.algebra import rank
@@ -24,10 +24,22 @@ from bayesformula.priors import PartialJZS, Prior, Reference
 from bayesformula.priors.base import Regressors, Shared, Vague
 from bayesformula.priors.by_term import ByTerm
 
-if TYPE_CHECKING:
-    from bayesformula.engines.sandwich.posterior import SandwichPosterior, TestedPosterior
-
 _QUADRATURE_SECONDS = 3e-3
+
+
+class Fitted(Protocol):
+    """What the tests need of a sandwich posterior."""
+
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def fitter(self) -> Fitter: ...
+
+    @property
+    def sandwich(self) -> Sandwich: ...
+
+    def tested(self, sandwich: Sandwich, prior: BoundPrior, default_test: bool) -> Posterior: ...
 
 
 def normal_prior(model: Model) -> BoundPrior | None:
@@ -53,7 +65,7 @@ def flattened(model: Model, chosen: Callable[[Prior], bool]) -> Model:
     return model.under(ByTerm(tuple(shares)))
 
 
-def sandwich_tests(fitted: "SandwichPosterior", asked: Prior | None) -> Tests:
+def sandwich_tests(fitted: Fitted, asked: Prior | None) -> Tests:
     """Under `PartialJZS`, a normal prior, or a mapping of both."""
     prior = fitted.model.given_prior.for_tests(asked)
     if prior.sigma is not None:
@@ -70,8 +82,8 @@ def sandwich_tests(fitted: "SandwichPosterior", asked: Prior | None) -> Tests:
 
 @dataclass(frozen=True, eq=False)
 class _SandwichTests(Tests):
-    fitted: "SandwichPosterior"
-    _by_structure: dict[object, "SandwichPosterior"] = field(default_factory=dict)  # all widths of the prior share it
+    fitted: Fitted
+    _by_structure: dict[object, Fitted] = field(default_factory=dict)  # all widths of the prior share it
 
     @property
     def cost(self) -> Cost:
@@ -96,7 +108,7 @@ class _SandwichTests(Tests):
             return False
         return not self.partial or can_test(df, len(larger.spec.names) - len(smaller.spec.names))
 
-    def _refitted(self, design: Design) -> "SandwichPosterior":
+    def _refitted(self, design: Design) -> Fitted:
         structure = design.spec.structure
         if structure == self.model.spec.structure:
             return self.fitted
@@ -104,7 +116,7 @@ class _SandwichTests(Tests):
             self._by_structure[structure] = self.fitter.fit(self.fitted.model.submodel(design))  # type: ignore[assignment]
         return self._by_structure[structure]
 
-    def _whole(self, model: Model, shared: Shared | None) -> "TestedPosterior":
+    def _whole(self, model: Model, shared: Shared | None) -> Posterior:
         return _SameSandwich.of(self.fitted, shared, self.partial).fit(model)
 
 
@@ -120,12 +132,12 @@ class _PartialTests(_SandwichTests):
         prior = self._bound(fitted, shared)
         return _SameSandwich.of(fitted, shared, True).between(prior, replace(prior, blocks=()))
 
-    def whole(self, shared: Shared | None) -> "TestedPosterior":
+    def whole(self, shared: Shared | None) -> Posterior:
         assert shared is not None
         assert isinstance(self.prior, _SandwichJZS)
         return self._whole(self.model.under(replace(self.prior, _bound=self._bound(self.fitted, shared))), shared)
 
-    def _bound(self, fitted: "SandwichPosterior", shared: Shared) -> BoundPrior:
+    def _bound(self, fitted: Fitted, shared: Shared) -> BoundPrior:
         """Flat on what is shared, and N(0, g·V) on the m further coefficients, whose sandwich variance is V."""
         assert isinstance(self.prior, PartialJZS)
         sandwich = fitted.sandwich
@@ -151,7 +163,7 @@ class _NormalTests(_SandwichTests):
         null = replace(large.bound, centre=shared.centre + shared.directions @ small.bound.centre, blocks=(block,))
         return _SameSandwich.of(fitted, shared, False).between(large.bound, null)
 
-    def whole(self, shared: Shared | None) -> "TestedPosterior":
+    def whole(self, shared: Shared | None) -> Posterior:
         return self._whole(self.model, shared)
 
 
@@ -190,12 +202,12 @@ class _ByTermTests(Tests):
 class _SameSandwich:
     """The `Fitter` of models that differ from a fitted one in their prior alone."""
 
-    fitted: "SandwichPosterior"
+    fitted: Fitted
     sandwich: Sandwich
     default_test: bool
 
     @classmethod
-    def of(cls, fitted: "SandwichPosterior", shared: Shared | None, default_test: bool) -> "_SameSandwich":
+    def of(cls, fitted: Fitted, shared: Shared | None, default_test: bool) -> "_SameSandwich":
         """Both sides of a test take one t density, with the df of the coefficients that they do not share."""
         sandwich = fitted.sandwich if shared is None else fitted.sandwich.jointly(shared.directions)
         return cls(fitted, replace(sandwich, leverages=()), default_test)
@@ -208,7 +220,7 @@ class _SameSandwich:
     def settings(self) -> Settings:
         return self.fitted.fitter.settings
 
-    def fit(self, model: Model) -> "TestedPosterior":
+    def fit(self, model: Model) -> Posterior:
         return replace(self.fitted.tested(self.sandwich, model.bound, self.default_test), model=model, fitter=self)
 
     def own(self, model: Model) -> Fitter:

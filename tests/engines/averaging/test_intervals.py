@@ -10,8 +10,8 @@ from scipy import special, stats
 
 from bayesformula import blm, bma
 from bayesformula.engines.averaging import mixture
-from bayesformula.engines.averaging.spiked import SpikedMixture
-from bayesformula.engines.averaging.thinning import thin
+from bayesformula.engines.averaging.mixture import SpikedMixture
+from bayesformula.engines.averaging.space import thin
 
 
 @pytest.mark.parametrize("prior", ["gprior", "jzs", "hyperg"])
@@ -69,11 +69,11 @@ def test_a_thinned_mixture_is_within_its_stated_error(regression, monkeypatch):
     values = (exact.mean, *exact.interval(0.05))
     monkeypatch.setattr(mixture, "_MOST_MODELS", 400)
     thinned = bma("y ~ .", data, "gprior", model_prior="uniform").posterior
-    assert len(thinned.coefficients.mixture) <= 400
-    assert 0.001 < thinned.coefficients.mixture.error < 0.5 / np.sqrt(400)
+    assert len(thinned.mixture.of_models) <= 400
+    assert 0.001 < thinned.mixture.of_models.error < 0.5 / np.sqrt(400)
     for value in values:
         assert_allclose(
-            thinned.linear(np.eye(12)).exceeds(value), exact.exceeds(value), atol=thinned.coefficients.mixture.error
+            thinned.linear(np.eye(12)).exceeds(value), exact.exceeds(value), atol=thinned.mixture.of_models.error
         )
 
 

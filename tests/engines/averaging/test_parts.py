@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from bayesformula import priors
-from bayesformula.engines.averaging.evidence import UnknownG
+from bayesformula.engines.averaging.problem import UnknownG
 from bayesformula.engines.averaging.space import ModelSpace
 from bayesformula.numerics.quadrature import integrate
 

@@ -8,7 +8,7 @@ from scipy import integrate, linalg, special, stats
 from statsmodels.datasets import grunfeld
 
 from bayesformula import BayesFormulaError, BayesFormulaWarning, blm, load, noise, priors
-from bayesformula.engines.sandwich import leverage, working
+from bayesformula.engines.sandwich import leverage
 
 BY_G = noise.Clustered("g")
 ENDS = ["lower", "upper"]
@@ -106,7 +106,7 @@ def test_absorbed_factors_give_what_their_dummies_give(by):
 def test_the_approximation_for_many_absorbed_levels_is_exact_in_a_balanced_panel(monkeypatch):
     panel = DATA.groupby("g").head(5)
     exact = blm("y ~ late | g + t", panel, noise=BY_G).summary_frame().iloc[0]
-    monkeypatch.setattr(working, "_MOST_CELLS", 0)
+    monkeypatch.setattr(leverage, "_MOST_CELLS", 0)
     rough = blm("y ~ late | g + t", panel, noise=BY_G).summary_frame().iloc[0]
     scales = [(row["upper"] - row["mean"]) / stats.t.ppf(0.975, row["df"]) for row in (exact, rough)]
     assert scales[1] == pytest.approx(scales[0])
@@ -259,7 +259,7 @@ def test_one_treated_cluster_has_no_interval(formula, family):
 
 @pytest.mark.parametrize("cells", [1e9, 0])
 def test_one_treated_cluster_in_a_panel_has_no_interval(monkeypatch, cells):
-    monkeypatch.setattr(working, "_MOST_CELLS", cells)
+    monkeypatch.setattr(leverage, "_MOST_CELLS", cells)
     with pytest.warns(BayesFormulaWarning, match="variance of 'late'"):
         assert blm("y ~ late + x | g + t", trial(treated=1), noise=BY_G).bse.isna().tolist() == [True, False]
 

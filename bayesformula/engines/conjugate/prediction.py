@@ -1,0 +1,185 @@
+"""Predictions in closed form under normal errors, also beside absorbed factors and for a response on the log scale."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from bayesformula.arrays import Floats, Integers, chunks
+from bayesformula.design import Design
+from bayesformula.distributions.draws import Draws, Marginals
+from bayesformula.errors import BayesFormulaError, quoted
+from bayesformula.families.base import Rows
+from bayesformula.families.gaussian.outcomes import NormalOutcomes
+from bayesformula.families.lognormal import Exponentiated
+from bayesformula.linear_predictor import mean_linear_predictor
+from bayesformula.model.absorbed import WithinStatistics
+from bayesformula.model.responses import Responses
+from bayesformula.posterior import Posterior
+from bayesformula.posterior.predictor import Predictor
+
+
+class ClosedForm(Protocol):
+    """A mixture of normal or t distributions of β. Its length is the number of its parts."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def centre(self) -> Floats: ...
+
+    def linear(self, matrix: Floats | None, shift: Floats | float, noise: Floats | None = None) -> Marginals: ...
+
+    def cov(self) -> Floats: ...
+
+    def parameters(self) -> dict[str, Marginals]: ...
+
+    def draw(self, size: int, rng: np.random.Generator) -> Draws: ...
+
+
+@dataclass(frozen=True, eq=False)
+class ClosedFormPredictor(Predictor):
+    """Under normal errors."""
+
+    mixture: ClosedForm
+
+    def means(self, responses: Responses) -> Floats:
+        return mean_linear_predictor(responses.design, self.mixture.centre)
+
+    def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
+        design = responses.design
+        for rows in chunks(design.n, len(self.mixture) + len(design.spec.names)):
+            yield self._pair(design.x(rows), design.offset[rows], responses, rows)
+
+    def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
+        return self._pair(x, offset, responses, rows[0])  # no column shapes the spread, so all choices are alike
+
+    def _pair(self, x: Floats, offset: Floats, responses: Responses, rows: Rows) -> tuple[Marginals, Marginals]:
+        assert isinstance(responses.outcomes, NormalOutcomes)
+        noise = responses.outcomes.relative_variance(rows)
+        return self.mixture.linear(x, offset), self.mixture.linear(x, offset, noise=noise)
+
+
+def on_own_scale(posterior: Posterior, exact: Predictor, from_draws: Predictor | None = None) -> Predictor:
+    """The predictor of the response, given that of η with its normal errors."""
+    if posterior.model.likelihood.linear:
+        return exact
+    from_draws = from_draws or Posterior.predictor(posterior)
+    if (absorbed := posterior.model.absorbed) is not None:
+        typical = (absorbed.typical_shares @ posterior.draws.joint.effects[-1][..., 0].T).T
+        from_draws = _AbsorbedFromDraws(from_draws, absorbed, typical)
+    return ExactOnLogScale(exact, from_draws)
+
+
+def absorbed_means(design: Design, absorbed: WithinStatistics, centre: Floats) -> Floats:
+    """The posterior mean of η, absorbed effects included."""
+    require_determined(design, absorbed)
+    return mean_linear_predictor(design, centre, [absorbed.effects(centre[None])[..., None]])
+
+
+def require_determined(design: Design, absorbed: WithinStatistics, rows: Rows = slice(None)) -> None:
+    """Refuse rows that join levels which the fitted rows do not connect."""
+    codes = design.absorbed_codes()
+    if len(codes) > 1 and codes[0] is not absorbed.projection.codes[0]:
+        determined = absorbed.projection.determines(design.absorbed_indicators(rows))
+        if not determined.all():
+            raise disconnected(f"Rows {quoted(design.index[rows][~determined])}", design)
+
+
+def disconnected(rows: str, design: Design) -> BayesFormulaError:
+    return BayesFormulaError(
+        f"{rows} join levels of the absorbed {quoted(design.spec.absorbed)} that no chain of fitted rows connects, "
+        "so their sum is not determined. Leave those rows out."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class AbsorbedPredictor(ClosedFormPredictor):
+    absorbed: WithinStatistics
+
+    def means(self, responses: Responses) -> Floats:
+        return absorbed_means(responses.design, self.absorbed, self.mixture.centre)
+
+    def _pair(self, x: Floats, offset: Floats, responses: Responses, rows: Rows) -> tuple[Marginals, Marginals]:
+        """At the rows' own levels; averaged over the levels for rows that have none."""
+        design = responses.design
+        if design.spec.absorbed:
+            require_determined(design, self.absorbed, rows)
+            shares = design.absorbed_indicators(rows)
+            variances = self.absorbed.projection.row_variances([codes[rows] for codes in design.absorbed_codes()])
+        else:
+            shares = self.absorbed.typical_shares
+            variances = self.absorbed.projection.variances(shares)
+        x, offset = self.absorbed.with_levels(x, offset, shares)
+        assert isinstance(responses.outcomes, NormalOutcomes)
+        noise = responses.outcomes.relative_variance(rows)
+        return self.mixture.linear(x, offset, variances), self.mixture.linear(x, offset, variances + noise)
+
+
+@dataclass(frozen=True, eq=False)
+class _AbsorbedFromDraws(Predictor):
+    plain: Predictor
+    absorbed: WithinStatistics
+    typical: Floats  # (S, 1): the absorbed effects, averaged over their levels
+
+    def means(self, responses: Responses) -> Floats:
+        require_determined(responses.design, self.absorbed)
+        return self.plain.means(responses)
+
+    def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
+        return self.plain.marginals(responses)
+
+    def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
+        return self.plain.at(x, offset + self.typical, responses, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class ExactOnLogScale(Predictor):
+    """Quantiles pass through exp, so those of a new observation are exact. Moments come from the draws."""
+
+    of_log: Predictor
+    from_draws: Predictor
+
+    def means(self, responses: Responses) -> Floats:
+        return (self.of_log if responses.outcomes.linear else self.from_draws).means(responses)
+
+    def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
+        design = responses.design
+        first = 0
+        for mean, observation in self.from_draws.marginals(responses):
+            rows = np.arange(first, first + len(observation.mean))
+            part = slice(first, first + len(rows))
+            exact = self.of_log.at(design.x(part), design.offset[part], _logged(responses), rows[None])[1]
+            yield mean, _Exponential(exact, observation)
+            first = part.stop
+
+    def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
+        exact = self.of_log.at(x, offset, _logged(responses), rows)[1]  # first, since it may refuse
+        mean, observation = self.from_draws.at(x, offset, responses, rows)
+        return mean, _Exponential(exact, observation)
+
+
+def _logged(responses: Responses) -> Responses:
+    assert isinstance(responses.outcomes, Exponentiated)
+    return replace(responses, outcomes=responses.outcomes.of_log)
+
+
+@dataclass(frozen=True)
+class _Exponential:
+    of_log: Marginals
+    drawn: Marginals
+
+    @property
+    def mean(self) -> Floats:
+        return self.drawn.mean
+
+    @property
+    def sd(self) -> Floats:
+        return self.drawn.sd
+
+    def interval(self, alpha: float) -> tuple[Floats, Floats]:
+        lower, upper = self.of_log.interval(alpha)
+        return np.exp(lower), np.exp(upper)
+
+    def exceeds(self, value: Floats | float) -> Floats:
+        return self.of_log.exceeds(np.log(np.maximum(value, np.finfo(float).tiny)))
