@@ -51,3 +51,8 @@ def weighted_median(values: Floats, counts: Floats) -> float:
     order = np.argsort(values)
     below = counts[order].cumsum() / counts.sum()
     return float(values[order[below.searchsorted([0.5 - 1e-12, 0.5 + 1e-12])]].mean())
+
+
+def padded(matrix: Floats, width: int) -> Floats:
+    """Return a matrix with columns of zeros added on the right, up to some width."""
+    return matrix if matrix.shape[1] == width else np.pad(matrix, [(0, 0), (0, width - matrix.shape[1])])

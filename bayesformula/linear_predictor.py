@@ -1,34 +1,250 @@
-"""The linear predictor η = Xβ + Zu + offset on the rows of a design."""
+"""Linear predictors ηₖ = Xₖβₖ + Zₖuₖ + offset: the main formula's, and the further ones that a family names.
 
-from collections.abc import Sequence
+The coefficients of all are stacked in one β, the main formula's first. The main predictor's name is the empty string.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
-from bayesformula.arrays import Floats, chunks
+from bayesformula.arrays import Floats, Integers, chunks
+from bayesformula.blocks.base import Block, Known, prefixed
 from bayesformula.blocks.groups import contribution
+from bayesformula.blocks.prior import BoundPrior, dense
 from bayesformula.design import Design
+from bayesformula.distributions.draws import Draws
+from bayesformula.errors import ImproperPosteriorError
+from bayesformula.numerics.algebra import first_dependency
+from bayesformula.numerics.sufficient import Ends, SufficientStatistics, sufficient_statistics
+from bayesformula.priors import Prior, Weak
+from bayesformula.priors.base import Regressors, ends_of, shared_ends
+from bayesformula.priors.partial import Vague
+from bayesformula.priors.smooths import beside_smooths
+
+# Their values
 
 
 def linear_predictor(
-    design: Design, coefficients: Floats, effects: Sequence[Floats], rows: slice = slice(None)
+    design: Design,
+    coefficients: Floats,
+    effects: Sequence[Floats],
+    rows: slice | Integers = slice(None),
+    predictor: str = "",
 ) -> Floats:
-    """For S draws, shape (S, rows). An unseen level contributes nothing."""
-    first, stop, _ = rows.indices(design.n)
+    """Return one predictor for S draws of the stacked β, shape (S, rows). An unseen level contributes nothing."""
+    own = design.further[predictor] if predictor else design
+    coefficients = coefficients[:, design.spec.span(predictor)]
+    first, stop, _ = rows.indices(design.n) if isinstance(rows, slice) else (0, len(rows), 1)
     total = np.empty((len(coefficients), stop - first))
     for part in chunks(stop - first, coefficients.shape[1]):
-        total[:, part] = coefficients @ design.x(slice(first + part.start, first + part.stop)).T
-    total += design.offset[rows]
+        some = slice(first + part.start, first + part.stop) if isinstance(rows, slice) else rows[part]
+        total[:, part] = coefficients @ own.x(some).T
+    total += own.offset[rows]
     if design.spec.absorbed:  # whose effects follow those of the group terms
         *effects, absorbed = effects
-        total += (design.absorbed_indicators(rows) @ absorbed[..., 0].T).T
+        if not predictor:
+            total += (design.absorbed_indicators(rows) @ absorbed[..., 0].T).T
     for term, drawn in zip(design.spec.groups, effects, strict=True):
-        codes, values = design.group(term)
-        seen = codes[rows] < len(term.levels)
-        total += contribution(drawn, codes[rows] * seen, values[rows] * seen[:, None])
+        if term.predictor == predictor:
+            codes, values = design.group(term)
+            seen = codes[rows] < len(term.levels)
+            total += contribution(drawn, codes[rows] * seen, values[rows] * seen[:, None])
     return total
 
 
 def mean_linear_predictor(design: Design, centre: Floats, effects: Sequence[Floats] = ()) -> Floats:
-    """For one vector of coefficients, and the mean of the draws of each group term's `effects`."""
+    """Return the main predictor at one vector of coefficients, and at the mean of each group term's `effects`."""
     means = [drawn.mean(axis=0, keepdims=True) for drawn in effects]
     return np.asarray(linear_predictor(design, centre[None], means)[0])
+
+
+def with_further(
+    eta: Floats, design: Design, further: Sequence[str], draws: Draws, rows: slice | Integers = slice(None)
+) -> Floats:
+    """Return the main predictor `eta` as a family takes it: by itself, or above the `further` ones, (K, S, rows)."""
+    if not further:
+        return eta
+    return np.stack([eta, *(linear_predictor(design, draws.coefficients, draws.effects, rows, k) for k in further)])
+
+
+def shifted(eta: Floats, position: int, shift: Floats | float) -> Floats:
+    """Return all the predictors, with `shift` added to the one at some position."""
+    if eta.ndim == 2:
+        return eta + shift
+    eta = eta.copy()
+    eta[position] += shift
+    return eta
+
+
+# Their priors
+
+
+@dataclass(frozen=True)
+class LinearPredictor:
+    """A further linear predictor, as a family declares it.
+
+    Parameters
+    ----------
+    name
+        What its rows are called by, as in ``zero[x]``.
+    formula
+        A right side with the whole grammar. None stands for the main formula's, less its offsets.
+    prior
+        The prior of its coefficients. Smooths and group terms have their own.
+    centred
+        Whether its columns are centred, so that its level is left to a parameter of the family, such as σ. If that
+        parameter's row is ``name[Intercept]``, the summary gives it where the columns are zero.
+    typical_sd
+        A wide sd on its scale, which sets the default prior of its group sds.
+    """
+
+    name: str
+    formula: str | None
+    prior: Prior = field(default_factory=Weak)
+    centred: bool = False
+    typical_sd: float = 2.5
+
+    def bind(self, design: Design) -> "BoundPredictor":
+        """Return it on the fitted rows of a model."""
+        own = design.further[self.name]
+        facts = design.learned(f"statistics of {self.name}", partial(_statistics, own))
+        ends = {label: Ends(*one) for label, one in facts["ends"].items()}
+        data = SufficientStatistics(facts["root"], facts["root"][0, 0] ** 2, 0.0, ends=ends)
+        self._require_varying(own.spec.names[: own.spec.listed], data)
+        regressors = Regressors(own, data, Known(1.0), normal_errors=False)
+        prior = beside_smooths(self.prior, own.spec, self.prior).resolved(regressors)
+        bound = prior.bind(regressors)
+        if self.centred:
+            bound = _centred(bound, data.means)
+        # The σ of the main formula is no unit for them.
+        blocks = tuple(replace(block, scaled=False, predictor=self.name) for block in bound.blocks)
+        bound = replace(bound, blocks=blocks, flat_names=tuple(prefixed(self.name, one) for one in bound.flat_names))
+        return BoundPredictor(self.name, regressors, prior, bound, self.typical_sd, self.centred)
+
+    def _require_varying(self, names: Sequence[str], data: SufficientStatistics) -> None:
+        faulty = [j for j in range(1, len(names)) if not data.sds[j]]
+        if isinstance(self.prior, Vague) and (found := first_dependency(data.x[:, : len(names)])):
+            faulty.append(found[0])
+        if faulty:
+            raise ImproperPosteriorError(
+                f"In {self.formula or 'the main formula'!r}, the formula of {self.name}, {names[faulty[0]]!r} is the "
+                "same in every row or follows from the other columns. Remove it."
+            )
+
+
+def _statistics(design: Design) -> dict[str, object]:
+    """Compress the columns, in a form that a file can hold. Weights count only where they stand for copies."""
+    precisions = design.spec.weighing == "precisions"
+    data = sufficient_statistics(
+        lambda: ((x, np.zeros(len(x)), np.ones(len(x)) if precisions else w) for x, _, _, w in design.chunks())
+    )
+    return {"root": data.root, "ends": {label: list(one) for label, one in shared_ends(ends_of(design)).items()}}
+
+
+def _centred(bound: BoundPrior, means: Floats) -> BoundPrior:
+    """Replace the flat intercept by the one that makes Xβ zero at the columns' means."""
+    centring = np.eye(len(means))
+    centring[0] -= means
+    slopes = [j for j, name in enumerate(bound.flat_names) if name != "Intercept"]
+    blocks = tuple(replace(block, basis=centring @ dense(block.basis)) for block in bound.blocks)
+    names = tuple(bound.flat_names[j] for j in slopes)
+    return BoundPrior(centring @ bound.centre, centring @ bound.flat[:, slopes], names, bound.sigma, blocks)
+
+
+@dataclass(frozen=True, eq=False)
+class BoundPredictor:
+    """A linear predictor's columns on the fitted rows, with the prior of its own coefficients."""
+
+    name: str
+    regressors: Regressors
+    prior: Prior
+    bound: BoundPrior
+    typical_sd: float = 2.5
+    centred: bool = False
+
+    @cached_property
+    def summary_rows(self) -> "SummaryRows":
+        spec = self.regressors.spec
+        names = tuple(prefixed(self.name, name) for name in spec.names)
+        return SummaryRows(names, spec.listed, self.regressors.data.means if self.centred else None)
+
+
+@dataclass(frozen=True, eq=False)
+class SummaryRows:
+    """How a further predictor's coefficients join the rows of the family's own parameters, and are read back."""
+
+    names: tuple[str, ...]
+    listed: int  # the others are those of smooths
+    means: Floats | None  # of the columns, if they are centred
+
+    def added(self, rows: Mapping[str, Floats], coefficients: Floats) -> dict[str, Floats]:
+        """Return the family's `rows` followed by the listed coefficients."""
+        own = dict(zip(self.names[: self.listed], np.moveaxis(coefficients, -1, 0), strict=False))
+        if self.means is not None:
+            intercept = own.pop(self.names[0])
+            if self.names[0] in rows:
+                own[self.names[0]] = rows[self.names[0]] + intercept
+        return {**rows, **own}
+
+    def unlisted(self, coefficients: Floats) -> dict[str, Floats]:
+        """Return the coefficients of smooths, which a file must keep too."""
+        return dict(zip(self.names[self.listed :], coefficients.T[self.listed :], strict=True))
+
+    def separated(self, rows: Mapping[str, Floats], draws: int) -> tuple[dict[str, Floats], Floats]:
+        """Return the family's rows and the coefficients, from the rows that were `added` and the `unlisted` ones."""
+        if self.means is None:
+            return dict(rows), np.column_stack([rows[name] for name in self.names])
+        slopes = np.reshape([rows[name] for name in self.names[1:]], (-1, draws)).T
+        intercept = -slopes @ self.means[1:]
+        level = {self.names[0]: rows[self.names[0]] - intercept} if self.names[0] in rows else {}
+        return {**rows, **level}, np.column_stack([intercept, slopes])
+
+
+@dataclass(frozen=True, eq=False)
+class PredictorBlock(Block):
+    """A further predictor of plain terms as a part of θ, for a method that works with the main predictor alone.
+
+    θ holds the coordinates of the coefficients' prior. Any scale of that prior is integrated out.
+    """
+
+    name: str
+    bound: BoundPrior
+    summary_rows: SummaryRows
+
+    @classmethod
+    def of(cls, predictor: BoundPredictor) -> Self:
+        return cls(predictor.name, predictor.bound, predictor.summary_rows)
+
+    @cached_property
+    def _directions(self) -> Floats:
+        return np.hstack([self.bound.flat, dense(self.bound.basis)])
+
+    @property
+    def size(self) -> int:
+        return int(self._directions.shape[1])
+
+    def columns(self, design: Design) -> tuple[Floats, Floats]:
+        """Return the matrix (size, n) and the shift (n,) that take θ to the predictor on some rows."""
+        own = design.further[self.name]
+        x = own.x()
+        return self._directions.T @ x.T, x @ self.bound.centre + own.offset
+
+    def log_prior(self, theta: Floats) -> Floats:
+        z = theta[..., self.bound.flat.shape[1] :]
+        return sum((part.variances.log_marginal(z[..., part.z]) for part in self.bound.placed), np.zeros(z.shape[:-1]))
+
+    def draw_prior(self, size: int, rng: np.random.Generator) -> Floats:
+        variances = self.bound.variances
+        log_variances = variances.log_variances(variances.draw_prior(size, rng), np.zeros(0))
+        return np.asarray(np.exp(log_variances / 2) * rng.standard_normal((size, self.size)))
+
+    def report(self, theta: Floats) -> dict[str, Floats]:
+        return self.summary_rows.added({}, self.bound.coefficients(theta))
+
+    def from_rows(self, rows: Mapping[str, Floats], sigma: Floats) -> Floats:
+        coefficients = self.summary_rows.separated(rows, len(sigma))[1] - self.bound.centre
+        first = len(self._directions) - self.size  # a centred intercept follows from the slopes
+        return np.linalg.solve(self._directions[first:], coefficients.T[first:]).T

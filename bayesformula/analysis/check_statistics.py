@@ -221,6 +221,6 @@ def count_statistics(model: Model, draws: Draws, rng: np.random.Generator) -> Fl
     for some, eta in linear_predictors(model, draws):
         mean = outcomes.mean(some, eta, slice(None))
         variance = np.maximum(outcomes.variance(some, eta, slice(None)), np.finfo(float).eps ** 2)
-        both = np.array([np.broadcast_to(model.design.y, eta.shape), outcomes.simulate(some, eta, rng)])
+        both = np.array([np.broadcast_to(model.design.y, eta.shape[-2:]), outcomes.simulate(some, eta, rng)])
         found.append(np.stack([(np.square(both - mean) / variance).mean(axis=-1), (both == 0).mean(axis=-1)], axis=-1))
     return np.concatenate(found, axis=1)

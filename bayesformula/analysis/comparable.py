@@ -174,7 +174,10 @@ def _flat_columns(model: Model) -> dict[str, Floats]:
     """The column that each flat coefficient multiplies, and that each flat sd scales."""
     design = model.design
     bound = model.bound
-    columns = np.vstack([x @ bound.flat for x, *_ in design.chunks()])
+    if model.further:
+        columns = sum(model.columns(name) @ bound.flat for name in model.predictors)
+    else:
+        columns = np.vstack([x @ bound.flat for x, *_ in design.chunks()])
     found = dict(zip(bound.flat_names, columns.T, strict=True))
     for name, codes in zip(model.spec.absorbed, design.absorbed_codes(), strict=True):
         found[name] = (np.bincount(codes, design.y) / np.bincount(codes))[codes]  # whatever the levels are called
@@ -208,8 +211,8 @@ def shared_columns(tests: Mapping[Hashable, Tests], orders: Mapping[Hashable, In
     names = {name: tuple(model.spec.names[j] for j in model.straight) for name, model in models.items()}
     for name, model in models.items():
         if name not in partial:
-            spans[name] = spans[name] @ model.bound.flat
-            names[name] = model.bound.flat_names
+            spans[name] = spans[name] @ model.predictors[""].bound.flat
+            names[name] = model.predictors[""].bound.flat_names
         else:
             spans[name] = spans[name][:, model.straight]
     smallest = min(models, key=lambda name: (spans[name].shape[1], name in partial))

@@ -53,14 +53,14 @@ def row_names(posterior: Posterior) -> list[str]:
 
 
 def coefficients(posterior: Posterior) -> Marginals:
-    """Return the marginals of the coefficients that results list, which leave out those of smooths."""
-    spec = posterior.model.spec
-    return posterior.linear(np.eye(spec.listed, len(spec.names)) if spec.smooths else None)
+    """Return the marginals of the coefficients that results list, which leave out smooths and further predictors."""
+    listed, width = posterior.model.spec.listed, posterior.model.width
+    return posterior.linear(np.eye(listed, width) if listed < width else None)
 
 
 def summary_frame(posterior: Posterior, alpha: float) -> pd.DataFrame:
     frame = describe([coefficients(posterior), *posterior.parameters().values()], row_names(posterior), alpha)
-    hidden = slice(posterior.model.spec.listed, len(posterior.model.spec.names))
+    hidden = slice(posterior.model.spec.listed, posterior.model.width)
     further = {name: np.delete(values, hidden) for name, values in posterior.further_columns().items()}
     return frame.assign(**further) if further else frame
 
@@ -75,13 +75,13 @@ def group_terms(model: Model, grouping: str | None) -> list[int]:
     """The positions of the group terms that vary by `grouping`, which by default is the only one."""
     terms = model.spec.groups
     if grouping is None:
-        if len(groupings := dict.fromkeys(term.grouping for term in terms)) == 1:
+        if len(groupings := dict.fromkeys(term.label for term in terms)) == 1:
             return list(range(len(terms)))
         remedy = f"Name one of {quoted(groupings)}." if terms else "Add a term such as (1 | g) to the formula."
         raise BayesFormulaError(f"The model has {len(groupings) or 'no'} groupings. {remedy}")
-    found = [j for j, term in enumerate(terms) if grouping_key(term.grouping) == grouping_key(grouping)]
+    found = [j for j, term in enumerate(terms) if grouping_key(term.label) == grouping_key(grouping)]
     if not found:
-        remedy = suggestion(grouping, [t.grouping for t in terms]) if terms else f"Add (1 | {grouping}) to the formula."
+        remedy = suggestion(grouping, [t.label for t in terms]) if terms else f"Add (1 | {grouping}) to the formula."
         raise BayesFormulaError(f"The model has no grouping {grouping!r}. {remedy}")
     return found
 
@@ -112,7 +112,7 @@ def intraclass_correlations(posterior: Posterior) -> dict[str, Marginals]:
 
 def _intraclass_correlations(posterior: Posterior) -> dict[str, Empirical]:
     groups = posterior.model.groups
-    if not groups or any(group.names != ("Intercept",) for group in groups):
+    if not groups or any(group.predictor or group.names != ("Intercept",) for group in groups):
         return {}
     draws = posterior.draws.trace
     residual = typical_variance(posterior.model) or posterior.model.likelihood.residual_variance(draws)
@@ -231,7 +231,7 @@ def pools_studies(model: Model) -> bool:
     """Whether the rows are estimates with known variances or covariances, whose true values vary by group."""
     likelihood = model.likelihood
     known = model.family.sigma_prior.known and (model.design.weighted or (likelihood.normal and likelihood.correlated))
-    return bool(known and likelihood.linear and model.spec.groups)
+    return bool(known and likelihood.linear and any(not term.predictor for term in model.spec.groups))
 
 
 def sampling_variances(model: Model) -> Floats | None:

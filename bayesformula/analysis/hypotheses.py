@@ -138,7 +138,7 @@ def _equality(
 ) -> tuple[LogEstimate, tuple[str, ...]]:
     """The constrained model over the full one, times the change in the probability of any inequalities."""
     model = full.model
-    rows, constants = as_arrays(zeros, len(model.spec.names))
+    rows, constants = as_arrays(zeros, model.width)
     held = constrained(model, rows, -constants)
     if held is None:
         raise BayesFormulaError(

@@ -45,7 +45,7 @@ def prior_draws(model: Model, size: int, rng: np.random.Generator) -> Draws:
         spread = model.likelihood.spread(Draws(np.zeros((size, 0)), sigma, thetas=thetas))
         coefficients = _coefficients(bound, thetas["prior"], local, sigma, spread, rng)
     _require_finite(model, coefficients, sigma, *effects)
-    return Draws(coefficients, sigma, parameters, thetas, tuple(effects))
+    return Draws(coefficients, sigma, model.family_rows(parameters, coefficients), thetas, tuple(effects))
 
 
 def simulate_prior(model: Model, responses: Responses, size: int, rng: np.random.Generator) -> Floats:

@@ -9,6 +9,7 @@ from scipy import special
 
 from bayesformula.analysis.estimates import typical_draw
 from bayesformula.arrays import Floats, Integers
+from bayesformula.blocks.base import prefixed
 from bayesformula.design import Design, Spec, Term
 from bayesformula.design.revising import enlarged
 from bayesformula.design.smooths.smooth import Smooth, SmoothBasis
@@ -34,14 +35,20 @@ class Curve(NamedTuple):
     term: Term
     smooth: Smooth
     position: int
-    columns: list[int]
+    columns: list[int]  # among all the coefficients
+    predictor: str
 
 
 def curves(posterior: Posterior) -> Iterator[Curve]:
-    for term, smooth in posterior.model.spec.smooths.items():
-        parts = zip(smooth.curves(term.name), smooth.penalised(term.columns), smooth.lines(term.columns), strict=True)
-        for position, (name, penalised, lines) in enumerate(parts):
-            yield Curve(name, term, smooth, position, [*penalised, *lines])
+    """Yield those of every predictor."""
+    spec = posterior.model.spec
+    for predictor in ("", *posterior.model.likelihood.further):
+        first = spec.span(predictor).start
+        for term, smooth in spec.of_predictor(predictor).smooths.items():
+            parts = zip(smooth.curves(term.name), smooth.penalised(term.columns), smooth.lines(term.columns), strict=True)
+            for position, (name, penalised, lines) in enumerate(parts):
+                columns = [first + j for j in (*penalised, *lines)]
+                yield Curve(prefixed(predictor, name), term, smooth, position, columns, predictor)
 
 
 def effective_df(posterior: Posterior) -> pd.Series:
@@ -74,21 +81,28 @@ def _from_statistics(posterior: Posterior) -> Floats:
 
 
 def _from_rows(posterior: Posterior) -> Floats:
+    return np.concatenate([_shares(posterior, k, name) for k, name in enumerate(posterior.model.predictors)])
+
+
+def _shares(posterior: Posterior, position: int, predictor: str) -> Floats:
+    """Return the share of each coefficient of one predictor, from the information about that predictor."""
     shown = posterior.shown.model
     design = shown.design
-    listed = shown.spec.listed
+    its = design.further[predictor] if predictor else design
+    listed = its.spec.listed
+    if not its.spec.smooths:
+        return np.zeros(listed)
     draws = posterior.draws.joint
-    own = draws.coefficients[:, listed:]
+    own = draws.coefficients[:, shown.spec.span(predictor)][:, listed:]
     own = (own - own.mean(axis=0)).T / (len(own) - 1)
     # Row j holds the covariance of coefficient j with each row's η.
     with_effects = [np.tensordot(own, effects, 1) for effects in draws.effects]
-    covariances = linear_predictor(design, own @ draws.coefficients, with_effects) - design.offset
+    covariances = linear_predictor(design, own @ draws.coefficients, with_effects, predictor=predictor) - its.offset
     typical = typical_draw(posterior)
-    eta = linear_predictor(design, typical.coefficients, typical.effects)
-    values = np.vstack([design.x()[:, listed:].T, np.ones(design.n), covariances])
-    white, weights = shown.likelihood.information(typical, eta, values)
+    values = np.vstack([its.x()[:, listed:].T, np.ones(design.n), covariances])
+    white, weights = shown.likelihood.information(typical, shown.eta(typical), values, position)
     columns, (constant,), of_eta = np.split(white, [len(own), len(own) + 1])
-    if shown.spec.intercept or shown.regressors.centred:  # a flat intercept, or flat cuts, take up the constant
+    if its.spec.intercept or shown.regressors.centred:  # a flat intercept, or flat cuts, take up the constant
         columns -= np.outer(columns @ (weights * constant) / (constant**2 @ weights), constant)
     whole = posterior.model.statistics.root[0, 0] ** 2 / design.weights.sum()  # as these may be a sample of the rows
     scale = 1.0 if design is posterior.model.design else whole
@@ -109,7 +123,7 @@ def with_enough_basis(posterior: Posterior) -> Posterior:
 
 def _outgrown(posterior: Posterior) -> list[Term]:
     """The smooths whose default basis is too small, and can be doubled at little cost."""
-    smooths = posterior.model.spec.smooths
+    smooths = {curve.term: curve.smooth for curve in curves(posterior)}
     return [
         term
         for term in _too_small(posterior)
@@ -128,7 +142,7 @@ def cautions(posterior: Posterior) -> list[str]:
     """What a summary must say of the smooths."""
     spec = posterior.model.spec
     said = list(_too_small(posterior).values())
-    for term, smooth in spec.smooths.items():
+    for term, smooth in {curve.term: curve.smooth for curve in curves(posterior)}.items():
         if smooth.grown:
             said.append(
                 f"{term.name} bends so often that its basis was enlarged to k = {smooth.k}. If the errors are "
@@ -163,20 +177,19 @@ def _residuals(posterior: Posterior) -> tuple[Design, Floats]:
     """The rows that checks use, and their quantile residuals at a typical draw."""
     model = posterior.parts[0].shown.model
     typical = typical_draw(posterior.parts[0])
-    eta = linear_predictor(model.design, typical.coefficients, typical.effects)
-    return model.design, model.likelihood.residuals(typical, eta, np.random.default_rng(_SEED))[0]
+    return model.design, model.likelihood.residuals(typical, model.eta(typical), np.random.default_rng(_SEED))[0]
 
 
 def _too_small(posterior: Posterior) -> dict[Term, str]:
     """The signs that a basis is too small, in words."""
-    if not posterior.model.spec.smooths:
+    if not any(curves(posterior)):
         return {}
     posterior = posterior.parts[0]
     edf = effective_df(posterior)
     design, residuals = _residuals(posterior)
     uneven = _uneven(posterior)
     notes = {}
-    for name, term, smooth, position, _ in curves(posterior):
+    for name, term, smooth, position, _, predictor in curves(posterior):
         rows = _basis(design, term)
         its = rows.curve == position
         points = rows.points[its]
@@ -193,7 +206,9 @@ def _too_small(posterior: Posterior) -> dict[Term, str]:
                 f"The basis of {name} is too small for the data: it uses {edf[name]:.1f} of about {smooth.k - 1} "
                 f"degrees of freedom, so the curve may miss detail. {remedy}"
             )
-        elif any(_patterned(cells, residuals[its] * rows.multiplier[its]) for cells in _grids(points, smooth.k)):
+        elif not predictor and any(
+            _patterned(cells, residuals[its] * rows.multiplier[its]) for cells in _grids(points, smooth.k)
+        ):
             notes[term] = (
                 f"The basis of {name} may be too small for the data: rows that are close in its inputs have similar "
                 f"residuals. {remedy} If the errors are correlated there, add noise.AR or a group term instead."

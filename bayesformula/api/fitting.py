@@ -1,6 +1,7 @@
 """`blm`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from bayesformula import families, priors
@@ -113,7 +114,7 @@ def blm(
             table,
             weights=sampling.design_weights(weights, table) if sampling else weights,
             columns=(*family.columns, *(sampling.columns if sampling else ())),
-            side_formulas=family.side_formulas,
+            further=family.formulas,
             implied_intercept=family.implies_intercept,
             weighing=weighing_of(family, sampling),
         )
@@ -126,6 +127,8 @@ def blm(
                 "measurement that is censored on the right, pass family='gaussian'."
             )
         own = family.for_response(design)
+        if repeated := [name for name, text in own.formulas.items() if text is None]:
+            design = replace(design, spec=design.spec.repeated(repeated))
         prior = given or own.default_prior
         if sampling is not None:
             design = design.with_spec(sampling=SamplingColumns(sampling.columns, sampling.weighs))

@@ -20,7 +20,7 @@ from bayesformula.engines.laplace.following import Follower
 from bayesformula.errors import BayesFormulaError, quoted, warn
 from bayesformula.families import Beta, Binomial, Gamma, Gaussian, NegativeBinomial, Poisson
 from bayesformula.families.base import Family
-from bayesformula.families.censored import Censored
+from bayesformula.families.gaussian.by_row import GaussianByRow
 from bayesformula.imputation.chain import Chain
 from bayesformula.imputation.compatible import CompatibleChain, widened
 from bayesformula.imputation.tables import Frames, Memory, Variable, checksum, filled, packed, piled_at_the_ends, usable
@@ -154,7 +154,7 @@ class Analyst:
             frame,
             weights=self.weights,
             columns=family.columns,
-            side_formulas=family.side_formulas,
+            further=family.formulas,
             implied_intercept=family.implies_intercept,
             weighing=family.weighing,
         )
@@ -298,7 +298,7 @@ class Analyst:
         family.check(design)
         family.check_rows(design)
         if isinstance(family, Gaussian):
-            family = Censored(family)  # of which no row need be censored
+            family = GaussianByRow(family)
         spec = design.spec
         if not spec.absorbed:
             return _weakly(design, family, {})

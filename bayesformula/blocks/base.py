@@ -6,7 +6,7 @@ block owns some of those scales, as `size` unconstrained numbers θ. Its methods
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,6 +28,11 @@ def quantiles(log_density: Callable[[Floats], Floats], probabilities: Floats) ->
             break
         nodes = np.insert(nodes, coarse + 1, (nodes[coarse] + nodes[coarse + 1]) / 2)
     return np.asarray(np.interp(probabilities, np.cumsum(np.append(0, mass)) / mass.sum(), nodes))
+
+
+def prefixed(predictor: str, name: str) -> str:
+    """Return what a row or a term is called within a linear predictor: ``zero[x]``, or ``x`` in the main one."""
+    return f"{predictor}[{name}]" if predictor else name
 
 
 class Conjugate(NamedTuple):
@@ -142,3 +147,36 @@ class Block:
     def unlisted_rows(self, theta: Floats) -> dict[str, Floats]:
         """Any more that `from_rows` needs, where the summary's would lose digits."""
         return {}
+
+
+@dataclass(frozen=True, eq=False)
+class Concatenated(Block):
+    """Independent blocks, with their θ end to end."""
+
+    parts: tuple[Block, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    def split(self, theta: Floats) -> Iterator[tuple[Block, Floats]]:
+        """Yield each part with its own θ."""
+        start = 0
+        for part in self.parts:
+            yield part, theta[..., start : start + part.size]
+            start += part.size
+
+    def start(self) -> Floats:
+        return np.concatenate([part.start() for part in self.parts])
+
+    def log_prior(self, theta: Floats) -> Floats:
+        return sum((part.log_prior(own) for part, own in self.split(theta) if part.size), np.zeros(theta.shape[:-1]))
+
+    def draw_prior(self, size: int, rng: np.random.Generator) -> Floats:
+        return np.hstack([part.draw_prior(size, rng) for part in self.parts])
+
+    def report(self, theta: Floats) -> dict[str, Floats]:
+        return {name: values for part, own in self.split(theta) for name, values in part.report(own).items()}
+
+    def from_rows(self, rows: Mapping[str, Floats], sigma: Floats) -> Floats:
+        return np.hstack([part.from_rows(rows, sigma) for part in self.parts])

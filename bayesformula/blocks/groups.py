@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from bayesformula.arrays import Floats, Integers
-from bayesformula.blocks.base import Block, ScalePrior
+from bayesformula.blocks.base import Block, ScalePrior, prefixed
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Group(Block):
     scaled: bool = False
     lkj: float = 1.0
     dispersed: bool = False  # whether that σ is the family's own spread, as it can be in a test
+    predictor: str = ""  # the further linear predictor that it belongs to, if not to the main one
 
     @cached_property
     def unknown(self) -> list[int]:
@@ -152,8 +153,8 @@ class Group(Block):
     # The summary
 
     def sd_name(self, coefficient: str) -> str:
-        """As in a summary."""
-        return f"sd({coefficient}|{self.grouping})"
+        """Return the summary's name for the sd of one effect."""
+        return prefixed(self.predictor, f"sd({coefficient}|{self.grouping})")
 
     def rows(self, theta: Floats, sigma: Floats) -> dict[str, Floats]:
         """Summary rows for the unknown sds and the correlations."""
@@ -180,7 +181,7 @@ class Group(Block):
         return theta[:, [*self.unknown, *range(q, theta.shape[1])]]
 
     def _correlation_name(self, j: int, i: int) -> str:
-        return f"cor({self.names[j]},{self.names[i]}|{self.grouping})"
+        return prefixed(self.predictor, f"cor({self.names[j]},{self.names[i]}|{self.grouping})")
 
 
 def correlation_root(correlations: Floats) -> Floats:

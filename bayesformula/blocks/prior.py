@@ -29,6 +29,7 @@ class PriorBlock:
     scaled: bool = True
     subject: str = ""  # what it is for, such as its terms; it tells apart the summary rows of like blocks
     dispersed: bool = False  # whether its unit is the family's own spread, such as the root of a gamma's dispersion
+    predictor: str = ""  # the further linear predictor whose name its summary rows carry
 
     @property
     def k(self) -> int:
@@ -62,7 +63,7 @@ class BoundPrior:
 
     @cached_property
     def variances(self) -> Variances:
-        if len(self.blocks) > 1:
+        if len(self.blocks) > 1 or any(block.predictor for block in self.blocks):
             return Stacked(self.placed)
         return self.blocks[0].variances if self.blocks else Variances()
 
@@ -73,7 +74,8 @@ class BoundPrior:
         starts = np.zeros(3, int)
         for block in self.blocks:
             stops = starts + np.array([block.variances.size, block.variances.local_size, block.k])
-            found.append(Placed(block.variances, block.subject, *map(slice, starts.tolist(), stops.tolist())))
+            theta, local, z = map(slice, starts.tolist(), stops.tolist())
+            found.append(Placed(block.variances, block.subject, theta, local, z, block.predictor))
             starts = stops
         return tuple(found)
 

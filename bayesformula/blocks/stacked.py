@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesformula.arrays import Booleans, Floats, Integers
+from bayesformula.blocks.base import prefixed
 from bayesformula.blocks.variances import Variances
 
 
@@ -19,6 +20,7 @@ class Placed(NamedTuple):
     theta: slice
     local: slice
     z: slice
+    predictor: str = ""
 
     @property
     def k(self) -> int:
@@ -117,9 +119,10 @@ class Stacked(Variances):
 
     def _told_apart(self, reports: Sequence[dict[str, Floats]]) -> dict[str, Floats]:
         """A row that several blocks report is named with each one's subject, as in ``log_penalty[x, z]``."""
-        counts = Counter(name for report in reports for name in report)
+        pairs = list(zip(self.parts, reports, strict=True))
+        counts = Counter((part.predictor, name) for part, report in pairs for name in report)
         return {
-            name if counts[name] == 1 else f"{name}[{part.subject}]": values
-            for part, report in zip(self.parts, reports, strict=True)
+            prefixed(part.predictor, name if counts[part.predictor, name] == 1 else f"{name}[{part.subject}]"): values
+            for part, report in pairs
             for name, values in report.items()
         }

@@ -5,7 +5,7 @@ from typing import Any
 
 from bayesformula.design.batches import Batches, open_source
 from bayesformula.design.design import Design
-from bayesformula.design.formula import Factors, minds_gaps, refuse_filling
+from bayesformula.design.formula import Formula, minds_gaps, refuse_filling
 from bayesformula.design.learning import Draft, learn_spec
 from bayesformula.design.parsing.reader import Reader
 from bayesformula.design.parsing.scope import caller_scope
@@ -22,7 +22,7 @@ def build_design(
     weights: Any = None,
     scope: Mapping[str, object] | None = None,
     columns: Sequence[str] = (),
-    side_formulas: Sequence[str] = (),
+    further: Mapping[str, str | None] | None = None,
     implied_intercept: bool = False,
     weighing: Weighing = "precisions",
 ) -> Design:
@@ -39,8 +39,9 @@ def build_design(
         A column name, an array, or a Series, which is aligned by its index.
     scope
         Where the formula finds functions and constants. By default, among the caller's variables.
-    columns, side_formulas
-        Further columns and one-sided formulas that a noise model needs. A gap in them leaves the row out.
+    columns, further
+        The columns and the one-sided formulas, by name, that a family or a noise model needs. A gap in them leaves the
+        row out. A formula of None is left for `Spec.repeated`.
     implied_intercept
         Whether the family has parameters in the intercept's place. Factors are coded as beside one all the same.
     weighing
@@ -51,12 +52,16 @@ def build_design(
     parsed = reader.read(formula)
     if parsed.response is None:
         raise BayesFormulaError(f"The formula {formula!r} has no response. Write it as 'response ~ terms'.")
-    sides = {side: _read_side(reader, side, parsed.response) for side in side_formulas}
+    others = {
+        name: (text, _read_further(reader, text, parsed.response))
+        for name, text in (further or {}).items()
+        if text is not None
+    }
     noise_columns = tuple(dict.fromkeys(map(str, columns)))
     weights_column = weights if isinstance(weights, str) else None
     beside = noise_columns, weights_column, tuple(table.names)
-    draft = Draft(formula, parsed, sides, reader.expressions, *beside, implied_intercept, weighing)
-    names = reader.columns([parsed.response, *parsed.right_side(), *draft.factors])
+    draft = Draft(formula, parsed, others, reader.expressions, *beside, implied_intercept, weighing)
+    names = reader.columns([parsed.response, *(label for one in draft.formulas for label in one.right_side())])
     selection = Selection(names, noise_columns, weights, Trials.of(reader.expressions[parsed.response]))
     rows = open_source(data, table, selection, may_be_empty=False)
     if filling := list(filter(minds_gaps, reader.expressions.values())):  # counting takes a pass over a Dask frame
@@ -64,8 +69,13 @@ def build_design(
     return Design(*learn_spec(draft, Batches((rows,))))
 
 
-def _read_side(reader: Reader, text: str, response: str) -> tuple[Factors, ...]:
-    side = reader.read(text, response=response)
-    if side.response != response or side.offsets or side.groupings() or not side.terms:
-        raise BayesFormulaError(f"{text!r} must be a right side with plain terms only, such as '~ x + g'.")
-    return side.terms
+def _read_further(reader: Reader, text: str, response: str) -> Formula:
+    formula = reader.read(text, response=response)
+    if formula.response != response or not formula.right_side():
+        raise BayesFormulaError(f"{text!r} must be a right side with some terms, such as '~ x + g'.")
+    if formula.absorbed:
+        name = ":".join(formula.absorbed[0])
+        raise BayesFormulaError(
+            f"Only the main formula can absorb factors. In {text!r}, write C({name}) or (1 | {name})."
+        )
+    return formula

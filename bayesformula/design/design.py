@@ -1,6 +1,6 @@
 """A spec together with the usable rows of one table: all that the rest of the package sees of the data."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -248,10 +248,10 @@ class Design:
             return pd.Categorical.from_codes(values, factor.levels)
         return _read_only(values.astype(float, copy=False).reshape(self.n, len(factor.full.names)))
 
-    def side(self, formula: str) -> tuple[tuple[str, ...], Floats]:
-        """The names and columns of a side formula, coded as beside an intercept, which is left out."""
-        layout = self.spec.sides[formula]
-        return layout.names[1:], layout.matrix(self.rows.values, self.n)[:, 1:]
+    @cached_property
+    def further(self) -> Mapping[str, "Design"]:
+        """These rows under the fixed terms and the offsets of each further predictor, by its name."""
+        return {name: replace(self, spec=self.spec.of_predictor(name)) for name in self.spec.further}
 
     def column(self, name: str) -> pd.Series:
         """One of the `columns` asked for, on all input rows, so that gaps can be seen."""
@@ -260,7 +260,7 @@ class Design:
     def for_new(self, data: Any, weights: Any = None, *, noise_columns: bool = True) -> "Design":
         """The same spec on new rows, which need no response. Those with a missing input are left out.
 
-        With ``noise_columns=False``, the `columns` and side formulas are neither needed nor masked.
+        With ``noise_columns=False``, the `columns` and further formulas are neither needed nor masked.
         """
         rows = self.spec.select(data, weights, response=False, noise=noise_columns)
         if isinstance(rows, Rows):

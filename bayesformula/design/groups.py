@@ -1,12 +1,13 @@
 """Group terms, and the groupings that they vary by."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from bayesformula.arrays import Integers
+from bayesformula.blocks.base import prefixed
 from bayesformula.design.columns import Column
 from bayesformula.design.evaluation import Result, one_column, undeclared
 from bayesformula.design.factors import Factor, source_of
@@ -34,6 +35,8 @@ class GroupTerm:
         The names of the effects, such as ``("Intercept", "x")``.
     levels
         The observed levels; text such as ``"a1:b2"`` for ``a:b``.
+    predictor
+        The further linear predictor that it belongs to, such as ``"zero"``; empty for the main one.
     """
 
     name: str
@@ -44,6 +47,16 @@ class GroupTerm:
     bar: Bar = field(compare=False, repr=False)  # what it was split from
     layout: Layout = field(compare=False, repr=False)
     columns: slice = field(compare=False, repr=False)  # its share of the layout
+    predictor: str = ""
+
+    @property
+    def label(self) -> str:
+        """The grouping as ``group_prior=`` and ``group_effects`` name it: ``site``, or ``zero[site]``."""
+        return prefixed(self.predictor, self.grouping)
+
+    def within(self, predictor: str) -> "GroupTerm":
+        """Return a term of the main formula as one of a further predictor."""
+        return replace(self, name=prefixed(predictor, self.name), predictor=predictor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,10 +124,10 @@ def group_terms(bar: Bar, factors: Mapping[str, Factor], groupings: Mapping[str,
 
 def refuse_shared_effects(groups: Iterable[GroupTerm]) -> None:
     """Refuse two terms that let one coefficient vary by one grouping."""
-    seen: dict[tuple[frozenset[str], str], GroupTerm] = {}
+    seen: dict[tuple[str, frozenset[str], str], GroupTerm] = {}
     for term in groups:
         for name in term.coefficients:
-            other = seen.setdefault((frozenset(term.grouping.split(":")), name), term)
+            other = seen.setdefault((term.predictor, frozenset(term.grouping.split(":")), name), term)
             if other is not term:
                 raise BayesFormulaError(
                     f"{other.name} and {term.name} both let {name} vary by {term.grouping}. Keep it in one; "

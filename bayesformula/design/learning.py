@@ -1,7 +1,7 @@
 """Learn a spec from the training rows: the only step that looks at all of them together."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from bayesformula.design.batches import Batches, not_on_partitions
 from bayesformula.design.columns import Column
 from bayesformula.design.evaluation import Result
 from bayesformula.design.factors import Factor, absorbed_margins, learn_factor, learn_number, learn_response
-from bayesformula.design.formula import Expression, Factors, Formula
+from bayesformula.design.formula import Expression, Formula
 from bayesformula.design.groups import Grouping, group_terms, learn_grouping, refuse_shared_effects
 from bayesformula.design.layout import Layout
 from bayesformula.design.levels import find_levels
@@ -19,7 +19,7 @@ from bayesformula.design.misreads import refuse_stray_spaces
 from bayesformula.design.partitioned.pooling import counted_state
 from bayesformula.design.partitioned.scan import scan
 from bayesformula.design.recipes import Recipe
-from bayesformula.design.spec import Spec
+from bayesformula.design.spec import Further, Spec
 from bayesformula.design.weights import Tally, Trials, Weighing
 from bayesformula.errors import BayesFormulaError, quoted
 
@@ -30,7 +30,7 @@ class Draft:
 
     text: str
     formula: Formula
-    sides: Mapping[str, Sequence[Factors]]
+    further: Mapping[str, tuple[str, Formula]]  # each with its text, by the name of its predictor
     expressions: Mapping[str, Expression]
     noise_columns: tuple[str, ...]
     weights_column: str | None
@@ -39,16 +39,20 @@ class Draft:
     weighing: Weighing = "precisions"
 
     @property
+    def formulas(self) -> list[Formula]:
+        """The main formula, and then the further ones."""
+        return [self.formula, *(formula for _, formula in self.further.values())]
+
+    @property
     def numbers(self) -> list[str]:
         """The labels of the response and the offsets."""
         assert self.formula.response is not None
-        return [self.formula.response, *self.formula.offsets]
+        return list(dict.fromkeys([self.formula.response, *(label for one in self.formulas for label in one.offsets)]))
 
     @property
     def factors(self) -> list[str]:
         """The labels of all that makes columns."""
-        beside = (label for terms in self.sides.values() for term in terms for label in term)
-        return list(dict.fromkeys([*self.formula.factors(), *beside]))
+        return list(dict.fromkeys(label for one in self.formulas for label in one.factors()))
 
 
 def learn_spec(
@@ -60,8 +64,9 @@ def learn_spec(
     its factors are reused as they stand.
     """
     formula = draft.formula
-    if formula.bars and not batches.in_memory:
-        grouping = formula.bars[0].grouping_name
+    bars = [bar for one in draft.formulas for bar in one.bars]
+    if bars and not batches.in_memory:
+        grouping = bars[0].grouping_name
         raise not_on_partitions(f"The group term for {grouping}", f"Write it as a fixed factor, C({grouping}).")
     if formula.absorbed and not batches.in_memory:
         name = ":".join(formula.absorbed[0])
@@ -101,7 +106,7 @@ def learn_spec(
         numbers[label], values[label] = learn(*evaluated(label))
     for label in new_factors:
         factors[label], values[label] = learn_factor(*evaluated(label), lambda: batches.counts.n)
-    for labels in formula.groupings():
+    for labels in (labels for one in draft.formulas for labels in one.groupings()):
         if (name := ":".join(labels)) not in groupings:
             parts = [evaluated(label) for label in labels]
             if labels in formula.absorbed and not earlier:
@@ -113,7 +118,12 @@ def learn_spec(
     margins = absorbed_margins(formula.terms, factors, values, [codes[name] for name in absorbed]) if absorbed else ()
     layout = Layout.of(formula.terms, formula.intercept, factors, draft.implied_intercept or bool(absorbed), margins)
     groups = [term for bar in formula.bars for term in group_terms(bar, factors, groupings)]
-    _refuse_shared_names(layout)
+    further = {}
+    for name, (text, one) in draft.further.items():
+        further[name] = Further(text, Layout.of(one.terms, True, factors), one.offsets)
+        groups += [term.within(name) for bar in one.bars for term in group_terms(bar, factors, groupings)]
+    for each in (layout, *(one.layout for one in further.values())):
+        _refuse_shared_names(each)
     refuse_shared_effects(groups)
     levels = _column_levels(factors.values(), groupings.values(), columns)
     spec = Spec(
@@ -122,7 +132,7 @@ def learn_spec(
         layout=layout,
         groups=tuple(groups),
         offsets=formula.offsets,
-        sides={side: Layout.of(terms, True, factors) for side, terms in draft.sides.items()},
+        further=further,
         noise_columns=draft.noise_columns,
         weights_column=draft.weights_column,
         data_columns=draft.data_columns,
@@ -150,13 +160,11 @@ def _refuse_measurements(absorbed: Iterable[tuple[Recipe, Result]]) -> None:
 
 
 def _refuse_misplaced_smooths(draft: Draft, factors: Mapping[str, Factor]) -> None:
-    elsewhere = [
-        term for terms in (*draft.sides.values(), *(bar.terms for bar in draft.formula.bars)) for term in terms
-    ]
-    for term in (*elsewhere, *(term for term in draft.formula.terms if len(term) > 1)):
+    in_groups = [term for one in draft.formulas for bar in one.bars for term in bar.terms]
+    for term in (*in_groups, *(term for one in draft.formulas for term in one.terms if len(term) > 1)):
         if smooths := [label for label in term if factors[label].smooth]:
             raise BayesFormulaError(
-                f"{smooths[0]} must be a fixed term of its own, outside interactions, group terms and side formulas. "
+                f"{smooths[0]} must be a fixed term of its own, outside interactions and group terms. "
                 "Write g + s(x, by=g) for a curve in each level, s(x, z) for a surface, or else ns(x, df=4)."
             )
 

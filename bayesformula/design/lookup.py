@@ -16,7 +16,7 @@ def terms_named(text: str, terms: Sequence[Term | GroupTerm], factors: Mapping[s
         lambda term: term.name == text,
         lambda term: _spells(tight, term, factors),
         lambda term: isinstance(term, Term) and _names_columns(tight, term, factors),
-        lambda term: isinstance(term, GroupTerm) and _parts(term.grouping) == _parts(tight),
+        lambda term: isinstance(term, GroupTerm) and _parts(term.label) == _parts(tight),
     ):
         if found := list(filter(matches, terms)):
             return found
@@ -25,7 +25,10 @@ def terms_named(text: str, terms: Sequence[Term | GroupTerm], factors: Mapping[s
 
 def _spells(text: str, term: Term | GroupTerm, factors: Mapping[str, Factor]) -> bool:
     if isinstance(term, GroupTerm):
-        return "|" in text and _bar(text) == _bar(_squeezed(term.name))
+        name = _squeezed(term.name)
+        if term.predictor and text.startswith(f"{term.predictor}["):
+            text, name = (one[len(term.predictor) + 1 : -1] for one in (text, name))
+        return "|" in text and _bar(text) == _bar(name)
     return _parts(text) in (_parts(term.name), _parts(source_of(term.factors, factors)))
 
 

@@ -58,7 +58,8 @@ def enlarged(design: Design, smooths: Iterable[Term]) -> Design:
     spec = design.spec
     factors = dict(spec.factors)
     for term in smooths:
-        smooth = spec.smooths[term]
+        smooth = spec.factors[term.name].smooth
+        assert smooth is not None
         recipe = factors[term.name].recipe
         state = {call: {"grown": 2 * smooth.k} if one is smooth.state else one for call, one in recipe.state.items()}
         factors[term.name] = replace(factors[term.name], recipe=replace(recipe, state=state))
@@ -97,11 +98,12 @@ def rewritten(design: Design, text: str) -> Design:
     return Design(new.restricted(new.terms, new.intercept, new.groups), batches)  # which spells out the formula
 
 
-def _formula_of(spec: Spec) -> Formula:
-    terms = tuple(term.factors for term in spec.terms)
-    bars = tuple(dict.fromkeys(term.bar for term in spec.groups))
-    absorbed = tuple(tuple(part.expression.label for part in spec.groupings[name].parts) for name in spec.absorbed)
-    return Formula(spec.response, terms, spec.intercept, spec.offsets, bars, absorbed)
+def _formula_of(spec: Spec, predictor: str = "") -> Formula:
+    own = spec.of_predictor(predictor)
+    terms = tuple(term.factors for term in own.terms)
+    bars = tuple(dict.fromkeys(term.bar for term in spec.groups if term.predictor == predictor))
+    absorbed = tuple(tuple(part.expression.label for part in spec.groupings[name].parts) for name in own.absorbed)
+    return Formula(spec.response, terms, own.intercept, own.offsets, bars, absorbed)
 
 
 def _expressions_of(spec: Spec) -> dict[str, Expression]:
@@ -113,9 +115,9 @@ def _own_draft(spec: Spec) -> Draft:
 
 
 def _draft(spec: Spec, text: str, formula: Formula, expressions: Mapping[str, Expression]) -> Draft:
-    sides = {side: [term.factors for term in layout.terms] for side, layout in spec.sides.items()}
+    further = {name: (one.formula, _formula_of(spec, name)) for name, one in spec.further.items()}
     columns = spec.noise_columns, spec.weights_column, spec.data_columns
-    return Draft(text, formula, sides, expressions, *columns, spec.layout.implied_intercept, spec.weighing)
+    return Draft(text, formula, further, expressions, *columns, spec.layout.implied_intercept, spec.weighing)
 
 
 def _ordered_like(formula: Formula, model: Formula) -> Formula:

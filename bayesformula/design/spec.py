@@ -32,6 +32,14 @@ class SamplingColumns(NamedTuple):
     weighs: bool  # whether the rows' weights are its own
 
 
+class Further(NamedTuple):
+    """The fixed terms and the offsets of a further formula, such as that of the zeros. It always has an intercept."""
+
+    formula: str
+    layout: Layout
+    offsets: tuple[str, ...]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Spec:
     """A formula with the levels and transform state learned from training rows. It holds no rows.
@@ -43,7 +51,9 @@ class Spec:
     response
         The response's label.
     groups
-        The group terms.
+        The group terms of all the formulas, the main one's first. All else describes the main formula alone.
+    further
+        The formulas of the family or the noise model, by the names of their predictors.
     """
 
     formula: str
@@ -51,7 +61,7 @@ class Spec:
     layout: Layout
     groups: tuple[GroupTerm, ...]
     offsets: tuple[str, ...]
-    sides: Mapping[str, Layout]  # by side formula
+    further: Mapping[str, Further]
     noise_columns: tuple[str, ...]
     weights_column: str | None
     data_columns: tuple[str, ...]  # the names of all of them, read or not
@@ -130,13 +140,43 @@ class Spec:
         """Equal for two sub-models of one model if they have the same columns, offsets and group terms."""
         return frozenset(self.names), frozenset(self.offsets), frozenset(self.groups)
 
+    def span(self, predictor: str) -> slice:
+        """Return where a predictor's coefficients lie among those of all, which begin with the main formula's."""
+        start = 0
+        for name, layout in [("", self.layout), *((name, one.layout) for name, one in self.further.items())]:
+            if name == predictor:
+                return slice(start, start + len(layout.names))
+            start += len(layout.names)
+        raise KeyError(predictor)
+
+    def of_predictor(self, name: str) -> "Spec":
+        """Return the fixed terms and the offsets of one predictor, as if they were the main formula."""
+        if not name:
+            return self
+        formula, layout, offsets = self.further[name]
+        return replace(self, formula=formula, layout=layout, offsets=offsets, groups=(), further={}, absorbed=())
+
+    def is_plain(self, predictor: str) -> bool:
+        """Tell whether a predictor has fixed terms, and neither smooths nor group terms."""
+        own = self.of_predictor(predictor)
+        return bool(own.terms) and not own.smooths and all(term.predictor != predictor for term in self.groups)
+
+    def repeated(self, predictors: Iterable[str]) -> "Spec":
+        """Return it with further predictors that have the main formula's terms, but not its offsets."""
+        main = [term for term in self.groups if not term.predictor]
+        terms = [term.factors for term in self.terms]
+        text = " + ".join(["~ 1", *(source_of(term, self.factors) for term in terms)])
+        added = dict.fromkeys(predictors, Further(text, Layout.of(terms, True, self.factors), ()))
+        groups = (*self.groups, *(term.within(name) for name in added for term in main))
+        return replace(self, further={**self.further, **added}, groups=groups)
+
     @cached_property
     def variables(self) -> Mapping[str, pd.Index | None]:
         """Each column that the right side reads, with its levels if it acts as a factor or a grouping."""
         return {name: self.column_levels.get(name) for name in self.reads(response=False, noise=False)}
 
     def reads(self, *, response: bool, noise: bool) -> list[str]:
-        """The data columns that the right side needs, with those of the response and side formulas."""
+        """The data columns that the right side needs, with those of the response and further formulas."""
         return list(dict.fromkeys(name for recipe in self.recipes(response, noise) for name in recipe.inputs))
 
     def read_by(self, term: Term) -> list[str]:
@@ -255,16 +295,18 @@ class Spec:
         return "Add it for the group terms."
 
     def _used(self, response: bool, noise: bool) -> dict[str, Factor]:
-        layouts = [self.layout, *(term.layout for term in self.groups), *(self.sides.values() if noise else ())]
+        further = list(self.further.values()) if noise else []
+        layouts = [self.layout, *(term.layout for term in self.groups), *(one.layout for one in further)]
+        offsets = [*self.offsets, *(label for one in further for label in one.offsets)]
         used = {self.response: self.numbers[self.response]} if response else {}
         used |= {label: self.factors[label] for layout in layouts for label in layout.factors}
-        return used | {label: self.numbers[label] for label in self.offsets}
+        return used | {label: self.numbers[label] for label in offsets}
 
     def _write(self, terms: Iterable[Factors], intercept: bool, groups: Iterable[GroupTerm]) -> str:
         parts = [source_of(term, self.factors) for term in terms]
         parts = (parts or ["1"]) if intercept or self.layout.implied_intercept else ["0", *parts]
         parts += [self.numbers[label].recipe.expression.source for label in self.offsets]
-        parts += dict.fromkeys(term.source for term in groups)
+        parts += dict.fromkeys(term.source for term in groups if not term.predictor)
         text = f"{self.numbers[self.response].recipe.expression.source} ~ {' + '.join(parts)}"
         absorbed = (":".join(part.expression.source for part in self.groupings[name].parts) for name in self.absorbed)
         return f"{text} | {' + '.join(absorbed)}" if self.absorbed else text

@@ -41,7 +41,7 @@ class Joint(Protocol):
 class Draws:
     """Joint draws of everything that the distribution of the response depends on."""
 
-    coefficients: Floats  # (S, p)
+    coefficients: Floats  # (S, p): of every linear predictor, the main formula's first
     sigma: Floats  # (S,): also when it is known, and 1 under a family that has none
     parameters: Mapping[str, Floats] = field(default_factory=dict)  # the reported rows after β, each (S,)
     thetas: Mapping[str, Floats] = field(default_factory=dict)  # unconstrained values by block, (S, size)
@@ -49,6 +49,10 @@ class Draws:
 
     def __len__(self) -> int:
         return len(self.sigma)
+
+    def linear(self, matrix: Floats, shift: Floats | float = 0.0) -> Floats:
+        """Return ``matrix @ β + shift`` for each draw. A narrower matrix speaks of the leading coefficients."""
+        return self.coefficients[:, : matrix.shape[1]] @ matrix.T + shift
 
     def take(self, which: slice | np.ndarray) -> "Draws":
         """Some of the draws."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesformula.arrays import Booleans, Floats
+from bayesformula.arrays import Booleans, Floats, padded
 from bayesformula.distributions.draws import Draws, Marginals, without_missing
 from bayesformula.distributions.region import Region
 from bayesformula.numerics.diagnostics import ESS_LIMIT, R_HAT_LIMIT, Mixing, effective_size, effective_sizes, mixing
@@ -99,8 +99,7 @@ class Sampled:
     def linear(self, matrix: Floats | None = None, shift: Floats | float = 0.0) -> Empirical:
         if matrix is None and not np.any(shift):
             return self._coefficients
-        coefficients = self.trace.coefficients
-        values = (coefficients if matrix is None else coefficients @ matrix.T) + shift
+        values = self.trace.coefficients + shift if matrix is None else self.trace.linear(matrix, shift)
         return Empirical(values, self.chains, self._moments_of(matrix))
 
     def moments_of_row(self, name: str) -> float:
@@ -147,7 +146,7 @@ class Sampled:
     def _moments_of(self, matrix: Floats | None) -> Floats:
         moments: Floats = np.full(self.trace.coefficients.shape[1] if matrix is None else len(matrix), np.inf)
         for order, _, directions in self.heavy:
-            rows = np.eye(len(directions)) if matrix is None else matrix
+            rows = np.eye(len(directions)) if matrix is None else padded(matrix, len(directions))
             involved = np.abs(rows @ directions) > _ROUND_OFF * (np.abs(rows) @ np.abs(directions))
             moments = np.minimum(moments, np.where(involved.any(axis=1), order, np.inf))
         return moments

@@ -17,13 +17,13 @@ HIGHEST = 2  # of the moments that are reported
 _ROUND_OFF = 1e-9  # in columns of unit length
 
 
-def heavy_group_scales(groups: Sequence[Group], flat: Floats, x: Callable[[], Floats]) -> Iterator[HeavyScale]:
+def heavy_group_scales(groups: Sequence[Group], flat: Floats, x: Callable[[str], Floats]) -> Iterator[HeavyScale]:
     """The group sds that lack a variance, beside the `flat` directions of β. X is built only if needed."""
     for group in groups:
         for effect, (name, sd) in enumerate(zip(group.names, group.sds, strict=True)):
             if group.levels - flat.shape[1] + sd.decay > HIGHEST:
                 continue
-            mimicked = _mimicked(x() @ flat, group, effect)
+            mimicked = _mimicked(x(group.predictor) @ flat, group, effect)
             order = group.levels - mimicked.shape[1] + sd.decay
             if order <= HIGHEST:
                 yield HeavyScale(order, (group.sd_name(name),), flat @ mimicked)

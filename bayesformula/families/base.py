@@ -1,8 +1,8 @@
-"""What a family is: the distribution of the response given the linear predictor η.
+"""What a family is: the distribution of the response given its linear predictors η.
 
 A `Family` is what the user names. Bound to the fitted rows it is a `Likelihood`, which scores them, and for any rows it
-gives `Outcomes`, which predict them. S counts draws. `draws` bring the family's own parameters, and `eta` has shape
-(S, rows).
+gives `Outcomes`, which predict them. S counts draws, and `draws` bring the family's own parameters. `eta` has shape
+(S, rows), or (K, S, rows) where the main predictor has `further` ones behind it.
 """
 
 from abc import ABC, abstractmethod
@@ -22,6 +22,7 @@ from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, Note
 from bayesformula.families.links import IDENTITY, Link
 from bayesformula.families.support import require_form
+from bayesformula.linear_predictor import LinearPredictor, shifted
 from bayesformula.noise.base import Noise, Series
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics
 from bayesformula.printing import Described, Part
@@ -32,14 +33,14 @@ Rows: TypeAlias = slice | Integers
 #: How replicates of the response are best shown beside the data.
 Picture: TypeAlias = Literal["density", "calibration", "rootogram", "categories", "survival"]
 
-#: In ``draws.thetas`` of a fit without its rows: its `Likelihood.last_errors`.
+#: The key in ``draws.thetas`` under which a fit without its rows keeps its `Likelihood.last_errors`.
 LAST_ERRORS = "last errors"
 
-#: As the place of a `Failure`.
+#: The place of a `Failure` that lies in no predictor.
 FITTED = "the fitted values"
 
 
-_STEP = 1e-3  # of a second difference, in units of σ
+_STEP = 1e-3  # of a second difference in η, in units of σ for the main predictor
 
 
 class Failure(NamedTuple):
@@ -67,8 +68,14 @@ class Counting(NamedTuple):
 class Outcomes(ABC):
     """The distribution of the response in the rows of one design. Results broadcast to (S, rows)."""
 
-    #: Whether the mean is η itself, so that its posterior follows from the coefficients' alone.
+    #: Whether the mean is the main η itself, so that its posterior follows from the coefficients' alone.
     linear = False
+    #: Whether E[y] and E[y²] are each a product of one function of each predictor.
+    separable = False
+    #: The names of the linear predictors that it takes after the main one.
+    further: tuple[str, ...] = ()
+    #: Those among them in which μ takes an unseen level's effect as zero, and does not average over it.
+    unaveraged: tuple[str, ...] = ()
 
     @property
     def discrete(self) -> bool:
@@ -77,15 +84,15 @@ class Outcomes(ABC):
 
     @abstractmethod
     def mean(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
-        """μ."""
+        """Return μ."""
 
     @abstractmethod
     def variance(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
-        """Of each row by itself; inf where it has none."""
+        """Return that of each row by itself, or inf where it has none."""
 
     @abstractmethod
     def quantile(self, draws: Draws, eta: Floats, rows: Rows, probability: Floats) -> Floats:
-        """Of each row by itself, at one probability for each draw, shape (S, 1)."""
+        """Return that of each row by itself, at one probability for each draw, shape (S, 1)."""
 
     @abstractmethod
     def simulate(self, draws: Draws, eta: Floats, rng: np.random.Generator) -> Floats:
@@ -109,44 +116,34 @@ OutcomesOf: TypeAlias = Callable[[Design], Outcomes]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Likelihood(ABC):
-    """A family on the fitted rows. On a Dask frame, only what needs a value per row may read them."""
+class Scoring(ABC):
+    """The first part of a likelihood is the density of the fitted rows, which priors and engines need."""
 
     design: Design
 
-    #: The heading of a summary.
-    title = "Bayesian regression"
     #: Whether the response has probabilities, which do not compare with densities.
     discrete = False
-    #: Whether the response is η plus an error.
-    linear = False
-    #: Whether the response counts events, so that its dispersion and zeros can be checked.
-    counts = False
-    #: Whether μ is a probability, or there is one for each category.
-    of_probabilities = False
-    picture: ClassVar[Picture] = "density"
 
-    def on(self, design: Design) -> "Likelihood":
-        """On some of the fitted rows, with parameters that keep their meaning."""
-        return replace(self, design=design)
+    @property
+    def further(self) -> tuple[str, ...]:
+        """The names of the linear predictors that it takes after the main one, and whose coefficients are in β."""
+        return ()
 
     def require_proper(self, flat_intercept: bool) -> None:  # noqa: B027
         """Refuse a response that leaves the intercept, or a parameter of the family, without bound."""
 
-    # What priors and engines need
-
     @property
     def blocks(self) -> Mapping[str, Block]:
-        """The family's own unknowns but σ, by their name in ``draws.thetas``."""
+        """The family's own unknowns, by their name in ``draws.thetas``. Under normal errors σ is not among them."""
         return {}
 
     @property
     def improper_parts(self) -> frozenset[str]:
-        """The names of those that have no proper prior."""
+        """The names of the unknowns that have no proper prior."""
         return frozenset()
 
     def draw_blocks(self, sigma: Floats, rng: np.random.Generator) -> tuple[dict[str, Floats], Floats]:
-        """The θ of its `blocks` from their prior for some draws of σ, and the σ that goes with them."""
+        """Draw the θ of its `blocks` from their prior for some draws of σ, and return the σ that goes with them."""
         thetas = {}
         for name, block in self.blocks.items():
             thetas[name], sigma = block.draw_joint_prior(sigma, rng)
@@ -165,29 +162,23 @@ class Likelihood(ABC):
     @property
     @abstractmethod
     def typical_sd(self) -> float:
-        """A wide sd on the scale of η, which sets the default prior of group sds."""
+        """A wide sd on the scale of the main η, which sets the default prior of its group sds."""
 
     @abstractmethod
     def regressors(self, statistics: SufficientStatistics) -> Regressors:
-        """What a prior may know, from the statistics of `Family.rows`."""
+        """Return what a prior may know, from the statistics of `Family.rows`."""
 
     def spread(self, draws: Draws) -> Floats:
         """Return the unit of the priors that are `dispersed`, in each draw: see `Regressors.per_spread`."""
         return np.ones(len(draws))
 
-    # Scores and checks of the fitted rows
-
     @abstractmethod
     def log_densities(self, draws: Draws, eta: Floats, rng: np.random.Generator) -> Floats:
-        """log p(yᵢ | the other rows, a draw), shape (S, n)."""
-
-    @abstractmethod
-    def residuals(self, draws: Draws, eta: Floats, rng: np.random.Generator) -> Floats:
-        """Quantile residuals, which are independent standard normals if the model holds; shape (S, n)."""
+        """Return log p(yᵢ | the other rows, a draw), shape (S, n)."""
 
     @property
     def log_jacobians(self) -> Floats | float:
-        """Where it scores a transform of y, what each row's log density needs added to be that of y.
+        """Where it scores a transform of y, this is what each row's log density needs added to be that of y.
 
         Engines leave it out of their `evidence`, `left_out` and `within`, as `log_densities` does.
         """
@@ -203,6 +194,120 @@ class Likelihood(ABC):
         """How many equal rows each stands for, where weights count them; None if each stands for itself."""
         return None
 
+    def precisions(self, typical: Draws) -> Floats:
+        """Return how much each row counts in a least-squares summary, at one draw."""
+        return self.design.weights
+
+    def slope_and_curvature(self, typical: Draws, eta: Floats, position: int = 0) -> tuple[Floats, Floats]:
+        """Return ∂/∂η and −∂²/∂η² of each row's log density at one draw, for the predictor at some position."""
+        step = _STEP * (1.0 if position else typical.sigma[0])
+        below, at, above = (
+            self.log_densities(typical, shifted(eta, position, side * step), np.random.default_rng(0))[0]
+            for side in (-1, 0, 1)
+        )
+        return (above - below) / (2 * step), (2 * at - below - above) / step**2
+
+    def information(self, typical: Draws, eta: Floats, values: Floats, position: int = 0) -> tuple[Floats, Floats]:
+        """Return V and w for which ``V·diag(w)·Vᵀ = values·H·valuesᵀ``, H being the information about one predictor.
+
+        By default the rows are independent, so that H is diagonal.
+        """
+        return values, self.slope_and_curvature(typical, eta, position)[1]
+
+
+class Predicting(ABC):
+    """The second part of a likelihood gives the distribution of the response in any rows."""
+
+    #: Whether the response is the main η plus an error.
+    linear = False
+    #: Whether μ is a probability, or there is one for each category.
+    of_probabilities = False
+
+    @abstractmethod
+    def replicates(self) -> OutcomesOf:
+        """Return the outcomes of the fitted rows over again."""
+
+    @abstractmethod
+    def outcomes(self, new: Design, unrelated: bool) -> OutcomesOf:
+        """Return those of `new` rows and their partitions. `unrelated` rows continue no series, and form none."""
+
+    @property
+    def categories(self) -> pd.Index | None:
+        """Where there is no single μ, these each have a probability: see `Outcomes.of_category`."""
+        return None
+
+    def latent_origin(self, draws: Draws) -> Floats:
+        """Return the zero of η's scale in each draw, which moves where parameters take the intercept's place."""
+        return np.zeros(len(draws))
+
+    def coded(self, values: Floats) -> Floats:
+        """Return some responses in the codes that the user's data have."""
+        return values
+
+    @property
+    def trials(self) -> Floats | None:
+        """Each fitted row's trials, where the response is a share of them."""
+        return None
+
+    @property
+    def mean_only(self) -> str | None:
+        """Where it models only the mean of the response, this says why. New responses are then not predicted."""
+        return None
+
+    def prediction_notes(self) -> list[Note]:
+        """Return what must be said with every prediction."""
+        return []
+
+    def last_errors(self, draws: Draws) -> Floats | None:
+        """Return the errors of the rows that a forecast continues, each over its own sd; shape (S, rows)."""
+        return None
+
+
+class Reporting(ABC):
+    """The third part of a likelihood is what summaries, checks and reports say about it."""
+
+    #: The heading of a summary.
+    title = "Bayesian regression"
+    #: Whether the response counts events, so that its dispersion and zeros can be checked.
+    counts = False
+    picture: ClassVar[Picture] = "density"
+
+    @abstractmethod
+    def facts(self) -> dict[str, str]:
+        """Return its lines in the header of a summary."""
+
+    @abstractmethod
+    def describe(self) -> list[Part]:
+        """Return the distribution of the response and the priors of its parameters, for a report."""
+
+    def equation(self, linear: str) -> str:
+        """Return the model in symbols, given the terms of η."""
+        return f"η = {linear}"
+
+    def cautions(self, r_squared: RSquared | None) -> list[str]:
+        """Return what a summary must say about results under this family."""
+        return []
+
+    def r_squared(self, regressors: Regressors, centre: Floats, effects: Sequence[Floats]) -> RSquared | None:
+        """Return it at the posterior mean, or None where the family has no such measure."""
+        return None
+
+    def residual_variance(self, draws: Draws) -> Floats | None:
+        """Return it on the scale of η, shape (S,), or None unless all rows have the same and are independent."""
+        return None
+
+    def row_weights(self, draws: Draws, eta: Floats) -> Floats:
+        """Return each row's latent precision given a draw, shape (S, n)."""
+        raise BayesFormulaError("row_weights are learned only under heavy tails. Fit with noise=noise.StudentT().")
+
+    @abstractmethod
+    def residuals(self, draws: Draws, eta: Floats, rng: np.random.Generator) -> Floats:
+        """Return quantile residuals, which are independent standard normals if the model holds; shape (S, n)."""
+
+    def residual_notes(self) -> list[str]:
+        """Return what a plot of the `residuals` must say about them."""
+        return []
+
     @property
     def sequence(self) -> Rows:
         """The rows in their natural order, which is that of time where the family knows of one."""
@@ -213,104 +318,22 @@ class Likelihood(ABC):
         """The columns behind the `sequence`."""
         return Series()
 
-    def precisions(self, typical: Draws) -> Floats:
-        """How much each row counts in a least-squares summary, at one draw."""
-        return self.design.weights
-
-    def information(self, typical: Draws, eta: Floats, values: Floats) -> tuple[Floats, Floats]:
-        """At one draw, V and w for which ``V·diag(w)·Vᵀ = values·H·valuesᵀ``, H being the information about η.
-
-        By default rows are independent, and H holds second differences of their log densities.
-        """
-        step = _STEP * typical.sigma[0]
-        rng = np.random.default_rng(0)
-        below, at, above = (self.log_densities(typical, eta + side * step, rng)[0] for side in (-1, 0, 1))
-        return values, (2 * at - below - above) / step**2
-
-    def r_squared(self, regressors: Regressors, centre: Floats, effects: Sequence[Floats]) -> RSquared | None:
-        """At the posterior mean; None where the family has no such measure."""
-        return None
-
-    def residual_variance(self, draws: Draws) -> Floats | None:
-        """On the scale of η, shape (S,); None unless all rows have the same, and are independent."""
-        return None
-
-    def row_weights(self, draws: Draws, eta: Floats) -> Floats:
-        """Each row's latent precision given a draw, shape (S, n)."""
-        raise BayesFormulaError("row_weights are learned only under heavy tails. Fit with noise=noise.StudentT().")
-
-    # Predictions
-
-    @property
-    def categories(self) -> pd.Index | None:
-        """Where there is no single μ, but a probability for each of these: see `Outcomes.of_category`."""
-        return None
-
-    def latent_origin(self, draws: Draws) -> Floats:
-        """The zero of η's scale in each draw, which moves where the family's parameters take the intercept's place."""
-        return np.zeros(len(draws))
-
-    def coded(self, values: Floats) -> Floats:
-        """Some responses in the codes that the user's data have."""
-        return values
-
-    @property
-    def trials(self) -> Floats | None:
-        """Each fitted row's trials, where the response is a share of them."""
-        return None
-
-    @property
-    def mean_only(self) -> str | None:
-        """Where it models only the mean of the response: why, with the remedy. New responses are then not predicted."""
-        return None
-
-    def prediction_notes(self) -> list[Note]:
-        """What must be said with every prediction."""
-        return []
-
-    @abstractmethod
-    def replicates(self) -> OutcomesOf:
-        """For the fitted rows over again."""
-
-    @abstractmethod
-    def outcomes(self, new: Design, unrelated: bool) -> OutcomesOf:
-        """For `new` rows and their partitions. Rows that are `unrelated` continue no series, and form none."""
-
-    # For a fit that is stored without its rows
-
-    def remember(self) -> None:
-        """Ask `Design.learned` for all that its blocks, predictions and facts need."""
-        _ = self.blocks, self.log_jacobian, self.facts(), self.outcomes(self.design.emptied(), unrelated=False)
-
-    def last_errors(self, draws: Draws) -> Floats | None:
-        """Of the rows that a forecast continues, each over its own sd; shape (S, rows)."""
-        return None
-
-    # Words
-
-    @abstractmethod
-    def facts(self) -> dict[str, str]:
-        """For the header of a summary."""
-
-    @abstractmethod
-    def describe(self) -> list[Part]:
-        """For a report: the distribution of the response, and the priors of its parameters."""
-
-    def equation(self, linear: str) -> str:
-        """The model in symbols, given the terms of η."""
-        return f"η = {linear}"
-
-    def cautions(self, r_squared: RSquared | None) -> list[str]:
-        """What a summary must say about results under this family."""
-        return []
-
-    def residual_notes(self) -> list[str]:
-        """What a plot of the `residuals` must say about them."""
-        return []
-
     @abstractmethod
     def advice(self, failures: Mapping[str, Failure]) -> dict[str, str]:
-        """For each check that fails: what that means, and what to try."""
+        """Say what each check that fails means, and what to try."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Likelihood(Scoring, Predicting, Reporting):
+    """A family on the fitted rows. On a Dask frame, only what needs a value per row may read them."""
+
+    def on(self, design: Design) -> "Likelihood":
+        """Return it on some of the fitted rows, with parameters that keep their meaning."""
+        return replace(self, design=design)
+
+    def remember(self) -> None:
+        """Ask `Design.learned` for all that it needs in a fit that is stored without its rows."""
+        _ = self.blocks, self.log_jacobian, self.facts(), self.outcomes(self.design.emptied(), unrelated=False)
 
 
 class Family(Described, ABC):
@@ -320,14 +343,16 @@ class Family(Described, ABC):
     implies_intercept = False
     #: What its ``weights=`` mean. Precisions say nothing of how many observations a row stands for.
     weighing: ClassVar[Weighing] = "copies"
+    #: The models of its errors, if it has errors: see `with_noise`.
+    noise: tuple[Noise, ...] = ()
 
     @property
     def stated(self) -> "Family":
-        """As the user named it, before `for_response`."""
+        """The family as the user named it, before `for_response`."""
         return self
 
     def for_response(self, design: Design) -> "Family":
-        """Itself, or the variant that this form of response needs."""
+        """Return itself, or the variant that this form of response needs."""
         return self
 
     @property
@@ -351,11 +376,11 @@ class Family(Described, ABC):
     @property
     @abstractmethod
     def default_prior(self) -> Prior:
-        """Of the coefficients."""
+        """The default prior of the main formula's coefficients."""
 
     @property
     def sigma_prior(self) -> ScalePrior:
-        """Of the σ that priors speak of, which is 1 where the family has none."""
+        """The prior of σ, which is the unit of priors such as ``Ridge``. That unit is 1 where the family has no σ."""
         return Known(1.0)
 
     @property
@@ -364,9 +389,14 @@ class Family(Described, ABC):
         return ()
 
     @property
-    def side_formulas(self) -> tuple[str, ...]:
-        """The formulas whose columns it reads."""
+    def predictors(self) -> tuple[LinearPredictor, ...]:
+        """The linear predictors that it takes after the main formula's."""
         return ()
+
+    @property
+    def formulas(self) -> dict[str, str | None]:
+        """The further formulas whose columns it reads, by name."""
+        return {one.name: one.formula for one in self.predictors}
 
     def counting(self, design: Design) -> Counting | None:
         """How rows count in an average: by their trials, and by weights that are copies. None if equally."""
@@ -385,11 +415,11 @@ class Family(Described, ABC):
         return [f"family {self}"]
 
     def with_sigma(self, sigma: Sigma) -> "Family":
-        """With the prior on σ that a prior's ``sigma=`` names."""
+        """Return it with the prior on σ that a prior's ``sigma=`` names."""
         raise BayesFormulaError(f"The prior has sigma={sigma}, but {self} takes none. Leave sigma out.")
 
     def with_noise(self, noise: Sequence[Noise]) -> "Family":
-        """With the noise models of ``noise=``."""
+        """Return it with the noise models of ``noise=``."""
         raise BayesFormulaError(f"noise={noise[0]} describes normal errors, which {self} does not have. Leave it out.")
 
     def check(self, design: Design) -> None:

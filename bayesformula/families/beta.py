@@ -13,16 +13,16 @@ from bayesformula.blocks.base import Block
 from bayesformula.design import Design
 from bayesformula.families.base import Rows
 from bayesformula.families.dispersion import PRIOR_IN_WORDS, Dispersion, precision, require_spread
-from bayesformula.families.generalised import GeneralisedFamily, GeneralisedLikelihood
+from bayesformula.families.distribution import Derivatives, Distribution
 from bayesformula.families.links import Link, of_probability
-from bayesformula.families.rowwise import Distribution, RowwiseLikelihood
+from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import TINY, require_values
 
 _NEARLY_ONE = np.nextafter(1, 0)
 
 
 @dataclass(frozen=True, repr=False)
-class Beta(GeneralisedFamily):
+class Beta(RowwiseFamily):
     """The response is beta with shapes μ/dispersion and (1 − μ)/dispersion, and logit μ = η.
 
     √dispersion ~ HalfStudentT(3, 1). The dispersion is one over the precision φ of R's ``betareg``.
@@ -51,7 +51,7 @@ class Beta(GeneralisedFamily):
         require_values(design, (design.y > 0) & (design.y < 1), "Beta needs values strictly between 0 and 1", remedy)
 
 
-class _Likelihood(GeneralisedLikelihood):
+class _Likelihood(RowwiseLikelihood):
     title = "Bayesian beta regression"
     symbols = "y ~ Beta(μ/dispersion, (1 − μ)/dispersion), logit μ = {}"
     words = f"A share with mean μ and variance μ(1 − μ)·dispersion/(1 + dispersion). {PRIOR_IN_WORDS}"
@@ -86,17 +86,20 @@ class _Beta(Distribution):
         log_beta = special.gammaln(a) + special.gammaln(b) - special.gammaln(precision(theta))
         return np.asarray((a - 1) * log_y + (b - 1) * log_rest - log_beta)
 
-    def score(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
+        total = precision(theta)
         a, b = _shapes(theta, eta)
         log_y, log_rest = self._logs[:, rows]
-        return np.asarray(a * b / precision(theta) * (log_y - special.digamma(a) - log_rest + special.digamma(b)))
-
-    def theta_scores(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        a, b = _shapes(theta, eta)
-        log_y, log_rest = self._logs[:, rows]
-        both = special.digamma(precision(theta))
-        in_log_precision = a * (log_y - special.digamma(a) + both) + b * (log_rest - special.digamma(b) + both)
-        return np.asarray(-2 * in_log_precision)[..., None]
+        in_a, in_b = log_y - special.digamma(a), log_rest - special.digamma(b)
+        slope = a * b / total  # of a in η, and of −b
+        score = slope * (in_a - in_b)
+        both = special.digamma(total)
+        in_theta = -2 * (a * (in_a + both) + b * (in_b + both))
+        if not curvature:
+            return Derivatives(score, in_theta[..., None])
+        # The trigamma function is ζ(2, x) = 1/x² + ζ(2, x + 1), and the first term would overflow by itself.
+        information = (a**2 + b**2) / total**2 + slope**2 * (special.zeta(2, a + 1) + special.zeta(2, b + 1))
+        return Derivatives(score, in_theta[..., None], information + score * (a - b) / total)
 
     def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         return np.asarray(special.expit(eta))

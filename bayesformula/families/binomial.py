@@ -13,10 +13,10 @@ from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
 from bayesformula.families.base import Rows
 from bayesformula.families.counts import count_quantile
-from bayesformula.families.generalised import GeneralisedFamily, GeneralisedLikelihood
+from bayesformula.families.distribution import Derivatives, Distribution, no_theta_scores
 from bayesformula.families.latent import OF_LINK, Latent
 from bayesformula.families.links import Link, of_probability, require_link
-from bayesformula.families.rowwise import Distribution, RowwiseLikelihood
+from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import is_whole, require_distribution, require_form, require_values
 
 _ROUNDED = 0.01  # how far from whole a proportion times its trials may be, as when a table gives it to four places
@@ -28,7 +28,7 @@ _FACTORS = 1000  # of at most 2, whose product is still a float
 
 
 @dataclass(frozen=True, repr=False)
-class Binomial(GeneralisedFamily):
+class Binomial(RowwiseFamily):
     """Each trial is a success with probability μ, and link(μ) = η.
 
     The response is 0 or 1, true or false, a factor of two levels whose second is the success,
@@ -110,8 +110,6 @@ def _is_fractional(design: Design) -> bool:
     """Whether the response is a share that counts no trials, as it may be under a sandwich."""
     if design.spec.sampling is None or design.spec.left.form != "numbers":
         return False
-    if design.rows_withheld:  # files of version 0.2.0 lack this fact, and have no such shares
-        return bool(design.memory and design.memory.facts.get("fractional"))
     return design.learned("fractional", lambda: not _are_counted(design).all())
 
 
@@ -128,6 +126,7 @@ class _Binomial(Distribution):
     fractional: bool = False  # whether the response is a share that counts no trials
 
     discrete = True
+    log_concave = True
 
     @property
     def latent(self) -> Latent:
@@ -177,11 +176,11 @@ class _Binomial(Distribution):
         of_one_order = self._successes[rows] * self.latent.log_cdf(eta) + self._failures[rows] * self.latent.log_sf(eta)
         return of_one_order + self._log_ways[rows]
 
-    def score(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return self._successes[rows] * self.latent.reverse_hazard(eta) - self._failures[rows] * self.latent.hazard(eta)
-
-    def curvature(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return self._successes[rows] * self.latent.bend_below(eta) + self._failures[rows] * self.latent.bend_above(eta)
+    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
+        latent, successes, failures = self.latent, self._successes[rows], self._failures[rows]
+        score = successes * latent.reverse_hazard(eta) - failures * latent.hazard(eta)
+        bends = successes * latent.bend_below(eta) + failures * latent.bend_above(eta) if curvature else None
+        return Derivatives(score, no_theta_scores(eta), bends)
 
     def cdf_bounds(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
         if not self.aggregated:
@@ -222,7 +221,7 @@ class _Binomial(Distribution):
 
 
 class _Logit(_Binomial):
-    """Written in exp, which NumPy computes several times faster than logaddexp, tanh and expit."""
+    """It is written in exp, which NumPy computes several times faster than logaddexp, tanh and expit."""
 
     @cached_property
     def _excess(self) -> Floats:
@@ -235,10 +234,16 @@ class _Logit(_Binomial):
             return np.asarray(self._excess[rows] * eta - log_cosh)
         return np.asarray(self._excess[rows] * eta - self.trials[rows] * log_cosh + self._log_ways[rows])
 
-    def score(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
         odds = np.exp(np.minimum(eta, _LARGEST_EXPONENT))
-        odds += 1
-        return self.trials[rows] / odds - self._failures[rows]
+        if not curvature:
+            odds += 1
+            return Derivatives(self.trials[rows] / odds - self._failures[rows], no_theta_scores(eta))
+        total = odds + 1
+        expected_failures = self.trials[rows] / total
+        return Derivatives(
+            expected_failures - self._failures[rows], no_theta_scores(eta), expected_failures * (odds / total)
+        )
 
     def log_likelihood(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         """Logarithms would take half the time, so one is taken of the product of many rows' 1 + exp(−|η|)."""
@@ -251,9 +256,6 @@ class _Logit(_Binomial):
         products = np.multiply.reduceat(work, np.arange(0, work.shape[1], _FACTORS), axis=1)
         return np.asarray(total - np.log(products).sum(axis=1))
 
-    def curvature(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return self.trials[rows] * self.latent.bend_below(eta)
-
 
 def _cdf(count: Floats, trials: Floats, probability: Floats) -> Floats:
     within = np.clip(count, 0, trials - 1)
@@ -262,7 +264,7 @@ def _cdf(count: Floats, trials: Floats, probability: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Likelihood(GeneralisedLikelihood):
+class _Likelihood(RowwiseLikelihood):
     distribution: _Binomial
 
     of_probabilities = True

@@ -8,7 +8,7 @@ from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Design
 from bayesformula.errors import ImproperPosteriorError
 from bayesformula.families.base import Failure
-from bayesformula.families.generalised import GeneralisedFamily, GeneralisedLikelihood
+from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import is_whole, require_values
 
 LARGEST_COUNT = 2.0**52  # beyond it a float cannot hold every whole number
@@ -18,7 +18,7 @@ _STRIDE = 4  # counts between two sweeps that set the finished ones aside
 _HOPELESS = 1e-9  # a probability so small that the rest of the way is better searched
 
 
-class CountFamily(GeneralisedFamily):
+class CountFamily(RowwiseFamily):
     """Whole numbers from 0 up, with a log link."""
 
     #: Whether its estimate needs only the mean to be right, so that under a sandwich it takes any y ≥ 0.
@@ -39,7 +39,7 @@ class CountFamily(GeneralisedFamily):
         require_values(design, is_whole(design.y), f"{name} needs whole numbers", remedy)
 
 
-class CountLikelihood(GeneralisedLikelihood):
+class CountLikelihood(RowwiseLikelihood):
     """Its checks count zeros, and measure the dispersion."""
 
     picture = "rootogram"

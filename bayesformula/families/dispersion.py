@@ -8,7 +8,7 @@ import numpy as np
 from bayesformula.arrays import Floats
 from bayesformula.blocks.base import Block
 from bayesformula.errors import ImproperPosteriorError
-from bayesformula.families.generalised import GeneralisedLikelihood
+from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.priors.scales import half_t_log_density
 
 PRIOR_IN_WORDS = "The root of the dispersion is half-t with 3 df and scale 1."
@@ -43,11 +43,11 @@ def precision(theta: Floats) -> Floats:
     return np.exp(-2 * np.clip(theta[:, :1], -_FURTHEST, _FURTHEST))
 
 
-def require_spread(likelihood: GeneralisedLikelihood) -> None:
+def require_spread(likelihood: RowwiseLikelihood) -> None:
     """Refuse a continuous response that never varies, whose dispersion would fall to zero."""
     values = likelihood.distinct_values()
     if len(values) == 1 and likelihood.design.n > 1 and not likelihood.design.spec.offsets:
         raise ImproperPosteriorError(
-            f"{likelihood.design.spec.response!r} is {values.pop():g} in every row, so {likelihood.name} has no "
+            f"{likelihood.design.spec.response!r} is {values.pop():g} in every row, so {likelihood.family} has no "
             "spread to learn. Check the column, or add rows."
         )

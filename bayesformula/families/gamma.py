@@ -12,14 +12,14 @@ from bayesformula.blocks.base import Block
 from bayesformula.design import Design
 from bayesformula.families.base import Rows
 from bayesformula.families.dispersion import PRIOR_IN_WORDS, Dispersion, precision, require_spread
-from bayesformula.families.generalised import GeneralisedFamily, GeneralisedLikelihood
-from bayesformula.families.rowwise import Distribution, RowwiseLikelihood
+from bayesformula.families.distribution import Derivatives, Distribution
+from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import TINY, require_positive
 from bayesformula.priors.base import one
 
 
 @dataclass(frozen=True, repr=False)
-class Gamma(GeneralisedFamily):
+class Gamma(RowwiseFamily):
     """The response is gamma with mean μ and variance dispersion·μ², and log μ = η.
 
     √dispersion, which is the coefficient of variation, is HalfStudentT(3, 1).
@@ -36,7 +36,7 @@ class Gamma(GeneralisedFamily):
         require_positive(design, "Gamma")
 
 
-class _Likelihood(GeneralisedLikelihood):
+class _Likelihood(RowwiseLikelihood):
     title = "Bayesian gamma regression"
     symbols = "y ~ Gamma(μ, dispersion), log μ = {}"
     words = f"A positive amount with mean μ and variance dispersion·μ². {PRIOR_IN_WORDS}"
@@ -71,16 +71,12 @@ class _Gamma(Distribution):
         constant = shape * (np.log(shape) - 1) - special.gammaln(shape)
         return np.asarray(shape * (z - np.expm1(z)) + constant - self._log_y[rows])
 
-    def score(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return precision(theta) * np.expm1(self._log_y[rows] - eta)
-
-    def curvature(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return precision(theta) * np.exp(self._log_y[rows] - eta)
-
-    def theta_scores(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
         shape = precision(theta)
         z = self._log_y[rows] - eta
-        return np.asarray(-2 * shape * (z - np.expm1(z) + (np.log(shape) - special.digamma(shape))))[..., None]
+        excess = np.expm1(z)
+        in_theta = -2 * shape * (z - excess + (np.log(shape) - special.digamma(shape)))
+        return Derivatives(shape * excess, in_theta[..., None], shape * np.exp(z) if curvature else None)
 
     def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         return np.exp(eta)

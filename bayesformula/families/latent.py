@@ -1,13 +1,16 @@
 """Standard distributions of a latent error, which binary, ordinal and censored responses share."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from bayesformula.arrays import Floats
+from bayesformula.distributions.marginals import t_log_constant
 
 _LARGEST_EXPONENT = 300.0  # its exponential can still be squared
+_SMALLEST_TAIL = 1e-300  # a smaller probability loses digits
 
 
 class Latent(ABC):
@@ -117,6 +120,43 @@ class Normal(Latent):
 
     def reverse_hazard(self, z: Floats) -> Floats:
         return np.asarray(np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2)))
+
+
+@dataclass(frozen=True, eq=False)
+class Student(Latent):
+    """Student's t, with degrees of freedom for each draw."""
+
+    df: Floats  # (S, 1)
+
+    def log_pdf(self, z: Floats) -> Floats:
+        return np.asarray(t_log_constant(self.df) - (self.df + 1) / 2 * np.log1p(z**2 / self.df))
+
+    def slope(self, z: Floats) -> Floats:
+        return np.asarray(-(self.df + 1) * z / (self.df + z**2))
+
+    def bend(self, z: Floats) -> Floats:
+        total = self.df + z**2
+        return np.asarray((self.df + 1) / total * (2 * self.df / total - 1))
+
+    def cdf(self, z: Floats) -> Floats:
+        return np.asarray(special.stdtr(self.df, z))
+
+    def log_cdf(self, z: Floats) -> Floats:
+        """Where the tail underflows, it is f(z)·(df + z²)/(df·|z|), with a relative error below 1/z²."""
+        tail = special.stdtr(self.df, -np.abs(z))
+        found = np.log(np.where(z < 0, np.maximum(tail, _SMALLEST_TAIL), 1 - tail))
+        if (lost := (z < 0) & (tail < _SMALLEST_TAIL)).any():
+            size = np.maximum(-z, 1)
+            return np.where(lost, self.log_pdf(z) + np.log(1 / size + size / self.df), found)
+        return np.asarray(found)
+
+    def quantile(self, probability: Floats) -> Floats:
+        return np.asarray(special.stdtrit(self.df, probability))
+
+    @property
+    def variance(self) -> Floats:  # type: ignore[override]
+        with np.errstate(divide="ignore"):
+            return np.asarray(1 / np.maximum(1 - 2 / self.df, 0))
 
 
 class SmallestExtreme(Latent):

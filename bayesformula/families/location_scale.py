@@ -1,21 +1,22 @@
 """A response, or its logarithm, that is η plus σ times a standard error, and of which some rows give only a bound."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import optimize, sparse
 
 from bayesformula.arrays import Floats
-from bayesformula.blocks.base import Block, ScalePrior
+from bayesformula.blocks.base import Block, Concatenated, ScalePrior
 from bayesformula.design import Response
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import ImproperPosteriorError
 from bayesformula.families.base import Rows
-from bayesformula.families.generalised import GeneralisedLikelihood
-from bayesformula.families.latent import Latent
-from bayesformula.families.rowwise import OWN, Distribution
+from bayesformula.families.distribution import STEP, Derivatives, Distribution
+from bayesformula.families.latent import Latent, Student
+from bayesformula.families.rowwise import OWN, RowwiseLikelihood
 from bayesformula.families.support import TINY, bounded_exp
 from bayesformula.numerics.sufficient import SufficientStatistics
 from bayesformula.priors.base import Regressors
@@ -52,15 +53,31 @@ class _Scale(Block):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LocationScale(Distribution):
-    """z = (y − η)/sd has the `latent` distribution, with log y for y if `logged`. Subclasses give the moments."""
+    """z = (y − η)/sd has a standard distribution, with log y for y if `logged`. Subclasses give that, and the moments.
 
-    latent: Latent
+    θ holds log σ, unless σ is known, and then the parameters of z's `shape`. A further predictor adds to log sd.
+    """
+
     logged: bool
     sigma: ScalePrior
+    shape: Block = field(default_factory=Block)
+
+    @abstractmethod
+    def latent(self, theta: Floats) -> Latent:
+        """Return the distribution of z in each draw."""
+
+    @property
+    def log_concave(self) -> bool:  # type: ignore[override]
+        return not (self.block.size or self.further) and not isinstance(self.latent(np.zeros((1, 0))), Student)
+
+    @property
+    def unaveraged(self) -> tuple[str, ...]:
+        """The mean of exp(sd·z) over a log-normal sd is infinite, and no other mean depends on the sd."""
+        return self.further
 
     @cached_property
     def response(self) -> Response:
-        """On the scale of η."""
+        """The response on the scale of η."""
         return self.design.response.logged() if self.logged else self.design.response
 
     @cached_property
@@ -83,77 +100,91 @@ class LocationScale(Distribution):
 
     def _fit_null(self) -> float:
         """Maximise its likelihood, with a slight pull towards the recorded sd, since one event does not bound σ."""
-        free = replace(self, sigma=Flat())
+        free = replace(self, sigma=Flat(), shape=Block())
         rows = slice(None)
         recorded = self.response.recorded - self.design.offset
         centre = np.average(recorded, weights=self.counts)
         sd = np.sqrt(np.average((recorded - centre) ** 2, weights=self.counts)) or 1.0
-        log_sigma = np.log(sd) + np.log(np.mean(free.sd(np.zeros((1, 1)), rows) ** -2)) / 2
+        log_sigma = (
+            np.log(sd) + np.log(np.mean(free.location_and_sd(np.zeros((1, 1)), np.zeros((1, 1)), rows)[1] ** -2)) / 2
+        )
 
         def loss(point: Floats) -> tuple[float, Floats]:
             at = log_sigma + point[None, 1:], self.design.offset[None] + centre + sd * point[0], rows
             value = free.log_likelihood(*at)[0] - _ANCHOR * point[1] ** 2 / 2
-            of_eta = sd * free.score(*at)[0] @ self.copies
-            of_theta = free.theta_scores(*at)[0, :, 0] @ self.copies - _ANCHOR * point[1]
-            return -value / self.copies.sum(), -np.array([of_eta, of_theta]) / self.copies.sum()
+            score, in_theta = free.gradient(*at)
+            gradient = np.array([sd * score[0] @ self.copies, in_theta[0, 0] - _ANCHOR * point[1]])
+            return -value / self.copies.sum(), -gradient / self.copies.sum()
 
         with np.errstate(all="ignore"):
             return float(sd * np.exp(optimize.minimize(loss, np.zeros(2), jac=True, options={"gtol": 1e-7}).x[1]))
 
     @cached_property
     def block(self) -> Block:
-        return _Scale(self.sigma, self.spread)
+        scale = _Scale(self.sigma, self.spread)
+        return Concatenated((scale, self.shape)) if self.shape.size else scale
 
-    def sd(self, theta: Floats, rows: Rows) -> Floats:
-        """The scale of each row's error; it broadcasts to (S, rows)."""
-        return bounded_exp(theta) if self.sigma.known is None else np.full((1, 1), self.sigma.known)
+    def location_and_sd(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        """Return the main predictor, and the scale of each row's error, which broadcasts to (S, rows)."""
+        sigma = bounded_exp(theta[:, :1]) if self.sigma.known is None else np.full((1, 1), self.sigma.known)
+        return (eta, sigma) if eta.ndim == 2 else (eta[0], sigma * bounded_exp(eta[1]))
 
     def rough_eta(self) -> Floats:
         return self.response.values.clip(min=self.response.recorded.min(initial=np.inf))
 
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        latent = self.latent
-        z = self._standardised(theta, eta, rows)
-        of_z = self._by_censoring(z, rows, latent.log_cdf, latent.log_pdf, latent.log_sf)
-        log_units = np.log(self.sd(theta, rows))
-        if self.logged:
-            log_units = log_units + self.response.values[rows]
-        return np.asarray(of_z - (self.censoring[rows] == 0) * log_units)
+        z, sd = self.standardised(theta, eta, rows)
+        log_units = np.log(sd) + self.response.values[rows] if self.logged else np.log(sd)
+        return np.asarray(self._log_standard(theta, z, rows) - (self.censoring[rows] == 0) * log_units)
 
-    def score(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return -self._slope(self._standardised(theta, eta, rows), rows) / self.sd(theta, rows)
+    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
+        """They follow from those in z, since ∂z/∂η = −1/sd and ∂z/∂log sd = −z.
 
-    def curvature(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        latent = self.latent
-        z = self._standardised(theta, eta, rows)
-        return (
-            self._by_censoring(z, rows, latent.bend_below, latent.bend, latent.bend_above) / self.sd(theta, rows) ** 2
-        )
-
-    def theta_scores(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        z = self._standardised(theta, eta, rows)
-        return np.asarray(-z * self._slope(z, rows) - (self.censoring[rows] == 0))[..., None][..., : theta.shape[1]]
+        The t cdf has no closed derivative in its degrees of freedom, so those of the `shape` are differences.
+        """
+        z, sd = self.standardised(theta, eta, rows)
+        latent = self.latent(theta)
+        slope = self._by_censoring(z, rows, latent.reverse_hazard, latent.slope, lambda z: -latent.hazard(z))
+        in_log_sd = -z * slope - (self.censoring[rows] == 0)
+        in_theta = np.empty((*z.shape, theta.shape[1]))
+        first = theta.shape[1] - self.shape.size
+        in_theta[..., :first] = in_log_sd[..., None]
+        for j, step in enumerate(STEP * np.eye(theta.shape[1])[first:], first):
+            above, below = (self._log_standard(theta + side * step, z, rows) for side in (1, -1))
+            in_theta[..., j] = (above - below) / (2 * STEP)
+        score = -slope / sd if eta.ndim == 2 else np.stack([-slope / sd, in_log_sd])
+        if not curvature:
+            return Derivatives(score, in_theta)
+        bend = self._by_censoring(z, rows, latent.bend_below, latent.bend, latent.bend_above)
+        if eta.ndim == 2:
+            return Derivatives(score, in_theta, bend / sd**2)
+        mixed = bend * z - slope
+        return Derivatives(score, in_theta, np.array([[bend / sd**2, mixed / sd], [mixed / sd, mixed * z]]))
 
     def cdf_bounds(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
-        at = self.latent.cdf(self._standardised(theta, eta, rows))
+        at = self.latent(theta).cdf(self.standardised(theta, eta, rows)[0])
         return np.where(self.censoring[rows] < 0, 0.0, at), np.where(self.censoring[rows] > 0, 1.0, at)
 
     def cdf(self, theta: Floats, eta: Floats, rows: Rows, value: Floats) -> Floats:
+        location, sd = self.location_and_sd(theta, eta, rows)
         if not self.logged:
-            return self.latent.cdf((value - eta) / self.sd(theta, rows))
-        return np.where(value > 0, self.latent.cdf((np.log(np.maximum(value, TINY)) - eta) / self.sd(theta, rows)), 0.0)
+            return self.latent(theta).cdf((value - location) / sd)
+        return np.where(value > 0, self.latent(theta).cdf((np.log(np.maximum(value, TINY)) - location) / sd), 0.0)
 
     def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
-        value = eta + self.sd(theta, rows) * self.latent.quantile(probability)
+        location, sd = self.location_and_sd(theta, eta, rows)
+        value = location + sd * self.latent(theta).quantile(probability)
         return bounded_exp(value) if self.logged else value
 
-    def _standardised(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return (self.response.values[rows] - eta) / self.sd(theta, rows)
+    def standardised(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        """Return z and the sd."""
+        location, sd = self.location_and_sd(theta, eta, rows)
+        return (self.response.values[rows] - location) / sd, sd
 
-    def _slope(self, z: Floats, rows: Rows) -> Floats:
-        """Of each row's log density in z."""
-        latent = self.latent
-        return self._by_censoring(z, rows, latent.reverse_hazard, latent.slope, lambda z: -latent.hazard(z))
+    def _log_standard(self, theta: Floats, z: Floats, rows: Rows) -> Floats:
+        """Return the log density of z, or for a censored row its log probability."""
+        latent = self.latent(theta)
+        return self._by_censoring(z, rows, latent.log_cdf, latent.log_pdf, latent.log_sf)
 
     def _by_censoring(self, z: Floats, rows: Rows, below: _OfZ, exact: _OfZ, above: _OfZ) -> Floats:
         values = exact(z)
@@ -164,7 +195,7 @@ class LocationScale(Distribution):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LocationScaleLikelihood(GeneralisedLikelihood):
+class LocationScaleLikelihood(RowwiseLikelihood):
     """Its rows must say enough about σ."""
 
     distribution: LocationScale
@@ -214,10 +245,10 @@ class LocationScaleLikelihood(GeneralisedLikelihood):
         return self._leave_no_error(sparse.csr_array(x), y)
 
     def _group_effects_can_be_exact(self) -> bool:
-        """Only where they and the coefficients are at least as many as the rows that are not censored."""
+        """They can be only where they and the coefficients are at least as many as the rows that are not censored."""
         design = self.design
         exact = self.distribution.censoring == 0
-        groups = [design.group(term) for term in design.spec.groups]
+        groups = [design.group(term) for term in design.spec.groups if not term.predictor]
         effects = sum(len(np.unique(codes[exact])) * values.shape[1] for codes, values in groups)
         if not groups or exact.sum() > len(design.spec.names) + effects:
             return False
@@ -231,7 +262,7 @@ class LocationScaleLikelihood(GeneralisedLikelihood):
         return self._leave_no_error(sparse.hstack([sparse.csr_array(x), *z], format="csr"), y)
 
     def _scaled_rows(self) -> tuple[Floats, Floats]:
-        """X, and the response on the scale of η, with entries of about 1."""
+        """Return X, and the response on the scale of η, with entries of about 1."""
         x = self.design.x()
         if self.design.spec.intercept:
             x[:, 1:] -= x[:, 1:].mean(axis=0)
@@ -239,7 +270,7 @@ class LocationScaleLikelihood(GeneralisedLikelihood):
         return x, (self.distribution.response.values - self.design.offset) / self.distribution.spread
 
     def _leave_no_error(self, columns: sparse.csr_array, y: Floats) -> bool:
-        """Whether some multiples of the columns do, which is a question for linear programming."""
+        """Tell whether some multiples of the columns fit every row, which is a question for linear programming."""
         censoring = self.distribution.censoring
         exact = censoring == 0
         sides = censoring[~exact]
@@ -249,8 +280,9 @@ class LocationScaleLikelihood(GeneralisedLikelihood):
         return bool(found.success)
 
     def residual_variance(self, draws: Draws) -> Floats | None:
-        sd = self.distribution.sd(draws.thetas[OWN], slice(1))[:, 0]
-        return np.broadcast_to(self.distribution.latent.variance * sd**2, len(draws))
+        theta = draws.thetas[OWN]
+        sd = self.distribution.location_and_sd(theta, np.zeros((1, 1)), slice(1))[1][:, 0]
+        return np.broadcast_to(self.distribution.latent(theta).variance * sd**2, len(draws))
 
     def facts(self) -> dict[str, str]:
         if self.design.spec.left.form != "censored":

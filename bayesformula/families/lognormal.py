@@ -11,14 +11,13 @@ from bayesformula.arrays import Floats
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import Note
+from bayesformula.families.advice import NO_MEAN
 from bayesformula.families.base import Likelihood, Outcomes, OutcomesOf, Rows, RSquared
 from bayesformula.families.gaussian.family import Gaussian
 from bayesformula.families.gaussian.likelihood import NormalLikelihood
 from bayesformula.families.links import LOG, Link
 from bayesformula.families.support import bounded_exp, require_positive
 from bayesformula.numerics.sufficient import RowChunk
-
-_NO_MEAN = "With t errors in log y, y has no finite mean, so predictions give its median in the mean's place."
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,7 +78,7 @@ class LogNormalLikelihood(NormalLikelihood):
         return partial(_exponentiated, super().outcomes(new, unrelated))
 
     def prediction_notes(self) -> list[Note]:
-        return [Note(_NO_MEAN)] if self.tails.heavy else []
+        return [Note(NO_MEAN)] if self.tails.heavy else []
 
     def facts(self) -> dict[str, str]:
         return {"Family": "LogNormal(); R-squared is of log y", **super().facts()}

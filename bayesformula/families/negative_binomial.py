@@ -19,7 +19,8 @@ from bayesformula.families.counts import (
     small_count_quantile,
 )
 from bayesformula.families.dispersion import PRIOR_IN_WORDS, Dispersion, precision
-from bayesformula.families.rowwise import Distribution, RowwiseLikelihood
+from bayesformula.families.distribution import Derivatives, Distribution
+from bayesformula.families.rowwise import RowwiseLikelihood
 
 _NEARLY_POISSON = 1e3  # a shape above which the series for a difference of digammas is exact to round-off
 
@@ -70,22 +71,16 @@ class _NegativeBinomial(Distribution):
         y = self.observed[rows]
         return np.asarray(constants[:, codes[rows]] + y * eta - (y + shape) * np.log1p(np.exp(eta) / shape))
 
-    def score(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        mean = np.exp(eta)
-        return np.asarray((self.observed[rows] - mean) / (1 + mean / precision(theta)))
-
-    def curvature(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        shape = precision(theta)
-        mean = np.exp(eta)
-        return np.asarray(mean * (1 + self.observed[rows] / shape) / (1 + mean / shape) ** 2)
-
-    def theta_scores(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
         values, codes = self._distinct
         shape = precision(theta)
+        y = self.observed[rows]
         mean = np.exp(eta)
-        in_shape = _digamma_rise(shape, values)[:, codes[rows]] - np.log1p(mean / shape)
-        in_shape += (mean - self.observed[rows]) / (shape + mean)
-        return np.asarray(-2 * shape * in_shape)[..., None]
+        relative = mean / shape
+        score = (y - mean) / (1 + relative)
+        in_theta = 2 * (score + shape * (np.log1p(relative) - _digamma_rise(shape, values)[:, codes[rows]]))
+        bends = mean * (1 + y / shape) / (1 + relative) ** 2 if curvature else None
+        return Derivatives(score, in_theta[..., None], bends)
 
     def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         return np.exp(eta)

@@ -14,10 +14,10 @@ from bayesformula.design import Design, not_on_partitions
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
 from bayesformula.families.base import Outcomes, OutcomesOf, Rows
-from bayesformula.families.generalised import GeneralisedFamily, GeneralisedLikelihood
+from bayesformula.families.distribution import Derivatives, Distribution
 from bayesformula.families.latent import OF_LINK, Latent
 from bayesformula.families.links import Link, of_probability, require_link
-from bayesformula.families.rowwise import OWN, Distribution, RowwiseLikelihood, RowwiseOutcomes
+from bayesformula.families.rowwise import OWN, RowwiseFamily, RowwiseLikelihood, RowwiseOutcomes
 from bayesformula.families.support import TINY, bounded_exp, is_whole, require_form, require_values
 from bayesformula.numerics.sufficient import SufficientStatistics
 from bayesformula.priors.base import Regressors
@@ -27,7 +27,7 @@ _BEYOND = 1e30  # stands for an infinite cut, whose density then is 0 with no 0�
 
 
 @dataclass(frozen=True, repr=False)
-class Ordinal(GeneralisedFamily):
+class Ordinal(RowwiseFamily):
     """P(y ≤ k) = F(cutₖ − η), so a positive coefficient favours the higher categories.
 
     The cuts are flat but in order, and take the intercept's place. The response is an ordered categorical or whole
@@ -59,7 +59,7 @@ class Ordinal(GeneralisedFamily):
         levels = design.spec.left.levels
         categories = pd.Index(values.astype(np.int64)) if levels is None else levels[values.astype(int)]
         cuts = _Cuts(tuple(categories), OF_LINK[self.link].quantile(shares))
-        return _Ordinal(design, self.link, values, categories, cuts)
+        return (_Logit if self.link == "logit" else _Ordinal)(design, self.link, values, categories, cuts)
 
     def bind(self, design: Design) -> RowwiseLikelihood:
         return _Likelihood.of(self, design)
@@ -161,6 +161,7 @@ class _Ordinal(Distribution):
     cuts: _Cuts
 
     discrete = True
+    log_concave = True
 
     @property
     def latent(self) -> Latent:
@@ -197,32 +198,40 @@ class _Ordinal(Distribution):
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         return self._log_between(*self._ends(theta, eta, self._codes[rows]))
 
-    def score(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        at_lower, at_upper = self._pulls(*self._ends(theta, eta, self._codes[rows]))
-        return at_lower - at_upper
+    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
+        codes = self._codes[rows]
+        at_lower, at_upper = self._density_ratios(theta, eta, codes)
+        jacobian = np.pad(self.cuts.jacobian(theta), ((0, 0), (1, 1), (0, 0)))
+        in_theta = at_upper[..., None] * jacobian[:, codes + 1] - at_lower[..., None] * jacobian[:, codes]
+        return Derivatives(at_lower - at_upper, in_theta, self.curvature(theta, eta, rows) if curvature else None)
+
+    def gradient(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        """A row depends on two cuts only, so the rows are summed by category before the chain rule takes them to θ."""
+        at_lower, at_upper = self._density_ratios(theta, eta, self._codes[rows])
+        members = self._members[rows]
+        in_cuts = at_upper @ members[:, :-1] - at_lower @ members[:, 1:]
+        return at_lower - at_upper, (in_cuts[:, None] @ self.cuts.jacobian(theta))[:, 0]
 
     def curvature(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         lower, upper = self._ends(theta, eta, self._codes[rows])
-        at_lower, at_upper = self._pulls(lower, upper)
+        at_lower, at_upper = self._density_ratios(theta, eta, self._codes[rows])
         return (at_upper - at_lower) ** 2 - at_upper * self.latent.slope(upper) + at_lower * self.latent.slope(lower)
 
-    def theta_scores(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        codes = self._codes[rows]
-        at_lower, at_upper = self._pulls(*self._ends(theta, eta, codes))
-        jacobian = np.zeros((len(theta), self.cuts.size + 2, self.cuts.size))
-        jacobian[:, 1:-1] = self.cuts.jacobian(theta)
-        return at_upper[..., None] * jacobian[:, codes + 1] - at_lower[..., None] * jacobian[:, codes]
+    @cached_property
+    def _members(self) -> Floats:
+        """Each row's copies, in the column of its category."""
+        return np.asarray((self._codes[:, None] == np.arange(self.ranks)) * self.copies[:, None])
 
     def cdf_bounds(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
         lower, upper = self._ends(theta, eta, self._codes[rows])
         return self.latent.cdf(lower), self.latent.cdf(upper)
 
     def probability(self, theta: Floats, eta: Floats, position: int) -> Floats:
-        """Of one category."""
+        """Return the probability of one category."""
         return np.exp(self._log_between(*self._ends(theta, eta, np.array([position]))))
 
     def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        """Of the `values`."""
+        """Return the mean of the `values`."""
         return self._expected(self.values, theta, eta)
 
     def variance(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
@@ -255,14 +264,38 @@ class _Ordinal(Distribution):
         low = self.latent.log_cdf(np.minimum(lower, -upper))
         return np.asarray(high + np.log(np.maximum(-np.expm1(low - high), TINY)))
 
-    def _pulls(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-        """f/P at both ends."""
+    def _density_ratios(self, theta: Floats, eta: Floats, codes: Integers) -> tuple[Floats, Floats]:
+        """Return f/P at each row's lower end and at its upper one."""
+        lower, upper = self._ends(theta, eta, codes)
         log_between = self._log_between(lower, upper)
         return np.exp(self.latent.log_pdf(lower) - log_between), np.exp(self.latent.log_pdf(upper) - log_between)
 
 
+class _Logit(_Ordinal):
+    """Under the logit link P = F(upper)·F(−lower)·(1 − exp(−gap)), and the gap between the cuts is free of η."""
+
+    def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        codes = self._codes[rows]
+        lower, upper = self._ends(theta, eta, codes)
+        of_gaps = np.log(self._gap_factors(theta))
+        return np.asarray(self.latent.log_cdf(upper) + self.latent.log_cdf(-lower) + of_gaps[:, codes])
+
+    def curvature(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        lower, upper = self._ends(theta, eta, self._codes[rows])
+        return self.latent.bend_below(lower) + self.latent.bend_below(upper)
+
+    def _density_ratios(self, theta: Floats, eta: Floats, codes: Integers) -> tuple[Floats, Floats]:
+        lower, upper = self._ends(theta, eta, codes)
+        of_gaps = (1 / self._gap_factors(theta) - 1)[:, codes]
+        return of_gaps + 1 / (1 + bounded_exp(-lower)), of_gaps + 1 / (1 + bounded_exp(upper))
+
+    def _gap_factors(self, theta: Floats) -> Floats:
+        """Return 1 − exp(−gap) for each category."""
+        return np.asarray(np.maximum(-np.expm1(-np.diff(self._padded(theta))), TINY))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class _Likelihood(GeneralisedLikelihood):
+class _Likelihood(RowwiseLikelihood):
     distribution: _Ordinal
 
     title = "Bayesian ordinal regression"

@@ -10,7 +10,8 @@ from bayesformula.arrays import Floats
 from bayesformula.design import Design
 from bayesformula.families.base import Rows
 from bayesformula.families.counts import CountFamily, CountLikelihood, count_quantile, poisson_draws
-from bayesformula.families.rowwise import Distribution, RowwiseLikelihood
+from bayesformula.families.distribution import Derivatives, Distribution, no_theta_scores
+from bayesformula.families.rowwise import RowwiseLikelihood
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,6 +51,7 @@ class _Likelihood(CountLikelihood):
 
 class _Poisson(Distribution):
     discrete = True
+    log_concave = True
 
     @cached_property
     def _log_factorials(self) -> Floats:
@@ -61,11 +63,9 @@ class _Poisson(Distribution):
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         return np.asarray(self.observed[rows] * eta - np.exp(eta) - self._log_factorials[rows])
 
-    def score(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return np.asarray(self.observed[rows] - np.exp(eta))
-
-    def curvature(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return np.exp(eta)
+    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
+        mean = np.exp(eta)
+        return Derivatives(self.observed[rows] - mean, no_theta_scores(eta), mean if curvature else None)
 
     def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         return np.exp(eta)

@@ -10,16 +10,16 @@ from bayesformula.arrays import Floats
 from bayesformula.blocks.base import ScalePrior
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.families.base import Rows
-from bayesformula.families.generalised import GeneralisedFamily
-from bayesformula.families.latent import SmallestExtreme
+from bayesformula.families.distribution import Distribution
+from bayesformula.families.latent import Latent, SmallestExtreme
 from bayesformula.families.location_scale import LocationScale, LocationScaleLikelihood
-from bayesformula.families.rowwise import Distribution, RowwiseLikelihood
+from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import bounded_exp, require_form, require_positive
 from bayesformula.priors.base import one
 
 
 @dataclass(frozen=True, repr=False)
-class Weibull(GeneralisedFamily):
+class Weibull(RowwiseFamily):
     """log y = η + σ·log E, with E ~ Exponential(1) and p(σ) ∝ 1/σ, as in R's ``survreg``.
 
     The shape is 1/σ and the mean is exp(η)·Γ(1 + σ). exp(β) is a time ratio, and exp(−β/σ) a hazard ratio.
@@ -31,7 +31,7 @@ class Weibull(GeneralisedFamily):
         return "Time ratios"
 
     def distribution(self, design: Design) -> Distribution:
-        return _Weibull(design, SmallestExtreme(), True, _FlatInLog())
+        return _Weibull(design, True, _FlatInLog())
 
     def bind(self, design: Design) -> RowwiseLikelihood:
         return _Likelihood.of(self, design)
@@ -54,6 +54,9 @@ class _FlatInLog(ScalePrior):
 
 
 class _Weibull(LocationScale):
+    def latent(self, theta: Floats) -> Latent:
+        return SmallestExtreme()
+
     @property
     def improper_parts(self) -> frozenset[str]:
         return frozenset(["Weibull's sigma"])
@@ -63,10 +66,11 @@ class _Weibull(LocationScale):
         return one
 
     def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return bounded_exp(eta + special.gammaln(1 + self.sd(theta, rows)))
+        location, sigma = self.location_and_sd(theta, eta, rows)
+        return bounded_exp(location + special.gammaln(1 + sigma))
 
     def variance(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        sigma = self.sd(theta, rows)
+        sigma = self.location_and_sd(theta, eta, rows)[1]
         relative = bounded_exp(special.gammaln(1 + 2 * sigma) - 2 * special.gammaln(1 + sigma)) - 1
         return relative * self.mean(theta, eta, rows) ** 2
 

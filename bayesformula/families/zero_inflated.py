@@ -2,30 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import special
 
-from bayesformula.arrays import Floats
-from bayesformula.blocks.base import Block, Known
-from bayesformula.blocks.prior import dense
-from bayesformula.blocks.variances import Variances
+from bayesformula.arrays import Floats, Integers
+from bayesformula.blocks.base import Block, Concatenated
 from bayesformula.design import Design, not_on_partitions
-from bayesformula.errors import BayesFormulaError, ImproperPosteriorError
+from bayesformula.errors import BayesFormulaError
 from bayesformula.families.base import Rows
 from bayesformula.families.counts import CountFamily, CountLikelihood
 from bayesformula.families.dispersion import PRIOR_IN_WORDS
+from bayesformula.families.distribution import Derivatives, Distribution
 from bayesformula.families.latent import Logistic
 from bayesformula.families.negative_binomial import NegativeBinomial
 from bayesformula.families.poisson import Poisson
-from bayesformula.families.rowwise import Distribution, RowwiseLikelihood
-from bayesformula.families.support import TINY
-from bayesformula.numerics.algebra import first_dependency
-from bayesformula.numerics.sufficient import sufficient_statistics
+from bayesformula.families.rowwise import RowwiseLikelihood
+from bayesformula.families.support import TINY, bounded_exp
+from bayesformula.linear_predictor import LinearPredictor
 from bayesformula.priors import Weak
-from bayesformula.priors.base import Regressors, ends_of
 
 _START = -1.0  # a logit: about a quarter of the rows
 _LOGISTIC = Logistic()
@@ -33,7 +29,7 @@ _LOGISTIC = Logistic()
 
 @dataclass(frozen=True, repr=False)
 class ZeroInflated(CountFamily):
-    """A count that is replaced by 0 with a probability π, whose logit is linear in some columns.
+    """A count that is replaced by 0 with a probability π, whose logit follows a formula of its own.
 
     The formula describes the count's log mean η, so the mean of the response is (1 − π)·exp(η). At the columns'
     means π is uniform, and their slopes are ``Weak()``.
@@ -42,7 +38,8 @@ class ZeroInflated(CountFamily):
     ----------
     family : Poisson, NegativeBinomial or the name of one
     zero : str, default "~ 1"
-        The terms of logit π, such as ``"~ age + sex"``. It always has an intercept.
+        The right side of logit π, such as ``"~ age + s(day) + (1 | site)"``, with the grammar of the main formula. It
+        always has an intercept. Its rows are called ``zero[age]`` and ``zero[sd(Intercept|site)]``.
     """
 
     family: Poisson | NegativeBinomial
@@ -65,90 +62,42 @@ class ZeroInflated(CountFamily):
         return "Rate ratios of the count"
 
     @property
-    def side_formulas(self) -> tuple[str, ...]:
-        return () if "".join(self.zero.split()) in ("~1", "1") else (self.zero,)
+    def predictors(self) -> tuple[LinearPredictor, ...]:
+        if "".join(self.zero.split()) in ("~1", "1"):
+            return ()
+        return (LinearPredictor("zero", self.zero, self.zero_prior, centred=True),)
 
     def distribution(self, design: Design) -> Distribution:
-        count = self.family.distribution(design)
-        side = next(iter(self.side_formulas), None)
-        names = () if side is None else design.spec.sides[side].names[1:]
-        means, basis = design.learned(
-            "means and basis of the zeros' columns", partial(self._means_and_basis, design, side)
-        )
-        unknowns = _WithZeros(count.block, names, means, basis, self.zero_prior.widening(flat=1))
-        return _ZeroInflated(design, count, side, unknowns)
-
-    def _means_and_basis(self, design: Design, side: str | None) -> tuple[Floats, Floats]:
-        if side is None or not design.spec.sides[side].terms:
-            return np.zeros(0), np.zeros((0, 0))
-        design = replace(design, spec=replace(design.spec, layout=design.spec.sides[side]))
-        data = sufficient_statistics(lambda: ((x, y, weights) for x, y, _, weights in design.chunks()))
-        data = replace(data, n=data.root[0, 0] ** 2, ends=ends_of(design))
-        return data.means[1:], dense(self.zero_prior.bind(Regressors(design, data, Known(1.0))).basis)[1:]
+        return _ZeroInflated(design, self.family.distribution(design))
 
     def bind(self, design: Design) -> RowwiseLikelihood:
         return _Likelihood.of(self, design)
-
-    def check(self, design: Design) -> None:
-        names, columns = _columns(design, next(iter(self.side_formulas), None))
-        if found := first_dependency(np.column_stack([np.ones(design.n), columns - columns[0]])):
-            raise ImproperPosteriorError(
-                f"In zero={self.zero!r}, {names[found[0] - 1]!r} is the same in every row or follows from the other "
-                "columns. Remove it."
-            )
 
     def require_partitionable(self) -> None:
         raise not_on_partitions("The ZeroInflated family")
 
 
-def _columns(design: Design, side: str | None) -> tuple[tuple[str, ...], Floats]:
-    return ((), np.zeros((design.n, 0))) if side is None else design.side(side)
-
-
-@dataclass(frozen=True, eq=False)
-class _WithZeros(Block):
-    """θ holds the count's own, then logit π at the columns' means, then the coordinates z of the slopes' prior.
-
-    The slopes are ``basis @ z``, and the scale of z is integrated out.
-    """
-
-    count: Block
-    names: tuple[str, ...]
-    means: Floats
-    basis: Floats
-    variances: Variances
+class _ZeroLevel(Block):
+    """θ is logit π at the columns' means. It is standard logistic, so that π is uniform there."""
 
     @property
     def size(self) -> int:
-        return self.count.size + 1 + len(self.names)
-
-    def split(self, theta: Floats) -> tuple[Floats, Floats]:
-        """The count's entries, and those of π."""
-        return theta[..., : self.count.size], theta[..., self.count.size :]
+        return 1
 
     def start(self) -> Floats:
-        return np.concatenate([self.count.start(), [_START], np.zeros(len(self.names))])
+        return np.array([_START])
 
     def log_prior(self, theta: Floats) -> Floats:
-        own, zero = self.split(theta)
-        of_slopes = self.variances.log_marginal(zero[..., 1:]) if self.names else 0.0
-        return np.asarray(self.count.log_prior(own) + _LOGISTIC.log_pdf(zero[..., 0]) + of_slopes)
+        return _LOGISTIC.log_pdf(theta[..., 0])
 
     def draw_prior(self, size: int, rng: np.random.Generator) -> Floats:
-        log_variances = self.variances.log_variances(self.variances.draw_prior(size, rng), np.zeros(0))
-        z = np.exp(log_variances / 2) * rng.standard_normal((size, len(self.names)))
-        return np.column_stack([self.count.draw_prior(size, rng), rng.logistic(size=size), z])
+        return rng.logistic(size=(size, 1))
 
     def report(self, theta: Floats) -> dict[str, Floats]:
-        own, zero = self.split(theta)
-        slopes = zero[..., 1:] @ self.basis.T
-        rows = self.count.report(own) | {"zero[Intercept]": zero[..., 0] - slopes @ self.means}
-        return rows | {f"zero[{name}]": slopes[..., j] for j, name in enumerate(self.names)}
+        return {"zero[Intercept]": theta[..., 0]}
 
     def from_rows(self, rows: Mapping[str, Floats], sigma: Floats) -> Floats:
-        slopes = np.reshape([rows[f"zero[{name}]"] for name in self.names], (len(self.names), len(sigma)))
-        at_means = rows["zero[Intercept]"] + self.means @ slopes
-        return np.column_stack([self.count.from_rows(rows, sigma), at_means, np.linalg.solve(self.basis, slopes).T])
+        return rows["zero[Intercept]"][:, None]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -159,93 +108,95 @@ class _ZeroInflated(Distribution):
     """
 
     count: Distribution
-    side: str | None
-    unknowns: _WithZeros
 
     discrete = True
+    separable = True
 
     def on(self, design: Design) -> Self:
         return replace(self, design=design, count=self.count.on(design))
 
-    @property
-    def block(self) -> Block:
-        return self.unknowns
-
     @cached_property
-    def _columns(self) -> Floats:
-        """Those that the entries of θ for π multiply."""
-        centred = _columns(self.design, self.side)[1] - self.unknowns.means
-        return np.column_stack([np.ones(self.design.n), centred @ self.unknowns.basis])
+    def block(self) -> Block:
+        return Concatenated((self.count.block, _ZeroLevel()))
 
     def rough_eta(self) -> Floats:
         return self.count.rough_eta()
 
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        own, logit = self._parts(theta, rows)
-        log_odds = self.count.log_density(own, eta, rows)  # over 1 − π
+        own, log_mean, logit = _parts(theta, eta)
+        log_odds = self.count.log_density(own, log_mean, rows)  # over 1 − π
         zeros = np.flatnonzero(self.observed[rows] == 0)
-        log_odds[:, zeros] = np.logaddexp(log_odds[:, zeros], logit[:, zeros])
+        of_count, at_zeros = log_odds[:, zeros], np.broadcast_to(logit, log_odds.shape)[:, zeros]
+        log_odds[:, zeros] = np.maximum(of_count, at_zeros) + np.log1p(np.exp(-np.abs(of_count - at_zeros)))
         return log_odds + _LOGISTIC.log_sf(logit)
 
-    def score(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        own, logit = self._parts(theta, rows)
-        return self._from_count(own, logit, eta, rows) * self.count.score(own, eta, rows)
+    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
+        own, log_mean, logit = _parts(theta, eta)
+        score, in_own, bend = self.count.derivatives(own, log_mean, rows, curvature)
+        zeros = np.flatnonzero(self.observed[rows] == 0)
+        of_count = self.count.log_density(own, log_mean[:, zeros], self._positions[rows][zeros])
+        share = np.ones(log_mean.shape)
+        share[:, zeros] = 1 / (1 + bounded_exp(np.broadcast_to(logit, share.shape)[:, zeros] - of_count))
+        kept = 1 / (1 + bounded_exp(logit))
+        in_logit = kept - share
+        in_theta = np.concatenate([share[..., None] * in_own, in_logit[..., None]], axis=-1)
+        scores = share * score if eta.ndim == 2 else np.stack([share * score, in_logit])
+        if bend is None:
+            return Derivatives(scores, in_theta)
+        doubt = share * (1 - share)
+        bend = share * bend - doubt * score**2
+        if eta.ndim == 2:
+            return Derivatives(scores, in_theta, bend)
+        return Derivatives(
+            scores, in_theta, np.array([[bend, doubt * score], [doubt * score, kept * (1 - kept) - doubt]])
+        )
 
-    def curvature(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        own, logit = self._parts(theta, rows)
-        share = self._from_count(own, logit, eta, rows)
-        return share * (self.count.curvature(own, eta, rows) - (1 - share) * self.count.score(own, eta, rows) ** 2)
-
-    def theta_scores(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        own, logit = self._parts(theta, rows)
-        share = self._from_count(own, logit, eta, rows)
-        of_count = share[..., None] * self.count.theta_scores(own, eta, rows)
-        of_zeros = (special.expit(-logit) - share)[..., None] * self._columns[rows]
-        return np.concatenate([of_count, of_zeros], axis=-1)
+    @cached_property
+    def _positions(self) -> Integers:
+        return np.arange(self.design.n)
 
     def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        own, logit = self._parts(theta, rows)
-        return _LOGISTIC.cdf(-logit) * self.count.mean(own, eta, rows)
+        own, log_mean, logit = _parts(theta, eta)
+        return _LOGISTIC.cdf(-logit) * self.count.mean(own, log_mean, rows)
 
     def variance(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        own, logit = self._parts(theta, rows)
+        own, log_mean, logit = _parts(theta, eta)
         replaced = _LOGISTIC.cdf(logit)
-        return (1 - replaced) * (self.count.variance(own, eta, rows) + replaced * self.count.mean(own, eta, rows) ** 2)
+        mean = self.count.mean(own, log_mean, rows)
+        return (1 - replaced) * (self.count.variance(own, log_mean, rows) + replaced * mean**2)
 
     def cdf(self, theta: Floats, eta: Floats, rows: Rows, value: Floats) -> Floats:
-        own, logit = self._parts(theta, rows)
+        own, log_mean, logit = _parts(theta, eta)
         replaced = _LOGISTIC.cdf(logit)
-        return np.asarray(replaced * (value >= 0) + (1 - replaced) * self.count.cdf(own, eta, rows, value))
+        return np.asarray(replaced * (value >= 0) + (1 - replaced) * self.count.cdf(own, log_mean, rows, value))
 
     def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
-        own, logit = self._parts(theta, rows)
+        own, log_mean, logit = _parts(theta, eta)
         replaced = _LOGISTIC.cdf(logit)
         among_counts = np.maximum(probability - replaced, TINY) / np.maximum(1 - replaced, 2 * TINY)
-        return np.where(probability > replaced, self.count.quantile(own, eta, rows, among_counts), 0.0)
+        return np.where(probability > replaced, self.count.quantile(own, log_mean, rows, among_counts), 0.0)
 
     def simulate(self, theta: Floats, eta: Floats, rng: np.random.Generator) -> Floats:
-        own, logit = self._parts(theta, slice(None))
-        return np.where(rng.random(eta.shape) < _LOGISTIC.cdf(logit), 0.0, self.count.simulate(own, eta, rng))
+        own, log_mean, logit = _parts(theta, eta)
+        return np.where(rng.random(log_mean.shape) < _LOGISTIC.cdf(logit), 0.0, self.count.simulate(own, log_mean, rng))
 
-    def _parts(self, theta: Floats, rows: Rows) -> tuple[Floats, Floats]:
-        """The count's θ, and logit π."""
-        own, zero = self.unknowns.split(theta)
-        return own, zero @ self._columns[rows].T
 
-    def _from_count(self, own: Floats, logit: Floats, eta: Floats, rows: Rows) -> Floats:
-        return np.where(self.observed[rows] > 0, 1.0, special.expit(self.count.log_density(own, eta, rows) - logit))
+def _parts(theta: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return the count's θ and log mean, and logit π, which is the same in all rows unless it has a predictor."""
+    own, level = theta[:, :-1], theta[:, -1:]
+    return (own, eta, level) if eta.ndim == 2 else (own, eta[0], level + eta[1])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Likelihood(CountLikelihood):
-    distribution: _ZeroInflated
+    family: ZeroInflated
 
     title = "Bayesian zero-inflated regression"
     if_zeros = "Add to zero= the predictors that the zeros follow."
 
     @property
     def _dispersed(self) -> bool:
-        return bool(self.distribution.count.block.size)
+        return isinstance(self.family.family, NegativeBinomial)
 
     @property
     def if_wider(self) -> str:  # type: ignore[override]

@@ -16,7 +16,7 @@ def refuse_combinations(design: Design, family: Family, sampling: Sampling | Non
             f"noise.{sampling} cannot go with the group term {design.spec.groups[0].name}: one leaves the errors' "
             "correlation open, and the other models it. Keep one."
         )
-    if sampling is not None and design.spec.smooths:
+    if sampling is not None and any(one.spec.smooths for one in (design, *design.further.values())):
         raise BayesFormulaError(
             f"noise.{sampling} leaves no likelihood with which to weigh the prior of a curve, so it takes no s() or "
             "gp(). Write a spline of fixed size, such as ns(x, df=4)."

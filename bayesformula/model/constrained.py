@@ -35,12 +35,15 @@ def constrained(model: Model, rows: Floats, values: Floats) -> Model | None:
     blocks = (block if abs(block.basis).sum() else replace(block, variances=Variances()) for block in bound.blocks)
     bound = replace(bound, blocks=tuple(blocks))
     if model.prior.spans_only:
-        bound = replace(bound, centre=_nearest_zero(model, rows, values))
+        p = len(model.spec.names)
+        bound = replace(bound, centre=np.append(_nearest_zero(model, rows[:, :p], values), bound.centre[p:]))
     return rebound(model, bound)
 
 
 def unnamed(model: Model, equalities: Floats, values: Floats, inequalities: Floats) -> Shared:
-    """The coefficients that change no combination of a hypothesis, about a point where its equalities hold."""
+    """Return the main coefficients that change no combination of a hypothesis, about a point where it holds."""
+    p = len(model.spec.names)
+    equalities, inequalities = equalities[:, :p], inequalities[:, :p]
     named = np.vstack([equalities, inequalities])
     k = _rank(named)
     _, upper, order = linalg.qr(unit_columns(named.T)[0].T, mode="economic", pivoting=True)
@@ -53,7 +56,8 @@ def unnamed(model: Model, equalities: Floats, values: Floats, inequalities: Floa
 
 def involves_flat(model: Model, rows: Floats) -> Booleans:
     """Whether each of ``rows @ β`` moves with a flat coordinate, beyond round-off."""
-    sizes = unit_columns(model.statistics.x)[1][:, None]
+    columns = [model.statistics.x, *(one.regressors.data.x for one in model.further.values())]
+    sizes = np.concatenate([unit_columns(x)[1] for x in columns])[:, None]
     flat = model.bound.flat * sizes
     flat = np.where(np.abs(flat) > 1e-9 * np.abs(flat).max(axis=0, initial=0), model.bound.flat, 0.0)
     return np.asarray((np.abs(rows @ flat) > 1e-9 * (np.abs(rows) @ np.abs(flat))).any(axis=1))

@@ -70,10 +70,10 @@ def _inflation(design: Design, term: Term, size: float) -> str:
 def _far_origins(design: Design, family: Family) -> list[Note]:
     """Slopes that are independent of their grouping's intercept at a zero which lies far outside the data."""
     groups = design.spec.groups
-    with_intercept = {term.grouping for term in groups if "Intercept" in term.coefficients}
+    with_intercept = {term.label for term in groups if "Intercept" in term.coefficients}
     notes = []
     for term in groups:
-        if term.grouping in with_intercept and "Intercept" not in term.coefficients:
+        if term.label in with_intercept and "Intercept" not in term.coefficients:
             spreads, anchors = sds_and_origin(term, design, family.counting(design))
             notes += [
                 Note(

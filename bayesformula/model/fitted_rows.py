@@ -6,15 +6,14 @@ import numpy as np
 
 from bayesformula.arrays import Floats, chunks
 from bayesformula.distributions.draws import Draws
-from bayesformula.linear_predictor import linear_predictor
 from bayesformula.model.model import Model
 
 
 def linear_predictors(model: Model, draws: Draws) -> Iterator[tuple[Draws, Floats]]:
-    """Some draws, with their η."""
+    """Yield some draws, with their linear predictors."""
     for part in chunks(len(draws), model.design.n, at_least=8):
         some = draws.take(part)
-        yield some, linear_predictor(model.design, some.coefficients, some.effects)
+        yield some, model.eta(some)
 
 
 def quantile_residuals(model: Model, draws: Draws, rng: np.random.Generator) -> Iterator[Floats]:

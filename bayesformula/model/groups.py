@@ -1,5 +1,6 @@
 """Group terms bound to their rows and priors."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -7,13 +8,13 @@ import numpy as np
 
 from bayesformula import priors
 from bayesformula.arrays import Floats
-from bayesformula.blocks.base import ScalePrior
+from bayesformula.blocks.base import ScalePrior, prefixed
 from bayesformula.blocks.groups import Group
 from bayesformula.design import Design, GroupTerm, Spec
 from bayesformula.errors import BayesFormulaError, quoted, suggestion
-from bayesformula.families.base import Counting, Likelihood
+from bayesformula.families.base import Counting
 from bayesformula.numerics.algebra import RANK_TOLERANCE
-from bayesformula.priors import HalfStudentT, Prior
+from bayesformula.priors import HalfStudentT
 from bayesformula.priors.base import Regressors
 from bayesformula.priors.scales import scale_prior
 
@@ -26,19 +27,29 @@ _EVEN_STEPS = 1e-4  # the relative spread of steps that are equal but for round-
 
 
 def grouping_key(grouping: str) -> frozenset[str]:
-    """Equal for spellings of one grouping, such as ``a:b`` and ``b : a``."""
-    return frozenset(part.strip().strip("`") for part in str(grouping).split(":"))
+    """Return what is equal for all spellings of one grouping, such as ``a:b`` and ``b : a``, or ``zero[a:b]``."""
+    further = re.fullmatch(r"(\w+)\[([^][]*)\]", str(grouping).strip())
+    predictor, parts = further.groups() if further else ("", str(grouping))
+    return frozenset(prefixed(predictor, part.strip().strip("`")) for part in parts.split(":"))
 
 
 def group_priors(given: GroupPrior, spec: Spec) -> dict[frozenset[str], priors.Group]:
-    """The priors that a ``group_prior=`` argument names, by `grouping_key`."""
+    """Return the priors that a ``group_prior=`` argument names, by `grouping_key`.
+
+    One that names no grouping is in the units of the main formula, so it leaves the other formulas' terms alone.
+    """
     if given is None:
         return {}
-    groupings = {grouping_key(term.grouping): term.grouping for term in spec.groups}
+    groupings = {grouping_key(term.label): term.label for term in spec.groups}
     if not groupings:
         raise BayesFormulaError("group_prior was given, but the formula has no group term such as (1 | g).")
     if not isinstance(given, Mapping):
-        return dict.fromkeys(groupings, _checked(given, spec.groups))
+        if not (main := [term for term in spec.groups if not term.predictor]):
+            raise BayesFormulaError(
+                "group_prior was given, but the main formula has no group term. Name the grouping, as in "
+                f"group_prior={{{spec.groups[0].label!r}: ...}}."
+            )
+        return dict.fromkeys((grouping_key(term.label) for term in main), _checked(given, main))
     found = {}
     for name, one in given.items():
         key = grouping_key(name)
@@ -47,7 +58,7 @@ def group_priors(given: GroupPrior, spec: Spec) -> dict[frozenset[str], priors.G
                 f"group_prior names {name!r}, which is not a grouping. {suggestion(name, groupings.values())}"
             )
         if one is not None:
-            found[key] = _checked(one, [term for term in spec.groups if grouping_key(term.grouping) == key])
+            found[key] = _checked(one, [term for term in spec.groups if grouping_key(term.label) == key])
     return found
 
 
@@ -66,26 +77,24 @@ def _checked(given: object, terms: Sequence[GroupTerm]) -> priors.Group:
 
 def bind_group(
     term: GroupTerm,
-    likelihood: Likelihood,
+    design: Design,
     regressors: Regressors,
-    prior: Prior,
-    given: Mapping[frozenset[str], priors.Group],
+    scale: float,
+    own: ScalePrior | None,
+    asked: priors.Group,
     counting: Counting | None,
     tested: bool,
 ) -> Group:
-    """By default each sd is HalfStudentT(3, s/sd(x)), with sd(x) = 1 for an intercept.
+    """Give each sd the prior that was `asked` for, or the coefficients' prior's `own`, or HalfStudentT(3, s/sd(x)).
 
-    s is the family's `typical_sd`, which grows with any strong predictor. That would hide the term from a test, so in
-    one that is `tested` s is the scale of a row's error, or 1 where the family has none. The default speaks of the
-    intercept at the slopes' `_anchors`, and in a test at their means. Both move with the slopes' origins.
+    sd(x) is 1 for an intercept. s is the predictor's typical `scale`, which grows with any strong term. That would hide
+    the term from a test, so in one that is `tested` s is the scale of a row's error, or 1 where there is none. The
+    default speaks of the intercept at the slopes' `_anchors`, and in a test at their means. Both move with the slopes'
+    origins.
     """
-    design = likelihood.design
     codes, values = (design.emptied() if design.rows_withheld else design).group(term)
-    own = prior.group_scale(term)
-    asked = given.get(grouping_key(term.grouping), priors.Group())
     spreads, anchors = sds_and_origin(term, design, counting, asked.near_zero)
     relative = tested and own is None and asked.sd is None
-    scale = asked.default_scale(likelihood)
     if relative:
         scale = regressors.per_spread() if regressors.per_spread else float(np.sqrt(regressors.typical_variance))
     chosen = asked.of_effects(term)
@@ -109,15 +118,16 @@ def bind_group(
         typical=0.5 / spreads,
         origin=origin,
         prior_at_origin=prior_at_origin,
-        scaled=chosen[0] is None and (own is not None or relative),
+        scaled=chosen[0] is None and (own is not None or relative) and not term.predictor,
         lkj=asked.lkj,
         dispersed=relative and regressors.per_spread is not None,
+        predictor=term.predictor,
     )
 
 
 def differing_groupings(specs: Sequence[Spec]) -> frozenset[frozenset[str]]:
     """Return the keys of the groupings whose effects are not the same in all of some models."""
-    effects = [{(grouping_key(term.grouping), term.coefficients) for term in spec.groups} for spec in specs]
+    effects = [{(grouping_key(term.label), term.coefficients) for term in spec.groups} for spec in specs]
     return frozenset(key for key, _ in set.union(*effects) - set.intersection(*effects))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import compress
 from operator import attrgetter
 
 import numpy as np
@@ -10,13 +11,15 @@ import numpy as np
 from bayesformula import priors
 from bayesformula.arrays import Floats, Integers, placed
 from bayesformula.blocks.groups import Group
-from bayesformula.blocks.prior import BoundPrior
-from bayesformula.design import Design, Spec, is_partitioned, not_on_partitions
+from bayesformula.blocks.prior import BoundPrior, joined
+from bayesformula.design import Design, GroupTerm, Spec, is_partitioned, not_on_partitions
 from bayesformula.design.batches import Batches
 from bayesformula.design.revising import extended
 from bayesformula.design.weights import Weighing
+from bayesformula.distributions.draws import Draws
 from bayesformula.errors import Note, warn
 from bayesformula.families.base import Counting, Family, Likelihood
+from bayesformula.linear_predictor import BoundPredictor, linear_predictor, with_further
 from bayesformula.model.absorbed import WithinStatistics, refuse_explained, within_statistics
 from bayesformula.model.combinations import refuse_combinations
 from bayesformula.model.doubts import formula_notes
@@ -107,11 +110,52 @@ class Model:
         return self.given_prior.resolved(self.regressors)
 
     @cached_property
-    def bound(self) -> BoundPrior:
-        """The prior in terms of this design's coefficients."""
+    def predictors(self) -> Mapping[str, BoundPredictor]:
+        """The linear predictors whose coefficients make up β, by name. The main formula's comes first, under ``""``."""
         bound = self.prior.bind(self.regressors)
-        self.regressors.require_independent(self.statistics.x @ bound.flat, bound.flat_names, "a flat prior")
-        return bound
+        flat = bound.flat[: len(self.spec.names)]
+        own = flat.any(axis=0)
+        names = tuple(compress(bound.flat_names, own))
+        self.regressors.require_independent(self.statistics.x @ flat[:, own], names, "a flat prior")
+        return {"": BoundPredictor("", self.regressors, self.prior, bound), **self.further}
+
+    @cached_property
+    def further(self) -> Mapping[str, BoundPredictor]:
+        """The `predictors` after the main one. Any others that the family has are a part of its θ."""
+        declared = {one.name: one for one in self.family.predictors}
+        return {name: declared[name].bind(self.design) for name in self.likelihood.further}
+
+    @cached_property
+    def width(self) -> int:
+        """The number of coefficients in β."""
+        return int(self.spec.span(["", *self.likelihood.further][-1]).stop)
+
+    @cached_property
+    def bound(self) -> BoundPrior:
+        """The prior of β. The predictors' priors are independent, unless the main one has bound to all of β."""
+        if len((main := self.predictors[""].bound).centre) == self.width:
+            return main
+        columns = np.arange(self.width)
+        return joined(
+            [one.bound.embedded(columns[self.spec.span(k)], self.width) for k, one in self.predictors.items()]
+        )
+
+    def family_rows(self, rows: Mapping[str, Floats], coefficients: Floats) -> dict[str, Floats]:
+        """Return the summary's rows for the family's parameters, followed by the further predictors' coefficients."""
+        for name, predictor in self.further.items():
+            rows = predictor.summary_rows.added(rows, coefficients[:, self.spec.span(name)])
+        return dict(rows)
+
+    def columns(self, predictor: str) -> Floats:
+        """Return the matrix that takes all of β to one predictor's Xβ on the fitted rows."""
+        x = np.zeros((self.design.n, self.width))
+        x[:, self.spec.span(predictor)] = (self.design.further[predictor] if predictor else self.design).x()
+        return x
+
+    def eta(self, draws: Draws) -> Floats:
+        """Return the linear predictors of the fitted rows, as the likelihood takes them."""
+        main = linear_predictor(self.design, draws.coefficients, draws.effects)
+        return with_further(main, self.design, self.likelihood.further, draws)
 
     @cached_property
     def straight(self) -> Integers:
@@ -120,18 +164,19 @@ class Model:
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:
-        return tuple(
-            bind_group(
-                term,
-                self.likelihood,
-                self.regressors,
-                self.prior,
-                self.group_priors,
-                self.counting,
-                tested=grouping_key(term.grouping) in self.tested_groupings,
-            )
-            for term in self.spec.groups
-        )
+        """The group terms of every predictor, in the order of the spec's."""
+        return tuple(map(self._bound_group, self.spec.groups))
+
+    def _bound_group(self, term: GroupTerm) -> Group:
+        key = grouping_key(term.label)
+        asked = self.group_priors.get(key, priors.Group())
+        if term.predictor:
+            predictor = self.further[term.predictor]
+            regressors, prior, scale = predictor.regressors, predictor.prior, predictor.typical_sd
+        else:
+            regressors, prior, scale = self.regressors, self.prior, asked.default_scale(self.likelihood)
+        own, tested = prior.group_scale(term), key in self.tested_groupings
+        return bind_group(term, self.likelihood.design, regressors, scale, own, asked, self.counting, tested)
 
     @property
     def default_prior(self) -> Prior:
@@ -289,3 +334,7 @@ class _Excerpt(Model):
     @cached_property
     def regressors(self) -> Regressors:
         return self.whole.regressors
+
+    @cached_property
+    def further(self) -> Mapping[str, BoundPredictor]:
+        return self.whole.further

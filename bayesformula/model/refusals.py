@@ -43,7 +43,7 @@ def _refusal(cause: DivergenceError, n: int, prior: BoundPrior, groups: Sequence
                 f"The {group.levels} levels of {group.grouping!r} are too few to bound their sd under a flat "
                 "group_prior. Leave group_prior out, or give a proper one such as priors.HalfNormal(scale)."
             )
-        if len(group.names) > 1 and _one_effect_a_row(group):
+        if len(group.names) > 1 and not group.predictor and _one_effect_a_row(group):
             return ImproperPosteriorError(
                 f"Each level of {group.grouping!r} has an effect for each of its rows, so the model fits the response "
                 "perfectly, and leaves sigma nothing to measure. For repeated measures with a free covariance, leave "

@@ -1,6 +1,7 @@
 """The distribution of the response in some rows given the parameters: a family's, with the effects of unseen levels."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
@@ -14,7 +15,8 @@ from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError
 from bayesformula.families.base import Outcomes, OutcomesOf, Rows
-from bayesformula.linear_predictor import linear_predictor
+from bayesformula.families.support import TINY
+from bayesformula.linear_predictor import linear_predictor, shifted, with_further
 from bayesformula.model.model import Model
 
 _MOST_SIMULATED = 500_000_000  # numbers, 4 GB
@@ -23,7 +25,10 @@ _HERMITE_NODES = 24  # which average a logistic curve to about 0.002 over effect
 
 @dataclass(frozen=True, eq=False)
 class Responses:
-    """A model's family and group terms, on the rows of one design. Results have shape (S, rows) for S draws."""
+    """A model's family and group terms, on the rows of one design. Results have shape (S, rows) for S draws.
+
+    An argument `eta` is the main predictor. Any further ones are worked out from the draws.
+    """
 
     design: Design
     outcomes: Outcomes
@@ -31,11 +36,11 @@ class Responses:
     fresh_effects: bool = False  # whether the interval of μ is that of one unseen level, not of their average
 
     def afresh(self) -> "Responses":
-        """Owing nothing to the observed residuals."""
+        """Return them as if they owed nothing to the observed residuals."""
         return replace(self, outcomes=self.outcomes.afresh())
 
     def on_link_scale(self) -> "Responses":
-        """With η itself for the mean."""
+        """Return them with the main η itself for the mean."""
         return self if self.outcomes.linear else replace(self, outcomes=_LinkScale())
 
     def of_category(self, position: int) -> "Responses":
@@ -43,35 +48,53 @@ class Responses:
         return replace(self, outcomes=self.outcomes.of_category(position))
 
     def eta(self, draws: Draws, rows: slice = slice(None)) -> Floats:
-        """The linear predictor, in which an unseen level has no effect."""
+        """Return the main predictor, in which an unseen level has no effect."""
         return linear_predictor(self.design, draws.coefficients, draws.effects, rows)
 
-    def unseen_sd(self, draws: Draws, rows: Rows) -> Floats:
-        """The sd that unseen levels add to η."""
+    def predictors(self, draws: Draws, eta: Floats, rows: Rows, scores: Floats | None = None) -> Floats:
+        """Return them all, as the `outcomes` take them. Unseen effects are zero, or lie at some normal `scores`.
+
+        The scores have shape (S, 1) and are in a random order, so that rolling them gives each predictor its own.
+        """
+        every = with_further(eta, self.design, self.outcomes.further, draws, rows)
+        for k, sd in self._unseen_sds(draws, rows).items() if scores is not None else ():
+            every = shifted(every, k, np.roll(np.asarray(scores), k) * sd)
+        return every
+
+    def unseen_sd(self, draws: Draws, rows: Rows, predictor: str = "") -> Floats:
+        """Return the sd that unseen levels add to one predictor."""
         variance = np.zeros((1, 1))
-        for root, codes, values in self._unseen(draws):
+        for root, codes, values in self._unseen(draws, predictor):
             variance = variance + np.square(values[rows] @ root).sum(axis=-1) * (codes[rows] >= 0)
         return np.sqrt(variance)
 
     def mean(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
-        """μ, averaged over the effects of unseen levels."""
+        """Return μ, averaged over the effects of unseen levels."""
         if self.outcomes.linear:
             return eta
-        return self._over_unseen(draws, eta, rows, lambda eta: self.outcomes.mean(draws, eta, rows))
+        sds = self._unseen_sds(draws, rows, but=self.outcomes.unaveraged)
+        return self._averaged(partial(self.outcomes.mean, draws, rows=rows), self.predictors(draws, eta, rows), sds)
 
     def variance(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
-        """Of the response, with what unseen levels add."""
-        if self.outcomes.linear:
-            return self.outcomes.variance(draws, eta, rows) + self.unseen_sd(draws, rows) ** 2
+        """Return that of the response, with what unseen levels add."""
+        outcomes = self.outcomes
+        every = self.predictors(draws, eta, rows)
+        sds = self._unseen_sds(draws, rows)
+        if outcomes.linear:
+            of_mean = sds.pop(0, 0.0) ** 2
+            return _over_normals(partial(outcomes.variance, draws, rows=rows), every, sds) + of_mean
         mean = self.mean(draws, eta, rows)
+        about_zero = outcomes.separable and len(sds) > 1
+        origin = 0.0 if about_zero else mean
 
-        def squared_error(eta: Floats) -> Floats:
-            return self.outcomes.variance(draws, eta, rows) + (self.outcomes.mean(draws, eta, rows) - mean) ** 2
+        def square(eta: Floats) -> Floats:
+            return outcomes.variance(draws, eta, rows) + (outcomes.mean(draws, eta, rows) - origin) ** 2
 
-        return self._over_unseen(draws, eta, rows, squared_error)
+        with np.errstate(over="ignore"):  # it may be infinite
+            return self._averaged(square, every, sds) - (mean**2 if about_zero else 0.0)
 
     def simulate(self, draws: Draws, rng: np.random.Generator) -> Floats:
-        """A new response for every draw and row."""
+        """Draw a new response for every draw and row."""
         n = self.design.n
         if len(draws) * n > _MOST_SIMULATED:
             raise BayesFormulaError(
@@ -81,28 +104,49 @@ class Responses:
         simulated = self.eta(draws)
         for part in chunks(len(draws), n) if n else ():
             some = draws.take(part)
-            for root, codes, values in self._unseen(some):
-                effects = rng.standard_normal((len(some), codes.max() + 1, values.shape[1])) @ root.mT
-                new = codes >= 0
-                simulated[part, new] += contribution(effects, codes[new], values[new])
-            simulated[part] = self.outcomes.simulate(some, simulated[part], rng)
+            every = self.predictors(some, simulated[part], slice(None))
+            for eta, predictor in zip(every if self.outcomes.further else [every], self._names, strict=True):
+                for root, codes, values in self._unseen(some, predictor):
+                    effects = rng.standard_normal((len(some), codes.max() + 1, values.shape[1])) @ root.mT
+                    new = codes >= 0
+                    eta[:, new] += contribution(effects, codes[new], values[new])
+            simulated[part] = self.outcomes.simulate(some, every, rng)
         return simulated
 
-    def _over_unseen(self, draws: Draws, eta: Floats, rows: Rows, function: Callable[[Floats], Floats]) -> Floats:
-        """The mean of a function of η, by Gauss–Hermite quadrature."""
-        sd = self.unseen_sd(draws, rows)
-        if not sd.any():
-            return function(eta)
-        nodes, weights = special.roots_hermitenorm(_HERMITE_NODES)
-        terms = (weight * function(eta + node * sd) for node, weight in zip(nodes, weights, strict=True))
-        return np.asarray(sum(terms) / weights.sum())
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return "", *self.outcomes.further
 
-    def _unseen(self, draws: Draws) -> Iterator[tuple[Floats, Integers, Floats]]:
-        """For each group term with unseen levels: its Λ, codes that count those from 0, and its values."""
+    def _unseen_sds(self, draws: Draws, rows: Rows, but: Sequence[str] = ()) -> dict[int, Floats]:
+        """Return those that are not zero, by the position of their predictor."""
+        sds = {k: self.unseen_sd(draws, rows, name) for k, name in enumerate(self._names) if name not in but}
+        return {k: sd for k, sd in sds.items() if sd.any()}
+
+    def _averaged(self, moment: Callable[[Floats], Floats], eta: Floats, sds: Mapping[int, Floats]) -> Floats:
+        """Average a moment of the response over unseen effects. Where it is a product, each factor goes by itself."""
+        if len(sds) < 2 or not self.outcomes.separable:
+            return _over_normals(moment, eta, sds)
+        at_zero = moment(eta)
+        factors = (_over_normals(moment, eta, {k: sd}) / np.maximum(at_zero, TINY) for k, sd in sds.items())
+        return np.asarray(math.prod(factors, start=at_zero))
+
+    def _unseen(self, draws: Draws, predictor: str) -> Iterator[tuple[Floats, Integers, Floats]]:
+        """For each of a predictor's terms with unseen levels, yield Λ, their codes from 0, and its values."""
         for j, (term, group) in enumerate(zip(self.design.spec.groups, self.groups, strict=True)):
-            codes, values = self.design.group(term)
-            if np.any(codes >= group.levels):
-                yield group.root_in_units(draws.thetas[group_block(j)], draws.sigma), codes - group.levels, values
+            if term.predictor == predictor:
+                codes, values = self.design.group(term)
+                if np.any(codes >= group.levels):
+                    yield group.root_in_units(draws.thetas[group_block(j)], draws.sigma), codes - group.levels, values
+
+
+def _over_normals(function: Callable[[Floats], Floats], eta: Floats, sds: Mapping[int, Floats]) -> Floats:
+    """Average a function over independent normal shifts of some predictors, by Gauss–Hermite quadrature."""
+    if not sds:
+        return function(eta)
+    (k, sd), *others = sds.items()
+    nodes, weights = special.roots_hermitenorm(_HERMITE_NODES)
+    at_nodes = (_over_normals(function, shifted(eta, k, node * sd), dict(others)) for node in nodes)
+    return np.asarray(sum(weight * value for weight, value in zip(weights, at_nodes, strict=True)) / weights.sum())
 
 
 class _LinkScale(Outcomes):
@@ -123,7 +167,7 @@ class _LinkScale(Outcomes):
         return eta
 
 
-#: For the rows of any design. Unless they are forecast it holds no fitted row, so it can go to each partition.
+#: It takes the rows of any design. Unless they are forecast it holds no fitted row, so it can go to each partition.
 ResponsesOf: TypeAlias = Callable[[Design], Responses]
 
 
@@ -133,12 +177,12 @@ def of_replicates(model: Model) -> Responses:
 
 
 def of_fitted_rows(model: Model) -> ResponsesOf:
-    """For the fitted rows and their partitions."""
+    """Return the responses of the fitted rows and their partitions."""
     return partial(_on_rows, model.likelihood.replicates(), model.groups)
 
 
 def of_new_rows(model: Model, new: Design, unrelated: bool = False) -> ResponsesOf:
-    """For `new` and its partitions. Rows that are `unrelated` continue no series, and form none."""
+    """Return those of `new` and its partitions. Rows that are `unrelated` continue no series, and form none."""
     groups = [replace(group, codes=group.codes[:0].copy(), values=group.values[:0].copy()) for group in model.groups]
     return partial(_on_rows, model.likelihood.outcomes(new, unrelated), groups)
 

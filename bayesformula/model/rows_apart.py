@@ -65,7 +65,7 @@ class Apart:
 def leverage_one(model: Model) -> Booleans:
     """The rows without which the flat coefficients, or σ beside them, are not determined."""
     design = model.design
-    flat = model.bound.flat
+    flat = model.predictors[""].bound.flat
     sigma = model.bound.sigma
     if (
         sigma.conjugate

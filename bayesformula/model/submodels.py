@@ -57,11 +57,11 @@ def without(model: Model, drop: str | Sequence[str]) -> Design:
 def nested(model: Model, formula: str) -> Design:
     """The design of a formula, which must describe a special case of the model."""
     design = rewritten(model.design, formula)
-    effects = {(grouping_key(term.grouping), name) for term in model.spec.groups for name in term.coefficients}
+    effects = {(grouping_key(term.label), name) for term in model.spec.groups for name in term.coefficients}
     foreign = [
         term.name
         for term in design.spec.groups
-        if any((grouping_key(term.grouping), name) not in effects for name in term.coefficients)
+        if any((grouping_key(term.label), name) not in effects for name in term.coefficients)
     ]
     smoothed = [set(model.spec.read_by(term)) for term in model.spec.smooths]
     foreign += [

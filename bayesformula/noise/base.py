@@ -12,6 +12,7 @@ from bayesformula.blocks.base import Block
 from bayesformula.blocks.error_model import ErrorModel
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError
+from bayesformula.linear_predictor import LinearPredictor
 from bayesformula.printing import Described
 
 #: Gives a stage for new rows, with a `Forecast` in place of a `Correlation`. It must pickle, and should be small.
@@ -36,9 +37,14 @@ class Noise(Described, ABC):
         return ()
 
     @property
-    def side_formulas(self) -> tuple[str, ...]:
-        """The formulas whose columns it reads."""
+    def predictors(self) -> tuple[LinearPredictor, ...]:
+        """The further linear predictors that it takes."""
         return ()
+
+    @property
+    def formulas(self) -> dict[str, str | None]:
+        """The further formulas whose columns it reads, by name."""
+        return {one.name: one.formula for one in self.predictors}
 
     @property
     def series(self) -> Series:

@@ -1,30 +1,33 @@
 """Errors whose sd follows a formula of its own."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.error_model import Spread
+from bayesformula.blocks.prior import BoundPrior
 from bayesformula.design import Design
-from bayesformula.distributions.marginals import t_log_density
-from bayesformula.errors import BayesFormulaError, quoted
+from bayesformula.errors import BayesFormulaError
+from bayesformula.linear_predictor import LinearPredictor, PredictorBlock
 from bayesformula.noise.base import ForNew, Noise
-from bayesformula.numerics.algebra import RANK_TOLERANCE
+from bayesformula.priors.base import Prior, Regressors
+
+#: The name of the linear predictor of each row's log sd.
+LOG_SIGMA = "log_sigma"
 
 
 @dataclass(frozen=True, repr=False)
 class Heteroscedastic(Noise):
     """log sdᵢ = log σ + (zᵢ − mean z)ᵀγ, where each γⱼ·sd(zⱼ) ~ N(0, 1).
 
-    σ is the sd at the mean of z. The summary's ``log_sigma[...]`` rows are γ.
+    σ is the sd at the mean of z. The summary's ``log_sigma[...]`` rows are γ. The formula may also have smooths, group
+    terms and offsets, which add to log sdᵢ. A group sd there is HalfStudentT(3, 1) by default. Smooths and group terms
+    need independent rows, so they cannot go with `AR`, `Unstructured` or `Covariance`.
 
     Parameters
     ----------
     formula : str
-        A right-hand side that gives z, such as ``"~ x"``, or ``"~ group"`` for an sd per group.
+        A right-hand side, such as ``"~ x"``, ``"~ group"`` for an sd per group, or ``"~ s(x) + (1 | site)"``.
     """
 
     formula: str
@@ -37,14 +40,15 @@ class Heteroscedastic(Noise):
             )
 
     @property
-    def side_formulas(self) -> tuple[str, ...]:
-        return (self.formula,)
+    def predictors(self) -> tuple[LinearPredictor, ...]:
+        return (LinearPredictor(LOG_SIGMA, self.formula, _StandardNormal(), centred=True, typical_sd=1.0),)
 
     def bind(self, design: Design) -> Spread:
-        return self._standardised(*self._means_and_sds(design), design)
+        spread: Spread = self.for_new(design)(design)
+        return spread
 
     def for_new(self, design: Design) -> ForNew:
-        return partial(self._standardised, *self._means_and_sds(design))
+        return partial(_PredictedSpread.on, PredictorBlock.of(self.predictors[0].bind(design)))
 
     def describe(self) -> str:
         return (
@@ -52,46 +56,30 @@ class Heteroscedastic(Noise):
             "means. The change in log sd for one sd of each column has a N(0, 1) prior."
         )
 
-    def _standardised(self, means: Floats, sds: Floats, rows: Design) -> Spread:
-        names, z = rows.side(self.formula)
-        return _LogLinear(names, ((z - means) / sds).T, sds)
 
-    def _means_and_sds(self, design: Design) -> tuple[Floats, Floats]:
-        return design.learned("means and sds of the spread's columns", partial(self._moments, design))
+@dataclass(frozen=True, repr=False)
+class _StandardNormal(Prior):
+    """Each slope times the sd of its column is N(0, 1)."""
 
-    def _moments(self, design: Design) -> tuple[Floats, Floats]:
-        names, z = design.side(self.formula)
-        means = z.mean(axis=0)
-        sds = z.std(axis=0)
-        constant = sds <= RANK_TOLERANCE * np.abs(means)
-        if constant.any():
-            raise BayesFormulaError(
-                f"In {self}, {quoted(np.array(names)[constant])} is the same in every row, "
-                "so it cannot explain unequal spread. Use a column that varies."
-            )
-        return means, sds
+    def __repr__(self) -> str:
+        return "Normal(sd=1) per sd of each column"
+
+    def bind(self, regressors: Regressors) -> BoundPrior:
+        return self.independent(regressors, regressors.slopes, regressors.slope_scales(True), scaled=False)
 
 
-@dataclass(frozen=True)
-class _LogLinear(Spread):
-    """θ = γ·sd(z)."""
+@dataclass(frozen=True, eq=False)
+class _PredictedSpread(PredictorBlock, Spread):
+    """A linear predictor of plain terms as the first stage of the errors."""
 
-    names: tuple[str, ...]
-    standardised: Floats  # (size, n)
-    sds: Floats
+    matrix: Floats  # (size, n)
+    shift: Floats | None  # (n,), where there are offsets
 
-    @property
-    def size(self) -> int:
-        return len(self.names)
-
-    def log_prior(self, theta: Floats) -> Floats:
-        return np.asarray(t_log_density(np.inf, theta).sum(axis=-1))
-
-    def report(self, theta: Floats) -> dict[str, Floats]:
-        return {f"log_sigma[{name}]": theta[..., j] / self.sds[j] for j, name in enumerate(self.names)}
-
-    def from_rows(self, rows: Mapping[str, Floats], sigma: Floats) -> Floats:
-        return np.column_stack([rows[f"log_sigma[{name}]"] for name in self.names]) * self.sds
+    @classmethod
+    def on(cls, block: PredictorBlock, design: Design) -> Spread:
+        matrix, shift = block.columns(design)
+        return cls(block.name, block.bound, block.summary_rows, matrix, shift if shift.any() else None)
 
     def log_sd(self, theta: Floats, rows: slice | Integers = slice(None)) -> Floats:
-        return theta @ self.standardised[:, rows]
+        log_sd = theta @ self.matrix[:, rows]
+        return log_sd if self.shift is None else log_sd + self.shift[rows]

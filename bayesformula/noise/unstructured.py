@@ -57,9 +57,9 @@ class Unstructured(Noise):
         return (self.by,)
 
     @property
-    def side_formulas(self) -> tuple[str, ...]:
+    def formulas(self) -> dict[str, str | None]:
         """Visits are a factor, so that new rows and effects match them as they do any levels."""
-        return (f"~ C({spelled(self.time)})",)
+        return {"visits": f"~ C({spelled(self.time)})"}
 
     @property
     def series(self) -> Series:
@@ -110,7 +110,7 @@ class Unstructured(Noise):
         )
 
     def _visits(self, design: Design) -> pd.Categorical:
-        (label,) = design.spec.sides[self.side_formulas[0]].factors
+        (label,) = design.spec.further["visits"].layout.factors
         return pd.Categorical(design.factor(label))
 
     def _forecast(self, timeline: Timeline, fitted: VisitCovariance, unseen: Integers, new: Design) -> Forecast:

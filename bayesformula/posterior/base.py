@@ -300,7 +300,7 @@ def inclusion_of(model: Model, local: Floats) -> Inclusion | None:
     bound = model.bound
     if not bound.variances.selects:
         return None
-    chances = np.ones((2, len(model.spec.names)))
+    chances = np.ones((2, model.width))
     for block, part in zip(bound.blocks, bound.placed, strict=True):
         if isinstance(block.variances, Inclusions):
             columns, coordinates = block.basis.nonzero()

@@ -14,6 +14,12 @@ def convergence_notes(model: Model, draws: Sampled, cause: Callable[[], str | No
     """Empty if all is well. An engine may know of a `cause` that more draws would not mend."""
     spec = model.spec
     names = [*spec.names[: spec.listed], *(term.name for term in spec.smooths for _ in term.columns)]
+    for name, predictor in model.further.items():
+        own = predictor.regressors.spec
+        names += [
+            *predictor.summary_rows.names[: own.listed],
+            *(f"{name}[{t.name}]" for t in own.smooths for _ in t.columns),
+        ]
     failed = list(dict.fromkeys(np.array([*names, *draws.parameters()])[draws.failures()].tolist()))
     if not failed:
         return ()

@@ -78,7 +78,7 @@ class PredictorFromDraws(Predictor):
         observed = self._observations(responses, slice(None), eta, rows)
         variance = mean.var(axis=0) + responses.variance(self.draws, eta, rows).mean(axis=0)
         if responses.fresh_effects:
-            mean = outcomes.mean(self.draws, eta + self.effect * responses.unseen_sd(self.draws, rows), rows)
+            mean = outcomes.mean(self.draws, responses.predictors(self.draws, eta, rows, self.effect), rows)
         return (
             Empirical(mean, self.chains),
             _Observation(
@@ -87,17 +87,19 @@ class PredictorFromDraws(Predictor):
         )
 
     def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
-        eta = self.draws.coefficients @ x.T + offset
+        eta = self.draws.linear(x, offset)
         mean, observed = np.empty((2, *eta.shape))
         for choice, like in enumerate(rows):
             some = slice(choice, None, len(rows))
             mean[some] = responses.mean(self.draws.take(some), eta[some], like)
             observed[some] = self._observations(responses, some, eta[some], like)
+        if len(rows) > 1 and responses.outcomes.further:  # the means then differ between the rows
+            mean = np.mean([responses.mean(self.draws, eta, like) for like in rows], axis=0)
         return Empirical(mean, self.chains), _Observation(observed, self.chains, discrete=responses.outcomes.discrete)
 
     def _observations(self, responses: Responses, some: slice, eta: Floats, rows: Rows) -> Floats:
         draws = self.draws.take(some)
-        eta = eta + self.effect[some] * responses.unseen_sd(draws, rows)
+        eta = responses.predictors(draws, eta, rows, self.effect[some])
         return responses.outcomes.quantile(draws, eta, rows, self.observation[some])
 
     def _chunks(self, responses: Responses) -> Iterator[slice]:

@@ -204,13 +204,18 @@ def _blocks(model: Model) -> dict[str, Block]:
 
 
 def _parameters_record(draws: Draws, model: Model) -> Record:
-    """θ is not kept, since its coordinates serve the samplers and may change with them."""
+    """θ is not kept, since its coordinates serve the samplers and may change with them.
+
+    The coefficients of further predictors are among the rows.
+    """
     unlisted: dict[str, Floats] = {}
     for name, block in _blocks(model).items():
         if block.size:
             unlisted |= block.unlisted_rows(draws.thetas[name])
+    for name, predictor in model.further.items():
+        unlisted |= predictor.summary_rows.unlisted(draws.coefficients[:, model.spec.span(name)])
     record = {
-        "coefficients": draws.coefficients,
+        "coefficients": draws.coefficients[:, model.spec.span("")] if model.further else draws.coefficients,
         "sigma": draws.sigma,
         "parameters": draws.parameters,
         "unlisted": unlisted,
@@ -224,8 +229,12 @@ def _parameters(record: Record, model: Model) -> Draws:
     rows = record["parameters"] | record["unlisted"]
     if any(values.shape != sigma.shape for values in rows.values()) or len(record["coefficients"]) != len(sigma):
         raise ValueError("its draws differ in number")
+    coefficients = record["coefficients"]
+    for predictor in model.further.values():
+        rows, own = predictor.summary_rows.separated(rows, len(sigma))
+        coefficients = np.hstack([coefficients, own])
     thetas = {name: block.from_rows(rows, sigma) for name, block in _blocks(model).items()}
-    return Draws(record["coefficients"], sigma, record["parameters"], thetas)
+    return Draws(coefficients, sigma, record["parameters"], thetas)
 
 
 def _evidence_record(posterior: Posterior) -> Record | None:

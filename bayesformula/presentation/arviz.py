@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayesformula.analysis.estimates import as_frame
 from bayesformula.arrays import Floats
+from bayesformula.blocks.base import prefixed
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, warn
 from bayesformula.model import Model
@@ -63,7 +64,9 @@ def to_arviz(posterior: Posterior) -> Any:
             dims[term.grouping] = named(term.grouping)
             levels[dims[term.grouping]] = _labels(term.levels)
         for j, name in enumerate(term.coefficients):
-            variables[named(f"{name}|{term.grouping}")] = by_chain(effects[..., j].copy(), dims[term.grouping])
+            variables[named(prefixed(term.predictor, f"{name}|{term.grouping}"))] = by_chain(
+                effects[..., j].copy(), dims[term.grouping]
+            )
 
     # The response lives in other groups, so it may share a name with a parameter.
     taken = set(_RESERVED)

@@ -121,7 +121,7 @@ class Gallery:
         return self.plain("forest") if self._spec.groups and sampling_variances(self._model) is not None else None
 
     def groups(self) -> Iterator[tuple[str, Picture]]:
-        for grouping in dict.fromkeys(term.grouping for term in self._spec.groups):
+        for grouping in dict.fromkeys(term.label for term in self._spec.groups):
             yield grouping, picture(self._plots.groups, grouping)
 
     def effects(self) -> Iterator[tuple[str, str | None, Picture]]:
@@ -208,8 +208,9 @@ def _answer_section(heading: str, answer: Answer) -> dict[str, object]:
 def _description(posterior: Posterior) -> Iterator[Part]:
     model = posterior.model
     yield from posterior.describe()
-    if model.spec.smooths:
-        yield Part("Smooths", [term.name for term in model.spec.smooths], list(described(model.regressors)))
+    for name, regressors in {"": model.regressors, **{k: one.regressors for k, one in model.further.items()}}.items():
+        if smooths := [term.name for term in regressors.spec.smooths]:
+            yield Part(f"Smooths of {name}" if name else "Smooths", smooths, list(described(regressors)))
     if model.spec.absorbed:
         words = [f"A flat effect for each level of {absorbed_in_words(model)}, with the intercept among them."]
         yield Part("Absorbed effects α", [], words)
@@ -226,7 +227,8 @@ def _description(posterior: Posterior) -> Iterator[Part]:
 
 
 def _equation(model: Model) -> str:
-    terms = {"Xβ": True, "Dα": model.spec.absorbed, "Zu": model.spec.groups, "offset": model.spec.offsets}
+    grouped = any(not term.predictor for term in model.spec.groups)
+    terms = {"Xβ": True, "Dα": model.spec.absorbed, "Zu": grouped, "offset": model.spec.offsets}
     return model.likelihood.equation(" + ".join(term for term, present in terms.items() if present))
 
 
@@ -326,7 +328,7 @@ def _fill(made: EvidenceSection, posterior: Posterior) -> None:
     made.prior = "" if type(tests.prior) is type(model.prior) else tests.prior.describe()
     logs = [one.log for one in found.values()]
     if not tests.partial and min(logs) < -np.log(3) and max(logs) > np.log(100):
-        variances = tests.model.bound.variances
+        variances = tests.model.predictors[""].bound.variances
         made.shared_scale = variances.common and variances.size > 0
     if rounds < len(_FEW_SCALES):
         made.notes.append(

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayesformula.analysis import smooths
 from bayesformula.analysis.estimates import ratio_frame, ratio_name, summary_frame
+from bayesformula.blocks.base import prefixed
 from bayesformula.design.layout import Layout
 from bayesformula.families.base import Likelihood
 from bayesformula.model import Model
@@ -74,12 +75,16 @@ def _group_keys(model: Model) -> dict[str, Hashable]:
     """Return a key for each sd and correlation of the group terms, which ignores the order within its name."""
     keys: dict[str, Hashable] = {}
     for term in model.spec.groups:
-        grouping = grouping_key(term.grouping)
+        grouping = grouping_key(term.label)
         by_name = dict(zip(term.layout.names, _coefficient_keys(term.layout), strict=True))
         for name, key in by_name.items():
-            keys[f"sd({name}|{term.grouping})"] = (key, grouping)
+            keys[prefixed(term.predictor, f"sd({name}|{term.grouping})")] = (key, grouping)
         for one, other in itertools.permutations(by_name, 2):
-            keys[f"cor({one},{other}|{term.grouping})"] = (frozenset([by_name[one], by_name[other]]), grouping, "cor")
+            keys[prefixed(term.predictor, f"cor({one},{other}|{term.grouping})")] = (
+                frozenset([by_name[one], by_name[other]]),
+                grouping,
+                "cor",
+            )
     return keys
 
 

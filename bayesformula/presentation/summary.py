@@ -1,5 +1,6 @@
 """The summary of one fit, in parts that the report shows too."""
 
+from bayesformula.blocks.base import prefixed
 import math
 from collections.abc import Iterator, Sequence
 
@@ -60,7 +61,7 @@ def _header(posterior: Posterior) -> list[tuple[str, Cell]]:
         *r_squared(posterior).items(),
     ]
     # Group effects and smooths use up an unknown share of the rows.
-    if not spec.groups and not spec.smooths and model.sampling is None:
+    if not spec.groups and not any(smooths.curves(posterior)) and model.sampling is None:
         facts.append(("Residual df", numbers.whole(estimates.residual_df(model))))
     facts += [
         ("Formula", formula(model)),
@@ -122,7 +123,7 @@ def group_priors(model: Model) -> Iterator[str]:
                 sd = f"({sd})^2"
             yield f"{sd} = {prior.known:g}" if prior.known else f"{sd} ~ {prior}"
         if len(group.names) > 1:
-            yield f"correlations within {group.grouping} ~ LKJ({group.lkj:g})"
+            yield f"correlations within {prefixed(group.predictor, group.grouping)} ~ LKJ({group.lkj:g})"
 
 
 def sampler(posterior: Posterior) -> str:
@@ -360,7 +361,11 @@ def bayes_factor_notes(model: Model, tests: Tests, found: dict[str, LogEstimate]
     if found and any(containing(model.spec, term) for term in model.spec.terms):
         said.append("Interactions that contain a term are left out of its test.")
     if found and type(tests.prior.stated) is not type(model.prior.stated):
-        reason = "so wide a prior suits no test" if model.bound.blocks else "flat priors have no Bayes factors"
+        reason = (
+            "so wide a prior suits no test"
+            if model.predictors[""].bound.blocks
+            else "flat priors have no Bayes factors"
+        )
         said.append(f"Estimates use {model.prior}; {reason}.")
     if unsupported := [term.name for term in tests.unsupported]:
         said.append(f"No Bayes factor for {quoted(unsupported, 4)}: too few clusters bear on its coefficients.")

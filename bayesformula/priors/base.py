@@ -1,7 +1,7 @@
 """What a prior is, and what it may know of the model that it is bound to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
@@ -131,6 +131,17 @@ def ends_of(design: Design) -> dict[str, Ends]:
             if design.n <= _MANY_ROWS or design.row_counts is not None or _has_ties(values):
                 found[label] = Ends.of(values, weights)
     return found
+
+
+def shared_ends(ends: Mapping[str, Ends]) -> dict[str, Ends]:
+    """Keep only the values that priors need: both of a two-valued number, and that of a majority."""
+    kept = {}
+    for label, one in ends.items():
+        if not one.between:
+            kept[label] = one
+        elif found := one.majority:
+            kept[label] = Ends(found[0], found[0], found[1], 0.0, 1 - found[1])
+    return kept
 
 
 def _has_ties(values: Floats) -> bool:

@@ -71,7 +71,7 @@ def marginal_evidence(posterior: Posterior) -> LogEstimate:
             "Use bayes_factor(), in which they cancel."
         )
     posterior.require_likelihood("A marginal likelihood")
-    if flat := [name for name in posterior.model.bound.flat_names if name != "Intercept"]:
+    if flat := [name for name in posterior.model.predictors[""].bound.flat_names if name != "Intercept"]:
         raise BayesFormulaError(
             f"There is no marginal likelihood while {quoted(flat)} have flat priors. Fit with a proper prior such "
             "as prior='jzs', or use bayes_factor(), which picks one."
@@ -171,7 +171,7 @@ def hypothesis(fit: Posterior, test_prior: PriorLike | None, statement: str) -> 
     model = fit.model
     parameters = list(fit.parameters())
     try:
-        zeros, region = simplified(read_comparisons(statement, model.exog_names, parameters), len(model.spec.names))
+        zeros, region = simplified(read_comparisons(statement, model.exog_names, parameters), model.width)
     except ContradictionError:
         raise BayesFormulaError(
             f"The parts of {statement!r} contradict each other, or leave only a boundary. Check the "
@@ -182,7 +182,7 @@ def hypothesis(fit: Posterior, test_prior: PriorLike | None, statement: str) -> 
     if fit.untestable and not zeros and test_prior is None:
         return Hypothesis(statement, model.prior, np.nan, np.nan, (fit.untestable,), fit.log_odds(region).log)
     tests = submodel_tests(fit, test_prior)
-    equalities, constants = as_arrays(zeros, len(model.spec.names))
+    equalities, constants = as_arrays(zeros, model.width)
     try:
         whole = tests.whole(unnamed(tests.model, equalities, -constants, region.rows))
     except ImproperPosteriorError as refusal:

@@ -630,7 +630,7 @@ class Fit(Effects):
         """The numbers in one draw: the coefficients, σ and the group effects."""
         spec = self.model.spec
         return (
-            len(spec.names)
+            self.model.width
             + 1
             + sum(spec.absorbed_sizes)
             + sum(len(term.levels) * len(term.coefficients) for term in spec.groups)

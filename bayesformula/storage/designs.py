@@ -20,6 +20,7 @@ from bayesformula.design.levels import GroupLevels, locate
 from bayesformula.design.recipes import Recipe
 from bayesformula.design.response import censored
 from bayesformula.design.rows import Counts, Rows
+from bayesformula.design.spec import Further
 from bayesformula.storage.expressions import Permission, expression_record
 
 Record = Mapping[str, Any]
@@ -37,10 +38,10 @@ def spec_record(spec: Spec) -> Record:
         "implied_intercept": spec.layout.implied_intercept,
         "implied_margins": [list(margin) for margin in spec.layout.implied_margins],
         "terms": _terms(spec.layout),
-        "group_terms": [_bar_record(bar) for bar in dict.fromkeys(term.bar for term in spec.groups)],
+        "group_terms": _bars(spec, ""),
         "absorbed": list(spec.absorbed),
         "offsets": [_factor_record(spec.numbers[label]) for label in spec.offsets],
-        "side_formulas": {side: _terms(layout) for side, layout in spec.sides.items()},
+        "further": {name: _further_record(spec, name) for name in spec.further},
         "factors": [_factor_record(factor) for factor in spec.factors.values()],
         "groupings": {name: _grouping_record(one) for name, one in spec.groupings.items()},
         "coefficients": list(spec.names),
@@ -84,17 +85,27 @@ def restored_spec(record: Record, permission: Permission) -> Spec:
     layout = Layout.of(map(tuple, record["terms"]), record["intercept"], factors, record["implied_intercept"], margins)
     if list(layout.names) != record["coefficients"]:
         raise ValueError("its terms do not give its coefficients")
+    groups = [term for bar in record["group_terms"] for term in group_terms(_bar(bar), factors, groupings)]
+    numbers = by_label([left]) | offsets
+    further = {}
+    for name, one in record["further"].items():
+        own = by_label([Factor(*parts(offset)) for offset in one["offsets"]])
+        further[name] = Further(one["formula"], Layout.of(map(tuple, one["terms"]), True, factors), tuple(own))
+        groups += [
+            term.within(name) for bar in one["group_terms"] for term in group_terms(_bar(bar), factors, groupings)
+        ]
+        numbers |= own
     spec = Spec(
         formula=record["formula"],
         response=left.recipe.expression.label,
         layout=layout,
-        groups=tuple(term for bar in record["group_terms"] for term in group_terms(_bar(bar), factors, groupings)),
+        groups=tuple(groups),
         offsets=tuple(offsets),
-        sides={side: Layout.of(map(tuple, terms), True, factors) for side, terms in record["side_formulas"].items()},
+        further=further,
         noise_columns=tuple(record["noise_columns"]),
         weights_column=record["weights_column"],
         data_columns=tuple(record["data_columns"]),
-        numbers=by_label([left]) | offsets,
+        numbers=numbers,
         factors=factors,
         groupings=groupings,
         column_levels=record["column_levels"],
@@ -117,6 +128,16 @@ def _as_fitted_by_0_2(left: ResponseFactor) -> ResponseFactor:
 
 def _terms(layout: Layout) -> list[list[str]]:
     return [list(term.factors) for term in layout.terms]
+
+
+def _further_record(spec: Spec, name: str) -> Record:
+    formula, layout, offsets = spec.further[name]
+    numbers = [_factor_record(spec.numbers[label]) for label in offsets]
+    return {"formula": formula, "terms": _terms(layout), "group_terms": _bars(spec, name), "offsets": numbers}
+
+
+def _bars(spec: Spec, predictor: str) -> list[Record]:
+    return list(map(_bar_record, dict.fromkeys(term.bar for term in spec.groups if term.predictor == predictor)))
 
 
 def _bar_record(bar: Bar) -> Record:

@@ -72,7 +72,7 @@ class Permission:
             return next((one for one in written_expressions(text) if not read_closed(one, table, scope)), None)
 
         spelled_out = spec.restricted(spec.terms, spec.intercept, spec.groups).formula
-        for source in filter(None, map(beyond, [spelled_out, *spec.sides])):
+        for source in filter(None, map(beyond, [spelled_out, *(one.formula for one in spec.further.values())])):
             raise _needs_trust(source)
         text = StoredFormula(spelled_out if beyond(spec.formula) else spec.formula)
         text.scope = scope

@@ -26,10 +26,11 @@ from bayesformula.posterior import Posterior
 from bayesformula.posterior.settings import Settings
 from bayesformula.posterior.stored import posterior_record
 from bayesformula.presentation.summary import cautions
+from bayesformula.priors.base import shared_ends
 from bayesformula.storage import archive, designs, format_1
 from bayesformula.storage.expressions import Permission
 from bayesformula.storage.functions import computed_record, gives_fitted_values
-from bayesformula.storage.without_rows import cells_record, restored_cells, shared_ends, spec_without_rows
+from bayesformula.storage.without_rows import cells_record, restored_cells, spec_without_rows
 
 Record = Mapping[str, Any]
 
@@ -66,6 +67,8 @@ def save(posterior: Posterior, path: object, rows: bool) -> None:
 def restored(record: Record, permission: Permission, restore: Restore) -> Posterior:
     """The spec comes first, so that the whole formula is judged before any of it meets a row."""
     weighing = weighing_of(record["model"]["family"], sampling_in(record["model"]["noise"]))
+    if "further" not in record["design"]:
+        record = format_1.with_named_formulas(record)
     spec = replace(designs.restored_spec(record["design"], permission), weighing=weighing)
     models = [_model(record, spec, data, permission) for data in record["data"]]
     frames = [
@@ -74,7 +77,7 @@ def restored(record: Record, permission: Permission, restore: Restore) -> Poster
     ]
     whole = record["posterior"]
     posterior = restore(whole, models[0], _settings(whole, models[0]), record["findings"], frames)
-    if posterior.centre.shape != (len(spec.names),):
+    if posterior.centre.shape != (models[0].width,):
         raise ValueError("its posterior is not one of its coefficients")
     return posterior
 
@@ -84,7 +87,7 @@ def restored(record: Record, permission: Permission, restore: Restore) -> Poster
 
 def _model_record(model: Model, rows: bool) -> Record:
     family = model.family.stated
-    noise = getattr(family, "noise", ()) if model.sampling is None else [model.sampling]
+    noise = family.noise if model.sampling is None else [model.sampling]
     return {
         "family": family,
         "noise": [one if rows else one.without_rows() for one in noise],
@@ -111,9 +114,14 @@ def _model(record: Record, spec: Spec, data: Record, permission: Permission) -> 
         family = family.with_noise(chosen(said["noise"]))
         if design.in_memory and any(one.stage == "correlation" for one in said["noise"]):
             _require_few_gaps(design)
-    if not set(family.side_formulas) <= set(spec.sides):
+    if any(
+        name not in spec.further or text not in (None, spec.further[name].formula)
+        for name, text in family.formulas.items()
+    ):
         raise ValueError("its family has a formula that its design lacks")
     family = family.for_response(design)
+    if family.formulas.keys() != spec.further.keys():
+        raise ValueError("its design has a formula that its family lacks")
     prior = priors.chosen(said["prior"])
     ends = {label: Ends(*map(float, one)) for label, one in data["ends"].items()}
     statistics = replace(_statistics(data["statistics"], design), ends=ends)
@@ -160,7 +168,7 @@ def _learned(posterior: Posterior) -> Record:
     model = replace(posterior.model, design=replace(posterior.model.design, memory=memory))
     with suppress(BayesFormulaError):  # as where a model average has no one prior, or the rows are gone already
         _ = model.bound
-    _ = model.groups, model.design.default_weights, model.regressors.response_sd()
+    _ = model.further, model.groups, model.design.default_weights, model.regressors.response_sd()
     model.likelihood.remember()
     if model.spec.has_process:
         model.family.stated.for_response(model.design)

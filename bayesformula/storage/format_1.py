@@ -149,3 +149,43 @@ def _former(value: Any) -> Any:
 def with_ends(data: Record, design: Design) -> Record:
     """Add the ends of the numbers, which format 1 lacks. Without the rows, none is known to have ties."""
     return {**data, "ends": ends_of(design) if design.in_memory else {}}
+
+
+def with_named_formulas(record: Record) -> Record:
+    """Give each further formula the name of its predictor. A file without rows gets the facts that it lacks."""
+    said = record["model"]
+    owners = [said["family"], *(one for one in said["noise"] if isinstance(one, noise.Noise))]
+    terms = record["design"]["side_formulas"]
+    further = {
+        name: {"formula": text, "terms": terms[text], "group_terms": [], "offsets": []}
+        for owner in owners
+        for name, text in owner.formulas.items()
+    }
+    data = [
+        {**one, "rows": {**one["rows"], "learned": _present_facts(one["rows"]["learned"], one["rows"]["used"])}}
+        if "learned" in one["rows"]
+        else one
+        for one in record["data"]
+    ]
+    return {**record, "design": {**record["design"], "further": further}, "data": data}
+
+
+def _present_facts(learned: Record, n: int) -> Record:
+    """Rebuild a further predictor's statistics from the means and the prior basis that were kept in their place.
+
+    No fractional response could be fitted then.
+    """
+    facts = {"fractional": False, **learned}
+    if spread := learned.get("means and sds of the spread's columns"):
+        facts["statistics of log_sigma"] = _statistics(spread[0], np.diag(spread[1]), n)
+    if zeros := learned.get("means and basis of the zeros' columns"):
+        facts["statistics of zero"] = _statistics(zeros[0], Weak.scale * np.linalg.inv(zeros[1]), n)
+    return facts
+
+
+def _statistics(means: Floats, root: Floats, n: int) -> Record:
+    """Return the record of the statistics of n rows whose slopes' columns have the covariance rootᵀ·root."""
+    rows = np.zeros((len(means) + 1, len(means) + 3))
+    rows[0, :-1] = 1, 1, *means
+    rows[1:, 2:-1] = root
+    return {"root": np.sqrt(n) * rows, "ends": {}}

@@ -15,7 +15,6 @@ from bayesformula.design.recipes import Recipe
 from bayesformula.design.smooths.smooth import Smooth
 from bayesformula.errors import BayesFormulaError
 from bayesformula.numerics.projection import Projection
-from bayesformula.numerics.sufficient import Ends
 from bayesformula.storage.expressions import expression_record
 
 _LONGEST_SUMMARY = 11  # values, as the deciles are
@@ -25,11 +24,12 @@ _FEWEST_ROWS_A_VALUE = 2  # on average; with fewer, a list of a column's values 
 def spec_without_rows(design: Design) -> Spec:
     """The spec, less the values of every column whose levels have no estimates, as ``id`` in ``I(id == "A")``."""
     spec = design.spec
-    for term, smooth in spec.smooths.items():
+    smooths = {term: one for name in ("", *spec.further) for term, one in spec.of_predictor(name).smooths.items()}
+    for term, smooth in smooths.items():
         _refuse_knots_at_rows(term.name, smooth, design.n)
     estimated = {one.recipe.expression.subject for one in spec.factors.values() if one.levels is not None}
     estimated |= {part.expression.subject for one in spec.groupings.values() for part in one.parts}
-    for term, smooth in spec.smooths.items():  # a column with a curve for each of its levels
+    for term, smooth in smooths.items():  # a column with a curve for each of its levels
         estimated |= {name for name in spec.read_by(term) if smooth.levels == list(spec.column_levels.get(name, ()))}
     levels = {name: values for name, values in spec.column_levels.items() if name in estimated}
 
@@ -81,17 +81,6 @@ def _kind(like: Column, recipe: Recipe, levels: pd.Index | None, n: int) -> Colu
 
 def _would_keep(cause: str, remedy: str) -> BayesFormulaError:
     return BayesFormulaError(f"{cause}, which a file with rows=False would list. {remedy}; or save with rows=True.")
-
-
-def shared_ends(ends: Mapping[str, Ends]) -> dict[str, Ends]:
-    """Keep only the values that priors need: both of a two-valued number, and that of a majority."""
-    kept = {}
-    for label, one in ends.items():
-        if not one.between:
-            kept[label] = one
-        elif found := one.majority:
-            kept[label] = Ends(found[0], found[0], found[1], 0.0, 1 - found[1])
-    return kept
 
 
 def cells_record(projection: Projection, weighted: bool) -> dict[str, Any]:

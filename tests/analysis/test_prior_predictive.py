@@ -31,7 +31,7 @@ def data():
 
 def unfitted(formula, data, prior, models=(), group_prior=None):
     family = Gaussian().with_noise(models)
-    design = build_design(formula, data, columns=family.columns, side_formulas=family.side_formulas)
+    design = build_design(formula, data, columns=family.columns, further=family.formulas)
     return Model.of(design, family, prior, group_priors(group_prior, design.spec))
 
 

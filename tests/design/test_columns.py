@@ -213,15 +213,15 @@ def test_one_mask_covers_every_input(plots):
     data = with_gaps(plots).set_axis([*range(18)] * 2)
     weights = np.r_[np.ones(7), np.nan, 0, np.full(27, 2)]
     design = build_design(
-        "y ~ x + offset(z) + (1 | k)", data, weights=weights, columns=["g"], side_formulas=["~ 0 + h"]
+        "y ~ x + offset(z) + (1 | k)", data, weights=weights, columns=["g"], further={"zero": "~ 0 + h"}
     )
     assert design.positions.tolist() == [6, *range(9, 36)]
     assert (design.counts.missing, design.counts.zero_weight) == (7, 1)
     assert design.index.equals(data.index[design.positions])
     assert design.column("g").isna().tolist() == data.g.isna().tolist()
-    assert design.side("~ 0 + h")[0] == ("h[T.v]",)
+    assert design.further["zero"].spec.names == ("Intercept", "h[T.v]")
     used = plots.iloc[design.positions]
-    assert_allclose(np.c_[design.side("~ 0 + h")[1], design.offset], np.c_[used.h == "v", used.z])
+    assert_allclose(np.c_[design.further["zero"].x()[:, 1:], design.offset], np.c_[used.h == "v", used.z])
     assert design.frame.x.tolist() == used.x.tolist()
     assert design.for_new(plots[["x", "z", "k"]], noise_columns=False).n == 36
 

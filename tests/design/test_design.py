@@ -150,12 +150,12 @@ def test_extending_equals_one_build(plots, cuts, categorical):
     if categorical:
         plots["g"] = pd.Categorical(plots.g, ["c", "a", "b"])
     formula, (first, second) = "y ~ log(x)*g + offset(z) + (x | k) + (1 | g:h)", (cut + 1 for cut in cuts)
-    options = {"weights": "w", "columns": ["x", "q"], "side_formulas": ["~ C(k)"]}
+    options = {"weights": "w", "columns": ["x", "q"], "further": {"zero": "~ C(k)"}}
     design = extended(build_design(formula, plots[:first], **options), plots[first:second])
     design, wanted = extended(design, plots[second:]), build_design(formula, plots, **options)
     assert_same(design, wanted)
     assert_allclose(np.vstack([x for x, *_ in design.chunks()]), wanted.x())
-    assert_allclose(design.side("~ C(k)")[1], wanted.side("~ C(k)")[1])
+    assert_allclose(design.further["zero"].x(), wanted.further["zero"].x())
     pd.testing.assert_frame_equal(design.frame, wanted.frame)
     pd.testing.assert_series_equal(design.column("x"), wanted.column("x"))
 
@@ -207,7 +207,7 @@ def test_rows_in_new_groups_need_no_grouping(plots):
     [("x", "the formula"), ("g", "groups=False"), ("z", "the formula"), ("k", "noise model"), ("h", "noise model")],
 )
 def test_new_rows_are_told_what_needs_a_column_that_they_lack(plots, column, remedy):
-    design = build_design("y ~ x + (x + z | g)", plots, columns=["k"], side_formulas=["~ h"])
+    design = build_design("y ~ x + (x + z | g)", plots, columns=["k"], further={"zero": "~ h"})
     with pytest.raises(BayesFormulaError, match=f"no column '{column}'.*{remedy}"):
         design.for_new(plots.drop(columns=column))
 

@@ -9,13 +9,18 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
-from bayesformula import families
+from bayesformula import blm, families, noise, priors
+from bayesformula.analysis.prior_predictive import prior_draws
 from bayesformula.design import build_design
+from bayesformula.families.distribution import Distribution
+from bayesformula.families.latent import Student
+from bayesformula.linear_predictor import shifted
 
 N = 12
 ALL = slice(None)
 RNG = np.random.default_rng(0)
 ETA = RNG.normal(0.3, 0.8, (3, N))
+BOTH = np.stack([ETA, np.random.default_rng(5).normal(0, 0.4, ETA.shape)])
 DATA = pd.DataFrame(
     {
         "x": RNG.normal(size=N),
@@ -83,8 +88,8 @@ def negative_binomial(eta, rows):
     return stats.nbinom(1 / rows["dispersion"], 1 / (1 + rows["dispersion"] * np.exp(eta)))
 
 
-def replaced(rows):
-    return special.expit(rows["zero[Intercept]"] + rows.get("zero[x]", 0) * DATA["x"].to_numpy())
+def replaced(rows, shift=0):
+    return special.expit(rows["zero[Intercept]"] + shift)
 
 
 class Case(NamedTuple):
@@ -93,10 +98,12 @@ class Case(NamedTuple):
     reference: Callable  # of η and the summary's rows
     units: object = 1  # of the reference's variable, in a unit of the response
     weights: str | None = None
+    noise: tuple = ()
 
 
 TRIALS = DATA["trials"].to_numpy()
 OUT_OF = "cbind(count, trials - count)"
+BOUNDED = "censored(amount, lower=1, upper=3)"
 CASES = {
     "logit": Case(families.Binomial(), "binary", lambda eta, _: stats.bernoulli(special.expit(eta))),
     "trials": Case(families.Binomial(), OUT_OF, lambda eta, _: stats.binom(TRIALS, special.expit(eta)), TRIALS),
@@ -118,7 +125,7 @@ CASES = {
     "inflated negative binomial": Case(
         families.ZeroInflated(families.NegativeBinomial(), zero="~ x"),
         "count",
-        lambda eta, rows: Mixed(negative_binomial(eta, rows), replaced(rows)),
+        lambda eta, rows: Mixed(negative_binomial(eta[0], rows), replaced(rows, eta[1])),
     ),
     "gamma": Case(
         families.Gamma(),
@@ -152,28 +159,46 @@ CASES = {
         "censored(amount, lower=1, upper=3)",
         lambda eta, rows: stats.lognorm(rows["sigma"], scale=np.exp(eta)),
     ),
+    "t": Case(
+        families.Gaussian(sigma=2), BOUNDED, lambda eta, rows: stats.t(rows["df"], eta, 2), noise=(noise.StudentT(),)
+    ),
+    "unequal spread": Case(
+        families.LogNormal(),
+        BOUNDED,
+        lambda eta, rows: stats.lognorm(rows["sigma"] * np.exp(eta[1]), scale=np.exp(eta[0])),
+        noise=(noise.Heteroscedastic("~ x"),),
+    ),
+    "t with unequal spread": Case(
+        families.Gaussian(),
+        BOUNDED,
+        lambda eta, rows: stats.t(rows["df"], eta[0], rows["sigma"] * np.exp(eta[1]) / np.sqrt(DATA["w"].to_numpy())),
+        weights="w",
+        noise=(noise.StudentT(), noise.Heteroscedastic("~ x")),
+    ),
     "ordinal": Case(families.Ordinal(), "grade", lambda eta, rows: Graded(special.expit, eta, rows)),
     "ordinal probit": Case(families.Ordinal("probit"), "grade", lambda eta, rows: Graded(special.ndtr, eta, rows)),
 }
 
 
 def distribution_of(case):
-    design = build_design(f"{case.response} ~ x", DATA, weights=case.weights, side_formulas=case.family.side_formulas)
-    return case.family.for_response(design).distribution(design)
+    family = case.family.with_noise(case.noise) if case.noise else case.family
+    design = build_design(f"{case.response} ~ x", DATA, weights=case.weights, further=family.formulas)
+    return family.for_response(design).distribution(design)
 
 
 @pytest.fixture(params=CASES)
 def bound(request):
-    """A distribution, some values of its θ, the same in SciPy, and the units of that."""
+    """A distribution, some values of its θ and its predictors, the same in SciPy, and the units of that."""
     case = CASES[request.param]
     ours = distribution_of(case)
     theta = ours.block.start() + np.random.default_rng(1).normal(0, 0.3, (len(ETA), ours.block.size))
     rows = {name: values[:, None] for name, values in ours.block.report(theta).items()}
-    return ours, theta, case.reference(ETA, rows), case.units
+    eta = BOTH if ours.further else ETA
+    return ours, theta, eta, case.reference(eta, rows), case.units
 
 
 def test_density_and_residual_bounds(bound):
-    ours, theta, theirs, units = bound
+    ours, theta, eta, theirs, units = bound
     y = np.round(ours.observed * units) if ours.discrete else ours.observed
     wanted = theirs.logpmf(y) if ours.discrete else theirs.logpdf(y)
     lower = theirs.cdf(y - ours.discrete)
@@ -184,54 +209,79 @@ def test_density_and_residual_bounds(bound):
         wanted = np.select([censoring > 0, censoring < 0], [theirs.logsf(y), theirs.logcdf(y)], wanted)
         lower = np.where(censoring < 0, 0, lower)
         upper = np.where(censoring > 0, 1, upper)
-    assert_allclose(ours.log_density(theta, ETA, ALL), wanted, rtol=1e-9, atol=1e-12)
-    assert_allclose(ours.cdf_bounds(theta, ETA, ALL), [lower, upper], atol=1e-12)
+    assert_allclose(ours.log_density(theta, eta, ALL), wanted, rtol=1e-9, atol=1e-12)
+    assert_allclose(ours.cdf_bounds(theta, eta, ALL), [lower, upper], atol=1e-12)
     some = np.array([1, 4, 5])
-    assert_allclose(ours.log_density(theta, ETA[:, some], some), wanted[:, some], rtol=1e-9, atol=1e-12)
+    assert_allclose(ours.log_density(theta, eta[..., some], some), wanted[:, some], rtol=1e-9, atol=1e-12)
 
 
 def test_cdf_quantiles_and_moments(bound):
-    ours, theta, theirs, units = bound
+    ours, theta, eta, theirs, units = bound
     for probability in (0.001, 0.3, 0.6, 0.9999):
         wanted = theirs.ppf(probability)
-        assert_allclose(ours.quantile(theta, ETA, ALL, np.full((3, 1), probability)) * units, wanted, rtol=1e-9)
-        assert_allclose(ours.cdf(theta, ETA, ALL, wanted / units), theirs.cdf(wanted), rtol=1e-9)
-    assert_allclose(ours.mean(theta, ETA, ALL) * units, theirs.mean(), rtol=1e-9)
-    assert_allclose(ours.variance(theta, ETA, ALL) * units**2, theirs.var(), rtol=1e-9)
+        assert_allclose(ours.quantile(theta, eta, ALL, np.full((3, 1), probability)) * units, wanted, rtol=1e-9)
+        assert_allclose(ours.cdf(theta, eta, ALL, wanted / units), theirs.cdf(wanted), rtol=1e-9)
+    assert_allclose(ours.mean(theta, eta, ALL) * units, theirs.mean(), rtol=1e-9)
+    assert_allclose(ours.variance(theta, eta, ALL) * units**2, theirs.var(), rtol=1e-9)
 
 
 def test_simulations_follow_the_cdf(bound):
-    ours, theta, theirs, units = bound
+    ours, theta, eta, theirs, units = bound
     size = 4000
-    drawn = ours.simulate(theta.repeat(size, axis=0), ETA.repeat(size, axis=0), np.random.default_rng(2))
+    drawn = ours.simulate(theta.repeat(size, axis=0), eta.repeat(size, axis=-2), np.random.default_rng(2))
     for probability in (0.3, 0.8):
         at = theirs.ppf(probability)
         below = (drawn.reshape(3, size, N) * units <= at[:, None] + 1e-9).mean(axis=1)
         assert_allclose(below, theirs.cdf(at), atol=4.5 * 0.5 / np.sqrt(size))
 
 
-def test_derivatives(bound):
-    ours, theta, *_ = bound
-    step = 1e-5
+def test_derivatives_agree_with_the_default_differences(bound):
+    ours, theta, eta, *_ = bound
+    found, wanted = ours.derivatives(theta, eta, ALL, True), Distribution.derivatives(ours, theta, eta, ALL, True)
+    for mine, theirs, tolerance in zip(found, wanted, [1e-7, 1e-7, 1e-5], strict=True):
+        assert mine.shape == theirs.shape
+        assert_allclose(mine, theirs, rtol=10 * tolerance, atol=tolerance)
 
-    def difference(function, in_theta, in_eta):
-        return (
-            (function(theta + in_theta, ETA + in_eta, ALL) - function(theta - in_theta, ETA - in_eta, ALL)) / 2 / step
-        )
 
-    assert_allclose(ours.score(theta, ETA, ALL), difference(ours.log_density, 0, step), rtol=1e-6, atol=1e-7)
-    assert_allclose(ours.curvature(theta, ETA, ALL), -difference(ours.score, 0, step), rtol=1e-6, atol=1e-7)
-    scores = ours.theta_scores(theta, ETA, ALL)
-    assert scores.shape == (*ETA.shape, theta.shape[1])
-    for j, along in enumerate(step * np.eye(theta.shape[1])):
-        assert_allclose(scores[..., j], difference(ours.log_density, along, 0), rtol=1e-6, atol=1e-7)
+def test_the_curvature_is_the_derivative_of_the_score(bound):
+    ours, theta, eta, *_ = bound
+    curvature = ours.curvature(theta, eta, ALL)
+    for k, wanted in enumerate(curvature if ours.further else [curvature]):
+        below, above = (ours.derivatives(theta, shifted(eta, k, step), ALL).score for step in (-1e-5, 1e-5))
+        assert_allclose(wanted, (below - above) / 2e-5, rtol=1e-6, atol=1e-7)
+
+
+def test_the_gradient_sums_the_derivatives_of_some_rows(bound):
+    ours, theta, eta, *_ = bound
+    some = np.array([0, 1, 4, 5, 9])
+    score, theta_scores, _ = ours.derivatives(theta, eta, ALL)
+    found = ours.gradient(theta, eta[..., some], some)
+    assert_allclose(found[0], score[..., some], atol=1e-12)
+    assert_allclose(found[1], ours.copies[some] @ theta_scores[:, some], atol=1e-9)
+
+
+def test_what_is_called_log_concave_is(bound):
+    ours, theta, eta, *_ = bound
+    if ours.log_concave:
+        assert all((ours.curvature(theta, eta + shift, ALL) >= 0).all() for shift in (-8, 0, 8))
+        assert ours.ranks or not ours.block.size
 
 
 @pytest.mark.parametrize("far", [-40, 40])
 def test_far_tails_stay_finite(bound, far):
-    ours, theta, *_ = bound
-    for function in (ours.log_density, ours.score, ours.curvature, ours.theta_scores):
-        assert np.isfinite(function(theta, ETA + far, ALL)).all()
+    ours, theta, eta, *_ = bound
+    eta = shifted(eta, 0, far)
+    for values in (ours.log_density(theta, eta, ALL), *ours.derivatives(theta, eta, ALL, True)):
+        assert np.isfinite(values).all()
+
+
+@pytest.mark.parametrize(("df", "z"), [(3, -1e6), (300, -100), (1e4, -45), (1e6, -60)])
+def test_the_log_cdf_of_t_keeps_its_digits_where_the_cdf_underflows(df, z):
+    at = stats.t.logpdf(z, df)
+    rate = (df + 1) * -z / (df + z**2)
+    relative = integrate.quad(lambda u: np.exp(stats.t.logpdf(z - u / rate, df) - at) / rate, 0, np.inf)[0]
+    found = Student(np.array([[df]])).log_cdf(np.array([[z]], float))
+    assert found.item() == pytest.approx(at + np.log(relative), abs=1 / z**2 + 1e-7)
 
 
 def test_a_vanishing_dispersion_gives_poisson():
@@ -241,7 +291,9 @@ def test_a_vanishing_dispersion_gives_poisson():
     mean = np.exp(ETA)
     assert_allclose(ours.log_density(theta, ETA, ALL), stats.poisson.logpmf(y, mean), rtol=1e-9)
     assert_allclose(ours.cdf(theta, ETA, ALL, y), stats.poisson.cdf(y, mean), rtol=1e-6)
-    assert_allclose(ours.theta_scores(theta, ETA, ALL)[..., 0], np.exp(-32) * ((y - mean) ** 2 - y), atol=1e-13)
+    assert_allclose(
+        ours.derivatives(theta, ETA, ALL).theta_scores[..., 0], np.exp(-32) * ((y - mean) ** 2 - y), atol=1e-13
+    )
 
 
 @pytest.mark.parametrize("mean", [1e-6, 1e4, 1e9])
@@ -271,9 +323,10 @@ def test_cuts_are_flat():
 
 
 def test_the_zeros_have_a_uniform_probability_and_weak_slopes():
-    block = distribution_of(CASES["inflated negative binomial"]).block
+    prior = priors.Normal(sd={"Intercept": 1})
+    model = blm("count ~ 1", DATA, prior, family=CASES["inflated negative binomial"].family).model
     size = 20_000
-    rows = block.report(block.draw_prior(size, np.random.default_rng(3)))
+    rows = prior_draws(model, size, np.random.default_rng(3)).parameters
     x = DATA["x"].to_numpy()
     assert stats.kstest(special.expit(rows["zero[Intercept]"] + rows["zero[x]"] * x.mean()), "uniform").pvalue > 1e-4
     rng = np.random.default_rng(4)

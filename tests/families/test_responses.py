@@ -128,8 +128,8 @@ def test_options_that_do_not_apply_are_refused():
         families.Ordinal(link="cloglog")
     with pytest.raises(BayesFormulaError, match="takes Poisson"):
         families.ZeroInflated(families.Gamma())
-    with pytest.raises(BayesFormulaError, match="with censoring"):
-        blm("Surv(time, sick) ~ x", DATA, family="gaussian", noise=noise.StudentT())
+    with pytest.raises(BayesFormulaError, match="cannot go with a censored response"):
+        blm("Surv(time, sick) ~ x", DATA, family="gaussian", noise=noise.AR())
     with pytest.raises(BayesFormulaError, match="takes none"):
         blm("time ~ x", DATA, priors.Weak(sigma=1), family="weibull")
 

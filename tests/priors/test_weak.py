@@ -148,10 +148,9 @@ def test_under_censoring_the_unit_is_the_sigma_of_a_null_fit(family):
 
 def test_a_small_level_of_the_zeros_is_bounded_too():
     data = DATA.assign(y=DATA["w"] * DATA["y"])
-    block = blm("y ~ 1", data, family=families.ZeroInflated("poisson", "~ g"), draws=16).model.likelihood.blocks[
-        "family"
-    ]
-    assert_allclose(2.5**2 * np.linalg.inv(block.basis @ block.basis.T), defined("g", 1, [["g"]]))
+    model = blm("y ~ 1", data, family=families.ZeroInflated("poisson", "~ g"), draws=16).model
+    basis = model.predictors["zero"].bound.basis[1:]
+    assert_allclose(2.5**2 * np.linalg.inv(basis @ basis.T), defined("g", 1, [["g"]]))
 
 
 def test_a_level_without_events_has_the_posterior_of_a_grid():

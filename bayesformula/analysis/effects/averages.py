@@ -225,8 +225,8 @@ class Question:
         design = self.posterior.model.design
         if not self._own_groups:
             design = design.in_new_groups()
-        if self._linear and design.spec.sides:
-            design = replace(design, spec=replace(design.spec, sides={}))
+        if self._linear and design.spec.further:
+            design = replace(design, spec=replace(design.spec, further={}))
         return design
 
     @cached_property

@@ -96,7 +96,7 @@ def _spanning(values: pd.Series, count: int) -> pd.Series:
 def _cells(design: Design, focal: Sequence[Axis], at: At | None, rng: np.random.Generator) -> tuple[Design, int]:
     """Return rows for each point, over the levels of the other factors that shape the spread, and how many each has."""
     spec = design.spec
-    layouts = [*spec.sides.values(), *(term.layout for term in spec.groups)]
+    layouts = [*(one.layout for one in spec.further.values()), *(term.layout for term in spec.groups)]
     grid = replace(ReferenceGrid.of_everything(design), groupings=()).held(at)
     given = {column for axis in focal for column in axis.settings}
     detached = grid.detached(focal)

@@ -60,7 +60,7 @@ def marginal_means(
     elif posterior.model.family.implies_intercept:
         probes = posterior.probes()
         draws = probes or posterior.draws.trace
-        values = draws.coefficients @ rows.T + offsets - posterior.model.likelihood.latent_origin(draws)[:, None]
+        values = draws.linear(rows, offsets) - posterior.model.likelihood.latent_origin(draws)[:, None]
         latent = (
             Linearised(means.index, posterior.tangent(values))
             if probes

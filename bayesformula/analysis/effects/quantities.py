@@ -79,7 +79,7 @@ class Linear(Quantities):
     def sample(self, size: int | None, rng: np.random.Generator) -> Floats:
         matrix, shift = self.rows(slice(None))
         if self.levels is None:
-            return self.posterior.sample(size, rng).coefficients @ matrix.T + shift
+            return self.posterior.sample(size, rng).linear(matrix, shift)
         draws = self.posterior.draws.joint if size is None else self.posterior.draw(size, rng)
         return np.asarray(draws.coefficients @ matrix.T + shift + (self.levels @ draws.effects[-1][..., 0].T).T)
 

@@ -83,10 +83,11 @@ class ReferenceGrid:
 
     @classmethod
     def of_everything(cls, design: Design) -> "ReferenceGrid":
-        """Return the grid that also covers the group terms, their groupings and the side formulas."""
+        """Return the grid that also covers the group terms, their groupings and the further formulas."""
         spec = design.spec
-        layouts = [*spec.sides.values(), *(term.layout for term in spec.groups)]
+        layouts = [*(one.layout for one in spec.further.values()), *(term.layout for term in spec.groups)]
         others = [spec.factors[label] for layout in layouts for label in layout.factors]
+        others += [spec.numbers[label] for one in spec.further.values() for label in one.offsets]
         parts = (part for name in spec.grouped_by for part in spec.groupings[name].parts)
         groupings = [part.expression.subject for part in parts if part.expression.subject]
         return cls(design, [*cls.of_mean(design).factors, *others], groupings=groupings)

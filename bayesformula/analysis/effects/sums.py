@@ -32,7 +32,7 @@ class Loadings:
 
     @classmethod
     def of(cls, design: Design, adder: sparse.csc_array) -> "Loadings":
-        """Return the loadings of ``adder @ η``. An unseen level has no effect."""
+        """Return the loadings of ``adder @ η``, for the main predictor. An unseen level has no effect."""
         spec = design.spec
         fixed = np.zeros((adder.shape[0], len(spec.names)))
         for rows in chunks(design.n, len(spec.names)):
@@ -43,7 +43,7 @@ class Loadings:
         for term in spec.groups:
             codes, values = design.group(term)
             q = values.shape[1]
-            seen = (codes < len(term.levels))[:, None]
+            seen = ((codes < len(term.levels)) & (not term.predictor))[:, None]
             places = (q * codes[:, None] + np.arange(q)) * seen
             entries = ((values * seen).ravel(), places.ravel(), q * np.arange(design.n + 1))
             effects.append(sparse.csr_array(adder @ sparse.csr_array(entries, (design.n, q * len(term.levels)))))
@@ -67,7 +67,7 @@ class Loadings:
 
     def at(self, draws: Draws) -> Floats:
         """Evaluate the functions at S draws, with shape (S, m)."""
-        values = draws.coefficients @ self.fixed.T + self.shift
+        values = draws.linear(self.fixed, self.shift)
         for matrix, drawn in zip(self.effects, draws.effects, strict=True):
             for some in chunks(len(draws), matrix.shape[1]):
                 values[some] += (matrix @ drawn[some].reshape(-1, matrix.shape[1]).T).T
@@ -177,7 +177,7 @@ def row_values(design: Design, scenario: Scenario, mean: MeanResponse | None, ce
     """Each row has its own quantity at one draw, shape (rows, k). Absorbed effects, which cancel, are left out."""
 
     def of_part(rows: Design) -> Floats:
-        eta = np.concatenate([x @ centre.coefficients[0] + offset for x, _, offset, _ in rows.chunks()])[None]
+        eta = np.concatenate([centre.linear(x, offset)[0] for x, _, offset, _ in rows.chunks()])[None]
         return eta.T if mean is None else mean.at(mean.responses(rows), centre, eta, slice(None))[0]
 
     return np.asarray(sum(of_part(rows) * np.reshape(factors, (-1, 1)) for rows, factors in scenario.parts(design)))

@@ -19,4 +19,4 @@ def heavy_scales(problem: Problem) -> Iterator[HeavyScale]:
         scaled = [group.sd_name(name) for group in problem.groups if group.scaled for name in group.names]
         moved = np.hstack([prior.flat, *(dense(block.basis) for block in prior.blocks if block.scaled)])
         yield HeavyScale(order, ("sigma", *scaled), np.eye(len(prior.centre)) if prior.scaled else moved)
-    yield from heavy_group_scales(problem.groups, prior.flat, lambda: problem.x)
+    yield from heavy_group_scales(problem.groups, prior.flat, lambda _: problem.x)

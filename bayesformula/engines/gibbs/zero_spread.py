@@ -37,13 +37,7 @@ def zero_spread(model: Model) -> str | None:
 
 def _levels_of_spread(model: Model) -> Iterator[tuple[str, Booleans]]:
     """The rows of each level, or cell, that the noise gives an sd of its own."""
-    formulas = [
-        formula
-        for noise in normal_likelihood(model).noise
-        if noise.stage == "spread"
-        for formula in noise.side_formulas
-    ]
-    for term in (term for formula in formulas for term in model.spec.sides[formula].terms):
+    for term in (term for one in model.family.predictors for term in model.spec.further[one.name].layout.terms):
         columns = {name: model.design.factor(name) for name in term.factors}
         table = pd.DataFrame({name: _one_column(values) for name, values in columns.items()})
         for cell, positions in table.groupby(list(table), observed=True).indices.items():

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 
 from bayesformula.arrays import Floats
 from bayesformula.blocks.prior import dense
@@ -27,16 +28,20 @@ class Coordinates:
 
     @classmethod
     def of(cls, model: Model, location: Floats) -> "Coordinates":
-        """With the origin at the least-squares fit of the flat columns to the family's rough η."""
+        """Put the origin at the least-squares fit of the flat columns to the rough η. That of a further one is 0."""
         bound = model.bound
         data = model.statistics
         means = data.means * location.any()
         x = (data.x - np.outer(data.root[:, 0], means)) / abs(data.root[0, 0])
+        y = data.y / abs(data.root[0, 0])
+        for other in (predictor.regressors.data for predictor in model.further.values()):
+            x = linalg.block_diag(x, other.x / abs(other.root[0, 0]))
+            y, means = np.append(y, np.zeros(len(other.x))), np.append(means, np.zeros(other.x.shape[1]))
         root = triangle(x @ bound.flat)
         flat = solve_upper(root, bound.flat.T, transposed=True).T
         basis = dense(bound.basis)
         basis -= flat @ ((x @ flat).T @ (x @ basis))
-        centre = bound.centre + flat @ ((x @ flat).T @ (data.y / abs(data.root[0, 0]) - x @ bound.centre))
+        centre = bound.centre + flat @ ((x @ flat).T @ (y - x @ bound.centre))
         log_jacobian = -float(np.log(np.abs(np.diag(root))).sum())
         return cls(centre, np.hstack([flat, basis]), flat.shape[1], log_jacobian, means, location)
 
@@ -44,17 +49,18 @@ class Coordinates:
     def size(self) -> int:
         return int(self.matrix.shape[1])
 
-    def columns(self, x: Floats) -> tuple[Floats, Floats]:
-        """The design of the coordinates, and what the centre adds to η."""
+    def columns(self, x: Floats, span: slice | None = None) -> tuple[Floats, Floats]:
+        """Return the design of the coordinates, and what the centre adds to η, in the main or another `span` of β."""
+        span = span or slice(x.shape[1])
         if self.location.any():
-            x = x - self.means
-        return x @ self.matrix, x @ self.centre
+            x = x - self.means[span]
+        return x @ self.matrix[span], x @ self.centre[span]
 
     def coefficients(self, points: Floats) -> Floats:
-        """β at points that begin with the coordinates."""
+        """Return β at points that begin with the coordinates."""
         return self.centre + points[..., : self.size] @ self.matrix.T
 
     def own(self, points: Floats) -> Floats:
-        """The family's θ, at points where it follows the coordinates."""
+        """Return the family's θ, at points where it follows the coordinates."""
         own = points[..., self.size : self.size + len(self.location)]
         return own + (self.coefficients(points) @ self.means)[..., None] * self.location

@@ -13,7 +13,7 @@ from bayesformula.engines.laplace.normal import Normal
 from bayesformula.engines.laplace.problem import Problem
 from bayesformula.engines.laplace.structure import Structure
 from bayesformula.families.rowwise import OWN
-from bayesformula.linear_predictor import linear_predictor
+from bayesformula.linear_predictor import linear_predictor, with_further
 from bayesformula.model import Model
 from bayesformula.numerics.slice_step import slice_step
 
@@ -65,12 +65,14 @@ class Follower:
     def log_densities(self, design: Design, eta: Floats) -> Floats:
         """The log density of one copy of each row."""
         distribution = self._problem.distribution.on(design)
-        return np.array(distribution.log_density(self._draw.thetas[OWN], eta[None], slice(None))[0])
+        every = with_further(eta[None], design, distribution.further, self._draw)
+        return np.array(distribution.log_density(self._draw.thetas[OWN], every, slice(None))[0])
 
     def simulate(self, design: Design, count: int, rng: np.random.Generator) -> Floats:
         """Some responses for each row, shape (rows, count)."""
-        theta, eta = (one.repeat(count, axis=0) for one in (self._draw.thetas[OWN], self.eta(design)[None]))
-        return self._problem.distribution.on(design).simulate(theta, eta, rng).T
+        distribution = self._problem.distribution.on(design)
+        every = with_further(self.eta(design)[None], design, distribution.further, self._draw)
+        return distribution.simulate(self._draw.thetas[OWN].repeat(count, axis=0), every.repeat(count, axis=-2), rng).T
 
     def rough_eta(self, design: Design) -> Floats:
         """Each row's response on the scale of η."""

@@ -17,7 +17,7 @@ from bayesformula.arrays import Floats, Integers, chunks, log_sum
 from bayesformula.blocks.groups import group_block
 from bayesformula.distributions.draws import Draws
 from bayesformula.families.rowwise import OWN, RowwiseLikelihood
-from bayesformula.linear_predictor import linear_predictor
+from bayesformula.linear_predictor import shifted
 from bayesformula.model import Model
 from bayesformula.numerics.projection import indicators
 from bayesformula.posterior import Posterior, loo
@@ -58,13 +58,16 @@ def integrated(model: Model, draws: Draws) -> Floats:
     drawn = np.linalg.solve(root, draws.effects[term].mT)[:, 0]
     slopes = root[:, :, 0] @ group.values.T  # ∂η/∂v
     own = draws.thetas[OWN]
-    eta = linear_predictor(model.design, draws.coefficients, draws.effects)
-    curvatures = distribution.copies * np.maximum(distribution.curvature(own, eta, slice(None)), 0)
+    eta = model.eta(draws)
+    k = list(model.predictors).index(group.predictor)
+    curvatures = distribution.curvature(own, eta, slice(None))
+    curvatures = distribution.copies * np.maximum(curvatures[k, k] if distribution.further else curvatures, 0)
     near = 2 / np.sqrt(1 + (curvatures * slopes**2) @ of_level)
     angles = _NODES[:, None, None] * np.arcsinh(_REACH / near)
     shifts = near * np.sinh(angles)
     log_weights = np.log(np.cosh(angles)) - (drawn + shifts) ** 2 / 2
-    rows = np.array([distribution.log_density(own, eta + slopes * one[:, group.codes], slice(None)) for one in shifts])
+    moved = (shifted(eta, k, slopes * one[:, group.codes]) for one in shifts)
+    rows = np.array([distribution.log_density(own, one, slice(None)) for one in moved])
     rows = np.fmax(rows * distribution.copies, _LEAST_LOG_DENSITY)
     levels = log_weights + (rows.reshape(-1, n) @ of_level).reshape(shifts.shape)
     return log_sum(levels)[:, group.codes] - log_sum(levels[..., group.codes] - rows)

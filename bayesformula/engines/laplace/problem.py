@@ -124,7 +124,7 @@ class Problem:
         variances = self.model.bound.variances
         parts = [variances.start()]
         for group in self.groups:
-            unit = 1.0 if group.scaled else self.distribution.typical_sd / 2
+            unit = 1.0 if group.scaled or group.predictor else self.distribution.typical_sd / 2
             parts.append(group.start() + np.log(unit) * (np.arange(group.size) < len(group.unknown)))
         return np.concatenate([*parts, variances.indicators.astype(float)])
 
@@ -241,12 +241,14 @@ class Problem:
         points[:, self.proper] *= self.log_variances(scales) > -np.inf
         sigma = self.sigma(points)
         thetas = {OWN: self.coordinates.own(points)}
-        rows = self.distribution.block.report(thetas[OWN]) | variances.report(scales[:, self.theta_spans[0]])
+        coefficients = self.coordinates.coefficients(points)
+        rows = self.model.family_rows(self.distribution.block.report(thetas[OWN]), coefficients)
+        rows |= variances.report(scales[:, self.theta_spans[0]])
         for term, (group, span) in enumerate(zip(self.groups, self.theta_spans[1:], strict=True)):
             thetas[group_block(term)] = scales[:, span]
             rows |= group.rows(scales[:, span], sigma)
         rows |= variances.report_local(scales[:, self.thetas :], rng)
-        return Draws(self.coordinates.coefficients(points), sigma, rows, thetas)
+        return Draws(coefficients, sigma, rows, thetas)
 
     def group_effects(self, points: Floats) -> tuple[Floats, ...]:
         """In the formula's terms, each of shape (S, levels, q)."""

@@ -1,10 +1,10 @@
 """The log likelihood of rows that are held in memory, or read afresh for each evaluation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from operator import add
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -30,11 +30,12 @@ class Effects:
     codes: Integers  # (n,)
     values: Floats  # (n, q), with the intercept at the group's origin
     span: slice
+    predictor: str = ""
 
     @classmethod
     def of(cls, group: Group, start: int) -> "Effects":
         span = slice(start, start + group.levels * len(group.names))
-        return cls(group.codes, group.values @ group.to_formula, span)
+        return cls(group.codes, group.values @ group.to_formula, span, group.predictor)
 
     @property
     def q(self) -> int:
@@ -42,7 +43,7 @@ class Effects:
 
     @cached_property
     def positions(self) -> Integers:
-        """Shape (levels, q)."""
+        """Where each effect lies in a point, shape (levels, q)."""
         return np.arange(self.span.start, self.span.stop).reshape(-1, self.q)
 
     def add_to(self, eta: Floats, points: Floats) -> None:
@@ -56,15 +57,24 @@ class Effects:
         return [(positions.copy(), None if (values == 1).all() else values.copy()) for positions, values in pairs]
 
 
+class FurtherColumns(NamedTuple):
+    """A further predictor's columns, for those coordinates that it depends on."""
+
+    coordinates: Integers
+    x: Floats  # (n, len(coordinates))
+    offset: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Rows(Term):
     """A stretch of the rows of a distribution's design, with their columns."""
 
     distribution: Distribution
     stretch: slice
-    x: Floats  # (n, coordinates)
+    x: Floats  # (n, coordinates): of the main predictor
     offset: Floats
     effects: tuple[Effects, ...] = ()
+    further: tuple[FurtherColumns, ...] = ()
 
     @classmethod
     def of(
@@ -74,8 +84,15 @@ class Rows(Term):
         effects: tuple[Effects, ...] = (),
         stretch: slice = slice(None),
     ) -> "Rows":
-        x, shift = coordinates.columns(distribution.design.x(stretch))
-        return cls(distribution, stretch, x, shift + distribution.design.offset[stretch], effects)
+        design = distribution.design
+        further = []
+        for name in distribution.further:
+            own, span = design.further[name], design.spec.span(name)
+            x, shift = coordinates.columns(own.x(stretch), span)
+            used = np.flatnonzero(coordinates.matrix[span].any(axis=0))
+            further.append(FurtherColumns(used, x[:, used], shift + own.offset[stretch]))
+        x, shift = coordinates.columns(design.x(stretch))
+        return cls(distribution, stretch, x, shift + design.offset[stretch], effects, tuple(further))
 
     @property
     def rows(self) -> int:
@@ -90,21 +107,25 @@ class Rows(Term):
         """Where the family's θ lies in a point."""
         return slice(self.x.shape[1], self.x.shape[1] + self.distribution.block.size)
 
-    @cached_property
-    def z(self) -> sparse.csr_array:
-        """Shape (n, effects)."""
+    def z_of(self, values: Sequence[Floats]) -> sparse.csr_array:
+        """Return Z from each group term's values, shape (m, q). Row i belongs to the levels of row i mod n."""
+        entries = np.hstack(values)
         positions = np.hstack([one.positions[one.codes] for one in self.effects]) - self.own.stop
-        values = np.hstack([one.values for one in self.effects])
-        starts = np.arange(len(values) + 1) * values.shape[1]
-        shape = (len(values), self.effects[-1].span.stop - self.own.stop)
-        return sparse.csr_array((values.ravel(), positions.ravel(), starts), shape=shape)
+        starts = np.arange(len(entries) + 1) * entries.shape[1]
+        shape = (len(entries), self.effects[-1].span.stop - self.own.stop)
+        return sparse.csr_array((entries.flatten(), np.resize(positions, entries.size), starts), shape=shape)
 
     def eta(self, points: Floats) -> Floats:
-        eta = points[:, : self.own.start] @ self.x.T
-        eta += self.offset
-        for one in self.effects:
-            one.add_to(eta, points)
-        return eta
+        """Return the linear predictors, as the distribution takes them."""
+        eta = np.empty((1 + len(self.further), len(points), len(self.x)))
+        np.matmul(points[:, : self.own.start], self.x.T, out=eta[0])
+        eta[0] += self.offset
+        for k, (coordinates, x, offset) in enumerate(self.further, 1):
+            np.matmul(points[:, coordinates], x.T, out=eta[k])
+            eta[k] += offset
+        for one, k in zip(self.effects, self._predictor_of, strict=True):
+            one.add_to(eta[k], points)
+        return eta if self.further else eta[0]
 
     def log_density(self, points: Floats) -> Floats:
         total = np.empty(len(points))
@@ -115,14 +136,13 @@ class Rows(Term):
     def gradient(self, points: Floats) -> Floats:
         gradient = np.empty(points.shape)
         for some, own, eta in self._in_chunks(points):
-            score = self.distribution.score(own, eta, self.stretch)
+            score, gradient[some, self.own] = self.distribution.gradient(own, eta, self.stretch)
             if self._counted:
                 score = score * self.copies
-            gradient[some, : self.own.start] = score @ self.x
-            if own.size:
-                gradient[some, self.own] = self._own_gradient(own, eta)
+            gradient[some, : self.own.start] = self._to_coordinates(score)
             if self.effects:
-                gradient[some, self.own.stop :] = (self._z_transposed @ score.T).T
+                by_row = score.mT.reshape(-1, len(own)) if self.further else score.T
+                gradient[some, self.own.stop :] = (self._z_transposed @ by_row).T
         return gradient
 
     def expanded(self, points: Floats) -> Expansion:
@@ -131,44 +151,73 @@ class Rows(Term):
 
     def curvature(self, points: Floats) -> tuple[Floats, Working | None]:
         """With group terms it is made that of a least-squares problem, so that it cannot be negative."""
-        sums = (self.distribution.curvature(own, eta, self.stretch).sum(0) for _, own, eta in self._in_chunks(points))
-        weights = self.copies * sum(sums) / len(points)
+        sums = (self.distribution.curvature(own, eta, self.stretch).sum(-2) for _, own, eta in self._in_chunks(points))
+        count = 1 + len(self.further)
+        weights = np.reshape(self.copies * sum(sums) / len(points), (count, count, -1))
         mixed, of_own = self._own_curvatures(points[:: -(-len(points) // _DIFFERENCED)])
-        working = None
         if self.effects:
-            working = self._working(np.maximum(weights, 0), mixed)
+            working = self._working(weights, mixed)
             curvature = working.columns.T @ (working.weights[:, None] * working.columns)
             curvature[self.own, self.own] += absolute(of_own - curvature[self.own, self.own])
-        else:
-            cross = self.x.T @ mixed
-            curvature = np.block([[self.x.T @ (weights[:, None] * self.x), cross], [cross.T, of_own]])
-        return curvature, working
+            return curvature, working
+        curvature = np.zeros((self.own.stop, self.own.stop))
+        curvature[self.own, self.own] = of_own
+        for j, (left, x) in enumerate(self._columns):
+            curvature[left, self.own] += x.T @ mixed[j]
+            for k, (right, other) in enumerate(self._columns):
+                curvature[np.ix_(left, right)] += x.T @ (weights[j, k, :, None] * other)
+        curvature[self.own, : self.own.start] = curvature[: self.own.start, self.own].T
+        return curvature, None
 
-    def _working(self, weights: Floats, mixed: Floats) -> Working:
-        """The family's θ acts like the columns in the span of [1, X] that have its cross-derivatives with those."""
-        if not mixed.size:
-            return Working(weights, self.x)
-        span = np.column_stack([np.ones(len(weights)), self.x])
+    def _working(self, curvatures: Floats, mixed: Floats) -> Working:
+        """Give each row one pseudo-row for each predictor, from a root of its K×K curvature.
+
+        The family's θ acts like the columns in the span of each predictor's [1, X] that have its cross-derivatives
+        with those.
+        """
+        weights, loadings = _pseudo_rows(curvatures)
+        values = tuple(
+            (loadings[:, k, :, None] * one.values).reshape(-1, one.q)
+            for one, k in zip(self.effects, self._predictor_of, strict=True)
+        )
+        if not self.further and not mixed.size:
+            return Working(weights, self.x, values)
+        count, n = mixed.shape[:2]
+        span = np.zeros((count, n, count + self.own.start))
+        span[..., :count] = loadings.mT
+        for k, (coordinates, x) in enumerate(self._columns):
+            span[..., count + coordinates] += loadings[:, k, :, None] * x
+        span = span.reshape(count * n, -1)
+        cross = np.vstack([mixed.sum(axis=1), np.zeros((self.own.start, mixed.shape[2]))])
+        for (coordinates, x), own in zip(self._columns, mixed, strict=True):
+            cross[count + coordinates] += x.T @ own
         gram = span.T @ (weights[:, None] * span)
-        slopes = np.linalg.lstsq(np.nan_to_num(gram), np.nan_to_num(span.T @ mixed), rcond=None)[0]
-        return Working(weights, np.hstack([self.x, span @ slopes]))
+        slopes = np.linalg.lstsq(np.nan_to_num(gram), np.nan_to_num(cross), rcond=None)[0]
+        return Working(weights, np.hstack([span[:, count:], span @ slopes]), values)
 
     def _own_curvatures(self, points: Floats) -> tuple[Floats, Floats]:
-        """−∂²/∂η∂θ of each row, and −∂²/∂θ² of them all."""
+        """Return −∂²/∂η∂θ of each row, shape (K, n, size), and −∂²/∂θ² of them all."""
         own = points[:, self.own]
-        mixed = np.zeros((len(self.x), own.shape[1]))
+        mixed = np.zeros((1 + len(self.further), len(self.x), own.shape[1]))
         of_own = np.zeros((own.shape[1], own.shape[1]))
         if not own.size:
             return mixed, of_own
         eta = self.eta(points)
         for j, step in enumerate(STEP * np.eye(own.shape[1])):
             for sign in (1, -1):
-                mixed[:, j] += sign * self.distribution.score(own - sign * step, eta, self.stretch).mean(axis=0)
-                of_own[j] += sign * self._own_gradient(own - sign * step, eta).mean(axis=0)
+                score, in_own = self.distribution.gradient(own - sign * step, eta, self.stretch)
+                mixed[..., j] += sign * score.mean(axis=-2)
+                of_own[j] += sign * in_own.mean(axis=0)
         return self.copies[:, None] * mixed / (2 * STEP), (of_own + of_own.T) / (4 * STEP)
 
-    def _own_gradient(self, own: Floats, eta: Floats) -> Floats:
-        return self.copies @ self.distribution.theta_scores(own, eta, self.stretch)
+    def _to_coordinates(self, score: Floats) -> Floats:
+        """Take derivatives in the predictors to those in the coordinates, by the chain rule."""
+        if not self.further:
+            return score @ self.x
+        total: Floats = score[0] @ self.x
+        for (coordinates, x, _), own in zip(self.further, score[1:], strict=True):
+            total[:, coordinates] += own @ x
+        return total
 
     def _in_chunks(self, points: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
         step = max(_CACHED_CELLS // len(self.x), 4)
@@ -181,8 +230,44 @@ class Rows(Term):
         return bool((self.copies != 1).any())
 
     @cached_property
+    def _columns(self) -> list[tuple[Integers, Floats]]:
+        """Each predictor's coordinates and columns."""
+        return [(np.arange(self.own.start), self.x), *((one.coordinates, one.x) for one in self.further)]
+
+    @cached_property
+    def _predictor_of(self) -> list[int]:
+        """The position of each group term's predictor."""
+        return [["", *self.distribution.further].index(one.predictor) for one in self.effects]
+
+    @cached_property
     def _z_transposed(self) -> sparse.csr_array:
-        return sparse.csr_array(self.z.T)
+        """It takes the scores of all the predictors, end to end, to those of the effects."""
+        places = np.eye(1 + len(self.further))[self._predictor_of]
+        z = self.z_of([np.kron(place[:, None], one.values) for one, place in zip(self.effects, places, strict=True)])
+        z.eliminate_zeros()
+        return sparse.csr_array(z.T)
+
+
+def _pseudo_rows(curvatures: Floats) -> tuple[Floats, Floats]:
+    """Write each row's curvature H, shape (K, K, n), as Σⱼ wⱼ·vⱼvⱼᵀ. Return w, shape (K·n,), and v, shape (K, K, n).
+
+    One row's H is often indefinite, as that of a normal mean and log sd always is. Its diagonal is kept where that is
+    positive, and its correlations are shrunk until they are possible. Clipping the eigenvalues of H itself would
+    overstate the information in the rows' sum.
+    """
+    diagonal = np.maximum(np.diagonal(curvatures), 0)
+    if len(curvatures) == 1:
+        return diagonal[:, 0], np.ones(curvatures.shape)
+    roots = np.sqrt(diagonal)
+    with np.errstate(all="ignore"):
+        correlations = np.nan_to_num(
+            np.moveaxis(curvatures, -1, 0) / roots[:, None] / roots[..., None], posinf=0, neginf=0
+        )
+    correlations[:, *np.diag_indices(len(curvatures))] = 1
+    values, axes = np.linalg.eigh(correlations.clip(-1, 1))
+    values = np.maximum(values, 0)
+    units = roots / np.sqrt(np.square(axes) @ values[..., None])[..., 0]
+    return values.T.ravel(), (axes * units[..., None]).T
 
 
 @dataclass(frozen=True, eq=False)

@@ -48,7 +48,7 @@ class Run(ABC):
         if not self.problem.groups:
             return Sampled(trace, self.chains)
         model = self.problem.model
-        heavy = heavy_group_scales(model.groups, model.bound.flat, model.design.x)
+        heavy = heavy_group_scales(model.groups, model.bound.flat, model.columns)
         return Sampled(trace, self.chains, self._joint, tuple(heavy))
 
     def _joint(self) -> Draws:

@@ -124,9 +124,10 @@ def _whole_curvature(problem: Problem, expansion: Expansion, weights: Floats) ->
     assert expansion.working is not None
     columns = expansion.working.columns
     dense = expansion.curvature + columns.T @ ((weights - expansion.working.weights)[:, None] * columns)
-    weighted = rows.z.T @ sparse.diags_array(weights)
+    z = rows.z_of(expansion.working.values)
+    weighted = z.T @ sparse.diags_array(weights)
     cross = sparse.csr_array(weighted @ columns)
-    return sparse.block_array([[sparse.csr_array(dense), cross.T], [cross, weighted @ rows.z]], format="csr")
+    return sparse.block_array([[sparse.csr_array(dense), cross.T], [cross, weighted @ z]], format="csr")
 
 
 def _entries(whole: sparse.csr_array, rows: Integers, columns: Integers) -> Floats:
@@ -157,10 +158,10 @@ def _wide(problem: Problem, expansion: Expansion, typical: Floats, term: int, fi
     own = problem.effects[term]
     inner = problem.effects[finest]
     prior = problem.at_sigma(problem.precision(typical[None]), expansion.point).blocks[finest][0, 0, 0]
-    information = weights * inner.values[:, 0] ** 2
+    information = (weights * expansion.working.values[finest][:, 0] ** 2).reshape(-1, len(inner.codes)).sum(axis=0)
     cells = np.unique(inner.codes.astype(np.int64) * len(own.positions) + own.codes, return_inverse=True)[1]
     share = np.bincount(cells, information)[cells] / (np.bincount(inner.codes, information)[inner.codes] + prior)
-    whole = _whole_curvature(problem, expansion, weights * (1 - share))
+    whole = _whole_curvature(problem, expansion, weights * np.resize(1 - share, len(weights)))
     present = np.zeros(problem.size)
     present[np.r_[own.span, dense]] = 1
     return Wide(

@@ -20,8 +20,9 @@ STEP = 1e-4
 class Working(NamedTuple):
     """The weighted least-squares problem whose cross-products are the curvature, as in IRLS."""
 
-    weights: Floats  # (n,)
-    columns: Floats  # (n, dense)
+    weights: Floats  # (m,), where m is a multiple of n, and row i belongs to the levels of row i mod n
+    columns: Floats  # (m, dense)
+    values: tuple[Floats, ...]  # (m, q) for each group term
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,11 +8,12 @@ import numpy as np
 
 from bayesformula.blocks.base import ScalePrior
 from bayesformula.design import Design, not_on_partitions
+from bayesformula.families.advice import better_family
 from bayesformula.families.base import Family
-from bayesformula.families.censored import Censored
+from bayesformula.families.gaussian.by_row import GaussianByRow
 from bayesformula.families.gaussian.likelihood import NormalLikelihood
-from bayesformula.families.gaussian.response_advice import better_family
 from bayesformula.families.links import IDENTITY
+from bayesformula.linear_predictor import LinearPredictor
 from bayesformula.noise.base import Noise
 from bayesformula.numerics.algebra import unit_columns
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
@@ -50,12 +51,12 @@ class Gaussian(Family):
 
     def for_response(self, design: Design) -> Family:
         family = replace(self, default_sigma=self._beside_process(design))
-        if design.spec.left.form != "censored":
-            readable = design.in_memory and self.scale is IDENTITY
-            portable = not self.noise and not design.spec.absorbed
-            return replace(family, advice=tuple(better_family(design.y, portable))) if readable else family
-        censored = Censored(replace(family, noise=()))
-        return censored.with_noise(self.noise) if self.noise else censored
+        censored = design.spec.left.form == "censored"
+        if censored or not all(design.spec.is_plain(one.name) for one in self.predictors):
+            return GaussianByRow(family, censored)
+        readable = design.in_memory and self.scale is IDENTITY
+        portable = not self.noise and not design.spec.absorbed
+        return replace(family, advice=tuple(better_family(design.y, portable))) if readable else family
 
     def _beside_process(self, design: Design) -> ScalePrior | None:
         if self.sigma is not None or not design.spec.has_process:
@@ -92,8 +93,12 @@ class Gaussian(Family):
         return tuple(name for noise in self.noise for name in noise.columns)
 
     @property
-    def side_formulas(self) -> tuple[str, ...]:
-        return tuple(formula for noise in self.noise for formula in noise.side_formulas)
+    def predictors(self) -> tuple[LinearPredictor, ...]:
+        return tuple(one for noise in self.noise for one in noise.predictors)
+
+    @property
+    def formulas(self) -> dict[str, str | None]:
+        return {name: formula for noise in self.noise for name, formula in noise.formulas.items()}
 
     def cautions(self) -> list[str]:
         return list(self.advice)

@@ -12,8 +12,8 @@ from bayesformula.blocks.error_model import ErrorModel, Tails, theta_of
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError
+from bayesformula.families.advice import UNDER_T_ERRORS, check_notes
 from bayesformula.families.base import LAST_ERRORS, Failure, Likelihood, OutcomesOf, Rows, RSquared
-from bayesformula.families.gaussian.check_notes import check_notes
 from bayesformula.families.gaussian.outcomes import FittedSeries, NormalOutcomes, on_new_rows
 from bayesformula.linear_predictor import mean_linear_predictor
 from bayesformula.noise.base import ForNew, Noise, Series, error_model
@@ -76,7 +76,7 @@ class NormalLikelihood(Likelihood):
         """What Xβ + Zu is fitted to."""
         return self.design.y - self.design.offset
 
-    # What priors and engines need
+    # Scoring
 
     @property
     def blocks(self) -> Mapping[str, Block]:
@@ -121,8 +121,6 @@ class NormalLikelihood(Likelihood):
         precisions = design.weights / correlation.moments(_NO_THETA, _NO_THETA, slice(None))[1] ** 2
         return data.root, log_det, float(1 / precisions.mean())
 
-    # Scores and checks of the fitted rows
-
     def log_densities(self, draws: Draws, eta: Floats, rng: np.random.Generator) -> Floats:
         return self.errors.log_conditionals(draws.thetas, draws.sigma, self.design.y - eta, rng)
 
@@ -140,7 +138,7 @@ class NormalLikelihood(Likelihood):
     def precisions(self, typical: Draws) -> Floats:
         return np.exp(-2 * self.errors.log_sd(typical.thetas)).ravel()
 
-    def information(self, typical: Draws, eta: Floats, values: Floats) -> tuple[Floats, Floats]:
+    def information(self, typical: Draws, eta: Floats, values: Floats, position: int = 0) -> tuple[Floats, Floats]:
         white = self.errors.whiten(typical.thetas, values[None])[0][0] / typical.sigma
         return white, np.repeat(self.tails.information(theta_of(typical.thetas, "tails", (1,))), self.design.n)
 
@@ -178,7 +176,7 @@ class NormalLikelihood(Likelihood):
     def _white(self, draws: Draws, eta: Floats) -> Floats:
         return self.errors.white_over_sigma(draws.thetas, draws.sigma, self.design.y - eta)
 
-    # Predictions
+    # Predicting
 
     def replicates(self) -> OutcomesOf:
         """Under their own errors' correlation, which new rows need not share."""
@@ -220,7 +218,7 @@ class NormalLikelihood(Likelihood):
         errors = FittedSeries(self.design, self.errors.spread).errors(draws, rows[order], self.design.take(rows[order]))
         return errors[:, np.argsort(order)]
 
-    # Words
+    # Reporting
 
     def facts(self) -> dict[str, str]:
         return {"Noise": ", ".join(map(str, self.noise)) or "normal, independent"}
@@ -238,12 +236,7 @@ class NormalLikelihood(Likelihood):
         return f"y = {linear} + ε"
 
     def cautions(self, r_squared: RSquared | None) -> list[str]:
-        said = []
-        if self.tails.heavy:
-            said.append(
-                "Under t errors the fit follows the bulk of the rows. If the errors are skewed, it no longer estimates "
-                "the mean response: for means or totals, use normal errors."
-            )
+        said = [UNDER_T_ERRORS] * self.tails.heavy
         if self.noise and r_squared and r_squared.total < 0:
             said.append(
                 "R-squared is below zero, as it can be under a noise model: it judges the regression line alone."

@@ -30,7 +30,7 @@ class Fitted(NamedTuple):
     """What tests keep of a fit. It is small enough to come back from another process."""
 
     evidence: LogEstimate
-    coefficients: Floats  # (S, p), one chain after another; no draws where the evidence is exact
+    coefficients: Floats  # (S, p): of the main formula, one chain after another; no draws where the evidence is exact
     sigma: Floats
     spread: Floats  # the family's own
     chains: int
@@ -41,7 +41,8 @@ class Fitted(NamedTuple):
             return cls(posterior.evidence, np.zeros((0, 0)), np.zeros(0), np.zeros(0), 0)
         trace = posterior.draws.trace
         spread = posterior.model.likelihood.spread(trace)
-        return cls(posterior.evidence, trace.coefficients, trace.sigma, spread, posterior.draws.chains)
+        main = trace.coefficients[:, posterior.model.spec.span("")]
+        return cls(posterior.evidence, main, trace.sigma, spread, posterior.draws.chains)
 
 
 def fitted(fitter: Fitter, model: Model) -> Fitted:
@@ -52,9 +53,10 @@ def reweighted(fit: Fitted, old: Model, new: Model) -> LogEstimate | None:
     """The evidence of `new`, which is the `old` model under another prior; None where the draws cannot be trusted."""
     if len(fit.sigma) < FEWEST_DRAWS or not _differ_in_coefficients_alone(old, new):
         return None
+    before, after = old.predictors[""].bound, new.predictors[""].bound
 
     def log_weights(*draws: Floats) -> Floats:
-        return log_density(new.bound, *draws) - log_density(old.bound, *draws)
+        return log_density(after, *draws) - log_density(before, *draws)
 
     logs = log_weights(fit.coefficients, fit.sigma, fit.spread)
     log_mean = float(log_sum(logs) - np.log(len(logs)))
@@ -65,8 +67,8 @@ def reweighted(fit: Fitted, old: Model, new: Model) -> LogEstimate | None:
         return None
 
     # The new prior is highest where a block is zero, and could make a mode there that no draw reached.
-    coordinates = _coordinates(new.bound, fit.coefficients)[0][:, new.bound.flat.shape[1] :]
-    for block, part in zip(new.bound.blocks, new.bound.placed, strict=True):
+    coordinates = _coordinates(after, fit.coefficients)[0][:, after.flat.shape[1] :]
+    for block, part in zip(after.blocks, after.placed, strict=True):
         z = coordinates[:, part.z]
         centre = z.mean(axis=0)
         squared_distance = centre @ np.linalg.pinv(np.atleast_2d(np.cov(z.T))) @ centre
@@ -117,10 +119,11 @@ def _log_normal_mixture(variances: Variances, z: Floats) -> Floats:
 def _differ_in_coefficients_alone(old: Model, new: Model) -> bool:
     """Tell whether only the coefficients' priors differ, and `log_density` can give both of those."""
     groups = [[(group.sds, group.scaled, group.lkj) for group in model.groups] for model in (old, new)]
-    if groups[0] != groups[1] or old.bound.sigma != new.bound.sigma or not new.bound.blocks:
+    before, after = old.predictors[""].bound, new.predictors[""].bound
+    if groups[0] != groups[1] or before.sigma != after.sigma or not after.blocks:
         return False
     return all(
         prior.flat.shape[1] + prior.basis.shape[1] == len(prior.centre)
         and all(block.variances.common or isinstance(block.variances, Widening) for block in prior.blocks)
-        for prior in (old.bound, new.bound)
+        for prior in (before, after)
     )

@@ -294,7 +294,7 @@ def trace(posterior: Posterior, which: Which) -> Figure:
     r_hat = table["r_hat"].to_numpy()
     ess = table["ess_bulk"].to_numpy()
     spec = posterior.model.spec
-    fails = np.delete(posterior.draws.failures(), slice(spec.listed, len(spec.names)))
+    fails = np.delete(posterior.draws.failures(), slice(spec.listed, posterior.model.width))
     chosen = highest(fails + 1 / ess, _MOST_TRACES) if which is None else named(which, names, posterior.model)
     figure = style.new_figure(height=1.0 + 1.05 * len(chosen))
     axes = style.panels(figure, 2 * len(chosen), 2, width_ratios=[3, 1])

@@ -214,7 +214,7 @@ def _curve_at(posterior: Posterior, reference: ReferenceGrid, level: list[Axis],
     """The curve at the rows' own values, which may lie where it bends between the points that are drawn."""
     codes, distinct = pd.factorize(values)
     rows, offsets = reference.rows([*level, Axis.of(pd.Series(distinct, name=values.name))])
-    return np.asarray((rows @ posterior.centre + offsets)[codes])
+    return np.asarray((rows @ posterior.centre[: rows.shape[1]] + offsets)[codes])
 
 
 def _is_binary(reference: ReferenceGrid, column: str) -> bool:

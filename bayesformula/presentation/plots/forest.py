@@ -147,5 +147,5 @@ def study_intervals(posterior: Posterior, alpha: float) -> Forest:
     responses = of_fitted_rows(model)
     spread = responses(design.in_new_groups()).unseen_sd(draws, slice(1))
     normal = special.ndtri((posterior.generator(Purpose.PREDICTION).permutation(len(draws)) + 0.5) / len(draws))
-    new = draws.coefficients @ x.T + design.offset.mean() + spread * normal[:, None]
+    new = draws.linear(x, design.offset.mean()) + spread * normal[:, None]
     return Forest(_names(model), own, _summary(responses(design).eta(draws), alpha), pooled, _summary(new, alpha)[:, 0])

@@ -11,13 +11,12 @@ from matplotlib.figure import Figure
 
 from bayesformula.analysis.estimates import fitted_values, group_terms, typical_draw
 from bayesformula.arrays import Booleans, Floats
-from bayesformula.model.responses import of_replicates
 from bayesformula.posterior import Posterior
 from bayesformula.presentation.plots import marks, style
 from bayesformula.presentation.plots.selection import Which, named
 
 _MOST_LEVELS = 400
-_NUDGE = 1e-3  # of η in units of σ, for derivatives
+
 _MOST_NAMED = 50
 _ACROSS = 3
 
@@ -50,7 +49,7 @@ def shrinkage(posterior: Posterior, grouping: str | None, which: Which, alpha: f
     lower, upper = np.quantile(draws, [alpha / 2, 1 - alpha / 2], axis=0)
     unpooled = means + _least_squares_by_level(posterior, found)
     return Shrinkage(
-        terms[0].grouping,
+        terms[0].label,
         [names[j] for j in chosen],
         terms[0].levels[kept],
         len(means),
@@ -66,7 +65,7 @@ def _least_squares_by_level(posterior: Posterior, terms: list[int]) -> Floats:
     groups = [posterior.model.groups[j] for j in terms]
     codes = groups[0].codes
     levels = groups[0].levels
-    precisions, scores = _working_rows(posterior)
+    precisions, scores = _working_rows(posterior, groups[0].predictor)
     columns = np.vstack([group.values.T for group in groups])
     right = [*(precisions * columns), scores]
     products = np.array([[np.bincount(codes, a * b, levels) for a in columns] for b in right]).T
@@ -78,7 +77,7 @@ def _least_squares_by_level(posterior: Posterior, terms: list[int]) -> Floats:
     return solved[..., 0]
 
 
-def _working_rows(posterior: Posterior) -> tuple[Floats, Floats]:
+def _working_rows(posterior: Posterior, predictor: str) -> tuple[Floats, Floats]:
     """Each row's precision, and its residual on the scale of η times that.
 
     Under a link or censoring they are the curvature and slope of its log density, which make one Newton step.
@@ -86,15 +85,13 @@ def _working_rows(posterior: Posterior) -> tuple[Floats, Floats]:
     model = posterior.model
     likelihood = model.likelihood
     typical = typical_draw(posterior)
-    if likelihood.linear and model.spec.left.form == "numbers":
+    if likelihood.linear and model.spec.left.form == "numbers" and not model.further:
         precisions = likelihood.precisions(typical)
         return precisions, precisions * (model.design.y - fitted_values(posterior))
-    eta = of_replicates(model).eta(typical)
-    nudge = _NUDGE * typical.sigma[0]
-    below, at, above = (
-        likelihood.log_densities(typical, eta + shift, np.random.default_rng(0))[0] for shift in (-nudge, 0, nudge)
+    slope, curvature = likelihood.slope_and_curvature(
+        typical, model.eta(typical), list(model.predictors).index(predictor)
     )
-    return np.maximum(2 * at - above - below, 0) / nudge**2, (above - below) / (2 * nudge)
+    return np.maximum(curvature, 0), slope
 
 
 def _well_conditioned(gram: Floats) -> Booleans:

@@ -39,7 +39,7 @@ def coefficients(posterior: Posterior, which: Which, alpha: float, standardize: 
     chosen = clearest(posterior, narrow, _MOST_ROWS) if which is None else named(which, names, model)
     marginals = posterior.linear()
     table = np.array([posterior.centre, *marginals.interval(alpha), *marginals.interval(0.5)])
-    centre, lower, upper, low, high = (table * _units(posterior) if standardize else table)[:, chosen]
+    centre, lower, upper, low, high = table[:, chosen] * (_units(posterior)[chosen] if standardize else 1)
     own = ax is None
     labels = style.labels([names[j] for j in chosen], 48 if own else 36)
     width = style.WIDTH + 0.05 * max(0, max(map(len, labels)) - 24)  # so that long names leave room for the intervals

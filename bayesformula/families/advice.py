@@ -1,0 +1,254 @@
+"""What it means when a predictive check fails, and what to try that suits the response and is not fitted already."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesformula.arrays import Floats
+from bayesformula.blocks.error_model import ErrorModel
+from bayesformula.design import Design
+from bayesformula.families.base import FITTED, Failure
+
+_MANY_TIES = 0.2  # of the rows at one value; t errors would close in on it
+_FEW_VALUES = 11  # as on a scale from 0 to 10
+_SMALL_COUNT = 5  # whole numbers that all lie above this behave like any positive measurement
+_SKEWED = 0.9  # an sd over the mean, above which a positive response piles up near zero
+_FEWEST_ROWS = 10  # fewer do not show what kind the response is
+_GLANCE = 100  # rows, which rule out most measurements at no cost
+_RATING = "The response looks like a rating or a small count. Try family='ordinal' or family='poisson'."
+_TRANSFORMED = re.compile(r"(?<![A-Za-z])(?i:log(1p|2|10|it)?|ln|sqrt|cbrt|box_?cox|a(rc)?sinh?)(?![a-z])")
+
+
+NO_MEAN = "With t errors in log y, y has no finite mean, so predictions give its median in the mean's place."
+UNDER_T_ERRORS = (
+    "Under t errors the fit follows the bulk of the rows. If the errors are skewed, it no longer estimates the mean "
+    "response: for means or totals, use normal errors."
+)
+
+# Under any family
+
+
+def finding(statistic: str, failure: Failure) -> str:
+    """Say what a check of quantile residuals has found."""
+    place = failure.place
+    high, low = {
+        "skewness": ("The residuals are skewed to the right.", "The residuals are skewed to the left."),
+        "kurtosis": ("The residuals have heavy tails.", "The residuals have light tails."),
+        "outlier": ("Some row lies further out than the model expects.", "No row lies as far out as expected."),
+        "heteroscedasticity": (
+            "The spread grows with the fitted values faster than the family allows.",
+            "The spread grows with the fitted values less than the family expects.",
+        ),
+        "autocorrelation": ("Neighbouring rows have similar residuals.", "Neighbouring rows have opposite residuals."),
+        "curvature": (f"The residuals curve against {place}.", ""),
+        "seasonality": (f"Rows {place} apart have similar residuals.", ""),
+        "autocorrelation_within": (
+            f"Successive rows of one level of {place} have similar residuals.",
+            f"Successive rows of one level of {place} have opposite residuals.",
+        ),
+        "level_spread": (f"The spread differs between the levels of {place}.", ""),
+        "dispersion": (
+            "The counts are overdispersed: they vary more than the model expects, so its intervals are too narrow.",
+            "The counts are underdispersed: they vary less than the model expects.",
+        ),
+        "zeros": ("There are excess zeros: more than the model expects.", "There are fewer zeros than expected."),
+    }[statistic]
+    return high if failure.too_high else low
+
+
+# Under normal errors
+
+
+def check_notes(design: Design, errors: ErrorModel, failures: Mapping[str, Failure]) -> dict[str, str]:
+    """Return a note for each failure."""
+    if not failures:
+        return {}
+    notes = _Notes(design, errors, failures)
+    return {name: _feasible(getattr(notes, name)(failure), design, errors) for name, failure in failures.items()}
+
+
+def _feasible(note: str, design: Design, errors: ErrorModel) -> str:
+    """The note, with what its remedy needs changed in the rest of the model."""
+    if design.spec.absorbed and any(word in note for word in ("noise=", "family=", "(1 | ")):
+        return f"{note} For that, write the absorbed factors as terms, such as C({design.spec.absorbed[0]})."
+    modelled = errors.spread.size or errors.tails.heavy or errors.correlation.series is not None
+    return f"{note} Another family may need noise= left out." if modelled and "family=" in note else note
+
+
+class _Notes:
+    """It has a method for each statistic."""
+
+    def __init__(self, design: Design, errors: ErrorModel, failures: Mapping[str, Failure]) -> None:
+        self._errors = errors
+        self._grouped = bool(design.spec.groups)
+        self._correlated = errors.correlation.series is not None
+        self._response = response_advice("log(y)" if design.spec.left.logged else design.spec.response, design.y)
+        self._failures = failures
+
+    def skewness(self, failure: Failure) -> str:
+        if failure.too_high or self._response.binary:
+            remedy = self._response.rescale
+        else:
+            remedy = "Look for a ceiling, a missing term, or a transform that went too far."
+        if self._errors.tails.heavy:
+            remedy += " Under t errors, the fit does not estimate the mean of skewed data."
+        return f"The residuals are skewed to the {'right' if failure.too_high else 'left'}. {remedy}"
+
+    def kurtosis(self, failure: Failure) -> str:
+        if failure.too_high:
+            return f"The residuals have heavy tails. {self._for_tails()}"
+        if self._response.binary:
+            return f"The residuals have light tails. {self._response.rescale}"
+        return "The residuals have light tails. Look for a missing factor, or a bounded or rounded response."
+
+    def outlier(self, failure: Failure) -> str:
+        if failure.too_high:
+            return f"Some row lies further out than the model expects. Check it. {self._for_tails()}"
+        return "No row lies as far out as the model expects. Look for a bounded response, or a sigma set too high."
+
+    def heteroscedasticity(self, failure: Failure) -> str:
+        finding = f"The spread {'grows' if failure.too_high else 'shrinks'} with the fitted values."
+        remedy = "Try noise=noise.Heteroscedastic('~ x') with the predictor that it follows."
+        if self._errors.spread.size:
+            remedy = "Try other terms in the formula of noise.Heteroscedastic."
+        if self._response.binary:
+            return f"{finding} {self._response.rescale}"
+        if failure.too_high:
+            return f"{finding} {remedy} {self._response.rescale}"
+        return f"{finding} {remedy}"
+
+    def autocorrelation(self, failure: Failure) -> str:
+        remedy = self._for_series("by= if there are several series")
+        if failure.too_high and not self._grouped and not self._correlated:
+            remedy += " For rows in groups, try (1 | group)."
+        return f"Neighbouring rows have {_likeness(failure)} residuals. {remedy}"
+
+    def curvature(self, failure: Failure) -> str:
+        finding = f"The residuals curve against {failure.place}."
+        if failure.place != FITTED:
+            return f"{finding} Try a transform of it, or in its place a smooth, s(x), which learns the shape."
+        return f"{finding} Try an interaction, a curve in a predictor or another scale. {self._response.rescale}"
+
+    def seasonality(self, failure: Failure) -> str:
+        finding = f"Rows {failure.place} apart have similar residuals."
+        # Correlation between neighbours carries over to the next few lags.
+        if "autocorrelation" in self._failures and int(failure.place) <= 3:
+            return f"{finding} That may follow from the autocorrelation, so mend that first."
+        return f"{finding} Add a factor for the season, or a group term for a unit that recurs at that interval."
+
+    def autocorrelation_within(self, failure: Failure) -> str:
+        remedy = self._for_series("by= naming the column of the series")
+        return f"Successive rows of one level of {failure.place} have {_likeness(failure)} residuals. {remedy}"
+
+    def level_spread(self, failure: Failure) -> str:
+        remedy = f"Try noise=noise.Heteroscedastic({f'~ {failure.place}'!r})."
+        if self._response.binary:
+            remedy = self._response.rescale
+        elif self._errors.spread.size:
+            remedy = "Add it to the formula of noise.Heteroscedastic."
+        return f"The spread differs between the levels of {failure.place}. {remedy}"
+
+    def _for_tails(self) -> str:
+        if self._response.binary:
+            return self._response.rescale
+        if self._errors.tails.heavy:
+            return "The t errors do not cover it: lower a fixed df, or look for a missing term or unequal spread."
+        if self._response.tied:
+            return "Many responses are tied, so t errors would follow the ties and hide real effects."
+        if "skewness" in self._failures:
+            return (
+                "If a few stray rows cause the skew, try noise=noise.StudentT(). If the whole response is skewed, "
+                "mend that first: t errors would no longer estimate its mean."
+            )
+        return "Try noise=noise.StudentT()."
+
+    def _for_series(self, by: str) -> str:
+        if not self._correlated:
+            return f"For rows in time order, try noise=noise.AR(), with {by}."
+        return self._errors.correlation.advice
+
+
+def _likeness(failure: Failure) -> str:
+    return "similar" if failure.too_high else "opposite"
+
+
+# The remedies that suit a response, judged from its values and its name
+
+
+class ResponseAdvice(NamedTuple):
+    """What can be done about skew, or about a spread that grows with the mean."""
+
+    rescale: str  # a sentence that offers a transform, or says why there is none
+    tied: bool = False  # so much that t errors would mislead
+    binary: bool = False
+
+
+def response_advice(name: str, y: Floats) -> ResponseAdvice:
+    values, counts = np.unique(y, return_counts=True)
+    if len(values) <= 2:
+        return ResponseAdvice(
+            "The response has only two values, so its errors cannot be normal, and no transform helps. Coefficients "
+            "still estimate differences in its mean, but predictive intervals do not hold. "
+            "Logistic regression suits it: try family='binomial'.",
+            tied=True,
+            binary=True,
+        )
+    tied = len(values) <= min(_FEW_VALUES, len(y) / 2) or counts.max() > max(_MANY_TIES * len(y), 2)
+    return ResponseAdvice(_rescale(name, values, counts), bool(tied))
+
+
+def better_family(y: Floats, portable: bool) -> list[str]:
+    """A note for the summary, where the response is plainly binary, a rating or a count.
+
+    Another family is offered only if the model is `portable`, having nothing that needs normal errors.
+    """
+    if len(y) < _FEWEST_ROWS:
+        return []
+    first = y[:_GLANCE]
+    if len(np.unique(first)) > 2 and np.any(first != np.round(first)):
+        return []
+    values, counts = np.unique(y, return_counts=True)
+    if len(values) == 2:
+        remedy = " For logistic regression, try family='binomial'." if portable else ""
+        return [f"The response has only two values, so predictive intervals under normal errors do not hold.{remedy}"]
+    repeats = len(values) <= len(y) / 2
+    if not portable or len(values) < 2 or np.any(values % 1) or not 0 <= values[0] <= _SMALL_COUNT * repeats:
+        return []
+    if values[0] > 0 and values[-1] < _FEW_VALUES:
+        return [_RATING]
+    if not _crowds_zero(values, counts):
+        return []
+    return [
+        "The response looks like a count, which normal errors let fall below zero. If it counts events, try "
+        "family='poisson' or 'negativebinomial'."
+    ]
+
+
+def _crowds_zero(values: Floats, counts: np.ndarray) -> bool:
+    """Whether whole numbers are small or very skewed, as counts of events are and the totals of a questionnaire not."""
+    mean = np.average(values, weights=counts)
+    return bool(mean <= _SMALL_COUNT or np.average((values - mean) ** 2, weights=counts) > (_SKEWED * mean) ** 2)
+
+
+def _rescale(name: str, values: Floats, counts: np.ndarray) -> str:
+    least = values[0]
+    whole = np.all(values == np.round(values))
+    if _TRANSFORMED.search(name):
+        return "The response is transformed already, so look for a missing term or a mix of populations."
+    if least < 0:
+        return "The response has negative values, which rule out the usual transforms. Look for a missing term."
+    if whole and least > 0 and values[-1] < _FEW_VALUES:
+        return _RATING
+    if whole and least <= _SMALL_COUNT and _crowds_zero(values, counts):
+        return "The response looks like a count. Try family='poisson' or 'negativebinomial', or its square root."
+    if values[-1] <= 1:
+        if least > 0 and values[-1] < 1:
+            return "The response lies between 0 and 1. If it is a share, try family='beta'; if not, log(y)."
+        return "The response looks like a share that reaches 0 or 1. Try family='binomial' on its counts."
+    if least > 0:
+        return "Try a log or square root of the response, or family='lognormal' or 'gamma'."
+    if counts[0] > _MANY_TIES * counts.sum():
+        return "The response is often zero. Model whether it is zero apart from how large it is otherwise."
+    return "The response has zeros, so try its square root."

@@ -1,0 +1,312 @@
+"""The distribution of a response whose rows are independent given the linear predictors."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bayesformula.arrays import Floats, Integers
+from bayesformula.blocks.base import Block, Concatenated
+from bayesformula.design import Design
+from bayesformula.families.base import Rows
+from bayesformula.linear_predictor import PredictorBlock, shifted
+
+STEP = 1e-5  # of a central difference, which then keeps about ten digits
+_WIDE_STEP = 1e-4  # of a second difference, which then keeps about seven
+
+
+class Derivatives(NamedTuple):
+    """The derivatives of each row's log density. With one predictor, the axes of length K are left out."""
+
+    score: Floats  # ∂/∂η, shape (K, S, rows)
+    theta_scores: Floats  # ∂/∂θ, shape (S, rows, size)
+    curvature: Floats | None = None  # −∂²/∂η², shape (K, K, S, rows), which may be negative; only if it is asked for
+
+
+def no_theta_scores(eta: Floats) -> Floats:
+    """Return the `Derivatives.theta_scores` of a distribution that has no parameters."""
+    return np.empty((*eta.shape[-2:], 0))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Distribution(ABC):
+    """The distribution of the response in each row of a design. Subclasses are frozen dataclasses.
+
+    What is learned from the fitted rows, such as the categories, is a field. What has a value per row is a cached
+    property, as the design may be a Dask frame or new rows with no response.
+
+    `theta` holds S draws of the unconstrained values of `block`, shape (S, size). `eta` has shape (S, rows), as results
+    do. Where there are `further` predictors it has shape (K, S, rows), with the main one first.
+    """
+
+    design: Design
+
+    #: Whether the response is a whole number, so that densities are probabilities.
+    discrete = False
+    #: Whether the mean is the main η itself.
+    linear = False
+    #: Whether the log density is concave in η and has no unknown scale, so that the likelihood has one mode.
+    log_concave = False
+    #: Whether E[y] and E[y²] are each a product of one function of each predictor, which is quicker to average.
+    separable = False
+
+    def on(self, design: Design) -> Self:
+        """Return the same distribution for other rows."""
+        return replace(self, design=design)
+
+    @property
+    def further(self) -> tuple[str, ...]:
+        """The names of the linear predictors that follow the main one in `eta`."""
+        return tuple(self.design.spec.further)
+
+    # Its parameters
+
+    @property
+    def block(self) -> Block:
+        """Its own unknowns with their prior, which may be flat; `Block.start` is where the search for the mode begins.
+
+        If the family's `sigma_prior` is not a known value, θ begins with log σ, and the block's prior includes σ's.
+        """
+        return Block()
+
+    @property
+    def improper_parts(self) -> frozenset[str]:
+        """The names of those with no proper prior, apart from a σ that is the family's `sigma_prior`."""
+        return frozenset()
+
+    @property
+    def location(self) -> Floats:
+        """The change in θ that undoes a rise of 1 in every η, where θ takes an intercept's place; else zeros."""
+        return np.zeros(self.block.size)
+
+    @property
+    def typical_sd(self) -> float:
+        """A wide sd on the scale of the main η, which sets the default prior of its group sds."""
+        return 2.5
+
+    @property
+    def per_spread(self) -> Callable[[], float] | None:
+        """Where θ begins with the log of a spread that is not σ, this times it is about the sd of an error in η.
+
+        Tests then measure effects in that unit.
+        """
+        return None
+
+    # The observed rows
+
+    @property
+    def observed(self) -> Floats:
+        """The response, in the units of `cdf` and `quantile`."""
+        return self.design.y
+
+    @property
+    def copies(self) -> Floats:
+        """How many times each row's density counts."""
+        return self.design.weights
+
+    @property
+    def counts(self) -> Floats:
+        """How many rows each stands for in a prior: its copies, times its trials if it has any."""
+        return self.copies
+
+    @property
+    def ranks(self) -> int:
+        """How many outcomes there are, if they follow each other along η as ordered categories do; else 0."""
+        return 0
+
+    def outcome_ranks(self) -> tuple[Integers, Integers]:
+        """Return the lowest and the highest of the `ranks` that each row holds, from 0 up."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def rough_eta(self) -> Floats:
+        """Return a finite main η that about fits each row, such as log(y + 1/2), to start the search for the mode."""
+
+    @abstractmethod
+    def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        """Return that of one copy of each row, with all constants; for a censored row, the log of its probability."""
+
+    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
+        """Return the derivatives of `log_density`, which share most of their work. By default they are differences."""
+        steps = np.append(self.typical_sd, np.ones(len(self.further)))
+
+        def slope(at: Floats, k: int, step: float) -> Floats:
+            above, below = (self.log_density(theta, shifted(at, k, side * steps[k]), rows) for side in (step, -step))
+            return np.asarray((above - below) / (2 * step * steps[k]))
+
+        def bend(j: int, k: int) -> Floats:
+            above, below = (
+                slope(shifted(eta, j, side * steps[j]), k, _WIDE_STEP) for side in (_WIDE_STEP, -_WIDE_STEP)
+            )
+            return np.asarray((below - above) / (2 * _WIDE_STEP * steps[j]))
+
+        theta_scores = np.empty((*eta.shape[-2:], theta.shape[1]))
+        for j, step in enumerate(STEP * np.eye(theta.shape[1])):
+            theta_scores[..., j] = self.log_density(theta + step, eta, rows) - self.log_density(theta - step, eta, rows)
+        every = range(len(steps))
+        score = np.reshape([slope(eta, k, STEP) for k in every], eta.shape)
+        if not curvature:
+            return Derivatives(score, theta_scores / (2 * STEP))
+        bends = np.reshape([[bend(j, k) for k in every] for j in every], (*eta.shape[:-2], *eta.shape))
+        return Derivatives(score, theta_scores / (2 * STEP), bends)
+
+    def log_likelihood(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        """Return the sum over the rows and their copies, shape (S,). Override it only if that has a quicker form."""
+        return self.log_density(theta, eta, rows) @ self.copies[rows]
+
+    def gradient(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        """Return each row's score, and ∂ `log_likelihood`/∂θ. Override it only if that sum has a quicker form."""
+        score, theta_scores, _ = self.derivatives(theta, eta, rows)
+        return score, self.copies[rows] @ theta_scores if theta.size else theta
+
+    def curvature(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        """Return that part of the `derivatives` alone."""
+        return np.asarray(self.derivatives(theta, eta, rows, curvature=True).curvature)
+
+    def score(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        return self.derivatives(theta, eta, rows).score
+
+    def theta_scores(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        return self.derivatives(theta, eta, rows).theta_scores
+
+    def cdf_bounds(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        """Return the cdf just below what was observed, and at it. A censored row spans all that it might have been."""
+        upper = self.cdf(theta, eta, rows, self.observed[rows])
+        if not self.discrete:
+            return upper, upper
+        return self.cdf(theta, eta, rows, self.observed[rows] - 1), upper
+
+    # Any rows
+
+    @abstractmethod
+    def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        """Return μ."""
+
+    @abstractmethod
+    def variance(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        """Return that of the response, or inf where it has none."""
+
+    @abstractmethod
+    def cdf(self, theta: Floats, eta: Floats, rows: Rows, value: Floats) -> Floats:
+        """Return P(response ≤ value), also for a value below the support."""
+
+    @abstractmethod
+    def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
+        """Return the inverse of `cdf`, at probabilities that broadcast to (S, rows)."""
+
+    def simulate(self, theta: Floats, eta: Floats, rng: np.random.Generator) -> Floats:
+        """Draw a response for all the rows, by default from `quantile`."""
+        return self.quantile(theta, eta, slice(None), rng.random(eta.shape[-2:]))
+
+    def moments(self, theta: Floats) -> float:
+        """Return the order below which the response may have moments."""
+        return np.inf
+
+    @property
+    def unaveraged(self) -> tuple[str, ...]:
+        """The further predictors in which μ takes an unseen level's effect as zero, and does not average over it."""
+        return ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Folded(Distribution):
+    """A distribution whose further predictors have become a part of θ, for the sandwich, which takes one predictor."""
+
+    whole: Distribution
+    predictors: tuple[PredictorBlock, ...]
+
+    def __post_init__(self) -> None:
+        for name in ("discrete", "linear"):
+            object.__setattr__(self, name, getattr(self.whole, name))
+
+    def on(self, design: Design) -> Self:
+        return replace(self, design=design, whole=self.whole.on(design))
+
+    @property
+    def further(self) -> tuple[str, ...]:
+        return ()
+
+    @cached_property
+    def block(self) -> "_FoldedBlock":
+        return _FoldedBlock((self.whole.block, *self.predictors))
+
+    @property
+    def improper_parts(self) -> frozenset[str]:
+        return self.whole.improper_parts.union(*(one.bound.flat_names for one in self.predictors))
+
+    @property
+    def typical_sd(self) -> float:
+        return self.whole.typical_sd
+
+    @property
+    def per_spread(self) -> Callable[[], float] | None:
+        return self.whole.per_spread
+
+    @property
+    def copies(self) -> Floats:
+        return self.whole.copies
+
+    @property
+    def counts(self) -> Floats:
+        return self.whole.counts
+
+    def rough_eta(self) -> Floats:
+        return self.whole.rough_eta()
+
+    def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        return self.whole.log_density(*self._unfolded(theta, eta, rows), rows)
+
+    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
+        score, own, bends = self.whole.derivatives(*self._unfolded(theta, eta, rows), rows, curvature)
+        others = (one[..., None] * x[:, rows].T for one, (x, _) in zip(score[1:], self._columns, strict=True))
+        return Derivatives(score[0], np.concatenate([own, *others], axis=-1), None if bends is None else bends[0, 0])
+
+    def cdf_bounds(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        return self.whole.cdf_bounds(*self._unfolded(theta, eta, rows), rows)
+
+    def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        return self.whole.mean(*self._unfolded(theta, eta, rows), rows)
+
+    def variance(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        return self.whole.variance(*self._unfolded(theta, eta, rows), rows)
+
+    def cdf(self, theta: Floats, eta: Floats, rows: Rows, value: Floats) -> Floats:
+        return self.whole.cdf(*self._unfolded(theta, eta, rows), rows, value)
+
+    def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
+        return self.whole.quantile(*self._unfolded(theta, eta, rows), rows, probability)
+
+    def simulate(self, theta: Floats, eta: Floats, rng: np.random.Generator) -> Floats:
+        return self.whole.simulate(*self._unfolded(theta, eta, slice(None)), rng)
+
+    @cached_property
+    def _columns(self) -> list[tuple[Floats, Floats]]:
+        return [one.columns(self.design) for one in self.predictors]
+
+    def _unfolded(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        """Return the θ and the predictors of the `whole` distribution."""
+        own, *others = (part for _, part in self.block.split(theta))
+        further = (part @ x[:, rows] + shift[rows] for part, (x, shift) in zip(others, self._columns, strict=True))
+        return own, np.stack([eta, *further])
+
+
+class _FoldedBlock(Concatenated):
+    """The family's own block comes first, and a `PredictorBlock` follows for each further predictor."""
+
+    def report(self, theta: Floats) -> dict[str, Floats]:
+        rows: dict[str, Floats] = {}
+        for part, own in self.split(theta):
+            if isinstance(part, PredictorBlock):
+                rows = part.summary_rows.added(rows, part.bound.coefficients(own))
+            else:
+                rows |= part.report(own)
+        return rows
+
+    def from_rows(self, rows: Mapping[str, Floats], sigma: Floats) -> Floats:
+        for part in self.parts:
+            if isinstance(part, PredictorBlock):
+                rows = part.summary_rows.separated(rows, len(sigma))[0]
+        return super().from_rows(rows, sigma)
