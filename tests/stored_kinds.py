@@ -86,6 +86,18 @@ KINDS = {
     "poisson": kind("count ~ x + offset(log(w))", family="poisson"),
     "negative_binomial": kind("count ~ x", family="negativebinomial"),
     "zero_inflated": kind("count ~ x", family=families.ZeroInflated(families.Poisson(), zero="~ z")),
+    "zeros_by_group": kind(
+        "count ~ x + (1 | g)",
+        family=families.ZeroInflated("poisson", zero="~ f + s(z, k=4) + (1 | g) + offset(w)"),
+        group_prior={"zero[g]": priors.HalfNormal(1)},
+    ),
+    "clustered_zeros": kind(
+        "count ~ x", family=families.ZeroInflated("poisson", "~ exp(3 * z)"), noise=noise.Clustered("g", kind="CR1")
+    ),
+    "spread_by_group": kind(
+        "positive ~ x", family="lognormal", noise=noise.Heteroscedastic("~ gp(z, k=3) + (1 + w | g)")
+    ),
+    "censored_robust": kind("censored(y, lower=0) ~ x", noise=[noise.StudentT(), noise.Heteroscedastic("~ z")]),
     "gamma": kind("positive ~ x", family="gamma"),
     "beta": kind("share ~ x", family="beta"),
     "weibull": kind("Surv(positive, event) ~ x", family="weibull"),

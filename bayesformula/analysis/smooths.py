@@ -45,7 +45,9 @@ def curves(posterior: Posterior) -> Iterator[Curve]:
     for predictor in ("", *posterior.model.likelihood.further):
         first = spec.span(predictor).start
         for term, smooth in spec.of_predictor(predictor).smooths.items():
-            parts = zip(smooth.curves(term.name), smooth.penalised(term.columns), smooth.lines(term.columns), strict=True)
+            parts = zip(
+                smooth.curves(term.name), smooth.penalised(term.columns), smooth.lines(term.columns), strict=True
+            )
             for position, (name, penalised, lines) in enumerate(parts):
                 columns = [first + j for j in (*penalised, *lines)]
                 yield Curve(prefixed(predictor, name), term, smooth, position, columns, predictor)

@@ -90,7 +90,7 @@ class RowwiseLikelihood(Likelihood):
     def of(cls, family: RowwiseFamily, design: Design) -> Self:
         distribution = family.distribution(design)
         if design.spec.sampling is not None and family.predictors:
-            blocks = tuple(PredictorBlock.of(one.bind(design)) for one in family.predictors)
+            blocks = tuple(PredictorBlock.to_store(one, design) for one in family.predictors)
             distribution = Folded(design, distribution, blocks)
         return cls(design, family, distribution)
 

@@ -102,6 +102,20 @@ KINDS = {
     "weibull": generalised("chains", "Surv(amount, event)", "weibull"),
     "ordinal": generalised("chains categories", "grade", "ordinal"),
     "zero-inflated": generalised("chains imputed", "count", families.ZeroInflated("poisson", "~ z"), data=COMPLETED),
+    "zeros by group": generalised(
+        "chains groups", "count", families.ZeroInflated("poisson", "~ s(z, k=4) + (1 | g)"), more="+ (1 | g)"
+    ),
+    "clustered zeros": generalised(
+        "sandwich", "count", families.ZeroInflated("poisson", "~ z + offset(w)"), noise=noise.Clustered("id")
+    ),
+    "spread by group": kind(
+        "chains flat groups generalised", "+ (1 | g)", noise=noise.Heteroscedastic("~ f + (1 | g)")
+    ),
+    "censored, t and uneven": kind(
+        "chains generalised robust",
+        response="censored(y, lower=-1)",
+        noise=[noise.StudentT(), noise.Heteroscedastic("~ f + s(z, k=4)")],
+    ),
     "poisson average": Kind(
         partial(bma, "count ~ x + f", DATA, family="poisson", draws=DRAWS),
         {"average", "selects", "generalised", "ratios"},
@@ -153,7 +167,7 @@ def estimates(fit, _):
     assert_allclose(np.diag(fit.cov_params()), fit.bse**2)
     assert_allclose(fit.tvalues * fit.bse, fit.params)
     assert fit.pvalues.isna().all()
-    assert len(fit.edf) == fit.formula.count("s(z")
+    assert len(fit.edf) == f"{fit.formula} {fit.model.family.formulas}".count("s(z")
     assert fit.tvalues["x"] > 2
     rank = 2 + (6 if fit.model.absorbed else "Intercept" in fit.params) + round(fit.edf.sum())
     cuts = sum(name.startswith("cut[") for name in fit.summary_frame().index)
