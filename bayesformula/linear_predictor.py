@@ -6,7 +6,7 @@ The coefficients of all are stacked in one β, the main formula's first. The mai
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,8 +21,7 @@ from bayesformula.errors import ImproperPosteriorError
 from bayesformula.numerics.algebra import first_dependency
 from bayesformula.numerics.sufficient import Ends, SufficientStatistics, sufficient_statistics
 from bayesformula.priors import Prior, Weak
-from bayesformula.priors.base import Regressors, ends_of, shared_ends
-from bayesformula.priors.partial import Vague
+from bayesformula.priors.base import Regressors, Vague, ends_of, shared_ends
 from bayesformula.priors.smooths import beside_smooths
 
 # Their values
@@ -136,7 +135,7 @@ class LinearPredictor:
             )
 
 
-def _statistics(design: Design) -> dict[str, object]:
+def _statistics(design: Design) -> dict[str, Any]:
     """Compress the columns, in a form that a file can hold. Weights count only where they stand for copies."""
     precisions = design.spec.weighing == "precisions"
     data = sufficient_statistics(

@@ -175,7 +175,7 @@ def _flat_columns(model: Model) -> dict[str, Floats]:
     design = model.design
     bound = model.bound
     if model.further:
-        columns = sum(model.columns(name) @ bound.flat for name in model.predictors)
+        columns = np.sum([model.columns(name) @ bound.flat for name in model.predictors], axis=0)
     else:
         columns = np.vstack([x @ bound.flat for x, *_ in design.chunks()])
     found = dict(zip(bound.flat_names, columns.T, strict=True))

@@ -115,7 +115,7 @@ class Model:
         bound = self.prior.bind(self.regressors)
         flat = bound.flat[: len(self.spec.names)]
         own = flat.any(axis=0)
-        names = tuple(compress(bound.flat_names, own))
+        names = tuple(compress(bound.flat_names, np.ravel(own)))
         self.regressors.require_independent(self.statistics.x @ flat[:, own], names, "a flat prior")
         return {"": BoundPredictor("", self.regressors, self.prior, bound), **self.further}
 

@@ -1,6 +1,5 @@
 """The summary of one fit, in parts that the report shows too."""
 
-from bayesformula.blocks.base import prefixed
 import math
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +9,7 @@ import pandas as pd
 from bayesformula.analysis import estimates, smooths
 from bayesformula.analysis.checks import overdispersion
 from bayesformula.analysis.estimates import typical_variance
+from bayesformula.blocks.base import prefixed
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model
 from bayesformula.model.submodels import containing

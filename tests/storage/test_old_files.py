@@ -36,7 +36,7 @@ def numbers(fit, new):
         "predictions": intervals[[*intervals.columns[-2:], *intervals.columns[:-2]]],
     }
     if fit.model.spec.groups:
-        tables["group effects"] = fit.group_effects()[["mean", "sd"]]
+        tables["group effects"] = fit.group_effects(fit.model.spec.groups[-1].label)[["mean", "sd"]]
     if hasattr(fit, "inclusion"):
         tables["inclusion"] = fit.inclusion[["posterior"]]
     return tables

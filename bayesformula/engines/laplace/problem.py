@@ -18,7 +18,8 @@ from bayesformula.engines.laplace.rows import Effects, Rows, Streamed
 from bayesformula.engines.laplace.small_matrices import upper_and_inverse
 from bayesformula.engines.laplace.terms import Expansion, OwnPrior, Term, absolute
 from bayesformula.engines.laplace.warped import Warp, Warped, unwarped
-from bayesformula.families.rowwise import OWN, Distribution, RowwiseLikelihood
+from bayesformula.families.distribution import Distribution
+from bayesformula.families.rowwise import OWN, RowwiseLikelihood
 from bayesformula.model import Model
 
 #: Rows of a Dask frame that are brought into memory.

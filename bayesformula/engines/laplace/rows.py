@@ -14,7 +14,7 @@ from bayesformula.blocks.groups import Group
 from bayesformula.design import Design
 from bayesformula.engines.laplace.coordinates import Coordinates
 from bayesformula.engines.laplace.terms import STEP, Expansion, Term, Working, absolute
-from bayesformula.families.rowwise import Distribution
+from bayesformula.families.distribution import Distribution
 
 _Sum = TypeVar("_Sum")
 
@@ -263,7 +263,8 @@ def _pseudo_rows(curvatures: Floats) -> tuple[Floats, Floats]:
         correlations = np.nan_to_num(
             np.moveaxis(curvatures, -1, 0) / roots[:, None] / roots[..., None], posinf=0, neginf=0
         )
-    correlations[:, *np.diag_indices(len(curvatures))] = 1
+    each = np.arange(len(curvatures))
+    correlations[:, each, each] = 1
     values, axes = np.linalg.eigh(correlations.clip(-1, 1))
     values = np.maximum(values, 0)
     units = roots / np.sqrt(np.square(axes) @ values[..., None])[..., 0]

@@ -13,7 +13,7 @@ from scipy import optimize, sparse
 from bayesformula.arrays import Floats, Integers, spaced
 from bayesformula.blocks.prior import PriorBlock, dense
 from bayesformula.errors import ImproperPosteriorError
-from bayesformula.families.rowwise import Distribution
+from bayesformula.families.distribution import Distribution
 from bayesformula.model import Model
 
 _FIRST_ROWS = 100  # besides `_GROWTH` for each column; rows that overlap at all nearly always do among so many
