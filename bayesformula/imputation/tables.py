@@ -63,12 +63,12 @@ class Variable:
 
     @cached_property
     def observed(self) -> Integers:
-        """The rows that have a value."""
+        """Return the rows that have a value."""
         return np.flatnonzero(~self.gaps)
 
     @cached_property
     def donors(self) -> Integers:
-        """The positions of the `values` that a gap may take."""
+        """Return the positions of the `values` that a gap may take."""
         return np.append(self.observed, np.arange(len(self.gaps), len(self.values)))
 
     @property
@@ -77,7 +77,7 @@ class Variable:
 
     @cached_property
     def columns(self) -> Floats:
-        """Its columns as a predictor. Every level has a centred indicator, so that none is the reference."""
+        """Return its columns as a predictor. Every level has a centred indicator, so that none is the reference."""
         if not self.levels:
             return self.values[:, None].astype(float)
         chosen = self.values[:, None] == np.arange(self.levels)
@@ -85,7 +85,7 @@ class Variable:
 
     @cached_property
     def normal_scores(self) -> Floats | None:
-        """Those of a number that is far from normal. Where it is a curve in another column, they are nearer a line."""
+        """A number that is far from normal has scores, which straighten a curve in another column."""
         seen = np.sort(self.values[self.observed])
         ranks = (seen.searchsorted(self.values) + seen.searchsorted(self.values, "right") + 1) / 2
         scores = special.ndtri(ranks / (len(seen) + 1))
@@ -155,7 +155,7 @@ class Memory(NamedTuple):
         return first._replace(checksums=[number for one in (first, *others) for number in one.checksums])
 
     def flags(self, name: str, n: int) -> Booleans:
-        """Which of a column's `n` rows were filled."""
+        """Flag those of a column's `n` rows that were filled."""
         return np.unpackbits(np.frombuffer(zlib.decompress(base64.b64decode(self.gaps[name])), np.uint8), count=n) > 0
 
 

@@ -33,13 +33,13 @@ class Candidates:
 
     @cached_property
     def always(self) -> list[Term]:
-        """Those named, their main effects, and a constant column that stands for the intercept."""
+        """Every model has the terms named, their main effects, and a constant column that stands for the intercept."""
         alone = [term for term in self._constant[1] if len(term.columns) == 1]
         return self._with_margins([*self.named, *alone])
 
     @cached_property
     def impossible(self) -> list[Term]:
-        """Terms whose columns are dependent even in the smallest model that has them."""
+        """Return the terms whose columns are dependent even in the smallest model that has them."""
         everything = self._standardized(self._optional)
         if not everything.tolerance.any():
             return []
@@ -47,7 +47,7 @@ class Candidates:
 
     @cached_property
     def free(self) -> list[Term]:
-        """The terms that come and go: wide ones first, which enumeration then meets least often."""
+        """Return the terms that come and go: wide ones first, which enumeration then meets least often."""
         possible = set(self._optional).difference(self.impossible)
         widest = sorted((term for term in self._optional if term in possible), key=lambda t: -len(t.columns))
         ordered = (other for term in widest for other in (*self._margins[term], term))
@@ -55,7 +55,7 @@ class Candidates:
 
     @cached_property
     def flat(self) -> Floats:
-        """The directions of β that every model has: the constant, and the columns of the terms that are always in."""
+        """Every model has these directions of β: the constant, and the columns of the terms that are always in."""
         statistics = self.model.statistics
         names = self.model.spec.names
         held = [*range(self.model.spec.intercept), *(j for term in self.always for j in term.columns)]
@@ -93,24 +93,24 @@ class Candidates:
 
     @cached_property
     def smallest(self) -> Model:
-        """The model of the flat coefficients alone."""
+        """Return the model of the flat coefficients alone."""
         return self.model.submodel(self._restricted(self.always)).under(Reference())
 
     def terms(self, included: Booleans) -> list[Term]:
-        """Of the model with these of the free terms."""
+        """Return all the terms of the model that has these of the free ones."""
         return [*self.always, *(self.free[j] for j in np.flatnonzero(included))]
 
     def design(self, included: Booleans) -> Design:
-        """Of that model."""
+        """Return the design of the model that has these of the free terms."""
         return self._restricted(self.terms(included))
 
     def reinterpreted(self) -> list[Term]:
-        """Terms whose coefficients mean something else in the models that have an interaction with them."""
+        """Return the terms whose coefficients mean something else in the models that have their interactions."""
         margins = {other for term in self.free for other in self._margins[term]}
         return [term for term in self.model.spec.terms if term in margins]
 
     def separate_functions(self) -> list[Term]:
-        """Numeric terms of one and the same column, as x and I(x^2) are, that can each enter alone."""
+        """Return the numeric terms of one and the same column, as x and I(x^2) are, that can each enter alone."""
         by_column = defaultdict(list)
         for term in self.free:
             first, *others = (self.model.spec.factors[label] for label in term.factors)
@@ -129,7 +129,7 @@ class Candidates:
 
     @cached_property
     def _margins(self) -> dict[Term, list[Term]]:
-        """The terms that each one contains, lowest order first."""
+        """Return the terms that each one contains, lowest order first."""
         terms = sorted(self.model.spec.terms, key=lambda term: len(term.factors))
         return {term: list(filter(term.contains, terms)) if term.factors[1:] else [] for term in terms}
 
@@ -142,7 +142,7 @@ class Candidates:
 
     @cached_property
     def _constant(self) -> tuple[Floats | None, list[Term]]:
-        """Coefficients c with Xc = 1, and the terms that make it up in place of an intercept."""
+        """Return the coefficients c with Xc = 1, and the terms that make it up in place of an intercept."""
         statistics = self.model.statistics
         spec = self.model.spec
         if spec.intercept or statistics.constant is None:
@@ -162,7 +162,7 @@ class Candidates:
 
     @cached_property
     def _giving_way(self) -> int | None:
-        """The column whose place the constant takes."""
+        """Return the column whose place the constant takes."""
         constant = self._constant[0]
         x = self.model.statistics.x
         return None if constant is None else int(np.argmax(np.abs(constant) * np.linalg.norm(x, axis=0)))

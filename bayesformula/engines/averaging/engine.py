@@ -66,7 +66,7 @@ def _searched(neighbourhoods: Neighbourhoods, settings: Settings) -> SearchResul
 
 
 def _enumerates(candidates: Candidates, most: int) -> bool:
-    """Whether every model is to be evaluated, where 2^`most` of them can be."""
+    """Decide whether every model is to be evaluated, where 2^`most` of them can be."""
     space = candidates.problem.space
     few = len(space) <= most or (len(space) <= MOST_TERMS and space.log_count < np.log(2) * most + 1e-9)
     if candidates.method == "enumeration" and not few:

@@ -26,7 +26,7 @@ class _Nodes(NamedTuple):
 
 
 class _Below(NamedTuple):
-    """Of the vector z = (remaining coefficients, −s), where s = g/(1 + g)."""
+    """These are the posterior moments of z = (remaining coefficients, −s) below some nodes, where s = g/(1 + g)."""
 
     log_weight: Floats
     mean: Floats  # (m, B)
@@ -35,7 +35,7 @@ class _Below(NamedTuple):
 
 
 def enumerate_models(problem: AveragingProblem) -> SearchResult:
-    """The exact posterior. Models whose columns are dependent are left out, of the prior too."""
+    """Return the exact posterior. Models whose columns are dependent are left out, of the prior too."""
     space = problem.space
     size = problem.root.shape[1]
     factor = np.zeros((size, size, 1))
@@ -89,7 +89,7 @@ class _Walk:
         return _mixed(_padded(out, width), inside, able)
 
     def _able(self, nodes: _Nodes, level: int) -> slice | Integers:
-        """The nodes that can take the term in."""
+        """Return the nodes that can take the term in."""
         space = self.problem.space
         width = space.widths[level]
         needs = sum(1 << other for other in space.needs[level])
@@ -115,7 +115,7 @@ class _Walk:
 
 
 def _left_out(factor: Floats, width: int) -> Floats:
-    """The factor without its first columns: Householder reflections fold their rows into the others."""
+    """Return the factor without its first columns: Householder reflections fold their rows into the others."""
     spare = factor[:width, width:].copy()
     rest = factor[width:, width:].copy()
     for j in range(len(rest)):
@@ -133,7 +133,7 @@ def _left_out(factor: Floats, width: int) -> Floats:
 
 
 def _padded(below: _Below, width: int) -> _Below:
-    """With further coefficients in front, all zero."""
+    """Put further coefficients in front, all zero."""
     size = len(below.mean) + width
     count = len(below.log_weight)
     mean = np.zeros((size, count))
@@ -144,7 +144,7 @@ def _padded(below: _Below, width: int) -> _Below:
 
 
 def _taken_in(below: _Below, rows: Floats) -> _Below:
-    """With the coefficients of some rows of the factor in front. Each row times z is N(0, s·σ²)."""
+    """Put the coefficients of some rows of the factor in front. Each row times z is N(0, s·σ²)."""
     wider = _padded(below, len(rows))
     for j in reversed(range(len(rows))):
         later = slice(j + 1, None)
@@ -180,7 +180,7 @@ def _log_sum(values: Floats) -> float:
 
 
 def _log_odds(terms: Integers, weights: Floats, count: int) -> Floats:
-    """Of each bit being set, from one histogram per byte."""
+    """Return the log odds that each bit is set, from one histogram per byte."""
     bits = np.arange(256)[:, None] >> np.arange(8) & 1
     totals = [np.bincount(terms >> first & 255, weights, 256) for first in range(0, count, 8)]
     by_byte = np.reshape(totals, (-1, 256))

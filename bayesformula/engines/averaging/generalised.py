@@ -36,7 +36,7 @@ _LEAST_SIZE = 1000  # effective, under which the result gets a warning
 
 @dataclass(frozen=True)
 class Correction:
-    """What importance sampling makes of a search result that rests on approximate evidence."""
+    """Importance sampling makes this of a search result that rests on approximate evidence."""
 
     result: SearchResult
     mcse: Floats  # (T,): of the inclusion probabilities, from the correction alone
@@ -45,7 +45,7 @@ class Correction:
 
 
 def reweighed(result: SearchResult, models: SubModels, advance: Callable[[int, int], None]) -> SearchResult:
-    """An enumeration's list of models, with their approximate evidence."""
+    """Return an enumeration's list of models, with their approximate evidence."""
     space = models.candidates.problem.space
     included = result.models.included(np.arange(len(result.models)), len(space))
     log_evidence = np.empty(len(included))
@@ -58,7 +58,7 @@ def reweighed(result: SearchResult, models: SubModels, advance: Callable[[int, i
 
 
 def corrected(result: SearchResult, models: SubModels, size: int, rng: np.random.Generator) -> Correction:
-    """With `size` draws. The result's log Bayes factors may lack any common constant."""
+    """Correct the evidence, and take `size` draws. The given log Bayes factors may lack any common constant."""
     listed = result.models
     included = listed.included(np.arange(len(listed)), len(result.log_odds))
     standing, weight, _ = thin(listed.weight, _MOST_MODELS, _LIGHT)
@@ -106,7 +106,7 @@ def corrected(result: SearchResult, models: SubModels, size: int, rng: np.random
 
 
 def _for_their_own_sake(listed: Models, included: Booleans, n: int) -> Integers:
-    """The best models, and the best with and without each term."""
+    """Return the best models, and the best with and without each term."""
     best = listed.best(int(np.clip(_BEST * _BEST_ROWS / n, 10, _BEST)))
     sides = [np.where(side, listed.log_probability, -np.inf).argmax() for side in np.hstack([included, ~included]).T]
     return np.union1d(best, np.array(sides, int))
@@ -115,7 +115,7 @@ def _for_their_own_sake(listed: Models, included: Booleans, n: int) -> Integers:
 def _sample_enough(
     samples: list[ImportanceSample], log_shift: Floats, own: Booleans, wanted: int, rng: np.random.Generator
 ) -> None:
-    """Until the pool has the `wanted` effective size, with each model's probability ∝ its evidence × exp(shift).
+    """Extend the samples to a `wanted` effective size, with each model's probability ∝ its evidence × exp(shift).
 
     That is so when a model with probability p and relative variance v has wanted·p·(1 + v) draws.
     """
@@ -129,7 +129,7 @@ def _sample_enough(
 
 
 def _log_odds(log_weight: Floats, included: Booleans) -> Floats:
-    """Of each term being in a model."""
+    """Return the log odds that each term is in a model."""
     sides = [special.logsumexp(np.where(side.T, log_weight, -np.inf), axis=1) for side in (included, ~included)]
     return np.asarray(sides[0] - sides[1])
 

@@ -27,7 +27,7 @@ _WIDE = 16  # columns of a term that is worth factorising once for all the model
 
 @dataclass(frozen=True)
 class SpikedMixture:
-    """m mixtures, as one list of all their t parts. The weight that a mixture lacks lies at its `spike`."""
+    """The t parts of m mixtures are held in one list. The weight that a mixture lacks lies at its `spike`."""
 
     spike: Floats  # (m,)
     owner: Integers  # which mixture each part belongs to
@@ -38,7 +38,7 @@ class SpikedMixture:
 
     @property
     def centre(self) -> Floats:
-        """The mean, where there is one."""
+        """Return the mean, where there is one."""
         return self.spike + self._sum(self.location)
 
     @property
@@ -50,7 +50,7 @@ class SpikedMixture:
         return np.sqrt(self._sum(squares) + self._spike_mass * centre**2)
 
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
-        """The quantiles at alpha/2 and 1 − alpha/2, exactly on the spike where they fall within it."""
+        """Return the quantiles at alpha/2 and 1 − alpha/2, exactly on the spike where they fall within it."""
         # Reflection keeps a small upper tail as accurate as a small lower one.
         reflected = replace(self, location=-self.location)
         above = self.exceeds(self.spike)
@@ -83,7 +83,7 @@ class SpikedMixture:
         )
 
     def _quantile(self, probability: float, below: Floats) -> Floats:
-        """Relative to the spike, given the mass `below` it. Off the spike it is a quantile of the parts alone."""
+        """Return the quantile less the spike, given the mass `below` that. Off the spike, only the parts count."""
         past = probability > below + self._spike_mass
         active = past | (probability < below)
         mass = np.maximum(self._mass, 1e-300)
@@ -111,7 +111,7 @@ class SpikedMixture:
 
 
 def _t_functions(df: float, z: Floats) -> tuple[Floats, Floats]:
-    """The t distribution function and density, several times as fast as SciPy's and good to 1e-9."""
+    """Return the t distribution function and density, several times as fast as SciPy's and good to 1e-9."""
     limit, cubics = _t_table(df)
     cdf = np.empty(len(z))
     density = np.empty(len(z))
@@ -130,7 +130,7 @@ def _t_functions(df: float, z: Floats) -> tuple[Floats, Floats]:
 
 @cache
 def _t_table(df: float) -> tuple[float, Floats]:
-    """Hermite cubics in asinh(z), out to where 1e-16 is left."""
+    """Return Hermite cubics in asinh(z), out to where 1e-16 is left."""
     limit = float(np.arcsinh(-t_quantile(df, 1e-16)))
     step = 2 * limit / _CELLS
     nodes = np.arange(_CELLS + 2) * step - limit
@@ -143,7 +143,7 @@ def _t_table(df: float) -> tuple[float, Floats]:
 
 
 class _Group(NamedTuple):
-    """K models of one branch, with k narrow columns each."""
+    """A group is K models of one branch, with k narrow columns each."""
 
     members: Integers  # (K,)
     columns: Integers  # (K, k): among the narrow ones
@@ -152,7 +152,7 @@ class _Group(NamedTuple):
 
 
 class _Branch(NamedTuple):
-    """The models with the same `common` columns: those that all models have, and those of some wide terms."""
+    """The models of a branch have the same `common` columns: those of all models, and those of some wide terms."""
 
     common: Integers
     top: Floats  # its rows of the triangular factor of the common columns, the narrow columns and the response
@@ -183,11 +183,11 @@ class ModelMixture:
         return cls(problem, problem.space.columns(included), weight, error)
 
     def __len__(self) -> int:
-        """The number of parts."""
+        """Return the number of parts."""
         return len(self._parts.weight)
 
     def linear(self, matrix: Floats, shift: Floats, noise: Floats) -> SpikedMixture:
-        """Of ``matrix @ slopes + shift``, plus independent errors of variance σ²·`noise`."""
+        """Return the distributions of ``matrix @ slopes + shift``, plus independent errors of variance σ²·`noise`."""
         centre, leverage = np.empty((2, len(self.weight), len(matrix)))
         for common, top, groups in self._kept or self._branches():
             shared = solve_upper(top[:, : len(common)], matrix.T[common], transposed=True)
@@ -216,7 +216,7 @@ class ModelMixture:
         return SigmaMixture(weight[filled], np.sqrt(squares[filled] / weight[filled] / df), df)
 
     def moments(self, centre: Floats) -> AveragedMoments:
-        """About the slopes' mean, by the law of total variance. Where σ² has no mean, they are only finite."""
+        """The law of total variance gives moments about the slopes' mean. If σ² has no mean, they are only finite."""
         parts = self._parts
         p = self.present.shape[1]
         shrinkage = 1 - parts.kappa
@@ -233,7 +233,7 @@ class ModelMixture:
         return AveragedMoments(centre, cov, float(parts.weight @ variance))
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """The slopes and σ. Given a part and σ, the slopes are N(s·estimate, s·σ²(XᵀX)⁻¹)."""
+        """Return the slopes and σ. Given a part and σ, the slopes are N(s·estimate, s·σ²(XᵀX)⁻¹)."""
         chosen = rng.choice(len(self), size, p=self._parts.weight)
         model, _, kappa, squares = _Parts._make(values[chosen] for values in self._parts)
         sigma = np.sqrt(squares / rng.chisquare(self.problem.evidence.df, size))
@@ -275,13 +275,13 @@ class ModelMixture:
 
     @cached_property
     def _members(self) -> list[Integers]:
-        """The members of each branch."""
+        """Return the members of each branch."""
         space = self.problem.space
         return _alike(self.present[:, space.starts[space.widths >= _WIDE]])
 
     @cached_property
     def _kept(self) -> list[_Branch]:
-        """The factors, unless they are so large that they must be made again for each use."""
+        """Return the factors, unless they are so large that they must be made again for each use."""
         sizes = self.present[:, self._narrow].sum(axis=1)
         wide = np.count_nonzero(~self._narrow)
         if sizes @ sizes + len(self._members) * wide * len(self._narrow) > 16 * CHUNK_CELLS:
@@ -307,13 +307,13 @@ class ModelMixture:
 
 
 def _alike(keys: Integers | Booleans) -> list[Integers]:
-    """The positions of the rows that are equal, for each distinct row."""
+    """Return the positions of the rows that are equal, for each distinct row."""
     order = np.lexsort([np.arange(len(keys)), *keys.T])
     return np.split(order, np.flatnonzero(np.diff(keys[order], axis=0).any(axis=1)) + 1)
 
 
 def gauss_rules(nodes: Floats, weights: Floats, order: int) -> tuple[Floats, Floats]:
-    """For each row of weights on shared nodes, `order` nodes and weights with the same 2·order − 1 moments.
+    """Each row of weights on shared nodes gives `order` nodes and weights with the same 2·order − 1 moments.
 
     They are the eigenvalues and vectors of the recurrence of its orthogonal polynomials (Golub and Welsch).
     """

@@ -33,12 +33,12 @@ class AveragedCoefficients:
         return ModelMixture.of(self.problem, self.result)
 
     def __len__(self) -> int:
-        """The number of parts."""
+        """Return the number of parts."""
         return len(self.of_models)
 
     @cached_property
     def mean_slopes(self) -> Floats:
-        """Standardised."""
+        """The slopes' means are in standardised units."""
         if self.result.moments:
             return self.result.moments.mean
         p = len(self.standardized.columns)
@@ -46,12 +46,12 @@ class AveragedCoefficients:
 
     @cached_property
     def centre(self) -> Floats:
-        """The mean of β; where tails leave it no mean, the average of the models' centres."""
+        """Return the mean of β; where tails leave it no mean, the average of the models' centres."""
         return self.standardized.coefficients(self.mean_slopes)
 
     @property
     def moments(self) -> AveragedMoments | None:
-        """Those of an enumeration, where they exist and have kept their digits."""
+        """An enumeration gives the moments, where they exist and have kept their digits."""
         moments = self.result.moments
         if moments is None or self.problem.evidence.df <= 2:
             return None
@@ -65,7 +65,7 @@ class AveragedCoefficients:
         return without_missing(cov, np.where(np.diag(cov) > 0, self.problem.evidence.df, np.inf))
 
     def linear(self, matrix: Floats | None, shift: Floats | float, noise: Floats | None = None) -> Marginals:
-        """``matrix @ β + shift``, plus independent normal errors of variance σ²·`noise`."""
+        """Return the distributions of ``matrix @ β + shift``, plus independent errors of variance σ²·`noise`."""
         loadings, level, variance = self.standardized.linear(np.eye(len(self.centre)) if matrix is None else matrix)
         if noise is not None:
             variance = variance + noise
@@ -89,7 +89,7 @@ class AveragedCoefficients:
 
 @dataclass(frozen=True)
 class _Marginals:
-    """Of ``loadings @ slopes + shift``. Moments come from every model, and the rest from the mixture."""
+    """The moments of ``loadings @ slopes + shift`` come from every model, and all else from the mixture."""
 
     coefficients: AveragedCoefficients
     loadings: Floats
@@ -119,7 +119,7 @@ class _Marginals:
         return np.concatenate([part.exceeds(values[rows]) for rows, part in zip(self._rows, self.parts(), strict=True)])
 
     def parts(self) -> Iterator[SpikedMixture]:
-        """A few scalars at a time, as each may have very many parts."""
+        """The scalars come a few at a time, as each may have very many parts."""
         return iter(self._kept) if self._kept else map(self._part, self._rows)
 
     def _part(self, rows: slice) -> SpikedMixture:
@@ -163,7 +163,7 @@ class NormalAverage(AveragedPosterior, ClosedFormPosterior):
         return said
 
     def _dominant(self) -> Term | None:
-        """A term of the best model that is so strong that it sets the scale on which the others are judged."""
+        """Return a term of the best model that is so strong that it sets the scale on which the others are judged."""
         problem = self.candidates.problem
         models = self.result.models
         best = models.included(models.best(1), len(problem.space))[0]

@@ -55,7 +55,7 @@ class AveragedPosterior(Posterior):
 
     @abstractmethod
     def centre_of(self, included: Booleans) -> Floats:
-        """A central value of β in the model with these of the free terms."""
+        """Return a central value of β in the model with these of the free terms."""
 
     def record(self) -> dict[str, Any]:
         return average_record(self.candidates, self.result)
@@ -134,7 +134,7 @@ class AveragedPosterior(Posterior):
         return self.refit(replace(self.candidates, model=model, named=terms), self.fitter.own(model))
 
     def leverage_one(self) -> Booleans:
-        """Those of the smallest model."""
+        """Flag the rows that have a leverage of one in the smallest model."""
         return leverage_one(self.candidates.smallest)
 
     # Words
@@ -259,7 +259,7 @@ def restored_candidates(record: Record, model: Model) -> Candidates:
 
 
 def restored_result(record: Record, candidates: Candidates) -> SearchResult:
-    """With the terms in the candidates' order, whatever that is by now."""
+    """Read a search result, with its terms in the candidates' present order."""
     order = [record["terms"].index(term.name) for term in candidates.free]
     included = np.unpackbits(record["models"], axis=1, bitorder="little")[:, order]
     packed: Any = np.ascontiguousarray(np.packbits(included, axis=1, bitorder="little"))
@@ -275,7 +275,7 @@ def restored_result(record: Record, candidates: Candidates) -> SearchResult:
 
 
 def _units(candidates: Candidates) -> tuple[list[str], Floats, float]:
-    """The names of the slopes that come and go, what a standardised one of 1 is, and likewise σ."""
+    """Return the names of the slopes that come and go, what a standardised one of 1 is, and likewise σ."""
     scaled = candidates.standardized
     names = [candidates.model.spec.names[j] for j in scaled.columns]
     return names, scaled.lengths[-1] / scaled.lengths[:-1], float(scaled.lengths[-1])

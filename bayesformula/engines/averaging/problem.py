@@ -40,24 +40,24 @@ class Standardized:
 
     @property
     def capacity(self) -> int:
-        """The most slopes that the rows can determine."""
+        """Return the most slopes that the rows can determine."""
         return self.data.n - int(self.flat.shape[1])
 
     @cached_property
     def lengths(self) -> Floats:
-        """What the columns, and last the response, were divided by."""
+        """The columns, and last the response, were divided by these lengths."""
         return unit_columns(self._rows)[1]
 
     @cached_property
     def root(self) -> Floats:
-        """Their triangular factor, with a row for the residual of even the largest model."""
+        """Return the triangular factor of the scaled columns, with a row for the residual of even the largest model."""
         upper = triangle(self._rows / self.lengths)
         missing = min(len(self.columns), self.capacity) + 1 - len(upper)
         return np.asfortranarray(np.pad(upper, [(0, max(missing, 0)), (0, 0)]))
 
     @cached_property
     def tolerance(self) -> Floats:
-        """For each column, the pivot at which it counts as dependent on others."""
+        """A column counts as dependent on others where its pivot is no larger than this."""
         x = self.data.x[:, self.columns]
         together = np.column_stack([self.data.x @ self.flat, x])
         if rank(together) == together.shape[1]:
@@ -66,13 +66,13 @@ class Standardized:
         return round_off.clip(min=_LEAST_PIVOT)
 
     def independent(self, columns: Sequence[int]) -> bool:
-        """Whether these columns of the data can be in one model."""
+        """Tell whether these columns of the data can be in one model."""
         own = np.flatnonzero(np.isin(self.columns, columns))
         pivots = np.abs(np.diag(triangle(self.root[:, own])))
         return len(own) <= self.capacity and bool(np.all(pivots > self.tolerance[own]))
 
     def linear(self, matrix: Floats) -> tuple[Floats, Floats, Floats]:
-        """``matrix @ β`` as loadings on the standardised slopes, a shift, and a variance over σ².
+        """Express ``matrix @ β`` as loadings on the standardised slopes, a shift, and a variance over σ².
 
         The last two belong to the flat columns' least-squares fit, which is independent of the slopes.
         """
@@ -83,7 +83,7 @@ class Standardized:
         return loadings * (self.lengths[-1] / self.lengths[:-1]), level @ top[:, -1], np.square(level).sum(axis=1)
 
     def coefficients(self, slopes: Floats) -> Floats:
-        """β in the data's units, given standardised slopes (..., k) and with the flat coordinates at their centre."""
+        """Return β in the data's units, given standardised slopes (..., k) and flat coordinates at their centre."""
         f = self.flat.shape[1]
         top = self._factor[:f]
         own = slopes * self.lengths[-1] / self.lengths[:-1]
@@ -99,7 +99,7 @@ class Standardized:
 
     @cached_property
     def _factor(self) -> Floats:
-        """The R factor of the flat columns, the others and the response."""
+        """Return the R factor of the flat columns, the others and the response."""
         return triangle(np.column_stack([self.data.x @ self.flat, self.data.x[:, self.columns], self.data.y]))
 
     @cached_property
@@ -115,15 +115,15 @@ class GPriorEvidence(ABC):
 
     @abstractmethod
     def log_bayes_factor(self, k: Integers, q: Floats) -> Floats:
-        """Against the model without slopes."""
+        """Return the log Bayes factors against the model without slopes."""
 
     @abstractmethod
     def kappa(self, k: Integers, q: Floats) -> tuple[Floats, Floats]:
-        """The posterior mean and variance of κ."""
+        """Return the posterior mean and variance of κ."""
 
     @abstractmethod
     def nodes(self, k: int, q: Floats) -> tuple[Floats, Floats]:
-        """J values of log g, and each model's posterior weights on them, shape (models, J)."""
+        """Return J values of log g, and each model's posterior weights on them, shape (models, J)."""
 
 
 @dataclass(frozen=True)
@@ -170,7 +170,7 @@ class UnknownG(GPriorEvidence):
         return log_g, special.softmax(log_terms, axis=1)
 
     def _trapezoid(self, k: int, q: Floats) -> tuple[Floats, Floats]:
-        """A lattice of log g that serves every q, and the logs of the rule's terms."""
+        """Return a lattice of log g that serves every q, and the logs of the rule's terms."""
 
         def log_joint(log_g: Floats, q: Floats) -> Floats:
             shared = self.prior.log_prior(log_g[:, None]) + (self.df - k) / 2 * np.logaddexp(0, log_g)
@@ -189,13 +189,13 @@ class UnknownG(GPriorEvidence):
 
     @cached_property
     def _log_q(self) -> Floats:
-        """The table's nodes, with spare ones at both ends."""
+        """Return the table's nodes, with spare ones at both ends."""
         last = np.log1p(-self.df * np.log(max(self.least_q, PERFECT))) / _TABLE_STEP
         return np.asarray(-np.expm1(np.arange(-1, last + 4) * _TABLE_STEP) / self.df)
 
     @cached_property
     def _table(self) -> tuple[Floats, np.ndarray]:
-        """Three functions by k and node, and which k have been filled in."""
+        """The table holds three functions by k and node. Flags say which k have been filled in."""
         return np.zeros((3, self.most_slopes + 1, len(self._log_q))), np.arange(self.most_slopes + 1) == 0
 
     def _tabulate(self, k: int) -> Floats:
@@ -210,7 +210,7 @@ class UnknownG(GPriorEvidence):
         return np.array([steady, np.log(mean), np.log(variance)])
 
     def _interpolated(self, k: Integers, log_q: Floats, which: int | slice) -> Floats:
-        """By the cubic through the four nearest nodes."""
+        """Read the table by the cubic through the four nearest nodes."""
         table, filled = self._table
         if not filled[k].all():
             for size in np.unique(k[~filled[k]]):

@@ -61,13 +61,13 @@ class Neighbourhoods:
         return recent[key]
 
     def changed(self, current: Neighbourhood, term: int) -> Neighbourhood:
-        """The neighbour with one term taken in or left out."""
+        """Return the neighbour with one term taken in or left out."""
         included = current.included.copy()
         included[term] = not included[term]
         return self.at(included)
 
     def with_term(self, current: Neighbourhood, term: int) -> Neighbourhood | None:
-        """The model with a term and those that it needs taken in; None if its columns would be dependent."""
+        """Return the model with a term and those that it needs taken in; None if its columns would be dependent."""
         for step in (*self.problem.space.needs[term], term):
             if not current.included[step]:
                 if current.log_ratios[step] == -np.inf:
@@ -76,7 +76,7 @@ class Neighbourhoods:
         return current
 
     def log_bayes_factors(self, included: Booleans, changed: Booleans, k: Integers, q: Floats) -> Floats:
-        """Of a model, and then of those with one of some terms `changed`, all of which have k slopes and leave q."""
+        """Weigh a model, and then its neighbours with one term `changed`. They have k slopes and leave q."""
         return self.problem.evidence.log_bayes_factor(k, q)
 
     @property
@@ -89,7 +89,7 @@ class Neighbourhoods:
 
     @cached_property
     def _by_width(self) -> list[tuple[Integers, Integers]]:
-        """Terms of equal width, with their columns."""
+        """Group the terms of equal width, with their columns."""
         space = self.problem.space
         groups = [np.flatnonzero(space.widths == width) for width in np.unique(space.widths)]
         return [(terms, space.starts[terms, None] + np.arange(space.widths[terms[0]])) for terms in groups]
@@ -116,7 +116,7 @@ class Neighbourhoods:
         return Neighbourhood(included, float(log_bayes_factors[0]), float(log_weight), log_ratios, rates)
 
     def _fits(self, included: Booleans, own: Integers) -> tuple[float, Floats, Booleans]:
-        """The model's q, that with each term changed, and whether the columns then stay independent."""
+        """Return the model's q, that with each term changed, and whether the columns then stay independent."""
         directions, response = self._directions(own)
         residual = response.copy()
         residual[: len(own)] = 0.0
@@ -140,7 +140,7 @@ class Neighbourhoods:
         return q, flipped, able
 
     def _directions(self, own: Integers) -> tuple[Floats, Floats]:
-        """A row per column, and the response, on axes of which the first span the model.
+        """Return a row per column, and the response, on axes of which the first span the model.
 
         The fit changes by the response's projection on a term's rows. For a column outside the model the row
         is its residual; for one inside, its dual vector, which is orthogonal to the model's other columns.
@@ -157,7 +157,7 @@ class Neighbourhoods:
 
 
 def climb(neighbourhoods: Neighbourhoods, current: Neighbourhood, held: int = -1) -> Neighbourhood:
-    """The mode reached by always making the best change, other than of the term `held`."""
+    """Return the mode reached by always making the best change, other than of the term `held`."""
     free = np.arange(len(current.included)) != held
     while (gains := np.where(free, current.log_ratios, -np.inf)).max() > 0:
         higher = neighbourhoods.changed(current, int(gains.argmax()))
@@ -168,7 +168,7 @@ def climb(neighbourhoods: Neighbourhoods, current: Neighbourhood, held: int = -1
 
 
 def mode_with(neighbourhoods: Neighbourhoods, near: Neighbourhood, term: int, inside: bool) -> Neighbourhood | None:
-    """A mode among the models that have the term, or that lack it; None if there are none."""
+    """Return a mode among the models that have the term, or that lack it; None if there are none."""
     if inside:
         start = neighbourhoods.with_term(near, term) or neighbourhoods.with_term(neighbourhoods.empty, term)
         return start and climb(neighbourhoods, start, term)
@@ -179,7 +179,7 @@ def mode_with(neighbourhoods: Neighbourhoods, near: Neighbourhood, term: int, in
 
 
 def greedy_search(neighbourhoods: Neighbourhoods, current: Neighbourhood) -> Neighbourhood:
-    """The best mode found by forcing each term to change, which finds terms that help only in pairs."""
+    """Return the best mode found by forcing each term to change, which finds terms that help only in pairs."""
     best = climb(neighbourhoods, current)
     before = -np.inf
     while best.log_weight > before + 1:
@@ -192,7 +192,7 @@ def greedy_search(neighbourhoods: Neighbourhoods, current: Neighbourhood) -> Nei
 
 
 def log_mass(mode: Neighbourhood, held: int = -1) -> float:
-    """Of the models about a mode, as if all terms but `held` changed independently."""
+    """Return the log mass of the models about a mode, as if all terms but `held` changed independently."""
     free = np.arange(len(mode.included)) != held
     return mode.log_weight + float(np.logaddexp(0, mode.log_ratios[free]).sum())
 
@@ -213,7 +213,7 @@ class _Chain:
                 self.current = self.neighbourhoods.changed(self.current, self.rng.choice(able))
 
     def advance(self) -> None:
-        """One unit of time, then the swaps and the moves of interactions."""
+        """Run for one unit of time, and then make the swaps and the moves of interactions."""
         left = 1.0
         while (wait := self.rng.standard_exponential()) < left * (rates := self.current.rates)[-1]:
             left -= wait / rates[-1]
@@ -269,7 +269,7 @@ class _Chain:
 def search_models(
     neighbourhoods: Neighbourhoods, draws: int | None, rng: np.random.Generator, progress: Callable[[int, int], None]
 ) -> SearchResult:
-    """The posterior from four chains. Without `draws`, theirs are doubled while the diagnostics fail."""
+    """Return the posterior from four chains. Without `draws`, theirs are doubled while the diagnostics fail."""
     space = neighbourhoods.problem.space
     chains = [_Chain(neighbourhoods, stream, neighbourhoods.empty) for stream in rng.spawn(_CHAINS)]
     for number, chain in enumerate(chains):
@@ -310,7 +310,7 @@ def _rescue(neighbourhoods: Neighbourhoods, chains: list[_Chain]) -> None:
 
 
 def _worst(size: Floats, log_weight: Floats, conditional: Floats) -> tuple[float, float]:
-    """The r_hat and ess_bulk, over the models' size and weight and the terms in doubt."""
+    """Return the r_hat and ess_bulk, over the models' size and weight and the terms in doubt."""
     probability = special.expit(conditional)
     doubtful = np.abs(probability.mean(axis=0) - 0.5) < 0.5 - _IN_DOUBT
     # Rounding ties the models that differ by round-off alone.
@@ -322,7 +322,7 @@ def _worst(size: Floats, log_weight: Floats, conditional: Floats) -> tuple[float
 
 
 def _visited(packed: Integers, log_bayes_factor: Floats, log_weight: Floats) -> Models:
-    """The distinct models, weighted by their visits.
+    """Return the distinct models, weighted by their visits.
 
     Their probabilities are in exact ratio. The scale comes from how often each chain is in a model that the
     others have seen, since the weight of those models is known.

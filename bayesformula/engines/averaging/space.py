@@ -34,20 +34,20 @@ class ModelSpace:
 
     @cached_property
     def pairs(self) -> tuple[Integers, Integers]:
-        """`needs` as two arrays: a term, and one that it needs."""
+        """Return `needs` as two arrays: a term, and one that it needs."""
         return _pairs(self.needs)
 
     def columns(self, included: Booleans) -> Booleans:
-        """The columns of models given by their terms, shape (..., T)."""
+        """Return the columns of models given by their terms, shape (..., T)."""
         return included.repeat(self.widths, axis=-1)
 
     @cached_property
     def log_count(self) -> float:
-        """Of the models that keep their main effects and are within the capacity."""
+        """Return the log of the number of models that keep their main effects and are within the capacity."""
         return self._log_total((), np.zeros(len(self) + 1))
 
     def prior_log_odds(self) -> Floats:
-        """For each term, of being in one of those models."""
+        """Return each term's prior log odds of being in one of the models that `log_count` counts."""
         total = self._log_total((), self.log_prior)
         related = set(np.concatenate(self.pairs).tolist())
         # Terms that stand alone differ only by their width.
@@ -60,7 +60,7 @@ class ModelSpace:
         return np.asarray(log_probability - np.log(-np.expm1(log_probability)))
 
     def _log_total(self, held: tuple[int, ...], log_weights: Floats) -> float:
-        """The sum of weights, given by number of terms, over the models that have the terms `held`."""
+        """Return the sum of weights, given by number of terms, over the models that have the terms `held`."""
         counts = self._log_counts(_without(self._shape, held))
         terms, extra = np.indices(counts.shape)
         columns = self.widths[list(held)].sum() + terms + extra
@@ -77,7 +77,7 @@ class ModelSpace:
         return {}
 
     def _log_counts(self, shape: _Shape) -> Floats:
-        """How many models there are, by their number of terms and of further columns.
+        """Count the models, in logs, by their number of terms and of further columns.
 
         Unrelated sets of terms multiply; within a set, the most needed term is either out or in.
         """
@@ -107,7 +107,7 @@ class ModelSpace:
 
 
 def _choices(number: int, extra: int) -> Floats:
-    """The log counts for `number` terms that stand alone."""
+    """Return the log counts for `number` terms that stand alone."""
     taken = np.arange(number + 1)
     counts = np.full((number + 1, number * extra + 1), -np.inf)
     counts[taken, taken * extra] = -np.log(number + 1) - special.betaln(taken + 1, number - taken + 1)
@@ -127,7 +127,7 @@ def _without(shape: _Shape, gone: Collection[int]) -> _Shape:
 
 
 def _only(shape: _Shape, kept: list[int]) -> _Shape:
-    """Some of the terms, in an order that lets symmetric cases, as in ``(a + b + c)^2``, be counted once."""
+    """Keep some terms, in an order that lets symmetric cases, as in ``(a + b + c)^2``, be counted once."""
     needed = {other for term in kept for other in shape[term][1]}
     position = {term: j for j, term in enumerate(term for term in kept if term in needed)}
 
@@ -138,7 +138,7 @@ def _only(shape: _Shape, kept: list[int]) -> _Shape:
 
 
 def _unrelated(shape: _Shape) -> list[_Shape]:
-    """The sets of terms that no need connects."""
+    """Return the sets of terms that no need connects."""
     terms, others = _pairs([needs for _, needs in shape])
     graph = sparse.csr_array((np.ones(len(terms)), (terms, others)), (len(shape), len(shape)))
     count, labels = sparse.csgraph.connected_components(graph, directed=False)
@@ -153,7 +153,7 @@ def _pairs(needs: Sequence[tuple[int, ...]]) -> tuple[Integers, Integers]:
 
 @dataclass(frozen=True)
 class Models:
-    """K models. Those with a positive `weight` make up the average."""
+    """Of these K models, those with a positive `weight` make up the average."""
 
     packed: Integers  # (K, bytes): a bit for each term, lowest first
     log_bayes_factor: Floats  # against the model of the flat columns alone
@@ -164,12 +164,12 @@ class Models:
         return len(self.weight)
 
     def included(self, which: Integers, terms: int) -> Booleans:
-        """The terms of some of the models."""
+        """Return the terms of some of the models."""
         bits = np.unpackbits(self.packed[which].view(np.uint8), axis=1, count=terms, bitorder="little")
         return bits.astype(bool)
 
     def best(self, number: int) -> Integers:
-        """The positions of the most probable, in order."""
+        """Return the positions of the most probable, in order."""
         number = min(number, len(self))
         chosen = np.sort(np.argpartition(-self.log_probability, number - 1)[:number])
         return chosen[np.argsort(-self.log_probability[chosen], kind="stable")]
@@ -177,7 +177,7 @@ class Models:
 
 @dataclass(frozen=True)
 class AveragedMoments:
-    """Of the averaged posterior."""
+    """These are the moments of the standardised slopes and σ² under the averaged posterior."""
 
     mean: Floats  # (p,)
     cov: Floats  # (p, p)
@@ -186,7 +186,7 @@ class AveragedMoments:
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """Of a search."""
+    """These say how well a search over models has mixed."""
 
     chains: int
     draws: int  # per chain
@@ -215,7 +215,7 @@ class Thinned(NamedTuple):
 
 
 def thin(weight: Floats, most: int, least: float) -> Thinned:
-    """At most `most` weights that stand for all, by Fearnhead and Clifford's rule.
+    """Choose at most `most` weights that stand for all, by Fearnhead and Clifford's rule.
 
     Those above a threshold, which is `least` if there is room, stay as they are. The rest are laid end to end
     and read at even steps of that size.
@@ -237,7 +237,7 @@ def thin(weight: Floats, most: int, least: float) -> Thinned:
 
 
 def raked(weight: Floats, included: Booleans, probability: Floats) -> Floats:
-    """The weights of models, scaled so that the terms in doubt have their known `probability`."""
+    """Return the weights of models, scaled so that the terms in doubt have their known `probability`."""
     doubtful = np.flatnonzero((np.abs(probability - 0.5) < 0.49) & included.any(axis=0) & ~included.all(axis=0))
     for term in np.tile(doubtful, 4):
         share = weight @ included[:, term]

@@ -81,19 +81,19 @@ class SubModels:
 
     @cached_property
     def flat(self) -> int:
-        """The number of flat coordinates."""
+        """Return the number of flat coordinates."""
         return int(self.candidates.flat.shape[1])
 
     @cached_property
     def directions(self) -> Floats:
-        """Of β: orthonormal flat columns, and then each slope's column less its regression on those, of length 1."""
+        """β's directions give orthonormal flat columns, then each slope's less its fit on those, of length 1."""
         scaled = self.candidates.standardized
         slopes = scaled.linear(np.eye(len(self.candidates.flat)))[0]
         return np.asarray(np.hstack([scaled.flat_root, slopes]) / scaled.lengths[-1])
 
     @cached_property
     def log_g(self) -> tuple[Floats, Floats]:
-        """The nodes of a trapezoid rule, and the logs of their prior masses."""
+        """Return the nodes of a trapezoid rule, and the logs of their prior masses."""
         g, unknown = self.candidates.prior.g_prior(self._n)
         if not unknown.size:
             return np.log([g]), np.zeros(1)
@@ -104,7 +104,7 @@ class SubModels:
         return nodes, unknown.log_prior(nodes[:, None]) + np.log(step)
 
     def nodes(self, d: int) -> tuple[Floats, Floats]:
-        """`log_g` for a model of d coordinates.
+        """Return the nodes of log g, and the logs of their prior masses, for a model of d coordinates.
 
         Without slopes g drops out, so one node has all the mass. The lattice would lose a long tail of the prior.
         """
@@ -130,7 +130,7 @@ class SubModels:
         )
 
     def coordinates(self, included: Booleans) -> tuple[Floats, Floats]:
-        """For models (B, T) with equally many slopes: their directions of β, (B, p, d), and columns, (B, n, d)."""
+        """Models (B, T) with equally many slopes get their directions of β, (B, p, d), and columns, (B, n, d)."""
         problem = self.candidates.problem
         own = problem.space.columns(included).nonzero()[1].reshape(len(included), -1)
         inverse = np.linalg.inv(np.linalg.qr(problem.root.T[own].mT, mode="r"))
@@ -150,12 +150,12 @@ class SubModels:
         return ascend(expand, expand(start), _SETTLED)
 
     def typical_modes(self, columns: Floats) -> Expansions:
-        """At the prior's own g, or else at g = n. Each starts from its regression on the largest model's η."""
+        """Find the modes at the prior's own g, or else at g = n. Each starts from its fit to the largest model's η."""
         start = (self.distribution.counts * (self._span @ self._largest_mode)) @ columns
         return self.modes(columns, np.array([self._typical_log_g]), start)
 
     def log_terms(self, modes: Expansions) -> Floats:
-        """log p(y, g) at each node, shape (B, nodes), were each log likelihood the quadratic at its typical mode.
+        """Return log p(y, g) at each node, (B, nodes), were each log likelihood the quadratic at its typical mode.
 
         For c + hᵀb − bᵀHb/2 with H = V·diag(λ)·Vᵀ and z = Vᵀh, that is c + Σ[z²/(λ + 1/g) − log(1 + gλ)]/2.
         """
@@ -175,7 +175,7 @@ class SubModels:
         return np.asarray(c[:, None] + np.sum(z**2 / (values + 1 / g) - np.log1p(g * values), axis=1) / 2 + log_prior)
 
     def log_evidence(self, included: Booleans) -> Floats:
-        """Of any models (B, T), but for a constant that all share."""
+        """Approximate the log evidence of any models (B, T), but for a constant that all share."""
         found = np.empty(len(included))
         sizes = included @ self.candidates.problem.space.widths
         for k in np.unique(sizes):
@@ -195,7 +195,7 @@ class SubModels:
 
     @property
     def _n(self) -> int:
-        """The rows, each counted by its trials or weight."""
+        """Count the rows, each by its trials or weight."""
         return self.candidates.model.regressors.data.n
 
     @cached_property
@@ -205,21 +205,21 @@ class SubModels:
 
     @cached_property
     def _span(self) -> Floats:
-        """Columns that span every model, the flat ones first. Like a model's, they are orthonormal in the counts."""
+        """These columns span every model, the flat ones first. Like a model's, they are orthonormal in the counts."""
         root = np.sqrt(self.distribution.counts)[:, None]
         columns = self._x @ self.directions * root
         return np.asarray(np.hstack([columns[:, : self.flat], linalg.orth(columns[:, self.flat :])]) / root)
 
     @cached_property
     def _largest_mode(self) -> Floats:
-        """In the `_span`, from the least-squares fit to a rough η."""
+        """Find the mode in the `_span`, starting from the least-squares fit to a rough η."""
         start = (self.distribution.counts * (self.distribution.rough_eta() - self._offset)) @ self._span
         return np.asarray(self.modes(self._span[None], np.array([self._typical_log_g]), start[None]).point[0])
 
 
 @dataclass(frozen=True)
 class LaplaceNeighbourhoods(Neighbourhoods):
-    """For a search by approximate evidence. The linear problem only says which models have independent columns."""
+    """A search may go by approximate evidence. The linear problem then only says which columns are independent."""
 
     models: SubModels
     _known: dict[bytes, float] = field(default_factory=dict)
@@ -245,7 +245,7 @@ class _NodeProposal(NamedTuple):
 
 @dataclass(eq=False)
 class ImportanceSample:
-    """It grows on demand. Its log evidence lacks the same constant as `SubModels.log_evidence`."""
+    """A weighted sample of one model grows on demand. Its log evidence lacks `SubModels.log_evidence`'s constant."""
 
     models: SubModels
     included: Booleans
@@ -255,7 +255,7 @@ class ImportanceSample:
 
     @classmethod
     def pilot(cls, models: SubModels, included: Booleans, rng: np.random.Generator) -> "ImportanceSample":
-        """With its first few draws."""
+        """Fit the proposals, and take the first few draws."""
         columns = models.coordinates(included[None])[1][0]
         proposals = _by_laplace(models, columns)
         if not _tail_is_open(models, proposals, _DEPTH - _MARGIN):
@@ -276,11 +276,11 @@ class ImportanceSample:
 
     @property
     def relative_variance(self) -> float:
-        """Of one weight. Over the number of draws, it is the squared error of `log_evidence`."""
+        """This is the relative variance of one weight. Over the number of draws, it is that of the evidence."""
         return float(np.var(np.exp(self.log_weights - self.log_evidence)))
 
     def extend(self, size: int, rng: np.random.Generator) -> None:
-        """With `size` more draws."""
+        """Add `size` more draws."""
         columns = self.models.coordinates(self.included[None])[1][0]
         nodes, centres, roots, log_masses = map(np.array, zip(*self.proposals, strict=True))
         log_shares = log_masses - log_sum(log_masses)
@@ -291,20 +291,20 @@ class ImportanceSample:
             self.log_weights = np.concatenate([self.log_weights, log_weights - log_shares[which]])
 
     def coefficients(self, size: int, rng: np.random.Generator) -> Floats:
-        """Draws of β, by resampling."""
+        """Draw β by resampling."""
         chosen = systematic(special.softmax(self.log_weights), size, rng)
         return np.asarray(np.vstack(self.points)[chosen] @ self.models.coordinates(self.included[None])[0][0].T)
 
 
 def systematic(probability: Floats, size: int, rng: np.random.Generator) -> Integers:
-    """Positions at even steps of the running total, which spreads them better than chance does."""
+    """Pick positions at even steps of the running total, which spreads them better than chance does."""
     return probability.cumsum()[:-1].searchsorted((np.arange(size) + rng.random()) / size)
 
 
 def _weighted(
     models: SubModels, columns: Floats, nodes: Integers, centres: Floats, roots: Floats, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
-    """A point from each of some t distributions, and log p(y, point, g) less its log density."""
+    """Return a point from each of some t distributions, and log p(y, point, g) less its log density."""
     size = len(nodes)
     f = models.flat
     d = columns.shape[1]
@@ -323,7 +323,7 @@ def _weighted(
 
 
 def _by_laplace(models: SubModels, columns: Floats) -> list[_NodeProposal]:
-    """At the nodes that one quadratic approximation finds probable."""
+    """Fit proposals by Laplace's method, at the nodes that one quadratic approximation finds probable."""
     typical = models.typical_modes(columns[None])
     rough = models.log_terms(typical)[0]
     high = np.flatnonzero(rough > rough.max() - _DEPTH)
@@ -342,7 +342,7 @@ def _by_laplace(models: SubModels, columns: Floats) -> list[_NodeProposal]:
 def _by_moments(
     models: SubModels, columns: Floats, first: _NodeProposal, rng: np.random.Generator
 ) -> list[_NodeProposal]:
-    """Node after node, each from the last. Under separation the posterior is a cone, which grows as √g."""
+    """Match moments at each node, from the last. Under separation the posterior is a cone, which grows as √g."""
     for _ in range(_FIRST_MATCHES):
         first = _matched(models, columns, first, rng)
     proposals = [first]
@@ -360,7 +360,7 @@ def _by_moments(
 
 
 def _matched(models: SubModels, columns: Floats, guess: _NodeProposal, rng: np.random.Generator) -> _NodeProposal:
-    """With the moments of a weighted sample, to which the guess adds as much as two draws for each coordinate."""
+    """Match the moments of a weighted sample, to which the guess adds as much as two draws for each coordinate."""
     d = columns.shape[1]
     size = _MATCHING_DRAWS * (d + 2)
     points, log_weights = _weighted(models, columns, np.full(size, guess.node), guess.centre, guess.root, rng)
@@ -374,7 +374,7 @@ def _matched(models: SubModels, columns: Floats, guess: _NodeProposal, rng: np.r
 
 
 def _tail_is_open(models: SubModels, proposals: list[_NodeProposal], depth: float) -> bool:
-    """Whether there are further nodes, and the last is still within `depth` of the best."""
+    """Tell whether there are further nodes, and the last is still within `depth` of the best."""
     last = proposals[-1]
     nodes = models.nodes(len(last.centre))[0]
     return last.node + 1 < len(nodes) and last.log_mass > max(one.log_mass for one in proposals) - depth

@@ -27,7 +27,7 @@ _ENDLESS = 1e-4  # its share of an integral that does not converge
 
 
 class _Chunk(NamedTuple):
-    """m rows at K nodes."""
+    """A chunk is m rows at K nodes."""
 
     rows: slice
     residual: Floats  # (K, m)
@@ -37,7 +37,7 @@ class _Chunk(NamedTuple):
 
 
 class _LeftOut(NamedTuple):
-    """m rows, each predicted without itself."""
+    """Each of m rows is predicted without itself."""
 
     rows: slice
     elpd: Floats  # (m,)
@@ -72,7 +72,7 @@ def within(model: Model, solution: Solution, variance: bool = True) -> tuple[Flo
 
 
 def _given_all_rows(unexplained: Floats | None, chunk: _Chunk) -> _Chunk:
-    """With any absorbed effects learned from each row too, and not only from the others."""
+    """Let any absorbed effects be learned from each row too, and not only from the others."""
     if unexplained is None:
         return chunk
     share = unexplained[chunk.rows]
@@ -98,7 +98,7 @@ def left_out(model: Model, solution: Solution) -> Floats:
 
 
 def normal_scores(model: Model, solution: Solution) -> Floats:
-    """The normal quantile of each row's place in its left-out predictive distribution; else 0."""
+    """Return the normal quantile of each row's place in its left-out predictive distribution; else 0."""
     undetermined = leverage_one(model)
     scores = np.empty(model.design.n)
     trusted = np.empty(model.design.n, bool)
@@ -134,7 +134,7 @@ class _Nodes:
 
     @cached_property
     def edges(self) -> Booleans:
-        """The nodes that lack a neighbour."""
+        """Return the nodes that lack a neighbour."""
         grid = self.solution.grid
         gaps = np.diff(grid.nodes, prepend=-np.inf, append=np.inf) > 1.5 * grid.step
         return np.asarray(gaps[1:] | gaps[:-1])
@@ -145,7 +145,7 @@ class _Nodes:
 
     @property
     def _spare(self) -> int:
-        """The degrees of freedom that least squares would leave."""
+        """Return the degrees of freedom that least squares would leave."""
         return self.solution.spectrum.df - len(self.solution.spectrum.singular)
 
     def chunks(self, saturated: Booleans | None = None) -> Iterator[_Chunk]:
@@ -202,7 +202,7 @@ class _Nodes:
             yield _LeftOut(chunk.rows, chunk.log_jacobian - total, t, log_weights, trusted)
 
     def _saturated(self) -> Booleans:
-        """The rows that least squares fits exactly, whatever their response."""
+        """Return the rows that least squares fits exactly, whatever their response."""
         if not self._spare:
             return np.ones(self.model.design.n, bool)
         if len(self.solution.spectrum.top) > self.model.bound.flat.shape[1]:  # pseudo-rows pull on any row
@@ -212,7 +212,7 @@ class _Nodes:
         return found
 
     def _resolves(self, log_weights: Floats) -> Booleans:
-        """Whether a posterior ends within the grid, and is not much narrower than the one it was made for."""
+        """Tell whether a posterior ends within the grid, and is not much narrower than the one it was made for."""
         inside = log_weights[self.edges].max(axis=0) < np.log(_NEGLIGIBLE)
         sharpest = max(0.2, 1.1 * self.solution.grid.weights.max())
         return np.asarray(inside & (log_weights.max(axis=0) < np.log(sharpest)))
@@ -226,7 +226,7 @@ class _Nodes:
 
 
 def _afresh(model: Model, wanted: Booleans) -> Iterator[tuple[int, Solution]]:
-    """The model without each wanted row, under the same prior, where that is proper."""
+    """Return the model without each wanted row, under the same prior, where that is proper."""
     rows = np.flatnonzero(wanted)
     for row, data in zip(rows, whitened_without(model, rows), strict=True):
         solution = Solution(Spectrum.of(data, model.bound))
@@ -245,7 +245,7 @@ def _picked(model: Model, wanted: Booleans) -> Iterator[tuple[Floats, float]]:
 
 
 def _normal_score(df: float, t: Floats, log_weights: Floats) -> Floats:
-    """Of a mixture of t distributions, given the distance from each. In logs, so that gross outliers rank."""
+    """Return the normal score of a point in a t mixture, from its distances. Logs let gross outliers rank."""
     with np.errstate(all="ignore"):
         sign = np.sign((np.exp(log_weights) * t).sum(axis=0))
         t = t * sign
@@ -258,7 +258,7 @@ def _normal_score(df: float, t: Floats, log_weights: Floats) -> Floats:
 
 
 def conditional_rows(model: Model) -> Iterator[RowChunk]:
-    """Chunks of x, y and a log Jacobian, such that y − xβ is N(0, σ²) given all other rows.
+    """Yield chunks of x, y and a log Jacobian, such that y − xβ is N(0, σ²) given all other rows.
 
     For errors whose covariance is known but for σ.
     """
@@ -278,7 +278,7 @@ def conditional_rows(model: Model) -> Iterator[RowChunk]:
 
 
 def whitened_without(model: Model, rows: Integers) -> Iterator[SufficientStatistics]:
-    """For each of some rows, all the others, whitened by their known covariance."""
+    """For each of some rows, yield the statistics of all the others, whitened by their known covariance."""
     likelihood = normal_likelihood(model)
     if not likelihood.correlated:
         yield from map(Apart(model, rows).without, range(len(rows)))

@@ -48,7 +48,7 @@ _FEWEST_DRAWS = 25  # of each chain
 
 
 class ConjugateEngine(Engine):
-    """Exact algebra, with quadrature over one unknown scalar if there is one."""
+    """This engine uses exact algebra, with quadrature over one unknown scalar if there is one."""
 
     methods = ("exact", "quadrature")
 
@@ -248,6 +248,6 @@ class AbsorbedPosterior(ConjugatePosterior):
 
 
 def thinned_for_effects(model: Model, draws: Sampled) -> Draws:
-    """As many independent draws as can each be given the absorbed effects."""
+    """Keep as many independent draws as can each be given the absorbed effects."""
     length = max(_MOST_CELLS // (model.design.n * draws.chains), _FEWEST_DRAWS)
     return draws.trace.take(slice(length * draws.chains))

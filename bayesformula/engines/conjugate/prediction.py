@@ -39,7 +39,7 @@ class ClosedForm(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class ClosedFormPredictor(Predictor):
-    """Under normal errors."""
+    """Under normal errors, a mean response and a new observation are each a normal or t mixture."""
 
     mixture: ClosedForm
 
@@ -61,7 +61,7 @@ class ClosedFormPredictor(Predictor):
 
 
 def on_own_scale(posterior: Posterior, exact: Predictor, from_draws: Predictor | None = None) -> Predictor:
-    """The predictor of the response, given that of η with its normal errors."""
+    """Return the predictor of the response, given that of η with its normal errors."""
     if posterior.model.likelihood.linear:
         return exact
     from_draws = from_draws or Posterior.predictor(posterior)
@@ -72,7 +72,7 @@ def on_own_scale(posterior: Posterior, exact: Predictor, from_draws: Predictor |
 
 
 def absorbed_means(design: Design, absorbed: WithinStatistics, centre: Floats) -> Floats:
-    """The posterior mean of η, absorbed effects included."""
+    """Return the posterior mean of η, absorbed effects included."""
     require_determined(design, absorbed)
     return mean_linear_predictor(design, centre, [absorbed.effects(centre[None])[..., None]])
 
@@ -101,7 +101,7 @@ class AbsorbedPredictor(ClosedFormPredictor):
         return absorbed_means(responses.design, self.absorbed, self.mixture.centre)
 
     def _pair(self, x: Floats, offset: Floats, responses: Responses, rows: Rows) -> tuple[Marginals, Marginals]:
-        """At the rows' own levels; averaged over the levels for rows that have none."""
+        """Predict at the rows' own levels, or averaged over the levels for rows that have none."""
         design = responses.design
         if design.spec.absorbed:
             require_determined(design, self.absorbed, rows)

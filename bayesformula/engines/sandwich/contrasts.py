@@ -39,7 +39,7 @@ class Product(NamedTuple):
 
 
 class Split(NamedTuple):
-    """With β = estimate + root @ u, the m directions of u that a prior speaks of, and the rest."""
+    """With β = estimate + root @ u, a prior speaks of m directions of u, and is flat in the rest."""
 
     proper: Floats  # (k, m), orthonormal
     flat: Floats  # (k, k − m), orthonormal
@@ -47,7 +47,7 @@ class Split(NamedTuple):
 
 
 def split(sandwich: Sandwich, flat: Floats) -> Split:
-    """For a prior that is `flat` in some directions of β, and in θ. Only the others need have any variance."""
+    """Split u for a prior that is `flat` in some directions of β, and in θ. Only the others need have any variance."""
     normals = sandwich.beside(flat)
     m = normals.shape[1]
     df = sandwich.clusters.df
@@ -71,7 +71,7 @@ def can_test(df: float, m: int) -> bool:
 
 
 def product(sandwich: Sandwich, prior: BoundPrior | None, default_test: bool = False) -> Product:
-    """Under a normal `prior`, or None for a flat one.
+    """Multiply the sandwich's density by a normal `prior`, or by a flat one for None.
 
     The prior of a `default_test` is scaled by s. For its m coefficients s keeps df − m + 1 degrees of freedom, as in
     Hotelling's T², since a whole matrix was estimated (Korn and Graubard, 1990).

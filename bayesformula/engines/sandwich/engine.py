@@ -50,7 +50,7 @@ def multiplying_prior(model: Model) -> BoundPrior | None:
 
 
 class SandwichEngine(Engine):
-    """Every model with a sampling design."""
+    """This engine fits every model that has a sampling design."""
 
     methods = ("sandwich",)
 
@@ -128,7 +128,7 @@ def least_squares_sandwich(model: Model, sampling: Sampling) -> Sandwich:
 
 
 def mode_sandwich(model: Model, distribution: Distribution, prior: BoundPrior, sampling: Sampling) -> Sandwich:
-    """H⁻¹(J + P)H⁻¹, for the Hessian H of the log posterior, the scores' variance J and the prior's precision P."""
+    """The variance is H⁻¹(J + P)H⁻¹, for the Hessian H, the scores' variance J and the prior's precision P."""
     p = len(model.spec.names)
     clusters = clusters_of(model)
     target = _Target(model, distribution, prior)
@@ -255,7 +255,7 @@ class _Target:
         return (block.log_prior(theta + steps) - block.log_prior(theta - steps)) / (2 * _STEP)
 
     def _rows(self, point: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
-        """Chunks of the orthogonal columns, and of η."""
+        """Yield chunks of the orthogonal columns, and of η."""
         design = self.model.design
         for rows in chunks(design.n, len(point)):
             x = design.x(rows) @ self.axes

@@ -32,7 +32,7 @@ _REMEDY = (
 
 @dataclass(frozen=True, eq=False)
 class Sandwich:
-    """Of the coefficients, and after them any parameters θ of the family."""
+    """This is the estimate and variance of the coefficients, and after them of any parameters θ of the family."""
 
     centre: Floats  # (k,)
     whitener: Floats  # (k, k): an upper triangular R, for which (RᵀR)⁻¹ is the model's own variance
@@ -149,17 +149,17 @@ class Sandwich:
 
     @cached_property
     def spread(self) -> Floats:
-        """A root of `variance`. Two-way clustering can make eigenvalues negative, and those are taken as zero."""
+        """Return a root of `variance`. Two-way clustering can make eigenvalues negative, and those count as zero."""
         values, vectors = np.linalg.eigh(self.variance)
         return np.asarray(vectors * np.sqrt(np.where(values > NO_SPREAD**2 * values.max(initial=1), values, 0.0)))
 
     @cached_property
     def root(self) -> Floats:
-        """Of the scale matrix of `centre`."""
+        """Return a root of the scale matrix of `centre`."""
         return solve_upper(self.whitener, self.spread)
 
     def warnings(self, model: Model) -> tuple[Note, ...]:
-        """Of coefficients that are left no variance. It refuses if all are."""
+        """Warn of coefficients that are left no variance, and refuse if all are."""
         names = np.array(model.spec.names)
         own = np.linalg.norm(solve_upper(self.whitener, np.eye(len(self.centre))), axis=1)
         none = np.isnan(self.own_df) if self.leverages else np.linalg.norm(self.root, axis=1) <= NO_SPREAD * own
@@ -223,7 +223,7 @@ def clusters_of(model: Model) -> Clusters:
 
 
 def effective_clusters(model: Model, clusters: Clusters) -> Floats:
-    """For each coefficient 1/Σsᵢ², where sᵢ is cluster i's share of the information on it.
+    """Each coefficient has 1/Σsᵢ² effective clusters, where sᵢ is cluster i's share of the information on it.
 
     The shares are the partial leverages of MacKinnon, Nielsen and Webb (2023). Of two ways, the worse counts.
     """

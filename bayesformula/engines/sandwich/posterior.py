@@ -261,7 +261,7 @@ class SandwichPosterior(Posterior):
         return self._with_effects(thinned_for_effects(self.model, self.draws))
 
     def _with_effects(self, draws: Draws) -> Draws:
-        """Absorbed effects at their fit, which serves residuals. The sandwich gives them no variance."""
+        """Absorbed effects are held at their fit, which serves residuals. The sandwich gives them no variance."""
         absorbed = self.model.absorbed
         return draws if absorbed is None else replace(draws, effects=(absorbed.effects(draws.coefficients)[..., None],))
 
@@ -282,7 +282,7 @@ class TestedPosterior(SandwichPosterior):
 
 
 def no_levels(spec: Spec) -> BayesFormulaError:
-    """For what needs the uncertainty of absorbed effects."""
+    """Return the refusal of whatever needs the uncertainty of absorbed effects."""
     return BayesFormulaError(
         f"The sandwich gives the effects of the absorbed {quoted(spec.absorbed)} no variance, so the level of the "
         "response has no interval and no draws. predict() gives means, and avg_comparisons(), pairwise() and slopes() "
@@ -316,9 +316,8 @@ class NormalSandwichPredictor(ClosedFormPredictor):
         of_error = sigma.estimate**2 * responses.outcomes.relative_variance(rows)
         df = (t.scale**2 + of_error) ** 2 / (t.scale**4 / t.df + of_error**2 / sigma.df)
         scale = np.sqrt(t.scale**2 + of_error)
-        if (
-            self.sandwich.leverages
-        ):  # with few df that t could be narrower than the mean's, so 95% half-widths add in squares
+        if self.sandwich.leverages:
+            # With few df that t could be narrower than the mean's, so 95% half-widths add in squares.
             of_mean, own, both = (special.stdtrit(one, 0.975) for one in (t.df, sigma.df, df))
             scale = np.sqrt((of_mean * t.scale) ** 2 + own**2 * of_error) / both
         return mean, StudentT(t.location, scale, df)

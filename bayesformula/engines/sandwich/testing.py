@@ -28,7 +28,7 @@ _QUADRATURE_SECONDS = 3e-3
 
 
 class Fitted(Protocol):
-    """What the tests need of a sandwich posterior."""
+    """The tests need only this much of a sandwich posterior."""
 
     @property
     def model(self) -> Model: ...
@@ -43,7 +43,7 @@ class Fitted(Protocol):
 
 
 def normal_prior(model: Model) -> BoundPrior | None:
-    """The model's prior, which must be normal with a known variance; None if it is flat."""
+    """Return the model's prior, which must be normal with a known variance; None if it is flat."""
     bound = at_narrowest(model.bound)
     if not bound.basis.shape[1]:
         return None
@@ -57,7 +57,7 @@ def normal_prior(model: Model) -> BoundPrior | None:
 
 
 def flattened(model: Model, chosen: Callable[[Prior], bool]) -> Model:
-    """With flat priors in place of some of a mapping's."""
+    """Return the model with flat priors in place of the `chosen` ones of its mapping."""
     prior = model.given_prior
     if not isinstance(prior, ByTerm):
         return model
@@ -66,7 +66,7 @@ def flattened(model: Model, chosen: Callable[[Prior], bool]) -> Model:
 
 
 def sandwich_tests(fitted: Fitted, asked: Prior | None) -> Tests:
-    """Under `PartialJZS`, a normal prior, or a mapping of both."""
+    """Return the tests under `PartialJZS`, a normal prior, or a mapping of both."""
     prior = fitted.model.given_prior.for_tests(asked)
     if prior.sigma is not None:
         raise BayesFormulaError(f"sigma= plays no part in a test under noise.{fitted.model.sampling}. Leave it out.")
@@ -138,14 +138,13 @@ class _PartialTests(_SandwichTests):
         return self._whole(self.model.under(replace(self.prior, _bound=self._bound(self.fitted, shared))), shared)
 
     def _bound(self, fitted: Fitted, shared: Shared) -> BoundPrior:
-        """Flat on what is shared, and N(0, g·V) on the m further coefficients, whose sandwich variance is V."""
+        """The prior is flat on what is shared, and N(0, g·V) on the m further coefficients, of sandwich variance V."""
         assert isinstance(self.prior, PartialJZS)
         sandwich = fitted.sandwich
         basis = (sandwich.root @ split(sandwich, shared.directions).proper)[: len(shared.centre)]
         count = sandwich.clusters.count
-        if (
-            sandwich.leverages
-        ):  # a few treated clusters among many controls tell as much as four times so many in halves
+        if sandwich.leverages:
+            # A few treated clusters among many controls tell as much as four times so many in halves.
             count = min(count, 4 * (sandwich.jointly(shared.directions).df + 1))
         g = self.prior.g_prior(round(count), basis.shape[1])
         return BoundPrior(shared.centre, shared.directions, shared.names, Known(1.0), (PriorBlock(basis, g),))
