@@ -30,7 +30,7 @@ _TURNS_OF_TIMES = 0.25  # times to an event are often sorted within many groups
 _STEPS_A_TURN = 3  # of a predictor that stands for time; one that marks the sorted groups steps once for each turn
 _CELLS = 10_000_000  # replicates by rows, which take about a second
 _GLANCE = 400_000  # draws by rows, which a summary can afford
-_PLAIN = 1.25  # times the dispersion of every replicate: no fit that holds comes near it
+_OVERDISPERSED = 1.25  # times the dispersion of every replicate: no fit that holds comes near it
 
 
 @dataclass(frozen=True)
@@ -149,6 +149,6 @@ def overdispersion(posterior: Posterior) -> list[str]:
     rng = np.random.default_rng(0)
     draws = shown.draw(int(np.clip(_GLANCE // shown.model.design.n, 3, 100)), rng)
     observed, replicated = count_statistics(shown.model, draws, rng)[..., 0]
-    if observed.min() <= _PLAIN * replicated.max():
+    if observed.min() <= _OVERDISPERSED * replicated.max():
         return []
     return list(model.likelihood.advice({"dispersion": Failure(True, "")}).values())

@@ -26,9 +26,10 @@ def submodel_tests(posterior: Posterior, prior: PriorLike | None = None) -> Test
     # The default tests keep the sub-models that they have fitted, so they stay on the posterior as a cached property.
     cache: dict[str, Tests] = vars(posterior) if asked is None else {}
     if "_tests" not in cache:
-        cache["_tests"] = (
-            posterior.tests(asked) if isinstance(posterior, _WithOwnTests) else choose_tests(posterior, asked)
-        )
+        if isinstance(posterior, _WithOwnTests):
+            cache["_tests"] = posterior.tests(asked)
+        else:
+            cache["_tests"] = choose_tests(posterior, asked)
     return cache["_tests"]
 
 

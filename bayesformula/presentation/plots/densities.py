@@ -29,30 +29,8 @@ _TITLES = 92  # characters in a row of panels
 _MOST_TRACES = 10
 
 
-def bandwidth(values: Floats) -> float:
-    """Silverman's rule, which outliers do not move."""
-    lower, upper = np.quantile(values, [0.25, 0.75])
-    spread = min(values.std(), (upper - lower) / 1.34) or values.std()
-    return float(0.9 * spread * len(values) ** -0.2)
-
-
-def kernel_density(values: Floats, grid: Floats, width: float | None = None) -> Floats:
-    """A normal kernel's estimate on an even grid. Values beyond the grid count towards the total.
-
-    arviz-stats' kde spreads its grid over the whole range, which loses the peak of a heavy-tailed sample.
-    """
-    width = max(bandwidth(values) if width is None else width, grid[1] - grid[0])
-    low = grid[0] - 4 * width
-    high = grid[-1] + 4 * width
-    bins = int(6 * (high - low) / width)
-    step = (high - low) / bins
-    counts = np.histogram((values - low) / step, bins, (0, bins))[0]
-    smooth = ndimage.gaussian_filter1d(counts / (len(values) * step), width / step, mode="constant")
-    return np.asarray(np.interp(grid, low + step * (np.arange(bins) + 0.5), smooth))
-
-
 @dataclass(frozen=True)
-class Shape:
+class _Shape:
     """A distribution as it is drawn. The density leaves out the probability of being exactly zero."""
 
     density: Floats
@@ -61,112 +39,17 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Updating:
+class _Densities:
     """One scalar before and after the data."""
 
     grid: Floats
-    prior: Shape | None  # None where it is improper
-    posterior: Shape
+    prior: _Shape | None  # None where it is improper
+    posterior: _Shape
 
 
-def coefficient_updating(
-    posterior: Posterior, columns: Integers, alpha: float, rng: np.random.Generator
-) -> list[Updating]:
-    """Return the densities of some coefficients, on grids that span the posterior and reach towards the prior."""
-    p = len(posterior.model.spec.names)
-    found = []
-    if not posterior.has_one_prior:
-        for j in columns:
-            draws = posterior.draws.linear(np.eye(1, p, j))
-            grid = np.linspace(*_span(draws), _GRID)
-            found.append(Updating(grid, None, _shape(draws, grid, alpha, np.zeros(0))))
-        return found
-    bound = posterior.model.bound
-    before = prior_coefficients(posterior, int(np.clip(4_000_000 // (p + 1), 2000, 50_000)), rng)
-    for j in columns:
-        after = posterior.linear(np.eye(1, p, j))
-        proper = not np.isnan(before[:, j]).any()
-        values = before[:, [j]]
-        if not bound.of_densities[j]:  # a mixture of normals is symmetric, and so its picture should be
-            values = np.r_[values, 2 * bound.centre[j] - values]
-        prior = Empirical(values, 1) if proper else None
-        low, high = _span(after if _slab(after) is not None or prior is None else prior)
-        if prior is not None:
-            wide = _span(prior)
-            reach = 0.75 * (high - low)
-            low = np.clip(wide[0], low - reach, low)
-            high = np.clip(wide[1], high, high + reach)
-        support = bound.support[:, j]
-        grid = np.linspace(max(low, support[0]), min(high, support[1]), _GRID)
-        drawn = None if prior is None else _shape(prior, grid, alpha, support)
-        found.append(Updating(grid, drawn, _shape(after, grid, alpha, support)))
-    return found
-
-
-def scale_priors(posterior: Posterior) -> dict[str, ScalePrior]:
-    """The priors of σ and of the group sds that are not scaled by it, by parameter."""
-    if not posterior.has_one_prior:
-        return {}
-    model = posterior.model
-    groups = [group for group in model.groups if not group.scaled]
-    sds = {group.prior_subject(name): sd for group in groups for name, sd in zip(group.names, group.sds, strict=True)}
-    # Where priors take σ as known, a row of that name is the family's own.
-    return sds if model.bound.sigma.known else {"sigma": model.bound.sigma} | sds
-
-
-def parameter_updating(posterior: Posterior, name: str, alpha: float) -> Updating:
-    """Return the densities of a parameter other than a coefficient. Only `scale_priors` have a prior drawn."""
-    marginal = posterior.parameters()[name]
-    prior = scale_priors(posterior).get(name)
-    low, high = _span(marginal)
-    least, most = np.ravel(marginal.interval(1e-9))
-    grid = np.linspace(max(low, least), min(high, most), _GRID)
-    before = Shape(np.exp(prior.log_density(np.log(grid))) / grid, 0.0, None) if prior and prior.proper else None
-    return Updating(grid, before, _shape(marginal, grid, alpha, np.array([least, most])))
-
-
-def _shape(scalar: Marginals, grid: Floats, alpha: float, bounds: Floats) -> Shape:
-    """Return one scalar's density on a grid. Reflecting draws keeps it up at a bound, as a group sd's is at zero."""
-    low, high = np.ravel(scalar.interval(alpha))
-    if not isinstance(scalar, Empirical):
-        return Shape(-np.gradient([scalar.exceeds(value)[0] for value in grid], grid[1] - grid[0]), 0.0, (low, high))
-    values = scalar.values[:, 0]
-    at_zero = float(np.mean(values == 0))
-    if len(bounds := bounds[np.isfinite(bounds)]):
-        mirrored = np.concatenate([values, *(2 * bound - values for bound in bounds)])
-        density = (1 + len(bounds)) * kernel_density(mirrored, grid, bandwidth(values))
-    elif _slab(scalar) is None:
-        density = np.zeros(len(grid))
-    else:
-        density = (1 - at_zero) * kernel_density(values[values != 0], grid)
-    return Shape(density, at_zero, (low, high))
-
-
-def _slab(scalar: Marginals) -> Marginals | None:
-    """The distribution without any spike at zero; None if next to nothing is left."""
-    if not isinstance(scalar, Empirical):
-        return scalar
-    rest = scalar.values[scalar.values[:, 0] != 0]
-    return Empirical(rest, 1) if len(np.unique(rest[:100])) > 1 else None
-
-
-def _span(scalar: Marginals) -> tuple[float, float]:
-    """The range that holds the bulk, with heavy tails cut short."""
-    slab = _slab(scalar)
-    if slab is None:
-        return -1.0, 1.0
-    far_low, far_high = np.ravel(slab.interval(0.002))
-    low, high = np.ravel(slab.interval(0.1))
-    reach = high - low
-    low = max(far_low, low - reach)
-    high = min(far_high, high + reach)
-    if isinstance(scalar, Empirical) and not scalar.values.all():
-        low = min(low, 0.0)
-        high = max(high, 0.0)
-    return low - (high - low) / 10, high + (high - low) / 10
-
-
-def updating(posterior: Posterior, which: Which, alpha: float, ax: Axes | None, rng: np.random.Generator) -> Figure:
+def prior_and_posterior(
+    posterior: Posterior, which: Which, alpha: float, ax: Axes | None, rng: np.random.Generator
+) -> Figure:
     model = posterior.model
     p = model.spec.listed
     names = row_names(posterior)
@@ -179,14 +62,14 @@ def updating(posterior: Posterior, which: Which, alpha: float, ax: Axes | None, 
     chosen = chosen[~unknown]
     whole, axes = _layout([names[j] for j in chosen], ax)
     columns = chosen[chosen < p]
-    shapes = dict(zip(columns, coefficient_updating(posterior, columns, alpha, rng), strict=True))
-    others = {j: parameter_updating(posterior, parameters[j - p], alpha) for j in chosen[chosen >= p]}
+    shapes = dict(zip(columns, _of_coefficients(posterior, columns, alpha, rng), strict=True))
+    others = {j: _of_parameter(posterior, parameters[j - p], alpha) for j in chosen[chosen >= p]}
     priors = [one.prior for one in shapes.values() if one.prior]
     for panel, j in zip(axes, chosen, strict=True):
         if j < p:
-            _updating(panel, shapes[j], _about_prior(shapes[j], alpha) if posterior.has_one_prior else "")
+            _draw_densities(panel, shapes[j], _about_prior(shapes[j], alpha) if posterior.has_one_prior else "")
         else:
-            _updating(panel, others[j], _about_scale(scale_priors(posterior).get(parameters[j - p])))
+            _draw_densities(panel, others[j], _about_scale(_scale_priors(posterior).get(parameters[j - p])))
     key: dict[str, marks.Handle] = {
         "Prior": Line2D([], [], color=style.RED, linestyle="--"),
         "Posterior": Line2D([], [], color=style.BLUE),
@@ -242,7 +125,7 @@ def _panels_across(names: list[str]) -> int:
     return min(across, len(names))
 
 
-def _about_prior(one: Updating, alpha: float) -> str:
+def _about_prior(one: _Densities, alpha: float) -> str:
     if one.prior is None or one.prior.interval is None:
         return "flat prior"
     if one.prior.at_zero:
@@ -257,7 +140,7 @@ def _about_scale(prior: ScalePrior | None) -> str:
     return style.label(prior, 36) if prior.proper else "improper prior"
 
 
-def _updating(ax: Axes, one: Updating, about_prior: str) -> None:
+def _draw_densities(ax: Axes, one: _Densities, about_prior: str) -> None:
     grid = one.grid
     after = one.posterior
     ax.plot(grid, after.density, color=style.BLUE, linewidth=1.3)
@@ -278,6 +161,103 @@ def _updating(ax: Axes, one: Updating, about_prior: str) -> None:
     ax.annotate(about_prior, (0.5, 1), (0, 4), ax.transAxes, "offset points", ha="center", size=7.5, c=style.GREY)
     marks.few_ticks(ax, 5)
     marks.without_heights(ax)
+
+
+def _of_coefficients(
+    posterior: Posterior, columns: Integers, alpha: float, rng: np.random.Generator
+) -> list[_Densities]:
+    """Return the densities of some coefficients, on grids that span the posterior and reach towards the prior."""
+    p = len(posterior.model.spec.names)
+    found = []
+    if not posterior.has_one_prior:
+        for j in columns:
+            draws = posterior.draws.linear(np.eye(1, p, j))
+            grid = np.linspace(*_span(draws), _GRID)
+            found.append(_Densities(grid, None, _shape(draws, grid, alpha, np.zeros(0))))
+        return found
+    bound = posterior.model.bound
+    before = prior_coefficients(posterior, int(np.clip(4_000_000 // (p + 1), 2000, 50_000)), rng)
+    for j in columns:
+        after = posterior.linear(np.eye(1, p, j))
+        proper = not np.isnan(before[:, j]).any()
+        values = before[:, [j]]
+        if not bound.of_densities[j]:  # a mixture of normals is symmetric, and so its picture should be
+            values = np.r_[values, 2 * bound.centre[j] - values]
+        prior = Empirical(values, 1) if proper else None
+        low, high = _span(after if _slab(after) is not None or prior is None else prior)
+        if prior is not None:
+            wide = _span(prior)
+            reach = 0.75 * (high - low)
+            low = np.clip(wide[0], low - reach, low)
+            high = np.clip(wide[1], high, high + reach)
+        support = bound.support[:, j]
+        grid = np.linspace(max(low, support[0]), min(high, support[1]), _GRID)
+        drawn = None if prior is None else _shape(prior, grid, alpha, support)
+        found.append(_Densities(grid, drawn, _shape(after, grid, alpha, support)))
+    return found
+
+
+def _scale_priors(posterior: Posterior) -> dict[str, ScalePrior]:
+    """The priors of σ and of the group sds that are not scaled by it, by parameter."""
+    if not posterior.has_one_prior:
+        return {}
+    model = posterior.model
+    groups = [group for group in model.groups if not group.scaled]
+    sds = {group.prior_subject(name): sd for group in groups for name, sd in zip(group.names, group.sds, strict=True)}
+    # Where priors take σ as known, a row of that name is the family's own.
+    return sds if model.bound.sigma.known else {"sigma": model.bound.sigma} | sds
+
+
+def _of_parameter(posterior: Posterior, name: str, alpha: float) -> _Densities:
+    """Return the densities of a parameter other than a coefficient. Only `_scale_priors` have a prior drawn."""
+    marginal = posterior.parameters()[name]
+    prior = _scale_priors(posterior).get(name)
+    low, high = _span(marginal)
+    least, most = np.ravel(marginal.interval(1e-9))
+    grid = np.linspace(max(low, least), min(high, most), _GRID)
+    before = _Shape(np.exp(prior.log_density(np.log(grid))) / grid, 0.0, None) if prior and prior.proper else None
+    return _Densities(grid, before, _shape(marginal, grid, alpha, np.array([least, most])))
+
+
+def _shape(scalar: Marginals, grid: Floats, alpha: float, bounds: Floats) -> _Shape:
+    """Return one scalar's density on a grid. Reflecting draws keeps it up at a bound, as a group sd's is at zero."""
+    low, high = np.ravel(scalar.interval(alpha))
+    if not isinstance(scalar, Empirical):
+        return _Shape(-np.gradient([scalar.exceeds(value)[0] for value in grid], grid[1] - grid[0]), 0.0, (low, high))
+    values = scalar.values[:, 0]
+    at_zero = float(np.mean(values == 0))
+    if len(bounds := bounds[np.isfinite(bounds)]):
+        mirrored = np.concatenate([values, *(2 * bound - values for bound in bounds)])
+        density = (1 + len(bounds)) * kernel_density(mirrored, grid, bandwidth(values))
+    elif _slab(scalar) is None:
+        density = np.zeros(len(grid))
+    else:
+        density = (1 - at_zero) * kernel_density(values[values != 0], grid)
+    return _Shape(density, at_zero, (low, high))
+
+
+def _slab(scalar: Marginals) -> Marginals | None:
+    """The distribution without any spike at zero; None if next to nothing is left."""
+    if not isinstance(scalar, Empirical):
+        return scalar
+    rest = scalar.values[scalar.values[:, 0] != 0]
+    return Empirical(rest, 1) if len(np.unique(rest[:100])) > 1 else None
+
+
+def _span(scalar: Marginals) -> tuple[float, float]:
+    """The range that holds the bulk, with heavy tails cut short."""
+    slab = _slab(scalar)
+    if slab is None:
+        return -1.0, 1.0
+    far_low, far_high = np.ravel(slab.interval(0.002))
+    low, high = np.ravel(slab.interval(0.1))
+    reach = high - low
+    low = max(far_low, low - reach)
+    high = min(far_high, high + reach)
+    if isinstance(scalar, Empirical) and not scalar.values.all():
+        low = min(low, 0.0)
+        high = max(high, 0.0)
+    return low - (high - low) / 10, high + (high - low) / 10
 
 
 def trace(posterior: Posterior, which: Which) -> Figure:
@@ -330,3 +310,25 @@ def _draw_chains(path: Axes, side: Axes, draws: Floats, chains: int) -> None:
     side.set_ylim(bottom=0)
     marks.few_ticks(side, 3)
     marks.without_heights(side)
+
+
+def bandwidth(values: Floats) -> float:
+    """Silverman's rule, which outliers do not move."""
+    lower, upper = np.quantile(values, [0.25, 0.75])
+    spread = min(values.std(), (upper - lower) / 1.34) or values.std()
+    return float(0.9 * spread * len(values) ** -0.2)
+
+
+def kernel_density(values: Floats, grid: Floats, width: float | None = None) -> Floats:
+    """A normal kernel's estimate on an even grid. Values beyond the grid count towards the total.
+
+    arviz-stats' kde spreads its grid over the whole range, which loses the peak of a heavy-tailed sample.
+    """
+    width = max(bandwidth(values) if width is None else width, grid[1] - grid[0])
+    low = grid[0] - 4 * width
+    high = grid[-1] + 4 * width
+    bins = int(6 * (high - low) / width)
+    step = (high - low) / bins
+    counts = np.histogram((values - low) / step, bins, (0, bins))[0]
+    smooth = ndimage.gaussian_filter1d(counts / (len(values) * step), width / step, mode="constant")
+    return np.asarray(np.interp(grid, low + step * (np.arange(bins) + 0.5), smooth))

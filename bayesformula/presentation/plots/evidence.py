@@ -26,14 +26,6 @@ _WEAK = np.log(min(STRENGTHS))
 _LINEAR = 2.0  # the y axis is linear in the log Bayes factor up to about here, and logarithmic beyond
 
 
-def side_changes(log_bayes_factors: pd.Series) -> Floats:
-    """The scales at which a term's evidence changes side, interpolated on their logarithm."""
-    u = np.log(log_bayes_factors.index.to_numpy(float))
-    log = log_bayes_factors.to_numpy(float)
-    j = np.flatnonzero(((log[:-1] > 0) != (log[1:] > 0)) & np.isfinite(log[:-1] + log[1:]))
-    return np.asarray(np.exp(u[j] + (u[j + 1] - u[j]) * log[j] / (log[j] - log[j + 1])))
-
-
 def prior_sensitivity(tests: Tests, scales: Sequence[float] | None, which: Which, ax: Axes | None) -> Figure:
     every = tests.model.spec.terms
     if not every:
@@ -61,7 +53,7 @@ def prior_sensitivity(tests: Tests, scales: Sequence[float] | None, which: Which
         colour, marker, dashes = style.look(j)
         step = max(1, len(logs) // 6)
         handles += ax.plot(logs, color=colour, marker=marker, ls=dashes, lw=1.3, markersize=4, markevery=step)
-        found = side_changes(np.arcsinh(logs / _LINEAR))  # on the line as it is drawn
+        found = _side_changes(np.arcsinh(logs / _LINEAR))  # on the line as it is drawn
         changes += [*found]
         ax.plot(found, 0 * found, "o", color=colour, markerfacecolor="none", markersize=9, mew=1.2)
     _scales(ax, table.index.to_numpy(float))
@@ -75,6 +67,14 @@ def prior_sensitivity(tests: Tests, scales: Sequence[float] | None, which: Which
     if which is None:
         notes.append(marks.selection_note(table.shape[1], len(every), reason))
     return marks.finished(ax, *notes)
+
+
+def _side_changes(log_bayes_factors: pd.Series) -> Floats:
+    """The scales at which a term's evidence changes side, interpolated on their logarithm."""
+    u = np.log(log_bayes_factors.index.to_numpy(float))
+    log = log_bayes_factors.to_numpy(float)
+    j = np.flatnonzero(((log[:-1] > 0) != (log[1:] > 0)) & np.isfinite(log[:-1] + log[1:]))
+    return np.asarray(np.exp(u[j] + (u[j + 1] - u[j]) * log[j] / (log[j] - log[j + 1])))
 
 
 def _scales(ax: Axes, scales: np.ndarray) -> None:

@@ -122,7 +122,7 @@ class Plots:
         seed : int, optional
             For the draws from which the prior's curve is smoothed.
         """
-        return densities.updating(
+        return densities.prior_and_posterior(
             self._posterior, which, tail_probability(alpha), ax, self._posterior.settings.seeded(seed)
         )
 

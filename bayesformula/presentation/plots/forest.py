@@ -26,6 +26,17 @@ _PLAIN = 1e4  # beyond this size, or below its inverse, exponents are shorter
 _ROOM_FOR_NUMBERS = 4.5  # inches
 
 
+@dataclass(frozen=True)
+class Forest:
+    """Each array has rows centre, lower and upper."""
+
+    studies: list[str]
+    own: Floats  # (3, k): from each study alone
+    shrunken: Floats | None  # (3, k): the posterior of its true effect; None where all share one
+    pooled: Floats  # (3,)
+    new_study: Floats | None  # (3,): the true effect of another
+
+
 def forest(
     posterior: Posterior, alpha: float, exponentiate: bool, label: str | None, width: float, ax: Axes | None
 ) -> Figure:
@@ -81,51 +92,6 @@ def forest(
     return marks.finished(ax, *notes)
 
 
-def _in_words(estimates: Floats) -> list[str]:
-    """Write rows of centre, lower and upper. They share a scale, so all get the decimals that the narrowest needs."""
-    narrowest = np.min(estimates[:, 2] - estimates[:, 1])
-    if not 1 / _PLAIN < narrowest < _PLAIN:
-        return [marks.estimate(*row) for row in estimates]
-    decimals = max(1 - int(np.floor(np.log10(narrowest))), 0)
-    texts = ([fixed(value, decimals).text for value in row] for row in estimates)
-    return [with_true_minus("{}  [{}, {}]".format(*row)) for row in texts]
-
-
-def _ratio_axis(ax: Axes) -> None:
-    """Logarithmic, with plain numbers, and fewer of them the more decades there are."""
-    ax.set_xscale("log")
-    decades = np.ptp(np.log10(ax.get_xlim()))
-    if decades < 0.7:
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
-    else:
-        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if decades < 2.5 else (1,)))
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.xaxis.set_minor_formatter(ticker.NullFormatter())
-
-
-@dataclass(frozen=True)
-class Forest:
-    """Each array has rows centre, lower and upper."""
-
-    studies: list[str]
-    own: Floats  # (3, k): from each study alone
-    shrunken: Floats | None  # (3, k): the posterior of its true effect; None where all share one
-    pooled: Floats  # (3,)
-    new_study: Floats | None  # (3,): the true effect of another
-
-
-def _names(model: Model) -> list[str]:
-    """Name the rows by the finest grouping. Several estimates from one study are numbered."""
-    term = max(model.spec.groups, key=lambda term: len(term.levels))
-    names = pd.Series(term.levels[model.design.group(term)[0]]).astype(str)
-    numbers = names.groupby(names).cumcount() + 1
-    return list(names.mask(names.duplicated(keep=False), names + " (" + numbers.astype(str) + ")"))
-
-
-def _summary(draws: Floats, alpha: float) -> Floats:
-    return np.array([np.median(draws, axis=0), *Empirical(draws, 1).interval(alpha)])
-
-
 def study_intervals(posterior: Posterior, alpha: float) -> Forest:
     """Return the plot's intervals. The pooled effect and the new study are at any moderators' averages."""
     model = posterior.model
@@ -149,3 +115,37 @@ def study_intervals(posterior: Posterior, alpha: float) -> Forest:
     normal = special.ndtri((posterior.generator(Purpose.PREDICTION).permutation(len(draws)) + 0.5) / len(draws))
     new = draws.linear(x, design.offset.mean()) + spread * normal[:, None]
     return Forest(_names(model), own, _summary(responses(design).eta(draws), alpha), pooled, _summary(new, alpha)[:, 0])
+
+
+def _names(model: Model) -> list[str]:
+    """Name the rows by the finest grouping. Several estimates from one study are numbered."""
+    term = max(model.spec.groups, key=lambda term: len(term.levels))
+    names = pd.Series(term.levels[model.design.group(term)[0]]).astype(str)
+    numbers = names.groupby(names).cumcount() + 1
+    return list(names.mask(names.duplicated(keep=False), names + " (" + numbers.astype(str) + ")"))
+
+
+def _summary(draws: Floats, alpha: float) -> Floats:
+    return np.array([np.median(draws, axis=0), *Empirical(draws, 1).interval(alpha)])
+
+
+def _in_words(estimates: Floats) -> list[str]:
+    """Write rows of centre, lower and upper. They share a scale, so all get the decimals that the narrowest needs."""
+    narrowest = np.min(estimates[:, 2] - estimates[:, 1])
+    if not 1 / _PLAIN < narrowest < _PLAIN:
+        return [marks.estimate(*row) for row in estimates]
+    decimals = max(1 - int(np.floor(np.log10(narrowest))), 0)
+    texts = ([fixed(value, decimals).text for value in row] for row in estimates)
+    return [with_true_minus("{}  [{}, {}]".format(*row)) for row in texts]
+
+
+def _ratio_axis(ax: Axes) -> None:
+    """Logarithmic, with plain numbers, and fewer of them the more decades there are."""
+    ax.set_xscale("log")
+    decades = np.ptp(np.log10(ax.get_xlim()))
+    if decades < 0.7:
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+    else:
+        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if decades < 2.5 else (1,)))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter(ticker.NullFormatter())

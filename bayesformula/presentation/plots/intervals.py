@@ -35,7 +35,7 @@ def coefficients(posterior: Posterior, which: Which, alpha: float, standardize: 
     if not names:
         raise BayesFormulaError("The model has no coefficients to plot. See plot.posterior() for sigma.")
     every = np.arange(int(model.spec.intercept and len(names) > 1), len(names))
-    narrow, wide = without_wide_factors(model, every, _MOST_ROWS)
+    narrow, wide = _without_wide_factors(model, every, _MOST_ROWS)
     chosen = clearest(posterior, narrow, _MOST_ROWS) if which is None else named(which, names, model)
     marginals = posterior.linear()
     table = np.array([posterior.centre, *marginals.interval(alpha), *marginals.interval(0.5)])
@@ -93,7 +93,7 @@ def _sds(design: Design, label: str) -> Floats:
     return np.asarray(np.sqrt(np.average(centred**2, 0, design.weights)))
 
 
-def without_wide_factors(model: Model, among: Integers, most: int) -> tuple[Integers, list[str]]:
+def _without_wide_factors(model: Model, among: Integers, most: int) -> tuple[Integers, list[str]]:
     """Some coefficients, less those of the widest factors for as long as there are too many; and those terms' names."""
     spec = model.spec
     factors = [term for term in spec.terms if any(spec.factors[label].levels is not None for label in term.factors)]

@@ -21,17 +21,17 @@ from bayesformula.posterior import Posterior
 from bayesformula.presentation.plots import densities, marks, style
 from bayesformula.presentation.plots.selection import affordable_draws
 
-RESPONSE_STATISTICS = ("mean", "sd", "minimum", "maximum")
-
-_CURVES = 40
-_BINS = 30
+_RESPONSE_STATISTICS = ("mean", "sd", "minimum", "maximum")
+_CURVES = 40  # replicates that are drawn as curves
+_BINS = 30  # of a histogram
 _CELLS = 4_000_000  # replicates by rows, which take well under a second
 _MOST_BARS = 30
-_MOST_BINS = 10
+_MOST_BINS = 10  # of the calibration plot
 _ROWS_PER_BIN = 10  # fewer say too little about a share
 _MOST_STEPS = 500  # of the self-consistency iteration
 _SETTLED = 1e-6  # a change in a share that no plot could show
 _ACROSS = 5  # panels
+
 #: The entries of the legend, and a sentence for the note.
 Drawn: TypeAlias = tuple[dict[str, marks.Handle], str]
 
@@ -49,115 +49,6 @@ class Curves:
     observed: Floats
     replicated: Floats
     beyond: int = 0  # rows of the data that lie off the grid
-
-
-def some_replicates(posterior: Posterior, rng: np.random.Generator) -> Floats:
-    """Simulate as many replicates as a plot can show a curve for."""
-    draws = posterior.draw(_CURVES if posterior.model.design.n < 200_000 else _CURVES // 4, rng)
-    return of_replicates(posterior.model).simulate(draws, rng)
-
-
-def replicate_densities(posterior: Posterior, rng: np.random.Generator) -> Curves:
-    """The densities of the response and of posterior replicates, all smoothed alike."""
-    y = posterior.model.design.y
-    replicates = some_replicates(posterior, rng)
-    low, high = np.median(np.quantile(replicates, [0.001, 0.999], axis=1), axis=1)
-    width = densities.bandwidth(y) or densities.bandwidth(replicates[0]) or (high - low) / 4 or 1.0
-    # A wild row must not squeeze all the others into a spike.
-    lower, upper = np.quantile(y, [0.1, 0.9])
-    reach = 10 * max(upper - lower, width)
-    low = max(min(y.min(), low), lower - reach)
-    high = min(max(y.max(), high), upper + reach)
-    grid = np.linspace(low - 3 * width, high + 3 * width, 600)
-    curves = np.array([densities.kernel_density(values, grid, width) for values in (y, *replicates)])
-    return Curves(grid, curves[0], curves[1:], int(np.sum((y < grid[0]) | (y > grid[-1]))))
-
-
-def window(replicated: Floats, observed: Floats) -> tuple[float, float]:
-    """Limits that hold the data and the replicates, but for the far tails of those."""
-    finite = replicated[np.isfinite(replicated)]
-    least, low, high, most = np.quantile(finite if len(finite) else observed, [0, 0.1, 0.9, 1])
-    reach = high - low
-    low = max(least, low - reach)
-    high = min(most, high + reach)
-    low = min(low, observed.min())
-    high = max(high, observed.max())
-    margin = 0.03 * (high - low) if high - low > 1e-9 * max(abs(low), abs(high), 1e-290) else abs(high) / 2 or 0.5
-    return low - margin, high + margin
-
-
-def prior_replicates(model: Model, rng: np.random.Generator) -> tuple[Curves, Floats, Floats]:
-    """Return curves of quantiles, and the `RESPONSE_STATISTICS` of the data and of replicates from the prior."""
-    y = model.design.y
-    grid = np.linspace(0, 1, 201)
-    statistics = []
-    curves: list[Floats] = []
-    responses = of_replicates(model)
-    for part in chunks(affordable_draws(len(y)), len(y), at_least=8):
-        replicates = simulate_prior(model, responses, part.stop - part.start, rng)
-        statistics.append(_response_statistics(replicates))
-        curves += [np.quantile(one, grid) for one in replicates[: _CURVES - len(curves)]]
-    return (
-        Curves(grid, np.quantile(y, grid), np.array(curves)),
-        _response_statistics(y[None])[0],
-        np.vstack(statistics),
-    )
-
-
-def _response_statistics(values: Floats) -> Floats:
-    with np.errstate(over="ignore", invalid="ignore"):  # a vague prior can reach beyond the range of a float
-        return np.column_stack([values.mean(axis=1), values.std(axis=1), values.min(axis=1), values.max(axis=1)])
-
-
-def count_frequencies(posterior: Posterior, rng: np.random.Generator) -> tuple[list[str], Floats]:
-    """The rows with each count, or where counts are large in bins that widen. The last bin has no upper end."""
-    responses = _with_replicates(posterior, rng)
-    top = max(responses[0].max(), np.quantile(responses[1:], 0.995, method="higher")) + 1
-    if top < _MOST_BARS:
-        starts = np.arange(top + 1)
-    else:
-        least = min(responses[0].min(), np.quantile(responses[1:], 0.005, method="lower"))
-        starts = np.unique(np.round(np.geomspace(least + 1, top + 1, _MOST_BARS // 2)) - 1)
-    labels = [f"{low:.0f}" if high == low + 1 else f"{low:.0f}–{high - 1:.0f}" for low, high in pairwise(starts)]
-    if starts[0] > 0:
-        labels[0] = f"≤{starts[1] - 1:.0f}"
-    return [*labels, f"{starts[-1]:.0f}+"], _frequencies(responses, starts)
-
-
-def _with_replicates(posterior: Posterior, rng: np.random.Generator) -> Floats:
-    """The response, and below it replicates."""
-    y = posterior.model.design.y
-    draws = posterior.draw(int(np.clip(_CELLS // len(y), 40, 1000)), rng)
-    return np.vstack([y, of_replicates(posterior.model).simulate(draws, rng)])
-
-
-def _frequencies(responses: Floats, starts: Floats) -> Floats:
-    codes = np.searchsorted(starts[1:], np.round(responses), side="right")
-    return np.array([np.bincount(row, minlength=len(starts)) for row in codes], float)
-
-
-def survival(values: Floats, censoring: Floats) -> tuple[Floats, Floats]:
-    """The distinct values, and the estimated share above each.
-
-    It is Kaplan and Meier's (1958) estimate. Rows censored on the left are first shared out among the values at or
-    below their bounds, in proportion to the estimate, until that settles (Turnbull, 1974).
-    """
-    distinct, codes = np.unique(values, return_inverse=True)
-    left, exact, right = (np.bincount(codes, censoring == side).astype(float) for side in (-1, 0, 1))
-    above = _product_limit(exact + left, right)
-    for _ in range(_MOST_STEPS if left.any() else 0):
-        masses = -np.diff(above, prepend=1)
-        claims = np.divide(left, 1 - above, out=np.zeros(len(left)), where=left > 0)
-        before = above
-        above = _product_limit(exact + masses * claims[::-1].cumsum()[::-1], right)
-        if np.abs(above - before).max() < _SETTLED:
-            break
-    return distinct, above
-
-
-def _product_limit(events: Floats, censored: Floats) -> Floats:
-    at_risk = (events + censored)[::-1].cumsum()[::-1]
-    return np.cumprod(1 - np.divide(events, at_risk, out=np.zeros(len(events)), where=at_risk > 0))
 
 
 def posterior_checks(posterior: Posterior, rng: np.random.Generator) -> Figure:
@@ -194,9 +85,9 @@ def prior_checks(posterior: Posterior, rng: np.random.Generator) -> Figure:
     figure, top, below = _layout(posterior.model, len(observed), "Share of rows below")
     replicate = top.plot(curves.replicated.T, curves.grid, color=style.SKY, alpha=0.6, linewidth=0.8)[0]
     real = top.plot(curves.observed, curves.grid, color=style.ink(), linewidth=1.6)[0]
-    top.set(xlim=window(curves.replicated[:, 10:-10].ravel(), curves.observed), ylim=(0, 1.01))
+    top.set(xlim=_window(curves.replicated[:, 10:-10].ravel(), curves.observed), ylim=(0, 1.01))
     marks.legend(figure, {"Data": real, "Replicates from the prior": replicate})
-    for j, (ax, name) in enumerate(zip(below, RESPONSE_STATISTICS, strict=True)):
+    for j, (ax, name) in enumerate(zip(below, _RESPONSE_STATISTICS, strict=True)):
         _histogram(ax, replicated[:, j], observed[[j]])
         ax.set_title(name, fontsize="small")
     return marks.finished(
@@ -224,7 +115,7 @@ def _layout(model: Model, statistics: int, heights: str) -> tuple[Figure, Axes, 
 def _histogram(ax: Axes, replicated: Floats, observed: Floats) -> None:
     """Draw a statistic of the replicates beside the data's, which has one value or one for each posterior draw."""
     span = np.quantile(observed, [0.025, 0.975])
-    counts, edges = np.histogram(replicated, _BINS, window(replicated, np.append(observed.mean(), span)))
+    counts, edges = np.histogram(replicated, _BINS, _window(replicated, np.append(observed.mean(), span)))
     ax.stairs(counts, edges, fill=True, color=style.SKY, alpha=0.7)
     if len(observed) > 1:
         ax.axvspan(*span, color=style.GREY, alpha=0.25, linewidth=0)
@@ -233,12 +124,73 @@ def _histogram(ax: Axes, replicated: Floats, observed: Floats) -> None:
     marks.without_heights(ax)
 
 
+def _window(replicated: Floats, observed: Floats) -> tuple[float, float]:
+    """Limits that hold the data and the replicates, but for the far tails of those."""
+    finite = replicated[np.isfinite(replicated)]
+    least, low, high, most = np.quantile(finite if len(finite) else observed, [0, 0.1, 0.9, 1])
+    reach = high - low
+    low = max(least, low - reach)
+    high = min(most, high + reach)
+    low = min(low, observed.min())
+    high = max(high, observed.max())
+    margin = 0.03 * (high - low) if high - low > 1e-9 * max(abs(low), abs(high), 1e-290) else abs(high) / 2 or 0.5
+    return low - margin, high + margin
+
+
+def prior_replicates(model: Model, rng: np.random.Generator) -> tuple[Curves, Floats, Floats]:
+    """Return curves of quantiles, and the `_RESPONSE_STATISTICS` of the data and of replicates from the prior."""
+    y = model.design.y
+    grid = np.linspace(0, 1, 201)
+    statistics = []
+    curves: list[Floats] = []
+    responses = of_replicates(model)
+    for part in chunks(affordable_draws(len(y)), len(y), at_least=8):
+        replicates = simulate_prior(model, responses, part.stop - part.start, rng)
+        statistics.append(_response_statistics(replicates))
+        curves += [np.quantile(one, grid) for one in replicates[: _CURVES - len(curves)]]
+    return (
+        Curves(grid, np.quantile(y, grid), np.array(curves)),
+        _response_statistics(y[None])[0],
+        np.vstack(statistics),
+    )
+
+
+def _response_statistics(values: Floats) -> Floats:
+    with np.errstate(over="ignore", invalid="ignore"):  # a vague prior can reach beyond the range of a float
+        return np.column_stack([values.mean(axis=1), values.std(axis=1), values.min(axis=1), values.max(axis=1)])
+
+
+# The pictures of the response, of which each family names one. They read rows in memory that each count once.
+
+
 def _density(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn:
     curves = replicate_densities(posterior, rng)
     ax.set(xlim=curves.grid[[0, -1]], ylabel="Density", yticks=[])
     entries = _curves(ax, curves, "Data")
     ax.set_ylim(0, None)
     return entries, f"Rows off the scale: {curves.beyond:,}." if curves.beyond else ""
+
+
+def replicate_densities(posterior: Posterior, rng: np.random.Generator) -> Curves:
+    """The densities of the response and of posterior replicates, all smoothed alike."""
+    y = posterior.model.design.y
+    replicates = _some_replicates(posterior, rng)
+    low, high = np.median(np.quantile(replicates, [0.001, 0.999], axis=1), axis=1)
+    width = densities.bandwidth(y) or densities.bandwidth(replicates[0]) or (high - low) / 4 or 1.0
+    # A wild row must not squeeze all the others into a spike.
+    lower, upper = np.quantile(y, [0.1, 0.9])
+    reach = 10 * max(upper - lower, width)
+    low = max(min(y.min(), low), lower - reach)
+    high = min(max(y.max(), high), upper + reach)
+    grid = np.linspace(low - 3 * width, high + 3 * width, 600)
+    curves = np.array([densities.kernel_density(values, grid, width) for values in (y, *replicates)])
+    return Curves(grid, curves[0], curves[1:], int(np.sum((y < grid[0]) | (y > grid[-1]))))
+
+
+def _some_replicates(posterior: Posterior, rng: np.random.Generator) -> Floats:
+    """Simulate as many replicates as a plot can show a curve for."""
+    draws = posterior.draw(_CURVES if posterior.model.design.n < 200_000 else _CURVES // 4, rng)
+    return of_replicates(posterior.model).simulate(draws, rng)
 
 
 def _survival(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn:
@@ -250,11 +202,35 @@ def _survival(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn
     censoring = np.zeros(len(response.values)) if response.censoring is None else response.censoring
     values, above = survival(response.values, censoring)
     grid = np.linspace(values[0], values[-1], 600)
-    replicates = np.sort(some_replicates(posterior, rng))
+    replicates = np.sort(_some_replicates(posterior, rng))
     replicated = np.array([1 - np.searchsorted(one, grid, side="right") / len(one) for one in replicates])
     curves = Curves(grid, above[np.searchsorted(values, grid, side="right") - 1], replicated)
     entries = _curves(ax, curves, "Data (Kaplan–Meier)")
     return entries, "The data's curve allows for censoring, and the replicates are uncensored."
+
+
+def survival(values: Floats, censoring: Floats) -> tuple[Floats, Floats]:
+    """The distinct values, and the estimated share above each.
+
+    It is Kaplan and Meier's (1958) estimate. Rows censored on the left are first shared out among the values at or
+    below their bounds, in proportion to the estimate, until that settles (Turnbull, 1974).
+    """
+    distinct, codes = np.unique(values, return_inverse=True)
+    left, exact, right = (np.bincount(codes, censoring == side).astype(float) for side in (-1, 0, 1))
+    above = _product_limit(exact + left, right)
+    for _ in range(_MOST_STEPS if left.any() else 0):
+        masses = -np.diff(above, prepend=1)
+        claims = np.divide(left, 1 - above, out=np.zeros(len(left)), where=left > 0)
+        before = above
+        above = _product_limit(exact + masses * claims[::-1].cumsum()[::-1], right)
+        if np.abs(above - before).max() < _SETTLED:
+            break
+    return distinct, above
+
+
+def _product_limit(events: Floats, censored: Floats) -> Floats:
+    at_risk = (events + censored)[::-1].cumsum()[::-1]
+    return np.cumprod(1 - np.divide(events, at_risk, out=np.zeros(len(events)), where=at_risk > 0))
 
 
 def _calibration(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn:
@@ -288,6 +264,21 @@ def _rootogram(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Draw
     return entries, "Rootogram: the bins widen as the counts grow." if widening else "Rootogram of the counts."
 
 
+def count_frequencies(posterior: Posterior, rng: np.random.Generator) -> tuple[list[str], Floats]:
+    """The rows with each count, or where counts are large in bins that widen. The last bin has no upper end."""
+    responses = _with_replicates(posterior, rng)
+    top = max(responses[0].max(), np.quantile(responses[1:], 0.995, method="higher")) + 1
+    if top < _MOST_BARS:
+        starts = np.arange(top + 1)
+    else:
+        least = min(responses[0].min(), np.quantile(responses[1:], 0.005, method="lower"))
+        starts = np.unique(np.round(np.geomspace(least + 1, top + 1, _MOST_BARS // 2)) - 1)
+    labels = [f"{low:.0f}" if high == low + 1 else f"{low:.0f}–{high - 1:.0f}" for low, high in pairwise(starts)]
+    if starts[0] > 0:
+        labels[0] = f"≤{starts[1] - 1:.0f}"
+    return [*labels, f"{starts[-1]:.0f}+"], _frequencies(responses, starts)
+
+
 def _categories(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn:
     categories = posterior.model.likelihood.categories
     assert categories is not None
@@ -296,6 +287,18 @@ def _categories(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Dra
     tally = _frequencies(_with_replicates(posterior, rng), values.astype(float))
     ax.set_ylabel("Rows")
     return _bars(ax, style.labels(categories, 20), tally), ""
+
+
+def _with_replicates(posterior: Posterior, rng: np.random.Generator) -> Floats:
+    """The response, and below it replicates."""
+    y = posterior.model.design.y
+    draws = posterior.draw(int(np.clip(_CELLS // len(y), 40, 1000)), rng)
+    return np.vstack([y, of_replicates(posterior.model).simulate(draws, rng)])
+
+
+def _frequencies(responses: Floats, starts: Floats) -> Floats:
+    codes = np.searchsorted(starts[1:], np.round(responses), side="right")
+    return np.array([np.bincount(row, minlength=len(starts)) for row in codes], float)
 
 
 def _curves(ax: Axes, curves: Curves, name: str) -> dict[str, marks.Handle]:

@@ -1,4 +1,4 @@
-"""Tables, and a summary of several written as text, HTML, LaTeX, Markdown or CSV. Each format escapes their text."""
+"""Tables of plain text and numbers, and the five formats in which a summary of them is written."""
 
 import io
 import re
