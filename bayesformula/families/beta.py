@@ -97,8 +97,8 @@ class _Beta(Distribution):
         in_theta = -2 * (a * (in_a + both) + b * (in_b + both))
         if not curvature:
             return Derivatives(score, in_theta[..., None])
-        # The trigamma function is ζ(2, x) = 1/x² + ζ(2, x + 1), and the first term would overflow by itself.
-        information = (a**2 + b**2) / total**2 + slope**2 * (special.zeta(2, a + 1) + special.zeta(2, b + 1))
+        # The trigamma function is ψ′(x) = 1/x² + ψ′(x + 1), and the first term would overflow by itself.
+        information = (a**2 + b**2) / total**2 + slope**2 * (_trigamma(a + 1) + _trigamma(b + 1))
         return Derivatives(score, in_theta[..., None], information + score * (a - b) / total)
 
     def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
@@ -125,6 +125,14 @@ def _slope_of_logit(design: Design) -> float:
 
 def _total_and_count(design: Design) -> Floats:
     return np.array([design.weights @ design.y, design.weights.sum()])
+
+
+def _trigamma(x: Floats) -> Floats:
+    """Return ψ′(x) for x ≥ 1 to eight digits, from its asymptotic series at x + 5. SciPy's is much slower."""
+    inverse = 1 / (x + 5)
+    square = inverse**2
+    series = inverse + square * (1 / 2 + inverse * (1 / 6 - square * (1 / 30 - square / 42)))
+    return np.asarray(series + sum(1 / np.square(x + k) for k in range(5)))
 
 
 def _shapes(theta: Floats, eta: Floats) -> tuple[Floats, Floats]:

@@ -160,17 +160,11 @@ class Distribution(ABC):
     def gradient(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
         """Return each row's score, and ∂ `log_likelihood`/∂θ. Override it only if that sum has a quicker form."""
         score, theta_scores, _ = self.derivatives(theta, eta, rows)
-        return score, self.copies[rows] @ theta_scores if theta.size else theta
+        return score, self.copies[rows] @ theta_scores
 
     def curvature(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         """Return that part of the `derivatives` alone."""
         return np.asarray(self.derivatives(theta, eta, rows, curvature=True).curvature)
-
-    def score(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return self.derivatives(theta, eta, rows).score
-
-    def theta_scores(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return self.derivatives(theta, eta, rows).theta_scores
 
     def cdf_bounds(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
         """Return the cdf just below what was observed, and at it. A censored row spans all that it might have been."""

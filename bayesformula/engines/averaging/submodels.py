@@ -8,7 +8,6 @@ g, and then draws from a t distribution that is fitted to the posterior at that 
 fails, as under separation, by matching moments.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -20,7 +19,7 @@ from bayesformula.arrays import Booleans, Floats, Integers, chunks, log_sum
 from bayesformula.engines.averaging.candidates import Candidates
 from bayesformula.engines.averaging.search import Neighbourhoods
 from bayesformula.errors import ImproperPosteriorError
-from bayesformula.families.rowwise import Distribution
+from bayesformula.families.distribution import Distribution
 from bayesformula.numerics.algebra import times
 from bayesformula.numerics.newton import Step, ascend, dense_step
 
@@ -59,17 +58,21 @@ class Expansions:
     @cached_property
     def precision(self) -> Floats:
         """Minus the Hessian has shape (B, d, d)."""
-        curvature = self._by_row(self._distribution.curvature)
+        curvature = self._derivatives[1]
         prior = self._prior[:, None] * np.eye(self.point.shape[1])
         return np.asarray((self._columns.mT * curvature[:, None]) @ self._columns + prior)
 
     @cached_property
     def step(self) -> Step:
-        score = self._by_row(self._distribution.score)
+        score = self._derivatives[0]
         return dense_step((score[:, None] @ self._columns)[:, 0] - self._prior * self.point, self.precision)
 
-    def _by_row(self, derivative: Callable[[Floats, Floats, slice], Floats]) -> Floats:
-        return derivative(np.zeros((len(self._eta), 0)), self._eta, slice(None)) * self._distribution.copies
+    @cached_property
+    def _derivatives(self) -> tuple[Floats, Floats]:
+        """Each row's score and curvature, times its copies."""
+        distribution, theta = self._distribution, np.zeros((len(self._eta), 0))
+        score, _, curvature = distribution.derivatives(theta, self._eta, slice(None), curvature=True)
+        return score * distribution.copies, np.asarray(curvature) * distribution.copies
 
 
 @dataclass(frozen=True, eq=False)

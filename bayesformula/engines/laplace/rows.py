@@ -117,15 +117,15 @@ class Rows(Term):
 
     def eta(self, points: Floats) -> Floats:
         """Return the linear predictors, as the distribution takes them."""
-        eta = np.empty((1 + len(self.further), len(points), len(self.x)))
-        np.matmul(points[:, : self.own.start], self.x.T, out=eta[0])
-        eta[0] += self.offset
-        for k, (coordinates, x, offset) in enumerate(self.further, 1):
-            np.matmul(points[:, coordinates], x.T, out=eta[k])
-            eta[k] += offset
-        for one, k in zip(self.effects, self._predictor_of, strict=True):
-            one.add_to(eta[k], points)
-        return eta if self.further else eta[0]
+        eta = points[:, : self.own.start] @ self.x.T
+        eta += self.offset
+        every = [eta]
+        if self.further:
+            eta = np.stack([eta, *(points[:, coordinates] @ x.T + offset for coordinates, x, offset in self.further)])
+            every = list(eta)
+        for one, k in self._effects_by_predictor:
+            one.add_to(every[k], points)
+        return eta
 
     def log_density(self, points: Floats) -> Floats:
         total = np.empty(len(points))
@@ -136,10 +136,13 @@ class Rows(Term):
     def gradient(self, points: Floats) -> Floats:
         gradient = np.empty(points.shape)
         for some, own, eta in self._in_chunks(points):
-            score, gradient[some, self.own] = self.distribution.gradient(own, eta, self.stretch)
+            if own.size:
+                score, gradient[some, self.own] = self.distribution.gradient(own, eta, self.stretch)
+            else:
+                score = self.distribution.derivatives(own, eta, self.stretch).score
             if self._counted:
                 score = score * self.copies
-            gradient[some, : self.own.start] = self._to_coordinates(score)
+            gradient[some, : self.own.start] = self._to_coordinates(score) if self.further else score @ self.x
             if self.effects:
                 by_row = score.mT.reshape(-1, len(own)) if self.further else score.T
                 gradient[some, self.own.stop :] = (self._z_transposed @ by_row).T
@@ -177,8 +180,7 @@ class Rows(Term):
         """
         weights, loadings = _pseudo_rows(curvatures)
         values = tuple(
-            (loadings[:, k, :, None] * one.values).reshape(-1, one.q)
-            for one, k in zip(self.effects, self._predictor_of, strict=True)
+            (loadings[:, k, :, None] * one.values).reshape(-1, one.q) for one, k in self._effects_by_predictor
         )
         if not self.further and not mixed.size:
             return Working(weights, self.x, values)
@@ -211,9 +213,7 @@ class Rows(Term):
         return self.copies[:, None] * mixed / (2 * STEP), (of_own + of_own.T) / (4 * STEP)
 
     def _to_coordinates(self, score: Floats) -> Floats:
-        """Take derivatives in the predictors to those in the coordinates, by the chain rule."""
-        if not self.further:
-            return score @ self.x
+        """Take derivatives in several predictors to those in the coordinates, by the chain rule."""
         total: Floats = score[0] @ self.x
         for (coordinates, x, _), own in zip(self.further, score[1:], strict=True):
             total[:, coordinates] += own @ x
@@ -235,15 +235,15 @@ class Rows(Term):
         return [(np.arange(self.own.start), self.x), *((one.coordinates, one.x) for one in self.further)]
 
     @cached_property
-    def _predictor_of(self) -> list[int]:
-        """The position of each group term's predictor."""
-        return [["", *self.distribution.further].index(one.predictor) for one in self.effects]
+    def _effects_by_predictor(self) -> list[tuple[Effects, int]]:
+        """Each group term, with the position of its predictor."""
+        return [(one, ["", *self.distribution.further].index(one.predictor)) for one in self.effects]
 
     @cached_property
     def _z_transposed(self) -> sparse.csr_array:
         """It takes the scores of all the predictors, end to end, to those of the effects."""
-        places = np.eye(1 + len(self.further))[self._predictor_of]
-        z = self.z_of([np.kron(place[:, None], one.values) for one, place in zip(self.effects, places, strict=True)])
+        places = np.eye(1 + len(self.further))
+        z = self.z_of([np.kron(places[:, [k]], one.values) for one, k in self._effects_by_predictor])
         z.eliminate_zeros()
         return sparse.csr_array(z.T)
 

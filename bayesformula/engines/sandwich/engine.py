@@ -16,7 +16,8 @@ from bayesformula.engines.sandwich.leverage import WorkingRows, corrected, row_w
 from bayesformula.engines.sandwich.posterior import SandwichPosterior
 from bayesformula.engines.sandwich.testing import flattened, normal_prior
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError
-from bayesformula.families.rowwise import Distribution, RowwiseLikelihood
+from bayesformula.families.distribution import Distribution
+from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.model import Model
 from bayesformula.noise.sampling import Sampling
 from bayesformula.normal.solution import Spectrum
@@ -203,8 +204,7 @@ class _Target:
         """Each row's gradient of its weighted log density."""
         theta = point[None, len(self.axes) :]
         for rows, x, eta in self._rows(point):
-            of_eta = self.distribution.score(theta, eta, rows)[0]
-            of_theta = self.distribution.theta_scores(theta, eta, rows)[0]
+            (of_eta,), (of_theta,), _ = self.distribution.derivatives(theta, eta, rows)
             yield rows, self._weights[rows, None] * np.column_stack([of_eta[:, None] * x, of_theta])
 
     def gradient(self, point: Floats) -> Floats:

@@ -21,7 +21,8 @@ import numpy as np
 from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.design.levels import is_constant_within, joint_codes
 from bayesformula.families.counts import CountFamily
-from bayesformula.families.rowwise import Distribution, RowwiseLikelihood
+from bayesformula.families.distribution import Distribution
+from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.families.support import is_whole
 from bayesformula.model import Model
 from bayesformula.noise.sampling import Clusters
@@ -90,8 +91,8 @@ class WorkingRows:
         eta = np.concatenate([x @ centre[:p] + offset for x, _, offset, _ in model.design.chunks()])
         at = centre[None, p:], eta[None], slice(None)
         weights = row_weights(model, distribution)
-        of_eta, of_theta = distribution.score(*at)[0], distribution.theta_scores(*at)[0]
-        curvature = np.abs(distribution.curvature(*at)[0])
+        of_eta, of_theta, curvature = (np.asarray(one)[0] for one in distribution.derivatives(*at, curvature=True))
+        curvature = np.abs(curvature)
         curvature = np.maximum(curvature, _LEAST_CURVATURE * curvature.max())
         rho = (weights * of_eta) @ of_theta / (weights @ of_eta**2 or 1.0)
         roots = np.sqrt(np.column_stack([weights * curvature, weights]))[:, : 1 + bool(len(rho))]
