@@ -12,7 +12,7 @@ MODULES = {
     for path in ROOT.rglob("*.py")
 }
 # These still import modules that import them back.
-EXEMPT = {f"bayesformula.engines.{engine}.posterior" for engine in ("gibbs", "laplace", "sandwich")}
+EXEMPT = {f"bayesformula.engines.{engine}.posterior" for engine in ("gibbs", "laplace")}
 
 
 def imported_by(path):
