@@ -9,6 +9,7 @@ from bayesformula.arrays import Floats
 RANK_TOLERANCE = 1e-12
 _CLEARLY_INDEPENDENT = 1e4 * RANK_TOLERANCE  # LAPACK's estimate of the condition is not wrong by such a factor
 _SMALL = 16  # rows, up to which substitution on a whole stack is quicker than LAPACK on each matrix
+_STACKED = 4  # matrices for each row, from which that holds
 _LARGE = 32  # rows, from which LAPACK's Cholesky in place is quicker than NumPy's, which copies each matrix twice
 _NEGLIGIBLE_SHARE = 1e-7  # of the largest coefficient in a dependency; smaller ones are round-off
 
@@ -51,7 +52,9 @@ def solve_upper(upper: Floats, right: Floats, transposed: bool = False) -> Float
 def invert_lower(lower: Floats) -> Floats:
     """Of a stack of lower triangular matrices. NaN passes through without an exception."""
     size = lower.shape[-1]
-    if size > _SMALL:
+    if size <= 1:
+        return 1 / lower
+    if size > _SMALL or lower.size < _STACKED * size**3:
         inverses = [linalg.lapack.dtrtri(one.T)[0].T for one in lower.reshape(-1, size, size)]
         return np.reshape(inverses, lower.shape)
     result = np.zeros_like(lower)
