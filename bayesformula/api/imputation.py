@@ -16,7 +16,7 @@ from bayesformula.design.columns import Column, InputTable
 from bayesformula.design.formula import Bar
 from bayesformula.design.groups import group_terms
 from bayesformula.design.layout import Layout
-from bayesformula.engines.laplace.following import Follower
+from bayesformula.engines.latent.generalised.following import Follower
 from bayesformula.errors import BayesFormulaError, quoted, warn
 from bayesformula.families import Beta, Binomial, Gamma, Gaussian, NegativeBinomial, Poisson
 from bayesformula.families.base import Family

@@ -71,17 +71,6 @@ class CompressedRows(ABC):
         """Columns of shape (..., c, m), and log |W| of all the rows."""
 
 
-class Chart(ABC):
-    """Other coordinates for a block's θ, which need not cover the whole space."""
-
-    @abstractmethod
-    def coordinates(self, theta: Floats) -> Floats: ...
-
-    @abstractmethod
-    def theta(self, coordinates: Floats) -> tuple[Floats, Floats]:
-        """The inverse, which is NaN where there is none, and log |dθ/d coordinates|."""
-
-
 class Correlation(Block, Forecast):
     """Correlated errors. As a `Forecast` it describes a replicate of its own rows."""
 
@@ -97,11 +86,6 @@ class Correlation(Block, Forecast):
     @property
     def sigma_prior(self) -> ScalePrior | None:
         """The one that its sds imply."""
-        return None
-
-    @property
-    def chart(self) -> Chart | None:
-        """Coordinates in which the likelihood is more nearly normal than in θ."""
         return None
 
     def compressed(self, columns: Floats) -> CompressedRows | None:
@@ -161,8 +145,12 @@ class Tails(Block):
         return t_log_density(np.inf, white)
 
     def log_density_sum(self, theta: Floats, white: Floats) -> Floats:
-        """Summed over the rows."""
-        return np.asarray(self.log_density(theta, white).sum(axis=-1))
+        """Sum it over the rows."""
+        return self.log_density_of_squares(theta, np.square(white))
+
+    def log_density_of_squares(self, theta: Floats, squares: Floats) -> Floats:
+        """Return the same sum from the squares of `white`, which it may overwrite."""
+        return np.asarray(-(squares.sum(axis=-1) + squares.shape[-1] * np.log(2 * np.pi)) / 2)
 
     def log_convolved(self, theta: Floats, gap: Floats, variance: Floats) -> Floats:
         """The log density at `gap` of an error plus an independent N(0, `variance`)."""

@@ -14,7 +14,7 @@ from bayesformula.blocks.densities import Densities
 from bayesformula.blocks.stacked import Placed, Stacked
 from bayesformula.blocks.variances import Variances
 from bayesformula.numerics.algebra import cholesky
-from bayesformula.numerics.shifting import response_less
+from bayesformula.numerics.solver.dense import response_less
 
 #: Sparse where each coordinate is one coefficient.
 Basis: TypeAlias = sparse.csc_array | Floats

@@ -139,7 +139,7 @@ class Variances(Block):
         """
         return local
 
-    def leap(
+    def switch(
         self, theta: Floats, local: Floats, log_threshold: Floats, rng: np.random.Generator
     ) -> tuple[Floats, Floats] | None:
         """For a scaled block with a spike and a tail, and an independent local for each coordinate; else None.

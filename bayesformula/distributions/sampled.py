@@ -59,7 +59,7 @@ class Empirical:
 
     @property
     def failures(self) -> Booleans:
-        return (self.r_hat >= R_HAT_LIMIT) | (self.ess_bulk < ESS_LIMIT)
+        return (self.r_hat >= R_HAT_LIMIT) | (self.ess_bulk < ESS_LIMIT) | (self.ess_tail < ESS_LIMIT)
 
     @cached_property
     def _mixing(self) -> Mixing:
@@ -126,6 +126,12 @@ class Sampled:
     def converged(self) -> bool:
         # The few parameters mix slowest, so a run that fails seldom needs the many coefficients checked.
         return not any(one.failures.any() for one in (*self._parameters.values(), self._coefficients))
+
+    @property
+    def least_ess(self) -> float:
+        """The smallest bulk ESS, or the number of draws if nothing varies."""
+        sizes = np.concatenate([one.ess_bulk for one in (self._coefficients, *self._parameters.values())])
+        return float(np.fmin.reduce(sizes, initial=len(self.trace)))
 
     def failures(self) -> Booleans:
         """Which of the coefficients, and then the parameters, fail their diagnostics."""

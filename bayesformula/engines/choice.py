@@ -4,14 +4,13 @@ from dataclasses import dataclass, replace
 
 from bayesformula.engines.base import Engine
 from bayesformula.engines.conjugate.posterior import ConjugateEngine
-from bayesformula.engines.gibbs.engine import GibbsEngine, require_normal_tails
-from bayesformula.engines.laplace.engine import LaplaceEngine
+from bayesformula.engines.latent.engine import LatentEngine
+from bayesformula.engines.latent.gaussian.guards import require_normal_tails
 from bayesformula.engines.sandwich.engine import SandwichEngine
 from bayesformula.engines.variational.engine import VariationalEngine
 from bayesformula.errors import BayesFormulaError, suggestion
 from bayesformula.families.base import Family
 from bayesformula.model import Model
-from bayesformula.model.combinations import not_absorbable
 from bayesformula.model.fingerprint import fingerprint
 from bayesformula.model.refusals import refusing_improper
 from bayesformula.posterior import Cost, Posterior
@@ -20,11 +19,11 @@ from bayesformula.posterior.settings import Settings
 #: ``method="auto"`` takes the first that applies.
 ENGINES: tuple[Engine, ...] = (
     ConjugateEngine(),
-    GibbsEngine(),
+    LatentEngine("gibbs"),
     VariationalEngine(),
-    LaplaceEngine("laplace"),
-    LaplaceEngine("importance"),
-    LaplaceEngine("hmc"),
+    LatentEngine("laplace"),
+    LatentEngine("importance"),
+    LatentEngine("hmc"),
     SandwichEngine(),
 )
 
@@ -63,8 +62,6 @@ class Chooser:
     def _engine(self, model: Model) -> Engine:
         asked = self.settings.method
         able = {method: engine for engine in ENGINES if engine.takes(model) and (method := engine.applies(model))}
-        if not able and model.spec.absorbed:
-            raise not_absorbable(model.spec.absorbed, f"{model.given_prior} on these terms, which needs sampling")
         if asked == "auto":
             return next(iter(able.values()))
         if asked not in able:

@@ -126,7 +126,7 @@ class _Binomial(Distribution):
     fractional: bool = False  # whether the response is a share that counts no trials
 
     discrete = True
-    log_concave = True
+    unimodal = True
 
     @property
     def latent(self) -> Latent:

@@ -48,8 +48,8 @@ class Distribution(ABC):
     discrete = False
     #: Whether the mean is the main η itself.
     linear = False
-    #: Whether the log density is concave in η and has no unknown scale, so that the likelihood has one mode.
-    log_concave = False
+    #: Whether the likelihood has one mode, as when the log density is concave in η. Otherwise others are sought.
+    unimodal = False
     #: Whether E[y] and E[y²] are each a product of one function of each predictor, which is quicker to average.
     separable = False
 

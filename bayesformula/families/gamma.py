@@ -50,6 +50,8 @@ class _Likelihood(RowwiseLikelihood):
 class _Gamma(Distribution):
     """With the shape a = 1/dispersion and z = log(y/μ), log p(y) = a·(z − exp z + log a) − log Γ(a) − log y."""
 
+    unimodal = True
+
     @property
     def block(self) -> Block:
         return Dispersion()

@@ -67,8 +67,9 @@ class LocationScale(Distribution):
         """Return the distribution of z in each draw."""
 
     @property
-    def log_concave(self) -> bool:  # type: ignore[override]
-        return not (self.block.size or self.further) and not isinstance(self.latent(np.zeros((1, 0))), Student)
+    def unimodal(self) -> bool:  # type: ignore[override]
+        """A log-concave density of z makes the log likelihood concave in η/σ and 1/σ (Pratt, 1981)."""
+        return not self.further and not isinstance(self.latent(self.block.start()[None]), Student)
 
     @property
     def unaveraged(self) -> tuple[str, ...]:

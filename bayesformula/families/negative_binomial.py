@@ -51,6 +51,7 @@ class _NegativeBinomial(Distribution):
     """With the shape r = 1/dispersion, P(y) = (μ/(r + μ))^y (r/(r + μ))^r / ((r + y) B(r, y + 1))."""
 
     discrete = True
+    unimodal = True
 
     @property
     def block(self) -> Block:

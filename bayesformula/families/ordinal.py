@@ -161,7 +161,7 @@ class _Ordinal(Distribution):
     cuts: _Cuts
 
     discrete = True
-    log_concave = True
+    unimodal = True
 
     @property
     def latent(self) -> Latent:

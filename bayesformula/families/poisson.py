@@ -51,7 +51,7 @@ class _Likelihood(CountLikelihood):
 
 class _Poisson(Distribution):
     discrete = True
-    log_concave = True
+    unimodal = True
 
     @cached_property
     def _log_factorials(self) -> Floats:

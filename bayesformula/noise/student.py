@@ -85,13 +85,12 @@ class _StudentTails(Tails):
         df = self.df(theta)
         return np.asarray(t_log_constant(df) - (df + 1) / 2 * np.log1p(white**2 / df))
 
-    def log_density_sum(self, theta: Floats, white: Floats) -> Floats:
+    def log_density_of_squares(self, theta: Floats, squares: Floats) -> Floats:
         # The sampler spends much of its time here, so this makes few passes over the rows.
         df = self.df(theta)
-        terms = np.square(white)
-        terms += df
-        n = white.shape[-1]
-        total = _log_product(terms)[..., None]
+        squares += df
+        n = squares.shape[-1]
+        total = _log_product(squares)[..., None]
         return np.asarray(n * t_log_constant(df) - (df + 1) / 2 * (total - n * np.log(df)))[..., 0]
 
     def log_convolved(self, theta: Floats, gap: Floats, variance: Floats) -> Floats:

@@ -14,8 +14,8 @@ _FITTED = np.array([-1.6, -0.8, 0.0, 0.8, 1.6])  # the normal scores of the quan
 # Beyond them each stretch is steeper than the last, which gives tails no lighter than exponential ones.
 _TAIL_WIDTHS = np.array([0.8, 0.8, 0.8, 1.0, 100.0])
 _TAIL_SLOPES = np.array([1.25, 1.8, 3.0, 5.0, 10.0])
-# The log of an sd that may be zero has a long, low shelf, which can begin below the lowest quantile that is matched.
-_SHELF_SLOPES = np.array([2.2, 3.5, 5.0, 6.0, 10.0])
+# The log of an sd that may be zero has a long, low tail, which can begin below the lowest quantile that is matched.
+_LONG_SLOPES = np.array([2.2, 3.5, 5.0, 6.0, 10.0])
 _TAIL = _FITTED[-1] + np.cumsum(_TAIL_WIDTHS)
 _KNOTS = np.concatenate([-_TAIL[::-1], _FITTED, _TAIL])
 _PRIOR_DRAWS = 30  # that a normal shape counts as
@@ -30,25 +30,19 @@ class Copula:
     inverse_root: Floats
 
     @classmethod
-    def about(cls, centre: Floats, sds: Floats) -> "Copula":
-        """Independent, and normal in the middle."""
-        slopes = np.tile(sds[:, None], len(_FITTED) - 1)
-        return cls(_values(centre, slopes), np.eye(len(centre)), np.eye(len(centre)))
-
-    @classmethod
-    def fitted(cls, draws: Floats, effective: float, shelves: bool = False) -> "Copula":
+    def fitted(cls, draws: Floats, effective: float, long_lower_tails: bool = False) -> "Copula":
         """To draws (S, d), which are worth some `effective` number of independent ones.
 
-        With `shelves` the lower tails are longer, so that a chain with no other move does not stick in them.
+        With `long_lower_tails`, a chain with no other move does not stick where the log of an sd is very low.
         """
         d = draws.shape[1]
         if not d:
-            return cls.about(np.zeros(0), np.zeros(0))
+            return cls(np.zeros((0, len(_KNOTS))), np.eye(0), np.eye(0))
         quantiles = np.quantile(draws, special.ndtr(_FITTED), axis=0).T
         trust = effective / (effective + _PRIOR_DRAWS)
         sds = np.maximum(draws.std(axis=0), 1e-4)  # lest a chain that has not moved freeze
         slopes = trust * np.diff(quantiles) / np.diff(_FITTED) + (1 - trust) * sds[:, None]
-        values = _values(quantiles[:, len(_FITTED) // 2], slopes, _SHELF_SLOPES if shelves else _TAIL_SLOPES)
+        values = _values(quantiles[:, len(_FITTED) // 2], slopes, _LONG_SLOPES if long_lower_tails else _TAIL_SLOPES)
         scores = cls(values, np.eye(d), np.eye(d)).standardised(draws)[0]
         scores /= np.maximum(np.linalg.norm(scores, axis=0), 1e-12)
         between = scores.T @ scores * (1 - np.eye(d))
@@ -86,7 +80,7 @@ class Copula:
         return np.asarray(np.log(slopes * self.root.diagonal()).sum(axis=-1))
 
 
-def _values(medians: Floats, slopes: Floats, lower: Floats = _TAIL_SLOPES) -> Floats:
+def _values(medians: Floats, slopes: Floats, lower: Floats) -> Floats:
     slopes = np.hstack([slopes[:, :1] * lower[::-1], slopes, slopes[:, -1:] * _TAIL_SLOPES])
     values = np.hstack([np.zeros((len(slopes), 1)), np.cumsum(slopes * np.diff(_KNOTS), axis=1)])
     return np.asarray(values - values[:, [len(_KNOTS) // 2]] + medians[:, None])

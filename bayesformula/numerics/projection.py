@@ -60,8 +60,13 @@ class Projection:
     @property
     def rank(self) -> int:
         """Of D. It is an upper bound unless `rank_is_exact`."""
-        further = self._factor[1] if len(self.sizes) > 2 and self.rank_is_exact else self._free
-        return self.sizes[0] + len(further)
+        return int(self.identified.sum())
+
+    @cached_property
+    def identified(self) -> Booleans:
+        """Which levels have columns that span D. The effects of the others can be set to zero."""
+        further = self._free[self._factor[1]] if len(self.sizes) > 2 and self.rank_is_exact else self._free
+        return np.isin(np.arange(sum(self.sizes)), np.append(np.arange(self.sizes[0]), self.sizes[0] + further))
 
     @property
     def rank_is_exact(self) -> bool:

@@ -29,6 +29,6 @@ def convergence_notes(model: Model, draws: Sampled, cause: Callable[[], str | No
     )
     text = (
         f"The sampler has not converged for {quoted(failed, 4)} in {model.spec.formula!r}: r_hat is "
-        f"{R_HAT_LIMIT} or more, or ess_bulk under {ESS_LIMIT}. {advice}"
+        f"{R_HAT_LIMIT} or more, or ess_bulk or ess_tail under {ESS_LIMIT}. {advice}"
     )
     return (Note(text, ConvergenceWarning),)

@@ -115,7 +115,7 @@ class _Horseshoe(Variances):
         shift = shifts[np.argmax(log_density + rng.gumbel(size=log_density.shape), axis=0), np.arange(len(theta))]
         return theta + shift, local - shift
 
-    def leap(
+    def switch(
         self, theta: Floats, local: Floats, log_threshold: Floats, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
         """1/λ is half-Cauchy too, so on either side of the threshold λ or 1/λ is the tangent of a uniform angle."""

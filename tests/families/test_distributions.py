@@ -260,11 +260,10 @@ def test_the_gradient_sums_the_derivatives_of_some_rows(bound):
     assert_allclose(found[1], ours.copies[some] @ theta_scores[:, some], atol=1e-9)
 
 
-def test_what_is_called_log_concave_is(bound):
+def test_what_is_called_unimodal_is_concave_in_eta(bound):
     ours, theta, eta, *_ = bound
-    if ours.log_concave:
+    if ours.unimodal:
         assert all((ours.curvature(theta, eta + shift, ALL) >= 0).all() for shift in (-8, 0, 8))
-        assert ours.ranks or not ours.block.size
 
 
 @pytest.mark.parametrize("far", [-40, 40])

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from bayesformula import BayesFormulaError, blm, families, load, noise, priors
-from bayesformula.engines.laplace.coordinates import Coordinates
-from bayesformula.engines.laplace.rows import Effects, Rows
+from bayesformula.engines.latent.generalised.coordinates import Coordinates
+from bayesformula.engines.latent.generalised.rows import Effects, Rows
 from bayesformula.families.distribution import Distribution
 from bayesformula.families.rowwise import RowwiseFamily
 from bayesformula.linear_predictor import LinearPredictor

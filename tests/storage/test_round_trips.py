@@ -14,7 +14,7 @@ from stored_kinds import DATA, DRAWS, KINDS, NEW, fitted
 
 from bayesformula import BayesFormulaError, ConvergenceWarning, blm, bma, families, load, noise, priors
 from bayesformula.engines.choice import Chooser
-from bayesformula.engines.gibbs import run
+from bayesformula.engines.latent import run
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesformula.BayesFormulaWarning")
 

@@ -10,8 +10,9 @@ from operator import add
 from bayesformula.arrays import Floats
 from bayesformula.design import Design
 from bayesformula.engines.base import Engine, normal_likelihood
-from bayesformula.engines.gibbs.engine import require_few_ties, require_residuals, run_chains
-from bayesformula.engines.gibbs.posterior import RunPosterior
+from bayesformula.engines.latent.gaussian.guards import require_few_ties, require_residuals
+from bayesformula.engines.latent.gaussian.posterior import sample
+from bayesformula.engines.latent.posterior import RunPosterior
 from bayesformula.engines.variational.robust import Sums, approximate
 from bayesformula.errors import BayesFormulaError, Note
 from bayesformula.families.base import Family
@@ -51,7 +52,7 @@ class VariationalEngine(Engine):
             model.statistics,
             model.bound,
             normal_likelihood(model).tails,
-            partial(run_chains, fitter.settings),
+            partial(sample, settings=fitter.settings),
             fitter.settings.generator().spawn(1)[0],
         )
         if n < _ROWS_PER_COEFFICIENT * (p + 2):

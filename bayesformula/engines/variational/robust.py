@@ -17,13 +17,14 @@ from bayesformula.arrays import Floats, chunks
 from bayesformula.blocks.base import Known, ScalePrior
 from bayesformula.blocks.error_model import ErrorModel, Tails
 from bayesformula.blocks.prior import BoundPrior
-from bayesformula.engines.gibbs.problem import Problem
-from bayesformula.engines.gibbs.proposal import TProposal
-from bayesformula.engines.gibbs.run import Run
+from bayesformula.engines.latent.gaussian.columns import Columns
+from bayesformula.engines.latent.gaussian.target import GaussianTarget
+from bayesformula.engines.latent.run import Run
 from bayesformula.errors import ConvergenceWarning, Note
 from bayesformula.numerics.algebra import solve_upper, triangle
 from bayesformula.numerics.divergence import ImproperScale
 from bayesformula.numerics.sufficient import SufficientStatistics
+from bayesformula.numerics.t_proposal import TProposal
 
 _MOST_PASSES = 60
 # The sizes of the residuals over σ are counted in bins of their logarithm, which is all that σ and df need.
@@ -117,7 +118,7 @@ def approximate(
     data: SufficientStatistics,
     prior: BoundPrior,
     tails: Tails,
-    sample: Callable[[Problem], Run],
+    sample: Callable[[GaussianTarget], Run],
     rng: np.random.Generator,
 ) -> tuple[Run, tuple[Note, ...]]:
     """X must have full rank, and 0 < p < n. `sample` runs on the normal likelihood's p rows."""
@@ -160,14 +161,12 @@ def approximate(
             notes = (Note(unsettled, ConvergenceWarning),)
         x = np.linalg.cholesky(curvature).T @ upper
         errors = ErrorModel(np.ones(p))
-        given_sigma = replace(prior, sigma=Known(before.sigma))
-        run = sample(Problem(given_sigma, errors, (), x, x @ point.coefficients, data.n))
-        leading = run.theta.shape[:2]
-        drawn: Floats = np.zeros((*leading, 0))
-        if near is not None:
-            drawn = scales.draw(leading[0] * leading[1], near, rng).reshape(*leading, -1)
+        columns = Columns(
+            replace(prior, sigma=Known(before.sigma)), errors, (), x, x @ point.coefficients, data.n, True
+        )
+        run = sample(GaussianTarget(columns))
+        drawn = np.zeros((len(run.trace), 0)) if near is None else scales.draw(len(run.trace), near, rng)
     learned = int(prior.sigma.known is None)
-    theta = np.concatenate([drawn[..., :learned], run.theta, drawn[..., learned:]], axis=-1)
-    return replace(
-        run, problem=replace(run.problem, prior=prior, errors=replace(errors, tails=tails)), theta=theta
-    ), notes
+    trace = replace(run.trace, theta=np.hstack([drawn[:, :learned], run.trace.theta, drawn[:, learned:]]))
+    target = GaussianTarget(replace(columns, prior=prior, errors=replace(errors, tails=tails)))
+    return replace(run, target=target, trace=trace), notes

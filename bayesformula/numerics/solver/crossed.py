@@ -1,8 +1,8 @@
 """Crossed effects that are too many for the dense system, integrated out from sparse cross-products.
 
-Scaling each level's own block of the effects' precision to I leaves A = I + E, with a sparse E. Conjugate gradients give
-A⁻¹b. Their coefficients also give Gauss's quadrature for bᵀ·log(A)·b, whose mean over vectors b of random signs is
-log|A| (Ubaru, Chen and Saad, 2017). D are the dense columns, of which the response is the last.
+Scaling each level's own block of the effects' precision to I leaves A = I + E, with a sparse E. Conjugate gradients
+give A⁻¹b. Their coefficients also give Gauss's quadrature for bᵀ·log(A)·b, whose mean over vectors b of random signs
+is log|A| (Ubaru, Chen and Saad, 2017). D are the dense columns, of which the response is the last.
 """
 
 from collections.abc import Sequence

@@ -173,7 +173,7 @@ class Elimination(NamedTuple):
 
     def noise(self, system: Floats, effects: Sequence[Floats], inverse_roots: ByTerm) -> list[Floats]:
         """Return each tier's v. This is the inverse of `effects`."""
-        found = []
+        found: list[Floats] = []
         for j, (tier, factor) in enumerate(zip(self.plan.tiers, self.factors, strict=True)):
             later = effects[j + 1 :]
             values = self._from_later(len(later), factor, later, system, 1.0)

@@ -197,6 +197,7 @@ class Plan:
             groupings = [codes for codes in [*groupings, series] if is_nested(series, codes)]
         options = [cls._by(terms, dense, rows, chain, None) for chain in _chains(terms, groupings)]
         narrow = (plan for plan in options if all(_is_narrow(tier, most_crossed) for tier in plan.tiers))
+        narrow = (plan for plan in narrow if plan.tiers or plan.crossed.width <= most_crossed or not groupings)
         best = min(narrow, key=lambda plan: plan.cost() + _PER_TIER * len(plan.tiers))
         crossed = sorted((one.term for one in best.crossed.placements), key=lambda term: terms[term].size)
         count = int(np.sum(np.cumsum([terms[term].size for term in crossed]) <= most_crossed))

@@ -156,6 +156,7 @@ class Whitening:
 
     def _taken_by(self, points: Floats) -> Floats:
         """Return what the effects of the wide terms take from L⁻¹b."""
+        assert self.quadratic.coupling_transposed is not None
         return self._exact.forward((self.quadratic.coupling_transposed @ points.T).T)
 
     def _arrays(self) -> Iterator[Floats]:

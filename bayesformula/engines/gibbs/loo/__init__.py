@@ -1,1 +1,0 @@
-"""Leaving rows out of a sampled posterior without sampling again."""

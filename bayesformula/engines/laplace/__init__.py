@@ -1,1 +1,0 @@
-"""The engine of every family whose rows are independent given η."""

@@ -1,0 +1,1 @@
+"""The sampler of latent Gaussian models: one driver, and a target for each kind of likelihood."""

@@ -1,0 +1,235 @@
+"""The collapsed sweep, which serves every Gaussian model.
+
+1. Locals that select terms, and coefficients with a density of their own, move with the others integrated out.
+2. θ moves with the coefficients and effects integrated out, and those are then drawn given it. Among many
+   coefficients, single ones then switch between shrunken and free.
+3. Under heavy tails, σ and the noise's θ move with the rows' precisions integrated out, and those are then drawn.
+4. The prior's local scales are drawn given the coefficients.
+
+Each step that integrates something out redraws it before anything conditions on it (van Dyk and Park, 2008).
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesformula.arrays import Floats, Integers, chunks
+from bayesformula.engines.latent.gaussian.columns import Data, Whitened
+from bayesformula.engines.latent.gaussian.density import Collapsed, Density
+from bayesformula.engines.latent.gaussian.local_scales import refresh_locals, select_terms, switch_scales
+from bayesformula.engines.latent.target import State, Sweep
+from bayesformula.numerics.kernel import Kernel
+from bayesformula.numerics.t_proposal import LogDensity, TProposal
+
+_NOISE_BLOCKS = ("sigma", "spread", "correlation", "tails")
+
+_OVERDISPERSION = 2.0  # of the starts, in the mode's sds, so that r_hat has something to detect
+_SHORT_WINDOWS = (3, 10)  # sweeps after which Laplace's method is used again, as latent unknowns have moved the mode
+
+# A call into NumPy costs as much as a few thousand operations, so small models weigh more proposals.
+_FREE_OPERATIONS = 150_000
+_MOST_TRIES = 8
+_MOST_TRIES_GIVEN_LATENTS = 3  # which then limit the mixing, however well θ moves
+_MOST_NOISE_TRIES = 4
+_OPERATIONS_PER_ROW = 20  # in a t density
+
+_CHANCE_FIT = 8  # draws times R², up to which a regression of autocorrelated draws counts as chance
+_MANY_LOCALS = 30  # with fewer, switching them costs more than the sweeps that it saves
+_SWITCHING_SHARE = 0.15  # of the locals, where the rows are more
+_OVERRELAXATION = -0.4  # cancels the autocorrelation of the coefficients at about 4 degrees of freedom
+
+
+class CollapsedSweep(Sweep):
+    """It has a kernel for each of steps 2 and 3 that has unknowns, named ``"collapsed"`` and ``"noise"``."""
+
+    def __init__(self, density: Density, rng: np.random.Generator) -> None:
+        self.density = density
+        self.rng = rng
+        self.kernels: dict[str, Kernel] = {}
+        local_size = density.prior.variances.local_size
+        # Moving θ carries the locals along their regression on it. A large slope's local scale then makes up
+        # for the global one, instead of pinning it.
+        self.local_slopes = np.zeros((len(density.start()), local_size))
+        self.switching = np.full(local_size, density.columns.wide)
+
+    @classmethod
+    def started(cls, density: Density, state: State, rng: np.random.Generator) -> "CollapsedSweep":
+        """Fit the kernels at the mode where all the chains are, and scatter those about it."""
+        sweep = cls(density, rng)
+        sweep._fit_by_laplace(state, ["collapsed"])
+        for kernel in sweep.kernels.values():
+            noise = np.clip(rng.standard_normal((len(state), len(kernel.positions))), -2, 2)
+            state.theta[:, kernel.positions] = kernel.proposal.centre + _OVERDISPERSION * noise @ kernel.proposal.root.T
+        for length in _SHORT_WINDOWS if state.local.size or state.precisions is not None else ():
+            for _ in range(length):
+                sweep(state, gain=1.0)
+            sweep._fit_by_laplace(state, ["collapsed", "noise"])
+        if "collapsed" not in sweep.kernels and not state.local.size:
+            sweep.windows = sweep.windows[:-1]  # with nothing but σ and df to fit, the last would add nothing
+        return sweep
+
+    def __call__(self, state: State, gain: float = 0.0) -> None:
+        density = self.density
+        variances = density.prior.variances
+        if density.errors.tails.heavy and state.precisions is None:
+            state.precisions = density.draw_precisions(state.theta, state.points, self.rng)
+        data = _data_given(density, state)
+        if variances.collapses:
+            select_terms(density, state, data(state.theta), self.rng)
+        if set(self.kernels) == {"noise"} and not density.columns.terms and not variances.collapses:
+            self._overrelaxed_step(state, data(state.theta))
+        else:
+            self._collapsed_step(state, data, gain > 0)
+        if variances.refreshes and self.switching.any():
+            rows = data(state.theta) if density.columns.wide else Whitened(*density.columns.white)
+            assert isinstance(rows, Whitened)
+            switch_scales(density, state, rows, self.switching, self.rng)
+        if density.errors.tails.heavy:
+            if "noise" in self.kernels:
+                state.theta = self.kernels["noise"].move(
+                    state.theta, _noise_density(density, state), self.rng, gain > 0
+                )[0]
+            state.precisions = density.draw_precisions(state.theta, state.points, self.rng)
+        if variances.refreshes:
+            refresh_locals(density, state, state.points, self.rng)
+
+    def refit(self, visited: State, autocorrelation_time: float) -> None:
+        density = self.density
+        for kernel in self.kernels.values():
+            kernel.refit(visited.theta)
+        positions = density.positions(["prior"])
+        continuous = np.flatnonzero(~density.prior.variances.indicators)
+        if len(continuous) and len(positions):
+            theta, local = visited.theta[:, positions], visited.local[:, continuous]
+            theta, local = theta - theta.mean(axis=0), local - local.mean(axis=0)
+            slopes = np.linalg.lstsq(theta, local, rcond=None)[0]
+            r_squared = np.square(theta @ slopes).sum(axis=0) / np.square(local).sum(axis=0)
+            # James and Stein's shrinkage keeps chance slopes from adding noise.
+            kept = np.fmax(0, 1 - _CHANCE_FIT / (len(theta) * r_squared))
+            self.local_slopes[np.ix_(positions, continuous)] = slopes * kept
+        plain = density.errors.fixed and not density.errors.tails.heavy and not density.columns.terms
+        if plain and not density.columns.wide and len(self.switching) >= _MANY_LOCALS:
+            # Those that are neither clearly shrunken nor clearly free mix slowest, and are among the largest.
+            typical = visited.local.mean(axis=0)
+            self.switching = typical >= np.quantile(typical, 1 - _SWITCHING_SHARE)
+
+    def _fit_by_laplace(self, state: State, names: list[str]) -> None:
+        """Fit some kernels to the mode of their densities, given the first chain's other unknowns."""
+        density = self.density
+        first = state.take(np.arange(1))
+        # A wide model's tries share most of their work, and its global scale is what mixes slowest.
+        shares_work = density.columns.wide and density.errors.fixed and density.prior.variances.refreshes
+        fewest_tries = _MOST_TRIES_GIVEN_LATENTS if shares_work else 1
+
+        def fit(name: str, positions: Integers, log_density: LogDensity, cost: float, most_tries: int) -> None:
+            def at(points: Floats) -> Floats:
+                theta = np.repeat(first.theta[None], len(points), axis=0)
+                theta[:, 0, positions] = points
+                return np.concatenate([log_density(theta[part])[:, 0] for part in chunks(len(points), int(cost))])
+
+            if len(positions):
+                tries = int(np.clip(_FREE_OPERATIONS // (len(state) * cost), fewest_tries, most_tries))
+                self.kernels[name] = Kernel(positions, tries, TProposal.laplace(at, first.theta[0, positions]))
+
+        collapsed = _CollapsedDensity(density, first, self.local_slopes, _data_given(density, first))
+        most_tries = _MOST_TRIES_GIVEN_LATENTS if state.local.size or state.precisions is not None else _MOST_TRIES
+        fit("collapsed", density.positions(density.collapsed_blocks), collapsed, density.columns.cost, most_tries)
+        if "noise" in names and state.precisions is not None:
+            cost = _OPERATIONS_PER_ROW * density.columns.n
+            fit("noise", density.positions(_NOISE_BLOCKS), _noise_density(density, first), cost, _MOST_NOISE_TRIES)
+
+    def _collapsed_step(self, state: State, data: Callable[[Floats], Data], tune: bool) -> None:
+        density = self.density
+        if "collapsed" in self.kernels:
+            log_density = _CollapsedDensity(density, state, self.local_slopes, data)
+            theta, choice = self.kernels["collapsed"].move(state.theta, log_density, self.rng, tune)
+            state.theta, state.local = theta, state.local + (theta - state.theta) @ self.local_slopes
+            collapsed = log_density.last
+        else:
+            choice = np.zeros(len(state), int)
+            collapsed = density.collapse(state.theta[None], state.local, data(state.theta))
+        which = choice, np.arange(len(state))
+        conjugate = density.prior.sigma.conjugate
+        if conjugate and density.sigma_is_conjugate:
+            # σ² ~ InvGamma(shape + df/2, scale + squares/2)
+            squares = collapsed.conditional.squares
+            scale = conjugate.scale + squares[which[2 - squares.ndim :]] / 2
+            state.theta[:, 0] = (
+                np.log(scale / self.rng.standard_gamma(conjugate.shape + density.df / 2, len(state))) / 2
+            )
+        state.points = density.points(collapsed, density.noise(state.theta, self.rng), which)
+
+    def _overrelaxed_step(self, state: State, data: Data) -> None:
+        """Draw β′ = μ + α(β − μ) + √(1 − α²)·N(0, V), which leaves N(μ, V) alone (Adler, 1981).
+
+        A negative α pushes away from the last draw by as much as the precisions pull towards it. That needs the last
+        draw to be a valid one still, as it is where step 3 moves all of θ.
+        """
+        density = self.density
+        collapsed = density.collapse(state.theta, state.local, data)
+        mean = density.mean_points(state.theta, collapsed)
+        fresh = density.points(collapsed, density.noise(state.theta, self.rng))
+        state.points = mean + _OVERRELAXATION * (state.points - mean) + np.sqrt(1 - _OVERRELAXATION**2) * (fresh - mean)
+
+
+def _data_given(density: Density, state: State) -> Callable[[Floats], Data]:
+    """Return the rows under the chains' precisions as a function of θ, whitened only once where θ does not matter."""
+    precisions = state.precisions
+    if not density.errors.fixed:
+        return lambda theta: density.whitened(theta, precisions)
+    same_for_all = density.whitened(state.theta, precisions)
+    return lambda theta: same_for_all
+
+
+@dataclass
+class _CollapsedDensity:
+    """log p(y, θ, locals | ω) as a `LogDensity` of θ, which carries the locals along by `local_slopes`."""
+
+    density: Density
+    state: State
+    local_slopes: Floats
+    data: Callable[[Floats], Data]
+    #: The factorisation at the points last weighed, from which the coefficients can then be drawn.
+    last: Collapsed = field(init=False)
+
+    def __call__(self, theta: Floats) -> Floats:
+        density = self.density
+        local = self.state.local + (theta - self.state.theta) @ self.local_slopes
+        self.last = density.collapse(theta, local, self.data(theta))
+        return density.log_collapsed(theta, self.last) + density.prior.variances.log_local_prior(local)
+
+
+def _noise_density(density: Density, state: State) -> LogDensity:
+    """Return the density of σ and the noise's θ given the coefficients and effects, with ω integrated out."""
+    count, squares = scaled_by_sigma(density, state, range(len(density.groups)))
+    residuals = density.columns.residuals(state.points)[:, None]
+
+    def log_density(theta: Floats) -> Floats:
+        thetas, sigma = density.split(theta), density.sigma(theta)
+        white, log_det = density.errors.whiten(thetas, residuals)
+        of_errors = density.errors.tails.log_density_sum(thetas["tails"], white[..., 0, :] * (1 / sigma[..., None]))
+        of_scales = log_det - (density.columns.n + count) * np.log(sigma) - squares / (2 * sigma**2)
+        return np.asarray(density.log_prior(theta, _NOISE_BLOCKS) + of_errors + of_scales)
+
+    return log_density
+
+
+def scaled_by_sigma(density: Density, state: State, terms: Iterable[int]) -> tuple[Floats, Floats]:
+    """Count the coefficients, and effects of some terms, whose prior is in units of σ, and sum their squares in those.
+
+    They are evidence about σ too.
+    """
+    count, squares = np.zeros((2, len(state)))
+    plan = density.columns.plan
+    if (scaled := density.prior.scaled_coordinates).any():
+        scales = density.scales(state.theta, state.local)[:, scaled]
+        count += (scales > 0).sum(axis=1)
+        z = state.points[:, plan.dense - len(scaled) : plan.dense][:, scaled]
+        squares += np.square(z / np.where(scales > 0, scales, 1.0)).sum(axis=1)
+    for term in terms:
+        if term < len(density.groups) and density.groups[term].scaled:
+            effects = state.points[:, plan.spans[term]].reshape(len(state), -1, plan.terms[term].q)
+            count += plan.terms[term].size
+            squares += np.square(np.linalg.solve(density.root(state.theta, term), effects.mT)).sum(axis=(1, 2))
+    return count, squares

@@ -1,0 +1,1 @@
+"""The target under any family whose rows are independent given their linear predictors."""

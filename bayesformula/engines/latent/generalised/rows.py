@@ -1,0 +1,308 @@
+"""The log likelihood of rows that are held in memory, or read afresh for each evaluation."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from operator import add
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from bayesformula.arrays import Floats, Integers
+from bayesformula.blocks.groups import Group
+from bayesformula.design import Design
+from bayesformula.engines.latent.generalised.coordinates import Coordinates
+from bayesformula.engines.latent.generalised.terms import STEP, Expansion, Term, absolute
+from bayesformula.families.distribution import Distribution
+from bayesformula.numerics.solver.whitening import Working
+
+_Sum = TypeVar("_Sum")
+
+_CACHED_CELLS = 1 << 15  # values of η at a time, so that NumPy's temporary arrays stay in the processor's cache
+_STREAMED_ROWS = 1 << 13  # at a time
+_DIFFERENCED = 8  # points at which second derivatives in θ are taken, as each costs many evaluations
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """One group term's columns of Z, and where its effects lie in a point, level by level."""
+
+    codes: Integers  # (n,)
+    values: Floats  # (n, q), with the intercept at the group's origin
+    span: slice
+    predictor: str = ""
+
+    @classmethod
+    def of(cls, group: Group, start: int) -> "Effects":
+        span = slice(start, start + group.levels * len(group.names))
+        return cls(group.codes, group.values @ group.to_formula, span, group.predictor)
+
+    @property
+    def q(self) -> int:
+        return int(self.values.shape[1])
+
+    @cached_property
+    def positions(self) -> Integers:
+        """Where each effect lies in a point, shape (levels, q)."""
+        return np.arange(self.span.start, self.span.stop).reshape(-1, self.q)
+
+    def add_to(self, eta: Floats, points: Floats) -> None:
+        for positions, values in self._columns:
+            effects = points.take(positions, axis=1)
+            eta += effects if values is None else effects * values
+
+    @cached_property
+    def _columns(self) -> list[tuple[Integers, Floats | None]]:
+        pairs = zip(self.positions[self.codes].T, self.values.T, strict=True)
+        return [(positions.copy(), None if (values == 1).all() else values.copy()) for positions, values in pairs]
+
+
+class FurtherColumns(NamedTuple):
+    """A further predictor's columns, for those coordinates that it depends on."""
+
+    coordinates: Integers
+    x: Floats  # (n, len(coordinates))
+    offset: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(Term):
+    """A stretch of the rows of a distribution's design, with their columns."""
+
+    distribution: Distribution
+    stretch: slice
+    x: Floats  # (n, coordinates): of the main predictor
+    offset: Floats
+    effects: tuple[Effects, ...] = ()
+    further: tuple[FurtherColumns, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        distribution: Distribution,
+        coordinates: Coordinates,
+        effects: tuple[Effects, ...] = (),
+        stretch: slice = slice(None),
+    ) -> "Rows":
+        design = distribution.design
+        further = []
+        for name in distribution.further:
+            own, span = design.further[name], design.spec.span(name)
+            x, shift = coordinates.columns(own.x(stretch), span)
+            used = np.flatnonzero(coordinates.matrix[span].any(axis=0))
+            further.append(FurtherColumns(used, x[:, used], shift + own.offset[stretch]))
+        x, shift = coordinates.columns(design.x(stretch))
+        return cls(distribution, stretch, x, shift + design.offset[stretch], effects, tuple(further))
+
+    @property
+    def rows(self) -> int:
+        return len(self.x)
+
+    @cached_property
+    def copies(self) -> Floats:
+        return self.distribution.copies[self.stretch]
+
+    @cached_property
+    def own(self) -> slice:
+        """Where the family's θ lies in a point."""
+        return slice(self.x.shape[1], self.x.shape[1] + self.distribution.block.size)
+
+    def z_of(self, values: Sequence[Floats]) -> sparse.csr_array:
+        """Return Z from each group term's values, shape (m, q). Row i belongs to the levels of row i mod n."""
+        entries = np.hstack(values)
+        positions = np.hstack([one.positions[one.codes] for one in self.effects]) - self.own.stop
+        starts = np.arange(len(entries) + 1) * entries.shape[1]
+        shape = (len(entries), self.effects[-1].span.stop - self.own.stop)
+        return sparse.csr_array((entries.flatten(), np.resize(positions, entries.size), starts), shape=shape)
+
+    def eta(self, points: Floats) -> Floats:
+        """Return the linear predictors, as the distribution takes them."""
+        eta = points[:, : self.own.start] @ self.x.T
+        eta += self.offset
+        every = [eta]
+        if self.further:
+            eta = np.stack([eta, *(points[:, coordinates] @ x.T + offset for coordinates, x, offset in self.further)])
+            every = list(eta)
+        for one, k in self._effects_by_predictor:
+            one.add_to(every[k], points)
+        return eta
+
+    def log_density(self, points: Floats) -> Floats:
+        total = np.empty(len(points))
+        for some, own, eta in self._in_chunks(points):
+            total[some] = self.distribution.log_likelihood(own, eta, self.stretch)
+        return total
+
+    def gradient(self, points: Floats) -> Floats:
+        gradient = np.empty(points.shape)
+        for some, own, eta in self._in_chunks(points):
+            if own.size:
+                score, gradient[some, self.own] = self.distribution.gradient(own, eta, self.stretch)
+            else:
+                score = self.distribution.derivatives(own, eta, self.stretch).score
+            if self._counted:
+                score = score * self.copies
+            gradient[some, : self.own.start] = self._to_coordinates(score) if self.further else score @ self.x
+            if self.effects:
+                by_row = score.mT.reshape(-1, len(own)) if self.further else score.T
+                gradient[some, self.own.stop :] = (self._z_transposed @ by_row).T
+        return gradient
+
+    def expanded(self, points: Floats) -> Expansion:
+        value = float(self.log_density(points).mean())
+        return Expansion(points.mean(axis=0), value, self.gradient(points).mean(axis=0), *self.curvature(points))
+
+    def curvature(self, points: Floats) -> tuple[Floats, Working | None]:
+        """With group terms it is made that of a least-squares problem, so that it cannot be negative."""
+        sums = (self.distribution.curvature(own, eta, self.stretch).sum(-2) for _, own, eta in self._in_chunks(points))
+        count = 1 + len(self.further)
+        weights = np.reshape(self.copies * sum(sums) / len(points), (count, count, -1))
+        mixed, of_own = self._own_curvatures(points[:: -(-len(points) // _DIFFERENCED)])
+        if self.effects:
+            working = self._working(weights, mixed)
+            curvature = working.columns.T @ (working.weights[:, None] * working.columns)
+            curvature[self.own, self.own] += absolute(of_own - curvature[self.own, self.own])
+            return curvature, working
+        curvature = np.zeros((self.own.stop, self.own.stop))
+        curvature[self.own, self.own] = of_own
+        for j, (left, x) in enumerate(self._columns):
+            curvature[left, self.own] += x.T @ mixed[j]
+            for k, (right, other) in enumerate(self._columns):
+                curvature[np.ix_(left, right)] += x.T @ (weights[j, k, :, None] * other)
+        curvature[self.own, : self.own.start] = curvature[: self.own.start, self.own].T
+        return curvature, None
+
+    def _working(self, curvatures: Floats, mixed: Floats) -> Working:
+        """Give each row one pseudo-row for each predictor, from a root of its K×K curvature.
+
+        The family's θ acts like the columns in the span of each predictor's [1, X] that have its cross-derivatives
+        with those.
+        """
+        weights, loadings = _pseudo_rows(curvatures)
+        values = tuple(
+            (loadings[:, k, :, None] * one.values).reshape(-1, one.q) for one, k in self._effects_by_predictor
+        )
+        if not self.further and not mixed.size:
+            return Working(weights, self.x, values)
+        count, n = mixed.shape[:2]
+        span = np.zeros((count, n, count + self.own.start))
+        span[..., :count] = loadings.mT
+        for k, (coordinates, x) in enumerate(self._columns):
+            span[..., count + coordinates] += loadings[:, k, :, None] * x
+        span = span.reshape(count * n, -1)
+        cross = np.vstack([mixed.sum(axis=1), np.zeros((self.own.start, mixed.shape[2]))])
+        for (coordinates, x), own in zip(self._columns, mixed, strict=True):
+            cross[count + coordinates] += x.T @ own
+        gram = span.T @ (weights[:, None] * span)
+        slopes = np.linalg.lstsq(np.nan_to_num(gram), np.nan_to_num(cross), rcond=None)[0]
+        return Working(weights, np.hstack([span[:, count:], span @ slopes]), values)
+
+    def _own_curvatures(self, points: Floats) -> tuple[Floats, Floats]:
+        """Return −∂²/∂η∂θ of each row, shape (K, n, size), and −∂²/∂θ² of them all."""
+        own = points[:, self.own]
+        mixed = np.zeros((1 + len(self.further), len(self.x), own.shape[1]))
+        of_own = np.zeros((own.shape[1], own.shape[1]))
+        if not own.size:
+            return mixed, of_own
+        eta = self.eta(points)
+        for j, step in enumerate(STEP * np.eye(own.shape[1])):
+            for sign in (1, -1):
+                score, in_own = self.distribution.gradient(own - sign * step, eta, self.stretch)
+                mixed[..., j] += sign * score.mean(axis=-2)
+                of_own[j] += sign * in_own.mean(axis=0)
+        return self.copies[:, None] * mixed / (2 * STEP), (of_own + of_own.T) / (4 * STEP)
+
+    def _to_coordinates(self, score: Floats) -> Floats:
+        """Take derivatives in several predictors to those in the coordinates, by the chain rule."""
+        total: Floats = score[0] @ self.x
+        for (coordinates, x, _), own in zip(self.further, score[1:], strict=True):
+            total[:, coordinates] += own @ x
+        return total
+
+    def _in_chunks(self, points: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
+        step = max(_CACHED_CELLS // len(self.x), 4)
+        for start in range(0, len(points), step):
+            some = slice(start, start + step)
+            yield some, points[some, self.own], self.eta(points[some])
+
+    @cached_property
+    def _counted(self) -> bool:
+        return bool((self.copies != 1).any())
+
+    @cached_property
+    def _columns(self) -> list[tuple[Integers, Floats]]:
+        """Each predictor's coordinates and columns."""
+        return [(np.arange(self.own.start), self.x), *((one.coordinates, one.x) for one in self.further)]
+
+    @cached_property
+    def _effects_by_predictor(self) -> list[tuple[Effects, int]]:
+        """Each group term, with the position of its predictor."""
+        return [(one, ["", *self.distribution.further].index(one.predictor)) for one in self.effects]
+
+    @cached_property
+    def _z_transposed(self) -> sparse.csr_array:
+        """It takes the scores of all the predictors, end to end, to those of the effects."""
+        places = np.eye(1 + len(self.further))
+        z = self.z_of([np.kron(places[:, [k]], one.values) for one, k in self._effects_by_predictor])
+        z.eliminate_zeros()
+        return sparse.csr_array(z.T)
+
+
+def _pseudo_rows(curvatures: Floats) -> tuple[Floats, Floats]:
+    """Write each row's curvature H, shape (K, K, n), as Σⱼ wⱼ·vⱼvⱼᵀ. Return w, shape (K·n,), and v, shape (K, K, n).
+
+    One row's H is often indefinite, as that of a normal mean and log sd always is. Its diagonal is kept where that is
+    positive, and its correlations are shrunk until they are possible. Clipping the eigenvalues of H itself would
+    overstate the information in the rows' sum.
+    """
+    diagonal = np.maximum(np.diagonal(curvatures), 0)
+    if len(curvatures) == 1:
+        return diagonal[:, 0], np.ones(curvatures.shape)
+    roots = np.sqrt(diagonal)
+    with np.errstate(all="ignore"):
+        correlations = np.nan_to_num(
+            np.moveaxis(curvatures, -1, 0) / roots[:, None] / roots[..., None], posinf=0, neginf=0
+        )
+    each = np.arange(len(curvatures))
+    correlations[:, each, each] = 1
+    values, axes = np.linalg.eigh(correlations.clip(-1, 1))
+    values = np.maximum(values, 0)
+    units = roots / np.sqrt(np.square(axes) @ values[..., None])[..., 0]
+    return values.T.ravel(), (axes * units[..., None]).T
+
+
+@dataclass(frozen=True, eq=False)
+class Streamed(Term):
+    """All the rows of a design with no group terms, in bounded memory. Each method is one pass over them."""
+
+    distribution: Distribution
+    coordinates: Coordinates
+
+    def combined(self, of_rows: Callable[[Rows], _Sum], merge: Callable[[_Sum, _Sum], _Sum]) -> _Sum:
+        """A function of each stretch of rows, merged in their order."""
+        design = self.distribution.design
+        task = partial(_of_partition, self.distribution.on(design.emptied()), self.coordinates, of_rows, merge)
+        return design.combined(task, merge)
+
+    def log_density(self, points: Floats) -> Floats:
+        return self.combined(partial(Rows.log_density, points=points), add)
+
+    def gradient(self, points: Floats) -> Floats:
+        return self.combined(partial(Rows.gradient, points=points), add)
+
+    def expanded(self, points: Floats) -> Expansion:
+        return self.combined(partial(Rows.expanded, points=points), Expansion.plus)
+
+
+def _of_partition(
+    distribution: Distribution,
+    coordinates: Coordinates,
+    of_rows: Callable[[Rows], _Sum],
+    merge: Callable[[_Sum, _Sum], _Sum],
+    design: Design,
+) -> _Sum:
+    here = distribution.on(design)
+    stretches = (slice(start, start + _STREAMED_ROWS) for start in range(0, design.n, _STREAMED_ROWS))
+    with np.errstate(all="ignore"):  # a partition's thread does not inherit the caller's setting
+        return reduce(merge, (of_rows(Rows.of(here, coordinates, stretch=stretch)) for stretch in stretches))

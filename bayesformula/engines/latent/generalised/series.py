@@ -1,0 +1,180 @@
+"""Many rows replaced by the Taylor series of their log likelihood, where a check shows that this does no harm.
+
+If the series errs by e(x), any posterior mean is off by at most about sd(e) posterior sds (Cauchy–Schwarz). So sd(e) is
+measured against the exact likelihood, and must be below the Monte Carlo error, 1/√draws. Rows whose η is much less
+certain than the rest, as in a level with few events, are kept as they are.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from bayesformula.arrays import Floats, Integers, chunks
+from bayesformula.engines.latent.generalised.approximation import conditional_mode
+from bayesformula.engines.latent.generalised.density import MOST_HELD, Density
+from bayesformula.engines.latent.generalised.rows import Rows, Streamed
+from bayesformula.engines.latent.generalised.terms import Expansion, Term
+
+FEWEST_ROWS = 1500  # below which the exact likelihood costs little more than the check
+CHECKED = 32  # points
+_MARGIN = 0.7  # of the Monte Carlo error, as so few points give sd(e) to about a fifth
+_SAMPLED_ROWS = 30_000  # which give the start, and a first guess at the third derivatives
+_NEAR_ENOUGH = 1.5  # posterior sds from the mode, for the point of the series
+_MOST_PASSES = 30
+_UNCERTAIN = 5.0  # times the variance of a typical row's η
+_SMALL_SD = 0.04  # of η, in units of the family's `typical_sd`, below which any row is nearly quadratic
+_DIFFERENCE = 0.1  # posterior sds, over which the curvature's change gives the third derivatives
+_MOST_CUBIC = 120  # unknowns, beyond which that term costs more than the rows do
+
+
+@dataclass(frozen=True, eq=False)
+class Series(Term):
+    """A quadratic in δ = x − point, and perhaps the next term, −Σⱼ δⱼ·δᵀ·third[j]·δ/6."""
+
+    expansion: Expansion
+    third: Floats | None = None
+
+    def log_density(self, points: Floats) -> Floats:
+        delta = points - self.expansion.point
+        fall = np.vecdot(delta @ self.expansion.curvature, delta) / 2
+        total = self.expansion.value + delta @ self.expansion.gradient - fall
+        if self.third is not None:
+            d = delta.shape[1]
+            for some in chunks(len(delta), d * d):
+                matrices = (delta[some] @ self.third.reshape(d, -1)).reshape(-1, d, d)
+                cubic = np.vecdot((matrices @ delta[some, :, None])[..., 0], delta[some]) / 6
+                # Far beyond the posterior a cubic would outgrow the quadratic, and rise without end.
+                total[some] -= np.clip(cubic, -np.abs(fall[some]) / 2, np.abs(fall[some]) / 2)
+        return np.asarray(total)
+
+    def gradient(self, points: Floats) -> Floats:
+        return self.expansion.gradient - (points - self.expansion.point) @ self.expansion.curvature
+
+    def expanded(self, points: Floats) -> Expansion:
+        value = float(self.log_density(points).mean())
+        return Expansion(points.mean(axis=0), value, self.gradient(points).mean(axis=0), self.expansion.curvature)
+
+
+@dataclass(frozen=True, eq=False)
+class _Remembered(Streamed):
+    """It keeps its latest expansion, which saves a pass."""
+
+    latest: list[Expansion]
+
+    def expanded(self, points: Floats) -> Expansion:
+        if not self.latest or not np.array_equal(self.latest[0].point, points[0]):
+            self.latest[:] = [super().expanded(points)]
+        return self.latest[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """The exact log likelihood at some points."""
+
+    points: Floats
+    exact: Floats
+    draws: int  # in all chains
+
+    @classmethod
+    def of(cls, density: Density, points: Floats, draws: int) -> "Check":
+        return cls(points, Streamed(density.distribution, density.coordinates).log_density(points), draws)
+
+    def errors(self, density: Density) -> Floats:
+        return np.asarray(self.exact - sum(term.log_density(self.points) for term in density.likelihood))
+
+    def passes(self, density: Density) -> bool:
+        return bool(self.errors(density).std(ddof=1) < _MARGIN / np.sqrt(self.draws))
+
+
+def sampled_rows(density: Density, rng: np.random.Generator) -> tuple[Integers, Rows]:
+    """Return the positions of all the rows, or of a sample if they are many, and their log likelihood."""
+    n = density.distribution.design.n
+    sampled = np.sort(rng.choice(n, _SAMPLED_ROWS, replace=False)) if n > MOST_HELD else np.arange(n)
+    return sampled, _taken(density, sampled)
+
+
+def stand_ins(
+    density: Density, point: Floats, sampled: Integers, sample: Rows, draws: int, rng: np.random.Generator
+) -> Iterator[list[Term]]:
+    """Yield ever closer stand-ins for a likelihood with no group terms, each of which has passed the check.
+
+    The `point` is the mode on the `sampled_rows`.
+    """
+    rows = (
+        _Remembered(density.distribution, density.coordinates, [])
+        if len(sampled) < density.distribution.design.n
+        else sample
+    )
+    precision = density.precision(*density.first_scales())
+    mode = conditional_mode(density.given(rows), precision, point, _NEAR_ENOUGH, _MOST_PASSES)
+    points = mode.whitening.at(rng.standard_normal((CHECKED, density.size)))
+    if not np.isfinite(points).all():
+        return
+    check = Check(points, rows.log_density(points), draws)
+    root = mode.whitening.at(np.eye(density.size)) - mode.whitening.at(np.zeros((1, density.size)))
+    for series, *kept in _candidates(density, rows.expanded(mode.point[None]), root, sampled, sample):
+        assert isinstance(series, Series)
+        candidate = density.given(series, *kept)
+        if check.passes(candidate):
+            level = replace(series.expansion, value=series.expansion.value + check.errors(candidate).mean())
+            yield [replace(series, expansion=level), *kept]
+
+
+def _candidates(
+    density: Density, quadratic: Expansion, root: Floats, sampled: Integers, sample: Rows
+) -> Iterator[list[Term]]:
+    """Likelihoods, the cheapest first. The approximate posterior's covariance is rootᵀ·root."""
+    n = density.distribution.design.n
+    rows = Streamed(density.distribution, density.coordinates)
+    changes = partial(_changes, quadratic.point, root)
+    cubic = density.size <= _MOST_CUBIC
+    yield [Series(quadratic)]
+    if cubic:
+        yield [Series(quadratic, changes(sample) * n / len(sampled))]
+    kept = []
+    if len(positions := _uncertain(rows, sample, root[:, : density.coordinates.size])):
+        kept = [_taken(density, positions)]
+        quadratic = quadratic.plus(kept[0].expanded(quadratic.point[None]), -1)
+        yield [Series(quadratic), *kept]
+        if cubic:
+            others = np.setdiff1d(sampled, positions)
+            yield [Series(quadratic, changes(_taken(density, others)) * (n - len(positions)) / len(others)), *kept]
+    if cubic and len(sampled) < n:
+        yield [Series(quadratic, rows.combined(changes, add) - sum(map(changes, kept))), *kept]
+
+
+def _taken(density: Density, positions: Integers) -> Rows:
+    design = density.distribution.design
+    distribution = (
+        density.distribution.on(design.take(positions)) if len(positions) < design.n else density.distribution
+    )
+    return Rows.of(distribution, density.coordinates)
+
+
+def _changes(point: Floats, root: Floats, rows: Rows) -> Floats:
+    """The derivative of the curvature in each unknown, from differences along the rows of `root`."""
+    moved = np.array([rows.curvature(point[None] + _DIFFERENCE * direction)[0] for direction in root])
+    return np.tensordot(np.linalg.inv(root), moved - rows.curvature(point[None])[0], 1) / _DIFFERENCE
+
+
+def _uncertain(rows: Streamed, sample: Rows, root: Floats) -> Integers:
+    """The positions of the rows whose η is far less certain than a typical row's; none if they are too many."""
+    typical = float(np.median(_variances(root, sample)))
+    limit = max(_UNCERTAIN * typical, (_SMALL_SD * rows.distribution.typical_sd) ** 2)
+    positions = rows.combined(partial(_beyond, root, limit), _followed)[1]
+    return positions if len(positions) <= MOST_HELD else positions[:0]
+
+
+def _variances(root: Floats, rows: Rows) -> Floats:
+    return np.asarray(np.square(rows.x @ root.T).sum(axis=1))
+
+
+def _beyond(root: Floats, limit: float, rows: Rows) -> tuple[int, Integers]:
+    return len(rows.x), np.flatnonzero(_variances(root, rows) > limit)
+
+
+def _followed(first: tuple[int, Integers], second: tuple[int, Integers]) -> tuple[int, Integers]:
+    return first[0] + second[0], np.concatenate([first[1], first[0] + second[1]])[: MOST_HELD + 1]

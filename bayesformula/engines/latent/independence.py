@@ -1,0 +1,178 @@
+"""The independence sampler, for a posterior that one fixed proposal can follow.
+
+No proposal depends on the last, so all are weighed together, which saves most of the overhead of calling NumPy. The
+weights give the evidence, and drive Metropolis chains (Tierney, 1994) whose diagnostics show any that is too large.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayesformula.arrays import Floats, Integers, log_sum
+from bayesformula.engines.latent.modes import Modes
+from bayesformula.engines.latent.run import Run, effects_stride, with_effects
+from bayesformula.engines.latent.target import Approximation, State
+from bayesformula.numerics.copula import Copula
+from bayesformula.numerics.log_estimate import LogEstimate
+from bayesformula.numerics.t_proposal import TProposal
+from bayesformula.posterior.settings import DEFAULT_DRAWS, Settings
+
+MOST_SCALES = 8  # entries of θ; with more, the weights are seldom even
+
+_PILOT = 800  # proposals, from whose weights the next are adapted
+_ADAPTATIONS = 4
+_GOOD = 0.7  # an efficiency, the effective share of the proposals, that needs no adaptation
+_POOR = 0.15  # below which sweeps cost less
+_LONGEST_STAYS = (8, 25)  # kept draws that the heaviest proposal may be expected to fill, at a first and a last try
+_MOST_REPEATS = 30  # of one point, or 1% of a long run; by bad luck there can be enough to decide an interval's end
+_DRAWS_PER_UNKNOWN = 10  # effective ones, with which a weighted covariance counts as much as the old
+
+# A share of the proposals have t tails, which keeps the weights bounded (Hesterberg, 1995).
+_HEAVY_SHARE = 0.1
+_HEAVY_DF = 3
+
+
+def sample(modes: Modes, settings: Settings, rng: np.random.Generator, insist: bool = False) -> Run | None:
+    """Return None if there are several modes, or if the weights are poor and the caller does not `insist`."""
+    if len(modes.each) > 1:
+        return None
+    (mode,) = modes.each
+    width = mode.approximation.width
+    trend = np.zeros((1 + len(mode.proposal.centre), width))
+    proposal = _Proposal(mode.approximation, mode.proposal, None, trend, np.eye(width))
+    drawn = proposal.weighted(_PILOT, rng)
+    for _ in range(_ADAPTATIONS):
+        if not 0 < drawn.efficiency < _GOOD:
+            break
+        before = drawn.efficiency
+        proposal = proposal.adapted(drawn, rng)
+        drawn = proposal.weighted(_PILOT, rng)
+        if _POOR < drawn.efficiency < 1.2 * before:
+            break
+    draws = settings.draws or DEFAULT_DRAWS
+    for stay in _LONGEST_STAYS:
+        if not drawn.efficiency or (drawn.efficiency < _POOR and not insist):
+            return None
+        # A chain's autocorrelation time is about 2/efficiency − 1. A short run is judged on more than it needs.
+        thinning = round(2 / max(drawn.efficiency, _POOR) - 1)
+        drawn = proposal.weighted(settings.chains * max(thinning * draws, 2 * _PILOT // settings.chains), rng)
+        if not drawn.efficiency:
+            return None
+        held = _chains(drawn.log_weights, settings.chains, rng)[:, thinning - 1 :: thinning][:, :draws].ravel()
+        even = drawn.efficiency > _POOR / 2 and drawn.shares.max() * len(drawn.w) < stay * thinning
+        even = even and np.bincount(held).max() <= max(_MOST_REPEATS, len(held) / 100)
+        last_resort = insist and stay == _LONGEST_STAYS[-1]
+        if even or last_resort:
+            run = _run(modes, drawn.state.take(held), settings.chains, drawn.evidence if even else None, rng)
+            resolved = modes.target.is_resolved(run.trace.theta).all()
+            if last_resort or (resolved and (settings.draws or run.sampled.converged)):
+                return run
+        proposal = proposal.adapted(drawn, rng)
+    return None
+
+
+def _run(modes: Modes, state: State, chains: int, evidence: LogEstimate | None, rng: np.random.Generator) -> Run:
+    target = modes.target
+    state.points = target.completed(state, False, rng)
+    length = len(state) // chains
+    whole = with_effects(chains, length, effects_stride(target, chains, length))
+    held = state.take(whole) if state.points.shape[1] > target.dense else None
+    trace = replace(state, points=state.points[:, : target.dense])
+    return Run(target, chains, trace, whole, held, int(rng.integers(2**63)), modes, None, evidence)
+
+
+def _chains(log_weights: Floats, chains: int, rng: np.random.Generator) -> Integers:
+    """Return which proposal each chain holds after each step. Each has an equal share of the proposals to itself.
+
+    A chain at x takes x′ with probability min(1, w(x′)/w(x)). It starts at one of its proposals that is chosen by its
+    weight, which leaves next to nothing to warm up.
+    """
+    own = log_weights.tolist()
+    thresholds = (log_weights + rng.standard_exponential(len(own))).tolist()  # log w′ − log(uniform)
+    steps = len(own) // chains
+    starts = (log_weights + rng.gumbel(size=len(own))).reshape(chains, steps).argmax(axis=1)
+    held = []
+    for chain, start in enumerate(starts.tolist()):
+        now = chain * steps + start
+        for proposal in range(chain * steps, (chain + 1) * steps):
+            if thresholds[proposal] > own[now]:
+                now = proposal
+            held.append(now)
+    return np.reshape(held, (chains, steps))
+
+
+class _Weighted(NamedTuple):
+    state: State
+    w: Floats
+    log_weights: Floats
+    shares: Floats  # the weights over their sum
+
+    @property
+    def efficiency(self) -> float:
+        return float(np.nan_to_num(1 / np.square(self.shares).sum() / len(self.w)))
+
+    @property
+    def evidence(self) -> LogEstimate:
+        error = np.sqrt(max(1 / self.efficiency - 1, 0) / len(self.w))
+        return LogEstimate(float(log_sum(self.log_weights) - np.log(len(self.w))), float(error))
+
+
+@dataclass(frozen=True)
+class _Proposal:
+    """θ is t, or once adapted mostly from a copula. Given θ, ``w = [1, θ] @ trend + root @ t`` for a standard t."""
+
+    approximation: Approximation
+    wide: TProposal
+    close: Copula | None
+    trend: Floats
+    root: Floats
+
+    def weighted(self, size: int, rng: np.random.Generator) -> _Weighted:
+        """Draw and weigh some proposals."""
+        theta = self.wide.draw(size, rng)
+        if self.close:
+            theta = np.where(rng.random((size, 1)) < _HEAVY_SHARE, theta, self.close.draw(size, rng))
+        log_proposal = self.wide.log_density(theta)
+        if self.close:
+            log_proposal = _mixed(self.close.log_density(theta), log_proposal)
+        t = rng.standard_normal((size, len(self.root)))
+        heavy = rng.random(size) < _HEAVY_SHARE
+        t[heavy] *= np.sqrt(_HEAVY_DF / rng.chisquare(_HEAVY_DF, (heavy.sum(), 1)))
+        w = self.trend[0] + theta @ self.trend[1:] + t @ self.root.T
+        standard = TProposal(np.zeros(len(self.root)), np.eye(len(self.root)), np.eye(len(self.root)), _HEAVY_DF)
+        log_proposal += _mixed(_log_normal(t), standard.log_density(t)) - np.log(np.diag(self.root)).sum()
+        local = np.zeros((size, 0))
+        points, log_ratios = self.approximation.at(theta, local, w)
+        log_weights = np.nan_to_num(log_ratios + _log_normal(w) - log_proposal, nan=-np.inf, neginf=-np.inf)
+        return _Weighted(State(theta, local, points), w, log_weights, special.softmax(log_weights))
+
+    def adapted(self, sample: _Weighted, rng: np.random.Generator) -> "_Proposal":
+        """Move towards the weighted draws, as far as their effective number warrants."""
+        shares, theta = sample.shares, sample.state.theta
+        effective = sample.efficiency * len(shares)
+        found = self
+        if theta.size:
+            resampled = theta[rng.choice(len(theta), 10 * _PILOT, p=shares)]
+            cov = np.cov(resampled.T) + self.wide.root @ self.wide.root.T / (2 if self.close else 1)
+            close = Copula.fitted(resampled, effective, long_lower_tails=True)
+            found = replace(self, wide=TProposal.of(resampled.mean(axis=0), cov), close=close)
+        if not sample.w.size:
+            return found
+        roots = np.sqrt(shares)[:, None]
+        columns = np.column_stack([np.ones(len(theta)), theta])
+        change = np.linalg.lstsq(columns * roots, (sample.w - columns @ self.trend) * roots)[0]
+        residuals = (sample.w - columns @ (self.trend + change)) * roots
+        trust = effective / (effective + _DRAWS_PER_UNKNOWN * len(self.root))
+        cov = trust * residuals.T @ residuals + (1 - trust) * self.root @ self.root.T
+        trend = self.trend + change * effective / (effective + change.size)
+        return replace(found, trend=trend, root=np.linalg.cholesky(cov))
+
+
+def _mixed(log_close: Floats, log_heavy: Floats) -> Floats:
+    return np.asarray(np.logaddexp(np.log1p(-_HEAVY_SHARE) + log_close, np.log(_HEAVY_SHARE) + log_heavy))
+
+
+def _log_normal(values: Floats) -> Floats:
+    return np.asarray(-(np.vecdot(values, values) + values.shape[1] * np.log(2 * np.pi)) / 2)
