@@ -11,8 +11,6 @@ MODULES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in ROOT.rglob("*.py")
 }
-# These still import modules that import them back.
-EXEMPT = {f"bayesformula.engines.{engine}.posterior" for engine in ("gibbs", "laplace")}
 
 
 def imported_by(path):
@@ -27,6 +25,6 @@ def imported_by(path):
 
 
 def test_the_imports_have_no_cycle():
-    graph = {name: set(imported_by(path)) for name, path in MODULES.items() if name not in EXEMPT}
+    graph = {name: set(imported_by(path)) for name, path in MODULES.items()}
     assert "bayesformula.posterior.loo" in graph["bayesformula.posterior.base"]
     TopologicalSorter(graph).prepare()  # its CycleError names the modules
