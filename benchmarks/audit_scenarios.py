@@ -87,6 +87,20 @@ ZERO_INFLATED = _plain(
     lambda eta: 0.7 * np.exp(eta),
     "glmmTMB(f, d, poisson, ziformula = ~ rare)",
 )
+ZEROS_BY_GROUP = Response(
+    families.ZeroInflated("poisson", zero="~ x + (1 | g)"),
+    lambda rng, eta, rows: {
+        "y": rng.poisson(np.exp(eta)) * (rng.logistic(size=len(eta)) > rows["x"] + rows["shock"] - 1)
+    },
+    None,
+    "glmmTMB(f, d, poisson, ziformula = ~ x + (1 | g))",
+)
+SPREAD_BY_GROUP = Response(
+    None,
+    lambda rng, eta, rows: {"y": eta + np.exp(0.3 * rows["x"] + rows["shock"]) * rng.normal(size=len(eta))},
+    lambda eta: eta,
+    "glmmTMB(f, d, dispformula = ~ x + g)",
+)
 BETA = _plain(
     "beta",
     lambda rng, mu: rng.beta(20 * mu, 20 * (1 - mu)).clip(1e-9, 1 - 1e-9),
@@ -181,6 +195,16 @@ def _levels(count: int, sd: float, slope_sd: float = 0.0) -> Columns:
         x = rng.normal(size=n)
         hidden = rng.normal(0, sd, count)[g] + rng.normal(0, slope_sd, count)[g] * x
         return {"g": [f"g{level}" for level in g], "x": x, "hidden": hidden}
+
+    return columns
+
+
+def _shocks(count: int, sd: float) -> Columns:
+    """Give each of some groups an effect that is no part of η, as one in the zeros or in the spread is."""
+
+    def columns(rng: Generator, n: int) -> dict[str, Any]:
+        g = np.arange(n) * count // n
+        return {"g": [f"g{level}" for level in g], "shock": rng.normal(0, sd, count)[g]}
 
     return columns
 
@@ -545,6 +569,26 @@ FRESH = [
         base=1,
         others={"zero[rare]": 0},
         sets=60,
+    ),
+    Scenario(
+        "Zero-inflated, zeros in 15 groups",
+        ZEROS_BY_GROUP,
+        240,
+        _with(_shocks(15, 1)),
+        {"treated": 0.5, "x": 0.4},
+        base=1,
+        others={"zero[x]": 1, "zero[sd(Intercept|g)]": 1},
+        sets=40,
+    ),
+    Scenario(
+        "Linear, unequal spread in 12 groups",
+        SPREAD_BY_GROUP,
+        96,
+        _with(_shocks(12, 0.6)),
+        {"treated": 0.5, "x": 0.4},
+        others={"log_sigma[x]": 0.3, "log_sigma[sd(Intercept|g)]": 0.6},
+        options={"noise": noise.Heteroscedastic("~ x + (1 | g)")},
+        sets=40,
     ),
     Scenario("Gamma, spread 1%, n 24", _gamma(1e4), 24, _with(), {"treated": 0.01, "x": 0.5}),
     Scenario("Gamma, skewed, n 40", _gamma(0.7), 40, _with(), {"treated": 1, "x": 0.5}),

@@ -24,6 +24,7 @@ RESPONSES: dict[str, tuple[str, Any]] = {
     "poisson": ("y", "poisson"),
     "negative binomial": ("y", "negativebinomial"),
     "zero-inflated": ("y", families.ZeroInflated("poisson", zero="~ d")),
+    "zeros by group": ("y", families.ZeroInflated("poisson", zero="~ d + (1 | g)")),
     "gamma": ("y", "gamma"),
     "beta": ("y", "beta"),
     "ordinal": ("y", "ordinal"),
@@ -32,6 +33,7 @@ RESPONSES: dict[str, tuple[str, Any]] = {
     "censored gaussian": ("Surv(y, event)", "gaussian"),
 }
 NORMAL = ("gaussian", "lognormal")
+CENSORED = ("censored lognormal", "censored gaussian")
 
 #: Every model has ``x + d``, and up to two of these.
 CURVES = ("z", "log(z)", "poly(z, 2)", "z + I(z**2)", "bs(z, df=4)", "s(z)", "gp(z)")
@@ -45,12 +47,14 @@ COLUMN_PRIORS = ("anova", "ridge", "studentt", "lasso", "horseshoe", "r2d2", "sp
 ERRORS: dict[str, Callable[[pd.DataFrame], Any]] = {
     "t": lambda data: noise.StudentT(),
     "heteroscedastic": lambda data: noise.Heteroscedastic("~ d"),
+    "spread by group": lambda data: noise.Heteroscedastic("~ x + (1 | g)"),
     "ar": lambda data: noise.AR(1, time="t", by="g"),
     "unstructured": lambda data: noise.Unstructured("t", "g"),
     "covariance": lambda data: noise.Covariance(
         0.5 ** np.abs(np.subtract.outer(*[np.array(data["place"], float)] * 2))
     ),
 }
+INDEPENDENT_ERRORS = ("t", "heteroscedastic", "spread by group")
 DESIGNS: dict[str, Callable[[pd.DataFrame], Any]] = {
     "clustered": lambda data: noise.Clustered("g"),
     "robust": lambda data: noise.Clustered(),
@@ -90,8 +94,9 @@ def draw_case(rng: Generator) -> Case:
         terms += _one_of(kinds, rng).replace("z + ", "z & ").replace("f + ", "f & ").replace(") + (", ") & (").split(
             " & "
         ) * (rng.random() < chance)
-    errors = _one_of([*DESIGNS, *ERRORS] if response in NORMAL else list(DESIGNS), rng)
-    has_noise = rng.random() < (0.5 if response in NORMAL else 0.2)
+    modelled = ERRORS if response in NORMAL else INDEPENDENT_ERRORS if response in CENSORED else ()
+    errors = _one_of([*DESIGNS, *modelled], rng)
+    has_noise = rng.random() < (0.5 if modelled else 0.2)
     return Case(
         response,
         tuple(terms),
@@ -153,7 +158,7 @@ def _response(response: str, eta: np.ndarray, rng: Generator) -> dict[str, np.nd
         "beta": rng.beta(8 * chance, 8 * (1 - chance)).clip(0.001, 0.999),
         "ordinal": np.digitize(eta + rng.logistic(size=len(eta)), [-0.5, 0.5, 1.5]),
     }
-    return {"y": by_name[response]}
+    return {"y": by_name["zero-inflated" if response == "zeros by group" else response]}
 
 
 # Answers

@@ -200,7 +200,7 @@ def independent_data(case: Case, rng: Generator) -> tuple[Answers, Answers]:
 
 
 def _is_plain(case: Case) -> bool:
-    return not case.has("|", "s(", "gp(") and not case.absorbed
+    return not case.has("|", "s(", "gp(") and not case.absorbed and case.response != "zeros by group"
 
 
 def _counts_rows(case: Case) -> bool:
@@ -294,7 +294,7 @@ def check(seed: int, quick: bool = False) -> tuple[str, Case, list[str]]:
 
 
 def _is_slow(case: Case) -> bool:
-    sampled_errors = case.noise in ("t", "heteroscedastic", "ar", "unstructured")
+    sampled_errors = case.noise in ("t", "heteroscedastic", "spread by group", "ar", "unstructured")
     return case.has("gp(") or case.prior in COLUMN_PRIORS or sampled_errors + case.has("|") + case.has("s(z)") > 1
 
 

@@ -56,8 +56,7 @@ def unnamed(model: Model, equalities: Floats, values: Floats, inequalities: Floa
 
 def involves_flat(model: Model, rows: Floats) -> Booleans:
     """Whether each of ``rows @ β`` moves with a flat coordinate, beyond round-off."""
-    columns = [model.statistics.x, *(one.regressors.data.x for one in model.further.values())]
-    sizes = np.concatenate([unit_columns(x)[1] for x in columns])[:, None]
+    sizes = unit_columns(model.stacked_statistics.x)[1][:, None]
     flat = model.bound.flat * sizes
     flat = np.where(np.abs(flat) > 1e-9 * np.abs(flat).max(axis=0, initial=0), model.bound.flat, 0.0)
     return np.asarray((np.abs(rows @ flat) > 1e-9 * (np.abs(rows) @ np.abs(flat))).any(axis=1))

@@ -7,6 +7,7 @@ from itertools import compress
 from operator import attrgetter
 
 import numpy as np
+from scipy import linalg
 
 from bayesformula import priors
 from bayesformula.arrays import Floats, Integers, placed
@@ -139,6 +140,23 @@ class Model:
         return joined(
             [one.bound.embedded(columns[self.spec.span(k)], self.width) for k, one in self.predictors.items()]
         )
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The names of all the coefficients in β."""
+        return (*self.spec.names, *(name for one in self.further.values() for name in one.summary_rows.names))
+
+    @cached_property
+    def stacked_statistics(self) -> SufficientStatistics:
+        """The `statistics`, with a column for each coefficient in β.
+
+        Each further predictor adds rows that have the cross-products of its own columns, and a response of 0.
+        """
+        root = self.statistics.root
+        for other in (one.regressors.data for one in self.further.values()):
+            x = linalg.block_diag(root[:, :-1], other.x * abs(root[0, 0] / other.root[0, 0]))
+            root = np.column_stack([x, np.append(root[:, -1], np.zeros(len(other.x)))])
+        return replace(self.statistics, root=root) if self.further else self.statistics
 
     def family_rows(self, rows: Mapping[str, Floats], coefficients: Floats) -> dict[str, Floats]:
         """Return the summary's rows for the family's parameters, followed by the further predictors' coefficients."""

@@ -99,7 +99,7 @@ def r_squared(posterior: Posterior) -> dict[str, Number]:
         return {}
     if posterior.model.spec.absorbed:
         return {R_SQUARED: _share(shares.total), WITHIN: _share(shares.fixed)}
-    if not posterior.model.spec.groups:
+    if all(term.predictor for term in posterior.model.spec.groups):
         return {R_SQUARED: _share(shares.total)}
     return {FIXED: _share(shares.fixed), WITH_GROUPS: _share(shares.total)}
 

@@ -5,6 +5,7 @@ Each class here is such a default, made explicit. A fit that is saved again keep
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,17 @@ from bayesformula.design import Design
 from bayesformula.families.base import Family
 from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.model.groups import grouping_key
+from bayesformula.numerics.algebra import triangle, unit_columns
 from bayesformula.priors import scales
 from bayesformula.priors.base import FLAT_INTERCEPT, Regressors, ends_of
 from bayesformula.priors.choice import TermMapping
 from bayesformula.priors.partial import orthonormal_complement
 
 Record = Mapping[str, Any]
+
+# The names of facts in a file without rows.
+_ZEROS = "means and basis of the zeros' columns"
+_SPREAD = "means and sds of the spread's columns"
 
 
 @dataclass(frozen=True, repr=False)
@@ -95,10 +101,26 @@ class Group(priors.Group):
 
 
 @dataclass(frozen=True, repr=False)
+class _ZeroSlopes(Weak):
+    """It has the very coordinates of version 0.2.0, signs included, since a sandwich's estimate is stored in them."""
+
+    def of_slopes(self, regressors: Regressors, directions: Floats, constant: Floats) -> PriorBlock:
+        basis = regressors.design.learned(_ZEROS, partial(self._means_and_basis, regressors.design))[1]
+        return PriorBlock(np.vstack([np.zeros(len(basis)), basis]), scaled=False)
+
+    def _means_and_basis(self, design: Design) -> tuple[Floats, Floats]:
+        columns = design.x()[:, 1:]
+        shares = design.weights / design.weights.sum()
+        means = shares @ columns
+        root, lengths = unit_columns(triangle((columns - means) * np.sqrt(shares)[:, None]))
+        return means, self.scale * np.linalg.inv(root) / lengths[:, None]
+
+
+@dataclass(frozen=True, repr=False)
 class ZeroInflated(families.ZeroInflated):
     """The slopes of logit π are N(0, 2.5²·n·(XᵀWX)⁻¹) for the centred columns X."""
 
-    zero_prior = Weak()
+    zero_prior = _ZeroSlopes()
 
 
 @dataclass(frozen=True, repr=False)
@@ -176,9 +198,9 @@ def _present_facts(learned: Record, n: int) -> Record:
     No fractional response could be fitted then.
     """
     facts = {"fractional": False, **learned}
-    if spread := learned.get("means and sds of the spread's columns"):
+    if spread := learned.get(_SPREAD):
         facts["statistics of log_sigma"] = _statistics(spread[0], np.diag(spread[1]), n)
-    if zeros := learned.get("means and basis of the zeros' columns"):
+    if zeros := learned.get(_ZEROS):
         facts["statistics of zero"] = _statistics(zeros[0], Weak.scale * np.linalg.inv(zeros[1]), n)
     return facts
 

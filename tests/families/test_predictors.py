@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from bayesformula import BayesFormulaError, blm, families, load, noise, priors
+from bayesformula.analysis.effects.curve import effect_curve
 from bayesformula.engines.latent.generalised.coordinates import Coordinates
 from bayesformula.engines.latent.generalised.rows import Effects, Rows
 from bayesformula.families.distribution import Distribution
@@ -256,6 +257,21 @@ def test_averages_go_through_both_formulas(zeros):
         assert high < low
 
 
+def test_an_effect_curve_follows_a_column_that_only_a_further_formula_reads():
+    """The mean is averaged over the levels of the formula's other factor in each draw."""
+    data = DATA.assign(f=np.where(OF_ZERO[SITE] > 0, "a", "b"))
+    fit = blm("count ~ x", data, family=replace(ZEROS, zero="~ s(z) + f"))
+    curve = effect_curve(fit.posterior, "z", None, 0.05, points=5)
+    wanted = fit.avg_predictions(at={"z": list(curve["z"]), "x": X.mean()}, data=data.drop_duplicates("f"))
+    columns = ["mean", "mean_ci_lower", "mean_ci_upper"]
+    assert_allclose(curve[columns], wanted.summary_frame()[["mean", "lower", "upper"]], rtol=1e-6)
+
+
+def test_r_squared_is_that_of_the_main_formula(spread):
+    residuals = DATA["size"] - spread.predict()
+    assert spread.rsquared == pytest.approx(1 - np.mean(residuals**2) / DATA["size"].var(ddof=0))
+
+
 def test_effects_in_the_spread_leave_the_mean_alone_and_widen_a_new_site(spread):
     assert_allclose(spread.predict(NEW), spread.params @ [1, 0.5])
     assert spread.avg_predictions().summary_frame()["mean"].item() == pytest.approx(spread.params @ [1, X.mean()])
@@ -294,6 +310,11 @@ def test_a_group_prior_names_its_formula():
     assert fit.group_effects("zero[site]")["mean"].abs().max() < 0.01 < fit.group_effects("site")["mean"].abs().max()
     bare = blm("count ~ x + (1 | site)", data, family=ZEROS, group_prior=0.3)
     assert [group.sds[0].known for group in bare.model.groups] == [0.3, None]
+
+
+def test_a_bounded_prior_holds_beside_a_further_formula():
+    fit = blm("size ~ x + z", DATA.head(200), {"z": stats.halfnorm()}, noise=SPREAD)
+    assert fit.sample()["z"].min() > 0
 
 
 def test_the_prior_predictive_draws_every_formula_from_its_prior():

@@ -108,9 +108,7 @@ KINDS = {
     "clustered zeros": generalised(
         "sandwich", "count", families.ZeroInflated("poisson", "~ z + offset(w)"), noise=noise.Clustered("id")
     ),
-    "spread by group": kind(
-        "chains flat groups generalised", "+ (1 | g)", noise=noise.Heteroscedastic("~ f + (1 | g)")
-    ),
+    "spread by group": kind("chains flat groups", noise=noise.Heteroscedastic("~ f + (1 | g)")),
     "censored, t and uneven": kind(
         "chains generalised robust",
         response="censored(y, lower=-1)",
@@ -153,6 +151,11 @@ def family_of(fit):
     """Without its noise models."""
     family = fit.model.family
     return None if family.scale.name == "identity" else family
+
+
+def grouping_of(fit):
+    """Return the name of g in the last formula that has it."""
+    return ["g", *(term.label for term in fit.model.spec.groups if term.grouping == "g")][-1]
 
 
 def drawn(figure):
@@ -394,12 +397,12 @@ def prior_draws(fit, _):
 
 @use("groups", remedy=r"\(1 \| g\)")
 def group_effects(fit, _):
-    assert list(fit.group_effects("g").index.unique("g")) == list(range(6))
+    assert list(fit.group_effects(grouping_of(fit)).index.unique("g")) == list(range(6))
 
 
 @use("groups", remedy=r"\(1 \| g\)")
 def group_plot(fit, _):
-    drawn(fit.plot.groups("g"))
+    drawn(fit.plot.groups(grouping_of(fit)))
 
 
 @use("studies", remedy=r"\(1 \| ")

@@ -52,7 +52,7 @@ def effect_curve(
     """
     model = posterior.model
     alpha = tail_probability(alpha)
-    grid = ReferenceGrid.of_mean(stacked_model(posterior).design).held(at)
+    grid = ReferenceGrid.of_curve(stacked_model(posterior).design, variable, by, at)
     column = grid.column(variable)
     axis = grid.axes[column]
     if not grid.names_levels(variable):

@@ -82,6 +82,17 @@ class ReferenceGrid:
         return cls(design, [*fixed, *(spec.numbers[label] for label in spec.offsets)])
 
     @classmethod
+    def of_curve(cls, design: Design, variable: object, by: Names | None, at: At | None) -> "ReferenceGrid":
+        """Return the grid of the fixed terms, and of any term of a further formula that a call names, held `at`."""
+        spec = design.spec
+        grid = cls.of_mean(design)
+        named = set(map(str, [variable, *([] if by is None else listed(by)), *(at if isinstance(at, Mapping) else ())]))
+        named -= {name for factor in grid.factors for name in factor.recipe.inputs}
+        further = [spec.factors[label] for one in spec.further.values() for label in one.layout.factors]
+        further += [spec.numbers[label] for one in spec.further.values() for label in one.offsets]
+        return cls(design, [*grid.factors, *(one for one in further if named & one.recipe.inputs.keys())]).held(at)
+
+    @classmethod
     def of_everything(cls, design: Design) -> "ReferenceGrid":
         """Return the grid that also covers the group terms, their groupings and the further formulas."""
         spec = design.spec

@@ -4,6 +4,7 @@ That form serves where the coefficients cannot be integrated out: under censorin
 smooths or group terms. It takes t errors and unequal spread, but no correlation.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -256,7 +257,12 @@ class _Likelihood(LocationScaleLikelihood):
 
     def facts(self) -> dict[str, str]:
         noise = self.family.noise
-        return super().facts() | ({"Noise": ", ".join(map(str, noise))} if noise else {})
+        family = (
+            {"Family": "LogNormal(); R-squared is of log y"}
+            if self.distribution.logged and not self.family.censored
+            else {}
+        )
+        return super().facts() | family | ({"Noise": ", ".join(map(str, noise))} if noise else {})
 
     def describe(self) -> list[Part]:
         sigma = self.family.sigma_prior
@@ -270,6 +276,13 @@ class _Likelihood(LocationScaleLikelihood):
         if self.distribution.logged and not said and any(term.predictor for term in self.design.spec.groups):
             said.append(_NO_MEAN_OVER_LEVELS)
         return said
+
+    def r_squared(self, regressors: Regressors, centre: Floats, effects: Sequence[Floats]) -> RSquared | None:
+        if self.family.censored:
+            return None
+        grouped = any(not term.predictor for term in self.design.spec.groups)
+        plain = self.family.named.with_noise(()).bind(self.design)
+        return plain.r_squared(regressors, centre[self.design.spec.span("")], effects if grouped else ())
 
     def residual_variance(self, draws: Draws) -> Floats | None:
         return None if self.design.weighted or self.family.noise else super().residual_variance(draws)

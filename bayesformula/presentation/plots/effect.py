@@ -269,7 +269,7 @@ def effect_and_rows(
 ) -> Effect:
     """Residuals keep their group effects, as the curve's new rows do. Each category of a response has a strand."""
     model = posterior.model
-    reference = ReferenceGrid.of_mean(stacked_model(posterior).design).held(at)
+    reference = ReferenceGrid.of_curve(stacked_model(posterior).design, variable, by, at)
     column = reference.column(variable)
     binary = _is_binary(reference, column) and column not in reference.given  # nothing is known between its values
     axis = reference.factor(column) if binary or reference.names_levels(variable) else None

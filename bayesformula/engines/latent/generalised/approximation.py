@@ -226,12 +226,9 @@ def proper_mode(density: Density, start: Floats | None = None) -> Floats:
 
 def _unbounded(density: Density, direction: Floats) -> BayesFormulaError:
     model = density.model
-    moved = (
-        np.abs(density.coordinates.matrix[: len(model.spec.names)] @ direction[: density.coordinates.size])
-        * model.statistics.sds
-    )
+    moved = np.abs(density.coordinates.matrix @ direction[: density.coordinates.size]) * model.stacked_statistics.sds
     if moved.max(initial=0) > 1e-3 * np.abs(direction).max():
-        names = quoted(np.array(model.spec.names)[moved > 0.01 * moved.max()], 4)
+        names = quoted(np.array(model.names)[moved > 0.01 * moved.max()], 4)
         return ImproperPosteriorError(
             f"{model.spec.response!r} is predicted perfectly in some rows by {names} (separation), as when a level "
             f"has no events. The likelihood keeps rising as a coefficient grows, so {model.prior} leaves the posterior "

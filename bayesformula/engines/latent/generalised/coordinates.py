@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from bayesformula.arrays import Floats
 from bayesformula.blocks.prior import dense
@@ -30,18 +29,14 @@ class Coordinates:
     def of(cls, model: Model, location: Floats) -> "Coordinates":
         """Put the origin at the least-squares fit of the flat columns to the rough η. That of a further one is 0."""
         bound = model.bound
-        data = model.statistics
+        data = model.stacked_statistics
         means = data.means * location.any()
         x = (data.x - np.outer(data.root[:, 0], means)) / abs(data.root[0, 0])
-        y = data.y / abs(data.root[0, 0])
-        for other in (predictor.regressors.data for predictor in model.further.values()):
-            x = linalg.block_diag(x, other.x / abs(other.root[0, 0]))
-            y, means = np.append(y, np.zeros(len(other.x))), np.append(means, np.zeros(other.x.shape[1]))
         root = triangle(x @ bound.flat)
         flat = solve_upper(root, bound.flat.T, transposed=True).T
         basis = dense(bound.basis)
         basis -= flat @ ((x @ flat).T @ (x @ basis))
-        centre = bound.centre + flat @ ((x @ flat).T @ (y - x @ bound.centre))
+        centre = bound.centre + flat @ ((x @ flat).T @ (data.y / abs(data.root[0, 0]) - x @ bound.centre))
         log_jacobian = -float(np.log(np.abs(np.diag(root))).sum())
         return cls(centre, np.hstack([flat, basis]), flat.shape[1], log_jacobian, means, location)
 

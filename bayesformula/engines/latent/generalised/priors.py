@@ -60,7 +60,7 @@ def unwarped(model: Model, coordinates: Coordinates) -> tuple[BoundPrior, Warp |
     *others, block = bound.blocks
     assert isinstance(block.variances, Densities)
     # Each starts as near to a coefficient of zero as its bounds allow.
-    norms = np.linalg.norm(model.statistics.x @ block.basis, axis=0) / abs(model.statistics.root[0, 0])
+    norms = np.linalg.norm(model.stacked_statistics.x @ block.basis, axis=0) / abs(model.statistics.root[0, 0])
     lengths = np.square(dense(block.basis)).sum(axis=0)
     zero = -(bound.centre @ block.basis) / np.where(lengths > 0, lengths, 1.0)
     start = block.variances.near(zero, _FIRST_ETA / np.where(norms > 0, norms, 1.0))
