@@ -18,8 +18,7 @@ from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
 from bayesformula.families.base import FITTED
 from bayesformula.model import Model
-from bayesformula.model.fitted_rows import linear_predictors
-from bayesformula.model.responses import of_replicates
+from bayesformula.model.responses import linear_predictors, of_replicates
 from bayesformula.posterior import Posterior
 
 _LONGEST_LAG = 400  # a year of days, with some to spare

@@ -16,7 +16,7 @@ from bayesformula.analysis.check_statistics import (
 )
 from bayesformula.arrays import Floats
 from bayesformula.families.base import Failure
-from bayesformula.model.fitted_rows import quantile_residuals
+from bayesformula.model.responses import quantile_residuals
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import draws_by_part
 

@@ -16,9 +16,8 @@ from bayesformula.errors import BayesFormulaError, quoted, suggestion
 from bayesformula.families.base import RSquared
 from bayesformula.families.links import IDENTITY
 from bayesformula.model import Model
-from bayesformula.model.fitted_rows import linear_predictors
 from bayesformula.model.groups import grouping_key
-from bayesformula.model.responses import of_replicates
+from bayesformula.model.responses import linear_predictors, of_replicates
 from bayesformula.numerics.algebra import rank
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.base import DEFAULT_SIZE, BestModels

@@ -17,7 +17,7 @@ from bayesformula.distributions.mixture import Components, Mixture, Scalar
 from bayesformula.distributions.region import Region, drawn_mass, log_odds, mixture_mass
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model
-from bayesformula.model.constrained import constrained, involves_flat
+from bayesformula.model.submodels import constrained, involves_flat
 from bayesformula.normal.solution import unknown_scalars
 from bayesformula.numerics.algebra import triangle
 from bayesformula.numerics.log_estimate import LogEstimate

@@ -8,8 +8,8 @@ from bayesformula.blocks.prior import BoundPrior
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model
-from bayesformula.model.constrained import involves_flat
 from bayesformula.model.responses import Responses
+from bayesformula.model.submodels import involves_flat
 from bayesformula.posterior import Posterior
 
 

@@ -1,15 +1,24 @@
-"""The prior variances of one block of coordinates, and the updates of their local unknowns."""
+"""The prior variances of one block of coordinates: the contract, and those of the default prior and of smooths."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from bayesformula.arrays import Booleans, Floats, Integers
-from bayesformula.blocks.base import Block, quantiles
+from bayesformula.blocks.base import Block, ScalePrior, quantiles
 from bayesformula.numerics.slice_step import slice_step
 
 _LOCAL_WIDTH = 32.0  # of the widest slice, in the log of a variance
 _LOCAL_HALVINGS = 10
+
+
+# The log of a learned length is normal, about 0.3 of the inputs' range. 95% lies between 1/24 and twice that range.
+TYPICAL_LENGTH = 0.3
+LOG_LENGTH_SD = 1.0
+_NEGLIGIBLE = -80.0  # a log variance, relative to the process's, below which sums of squares would underflow
 
 
 class Variances(Block):
@@ -148,3 +157,120 @@ class Variances(Block):
         of that side.
         """
         return None
+
+
+@dataclass(frozen=True)
+class Widening(Variances):
+    """All coordinates z are N(0, λ²), with Pr(λ > s) = s^−ν for s ≥ 1.
+
+    θ is standard logistic, and log λ = log(1 + exp θ)/ν. With λ integrated out, k coordinates have the density
+    ν/2·(2π)^(−k/2)·γ(a, h)/hᵃ, where a = (k + ν)/2, h = |z|²/2 and γ is the lower incomplete gamma function.
+    """
+
+    nu: float
+
+    @property
+    def size(self) -> int:
+        return 1
+
+    @property
+    def common(self) -> bool:
+        return False  # θ is not the log variance itself
+
+    @property
+    def decay(self) -> float:
+        return self.nu
+
+    def sharing(self, k: int) -> Integers:
+        return np.zeros(k, int)
+
+    def log_prior(self, theta: Floats) -> Floats:
+        return np.asarray(special.log_expit(theta[..., 0]) + special.log_expit(-theta[..., 0]))
+
+    def log_variances(self, theta: Floats, local: Floats) -> Floats:
+        return np.asarray(2 / self.nu * np.logaddexp(0, theta))
+
+    def log_marginal(self, z: Floats) -> Floats:
+        return np.asarray(np.log(self.nu / 2) - z.shape[-1] / 2 * np.log(2 * np.pi) + self._log_integral(z))
+
+    def score(self, z: Floats) -> Floats:
+        return -z * self._moment(z, 1)[..., None]
+
+    def curvature(self, z: Floats) -> Floats:
+        mean = float(self._moment(z, 1))
+        variance = min(float(self._moment(z, 2)) - mean**2, mean / max(float(z @ z), 1e-300))
+        return np.asarray(mean * np.eye(len(z)) - variance * np.outer(z, z))
+
+    def _moment(self, z: Floats, power: int) -> Floats:
+        """Return the mean of a power of 1/λ² given z."""
+        return np.asarray(np.exp(self._log_integral(z, power) - self._log_integral(z)))
+
+    def _log_integral(self, z: Floats, power: int = 0) -> Floats:
+        """Return log ∫ t^(a − 1)·exp(−ht) dt over (0, 1). Kummer's series serves where γ(a, h) would underflow."""
+        a = (z.shape[-1] + self.nu) / 2 + power
+        h = np.vecdot(z, z) / 2
+        low, high = np.fmin(h, a), np.maximum(h, a)
+        near = np.log(special.hyp1f1(1, a + 1, low) / a) - low
+        far = special.gammaln(a) + np.log(special.gammainc(a, high)) - a * np.log(high)
+        return np.asarray(np.where(h < a, near, far))
+
+
+@dataclass(frozen=True)
+class Wiggliness(Variances):
+    """θ = log τ², the variance of every coefficient of a spline."""
+
+    prior: ScalePrior  # of τ
+
+    @property
+    def size(self) -> int:
+        return 1
+
+    def log_prior(self, theta: Floats) -> Floats:
+        return np.asarray(self.prior.log_density(theta[..., 0] / 2) - np.log(2))
+
+
+@dataclass(frozen=True)
+class Process(Variances):
+    """θ holds a Gaussian process's log sd and then its log length, each in its own unit and only if it is learned."""
+
+    name: str
+    sd: ScalePrior | None  # None where it is known, and is the unit
+    spectrum: Callable[[Floats], Floats] | None  # from log lengths (..., 1) to log variances; None for a known length
+    sd_unit: float
+    length_unit: float
+
+    @property
+    def size(self) -> int:
+        return (self.sd is not None) + (self.spectrum is not None)
+
+    @property
+    def common(self) -> bool:
+        return not self.size
+
+    def sharing(self, k: int) -> Integers:
+        return np.arange(k) if self.spectrum else np.zeros(k, int)
+
+    def start(self) -> Floats:
+        both = np.array([0.0, np.log(TYPICAL_LENGTH)])
+        return both[[self.sd is not None, self.spectrum is not None]]
+
+    def log_prior(self, theta: Floats) -> Floats:
+        total = np.zeros(theta.shape[:-1])
+        if self.sd:
+            total += self.sd.log_density(theta[..., 0])
+        if self.spectrum:
+            score = (theta[..., -1] - np.log(TYPICAL_LENGTH)) / LOG_LENGTH_SD
+            total -= score**2 / 2 + np.log(LOG_LENGTH_SD * np.sqrt(2 * np.pi))
+        return total
+
+    def log_variances(self, theta: Floats, local: Floats) -> Floats:
+        shape = np.maximum(self.spectrum(theta[..., -1:]), _NEGLIGIBLE) if self.spectrum else np.zeros(1)
+        return shape + 2 * theta[..., :1] if self.sd else shape
+
+    def report(self, theta: Floats) -> dict[str, Floats]:
+        rows: dict[str, Floats] = {}
+        if self.sd:
+            rows[f"sd({self.name})"] = self.sd_unit * np.exp(theta[..., 0])
+        if self.spectrum:
+            rows[f"length({self.name})"] = self.length_unit * np.exp(theta[..., -1])
+        return rows

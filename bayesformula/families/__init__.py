@@ -5,8 +5,7 @@ from bayesformula.families.beta import Beta
 from bayesformula.families.binomial import Binomial
 from bayesformula.families.choice import chosen as chosen
 from bayesformula.families.gamma import Gamma
-from bayesformula.families.gaussian.family import Gaussian
-from bayesformula.families.lognormal import LogNormal
+from bayesformula.families.gaussian.family import Gaussian, LogNormal
 from bayesformula.families.negative_binomial import NegativeBinomial
 from bayesformula.families.ordinal import Ordinal
 from bayesformula.families.poisson import Poisson

@@ -14,8 +14,7 @@ from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quote
 from bayesformula.families.base import Rows
 from bayesformula.families.counts import count_quantile
 from bayesformula.families.distribution import Derivatives, Distribution, no_theta_scores
-from bayesformula.families.latent import OF_LINK, Latent
-from bayesformula.families.links import Link, of_probability, require_link
+from bayesformula.families.links import OF_LINK, Latent, Link, of_probability, require_link
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import is_whole, require_distribution, require_form, require_values
 

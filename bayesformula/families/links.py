@@ -1,17 +1,206 @@
-"""Link functions, by their inverses."""
+"""Link functions, and the distributions of the latent errors behind binary, ordinal and censored responses."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from bayesformula.arrays import Floats
 from bayesformula.distributions.draws import Marginals
+from bayesformula.distributions.marginals import t_log_constant
 from bayesformula.errors import BayesFormulaError, suggestion
-from bayesformula.families.latent import OF_LINK
+
+_LARGEST_EXPONENT = 300.0  # its exponential can still be squared
+_SMALLEST_TAIL = 1e-300  # a smaller probability loses digits
 
 _STEP = 1e-5  # of a central difference in η, which then keeps about ten digits
+
+
+class Latent(ABC):
+    """A distribution on the real line, with cdf F and density f. Logarithms keep their digits in both tails."""
+
+    variance: float
+
+    @abstractmethod
+    def log_pdf(self, z: Floats) -> Floats:
+        """log f."""
+
+    @abstractmethod
+    def slope(self, z: Floats) -> Floats:
+        """The derivative of log f."""
+
+    @abstractmethod
+    def bend(self, z: Floats) -> Floats:
+        """Minus the second derivative of log f."""
+
+    @abstractmethod
+    def cdf(self, z: Floats) -> Floats:
+        """F."""
+
+    @abstractmethod
+    def log_cdf(self, z: Floats) -> Floats:
+        """log F."""
+
+    @abstractmethod
+    def quantile(self, probability: Floats) -> Floats:
+        """The inverse of F."""
+
+    # The defaults of the upper tail are for a symmetric distribution.
+
+    def log_sf(self, z: Floats) -> Floats:
+        """log(1 − F)."""
+        return self.log_cdf(-z)
+
+    def hazard(self, z: Floats) -> Floats:
+        """f/(1 − F), which is minus the derivative of `log_sf`."""
+        return self.reverse_hazard(-z)
+
+    def reverse_hazard(self, z: Floats) -> Floats:
+        """f/F, which is the derivative of `log_cdf`."""
+        return np.exp(self.log_pdf(z) - self.log_cdf(z))
+
+    def bend_below(self, z: Floats) -> Floats:
+        """Minus the second derivative of `log_cdf`."""
+        ratio = self.reverse_hazard(z)
+        return ratio * (ratio - self.slope(z))
+
+    def bend_above(self, z: Floats) -> Floats:
+        """Minus the second derivative of `log_sf`."""
+        return self.bend_below(-z)
+
+
+class Logistic(Latent):
+    """F(z) = 1/(1 + exp(−z))."""
+
+    variance = np.pi**2 / 3
+
+    def log_pdf(self, z: Floats) -> Floats:
+        size = np.abs(z)
+        return np.asarray(-size - 2 * np.log1p(np.exp(-size)))
+
+    def slope(self, z: Floats) -> Floats:
+        return -np.tanh(z / 2)
+
+    def bend(self, z: Floats) -> Floats:
+        return 2 * self.bend_below(z)
+
+    def cdf(self, z: Floats) -> Floats:
+        return np.asarray(special.expit(z))
+
+    def log_cdf(self, z: Floats) -> Floats:
+        return np.asarray(np.minimum(z, 0) - np.log1p(np.exp(-np.abs(z))))
+
+    def quantile(self, probability: Floats) -> Floats:
+        return np.asarray(special.logit(probability))
+
+    def bend_below(self, z: Floats) -> Floats:
+        odds = np.exp(-np.abs(z))
+        return np.asarray(odds / (1 + odds) ** 2)
+
+
+class Normal(Latent):
+    """N(0, 1)."""
+
+    variance = 1.0
+
+    def log_pdf(self, z: Floats) -> Floats:
+        return np.asarray(-(z**2 + np.log(2 * np.pi)) / 2)
+
+    def slope(self, z: Floats) -> Floats:
+        return -z
+
+    def bend(self, z: Floats) -> Floats:
+        return np.ones_like(z)
+
+    def cdf(self, z: Floats) -> Floats:
+        return np.asarray(special.ndtr(z))
+
+    def log_cdf(self, z: Floats) -> Floats:
+        return np.asarray(special.log_ndtr(z))
+
+    def quantile(self, probability: Floats) -> Floats:
+        return np.asarray(special.ndtri(probability))
+
+    def reverse_hazard(self, z: Floats) -> Floats:
+        return np.asarray(np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2)))
+
+
+@dataclass(frozen=True, eq=False)
+class Student(Latent):
+    """Student's t, with degrees of freedom for each draw."""
+
+    df: Floats  # (S, 1)
+
+    def log_pdf(self, z: Floats) -> Floats:
+        return np.asarray(t_log_constant(self.df) - (self.df + 1) / 2 * np.log1p(z**2 / self.df))
+
+    def slope(self, z: Floats) -> Floats:
+        return np.asarray(-(self.df + 1) * z / (self.df + z**2))
+
+    def bend(self, z: Floats) -> Floats:
+        total = self.df + z**2
+        return np.asarray((self.df + 1) / total * (2 * self.df / total - 1))
+
+    def cdf(self, z: Floats) -> Floats:
+        return np.asarray(special.stdtr(self.df, z))
+
+    def log_cdf(self, z: Floats) -> Floats:
+        """Where the tail underflows, it is f(z)·(df + z²)/(df·|z|), with a relative error below 1/z²."""
+        tail = special.stdtr(self.df, -np.abs(z))
+        found = np.log(np.where(z < 0, np.maximum(tail, _SMALLEST_TAIL), 1 - tail))
+        if (lost := (z < 0) & (tail < _SMALLEST_TAIL)).any():
+            size = np.maximum(-z, 1)
+            return np.where(lost, self.log_pdf(z) + np.log(1 / size + size / self.df), found)
+        return np.asarray(found)
+
+    def quantile(self, probability: Floats) -> Floats:
+        return np.asarray(special.stdtrit(self.df, probability))
+
+    @property
+    def variance(self) -> Floats:  # type: ignore[override]
+        with np.errstate(divide="ignore"):
+            return np.asarray(1 / np.maximum(1 - 2 / self.df, 0))
+
+
+class SmallestExtreme(Latent):
+    """The logarithm of a standard exponential variable: F(z) = 1 − exp(−exp(z))."""
+
+    variance = np.pi**2 / 6
+
+    def log_pdf(self, z: Floats) -> Floats:
+        return z - self.hazard(z)
+
+    def slope(self, z: Floats) -> Floats:
+        return 1 - self.hazard(z)
+
+    def bend(self, z: Floats) -> Floats:
+        return self.hazard(z)
+
+    def cdf(self, z: Floats) -> Floats:
+        return -np.expm1(-self.hazard(z))
+
+    def log_cdf(self, z: Floats) -> Floats:
+        """Far below zero it is z itself, which the second term carries on to where F would underflow."""
+        return np.asarray(np.log(self.cdf(np.maximum(z, -_LARGEST_EXPONENT))) + np.minimum(z + _LARGEST_EXPONENT, 0))
+
+    def quantile(self, probability: Floats) -> Floats:
+        return np.log(-np.log1p(-probability))
+
+    def log_sf(self, z: Floats) -> Floats:
+        return -self.hazard(z)
+
+    def hazard(self, z: Floats) -> Floats:
+        return np.exp(np.minimum(z, _LARGEST_EXPONENT))
+
+    def bend_above(self, z: Floats) -> Floats:
+        return self.hazard(z)
+
+
+#: The latent error whose cdf is each link's inverse.
+OF_LINK: dict[str, Latent] = {"logit": Logistic(), "probit": Normal(), "cloglog": SmallestExtreme()}
 
 
 class Link(NamedTuple):

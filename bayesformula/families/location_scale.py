@@ -15,7 +15,7 @@ from bayesformula.distributions.draws import Draws
 from bayesformula.errors import ImproperPosteriorError
 from bayesformula.families.base import Rows
 from bayesformula.families.distribution import STEP, Derivatives, Distribution
-from bayesformula.families.latent import Latent, Student
+from bayesformula.families.links import Latent, Student
 from bayesformula.families.rowwise import OWN, RowwiseLikelihood
 from bayesformula.families.support import TINY, bounded_exp
 from bayesformula.numerics.sufficient import SufficientStatistics

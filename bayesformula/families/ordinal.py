@@ -15,8 +15,7 @@ from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
 from bayesformula.families.base import Outcomes, OutcomesOf, Rows
 from bayesformula.families.distribution import Derivatives, Distribution
-from bayesformula.families.latent import OF_LINK, Latent
-from bayesformula.families.links import Link, of_probability, require_link
+from bayesformula.families.links import OF_LINK, Latent, Link, of_probability, require_link
 from bayesformula.families.rowwise import OWN, RowwiseFamily, RowwiseLikelihood, RowwiseOutcomes
 from bayesformula.families.support import TINY, bounded_exp, is_whole, require_form, require_values
 from bayesformula.numerics.sufficient import SufficientStatistics

@@ -11,7 +11,7 @@ from bayesformula.blocks.base import ScalePrior
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.families.base import Rows
 from bayesformula.families.distribution import Distribution
-from bayesformula.families.latent import Latent, SmallestExtreme
+from bayesformula.families.links import Latent, SmallestExtreme
 from bayesformula.families.location_scale import LocationScale, LocationScaleLikelihood
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import bounded_exp, require_form, require_positive

@@ -15,7 +15,7 @@ from bayesformula.families.base import Rows
 from bayesformula.families.counts import CountFamily, CountLikelihood
 from bayesformula.families.dispersion import PRIOR_IN_WORDS
 from bayesformula.families.distribution import Derivatives, Distribution
-from bayesformula.families.latent import Logistic
+from bayesformula.families.links import Logistic
 from bayesformula.families.negative_binomial import NegativeBinomial
 from bayesformula.families.poisson import Poisson
 from bayesformula.families.rowwise import RowwiseLikelihood

@@ -1,4 +1,4 @@
-"""The distribution of the response in some rows given the parameters: a family's, with the effects of unseen levels."""
+"""The distribution of the response in some rows given the parameters, and the likelihood of the fitted ones."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -189,3 +189,25 @@ def of_new_rows(model: Model, new: Design, unrelated: bool = False) -> Responses
 
 def _on_rows(outcomes: OutcomesOf, groups: Sequence[Group], design: Design) -> Responses:
     return Responses(design, outcomes(design), groups)
+
+
+# The fitted rows, a few draws at a time. Each chunk has shape (draws, n).
+
+
+def linear_predictors(model: Model, draws: Draws) -> Iterator[tuple[Draws, Floats]]:
+    """Yield some draws, with their linear predictors."""
+    for part in chunks(len(draws), model.design.n, at_least=8):
+        some = draws.take(part)
+        yield some, model.eta(some)
+
+
+def quantile_residuals(model: Model, draws: Draws, rng: np.random.Generator) -> Iterator[Floats]:
+    """Yield residuals that are independent standard normals if the model holds."""
+    for some, eta in linear_predictors(model, draws):
+        yield model.likelihood.residuals(some, eta, rng)
+
+
+def log_likelihoods(model: Model, draws: Draws, rng: np.random.Generator) -> Iterator[Floats]:
+    """Yield log p(yᵢ | the other rows, a draw)."""
+    for some, eta in linear_predictors(model, draws):
+        yield model.likelihood.log_densities(some, eta, rng)

@@ -2,11 +2,10 @@
 
 from bayesformula.noise.ar import AR
 from bayesformula.noise.base import Noise
-from bayesformula.noise.clustered import Clustered
 from bayesformula.noise.covariance import Covariance
 from bayesformula.noise.heteroscedastic import Heteroscedastic
+from bayesformula.noise.sampling import Clustered, Survey
 from bayesformula.noise.student import StudentT
-from bayesformula.noise.survey import Survey
 from bayesformula.noise.unstructured import Unstructured
 
 __all__ = ["AR", "Clustered", "Covariance", "Heteroscedastic", "Noise", "StudentT", "Survey", "Unstructured"]

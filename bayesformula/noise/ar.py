@@ -12,8 +12,7 @@ from bayesformula.blocks.error_model import Forecast
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError, quoted, warn
 from bayesformula.noise.ar_errors import Autoregression, ContinuousAutoregression
-from bayesformula.noise.base import ForNew, Noise, Series
-from bayesformula.noise.columns import require_column_name
+from bayesformula.noise.base import ForNew, Noise, Series, require_column_name
 from bayesformula.noise.serial import Continuation, SerialCorrelation, Times, Unrelated, gaps
 from bayesformula.noise.timeline import Timeline
 

@@ -1,4 +1,4 @@
-"""What a noise model is."""
+"""What a noise model is, and the data columns that one may name."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -11,6 +11,8 @@ from bayesformula.arrays import Integers
 from bayesformula.blocks.base import Block
 from bayesformula.blocks.error_model import ErrorModel
 from bayesformula.design import Design
+from bayesformula.design.columns import clean
+from bayesformula.design.levels import GroupLevels
 from bayesformula.errors import BayesFormulaError
 from bayesformula.linear_predictor import LinearPredictor
 from bayesformula.printing import Described
@@ -113,3 +115,16 @@ def error_model(noise: Sequence[Noise], design: Design) -> ErrorModel:
     """The noise models bound to the fitted rows."""
     stages: dict[str, Any] = {model.stage: model.bind(design) for model in noise}
     return ErrorModel(design.weights, **stages)
+
+
+def require_column_name(value: object, argument: str) -> None:
+    """Refuse values that were passed in place of their column's name."""
+    if not isinstance(value, str):
+        raise BayesFormulaError(
+            f"{argument} must be the name of one column, not {type(value).__name__}. Add the values to the data first."
+        )
+
+
+def column_codes(design: Design, name: str) -> tuple[GroupLevels, Integers]:
+    """A column's levels, and the code of each input row, which is −1 where the value is missing."""
+    return GroupLevels.learn([clean(name, design.column(name))])

@@ -1,26 +1,210 @@
-"""Repeated measures with a free covariance between visits."""
+"""Repeated measures with a free covariance matrix Σ of K visits, in unknowns whose posterior is nearly normal.
 
-from dataclasses import dataclass
-from functools import partial
+Σ = σ²·AU⁻¹D²U⁻ᵀAᵀ is the modified Cholesky decomposition (Pourahmadi, 1999). U is lower triangular with a unit
+diagonal, and holds the regression of each visit on the earlier ones. σD holds the sds that those leave. A is a rough
+estimate of the Cholesky factor, which only sets the origin and the units of θ. With |A| = |D| = 1, σ is |Σ|^(1/2K).
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
+from scipy import linalg, special
 
 from bayesformula.arrays import Floats, Integers
+from bayesformula.blocks.base import ScalePrior
 from bayesformula.blocks.error_model import Forecast
+from bayesformula.blocks.groups import correlation_root
 from bayesformula.design import Design
 from bayesformula.design.batches import not_stored
 from bayesformula.design.columns import as_text
 from bayesformula.design.formula import spelled
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
-from bayesformula.noise.base import ForNew, Noise, Series
-from bayesformula.noise.columns import require_column_name
-from bayesformula.noise.serial import Continuation, Unrelated, gaps
+from bayesformula.noise.band import Band
+from bayesformula.noise.base import ForNew, Noise, Series, require_column_name
+from bayesformula.noise.serial import Continuation, SerialCorrelation, Times, Unrelated, gaps
 from bayesformula.noise.timeline import Timeline
-from bayesformula.noise.visits import VisitCovariance, rough_root
-from bayesformula.numerics.algebra import rank, unit_columns
+from bayesformula.numerics.algebra import invert_lower, rank, unit_columns
 
 _MOST_VISITS = 20  # which have 210 unknowns
+
+_FEW_ROWS = 5  # at a visit; two arms and a few covariates take as many
+
+
+@dataclass(frozen=True)
+class VisitCovariance(SerialCorrelation):
+    """θ holds K − 1 contrasts of log D, and then the entries below U's diagonal, all over `unit`.
+
+    A row's time is the number of its visit. Adding K to that sorts it after the subject's other rows.
+    """
+
+    names: tuple[str, ...]
+    rough_root: Floats  # A
+    unit: float
+    sd_prior: ScalePrior | None = None  # of each visit; the family supplies it
+
+    has_sds = True
+    advice = "Look for a missing term, or for clusters of subjects, which a group term describes."
+
+    @property
+    def size(self) -> int:
+        return len(self.names) * (len(self.names) + 1) // 2 - 1
+
+    def with_sd_prior(self, prior: ScalePrior) -> "VisitCovariance":
+        return replace(self, sd_prior=prior)
+
+    @property
+    def sigma_prior(self) -> ScalePrior:
+        assert self.sd_prior is not None
+        return _ImpliedSigma(self.sd_prior, len(self.names))
+
+    def log_joint_prior(self, theta: Floats, sigma: Floats) -> Floats:
+        """Independent sds s and a uniform correlation matrix R (Barnard, McCulloch and Meng, 2000).
+
+        With d = σD, and visits counted from 1, dΣ = 2ᴷ·∏ sⱼ^(K + 1)·d(log s) dR = 2ᴷ·∏ dⱼ^(2(K − j + 1))·d(log d) dU.
+        """
+        assert self.sd_prior is not None
+        k = len(self.names)
+        log_sigma = np.log(sigma)[..., None]
+        log_sds = log_sigma + np.log(np.linalg.norm(self._root(theta), axis=-1))
+        of_sds = (self.sd_prior.log_density(log_sds) - (k + 1) * log_sds).sum(axis=-1)
+        return np.asarray(of_sds + (log_sigma + self._log_d(theta)) @ (2.0 * np.arange(k, 0, -1)) + self._log_constant)
+
+    def draw_joint_prior(self, sigma: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        assert self.sd_prior is not None
+        return self._theta_and_sigma(_draw_roots(self.sd_prior, len(self.names), len(sigma), rng))
+
+    def from_rows(self, rows: Mapping[str, Floats], sigma: Floats) -> Floats:
+        correlations = np.tile(np.eye(len(self.names)), (len(sigma), 1, 1))
+        for (i, first), (j, second) in combinations(enumerate(self.names), 2):
+            correlations[:, i, j] = correlations[:, j, i] = rows[f"cor({first},{second})"]
+        root = np.linalg.qr(correlation_root(correlations).mT).R.mT
+        root *= np.sign(np.diagonal(root, axis1=1, axis2=2))[:, None]
+        sds = np.column_stack([rows[f"sigma[{name}]"] for name in self.names])
+        return self._theta_and_sigma(sds[:, :, None] * root)[0]
+
+    def _theta_and_sigma(self, roots: Floats) -> tuple[Floats, Floats]:
+        """From Cholesky factors of Σ."""
+        inverse = invert_lower(roots) @ self.rough_root
+        d = 1 / np.diagonal(inverse, axis1=1, axis2=2)
+        regressions = (d[:, :, None] * inverse)[:, *self._below]
+        return np.hstack([np.log(d) @ self._contrasts.T, regressions]) / self.unit, np.exp(np.log(d).mean(axis=1))
+
+    def rows(self, theta: Floats, sigma: Floats) -> dict[str, Floats]:
+        root = self._root(theta)
+        sds = np.linalg.norm(root, axis=-1)
+        rows = {f"sigma[{name}]": sigma * sds[..., j] for j, name in enumerate(self.names)}
+        for i, j in combinations(range(len(self.names)), 2):
+            covariance = np.vecdot(root[..., i, :], root[..., j, :])
+            rows[f"cor({self.names[i]},{self.names[j]})"] = covariance / (sds[..., i] * sds[..., j])
+        return rows
+
+    def band(self, series: Integers, times: Times) -> Band:
+        """Each subject's rows come first in an order of all K visits. Those who drop out share the natural order."""
+        k = len(self.names)
+        _, first, subject = np.unique(series, return_index=True, return_inverse=True)
+        last = times[np.append(first[1:], len(times)) - 1] % k
+        visits = np.arange(k)
+        # Of the missing visits, those after a subject's last come next, as they do for subjects who stayed.
+        places = visits + np.where(visits > last[:, None], 2 * k, 3 * k)
+        places[subject, times % k] = times
+        orders, pattern = np.unique(np.argsort(places, axis=1), axis=0, return_inverse=True)
+        depth = np.arange(len(times)) - first[subject]
+        diagonal = pattern.ravel()[subject] * k**2 + depth * (k + 1)
+        return Band.of_factors(self._flattened, [k * orders[:, :, None] + orders[:, None, :]], diagonal, depth)
+
+    def covariances(self, theta: Floats, first: Times, second: Times) -> Floats:
+        k = len(self.names)
+        return np.asarray(self._flattened(theta)[..., k * (first % k) + second % k])
+
+    def _flattened(self, theta: Floats) -> Floats:
+        root = self._root(theta)
+        return (root @ root.mT).reshape(*theta.shape[:-1], len(self.names) ** 2)
+
+    def _root(self, theta: Floats) -> Floats:
+        """The Cholesky factor of Σ/σ²."""
+        k = len(self.names)
+        regressions = np.tile(np.eye(k), (*theta.shape[:-1], 1, 1))
+        regressions[..., *self._below] = self.unit * theta[..., k - 1 :]
+        return np.asarray(self.rough_root @ invert_lower(regressions) * np.exp(self._log_d(theta))[..., None, :])
+
+    def _log_d(self, theta: Floats) -> Floats:
+        return self.unit * theta[..., : len(self.names) - 1] @ self._contrasts
+
+    @cached_property
+    def _contrasts(self) -> Floats:
+        return np.asarray(linalg.helmert(len(self.names)))
+
+    @cached_property
+    def _below(self) -> tuple[Integers, Integers]:
+        rows, columns = np.tril_indices(len(self.names), -1)
+        return rows, columns
+
+    @cached_property
+    def _log_constant(self) -> float:
+        """The Jacobian of (log σ, θ), less the log volume of all correlation matrices (Joe, 2006)."""
+        k = len(self.names)
+        others = np.arange(1, k)
+        log_volume = others @ (others * np.log(2) + special.betaln((others + 1) / 2, (others + 1) / 2))
+        return float(np.log(k) / 2 + self.size * np.log(self.unit) - log_volume)
+
+
+def rough_root(residuals: Floats) -> Floats:
+    """A Cholesky factor with determinant 1, from residuals (subjects, K) that have NaN for the missing ones.
+
+    Each visit is regressed on the innovations of the earlier ones, with one more subject's worth of independence.
+    """
+    k = residuals.shape[1]
+    root = np.zeros((k, k))
+    innovations = np.zeros_like(residuals)
+    for j in range(k):
+        seen = ~np.isnan(residuals[:, j])
+        earlier = innovations[seen, :j]
+        own = residuals[seen, j]
+        root[j, :j] = np.linalg.solve(earlier.T @ earlier + np.eye(j), earlier.T @ own)
+        rest = own - earlier @ root[j, :j]
+        # The formula may fit a visit with few rows exactly, which says nothing of its sd.
+        typical = np.mean(own**2) if len(own) > _FEW_ROWS else np.nanmean(residuals**2)
+        root[j, j] = np.sqrt((rest @ rest + typical) / (len(own) + 1))
+        innovations[seen, j] = rest / root[j, j]
+    return np.asarray(root / np.exp(np.log(np.diag(root)).mean()))
+
+
+def _draw_roots(sd_prior: ScalePrior, k: int, size: int, rng: np.random.Generator) -> Floats:
+    """Cholesky factors of Σ. The correlations of a Wishart matrix with K + 1 degrees of freedom are uniform."""
+    normal = rng.standard_normal((size, k, k + 1))
+    root = np.linalg.cholesky(normal @ normal.mT)
+    sds = np.exp(sd_prior.draw_log_sd(size * k, rng)).reshape(size, k, 1)
+    return np.asarray(sds * root / np.linalg.norm(root, axis=-1, keepdims=True))
+
+
+@dataclass(frozen=True, repr=False)
+class _ImpliedSigma(ScalePrior):
+    """What the prior of Σ says of σ."""
+
+    sd_prior: ScalePrior
+    visits: int
+
+    implied = True
+
+    def __repr__(self) -> str:
+        return f"{self.sd_prior} at each visit"
+
+    def log_density(self, log_sd: Floats) -> Floats:
+        return np.zeros_like(log_sd)
+
+    def draw_log_sd(self, size: int, rng: np.random.Generator) -> Floats:
+        roots = _draw_roots(self.sd_prior, self.visits, size, rng)
+        return np.asarray(np.log(np.diagonal(roots, axis1=1, axis2=2)).mean(axis=1))
+
+    def describe(self) -> str:
+        return (
+            f"The sd of each visit has the prior {self.sd_prior}. Where another prior speaks of σ, that is the "
+            "geometric mean of the visits’ sds, each given the earlier visits."
+        )
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,7 +9,7 @@ from bayesformula.arrays import Booleans, Floats, Integers, log_sum, spaced
 from bayesformula.distributions.sampled import Sampled
 from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model
-from bayesformula.model.fitted_rows import log_likelihoods, quantile_residuals
+from bayesformula.model.responses import log_likelihoods, quantile_residuals
 from bayesformula.numerics.pareto import FEWEST_DRAWS, k_limit, smoothed
 from bayesformula.posterior.settings import Purpose, Settings
 from bayesformula.printing import progress_bar

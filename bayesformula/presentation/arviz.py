@@ -12,8 +12,7 @@ from bayesformula.blocks.base import prefixed
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, warn
 from bayesformula.model import Model
-from bayesformula.model.fitted_rows import log_likelihoods
-from bayesformula.model.responses import of_replicates
+from bayesformula.model.responses import log_likelihoods, of_replicates
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.settings import Purpose
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from bayesformula.arrays import Floats, placed, weighted_median
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
-from bayesformula.blocks.variances import Variances
-from bayesformula.blocks.widening import Widening
+from bayesformula.blocks.variances import Variances, Widening
 from bayesformula.design import Design, Spec, Term
 from bayesformula.numerics.algebra import rank
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics

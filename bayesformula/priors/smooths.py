@@ -9,8 +9,8 @@ from scipy import sparse
 
 from bayesformula.arrays import Integers
 from bayesformula.blocks.base import ScalePrior
-from bayesformula.blocks.curves import LOG_LENGTH_SD, TYPICAL_LENGTH, Process, Wiggliness
 from bayesformula.blocks.prior import BoundPrior, PriorBlock
+from bayesformula.blocks.variances import LOG_LENGTH_SD, TYPICAL_LENGTH, Process, Wiggliness
 from bayesformula.design import GroupTerm, Spec, Term
 from bayesformula.design.smooths.low_rank import wave_log_variances
 from bayesformula.design.smooths.smooth import Smooth

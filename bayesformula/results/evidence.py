@@ -13,7 +13,7 @@ from bayesformula.analysis.comparison import evidence_of_y
 from bayesformula.analysis.hypotheses import ContradictionError, flat_reason, log_bayes_factor, simplified
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted, warn, warn_of
 from bayesformula.model import submodels
-from bayesformula.model.constrained import unnamed
+from bayesformula.model.submodels import unnamed
 from bayesformula.numerics.log_estimate import DOUBTFUL_ERROR, LogEstimate, notes_of
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.testing import Tests, submodel_tests

@@ -28,8 +28,7 @@ from bayesformula.posterior.stored import posterior_record
 from bayesformula.presentation.summary import cautions
 from bayesformula.priors.base import shared_ends
 from bayesformula.storage import archive, designs, format_1
-from bayesformula.storage.expressions import Permission
-from bayesformula.storage.functions import computed_record, gives_fitted_values
+from bayesformula.storage.expressions import Permission, computed_record, gives_fitted_values
 from bayesformula.storage.without_rows import cells_record, restored_cells, spec_without_rows
 
 Record = Mapping[str, Any]

@@ -1,26 +1,48 @@
-"""Values as JSON and arrays. Whatever JSON lacks becomes an object whose key ``"$"`` names its kind."""
+"""Values as JSON and arrays. Whatever JSON lacks becomes an object whose key ``"$"`` names its kind.
+
+Priors, families, noise models and contrasts become the calls that a user would write. No other class is ever made.
+"""
 
 import datetime
 import math
 import zoneinfo
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
 import numpy as np
 import pandas as pd
+from formulaic.transforms import contrasts
 
+from bayesformula import families, noise, priors
+from bayesformula.blocks.base import Known
 from bayesformula.design.functions import Vector
 from bayesformula.errors import BayesFormulaError
-from bayesformula.storage import objects
+from bayesformula.priors.by_term import ByTerm
+from bayesformula.priors.choice import TermMapping
+from bayesformula.priors.informative import Distribution
+from bayesformula.storage import format_1
 
 KIND = "$"
 _MASKED = [f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)] + ["Float32", "Float64", "boolean"]
 _DTYPES = ("object", "str", "string", *_MASKED)  # of an index that is stored as a list; any other is inferred
 # The input rows may be far more than those that were used and stored. A range that numbers them is never written out.
 _ROW_NUMBERS = ("data", "rows", "index")
+
+_PUBLIC: dict[str, Any] = {
+    f"{module.__name__.rpartition('.')[2]}.{name}": getattr(module, name)
+    for module in (priors, families, noise)
+    for name in module.__all__
+    if is_dataclass(getattr(module, name))
+}
+CONTRASTS: dict[str, Any] = {
+    f"contrasts.{name}": getattr(contrasts, f"{name}Contrasts")
+    for name in ("Treatment", "SAS", "Sum", "Helmert", "Diff", "Poly", "Custom")
+}
+_CLASSES = _PUBLIC | CONTRASTS | format_1.CLASSES
+_NAMES = {kind: name for name, kind in _CLASSES.items()}
 
 
 @dataclass
@@ -129,7 +151,7 @@ def _taken_apart(value: Any) -> tuple[str, dict[str, Any]]:
         case pd.Index():
             kind, parts = _index_apart(value)
             return kind, {**parts, "name": value.name}
-    return objects.taken_apart(value)
+    return _object_apart(value)
 
 
 def _index_apart(index: pd.Index) -> tuple[str, dict[str, Any]]:
@@ -190,6 +212,58 @@ def _required(value: Any, kind: type) -> Any:
     return value
 
 
+def _object_apart(value: Any) -> tuple[str, dict[str, Any]]:
+    """Return a public object's kind, and its maker's arguments. Defaults are spelled out, as they may change."""
+    match value:
+        case TermMapping():
+            return "mapping", {"keys": [terms for terms, _ in value.entries], "values": [p for _, p in value.entries]}
+        case ByTerm():  # another fit's prior
+            return _object_apart(TermMapping(tuple((one.terms, one.prior) for one in value.shares if one.terms)))
+        case Distribution():
+            return "scipy", _scipy_apart(value)
+        case Known():
+            return "float", {"text": repr(float(value.value))}
+        case contrasts.CustomContrasts():
+            arguments = {"contrasts": value.contrasts, "names": value.contrast_names}
+        case _ if type(value) in _NAMES:
+            arguments = {one.name: getattr(value, one.name) for one in fields(value) if one.init and one.repr}
+        case _:
+            raise BayesFormulaError(
+                f"The fit holds a {type(value).__name__}, which cannot be stored without code. A file takes numbers, "
+                "text, dates, arrays, and the package's own priors, families and noise models. Pickle this fit instead."
+            )
+    return "object", {"name": _NAMES[type(value)], "arguments": arguments}
+
+
+def _public_object(name: str, arguments: Mapping[str, Any]) -> Any:
+    if name not in _CLASSES:
+        raise ValueError(f"it names {name!r}, which this version of bayesformula does not have")
+    return _CLASSES[name](**arguments)
+
+
+def _scipy_distribution(name: str, args: list[Any], kwds: Mapping[str, Any]) -> Any:
+    if (family := _scipy_family(name)) is None:
+        raise ValueError(f"scipy.stats has no continuous distribution {name!r}")
+    return family(*args, **kwds)
+
+
+def _scipy_apart(prior: Distribution) -> dict[str, Any]:
+    frozen = prior.distribution
+    if type(_scipy_family(frozen.dist.name)) is not type(frozen.dist):
+        raise BayesFormulaError(
+            f"The prior {prior} is not one of the named distributions of scipy.stats, so it cannot be stored without "
+            "code. Use one of those, or pickle this fit instead."
+        )
+    return {"name": frozen.dist.name, "args": list(frozen.args), "kwds": frozen.kwds}
+
+
+def _scipy_family(name: str) -> Any:
+    from scipy import stats  # it is slow to import
+
+    family = vars(stats).get(name)
+    return family if isinstance(family, stats.rv_continuous) else None
+
+
 _MAKERS: dict[str, Callable[..., Any]] = {
     "missing": lambda time: pd.NaT if time else pd.NA,
     "float": lambda text: float(text),
@@ -217,6 +291,6 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     ),
     "periods": lambda ordinals, frequency, name: pd.PeriodIndex.from_ordinals(ordinals, freq=frequency, name=name),
     "intervals": lambda left, right, closed, name: pd.IntervalIndex.from_arrays(left, right, closed, name),
-    "object": objects.public_object,
-    "scipy": objects.scipy_distribution,
+    "object": _public_object,
+    "scipy": _scipy_distribution,
 }

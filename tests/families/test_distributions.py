@@ -13,7 +13,7 @@ from bayesformula import blm, families, noise, priors
 from bayesformula.analysis.prior_predictive import prior_draws
 from bayesformula.design import build_design
 from bayesformula.families.distribution import Distribution
-from bayesformula.families.latent import Student
+from bayesformula.families.links import Student
 from bayesformula.linear_predictor import shifted
 
 N = 12

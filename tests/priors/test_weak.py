@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special, stats
 
 from bayesformula import blm, families, priors
-from bayesformula.blocks.widening import Widening
+from bayesformula.blocks.variances import Widening
 from bayesformula.model import submodels
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesformula.ConvergenceWarning")

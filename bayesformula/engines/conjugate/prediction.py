@@ -11,8 +11,7 @@ from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws, Marginals
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.families.base import Rows
-from bayesformula.families.gaussian.outcomes import NormalOutcomes
-from bayesformula.families.lognormal import Exponentiated
+from bayesformula.families.gaussian.outcomes import Exponentiated, NormalOutcomes
 from bayesformula.linear_predictor import mean_linear_predictor
 from bayesformula.model.absorbed import WithinStatistics
 from bayesformula.model.responses import Responses

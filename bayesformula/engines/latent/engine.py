@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bayesformula.blocks.widening import at_narrowest
+from bayesformula.blocks.prior import at_narrowest
 from bayesformula.engines.base import Engine
 from bayesformula.engines.latent.gaussian.guards import require_normal_tails
 from bayesformula.engines.latent.gaussian.posterior import GaussianPosterior

@@ -8,8 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from bayesformula.blocks.base import Known
-from bayesformula.blocks.prior import BoundPrior, PriorBlock
-from bayesformula.blocks.widening import at_narrowest
+from bayesformula.blocks.prior import BoundPrior, PriorBlock, at_narrowest
 from bayesformula.design import Design, Term
 from bayesformula.engines.sandwich.contrasts import can_test, product, split
 from bayesformula.engines.sandwich.estimate import Sandwich

@@ -1,1 +1,1 @@
-"""The Gaussian family, with σ and the noise models."""
+"""The Gaussian and log-normal families, with σ and the noise models."""

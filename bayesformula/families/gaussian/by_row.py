@@ -19,8 +19,7 @@ from bayesformula.errors import BayesFormulaError, Note
 from bayesformula.families.advice import NO_MEAN, UNDER_T_ERRORS
 from bayesformula.families.base import Family, Picture, Rows, RSquared
 from bayesformula.families.distribution import Distribution
-from bayesformula.families.latent import Latent, Normal, Student
-from bayesformula.families.links import LOG, Link
+from bayesformula.families.links import LOG, Latent, Link, Normal, Student
 from bayesformula.families.location_scale import LocationScale, LocationScaleLikelihood
 from bayesformula.families.rowwise import OWN, RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import bounded_exp, require_positive

@@ -1,4 +1,4 @@
-"""The default family."""
+"""The default family, and the same on the logarithm of the response."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,8 +11,9 @@ from bayesformula.design import Design, not_on_partitions
 from bayesformula.families.advice import better_family
 from bayesformula.families.base import Family
 from bayesformula.families.gaussian.by_row import GaussianByRow
-from bayesformula.families.gaussian.likelihood import NormalLikelihood
-from bayesformula.families.links import IDENTITY
+from bayesformula.families.gaussian.likelihood import LogNormalLikelihood, NormalLikelihood, logged
+from bayesformula.families.links import IDENTITY, LOG, Link
+from bayesformula.families.support import require_positive
 from bayesformula.linear_predictor import LinearPredictor
 from bayesformula.noise.base import Noise
 from bayesformula.numerics.algebra import unit_columns
@@ -125,3 +126,37 @@ class Gaussian(Family):
     def require_updatable(self) -> None:
         for noise in self.noise:
             noise.require_updatable()
+
+
+@dataclass(frozen=True, repr=False)
+class LogNormal(Gaussian):
+    """log y = η + an error, which is N(0, σ²/weight) unless ``noise=`` says otherwise.
+
+    Densities, predictions and means are those of y, so μ = exp(η + σ²/2). The response may be censored.
+
+    Parameters
+    ----------
+    sigma : float or scale prior, optional
+        A known σ of log y, or its prior. By default p(σ²) ∝ 1/σ².
+    """
+
+    @property
+    def scale(self) -> Link:
+        return LOG
+
+    @property
+    def ratios(self) -> str:
+        return "Ratios of medians"
+
+    def bind(self, design: Design) -> NormalLikelihood:
+        return LogNormalLikelihood(logged(design), self.sigma_prior, self.noise)
+
+    def rows(self, design: Design) -> Iterator[RowChunk]:
+        return super().rows(logged(design))
+
+    def options(self) -> list[str]:
+        return ["family LogNormal()", *super().options()]
+
+    def check_rows(self, design: Design) -> None:
+        super().check_rows(design)
+        require_positive(design, "LogNormal")

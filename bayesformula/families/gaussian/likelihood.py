@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from operator import add
 
 import numpy as np
 
@@ -11,10 +12,10 @@ from bayesformula.blocks.base import Block, ScalePrior
 from bayesformula.blocks.error_model import ErrorModel, Tails, theta_of
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.distributions.draws import Draws
-from bayesformula.errors import BayesFormulaError
-from bayesformula.families.advice import UNDER_T_ERRORS, check_notes
+from bayesformula.errors import BayesFormulaError, Note
+from bayesformula.families.advice import NO_MEAN, UNDER_T_ERRORS, check_notes
 from bayesformula.families.base import LAST_ERRORS, Failure, Likelihood, OutcomesOf, Rows, RSquared
-from bayesformula.families.gaussian.outcomes import FittedSeries, NormalOutcomes, on_new_rows
+from bayesformula.families.gaussian.outcomes import FittedSeries, NormalOutcomes, exponentiated, on_new_rows
 from bayesformula.linear_predictor import mean_linear_predictor
 from bayesformula.noise.base import ForNew, Noise, Series, error_model
 from bayesformula.numerics.sufficient import SufficientStatistics, sufficient_statistics
@@ -268,3 +269,52 @@ def _null_sd(statistics: SufficientStatistics) -> float:
 
 def _of_response(design: Design) -> SufficientStatistics:
     return sufficient_statistics(lambda: [(design.y[:, None], np.zeros(design.n), np.ones(design.n))])
+
+
+class LogNormalLikelihood(NormalLikelihood):
+    """The response of its `design` is log y."""
+
+    title = "Bayesian log-normal regression"
+    linear = False
+
+    def on(self, design: Design) -> Likelihood:
+        return super().on(logged(design))
+
+    @property
+    def log_jacobians(self) -> Floats:
+        return -self.design.y
+
+    @cached_property
+    def log_jacobian(self) -> float:
+        return -float(self.design.learned("sum of log responses", lambda: self.design.combined(_total, add)))
+
+    def replicates(self) -> OutcomesOf:
+        return partial(exponentiated, super().replicates())
+
+    def outcomes(self, new: Design, unrelated: bool) -> OutcomesOf:
+        return partial(exponentiated, super().outcomes(new, unrelated))
+
+    def prediction_notes(self) -> list[Note]:
+        return [Note(NO_MEAN)] if self.tails.heavy else []
+
+    def facts(self) -> dict[str, str]:
+        return {"Family": "LogNormal(); R-squared is of log y", **super().facts()}
+
+    def equation(self, linear: str) -> str:
+        return f"log {super().equation(linear)}"
+
+    def cautions(self, r_squared: RSquared | None) -> list[str]:
+        return [*super().cautions(r_squared), *(note.text for note in self.prediction_notes())]
+
+    def residual_notes(self) -> list[str]:
+        return ["Residuals are of the logarithm.", *super().residual_notes()]
+
+
+def _total(design: Design) -> float:
+    return float(design.y.sum())
+
+
+def logged(design: Design) -> Design:
+    """Return the rows with the logarithm of the response in its place."""
+    spec = design.spec
+    return design.with_spec(numbers={**spec.numbers, spec.response: replace(spec.left, logged=True)})

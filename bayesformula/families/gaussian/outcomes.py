@@ -11,7 +11,8 @@ from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.error_model import Forecast, Spread, Tails, theta_of
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
-from bayesformula.families.base import LAST_ERRORS, Outcomes, Rows
+from bayesformula.families.base import LAST_ERRORS, Outcomes, OutcomesOf, Rows
+from bayesformula.families.support import bounded_exp
 from bayesformula.linear_predictor import linear_predictor
 from bayesformula.noise.base import ForNew
 
@@ -104,3 +105,38 @@ def on_new_rows(stages: Mapping[str, ForNew], tails: Tails, fitted: FittedSeries
     spread = stages["spread"](design) if "spread" in stages else Spread()
     forecast = stages["correlation"](design) if "correlation" in stages else Forecast()
     return NormalOutcomes(design, spread, forecast, tails, fitted)
+
+
+@dataclass(frozen=True, eq=False)
+class Exponentiated(Outcomes):
+    """These are the outcomes of y, where log y is normal or t."""
+
+    of_log: Outcomes
+
+    def mean(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
+        centre = self.of_log.mean(draws, eta, rows)
+        if np.isfinite(self.of_log.moments(draws)):
+            return np.exp(centre)
+        return bounded_exp(centre + self.of_log.variance(draws, eta, rows) / 2)
+
+    def variance(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
+        if np.isfinite(self.of_log.moments(draws)):
+            return np.full(eta.shape, np.inf)
+        return np.asarray(np.expm1(self.of_log.variance(draws, eta, rows)) * self.mean(draws, eta, rows) ** 2)
+
+    def quantile(self, draws: Draws, eta: Floats, rows: Rows, probability: Floats) -> Floats:
+        return bounded_exp(self.of_log.quantile(draws, eta, rows, probability))
+
+    def simulate(self, draws: Draws, eta: Floats, rng: np.random.Generator) -> Floats:
+        return bounded_exp(self.of_log.simulate(draws, eta, rng))
+
+    def moments(self, draws: Draws) -> float:
+        return 0.0 if np.isfinite(self.of_log.moments(draws)) else np.inf
+
+    def afresh(self) -> Outcomes:
+        return Exponentiated(self.of_log.afresh())
+
+
+def exponentiated(of_log: OutcomesOf, design: Design) -> Outcomes:
+    """Return the outcomes of y on some rows, from those of log y."""
+    return Exponentiated(of_log(design))

@@ -10,8 +10,7 @@ import numpy as np
 
 from bayesformula.arrays import Floats, chunks, log_sum
 from bayesformula.blocks.prior import BoundPrior, dense
-from bayesformula.blocks.variances import Variances
-from bayesformula.blocks.widening import Widening
+from bayesformula.blocks.variances import Variances, Widening
 from bayesformula.model import Model
 from bayesformula.numerics.algebra import unit_columns
 from bayesformula.numerics.diagnostics import effective_size

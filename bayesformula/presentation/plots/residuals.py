@@ -8,7 +8,7 @@ from scipy import special
 
 from bayesformula.analysis.estimates import fitted_links, typical_draw
 from bayesformula.arrays import Floats, varies
-from bayesformula.model.fitted_rows import quantile_residuals
+from bayesformula.model.responses import quantile_residuals
 from bayesformula.posterior import Posterior
 from bayesformula.presentation.plots import marks, style
 from bayesformula.presentation.plots.selection import affordable_draws, shown_rows

@@ -18,8 +18,7 @@ from bayesformula.design import Design
 from bayesformula.design.columns import clean
 from bayesformula.design.levels import codes_among, find_levels
 from bayesformula.errors import BayesFormulaError, suggestion
-from bayesformula.model.fitted_rows import quantile_residuals
-from bayesformula.model.responses import of_new_rows
+from bayesformula.model.responses import of_new_rows, quantile_residuals
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import PooledResponses
 from bayesformula.posterior.predictor import COLUMNS, interval_table

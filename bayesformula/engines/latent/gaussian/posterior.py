@@ -24,7 +24,7 @@ from bayesformula.engines.latent.posterior import SampledPosterior, doubtful_row
 from bayesformula.engines.latent.run import Run
 from bayesformula.errors import ImproperPosteriorError
 from bayesformula.model import Model
-from bayesformula.model.constrained import involves_flat, pinned
+from bayesformula.model.submodels import involves_flat, pinned
 from bayesformula.normal.solution import Spectrum
 from bayesformula.numerics.divergence import DivergenceError
 from bayesformula.numerics.log_estimate import LogEstimate

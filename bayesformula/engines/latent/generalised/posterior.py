@@ -27,7 +27,7 @@ from bayesformula.engines.latent.posterior import ENOUGH_INSIDE, SampledPosterio
 from bayesformula.engines.latent.run import Run
 from bayesformula.engines.latent.target import State
 from bayesformula.errors import BayesFormulaError
-from bayesformula.families.latent import Normal
+from bayesformula.families.links import Normal
 from bayesformula.model import Model
 from bayesformula.numerics.diagnostics import effective_size
 from bayesformula.numerics.log_estimate import LogEstimate

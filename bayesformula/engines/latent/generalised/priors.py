@@ -13,8 +13,7 @@ import numpy as np
 from bayesformula.arrays import Floats
 from bayesformula.blocks.densities import Densities
 from bayesformula.blocks.prior import BoundPrior, dense
-from bayesformula.blocks.variances import Variances
-from bayesformula.blocks.widening import Widening
+from bayesformula.blocks.variances import Variances, Widening
 from bayesformula.engines.latent.generalised.coordinates import Coordinates
 from bayesformula.engines.latent.generalised.terms import STEP, Expansion, Term
 from bayesformula.model import Model
