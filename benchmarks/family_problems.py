@@ -160,7 +160,9 @@ class Response:
         return -(z**2) / 2 - np.log(scale) if self.seen[row] else special.log_ndtr(-z)
 
     def log_likelihood(self, x: Floats, intercept: Floats, slope: Floats, scale: Floats | float = 1.0) -> Floats:
-        return sum(self.log_density(row, intercept + slope * x[row], scale) for row in range(len(x)))
+        _, rows, copies = np.unique([x, self.y, self.seen], axis=1, return_index=True, return_counts=True)
+        each = (self.log_density(row, intercept + slope * x[row], scale) for row in rows)
+        return sum(count * one for count, one in zip(copies, each, strict=True))
 
     @property
     def _is_time(self) -> bool:
@@ -175,10 +177,10 @@ def _log_negative_binomial(y: float, eta: Floats, dispersion: Floats) -> Floats:
 # One slope
 
 
-def _regression(response: Response, x: Floats, prior: Student, *modes: Floats) -> FamilyProblem:
+def _regression(response: Response, x: Floats, prior: Student, *modes: Floats, cells: int = 0) -> FamilyProblem:
     """Return y ~ x under a flat intercept. Each of the `modes` is a likely intercept, slope and scale."""
     intercepts, slopes, scales = np.transpose(modes)
-    cells = _CELLS[3 if response.scale_name else 2]
+    cells = cells or _CELLS[3 if response.scale_name else 2]
     axes = {"Intercept": Axis.real(cells, *intercepts), "x": Axis.real(cells, *slopes, unit=min(prior.scale, 1))}
     if response.scale_name:
         axes[response.scale_name] = Axis.positive(cells, *scales)
@@ -225,7 +227,8 @@ def few_events(family: str, rng: Generator) -> FamilyProblem:
     events = rng.integers(3, 7)
     response = Response.drawn(rng, family, truth[0] + truth[1] * x, truth[2])
     response.censor(np.sort(response.y)[events - 1 : events + 1].mean())
-    return _regression(response, x, Student(_one_of(rng, np.inf, 3, 7), _log_uniform(rng, 0.3, 5)), truth)
+    prior = Student(_one_of(rng, np.inf, 3, 7), _log_uniform(rng, 0.3, 5))
+    return _regression(response, x, prior, truth, cells=160)  # the long tail is a ridge across two axes
 
 
 def conflict(family: str, rng: Generator) -> FamilyProblem:
@@ -287,8 +290,12 @@ def zero_inflation(rng: Generator) -> FamilyProblem:
     response.y = np.arange(y.max() + 1)  # so that each distinct count is worked out once
     tallies = [np.bincount(y[x == level].astype(int)) for level in levels]
 
-    def log_density(intercept: Floats, other: Floats, zero_intercept: Floats, zero_slope: Floats) -> Floats:
-        """The `other` unknown of the count is its dispersion, or else its slope."""
+    def log_density(intercept: Floats, other: Floats, at_end: Floats, zero_slope: Floats) -> Floats:
+        """The `other` unknown of the count is its dispersion, or else its slope.
+
+        The data fix the logit at the end that has the extra zeros, so the grid is over that and not the intercept.
+        """
+        zero_intercept = at_end - 2 * np.hypot(zero_slope, 0.3)
         of_count = response.log_scale_prior(other) if overdispersed else _log_weak(other, x.var())
         of_zeros = stats.logistic.logpdf(zero_intercept) + _log_weak(zero_slope, x.var())
         of_both = 0.0
@@ -301,9 +308,9 @@ def zero_inflation(rng: Generator) -> FamilyProblem:
             of_both = of_both + tally[0] * np.log(chance)
         return of_count + of_zeros + of_both
 
-    axes = {"Intercept": Axis.real(30, np.log(mean), unit=10)}
-    axes |= {"dispersion": Axis.positive(36, 0.1)} if overdispersed else {"x": Axis.real(30, 0)}
-    axes |= {"zero[Intercept]": Axis.real(90, -2, -5), "zero[x]": Axis.real(110, -2, 0, 2)}
+    axes = {"Intercept": Axis.real(44, np.log(mean), unit=10)}
+    axes |= {"dispersion": Axis.positive(50, 0.1)} if overdispersed else {"x": Axis.real(70, -0.15, 0.15)}
+    axes |= {"_at_end": Axis.real(50, -0.5, -2), "zero[x]": Axis.real(100, -2, 0, 2)}
     options = {"family": families.ZeroInflated(family, zero="~ x")}
     formula = "y ~ 1" if overdispersed else "y ~ x"
     return FamilyProblem(formula, pd.DataFrame({"x": x, "y": y}), options, log_density, axes)
