@@ -123,6 +123,22 @@ def _less_fit(chunks: Iterable[RowChunk], projection: Projection, on_levels: Flo
         yield x - fitted[:, :-1], y - fitted[:, -1], weights
 
 
+def require_determined(design: Design, absorbed: WithinStatistics, rows: slice | Integers = slice(None)) -> None:
+    """Refuse rows that join levels which the fitted rows do not connect."""
+    codes = design.absorbed_codes()
+    if len(codes) > 1 and codes[0] is not absorbed.projection.codes[0]:
+        determined = absorbed.projection.determines(design.absorbed_indicators(rows))
+        if not determined.all():
+            raise disconnected(f"Rows {quoted(design.index[rows][~determined])}", design)
+
+
+def disconnected(rows: str, design: Design) -> BayesFormulaError:
+    return BayesFormulaError(
+        f"{rows} join levels of the absorbed {quoted(design.spec.absorbed)} that no chain of fitted rows connects, "
+        "so their sum is not determined. Leave those rows out."
+    )
+
+
 def refuse_explained(spec: Spec, statistics: WithinStatistics) -> None:
     """Refuse a column that the absorbed factors explain, alone or with earlier columns."""
     spare = statistics.n - statistics.absorbed_rank

@@ -1,10 +1,10 @@
 """What absorbed factors and sampling designs cannot go with."""
 
-from collections.abc import Sequence
 
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.families.base import Family
+from bayesformula.families.gaussian.likelihood import NormalLikelihood
 from bayesformula.model.doubts import are_small_sets, remedy_for_sets
 from bayesformula.noise.sampling import Sampling
 
@@ -21,27 +21,21 @@ def refuse_combinations(design: Design, family: Family, sampling: Sampling | Non
             f"noise.{sampling} leaves no likelihood with which to weigh the prior of a curve, so it takes no s() or "
             "gp(). Write a spline of fixed size, such as ns(x, df=4)."
         )
-    if design.spec.absorbed and design.spec.groups:
-        raise not_absorbable(design.spec.absorbed, f"the group term {design.spec.groups[0].name}")
     if design.spec.absorbed:
         likelihood = family.bind(design)
-        if not likelihood.normal or likelihood.correlated:
-            what = " with ".join(family.options()) or "a censored response"
-            raise not_absorbable(design.spec.absorbed, what, _instead(design, family, sampling))
+        # A known covariance whitens the sufficient statistics, from which the absorbed factors have been taken.
+        if not isinstance(likelihood, NormalLikelihood) or (likelihood.normal and likelihood.correlated):
+            name = design.spec.absorbed[0]
+            raise BayesFormulaError(
+                f"The absorbed {quoted(design.spec.absorbed)} cannot go with "
+                f"{' with '.join(family.options()) or 'a censored response'}. Absorbing needs normal or t errors "
+                f"about an uncensored response, without noise.Covariance. {_instead(design, family, sampling, name)}"
+            )
 
 
-def _instead(design: Design, family: Family, sampling: Sampling | None) -> str:
-    """What can take the place of the largest absorbed factor."""
-    name = design.spec.absorbed[0]
+def _instead(design: Design, family: Family, sampling: Sampling | None, name: str) -> str:
+    """Say what can take the place of the largest absorbed factor."""
     size = design.weights.sum() / design.spec.absorbed_sizes[0]
     if are_small_sets(family, design.spec.absorbed_sizes[0], size):
         return remedy_for_sets(design, name)
-    return f"Write C({name}) instead." if sampling else ""
-
-
-def not_absorbable(absorbed: Sequence[str], what: str, remedy: str = "") -> BayesFormulaError:
-    remedy = remedy or f"Write C({absorbed[0]}) or (1 | {absorbed[0]}) instead."
-    return BayesFormulaError(
-        f"The absorbed {quoted(absorbed)} cannot go with {what}. Absorbing needs the exact or quadrature route with "
-        f"independent normal errors, or their sandwich. {remedy}"
-    )
+    return f"Write C({name}) instead." if sampling else f"Write C({name}) or (1 | {name}) instead."

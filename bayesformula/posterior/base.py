@@ -16,10 +16,11 @@ from bayesformula.distributions.region import Region
 from bayesformula.distributions.sampled import Empirical, Sampled, evenly
 from bayesformula.errors import BayesFormulaError, Note, quoted
 from bayesformula.model import Model
+from bayesformula.model.absorbed import disconnected
 from bayesformula.model.rows_apart import leverage_one
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior import loo
-from bayesformula.posterior.predictor import Predictor, PredictorFromDraws
+from bayesformula.posterior.predictor import Predictor, PredictorFromDraws, beside_absorbed
 from bayesformula.posterior.settings import Purpose, Settings
 from bayesformula.printing import Part
 from bayesformula.priors import Prior
@@ -190,7 +191,8 @@ class Posterior(ABC):
 
     def require_levels(self, shares: sparse.csr_array) -> None:
         """Refuse if it does not determine those sums of the absorbed effects."""
-        return
+        if self.model.absorbed and not self.model.absorbed.projection.determines(shares).all():
+            raise disconnected("Some of these rows", self.model.design)
 
     def parameters(self) -> dict[str, Marginals]:
         """The reported scalars other than β, such as ``sigma``."""
@@ -239,7 +241,8 @@ class Posterior(ABC):
 
     def predictor(self) -> Predictor:
         """Return what predicts any rows. It holds none of the fitted ones, so it can be sent to each partition."""
-        return PredictorFromDraws.of(self.draws, self.generator(Purpose.PREDICTION))
+        plain = PredictorFromDraws.of(self.draws, self.generator(Purpose.PREDICTION))
+        return beside_absorbed(plain, self.model, self.draws)
 
     def require_likelihood(self, what: str) -> None:
         """Refuse `what` if the rows have no joint distribution."""

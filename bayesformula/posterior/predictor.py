@@ -12,6 +12,8 @@ from bayesformula.distributions.draws import Draws, Marginals
 from bayesformula.distributions.sampled import Empirical, Sampled
 from bayesformula.families.base import Rows
 from bayesformula.linear_predictor import mean_linear_predictor
+from bayesformula.model import Model
+from bayesformula.model.absorbed import WithinStatistics, require_determined
 from bayesformula.model.responses import Responses
 
 COLUMNS = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"]
@@ -122,3 +124,30 @@ class _Observation(Empirical):
     @property
     def sd(self) -> Floats:
         return np.where(np.isfinite(self.variance), np.sqrt(self.variance), super().sd)
+
+
+def beside_absorbed(plain: Predictor, model: Model, draws: Sampled) -> Predictor:
+    """Return a predictor from draws that also knows of the model's absorbed factors, if it has any."""
+    if model.absorbed is None:
+        return plain
+    return _AbsorbedFromDraws(
+        plain, model.absorbed, (model.absorbed.typical_shares @ draws.joint.effects[-1][..., 0].T).T
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _AbsorbedFromDraws(Predictor):
+    plain: Predictor
+    absorbed: WithinStatistics
+    typical: Floats  # (S, 1): the absorbed effects, averaged over their levels
+
+    def means(self, responses: Responses) -> Floats:
+        require_determined(responses.design, self.absorbed)
+        return self.plain.means(responses)
+
+    def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
+        require_determined(responses.design, self.absorbed)
+        return self.plain.marginals(responses)
+
+    def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
+        return self.plain.at(x, offset + self.typical, responses, rows)

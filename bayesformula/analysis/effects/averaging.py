@@ -102,13 +102,16 @@ class Averaging:
             return Drawn(index, self._checked(totals, sums.at(draws.joint)[..., None]), draws.chains)
         one, *reference = self._averagers(totals)
         loadings = sums.combined(one - reference[0] if reference else one)
-        if self.rows.spec.absorbed and not self.scenarios[0].slope and abs(loadings.effects[-1]).max() > _CANCELLED:
+        spec = self.rows.spec
+        at_levels = spec.absorbed and not self.scenarios[0].slope and abs(loadings.effects[-1]).max() > _CANCELLED
+        if at_levels:
             self.posterior.require_levels(loadings.effects[-1])
+        if any(one.count_nonzero() for one in loadings.effects[: len(spec.groups)]):
+            return Drawn(index, loadings.at(self.posterior.draws.joint), self.posterior.draws.chains)
+        if at_levels:
             return Linear.of(index, self.posterior, loadings.fixed, loadings.shift, loadings.effects[-1])
         if probes:
             return self._linearised(totals, (probes.coefficients @ sums.fixed.T + sums.shift)[..., None], probes)
-        if self.rows.spec.groups and any(one.count_nonzero() for one in loadings.effects):
-            return Drawn(index, loadings.at(self.posterior.draws.joint), self.posterior.draws.chains)
         return Linear.of(index, self.posterior, loadings.fixed, loadings.shift)
 
     def _linearised(self, totals: Floats, sums: Floats, probes: Draws) -> Quantities:

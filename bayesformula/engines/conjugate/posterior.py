@@ -26,7 +26,6 @@ from bayesformula.engines.conjugate.prediction import (
     AbsorbedPredictor,
     ClosedForm,
     ClosedFormPredictor,
-    disconnected,
     on_own_scale,
 )
 from bayesformula.families.gaussian.likelihood import NormalLikelihood
@@ -224,10 +223,6 @@ class AbsorbedPosterior(ConjugatePosterior):
         self.require_levels(shares)
         variances = self._absorbed.projection.variances(shares)
         return self.mixture.linear(*self._absorbed.with_levels(x, offset, shares), variances)
-
-    def require_levels(self, shares: sparse.csr_array) -> None:
-        if not self._absorbed.projection.determines(shares).all():
-            raise disconnected("Some of these rows", self.model.design)
 
     def predictor(self) -> Predictor:
         return on_own_scale(self, AbsorbedPredictor(self.mixture, self._absorbed))

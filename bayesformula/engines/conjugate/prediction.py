@@ -9,14 +9,13 @@ import numpy as np
 from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws, Marginals
-from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.families.base import Rows
 from bayesformula.families.gaussian.outcomes import Exponentiated, NormalOutcomes
 from bayesformula.linear_predictor import mean_linear_predictor
-from bayesformula.model.absorbed import WithinStatistics
+from bayesformula.model.absorbed import WithinStatistics, require_determined
 from bayesformula.model.responses import Responses
 from bayesformula.posterior import Posterior
-from bayesformula.posterior.predictor import Predictor
+from bayesformula.posterior.predictor import Predictor, beside_absorbed
 
 
 class ClosedForm(Protocol):
@@ -63,33 +62,16 @@ def on_own_scale(posterior: Posterior, exact: Predictor, from_draws: Predictor |
     """Return the predictor of the response, given that of η with its normal errors."""
     if posterior.model.likelihood.linear:
         return exact
-    from_draws = from_draws or Posterior.predictor(posterior)
-    if (absorbed := posterior.model.absorbed) is not None:
-        typical = (absorbed.typical_shares @ posterior.draws.joint.effects[-1][..., 0].T).T
-        from_draws = _AbsorbedFromDraws(from_draws, absorbed, typical)
-    return ExactOnLogScale(exact, from_draws)
+    return ExactOnLogScale(
+        exact,
+        beside_absorbed(from_draws, posterior.model, posterior.draws) if from_draws else Posterior.predictor(posterior),
+    )
 
 
 def absorbed_means(design: Design, absorbed: WithinStatistics, centre: Floats) -> Floats:
     """Return the posterior mean of η, absorbed effects included."""
     require_determined(design, absorbed)
     return mean_linear_predictor(design, centre, [absorbed.effects(centre[None])[..., None]])
-
-
-def require_determined(design: Design, absorbed: WithinStatistics, rows: Rows = slice(None)) -> None:
-    """Refuse rows that join levels which the fitted rows do not connect."""
-    codes = design.absorbed_codes()
-    if len(codes) > 1 and codes[0] is not absorbed.projection.codes[0]:
-        determined = absorbed.projection.determines(design.absorbed_indicators(rows))
-        if not determined.all():
-            raise disconnected(f"Rows {quoted(design.index[rows][~determined])}", design)
-
-
-def disconnected(rows: str, design: Design) -> BayesFormulaError:
-    return BayesFormulaError(
-        f"{rows} join levels of the absorbed {quoted(design.spec.absorbed)} that no chain of fitted rows connects, "
-        "so their sum is not determined. Leave those rows out."
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,23 +95,6 @@ class AbsorbedPredictor(ClosedFormPredictor):
         assert isinstance(responses.outcomes, NormalOutcomes)
         noise = responses.outcomes.relative_variance(rows)
         return self.mixture.linear(x, offset, variances), self.mixture.linear(x, offset, variances + noise)
-
-
-@dataclass(frozen=True, eq=False)
-class _AbsorbedFromDraws(Predictor):
-    plain: Predictor
-    absorbed: WithinStatistics
-    typical: Floats  # (S, 1): the absorbed effects, averaged over their levels
-
-    def means(self, responses: Responses) -> Floats:
-        require_determined(responses.design, self.absorbed)
-        return self.plain.means(responses)
-
-    def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
-        return self.plain.marginals(responses)
-
-    def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
-        return self.plain.at(x, offset + self.typical, responses, rows)
 
 
 @dataclass(frozen=True, eq=False)

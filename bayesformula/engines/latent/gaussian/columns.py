@@ -196,7 +196,7 @@ class Columns:
         terms, values = self._flat_terms
         if not terms:
             return float(total)
-        given = terms, values, np.ones((1, self.n)), self.errors.weights
+        given = terms, values, np.zeros((1, self.n)), self.errors.weights
         products = SparseProducts.weighted(*given) if self.is_sparse else None
         roots = [np.ones((1, 1))] * len(terms)
         if products and len(terms) > 1:
