@@ -1,6 +1,5 @@
 """What absorbed factors and sampling designs cannot go with."""
 
-
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.families.base import Family

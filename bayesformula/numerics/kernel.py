@@ -37,7 +37,6 @@ _MEMORY = 20  # moves that the acceptance rate averages over
 
 _COPULA_DF = 15  # a copula has heavy tails of its own
 _EFFECTIVE_SHARE = 0.25  # of a warm-up's draws
-_FEWEST_FOR_A_COPULA = 100  # draws
 
 
 @dataclass
@@ -49,6 +48,7 @@ class Kernel:
     proposal: TProposal
     step: float = 1.0
     acceptance: float = 0.0
+    skewed: bool = False  # whether a refit brings a copula
     copula: Copula | None = None
 
     def move(
@@ -67,17 +67,12 @@ class Kernel:
         return candidates[choice, np.arange(len(theta))], choice
 
     def refit(self, theta: Floats) -> None:
-        """Fit q to some draws, as whichever of a t distribution and a copula predicts each half from the other."""
+        """Fit q to some draws."""
         points = theta[:, self.positions]
-        before, self.proposal = self.proposal, self.proposal.refitted(points)
-        if len(points) < _FEWEST_FOR_A_COPULA:
-            return
-        halves = np.array_split(points, 2)
-        gain = sum(
-            (_fitted(seen).log_density(unseen) - before.refitted(seen).log_density(unseen)).mean()
-            for seen, unseen in (halves, halves[::-1])
-        )
-        self.copula = _fitted(points) if gain > 0 else None
+        if self.skewed:
+            self.copula = Copula.fitted(points, _EFFECTIVE_SHARE * len(points), long_lower_tails=True)
+        else:
+            self.proposal = self.proposal.refitted(points)
 
     def _candidates(self, theta: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """Return θ and then the tries, of shape (1 + tries, C, size), and log q at each but for a constant."""
@@ -111,10 +106,6 @@ class Kernel:
         points[1:] += sign * kept * midpoint
         points[0] = current
         return np.asarray(points)
-
-
-def _fitted(points: Floats) -> Copula:
-    return Copula.fitted(points, _EFFECTIVE_SHARE * len(points), long_lower_tails=True)
 
 
 def _choose(log_weights: Floats, rng: np.random.Generator) -> Integers:

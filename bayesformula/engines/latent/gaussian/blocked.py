@@ -46,6 +46,7 @@ _SETTLING = 4  # sweeps after each, in which the effects of crossed terms share 
 # Tries cost little beside the rest of a sweep while they take fewer element-wise operations than this, in all chains.
 _FREE_OPERATIONS = 1_000_000
 _TRIES_PER_UNKNOWN = 0.7
+_SKEWED_FROM = 5  # unknowns in a move; with fewer, a t proposal is accepted often enough
 
 
 class _Response(NamedTuple):
@@ -224,7 +225,9 @@ class BlockedSweep(Sweep):
             far |= np.abs(proposal.standardised(ends.theta[:, part.positions])).max(axis=1) > FAR
             most = _TRIES_PER_UNKNOWN * (len(part.positions) - 1)
             tries = int(max(1, min(most, _FREE_OPERATIONS / (4 * part.cost))))
-            self.kernels[part.hierarchy] = Kernel(part.positions, tries, proposal)
+            self.kernels[part.hierarchy] = Kernel(
+                part.positions, tries, proposal, skewed=len(part.positions) >= _SKEWED_FROM
+            )
         apart = np.zeros(len(order), bool)
         apart[far] = has_valley(target, ends, heights, 0, np.flatnonzero(far))
         # Other modes come straight after the highest end point, so that even a few chains start at each.

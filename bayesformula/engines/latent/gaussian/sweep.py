@@ -130,7 +130,12 @@ class CollapsedSweep(Sweep):
 
             if len(positions):
                 tries = int(np.clip(_FREE_OPERATIONS // (len(state) * cost), fewest_tries, most_tries))
-                self.kernels[name] = Kernel(positions, tries, TProposal.laplace(at, first.theta[0, positions]))
+                proposal = TProposal.laplace(at, first.theta[0, positions])
+                # The density of a group sd or a penalty levels off where its term no longer matters.
+                skewed = name == "collapsed" and bool(
+                    density.groups or (density.prior.variances.size and not state.local.size)
+                )
+                self.kernels[name] = Kernel(positions, tries, proposal, skewed=skewed)
 
         collapsed = _CollapsedDensity(density, first, self.local_slopes, _data_given(density, first))
         most_tries = _MOST_TRIES_GIVEN_LATENTS if state.local.size or state.precisions is not None else _MOST_TRIES

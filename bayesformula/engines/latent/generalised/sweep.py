@@ -75,7 +75,9 @@ class HamiltonianSweep(Sweep):
         self.path = _QUARTER_TURN
         cov = proposal.root @ proposal.root.T
         batches = np.array_split(np.arange(len(cov)), -(-len(cov) // _BATCH)) if len(cov) else []
-        self.kernels = [Kernel(own, 1, TProposal.of(proposal.centre[own], cov[np.ix_(own, own)])) for own in batches]
+        self.kernels = [
+            Kernel(own, 1, TProposal.of(proposal.centre[own], cov[np.ix_(own, own)]), skewed=True) for own in batches
+        ]
         self.indicators = np.flatnonzero(approximation.density.prior.variances.indicators)
         self.flip_rates = np.ones(len(self.indicators))  # about how often each is tried in a sweep
         self._walkers: Walkers | None = None
