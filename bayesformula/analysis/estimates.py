@@ -117,7 +117,7 @@ def _intraclass_correlations(posterior: Posterior) -> dict[str, Empirical]:
     residual = typical_variance(posterior.model) or posterior.model.likelihood.residual_variance(draws)
     if residual is None:
         return {}
-    roots = [group.root_in_units(draws.thetas[group_block(j)], draws.sigma) for j, group in enumerate(groups)]
+    roots = [group.root_in_units(draws.thetas[group_block(j)], draws.unit) for j, group in enumerate(groups)]
     variances = np.column_stack([root[:, 0, 0] ** 2 for root in roots])
     shares = variances / (residual + variances.sum(axis=1))[:, None]
     return {group.grouping: Empirical(shares[:, [j]], posterior.draws.chains) for j, group in enumerate(groups)}
@@ -220,7 +220,7 @@ def typical_draw(posterior: Posterior) -> Draws:
     draws = posterior.draws.joint
     return Draws(
         posterior.centre[None],
-        np.median(draws.sigma, keepdims=True),
+        None if draws.error_scale is None else np.median(draws.sigma, keepdims=True),
         thetas={name: np.median(theta, axis=0, keepdims=True) for name, theta in draws.thetas.items()},
         effects=tuple(effects.mean(axis=0, keepdims=True) for effects in draws.effects),
     )

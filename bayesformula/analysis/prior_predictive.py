@@ -45,7 +45,8 @@ def prior_draws(model: Model, size: int, rng: np.random.Generator) -> Draws:
         spread = model.likelihood.spread(Draws(np.zeros((size, 0)), sigma, thetas=thetas))
         coefficients = _coefficients(bound, thetas["prior"], local, sigma, spread, rng)
     _require_finite(model, coefficients, sigma, *effects)
-    return Draws(coefficients, sigma, model.family_rows(parameters, coefficients), thetas, tuple(effects))
+    error_scale = sigma if model.likelihood.has_sigma else None
+    return Draws(coefficients, error_scale, model.family_rows(parameters, coefficients), thetas, tuple(effects))
 
 
 def simulate_prior(model: Model, responses: Responses, size: int, rng: np.random.Generator) -> Floats:
@@ -79,7 +80,7 @@ def _unit(posterior: Posterior, size: int, rng: np.random.Generator) -> Floats:
         return np.ones(size)
     if bound.sigma.proper:
         return _own_sigma(bound, size, rng)
-    return posterior.sample(size, rng).sigma
+    return posterior.sample(size, rng).unit
 
 
 def _own_sigma(bound: BoundPrior, size: int, rng: np.random.Generator) -> Floats:

@@ -16,7 +16,7 @@ from bayesformula.arrays import Floats
 
 
 def quantiles(log_density: Callable[[Floats], Floats], probabilities: Floats) -> Floats:
-    """Of a smooth density with one mode, from a grid whose cells are halved until each holds very little."""
+    """Return those of a smooth density with one mode, from a grid whose cells are halved until each holds little."""
     nodes = np.sinh(np.linspace(-12, 12, 2401))
     for _ in range(60):
         with np.errstate(all="ignore"):
@@ -74,7 +74,7 @@ class ScalePrior(ABC):
         return ""
 
     def draw_log_sd(self, size: int, rng: np.random.Generator) -> Floats:
-        """From a proper prior on an sd that is not known."""
+        """Draw from a proper prior on an sd that is not known."""
         return quantiles(self.log_density, rng.random(size))
 
 
@@ -111,7 +111,7 @@ class Block:
         return np.zeros(theta.shape[:-1])
 
     def draw_prior(self, size: int, rng: np.random.Generator) -> Floats:
-        """θ from `log_prior`, a row per draw. Override it unless the entries of θ are independent."""
+        """Draw θ from `log_prior`, a row per draw. Override it unless the entries of θ are independent."""
         start = self.start()
 
         def entry(axis: Floats) -> Floats:
@@ -120,17 +120,17 @@ class Block:
         return start + np.reshape([entry(axis) for axis in np.eye(self.size)], (self.size, size)).T
 
     def report(self, theta: Floats) -> dict[str, Floats]:
-        """Rows for the summary, each of shape (...)."""
+        """Return its rows for the summary, each of shape (...)."""
         return {}
 
     # The same three, for a block that involves σ
 
     def log_joint_prior(self, theta: Floats, sigma: Floats) -> Floats:
-        """With the density of log σ, if that is `implied` by this block."""
+        """Return `log_prior` plus the log density of log σ, if that is `implied` by this block."""
         return self.log_prior(theta)
 
     def draw_joint_prior(self, sigma: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """θ for some draws of σ, and those again; or new ones, if σ is `implied` by this block."""
+        """Draw θ for some draws of σ, and return those again; or new ones, if σ is `implied` by this block."""
         return self.draw_prior(len(sigma), rng), sigma
 
     def rows(self, theta: Floats, sigma: Floats) -> dict[str, Floats]:

@@ -188,7 +188,7 @@ class Densities(Variances):
         return np.asarray(np.minimum(z - self.bounds[0], self.bounds[1] - z))
 
     def log_local_densities(self, local: Floats) -> Floats:
-        """Of each local by itself."""
+        """Return the log density of each local by itself."""
         found = []
         for density, part in self._split(local):
             z, log_slope = density.value(part)

@@ -80,7 +80,7 @@ class Correlation(Block, Forecast):
     advice = "Check the Covariance matrix, or look for a curve or season that the formula lacks."
 
     def with_sd_prior(self, prior: ScalePrior) -> "Correlation":
-        """With that prior on each sd, if it `has_sds`."""
+        """Return it with that prior on each sd, if it `has_sds`."""
         return self
 
     @property
@@ -89,7 +89,7 @@ class Correlation(Block, Forecast):
         return None
 
     def compressed(self, columns: Floats) -> CompressedRows | None:
-        """Of columns (c, n), where that is possible."""
+        """Compress some columns (c, n), where that is possible."""
         return None
 
     @property
@@ -107,7 +107,7 @@ class Correlation(Block, Forecast):
         return values, np.zeros(())
 
     def influence(self, theta: Floats, white: Floats, precisions: Floats) -> Influence:
-        """For S draws of the whitened values and their precisions, each (S, n)."""
+        """Return each row's influence, for S draws of the whitened values and their precisions, each (S, n)."""
         return Influence(np.ones(1), np.zeros(1), np.zeros(1))
 
     def given_others(self, theta: Floats, white: Floats) -> tuple[Floats, Floats]:
@@ -141,7 +141,7 @@ class Tails(Block):
         return np.full((*theta.shape[:-1], 1), np.inf)
 
     def log_density(self, theta: Floats, white: Floats) -> Floats:
-        """At each of `white`."""
+        """Return it at each of `white`."""
         return t_log_density(np.inf, white)
 
     def log_density_sum(self, theta: Floats, white: Floats) -> Floats:
@@ -234,7 +234,7 @@ class ErrorModel:
         return self._scaling(self._log_sd_by_weights)
 
     def log_conditionals(self, thetas: Thetas, sigma: Floats, errors: Floats, rng: np.random.Generator) -> Floats:
-        """For S draws, each error's log density given all the others, shape (S, n)."""
+        """Return each error's log density given all the others, for S draws, shape (S, n)."""
         white = self.white_over_sigma(thetas, sigma, errors)
         tails = theta_of(thetas, "tails", sigma.shape)
         log_density = self.tails.log_density(tails, white) - self.log_sd(thetas) - np.log(sigma)[:, None]

@@ -63,14 +63,14 @@ class Inclusions(Variances):
         return inside.astype(float)
 
     def log_prior_odds(self, inside: np.ndarray) -> Floats:
-        """For each term being in, given which others are."""
+        """Return the log odds that each term is in, given which others are."""
         if self.inclusion:
             return np.full(len(inside), special.logit(self.inclusion))
         others = inside.sum() - inside
         return np.asarray(np.log((1 + others) / (len(inside) - others)))
 
     def _log_bayes_factors(self, inside: np.ndarray, gram: Floats, sigma: float) -> Floats:
-        """For each term being in, with the others as they are."""
+        """Return the log Bayes factor for each term being in, with the others as they are."""
         active = np.flatnonzero(inside[self._term_of])
         # Row j of `parts` and `score[j]`: for a column that is out, its projection on the active ones and what
         # the residual holds of it; for one that is in, a root of its posterior covariance, and its mean.

@@ -174,7 +174,7 @@ class BoundPrior:
 
     @cached_property
     def basis(self) -> Basis:
-        """Shape (p, k)."""
+        """The blocks' bases side by side have shape (p, k)."""
         return _side_by_side([block.basis for block in self.blocks] or [sparse.csc_array((len(self.centre), 0))])
 
     @cached_property
@@ -211,7 +211,7 @@ class BoundPrior:
         return all(block.scaled for block in self.blocks)
 
     def units(self, sigma: Floats) -> Floats:
-        """For each σ, the unit of each coordinate's prior, which is σ or 1; shape (..., k)."""
+        """Return the unit of each coordinate's prior for each σ, which is σ or 1; shape (..., k)."""
         return np.where(self.scaled_coordinates, sigma[..., None], 1.0)
 
     def relative_sds(self, theta: Floats, local: Floats, sigma: Floats) -> Floats:
@@ -229,7 +229,7 @@ class BoundPrior:
         return np.asarray(self.centre + coordinates[..., :f] @ self.flat.T + coordinates[..., f:] @ self.basis.T)
 
     def select(self, theta: Floats, local: Floats, gram: Floats, sigma: Floats, rng: np.random.Generator) -> Floats:
-        """For C chains, new values of the indicators and `direct` locals, with the normal coordinates integrated out.
+        """Draw the indicators and `direct` locals of C chains, with the normal coordinates integrated out.
 
         The likelihood of z is exp(−[z, −1]ᵀ·gram·[z, −1]/2σ²), and `gram` broadcasts to (C, k + 1, k + 1).
         """
@@ -268,11 +268,11 @@ class BoundPrior:
     # Related priors
 
     def widened(self, multiple: float) -> "BoundPrior":
-        """With every proper coordinate's sd multiplied."""
+        """Return it with every proper coordinate's sd multiplied."""
         return replace(self, blocks=tuple(replace(block, basis=block.basis * multiple) for block in self.blocks))
 
     def embedded(self, columns: Integers, p: int) -> "BoundPrior":
-        """With its coefficients at `columns` among p, of which the others are zero. One at −1 is left out."""
+        """Return it with its coefficients at `columns` among p, and the others zero. One at −1 is left out."""
         kept = np.flatnonzero(columns >= 0)
         moved = sparse.csc_array((np.ones(len(kept)), (columns[kept], kept)), shape=(p, len(columns)))
         flat = moved @ self.flat

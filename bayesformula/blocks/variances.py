@@ -41,7 +41,7 @@ class Variances(Block):
         return theta if self.size else np.zeros(1)
 
     def means(self, local: Floats) -> Floats | None:
-        """Of z given the locals, shape (..., k); None unless some are `direct`, since they are then zero."""
+        """Return the means of z given the locals, shape (..., k). They are zero, and None, unless some are `direct`."""
         return None
 
     # The density of z, shape (..., k), where v is `fixed` or a subclass integrates it out in closed form
@@ -151,7 +151,7 @@ class Variances(Block):
     def switch(
         self, theta: Floats, local: Floats, log_threshold: Floats, rng: np.random.Generator
     ) -> tuple[Floats, Floats] | None:
-        """For a scaled block with a spike and a tail, and an independent local for each coordinate; else None.
+        """Return None, unless the block is scaled and has a spike, a tail and an independent local per coordinate.
 
         It gives locals from the prior that put each log v on the other side of its threshold, and the log prior odds
         of that side.

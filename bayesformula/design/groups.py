@@ -69,7 +69,7 @@ class Grouping:
     levels: pd.Index  # their labels
 
     def apply(self, rows: Rows) -> Integers:
-        """Its level codes on new rows. Unseen levels are numbered on from the known ones."""
+        """Return its level codes on new rows. Unseen levels are numbered on from the known ones."""
         if not rows.n or not self.parts:
             return len(self.levels) + np.arange(rows.n)
         return self.groups.codes([_column(part, part.replay(rows, as_levels=True)) for part in self.parts])

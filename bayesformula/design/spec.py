@@ -96,7 +96,7 @@ class Spec:
 
     @property
     def trials(self) -> Trials | None:
-        """Of a ``cbind`` response."""
+        """The trials, where the response is a ``cbind``."""
         return Trials.of(self.left.recipe.expression)
 
     @property
@@ -137,7 +137,7 @@ class Spec:
 
     @property
     def structure(self) -> Hashable:
-        """Equal for two sub-models of one model if they have the same columns, offsets and group terms."""
+        """It is equal for two sub-models of one model if they have the same columns, offsets and group terms."""
         return frozenset(self.names), frozenset(self.offsets), frozenset(self.groups)
 
     def span(self, predictor: str) -> slice:
@@ -247,13 +247,13 @@ class Spec:
         return replace(self, formula=formula, layout=layout, groups=kept_groups)
 
     def in_new_groups(self) -> "Spec":
-        """With groupings that read no column, and give each row an unseen level. No row is then part of a series."""
+        """Return it with groupings that read no column and give each row an unseen level, and with no series."""
         groupings = dict(self.groupings)
         groupings |= {name: replace(one, parts=()) for name, one in groupings.items() if name not in self.absorbed}
         return replace(self, groupings=groupings, noise_columns=())
 
     def precomputed(self, labels: Iterable[str]) -> "Spec":
-        """With some computed factors read, in new rows, from columns that are named after them."""
+        """Return it with some computed factors read, in new rows, from columns that are named after them."""
         factors = dict(self.factors)
         for label in labels:
             recipe = Recipe(Expression.of_column(label), {}, {label: Column(label, "category", np.empty(0))})
@@ -284,7 +284,7 @@ class Spec:
                 )
 
     def _remedy(self, name: str, *, predicting: bool) -> str:
-        """For a column that new rows lack."""
+        """Say what to do about a column that new rows lack."""
         fixed = self.in_new_groups()
         if name in fixed.reads(response=True, noise=False):
             return "Add it: the formula reads it."

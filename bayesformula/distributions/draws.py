@@ -1,6 +1,6 @@
 """Joint draws, and the marginal distributions of scalars. S counts draws, p coefficients and m scalar quantities."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -42,26 +42,41 @@ class Draws:
     """Joint draws of everything that the distribution of the response depends on."""
 
     coefficients: Floats  # (S, p): of every linear predictor, the main formula's first
-    sigma: Floats  # (S,): also when it is known, and 1 under a family that has none
+    error_scale: Floats | None  # (S,): σ, also when it is known; None under a family whose priors have no σ
     parameters: Mapping[str, Floats] = field(default_factory=dict)  # the reported rows after β, each (S,)
     thetas: Mapping[str, Floats] = field(default_factory=dict)  # unconstrained values by block, (S, size)
     effects: tuple[Floats, ...] = ()  # per group term, (S, levels, q); then all the absorbed ones, (S, levels, 1)
 
     def __len__(self) -> int:
-        return len(self.sigma)
+        return len(self.coefficients)
+
+    @property
+    def sigma(self) -> Floats:
+        """σ, for code that knows the family to have one."""
+        assert self.error_scale is not None
+        return self.error_scale
+
+    @property
+    def unit(self) -> Floats:
+        """The unit of the priors that are `scaled`, which is σ, or 1 on the scale of a link."""
+        return np.ones(len(self)) if self.error_scale is None else self.error_scale
 
     def linear(self, matrix: Floats, shift: Floats | float = 0.0) -> Floats:
         """Return ``matrix @ β + shift`` for each draw. A narrower matrix speaks of the leading coefficients."""
         return self.coefficients[:, : matrix.shape[1]] @ matrix.T + shift
 
     def take(self, which: slice | np.ndarray) -> "Draws":
-        """Some of the draws."""
+        """Return some of the draws."""
+        return self.mapped(lambda values: values[which])
+
+    def mapped(self, function: Callable[[Floats], Floats]) -> "Draws":
+        """Return a function of each array, whose first axis runs over the draws."""
         return Draws(
-            self.coefficients[which],
-            self.sigma[which],
-            {name: values[which] for name, values in self.parameters.items()},
-            {name: values[which] for name, values in self.thetas.items()},
-            tuple(values[which] for values in self.effects),
+            function(self.coefficients),
+            None if self.error_scale is None else function(self.error_scale),
+            {name: function(values) for name, values in self.parameters.items()},
+            {name: function(values) for name, values in self.thetas.items()},
+            tuple(map(function, self.effects)),
         )
 
 

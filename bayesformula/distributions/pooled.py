@@ -113,7 +113,7 @@ def joined(parts: Sequence[Draws]) -> Draws:
     first = parts[0]
     return Draws(
         np.concatenate([part.coefficients for part in parts]),
-        np.concatenate([part.sigma for part in parts]),
+        None if first.error_scale is None else np.concatenate([part.sigma for part in parts]),
         {name: np.concatenate([part.parameters[name] for part in parts]) for name in first.parameters},
         {name: np.concatenate([part.thetas[name] for part in parts]) for name in first.thetas},
         tuple(np.concatenate(effects) for effects in zip(*(part.effects for part in parts), strict=True)),

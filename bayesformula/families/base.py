@@ -123,6 +123,8 @@ class Scoring(ABC):
 
     #: Whether the response has probabilities, which do not compare with densities.
     discrete = False
+    #: Whether it has a σ that is the unit of priors such as ``Ridge``.
+    has_sigma = False
 
     @property
     def further(self) -> tuple[str, ...]:
@@ -200,7 +202,7 @@ class Scoring(ABC):
 
     def slope_and_curvature(self, typical: Draws, eta: Floats, position: int = 0) -> tuple[Floats, Floats]:
         """Return ∂/∂η and −∂²/∂η² of each row's log density at one draw, for the predictor at some position."""
-        step = _STEP * (1.0 if position else typical.sigma[0])
+        step = _STEP * (1.0 if position else typical.unit[0])
         below, at, above = (
             self.log_densities(typical, shifted(eta, position, side * step), np.random.default_rng(0))[0]
             for side in (-1, 0, 1)

@@ -61,7 +61,7 @@ class _Likelihood(RowwiseLikelihood):
 
 
 class _Beta(Distribution):
-    """With the shapes a = μφ and b = (1 − μ)φ, where φ = 1/dispersion."""
+    """The shapes are a = μφ and b = (1 − μ)φ, where φ = 1/dispersion."""
 
     @property
     def block(self) -> Block:
@@ -73,7 +73,7 @@ class _Beta(Distribution):
 
     @cached_property
     def _logs(self) -> Floats:
-        """Of y and of 1 − y."""
+        """The logarithms of y and of 1 − y."""
         return np.array([np.log(self.observed), np.log1p(-self.observed)])
 
     def rough_eta(self) -> Floats:

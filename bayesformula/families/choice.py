@@ -39,7 +39,7 @@ _OF_STATSMODELS: dict[tuple[str, str], Family] = {
 
 
 def chosen(family: object) -> Family:
-    """From one of ours, its lower-case name, or statsmodels' family with the same link."""
+    """Return the family for one of ours, its lower-case name, or statsmodels' family with the same link."""
     if family is None:
         return Gaussian()
     if isinstance(family, Family):

@@ -91,7 +91,7 @@ def count_quantile(cdf: Callable[..., Floats], probability: Floats, guess: Float
 
 
 def small_count_quantile(probability: Floats, at_zero: Floats, a: Floats, b: Floats) -> Floats:
-    """By adding up P(k) = (a + b/k)·P(k − 1) from zero (Panjer, 1981); NaN where it lies beyond the first few.
+    """Add up P(k) = (a + b/k)·P(k − 1) from zero (Panjer, 1981). The quantile is NaN beyond the first few counts.
 
     A step costs a few multiplications, where one cdf costs hundreds. All arguments broadcast.
     """
@@ -115,7 +115,7 @@ def small_count_quantile(probability: Floats, at_zero: Floats, a: Floats, b: Flo
 
 
 def quantile_guess(z: Floats, mean: Floats, variance: Floats) -> Floats:
-    """At a normal score, from the gamma distribution with that mean and variance (Wilson and Hilferty, 1931)."""
+    """Return the quantile at a normal score of the gamma with that mean and variance (Wilson and Hilferty, 1931)."""
     with np.errstate(all="ignore"):  # any guess will do
         spread = variance / (9 * mean**2)
         return np.asarray(mean * np.maximum(1 - spread + z * np.sqrt(spread), 0) ** 3)

@@ -83,8 +83,6 @@ class RowwiseLikelihood(Likelihood):
     if_misshapen = "Look for a missing term, or a mix of populations."
     #: What to try where the spread is uneven, if the family has a remedy of its own.
     if_uneven = ""
-    #: Whether priors have no σ to scale with.
-    has_unit_sigma = True
 
     @classmethod
     def of(cls, family: RowwiseFamily, design: Design) -> Self:
@@ -165,7 +163,7 @@ class RowwiseLikelihood(Likelihood):
             words.append(f"Censored: {censored}. Predictions are of the uncensored value.")
         if self.design.weighted:
             words.append(self.weights_in_words())
-        if self.has_unit_sigma:
+        if not self.has_sigma:
             words.append("A prior that speaks of σ takes it as 1.")
         return [Part("Response y", [str(self.family)], words)]
 

@@ -63,10 +63,10 @@ def require_distribution(mean_only: str | None, what: str) -> None:
 
 
 def is_whole(values: Floats, tolerance: float = 1e-8) -> Booleans:
-    """But for round-off."""
+    """Tell which values are whole numbers, but for round-off."""
     return np.asarray(np.abs(values - np.round(values)) <= tolerance * np.maximum(np.abs(values), 1))
 
 
 def bounded_exp(values: Floats) -> Floats:
-    """Never zero or infinite, though heavy tails and vague priors reach past the range of a float."""
+    """Return an exp that is never 0 or inf, though heavy tails and vague priors reach past the range of a float."""
     return np.exp(np.clip(values, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))

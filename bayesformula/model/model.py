@@ -107,7 +107,7 @@ class Model:
 
     @cached_property
     def prior(self) -> Prior:
-        """With the defaults that depend on the data filled in."""
+        """The main formula's prior, with the defaults that depend on the data filled in."""
         return self.given_prior.resolved(self.regressors)
 
     @cached_property
@@ -258,7 +258,7 @@ class Model:
         return model.under(self.given_prior.stated)
 
     def columns_of(self, part: Spec) -> list[int] | None:
-        """Where another spec's columns lie among these; None if some are new or the offsets differ."""
+        """Return where another spec's columns lie among these, or None if some are new or the offsets differ."""
         found = [self._positions.get(name, -1) for name in part.names]
         return None if -1 in found or set(part.offsets) != set(self.spec.offsets) else found
 
@@ -306,7 +306,7 @@ def weighing_of(family: Family, sampling: Sampling | None) -> Weighing:
 
 
 def statistics_of(design: Design, family: Family) -> SufficientStatistics:
-    """Of the design's rows, computed where they are."""
+    """Return the sufficient statistics of the design's rows, computed where they are."""
     return design.combined(partial(_statistics, family), SufficientStatistics.merged)
 
 

@@ -136,7 +136,7 @@ class Responses:
             if term.predictor == predictor:
                 codes, values = self.design.group(term)
                 if np.any(codes >= group.levels):
-                    yield group.root_in_units(draws.thetas[group_block(j)], draws.sigma), codes - group.levels, values
+                    yield group.root_in_units(draws.thetas[group_block(j)], draws.unit), codes - group.levels, values
 
 
 def _over_normals(function: Callable[[Floats], Floats], eta: Floats, sds: Mapping[int, Floats]) -> Floats:

@@ -33,7 +33,7 @@ def containing(spec: Spec, term: Term) -> list[Term]:
 
 
 def keeping(model: Model, terms: Sequence[Term], groups: Sequence[GroupTerm] | None = None) -> Design:
-    """With only these terms, and by default all group terms."""
+    """Return the design with only these terms, and by default all group terms."""
     groups = model.spec.groups if groups is None else groups
     design = model.design.restricted(terms, intercept=model.spec.intercept, groups=groups)
     if "Intercept" in model.bound.flat_names and not model.spec.intercept:
@@ -46,7 +46,7 @@ def keeping(model: Model, terms: Sequence[Term], groups: Sequence[GroupTerm] | N
 
 
 def without(model: Model, drop: str | Sequence[str]) -> Design:
-    """Without the terms that are named."""
+    """Return the design without the terms that are named."""
     spec = model.spec
     dropped = [spec.term(name) for name in (drop if isinstance(drop, list | tuple) else [str(drop)])]
     kept = [term for term in spec.terms if term not in dropped]
@@ -116,14 +116,14 @@ def may_recode(model: Model) -> bool:
 
 
 def seconds(model: Model) -> float:
-    """To build one sub-model on one ordinary core, reckoned from sizes."""
+    """Estimate from its size how long one ordinary core takes to build a sub-model."""
     p = len(model.spec.names)
     recoding = model.design.n * p * (_SECONDS_PER_CELL + _SECONDS_PER_PRODUCT * p) if may_recode(model) else 0.0
     return _SECONDS_PER_MODEL + _SECONDS_PER_TERM * len(model.spec.terms) + recoding
 
 
 def _straight_side_by_side(model: Model, part: Design) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Without the bends of smooths, and with the names of the sub-model's remaining columns."""
+    """Return both models' columns less the penalised ones of smooths, and the names of the sub-model's."""
     p = len(model.spec.names)
     theirs = model.submodel(part).straight if part.spec.smooths else np.arange(len(part.spec.names))
     both = _side_by_side(model.spec, part)[:, [*model.straight, *(p + theirs), -1]]

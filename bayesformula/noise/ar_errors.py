@@ -147,7 +147,7 @@ def autoregression(theta: Floats) -> tuple[Floats, Floats]:
 
 
 def autocovariances(theta: Floats, lags: Integers) -> Floats:
-    """At each of `lags`; shape (..., len(lags)).
+    """Return them at each of `lags`; shape (..., len(lags)).
 
     With the companion matrix C, which moves `order` consecutive values on by a step, γₕ is the first entry of
     Cʰ·(γ₀, γ₁, ...). Repeated squaring reaches any lag.
@@ -181,7 +181,7 @@ def multiplied(theta: Floats, season: int) -> Floats:
 
 
 def partial_autocorrelations(coefficients: Floats) -> Floats:
-    """By undoing each step of `autoregression`: ψₖ = φₖ, and φⱼ ← (φⱼ + ψₖ·φₖ₋ⱼ)/(1 − ψₖ²)."""
+    """Undo each step of `autoregression`: ψₖ = φₖ, and φⱼ ← (φⱼ + ψₖ·φₖ₋ⱼ)/(1 − ψₖ²)."""
     coefficients = coefficients.copy()
     for k in range(coefficients.shape[-1] - 1, 0, -1):
         last = coefficients[..., k : k + 1]
@@ -192,7 +192,7 @@ def partial_autocorrelations(coefficients: Floats) -> Floats:
 def stationary_band(
     covariances: Callable[[Integers, Floats], Floats], series: Integers, time: Integers, order: int
 ) -> Band:
-    """For sorted rows, given the autocovariances as a function of the lags and θ."""
+    """Return the filter of some sorted rows, given the autocovariances as a function of the lags and θ."""
     rows = np.arange(len(time))
     starts = stretch_starts(series, time, order)
     depth = rows - starts
@@ -224,7 +224,7 @@ def stationary_band(
 
 
 def stretch_starts(series: Integers, time: Integers, order: int) -> Integers:
-    """For each sorted row, the first of the earlier rows that it depends on; itself if there is none."""
+    """Return the first of the earlier rows that each sorted row depends on, or itself if there is none."""
     rows = np.arange(len(time))
     earlier = np.maximum(rows - order, 0)
     after_run = (rows >= order) & (series[earlier] == series) & (time[rows - 1] - time[earlier] == order - 1)

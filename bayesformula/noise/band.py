@@ -29,7 +29,7 @@ class Band:
     def of_factors(
         cls, covariances: Callable[[Floats], Floats], patterns: Sequence[Integers], diagonal: Integers, depth: Integers
     ) -> "Band":
-        """Where W consists of rows of the inverse Cholesky factors of some small matrices.
+        """Return the filter whose W consists of rows of the inverse Cholesky factors of some small matrices.
 
         `patterns` are stacks (count, size, size) of positions among the `covariances`. Row i depends on `depth[i]`
         earlier ones, and its own weight lies at `diagonal[i]` when the factors are laid end to end.
@@ -78,12 +78,12 @@ class Band:
         return _Compressed(self, np.concatenate(lagged), entries, self.entries[0, first], counts)
 
     def _lagged(self, columns: Floats, rows: Integers) -> Floats:
-        """Each of some rows with those that it depends on, shape (rows, width, c)."""
+        """Return each of some rows with those that it depends on, shape (rows, width, c)."""
         earlier = np.maximum(rows[:, None] - np.arange(len(self.entries)), 0)
         return np.asarray(columns.T[earlier] * (self.entries.T[rows, :, None] > 0))
 
     def _shortened(self, columns: Floats, rows: Integers) -> Floats:
-        """As many rows as the lagged ones have rank, which is low where predictors are constant within a series."""
+        """Keep as many rows as the lagged ones' rank, which is low where predictors are constant within a series."""
         width = len(self.entries) * len(columns)
         root: Floats = np.zeros((0, width))
         for part in chunks(len(rows), width, at_least=width):

@@ -50,19 +50,19 @@ class Noise(Described, ABC):
 
     @property
     def series(self) -> Series:
-        """For plots along time."""
+        """The columns that plots along time go by."""
         return Series()
 
     @abstractmethod
     def bind(self, design: Design) -> Block:
-        """Its stage, for the fitted rows."""
+        """Return its stage, for the fitted rows."""
 
     def for_new(self, design: Design) -> ForNew:
         """Override it if the stage learns anything from the fitted rows, or is a `Correlation`."""
         return self.bind
 
     def for_unrelated(self, design: Design) -> ForNew:
-        """For new rows that continue no series and form none. They may lack its `columns`."""
+        """Return its stage for new rows that continue no series and form none. They may lack its `columns`."""
         return self.for_new(design)
 
     def check(self, design: Design) -> None:
@@ -78,14 +78,14 @@ class Noise(Described, ABC):
     # In a fit that is stored without its rows, where `bind` gets a design that has none
 
     def without_rows(self) -> "Noise":
-        """Less any argument that has a value for each row."""
+        """Return it less any argument that has a value for each row."""
         return self
 
     def remember(self, design: Design) -> None:
         """Ask `Design.learned` for whatever only such a fit will need."""
 
     def last_rows(self, design: Design) -> Integers:
-        """Those whose errors such a fit keeps for its forecasts, in the order in which its stage has them."""
+        """Return the rows whose errors such a fit keeps for its forecasts, in the order of its stage."""
         return np.zeros(0, int)
 
 

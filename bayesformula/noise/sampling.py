@@ -35,7 +35,7 @@ class Clusters:
     facts: dict[str, str]  # for the header of a summary
 
     def variance(self, scores: Iterable[tuple[slice, Floats]], size: int) -> Floats:
-        """Of the total of the scores, which come as chunks of shape (rows, size). It is the sandwich's meat."""
+        """Return the variance of the scores' total, the sandwich's meat. They come as chunks of shape (rows, size)."""
         variance = np.zeros((size, size))
         lone = [one for one in self.partitions if len(one.multipliers) == len(one.codes)]  # these need no totals
         shared = [one for one in self.partitions if len(one.multipliers) != len(one.codes)]
@@ -79,7 +79,7 @@ class Sampling(Described, ABC):
 
     @abstractmethod
     def bind(self, design: Design, coefficients: int, copies: Floats | None = None) -> Clusters:
-        """On the fitted rows, for so many coefficients. A row stands for `copies` of itself where they are given."""
+        """Return the fitted rows' clusters, for so many coefficients. A row stands for any `copies` of itself."""
 
     def least_squares_factor(self, design: Design, clusters: Clusters, absorbed_rank: int) -> float:
         """What the variance is multiplied by because least squares' residuals are smaller than the errors."""
@@ -90,7 +90,7 @@ class Sampling(Described, ABC):
         """What it says of the rows, in sentences for a report."""
 
     def without_rows(self) -> "Sampling":
-        """Less any argument that has a value for each row, for a fit that is stored without them."""
+        """Return it less any argument that has a value for each row, for a fit that is stored without them."""
         return self
 
 

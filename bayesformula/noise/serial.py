@@ -29,14 +29,14 @@ class SerialCorrelation(Correlation, ABC):
 
     @abstractmethod
     def covariances(self, theta: Floats, first: Times, second: Times) -> Floats:
-        """Over σ², of m pairs of errors in one series; shape (S, m)."""
+        """Return those of m pairs of errors in one series, over σ²; shape (S, m)."""
 
     def sds(self, theta: Floats, times: Times) -> Floats:
-        """Over σ, of errors about which nothing else is known; shape (S, rows)."""
+        """Return those of errors about which nothing else is known, over σ; shape (S, rows)."""
         return np.sqrt(self.covariances(theta, times, times))
 
     def remembered(self, series: Integers, times: Times, ends: Integers) -> Integers:
-        """For each sorted series, which stops before its place in `ends`: the first row that a forecast needs."""
+        """Return the first row that a forecast needs of each sorted series, which stops before its place in `ends`."""
         return np.append(0, ends)[:-1]
 
     @property
@@ -73,7 +73,7 @@ class SerialCorrelation(Correlation, ABC):
 
     @cached_property
     def last_rows(self) -> dict[int, Integers]:
-        """For each series, the last rows, which hold all that its past says about its future."""
+        """Return the last rows of each series, which hold all that its past says about its future."""
         series = self.codes[self.sequence]
         ends = np.flatnonzero(np.diff(series, append=-1)) + 1
         starts = self.remembered(series, self.times[self.sequence], ends)

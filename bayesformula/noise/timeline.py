@@ -79,7 +79,7 @@ class Clock:
         return np.asarray(np.busday_count(np.datetime64("1970-01-01"), days))
 
     def steps(self, times: pd.Series, elapsed: Integers) -> Integers:
-        """From the ticks that have `elapsed` at some times."""
+        """Return the steps, from the ticks that have `elapsed` at some times."""
         steps, remainder = np.divmod(elapsed, self.step)
         self.require(times, remainder == 0)
         return np.asarray(steps)

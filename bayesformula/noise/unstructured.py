@@ -87,7 +87,7 @@ class VisitCovariance(SerialCorrelation):
         return self._theta_and_sigma(sds[:, :, None] * root)[0]
 
     def _theta_and_sigma(self, roots: Floats) -> tuple[Floats, Floats]:
-        """From Cholesky factors of Σ."""
+        """Return θ and σ from Cholesky factors of Σ."""
         inverse = invert_lower(roots) @ self.rough_root
         d = 1 / np.diagonal(inverse, axis1=1, axis2=2)
         regressions = (d[:, :, None] * inverse)[:, *self._below]

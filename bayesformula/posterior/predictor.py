@@ -20,7 +20,7 @@ COLUMNS = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", 
 
 
 def interval_table(mean: Marginals, observation: Marginals, alpha: float) -> Floats:
-    """With a column for each of `COLUMNS`."""
+    """Return a table with a column for each of `COLUMNS`."""
     return np.column_stack([mean.mean, mean.sd, *mean.interval(alpha), *observation.interval(alpha)])
 
 
@@ -33,11 +33,11 @@ class Predictor(ABC):
 
     @abstractmethod
     def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
-        """For a chunk of rows at a time."""
+        """Yield the pair for a chunk of rows at a time."""
 
     @abstractmethod
     def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
-        """At m points where η is ``x @ β + offset``. The mean is averaged over the effects of new groups.
+        """Return the pair at m points where the main η is ``x @ β + offset``. The mean is averaged over new groups.
 
         A new observation there is like one of some `rows` of the responses, shape (choices, m), each equally likely.
         """

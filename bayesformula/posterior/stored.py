@@ -217,7 +217,7 @@ def _parameters_record(draws: Draws, model: Model) -> Record:
         unlisted |= predictor.summary_rows.unlisted(draws.coefficients[:, model.spec.span(name)])
     record = {
         "coefficients": draws.coefficients[:, model.spec.span("")] if model.further else draws.coefficients,
-        "sigma": draws.sigma,
+        "sigma": draws.unit,
         "parameters": draws.parameters,
         "unlisted": unlisted,
     }
@@ -235,7 +235,7 @@ def _parameters(record: Record, model: Model) -> Draws:
         rows, own = predictor.summary_rows.separated(rows, len(sigma))
         coefficients = np.hstack([coefficients, own])
     thetas = {name: block.from_rows(rows, sigma) for name, block in _blocks(model).items()}
-    return Draws(coefficients, sigma, record["parameters"], thetas)
+    return Draws(coefficients, sigma if model.likelihood.has_sigma else None, record["parameters"], thetas)
 
 
 def _evidence_record(posterior: Posterior) -> Record | None:

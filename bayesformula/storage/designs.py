@@ -210,7 +210,7 @@ def rows_record(design: Design) -> Record:
 
 
 def withheld_record(design: Design, spec: Spec, learned: Record) -> Record:
-    """In their place: how many they were, their columns' kinds as `spec` has them, and what was `learned` of them."""
+    """Record how many the rows were, their columns' kinds as `spec` has them, and what was `learned` of them."""
     counts = design.counts
     empty = design.emptied().rows
     # The categories of an index, or of a column that only a noise model reads, may name each row.
@@ -228,7 +228,7 @@ def withheld_record(design: Design, spec: Spec, learned: Record) -> Record:
 
 
 def restored_design(spec: Spec, record: Record) -> Design:
-    """From either record. With rows, this is where the formula is first evaluated."""
+    """Return the design of either record. With rows, this is where the formula is first evaluated."""
     if "kinds" not in record:
         return Design.of(spec, _rows(record))
     weights = ((np.array([record["median_weight"]]), record["used"]),)

@@ -174,7 +174,7 @@ def _index_apart(index: pd.Index) -> tuple[str, dict[str, Any]]:
 
 
 def _zone_apart(zone: datetime.tzinfo) -> dict[str, Any]:
-    """By its name in the IANA database, under which zoneinfo, pytz and dateutil each keep it; or by a fixed offset."""
+    """Return a zone's name in the IANA database, which zoneinfo, pytz and dateutil each keep, or its fixed offset."""
     if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
         return {"name": name}
     if (offset := zone.utcoffset(None)) is not None:

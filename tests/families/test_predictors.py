@@ -436,3 +436,9 @@ def test_three_predictors_with_the_main_formulas_terms_match_the_multinomial_log
     grouped = blm("y ~ x + (1 | site)", data, family=Choice()).summary_frame()
     assert (abs(grouped["mean"][:6] - frame["mean"]) < 0.5 * frame["sd"]).all()
     assert grouped.loc["level3[sd(Intercept|site)]", "mean"] < 0.5
+
+
+def test_draws_have_a_sigma_only_where_the_family_has_one(zeros, spread):
+    assert zeros.posterior.draws.joint.error_scale is None
+    assert_allclose(zeros.posterior.draws.joint.unit, 1)
+    assert_allclose(spread.posterior.draws.trace.unit, spread.sample()["sigma"])

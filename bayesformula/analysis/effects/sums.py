@@ -200,7 +200,7 @@ def _exactly(mean: MeanResponse, design: Design, adder: sparse.csc_array, draws:
 
 def _tangents(mean: MeanResponse, design: Design, adder: sparse.csc_array, draws: Draws) -> Floats:
     responses = mean.responses(design)
-    centre = _mean_of(draws)
+    centre = draws.mapped(lambda values: values.mean(axis=0, keepdims=True))
     rows = slice(None)
     eta = responses.eta(centre)
     value = mean.at(responses, centre, eta, rows)[0]
@@ -210,16 +210,3 @@ def _tangents(mean: MeanResponse, design: Design, adder: sparse.csc_array, draws
         loadings = Loadings.of(design, sparse.csc_array((adder.data * rise, adder.indices, adder.indptr), adder.shape))
         lines.append(adder @ height + loadings.at(draws) - loadings.at(centre))
     return np.stack(lines, axis=-1)
-
-
-def _mean_of(draws: Draws) -> Draws:
-    def mean(values: Floats) -> Floats:
-        return np.asarray(values.mean(axis=0, keepdims=True))
-
-    return Draws(
-        mean(draws.coefficients),
-        mean(draws.sigma),
-        {name: mean(values) for name, values in draws.parameters.items()},
-        {name: mean(values) for name, values in draws.thetas.items()},
-        tuple(map(mean, draws.effects)),
-    )

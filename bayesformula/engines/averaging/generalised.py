@@ -144,7 +144,7 @@ class GeneralisedAverage(AveragedPosterior):
     @cached_property
     def draws(self) -> Sampled:
         beta = self.correction.coefficients
-        draws = Draws(beta, np.ones(len(beta)), thetas={OWN: np.zeros((len(beta), 0))})
+        draws = Draws(beta, None, thetas={OWN: np.zeros((len(beta), 0))})
         return Sampled(draws, self.fitter.settings.chains)
 
     @property

@@ -193,7 +193,7 @@ class SandwichPosterior(Posterior):
         known = self.model.family.sigma_prior.known
         sigma = np.full(len(theta), known) if known else np.exp(theta[:, 0])
         reported = ({} if known else {"sigma": sigma}) | self.model.likelihood.blocks[OWN].report(theta)
-        return Draws(joint[:, :p], sigma, reported, {OWN: theta})
+        return Draws(joint[:, :p], sigma if self.model.likelihood.has_sigma else None, reported, {OWN: theta})
 
     def log_odds(self, region: Region) -> LogEstimate:
         """Under CR2 several contrasts take the least of their df."""

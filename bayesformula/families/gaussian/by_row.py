@@ -189,7 +189,7 @@ class _Likelihood(LocationScaleLikelihood):
     family: GaussianByRow
     distribution: _NormalOrT
 
-    has_unit_sigma = False
+    has_sigma = True
     if_misshapen = "Look for a missing term. If y is positive, compare() family='gaussian', 'lognormal' and 'weibull'."
 
     def regressors(self, statistics: SufficientStatistics) -> Regressors:

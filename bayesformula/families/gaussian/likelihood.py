@@ -35,6 +35,7 @@ class NormalLikelihood(Likelihood):
 
     title = "Bayesian linear regression"
     linear = True
+    has_sigma = True
 
     @cached_property
     def errors(self) -> ErrorModel:
@@ -45,7 +46,7 @@ class NormalLikelihood(Likelihood):
         return errors
 
     def _sd_prior(self) -> ScalePrior:
-        """Of each of a noise model's own sds: the prior that was given for σ, or else that of a group's sd."""
+        """Return the prior of a noise model's own sds: the one that was given for σ, or else that of a group's sd."""
         if isinstance(self.sigma, Jeffreys):
             mean_weight = self.design.learned("mean weight", lambda: float(self.design.weights.mean()))
             return HalfStudentT(3, self.typical_sd * float(np.sqrt(mean_weight)))
@@ -113,7 +114,7 @@ class NormalLikelihood(Likelihood):
         return Regressors(design, data, self.sigma, variance, *sds)
 
     def _whitened(self) -> tuple[Floats, float, float]:
-        """Under a known covariance: the statistics' root and log determinant, and the typical variance."""
+        """Return the statistics' root and log determinant, and the typical variance, under a known covariance."""
         design = self.design
         correlation = self.errors.correlation
         everything = [(design.x(), self.target, design.weights)]
@@ -144,7 +145,7 @@ class NormalLikelihood(Likelihood):
         return white, np.repeat(self.tails.information(theta_of(typical.thetas, "tails", (1,))), self.design.n)
 
     def r_squared(self, regressors: Regressors, centre: Floats, effects: Sequence[Floats]) -> RSquared:
-        """As in statsmodels: of the weighted or whitened rows, about their mean where the model spans a constant.
+        """As in statsmodels, it is that of the whitened rows, about their mean where the model spans a constant.
 
         With group terms the fixed share is var(Xβ) / (var(Xβ) + var(y − Xβ)), a sample version of Nakagawa and
         Schielzeth's (2013) marginal R². 1 − RSS/TSS would fall below zero, as β does not minimise that RSS.
@@ -180,7 +181,7 @@ class NormalLikelihood(Likelihood):
     # Predicting
 
     def replicates(self) -> OutcomesOf:
-        """Under their own errors' correlation, which new rows need not share."""
+        """They keep their own errors' correlation, which new rows need not share."""
         errors = self.errors if self.noise else ErrorModel(np.zeros(0))
         return partial(NormalOutcomes, spread=errors.spread, forecast=errors.correlation, tails=errors.tails)
 
@@ -257,7 +258,7 @@ class NormalLikelihood(Likelihood):
 
 
 def response_sd(design: Design) -> float:
-    """Of y as recorded, with divisor n; 1 if it is constant."""
+    """Return the sd of y as recorded, with divisor n, or 1 if it is constant."""
     summed = partial(design.combined, _of_response, SufficientStatistics.merged)
     return design.learned("response sd", lambda: float(summed().sds[0]) or 1.0)
 

@@ -24,7 +24,7 @@ class FittedSeries(NamedTuple):
     spread: Spread
 
     def errors(self, draws: Draws, positions: Integers, rows: Design) -> Floats:
-        """Of the `rows` at some positions, each over its own sd."""
+        """Return the errors of the `rows` at some positions, each over its own sd."""
         log_sd = self.spread.log_sd(theta_of(draws.thetas, "spread"), positions)
         errors = rows.y - linear_predictor(rows, draws.coefficients, draws.effects)
         return np.asarray(errors * np.exp(-log_sd) * np.sqrt(rows.weights))
@@ -87,7 +87,7 @@ class NormalOutcomes(Outcomes):
         return theta_of(draws.thetas, "tails", draws.sigma.shape)
 
     def _past_errors(self, draws: Draws) -> Floats:
-        """Of the rows that the forecast continues, each over its own sd."""
+        """Return the errors of the rows that the forecast continues, each over its own sd."""
         if self.fitted is None or self.linear:
             return np.zeros((len(draws), 0))
         if self.fitted.design.rows_withheld:
@@ -101,7 +101,7 @@ class NormalOutcomes(Outcomes):
 
 
 def on_new_rows(stages: Mapping[str, ForNew], tails: Tails, fitted: FittedSeries | None, design: Design) -> Outcomes:
-    """With the stages that the fitted rows have taught."""
+    """Return the outcomes of new rows, under the stages that the fitted rows have taught."""
     spread = stages["spread"](design) if "spread" in stages else Spread()
     forecast = stages["correlation"](design) if "correlation" in stages else Forecast()
     return NormalOutcomes(design, spread, forecast, tails, fitted)

@@ -41,7 +41,7 @@ class Fitted(NamedTuple):
         trace = posterior.draws.trace
         spread = posterior.model.likelihood.spread(trace)
         main = trace.coefficients[:, posterior.model.spec.span("")]
-        return cls(posterior.evidence, main, trace.sigma, spread, posterior.draws.chains)
+        return cls(posterior.evidence, main, trace.unit, spread, posterior.draws.chains)
 
 
 def fitted(fitter: Fitter, model: Model) -> Fitted:

@@ -49,7 +49,7 @@ def integrated(model: Model, draws: Draws) -> Floats:
     group = model.groups[term]
     n = model.design.n
     of_level = indicators([group.codes], [group.levels])
-    root = group.root_in_units(draws.thetas[group_block(term)], draws.sigma)
+    root = group.root_in_units(draws.thetas[group_block(term)], draws.unit)
     drawn = np.linalg.solve(root, draws.effects[term].mT)[:, 0]
     slopes = root[:, :, 0] @ group.values.T  # ∂η/∂v
     own = draws.thetas[OWN]

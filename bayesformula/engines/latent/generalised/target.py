@@ -225,7 +225,7 @@ class GeneralisedTarget(Density, Target):
         for term, group in enumerate(self.groups):
             thetas[group_block(term)] = of_scales[group_block(term)]
             rows |= group.rows(thetas[group_block(term)], sigma)
-        return Draws(coefficients, sigma, rows, thetas)
+        return Draws(coefficients, sigma if self.model.likelihood.has_sigma else None, rows, thetas)
 
     def heavy_scales(self) -> Iterator[HeavyScale]:
         return heavy_group_scales(self.groups, self.prior.flat, self.model.columns)
