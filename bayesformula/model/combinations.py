@@ -25,10 +25,13 @@ def refuse_combinations(design: Design, family: Family, sampling: Sampling | Non
         # A known covariance whitens the sufficient statistics, from which the absorbed factors have been taken.
         if not isinstance(likelihood, NormalLikelihood) or (likelihood.normal and likelihood.correlated):
             name = design.spec.absorbed[0]
+            plain = all(map(design.spec.is_plain, design.further))
+            spread = "" if plain else " or smooths, group terms or an offset alone in noise.Heteroscedastic"
             raise BayesFormulaError(
                 f"The absorbed {quoted(design.spec.absorbed)} cannot go with "
                 f"{' with '.join(family.options()) or 'a censored response'}. Absorbing needs normal or t errors "
-                f"about an uncensored response, without noise.Covariance. {_instead(design, family, sampling, name)}"
+                f"about an uncensored response, without noise.Covariance{spread}. "
+                f"{_instead(design, family, sampling, name)}"
             )
 
 

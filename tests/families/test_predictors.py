@@ -370,7 +370,9 @@ def test_a_gap_that_only_a_further_formula_reads_leaves_its_row_out():
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("size ~ x", {"noise": [SPREAD, noise.AR()]}, "smooths or group terms in noise.Heteroscedastic"),
+        ("size ~ x", {"noise": [SPREAD, noise.AR()]}, "group terms or an offset alone in noise.Heteroscedastic"),
+        ("size ~ x", {"noise": [noise.Heteroscedastic("~ offset(z)"), noise.AR()]}, "an offset alone"),
+        ("size ~ x | site", {"noise": noise.Heteroscedastic("~ s(z)")}, "or smooths, group terms"),
         ("size ~ x", {"noise": noise.Heteroscedastic("~ z | site")}, "Only the main formula can absorb"),
         ("size ~ x", {"noise": noise.Heteroscedastic("~ x:s(z)")}, "a fixed term of its own"),
         ("size ~ x", {"noise": noise.Heteroscedastic("~ 1")}, "some terms"),

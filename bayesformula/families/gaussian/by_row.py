@@ -47,7 +47,8 @@ class GaussianByRow(RowwiseFamily):
     def __post_init__(self) -> None:
         for noise in self.noise:
             if not (noise.predictors or isinstance(noise, StudentT)):
-                what = "a censored response" if self.censored else "smooths or group terms in noise.Heteroscedastic"
+                spread = "smooths, group terms or an offset alone in noise.Heteroscedastic"
+                what = "a censored response" if self.censored else spread
                 remedy = "" if self.censored else " Or give the spread plain terms, such as ns(x, df=4) or C(g)."
                 raise BayesFormulaError(
                     f"noise={noise} cannot go with {what}, which needs rows that are independent. Leave it out, and "
