@@ -10,7 +10,15 @@ import numpy as np
 from bayesformula.arrays import Booleans, Floats, padded
 from bayesformula.distributions.draws import Draws, Marginals, without_missing
 from bayesformula.distributions.region import Region
-from bayesformula.numerics.diagnostics import ESS_LIMIT, R_HAT_LIMIT, Mixing, effective_size, effective_sizes, mixing
+from bayesformula.numerics.diagnostics import (
+    ESS_LIMIT,
+    R_HAT_LIMIT,
+    Mixing,
+    effective_size,
+    effective_sizes,
+    mixing,
+    tail_sizes,
+)
 from bayesformula.numerics.log_estimate import LogEstimate
 
 _ROUND_OFF = 1e-9  # of the terms of a sum that cancels
@@ -50,12 +58,12 @@ class Empirical:
 
     @cached_property
     def ess_tail(self) -> Floats:
-        return effective_sizes(self.values, self.chains, method="tail", prob=(0.05, 0.95))
+        return tail_sizes(self.values, self.chains)
 
     @cached_property
     def mcse(self) -> Floats:
         """The Monte Carlo standard error of `mean`."""
-        return self.sd / np.sqrt(effective_sizes(self.values, self.chains, method="mean"))
+        return self.sd / np.sqrt(effective_sizes(self.values, self.chains))
 
     @property
     def failures(self) -> Booleans:

@@ -1,4 +1,4 @@
-"""The diagnostics are arviz-stats', and leave the process as they found it."""
+"""The diagnostics equal arviz-stats', and leave the process as they found it."""
 
 import warnings
 
@@ -10,16 +10,20 @@ from numpy.testing import assert_allclose
 from bayesformula.distributions.sampled import Empirical
 
 
-@pytest.mark.parametrize("sweeps", [100, 101])
+@pytest.mark.parametrize("sweeps", [16, 100, 101, 102])
 def test_they_equal_the_library_s_own(sweeps):
     rng = np.random.default_rng(0)
-    walks = rng.standard_normal((4, sweeps, 4)).cumsum(axis=1)
+    walks = rng.standard_normal((4, sweeps, 7)).cumsum(axis=1)
     walks[..., 1] = np.round(walks[..., 1] / 3)  # ties
     walks[..., 2] = rng.standard_cauchy((4, sweeps)) * [[1], [1], [1], [9]]  # only the spreads differ
-    walks[..., 3] = 7
-    ours, by_chain = Empirical(walks.reshape(-1, 4), 4), walks[..., :3].transpose(2, 0, 1)
+    walks[..., 3] = np.diff(rng.standard_normal((4, sweeps + 1)))  # draws that alternate
+    walks[..., 4] = rng.standard_normal((4, sweeps))
+    walks[..., 5] = rng.random((4, sweeps)) < 0.3  # no draw lies above the 95% point
+    walks[..., 6] = 7
+    ours, by_chain = Empirical(walks.reshape(-1, 7), 4), walks[..., :6].transpose(2, 0, 1)
     assert_allclose(ours.r_hat, [*array_stats.rhat(by_chain), np.nan])
     assert_allclose(ours.ess_bulk, [*array_stats.ess(by_chain), np.nan])
+    assert_allclose(ours.ess_tail, [*array_stats.ess(by_chain, method="tail", prob=(0.05, 0.95)), np.nan])
     assert_allclose(ours.mcse, [*array_stats.mcse(by_chain), np.nan])
 
 

@@ -196,4 +196,5 @@ def _far_too_slow(run: Run, draws: int) -> bool:
 
 def _end_to_end(sweeps: Sequence[State]) -> State:
     """Return the states of some sweeps, one walk after another."""
-    return State.joined(sweeps).take(np.arange(len(sweeps) * len(sweeps[0])).reshape(len(sweeps), -1).T.ravel())
+    parts = zip(*((one.theta, one.local, one.points) for one in sweeps), strict=True)
+    return State(*(np.stack(part, axis=1).reshape(len(sweeps) * len(sweeps[0]), part[0].shape[1]) for part in parts))

@@ -25,6 +25,7 @@ _PILOT = 800  # proposals, from whose weights the next are adapted
 _ADAPTATIONS = 4
 _GOOD = 0.7  # an efficiency, the effective share of the proposals, that needs no adaptation
 _POOR = 0.15  # below which sweeps cost less
+_CHEAP = 1e5  # operations for a proposal, below which one more for each draw costs little beside the rest of a fit
 _LONGEST_STAYS = (8, 25)  # kept draws that the heaviest proposal may be expected to fill, at a first and a last try
 _MOST_REPEATS = 30  # of one point, or 1% of a long run; by bad luck there can be enough to decide an interval's end
 _DRAWS_PER_UNKNOWN = 10  # effective ones, with which a weighted covariance counts as much as the old
@@ -56,7 +57,7 @@ def sample(modes: Modes, settings: Settings, rng: np.random.Generator, insist: b
         if not drawn.efficiency or (drawn.efficiency < _POOR and not insist):
             return None
         # A chain's autocorrelation time is about 2/efficiency − 1. A short run is judged on more than it needs.
-        thinning = round(2 / max(drawn.efficiency, _POOR) - 1)
+        thinning = round(2 / max(drawn.efficiency, _POOR) - 1) + (modes.target.cost < _CHEAP)
         drawn = proposal.weighted(settings.chains * max(thinning * draws, 2 * _PILOT // settings.chains), rng)
         if not drawn.efficiency:
             return None

@@ -223,7 +223,7 @@ class Target(Layout):
     def effects(self, points: Floats) -> tuple[Floats, ...]:
         """Return the effects as `Draws` holds them."""
         pairs = zip(self.groups, self.by_term(points), strict=False)
-        return tuple(effects @ group.to_formula.T for group, effects in pairs)
+        return tuple(effects @ group.to_formula.T if group.origin.any() else effects for group, effects in pairs)
 
     @abstractmethod
     def heavy_scales(self) -> Iterator[HeavyScale]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.numerics.algebra import triangle
-from bayesformula.numerics.solver.plan import ByTerm, Plan, cluster_sums
+from bayesformula.numerics.solver.plan import ByTerm, Plan, Tier, cluster_sums
 
 #: Positions along the leading axes, as one array for each axis.
 Index: TypeAlias = tuple[Integers, ...]
@@ -105,19 +105,14 @@ class Products:
         factors = []
         from_below = None  # what the tiers so far explain of the products of those that remain
         for tier, nested, further in zip(plan.tiers, self.nested, self.further, strict=True):
-            b, a, clusters = nested.shape[-3:]
-            leading = np.broadcast_shapes(roots[tier.placements[0].term].shape[:-2], further.shape[:-3])
-            rows = np.empty((*leading, b, a + further.shape[-2], clusters))
-            rows[..., :a, :] = nested
-            rows[..., a:, :] = further
-            if from_below is not None:
-                rows -= from_below[..., :b, :, :]
-            rows = tier.times(transposed, rows.reshape(*leading, b, -1)).reshape(rows.shape)
-            rows[..., :b, :] = tier.times(transposed, rows[..., :b, :], axes=1)
-            factors.append(_cluster_cholesky(rows, tier.prior))
+            b, a = nested.shape[-3:-1]
+            below = None if from_below is None else from_below[..., :b, :, :]
+            factors.append(rows := _tier_factor(tier, transposed, nested, further, below))
             gram = gram - (rows[..., a:, :] @ rows[..., a:, :].mT).sum(axis=-3)
-            log_pivots = np.log(rows[..., range(b), range(b), :]).sum(axis=-2)
-            log_det = log_det - (log_pivots.sum(axis=-1) if self.repeats is None else log_pivots @ self.repeats)
+            log_pivots = np.log(rows.diagonal(0, -3, -2))
+            log_det = log_det - (log_pivots if self.repeats is None else log_pivots * self.repeats[:, None]).sum(
+                (-2, -1)
+            )
             if a > b:
                 upwards = np.einsum("...iaj,...ibj->...abj", rows[..., b:a, :], rows[..., b:, :])
                 if from_below is not None:
@@ -248,14 +243,29 @@ def upper_times(factor: Floats, values: Floats) -> Floats:
     return np.stack([(factor[:, i, i:b] * values[:, i:]).sum(axis=1) for i in range(b)], axis=1)
 
 
-def _cluster_cholesky(rows: Floats, prior: Floats) -> Floats:
-    """Turn each cluster's b rows of cross-products into those of the upper Cholesky factor, in place.
+def _tier_factor(tier: Tier, transposed: ByTerm, nested: Floats, further: Floats, explained: Floats | None) -> Floats:
+    """Return each cluster's b rows of the upper Cholesky factor, from its products less what is `explained` already.
 
-    With clusters as the last axis, every step is one array operation. Entries below the diagonal are left as they are.
+    With clusters as the last axis, every step is one array operation. Entries below the diagonal mean nothing.
     """
-    b = rows.shape[-3]
+    b, a, clusters = nested.shape[-3:]
+    root = transposed[tier.placements[0].term]
+    rows = np.empty((*max(root.shape[:-2], further.shape[:-3], key=len), b, a + further.shape[-2], clusters))
+    if b == 1 and explained is None:  # the commonest case takes a single pass over the products
+        pivots = np.sqrt(root**2 * nested[..., 0, :] + tier.prior)
+        multiples = (root / pivots)[..., None, :]
+        np.multiply(nested, multiples, out=rows[..., :a, :])
+        np.multiply(further, multiples, out=rows[..., a:, :])
+        rows[..., 0, :] = pivots
+        return rows
+    rows[..., :a, :] = nested
+    rows[..., a:, :] = further
+    if explained is not None:
+        rows -= explained
+    rows = tier.times(transposed, rows.reshape(*rows.shape[:-2], -1)).reshape(rows.shape)
+    rows[..., :b, :] = tier.times(transposed, rows[..., :b, :], nested=True)
     for i in range(b):
-        rows[..., i, i, :] += prior[i]
+        rows[..., i, i, :] += tier.prior[i]
         rows[..., i, i:, :] /= np.sqrt(rows[..., i, i : i + 1, :])
         if i + 1 < b:
             rows[..., i + 1 :, i + 1 :, :] -= rows[..., i, i + 1 : b, None, :] * rows[..., i, None, i + 1 :, :]
@@ -266,16 +276,13 @@ def as_points(plan: Plan, system: Floats, nested: Sequence[Floats]) -> Floats:
     """Return the points that hold the dense system's unknowns and each tier's, with zeros for any other terms."""
     if not plan.terms:
         return system
-    points = np.zeros((len(system), plan.size + 1))
-    points[:, plan.system_positions] = system
-    for positions, values in zip(plan.tier_positions, nested, strict=True):
-        points[:, positions] = values
-    return points[:, :-1]
+    parts = [system, *(values.reshape(len(system), -1) for values in nested), np.zeros((len(system), 1))]
+    return np.concatenate(parts, axis=1).take(plan.sources, axis=1)
 
 
 def as_parts(plan: Plan, points: Floats) -> tuple[Floats, list[Floats]]:
     """Undo `as_points`. An empty slot gets an arbitrary value, which affects no other."""
     if not plan.terms:
         return points, []
-    nested = [points.take(positions, axis=1, mode="clip") for positions in plan.tier_positions]
+    nested = [points.take(positions, axis=1) for positions in plan.tier_positions]
     return points.take(plan.system_positions, axis=1), nested

@@ -140,14 +140,14 @@ class Tier:
                 own[:, slot, np.arange(count)] = values[one.term][rows].T
         return columns
 
-    def times(self, matrices: ByTerm, values: Floats, axes: int = 0) -> Floats:
+    def times(self, matrices: ByTerm, values: Floats, nested: bool = False) -> Floats:
         """Multiply the effects of each level by its term's (..., q, q) matrix, in values of shape (..., b, m).
 
-        The values may have some more leading `axes` than the matrices, just before b.
+        `nested` values have one more leading axis than the matrices, just before b.
         """
         parts = []
         for one in self.placements:
-            matrix = matrices[one.term][(..., *[None] * axes, slice(None), slice(None))]
+            matrix = matrices[one.term][..., None, :, :] if nested else matrices[one.term]
             own = values[..., one.span, :]
             if matrix.shape[-1] == 1:  # BLAS is slow at multiplying by a single number
                 parts.append(matrix * own)
@@ -249,8 +249,16 @@ class Plan:
 
     @cached_property
     def tier_positions(self) -> list[Integers]:
-        """Where each tier's effects lie in a point. An empty slot has the position just past its end."""
-        return [np.where(tier.positions < 0, self.size, self.dense + tier.positions) for tier in self.tiers]
+        """Where each tier's effects lie in a point. An empty slot has −1."""
+        return [np.where(tier.positions < 0, -1, self.dense + tier.positions) for tier in self.tiers]
+
+    @cached_property
+    def sources(self) -> Integers:
+        """Where each entry of a point lies among the dense system's and then the tiers'; −1 if it is in neither."""
+        positions = np.concatenate([self.system_positions, *(one.ravel() for one in self.tier_positions)])
+        found = np.full(self.size, -1)
+        found[positions[positions >= 0]] = np.flatnonzero(positions >= 0)
+        return found
 
     @cached_property
     def crossed_prior(self) -> sparse.coo_array:

@@ -39,12 +39,15 @@ class Expanded(Approximation):
 
     @classmethod
     def of(cls, density: Density, expansion: Expansion, typical: Precision) -> "Expanded":
-        """The `typical` prior precision only tunes the treatment of wide terms."""
+        """The `typical` prior only tunes the treatment of wide terms, so the latest result can serve again."""
+        if (latest := density.latest.get("approximation")) and latest.expansion is expansion:
+            return latest
         working = expansion.working
         plan = density.plan(1 if working is None else len(working.weights))
         roots = [root[0] for root in typical.roots]
         quadratic = Quadratic.of(plan, expansion.point, expansion.gradient, expansion.curvature, working, roots)
-        return cls(density, expansion, quadratic)
+        density.latest["approximation"] = found = cls(density, expansion, quadratic)
+        return found
 
     @property
     def width(self) -> int:  # type: ignore[override]
@@ -153,6 +156,8 @@ class NewtonPoint:
     @cached_property
     def approximation(self) -> Expanded:
         stiff = np.zeros(self.density.dense)
+        if not stiff[self.held].size:
+            return Expanded.of(self.density, self.expansion, self.precision)
         stiff[self.held] = _HELD * (1 + self.expansion.curvature.diagonal()[self.held])
         expansion = replace(self.expansion, curvature=self.expansion.curvature + np.diag(stiff))
         return Expanded.of(self.density, expansion, self.precision)

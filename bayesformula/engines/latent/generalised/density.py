@@ -7,7 +7,7 @@ unknowns.
 
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -248,20 +248,22 @@ class Density(Layout):
 
         The latest expansion about a single point is kept, as asking for it again is common.
         """
-        if len(points) == 1 and self._latest and np.array_equal(self._latest[0].point, points[0]):
-            return self._latest[0]
+        latest: Expansion | None = self.latest.get("expansion")
+        if latest and len(points) == 1 and np.array_equal(latest.point, points[0]):
+            return latest
         found = reduce(Expansion.plus, (term.expanded(points) for term in self._terms))
         curvature = absolute(found.curvature) if self.distribution.block.size else found.curvature.copy()
         for part in (np.arange(self.coordinates.flat), np.arange(self.own.start, self.dense)):
             curvature[part, part] += _RIDGE * curvature[part, part].max(initial=0)
         found = replace(found, curvature=curvature)
         if len(points) == 1:
-            self._latest[:] = [found]
+            self.latest["expansion"] = found
         return found
 
     @cached_property
-    def _latest(self) -> list[Expansion]:
-        return []
+    def latest(self) -> dict[str, Any]:
+        """The results that were last worked out, by their kind."""
+        return {}
 
     def _pull(self, points: Floats, precision: Precision) -> Floats:
         pull = self.times(precision, points)
