@@ -21,7 +21,7 @@ from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.blocks.groups import group_block
 from bayesformula.engines.latent.gaussian.density import Density
 from bayesformula.engines.latent.gaussian.local_scales import refresh_locals, select_terms
-from bayesformula.engines.latent.gaussian.sweep import scaled_by_sigma
+from bayesformula.engines.latent.gaussian.sweep import MANY_SCALES, scaled_by_sigma
 from bayesformula.engines.latent.gaussian.target import GaussianTarget
 from bayesformula.engines.latent.modes import (
     FAR,
@@ -46,7 +46,6 @@ _SETTLING = 4  # sweeps after each, in which the effects of crossed terms share 
 # Tries cost little beside the rest of a sweep while they take fewer element-wise operations than this, in all chains.
 _FREE_OPERATIONS = 1_000_000
 _TRIES_PER_UNKNOWN = 0.7
-_SKEWED_FROM = 5  # unknowns in a move; with fewer, a t proposal is accepted often enough
 
 
 class _Response(NamedTuple):
@@ -71,7 +70,6 @@ class Hierarchy:
         every = columns.sparse_products
         own = np.concatenate([tier.positions.ravel() for tier in plan.tiers])
         rest = np.setdiff1d(np.arange(len(every.mixed)), own)
-        self._own, self._rest = plan.dense + own, plan.dense + rest
         self._between = every.effects[own][:, rest]
         self._among_others = every.effects[rest][:, rest]
         self._others_mixed = every.mixed[rest]
@@ -81,7 +79,8 @@ class Hierarchy:
         return {term: self.density.root(theta, term) for term in self.terms}
 
     def response(self, state: State) -> _Response:
-        effects = state.points.take(self._rest, axis=1)
+        spans = self.products.plan.spans
+        effects = np.hstack([state.points[:, :0], *(state.points[:, spans[term]] for term in self.others)])
         taken = np.split(np.array([self._between @ one for one in effects]), self._ends, axis=1)
         pairs = zip(self.products.further, taken, strict=True)
         tiers = [further[:, -1:] - part.reshape(len(state), len(further), 1, -1) for further, part in pairs]
@@ -115,11 +114,14 @@ class Hierarchy:
     def draw(self, state: State, elimination: Elimination, rng: np.random.Generator) -> None:
         """Make step 3."""
         density = self.density
-        noise = rng.standard_normal((len(state), elimination.plan.dense + len(self._own)))
+        plan, sigma = elimination.plan, density.sigma(state.theta)[:, None]
         collapsed = density.collapse(state.theta, state.local, elimination)
-        points = density.points(collapsed, density.sigma(state.theta)[:, None] * noise)
-        points[:, self._rest] = state.points.take(self._rest, axis=1)
-        state.points = points
+        dense = density.points(collapsed, sigma * rng.standard_normal((len(state), plan.dense)))
+        noise = [sigma[..., None] * rng.standard_normal((len(state), *tier.positions.shape)) for tier in plan.tiers]
+        state.points[:, : plan.dense] = dense
+        for term, tier, effects in zip(self.terms, plan.tiers, elimination.effects(dense, noise), strict=True):
+            by_level = effects.take(tier.placements[0].cluster, axis=2)
+            state.points[:, plan.spans[term]] = by_level.mT.reshape(len(state), -1)
 
 
 @dataclass(frozen=True)
@@ -226,7 +228,7 @@ class BlockedSweep(Sweep):
             most = _TRIES_PER_UNKNOWN * (len(part.positions) - 1)
             tries = int(max(1, min(most, _FREE_OPERATIONS / (4 * part.cost))))
             self.kernels[part.hierarchy] = Kernel(
-                part.positions, tries, proposal, skewed=len(part.positions) >= _SKEWED_FROM
+                part.positions, tries, proposal, skewed=len(part.positions) >= MANY_SCALES
             )
         apart = np.zeros(len(order), bool)
         apart[far] = has_valley(target, ends, heights, 0, np.flatnonzero(far))

@@ -32,6 +32,8 @@ _FREE_OPERATIONS = 150_000
 _MOST_TRIES = 8
 _MOST_TRIES_GIVEN_LATENTS = 3  # which then limit the mixing, however well θ moves
 _MOST_NOISE_TRIES = 4
+#: The log of a scale that may be near zero is very skewed. With fewer of those, a t proposal is accepted often enough.
+MANY_SCALES = 5
 _OPERATIONS_PER_ROW = 20  # in a t density
 
 _CHANCE_FIT = 8  # draws times R², up to which a regression of autocorrelated draws counts as chance
@@ -131,10 +133,7 @@ class CollapsedSweep(Sweep):
             if len(positions):
                 tries = int(np.clip(_FREE_OPERATIONS // (len(state) * cost), fewest_tries, most_tries))
                 proposal = TProposal.laplace(at, first.theta[0, positions])
-                # The density of a group sd or a penalty levels off where its term no longer matters.
-                skewed = name == "collapsed" and bool(
-                    density.groups or (density.prior.variances.size and not state.local.size)
-                )
+                skewed = name == "collapsed" and (bool(density.groups) or density.prior.variances.size >= MANY_SCALES)
                 self.kernels[name] = Kernel(positions, tries, proposal, skewed=skewed)
 
         collapsed = _CollapsedDensity(density, first, self.local_slopes, _data_given(density, first))
