@@ -1,34 +1,91 @@
-"""Whether the data are surprising under the prior (Box, 1980), for priors of fixed scale under normal errors."""
+"""Whether the data are surprising under a prior of fixed scale (Box, 1980).
+
+Under normal errors the check is exact. Otherwise it takes the log likelihood as quadratic about its maximum.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, special
 
-from bayesformula.arrays import Floats
+from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.densities import Densities
 from bayesformula.blocks.prior import BoundPrior, dense
 from bayesformula.model import Model
 from bayesformula.normal.solution import Spectrum
 from bayesformula.numerics.algebra import rank
 from bayesformula.numerics.quadrature import integrate
+from bayesformula.priors.scales import Jeffreys
 
 _SURPRISING = 0.001  # a prior predictive tail probability, small enough that a sound prior is seldom blamed
 _VAGUE_SHAPE = 0.1  # an inverse gamma with less is too vague to contradict
+_ROUND_OFF = 1e-10  # of a coordinate's information, once the others have taken theirs
+
+
+class Information(NamedTuple):
+    """What the data alone say of a prior's k proper coordinates, as the cross-products of a least-squares problem."""
+
+    gram: Floats  # of some flat unknowns, those k, and last the response; in units of σ
+    df: float  # that are left for σ, or for the variance of the estimates
+    sigma: float | None  # its estimate, unless the residuals give that
 
 
 def conflicts(model: Model, of_model: Callable[[], Spectrum]) -> list[str]:
-    """A sentence for the coefficients and one for σ, each only where prior and data disagree."""
-    bound = model.bound
-    stated = any(block.variances.fixed or isinstance(block.variances, Densities) for block in bound.blocks)
-    if not model.normal or not (bound.sigma.proper or stated):
+    """Return a sentence for the coefficients and one for σ, each only where prior and data disagree."""
+    if not _is_stated(model.bound):
         return []
-    spectra = [of_model()] if len(bound.blocks) <= 1 else _of_each_block(model)
+    return _notes(model, [of_model()] if len(model.bound.blocks) <= 1 else _of_each_block(model))
+
+
+def approximate_conflicts(
+    model: Model, bound: BoundPrior, information: Callable[[], Information], of_sigma: bool
+) -> list[str]:
+    """Do as `conflicts` where the errors are not plain normal ones. Each block is judged with the others flat."""
+    bound = bound if of_sigma else replace(bound, sigma=Jeffreys())
+    if not _is_stated(bound):
+        return []
+    with np.errstate(all="ignore"):
+        gram, df, sigma = information()
+    if not np.isfinite(gram).all() or df < 1:
+        return []
+    first = len(gram) - 1 - bound.basis.shape[1]
+    pairs = zip(bound.blocks, bound.placed, strict=True)
+    of_main = [((block,), part.z) for block, part in pairs if not abs(block.basis[len(model.spec.names) :]).sum()]
+    spectra = []
+    for blocks, z in of_main or [((), slice(0, 0))]:
+        net = _net_of_the_rest(gram, np.r_[first + z.start : first + z.stop, len(gram) - 1])
+        values, rotation = np.linalg.eigh(net[:-1, :-1])
+        informed = values > _ROUND_OFF * gram.diagonal()[first:-1][z].max(initial=0)
+        singular, rotation = np.sqrt(values[informed]), rotation[:, informed]
+        signal = net[-1, :-1] @ rotation / singular
+        rss = max(net[-1, -1] - signal @ signal, 0.0) if sigma is None else int(df) * sigma**2
+        prior = replace(bound, blocks=blocks)
+        spectra.append(Spectrum(prior, np.zeros((0, 0)), rotation, singular, signal, rss, int(df) + len(signal), 0.0))
+    return _notes(model, spectra)
+
+
+def _net_of_the_rest(gram: Floats, kept: Integers) -> Floats:
+    """Return the cross-products of some columns, less their fit on all the others."""
+    others = np.delete(np.arange(len(gram)), kept)
+    norms = np.sqrt(np.abs(gram.diagonal()[others])) + 1e-150
+    cross = gram[np.ix_(others, kept)] / norms[:, None]
+    among = gram[np.ix_(others, others)] / np.outer(norms, norms)
+    return np.asarray(gram[np.ix_(kept, kept)] - cross.T @ np.linalg.lstsq(among, cross, _ROUND_OFF)[0])
+
+
+def _is_stated(bound: BoundPrior) -> bool:
+    """Return whether the prior says anything that the data could contradict."""
+    fixed = any(block.variances.fixed or isinstance(block.variances, Densities) for block in bound.blocks)
+    return fixed or bound.sigma.proper
+
+
+def _notes(model: Model, spectra: list[Spectrum]) -> list[str]:
     spectra = [spectrum for spectrum in spectra if spectrum.df > len(spectrum.signal) and spectrum.rss]
     notes = [_of_coefficients(model, spectrum) for spectrum in spectra]
     notes += [_of_densities(model, spectrum) for spectrum in spectra]
-    notes += [_of_sigma(model, spectrum) for spectrum in spectra[:1]]
+    notes += [_of_sigma(spectrum) for spectrum in spectra[:1]]
     return list(dict.fromkeys(filter(None, notes)))
 
 
@@ -92,12 +149,12 @@ def _far_outside(culprit: str) -> str:
     )
 
 
-def _of_sigma(model: Model, spectrum: Spectrum) -> str | None:
+def _of_sigma(spectrum: Spectrum) -> str | None:
     """From P(RSS is larger) = E[P(χ² > RSS/σ²)] over the prior of σ."""
-    prior = model.bound.sigma
+    prior = spectrum.prior.sigma
     rss = spectrum.rss
     residual_df = spectrum.df - len(spectrum.signal)
-    if not prior.proper or (prior.conjugate and prior.conjugate.shape < _VAGUE_SHAPE):
+    if not prior.proper or prior.implied or (prior.conjugate and prior.conjugate.shape < _VAGUE_SHAPE):
         return None
     if prior.known:
         log_sigma: Floats = np.log([prior.known])

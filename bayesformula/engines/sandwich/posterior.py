@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,6 +16,7 @@ from bayesformula.distributions.marginals import StudentT, Tabulated, as_student
 from bayesformula.distributions.mixture import Mixture
 from bayesformula.distributions.region import Region, log_odds, mixture_mass
 from bayesformula.distributions.sampled import Sampled
+from bayesformula.engines.conflict import Information, approximate_conflicts
 from bayesformula.engines.conjugate.posterior import CHAINS, thinned_for_effects
 from bayesformula.engines.conjugate.prediction import ClosedFormPredictor, absorbed_means, on_own_scale
 from bayesformula.engines.sandwich.contrasts import Contrasts, Product, Tangent, product
@@ -28,7 +29,7 @@ from bayesformula.families.links import Link, Linked
 from bayesformula.families.rowwise import OWN, RowwiseOutcomes
 from bayesformula.model.absorbed import WithinStatistics
 from bayesformula.model.responses import Responses
-from bayesformula.numerics.algebra import solve_upper
+from bayesformula.numerics.algebra import cholesky, solve_upper
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.base import DEFAULT_SIZE, Posterior
 from bayesformula.posterior.predictor import Predictor, PredictorFromDraws
@@ -95,7 +96,20 @@ class SandwichPosterior(Posterior):
         return {"df": np.append(own, np.full(len(self._parameters), np.nan))}
 
     def cautions(self) -> list[str]:
-        return list(self.sandwich.cautions(self.model))
+        said = list(self.sandwich.cautions(self.model))
+        if self.prior is not None:
+            said += approximate_conflicts(
+                self.model, self.prior, partial(self._information, self.prior), of_sigma=False
+            )
+        return said
+
+    def _information(self, prior: BoundPrior) -> Information:
+        """The estimate is normal about the truth with the sandwich variance, where the clusters are enough for one."""
+        sandwich, p = self.sandwich, len(prior.centre)
+        rows = np.linalg.solve(cholesky(sandwich.variance), sandwich.whitener)
+        response = rows @ sandwich.centre - rows[:, :p] @ prior.centre
+        columns = np.column_stack([rows[:, p:], prior.columns(rows[:, :p]), response])
+        return Information(columns.T @ columns, min(sandwich.df, self.model.design.n), 1.0)
 
     @property
     def computation(self) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 from bayesformula.arrays import Floats, chunks
 from bayesformula.distributions.region import Boxes, Region, drawn_mass
-from bayesformula.engines.conflict import conflicts
+from bayesformula.engines.conflict import Information, approximate_conflicts, conflicts
 from bayesformula.engines.latent import chains, independence
 from bayesformula.engines.latent.gaussian import guards
 from bayesformula.engines.latent.gaussian.blocked import BlockedSweep
@@ -82,7 +82,18 @@ class GaussianPosterior(SampledPosterior):
         return guards.zero_spread(self.model)
 
     def cautions(self) -> list[str]:
-        return conflicts(self.model, lambda: Spectrum.of(self.model.regressors.data, self.model.bound))
+        model = self.model
+        if model.normal:
+            return conflicts(model, lambda: Spectrum.of(model.regressors.data, model.bound))
+        return [] if self.target.columns.wide else approximate_conflicts(model, model.bound, self._information, True)
+
+    def _information(self) -> Information:
+        """Integrate the effects out at typical scales, and under heavy tails at typical precisions."""
+        target = self.target
+        theta = np.median(self.run.trace.theta, axis=0)
+        precisions = target.typical_precisions(self.run.states) if target.errors.tails.heavy else None
+        gram = target.eliminated(theta, target.whitened(theta, precisions)).gram
+        return Information(gram, target.df - target.prior.basis.shape[1], None)
 
     # Far tails
 

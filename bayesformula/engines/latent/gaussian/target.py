@@ -79,11 +79,15 @@ class GaussianTarget(Density, Target):
     def approximation(self, state: State) -> Approximation:
         if not self.errors.tails.heavy:
             return _Exact(self)
+        # Weights that give the right mean give too small a variance, by Fisher's information.
+        information = self.errors.tails.information(state.theta[:, self.spans["tails"]])
+        return _AtPrecisions(self, self.typical_precisions(state) * np.median(information))
+
+    def typical_precisions(self, state: State) -> Floats:
+        """Return the mean of each row's ω over some states."""
         some = state.take(spaced(len(state), _AVERAGED))
         parts = (some.take(part) for part in chunks(len(some), self.columns.n))
-        mean = np.sum([self.mean_precisions(one.theta, one.points).sum(axis=0) for one in parts], axis=0) / len(some)
-        # Weights that give the right mean give too small a variance, by Fisher's information.
-        return _AtPrecisions(self, mean * np.median(self.errors.tails.information(some.theta[:, self.spans["tails"]])))
+        return np.asarray(np.sum([self.mean_precisions(one.theta, one.points).sum(0) for one in parts], 0) / len(some))
 
     def require_resolved(self, state: State) -> None:
         finite = np.isfinite(state.theta).all() and np.isfinite(state.points).all()

@@ -15,9 +15,10 @@ from scipy import special
 
 from bayesformula.arrays import Floats
 from bayesformula.distributions.region import Region
+from bayesformula.engines.conflict import Information, approximate_conflicts
 from bayesformula.engines.latent import chains, independence
 from bayesformula.engines.latent.generalised import loo, separation
-from bayesformula.engines.latent.generalised.approximation import proper_mode
+from bayesformula.engines.latent.generalised.approximation import Expanded, proper_mode
 from bayesformula.engines.latent.generalised.rows import Streamed
 from bayesformula.engines.latent.generalised.series import CHECKED, FEWEST_ROWS, Check, Series, sampled_rows, stand_ins
 from bayesformula.engines.latent.generalised.target import GeneralisedTarget
@@ -36,6 +37,7 @@ from bayesformula.posterior import Fitter
 from bayesformula.posterior.loo import LeftOut, by_importance_sampling
 from bayesformula.posterior.settings import DEFAULT_DRAWS, Settings
 
+_MANY = 1e6  # degrees of freedom, where the family has no scale to estimate
 _SOFTNESS = (1.0, 0.25, 0.05)  # of the constraints that are tried in turn
 _mills = Normal().reverse_hazard  # φ/Φ
 
@@ -142,13 +144,36 @@ class GeneralisedPosterior(SampledPosterior):
         return super().evidence
 
     def cautions(self) -> list[str]:
+        bound = self.model.bound
+        said = approximate_conflicts(self.model, bound, self._information, of_sigma=not bound.sigma.known)
         if not self._separated:
-            return []
+            return said
         return [
+            *said,
             "The terms can separate the outcomes completely, so the data do not bound the size of the slopes, and "
             f"the tails of {self.model.prior} are too heavy to. Trust their signs and order, but not their means. "
-            "A prior of fixed scale, such as priors.Lasso(penalty=1), bounds them."
+            "A prior of fixed scale, such as priors.Lasso(penalty=1), bounds them.",
         ]
+
+    def _information(self) -> Information:
+        """Expand the likelihood about its maximum, with the effects integrated out at typical scales."""
+        target, states = self.target, self.run.states
+        typical = State(np.median(states.theta, 0)[None], states.local[:1], states.points.mean(0)[None])
+        best = target.by_data_alone(typical)
+        quadratic = Expanded.of(best.density, best.expansion, best.precision).quadratic
+        gram = quadratic.products.eliminate([root[0] for root in best.precision.roots]).gram
+        # The family's own unknowns go before the proper coordinates.
+        shift = len(gram) - 1 - target.dense
+        order = np.r_[: shift + target.proper.start, shift + target.own.start : len(gram) - 1]
+        order = np.r_[order, shift + target.proper.start : shift + target.proper.stop, -1]
+        sigma = float(target.sigma(best.point[None])[0])
+        gram = gram[np.ix_(order, order)]
+        gram[-1, -1] = 0.0
+        df = target.distribution.copies.sum() - target.dense if target.distribution.block.size else _MANY
+        if not target.prior.sigma.known:  # censored rows say less of σ, whose log has the variance 1/(2·df)
+            place = shift + target.proper.start
+            df = min(df, 1 / (2 * np.linalg.pinv(gram[:-1, :-1], hermitian=True)[place, place]))
+        return Information(gram * sigma**2, df, sigma)
 
     @cached_property
     def _separated(self) -> bool:

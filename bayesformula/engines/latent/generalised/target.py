@@ -82,13 +82,10 @@ class GeneralisedTarget(Density, Target):
         """
         n = self.distribution.design.n
         given = self.approximation(first).given(first.theta, first.local)
-        loose = given.precision._replace(sds=_LOOSE * np.maximum(given.precision.sds, 1))
-        alone = replace(self, priors=(), warp=None) if self.priors or self.warp else self
-        seen = self.seen(first.points)[0]
         k = self.proper.stop - self.proper.start
         # Without a conflict, the squared length of the step towards the data alone is at most about χ²(k).
-        if k and (n <= _FEW_ROWS or NewtonPoint.at(alone, loose, self._held, seen).step.length ** 2 > 2 * k + 4):
-            point = conditional_mode(alone, loose, seen, NEAR, _NEWTON_STEPS, self._held).point.copy()
+        if k and (n <= _FEW_ROWS or self.by_data_alone(first, steps=0).step.length ** 2 > 2 * k + 4):
+            point, seen = self.by_data_alone(first).point.copy(), self.seen(first.points)[0]
             if self.warp:
                 point[self.warp.span] = self.warp.densities.near(
                     point[self.warp.span], np.abs(point - seen)[self.warp.span] / 100
@@ -101,6 +98,13 @@ class GeneralisedTarget(Density, Target):
             w *= (np.resize(_RANDOM_REACH, pairs) * n**0.5 / np.linalg.norm(w, axis=1))[:, None]
             for point in given.whitening.at(np.vstack([w, -w])):
                 yield self._given_scales(first.theta, first.local, point)
+
+    def by_data_alone(self, state: State, steps: int = _NEWTON_STEPS) -> NewtonPoint:
+        """Climb from one state under a prior that hardly holds the coefficients, which no warp then bounds."""
+        precision = self.precision(state.theta, state.local)
+        loose = precision._replace(sds=_LOOSE * np.maximum(precision.sds, 1))
+        alone = replace(self, priors=(), warp=None) if self.priors or self.warp else self
+        return conditional_mode(alone, loose, self.seen(state.points)[0], NEAR, steps, self._held)
 
     def other_scales(self, first: State, rng: np.random.Generator) -> Iterator[State]:
         """Yield any further peak of the density along each entry of θ, and on few rows some scattered scales."""
