@@ -12,7 +12,7 @@ from scipy import sparse, special
 
 from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.densities import Densities
-from bayesformula.blocks.prior import BoundPrior, dense
+from bayesformula.blocks.prior import BoundPrior, PriorBlock, dense
 from bayesformula.model import Model
 from bayesformula.normal.solution import Spectrum
 from bayesformula.numerics.algebra import rank
@@ -52,7 +52,9 @@ def approximate_conflicts(
         return []
     first = len(gram) - 1 - bound.basis.shape[1]
     pairs = zip(bound.blocks, bound.placed, strict=True)
-    of_main = [((block,), part.z) for block, part in pairs if not abs(block.basis[len(model.spec.names) :]).sum()]
+    of_main: list[tuple[tuple[PriorBlock, ...], slice]] = [
+        ((block,), part.z) for block, part in pairs if not abs(block.basis[len(model.spec.names) :]).sum()
+    ]
     spectra = []
     for blocks, z in of_main or [((), slice(0, 0))]:
         net = _net_of_the_rest(gram, np.r_[first + z.start : first + z.stop, len(gram) - 1])

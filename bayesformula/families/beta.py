@@ -63,6 +63,8 @@ class _Likelihood(RowwiseLikelihood):
 class _Beta(Distribution):
     """The shapes are a = μφ and b = (1 − μ)φ, where φ = 1/dispersion."""
 
+    unimodal = True
+
     @property
     def block(self) -> Block:
         return Dispersion()

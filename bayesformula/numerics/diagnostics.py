@@ -110,4 +110,5 @@ def _ess(split: Floats) -> Floats:
     last = np.arange(len(pairs)), counted.sum(axis=1)
     time = 2 * np.sum(np.minimum.accumulate(pairs[:, :-1], axis=1), axis=1, where=counted) - 1
     time += np.where(pairs[last] >= 0, even[last], np.maximum(even[last], 0))
-    return np.where(np.ptp(split, axis=(1, 2)) > 0, chains * n / np.maximum(time, 1 / np.log10(chains * n)), chains * n)
+    time = np.where(np.ptp(split, axis=(1, 2)) > 0, np.maximum(time, 1 / np.log10(chains * n)), 1.0)
+    return np.asarray(chains * n / time)

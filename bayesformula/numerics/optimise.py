@@ -21,10 +21,12 @@ _LEAST_GAIN = 1e-3  # in log density; a start that gains less has arrived
 _MOST_ITERATIONS = 100
 
 
-def maximise(objective: Objective, starts: Floats, least_gain: float = _LEAST_GAIN) -> Floats:
+def maximise(
+    objective: Objective, starts: Floats, least_gain: float = _LEAST_GAIN, slopes: Objective | None = None
+) -> Floats:
     """Return the local maximum above each start. A start at which the density cannot be evaluated stays where it is.
 
-    This is BFGS (Nocedal and Wright, 2006, chapter 6) with numerical gradients.
+    This is BFGS (Nocedal and Wright, 2006, chapter 6). Gradients are differences, unless `slopes` gives them.
     """
     points = starts.copy()
     count, d = points.shape
@@ -48,7 +50,10 @@ def maximise(objective: Objective, starts: Floats, least_gain: float = _LEAST_GA
     for _ in range(_MOST_ITERATIONS):
         if not len(active):
             break
-        new_gradient = _finite((around(active, _GRADIENT_STEP * axes) - heights[active, None]) / _GRADIENT_STEP)
+        if slopes:
+            new_gradient = _finite(slopes(points[active], active))
+        else:
+            new_gradient = _finite((around(active, _GRADIENT_STEP * axes) - heights[active, None]) / _GRADIENT_STEP)
         inverse_hessian[active] = _updated(inverse_hessian[active], step[active], gradient[active] - new_gradient)
         gradient[active] = new_gradient
 

@@ -24,6 +24,7 @@ _PLAUSIBLE = 5.0
 _EXTRA_WINDOWS = 8  # at most, while the chains have not settled
 _FEWEST_STATES = 300  # in the last two windows, to which the proposals are fitted
 _DRIFT = 0.7  # in posterior sds: a change of the mean between windows that shows that they have not settled
+_KEPT_TIME = 4.0  # the autocorrelation time of the kept draws, to which thinning brings it
 _MOST_VALUES = 40_000_000  # numbers held, beyond which a run is not extended
 
 #: It is called after each sweep, with the number of sweeps that are still planned.
@@ -37,22 +38,20 @@ def sample(modes: Modes, settings: Settings, rng: np.random.Generator) -> Run:
     with _ticking(settings) as tick:
         plausible = [mode for mode in modes.each if mode.log_mass > -_PLAUSIBLE]
         sweeps, states = zip(*(target.sweep(mode.state, mode.proposal, count, rng) for mode in plausible), strict=True)
-        for sweep, state in zip(sweeps, states, strict=True):
-            warm_up(target, sweep, state, tick)
         if len(modes.each) == 1:
             return replace(_kept(target, sweeps[0], states[0], settings, rng, tick), modes=modes)
+        for sweep, state in zip(sweeps, states, strict=True):
+            warm_up(target, sweep, state, tick)
         jumping = ModeJumping(modes, sweeps, rng)
         # The walks of one chain start at the same mode, so that chains disagree unless the jumps work.
         origins = np.arange(count) * settings.chains // count % len(states)
         state = State.joined(states).take(origins * count + np.arange(count))
-        warm_up(target, jumping, state, tick)
         return _kept(target, jumping, state, settings, rng, tick)
 
 
 def sample_from(target: Target, sweep: Sweep, state: State, settings: Settings, rng: np.random.Generator) -> Run:
     """Run chains that have been started already, and that cannot jump between modes."""
     with _ticking(settings) as tick:
-        warm_up(target, sweep, state, tick)
         return _kept(target, sweep, state, settings, rng, tick)
 
 
@@ -69,8 +68,11 @@ def _ticking(settings: Settings) -> Iterator[Tick]:
         yield tick
 
 
-def warm_up(target: Target, sweep: Sweep, state: State, tick: Tick) -> None:
-    """Sweep with steps that adapt (Robbins and Monro, 1951), and after each window fit the proposals to its draws."""
+def warm_up(target: Target, sweep: Sweep, state: State, tick: Tick) -> float:
+    """Sweep with steps that adapt (Robbins and Monro, 1951), and after each window fit the proposals to its draws.
+
+    It returns the autocorrelation time in the last window.
+    """
     earlier = None
     for window in range(len(sweep.windows) + _EXTRA_WINDOWS):
         length = sweep.windows[min(window, len(sweep.windows) - 1)]
@@ -83,10 +85,11 @@ def warm_up(target: Target, sweep: Sweep, state: State, tick: Tick) -> None:
         watched = np.array([np.hstack([one.theta, one.points[:, : target.dense]]) for one in visited])
         settled = earlier is not None and not _drifted(earlier[1], watched)
         pooled = earlier[0] + visited if earlier is not None and settled else visited[length // 4 :]
-        sweep.refit(State.joined(pooled), _autocorrelation_time(watched))
+        sweep.refit(State.joined(pooled), time := _autocorrelation_time(watched))
         if settled and window + 1 >= len(sweep.windows) and len(pooled) * len(state) >= _FEWEST_STATES:
-            return
+            break
         earlier = visited, watched
+    return time
 
 
 def _drifted(before: Floats, after: Floats) -> bool:
@@ -119,7 +122,7 @@ class ModeJumping(Sweep):
         self.modes = modes
         self.sweeps = sweeps
         self.rng = rng
-        self.thinning = max(sweep.thinning for sweep in sweeps)
+        self.most_thinning = max(sweep.most_thinning for sweep in sweeps)
         self._turns = np.full(len(sweeps), 1 / len(sweeps))
 
     def __call__(self, state: State, gain: float = 0.0) -> None:
@@ -160,7 +163,8 @@ class ModeJumping(Sweep):
 
 
 def _kept(target: Target, sweep: Sweep, state: State, settings: Settings, rng: np.random.Generator, tick: Tick) -> Run:
-    """Unless the settings name a number of draws, that doubles until the chains pass or reach the limit."""
+    """Warm up and run. Unless the settings name a number of draws, that doubles until they pass or reach the limit."""
+    thinning = min(int(np.ceil(warm_up(target, sweep, state, tick) / _KEPT_TIME)), sweep.most_thinning)
     walks = len(state)
     length = (settings.draws or DEFAULT_DRAWS) * settings.chains // walks
     has_effects = state.points.shape[1] > target.dense
@@ -171,7 +175,7 @@ def _kept(target: Target, sweep: Sweep, state: State, settings: Settings, rng: n
         wider = effects_stride(target, walks, length)
         held, stride = held[:: wider // stride], wider
         while len(trace) < length:
-            for _ in range(sweep.thinning):
+            for _ in range(thinning):
                 sweep(state)
             if has_effects and len(trace) % stride == 0:
                 held.append(state.copy())
@@ -186,7 +190,9 @@ def _kept(target: Target, sweep: Sweep, state: State, settings: Settings, rng: n
         if settings.draws or too_long or run.sampled.converged or _far_too_slow(run, draws):
             return run
         length *= 2
-        sweep.refit(run.states, sweep.thinning * len(run.trace) / run.sampled.least_ess)
+        sweep.refit(run.states, thinning * len(run.trace) / run.sampled.least_ess)
+        if run.sampled.least_ess < ESS_LIMIT / 2:
+            thinning = min(2 * thinning, sweep.most_thinning)
 
 
 def _far_too_slow(run: Run, draws: int) -> bool:

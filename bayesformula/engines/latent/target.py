@@ -74,8 +74,8 @@ class Sweep(ABC):
 
     #: The sweeps in each window of the warm-up. The last is repeated until the chains have settled.
     windows: tuple[int, ...] = (40, 60, 100)
-    #: The sweeps that make one kept draw.
-    thinning = 1
+    #: The most sweeps that may make one kept draw.
+    most_thinning = 1
     #: Whether it has paths that are `annealed`.
     anneals = False
 

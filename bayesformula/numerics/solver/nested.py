@@ -103,7 +103,7 @@ class Products:
         transposed = {one.term: roots[one.term].mT for tier in (*plan.tiers, plan.crossed) for one in tier.placements}
         gram, log_det = self.dense, self.log_det
         factors = []
-        from_below = None  # what the tiers so far explain of the products of those that remain
+        from_below: Floats | None = None  # what the tiers so far explain of the products of those that remain
         for tier, nested, further in zip(plan.tiers, self.nested, self.further, strict=True):
             b, a = nested.shape[-3:-1]
             below = None if from_below is None else from_below[..., :b, :, :]

@@ -18,7 +18,8 @@ from bayesformula.numerics.solver.whitening import Quadratic, Whitening
 NEAR = 0.3
 EXACT = 1e-4
 
-_EXPANDED = 96  # states over which an expansion is averaged
+_EXPANDED = (24, 96)  # the fewest and the most states over which an expansion is averaged
+_EXPANDED_ROWS = 500_000  # in all of those
 _HELD = 1e8  # times its curvature, which keeps an unknown where it is
 _SIGMA_ROUNDS = 8  # at most, of climbing under a prior in units of the last round's σ
 _SIGMA_SETTLED = 0.01  # in log σ
@@ -40,7 +41,8 @@ class Expanded(Approximation):
     @classmethod
     def of(cls, density: Density, expansion: Expansion, typical: Precision) -> "Expanded":
         """The `typical` prior only tunes the treatment of wide terms, so the latest result can serve again."""
-        if (latest := density.latest.get("approximation")) and latest.expansion is expansion:
+        latest: Expanded | None = density.latest.get("approximation")
+        if latest and latest.expansion is expansion:
             return latest
         working = expansion.working
         plan = density.plan(1 if working is None else len(working.weights))
@@ -98,7 +100,9 @@ class Expanded(Approximation):
 def averaged(density: Density, state: State) -> Expanded:
     """Return the approximation from the mean of the expansions about some states."""
     typical = density.precision(np.median(state.theta, axis=0, keepdims=True), state.local[:1])
-    expansion = density.expanded(state.points[spaced(len(state), _EXPANDED)])
+    expansion = density.expanded(
+        state.points[spaced(len(state), int(np.clip(_EXPANDED_ROWS / max(density.rows, 1), *_EXPANDED)))]
+    )
     return Expanded.of(density, expansion, density.at_sigma(typical, expansion.point))
 
 

@@ -83,6 +83,11 @@ class Density(Layout):
         prior, priors = integrated(self.prior, self.coordinates.flat, self.dense)
         return replace(self, prior=prior, priors=priors, groups=())
 
+    @property
+    def rows(self) -> int:
+        """The number of rows that one evaluation works through."""
+        return sum(term.rows for term in self.likelihood)
+
     # The layout of a point
 
     @cached_property

@@ -3,6 +3,7 @@
 1. Hamiltonian steps move w given the scales.
 2. The prior updates its local scales given x.
 3. Up to five entries of θ at a time move given w, and so carry x with them. So do indicators of inclusion.
+4. Where a spread is poorly known, it moves along the funnel that it forms with x.
 """
 
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesformula.arrays import Booleans, Floats, Integers, chunks
+from bayesformula.blocks.groups import group_block
 from bayesformula.engines.latent.generalised.approximation import Expanded, GivenScales, averaged
 from bayesformula.engines.latent.target import Approximation, State, Sweep
 from bayesformula.numerics.kernel import Kernel
@@ -21,8 +23,8 @@ _MOST_STEPS = 48
 _ACCEPTANCE = 0.78  # of the Hamiltonian steps
 _BATCH = 5  # entries of θ that are proposed together, few enough that fresh values are often accepted
 _MOST_FLIPS = 20  # of indicators, in a sweep
-_AUTOCORRELATION_TIME = 4.0  # of the kept draws, to which thinning brings it
-_MOST_THINNING = 5
+_SLOW = 4.0  # an autocorrelation time, in sweeps
+_POORLY_KNOWN = 0.25  # the posterior sd of the log of a spread
 
 
 @dataclass(eq=False)
@@ -44,6 +46,11 @@ class Walkers:
         w = given.whitening.whitened(points)
         return cls(given, w, points.copy(), given.log_ratios(w, points))
 
+    @property
+    def log_joint(self) -> Floats:
+        """The log density in x, but for a constant."""
+        return np.asarray(self.log_ratios - np.vecdot(self.w, self.w) / 2 - self.given.whitening.log_jacobian)
+
     def adopt(self, other: "Walkers", which: Booleans) -> None:
         self.w[which] = other.w[which]
         self.points[which] = other.points[which]
@@ -58,6 +65,57 @@ class Walkers:
         return float(chances.mean())
 
 
+@dataclass(eq=False)
+class _Funnel:
+    """As a log scale s changes, each entry of x has a mean a + b·exp(s), and an sd ∝ exp(power·s).
+
+    A few events leave the intercept of a survival model as uncertain as σ is large, and no one preconditioner suits
+    both ends. This move keeps each entry's standard score, with a, b and the powers fitted to the warm-up.
+    """
+
+    position: int  # of s among θ and then x
+    kernel: Kernel
+    trend: Floats  # a and b, (2, size)
+    powers: Floats
+
+    @classmethod
+    def fitted(cls, visited: State, position: int, before: "_Funnel | None") -> "_Funnel":
+        s = np.hstack([visited.theta, visited.points])[:, [position]]
+        kernel = (
+            before.kernel if before else Kernel(np.zeros(1, int), 1, TProposal.of(np.zeros(1), np.eye(1)), skewed=True)
+        )
+        kernel.refit(s)
+        columns, weights = np.hstack([np.ones_like(s), np.exp(s)]), np.exp(-np.maximum(s, np.median(s)))
+        trend = np.linalg.lstsq(columns * weights, visited.points * weights)[0]
+        sizes = np.log(np.abs(visited.points - columns @ trend) + 1e-300)
+        powers = ((s - s.mean()) * sizes).mean(axis=0) / s.var()
+        return cls(position, kernel, trend, np.clip(powers, 0, 1))
+
+    def move(self, walkers: Walkers, rng: np.random.Generator, tune: bool) -> None:
+        given = walkers.given
+        thetas = given.theta.shape[1]
+        s = np.hstack([given.theta, walkers.points])[:, [self.position]]
+        proposed = []
+
+        def log_density(candidates: Floats) -> Floats:
+            new = candidates[1]
+            log_stretches = self.powers * (new - s)
+            deviations = walkers.points - self.trend[0] - self.trend[1] * np.exp(s)
+            points = self.trend[0] + self.trend[1] * np.exp(new) + deviations * np.exp(log_stretches)
+            at = given
+            if self.position < thetas:
+                at = given.approximation.given(
+                    np.where(np.arange(thetas) == self.position, new, given.theta), given.local
+                )
+            else:
+                points[:, [self.position - thetas]], log_stretches[:, self.position - thetas] = new, 0.0
+            proposed.append(Walkers.at_points(at, points))
+            return np.array([walkers.log_joint, proposed[0].log_joint + log_stretches.sum(axis=1)])
+
+        choice = self.kernel.move(s, log_density, rng, tune)[1]
+        walkers.adopt(proposed[0], choice > 0)
+
+
 class HamiltonianSweep(Sweep):
     """After each window of the warm-up the likelihood is expanded afresh, on average over the states.
 
@@ -66,6 +124,7 @@ class HamiltonianSweep(Sweep):
     """
 
     windows = (10, 15, 25, 40)
+    most_thinning = 5
     anneals = True
 
     def __init__(self, approximation: Expanded, proposal: TProposal, rng: np.random.Generator) -> None:
@@ -80,6 +139,7 @@ class HamiltonianSweep(Sweep):
         ]
         self.indicators = np.flatnonzero(approximation.density.prior.variances.indicators)
         self.flip_rates = np.ones(len(self.indicators))  # about how often each is tried in a sweep
+        self.funnels: dict[int, _Funnel] = {}
         self._walkers: Walkers | None = None
 
     def __call__(self, state: State, gain: float = 0.0) -> None:
@@ -100,6 +160,8 @@ class HamiltonianSweep(Sweep):
             shape = (min(int(self.flip_rates.sum()) + 1, _MOST_FLIPS), len(state))
             for positions in self.rng.choice(self.indicators, shape, p=self.flip_rates / self.flip_rates.sum()):
                 self._flip(walkers, positions)
+        for funnel in self.funnels.values():
+            funnel.move(walkers, self.rng, gain > 0)
         self._walkers = walkers
         state.theta, state.local, state.points = walkers.given.theta, walkers.given.local, walkers.points
 
@@ -110,11 +172,21 @@ class HamiltonianSweep(Sweep):
         self.flip_rates = 0.15 + 2 * np.sqrt(inside * (1 - inside))
         self.approximation = averaged(self.approximation.density, visited)
         self._walkers = None
+        self._refit_funnels(visited, slow=autocorrelation_time > _SLOW)
         if not visited.theta.size and not visited.local.size and not self.approximation.density.groups:
             # A skewed posterior is wider than its mean curvature says, and takes a longer path to cross.
             w = self.approximation.given(visited.theta[:1], visited.local[:1]).whitening.whitened(visited.points)
             self.path = _QUARTER_TURN * float(np.clip(w.std(axis=0).max(), 1, _LONGEST_PATH))
-        self.thinning = int(np.clip(np.ceil(autocorrelation_time / _AUTOCORRELATION_TIME), 1, _MOST_THINNING))
+
+    def _refit_funnels(self, visited: State, slow: bool) -> None:
+        """A group sd has a move already, so it gets this one only where the chains are slow."""
+        density = self.approximation.density
+        spreads = [density.spans[group_block(term)].start for term, group in enumerate(density.groups) if group.unknown]
+        spreads = [j for j in spreads if slow or j in self.funnels]
+        if density.distribution.block.size and not density.distribution.ranks:
+            spreads.append(visited.theta.shape[1] + density.own.start)
+        sds = np.hstack([visited.theta, visited.points[:, : density.dense]]).std(axis=0)
+        self.funnels = {j: _Funnel.fitted(visited, j, self.funnels.get(j)) for j in spreads if sds[j] > _POORLY_KNOWN}
 
     def annealed(self, approximation: Approximation, state: State, powers: Floats, rng: np.random.Generator) -> Floats:
         assert isinstance(approximation, Expanded)

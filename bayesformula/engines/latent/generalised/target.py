@@ -20,9 +20,10 @@ from bayesformula.engines.latent.generalised.approximation import (
     conditional_mode,
 )
 from bayesformula.engines.latent.generalised.density import Density
+from bayesformula.engines.latent.generalised.rows import Rows
 from bayesformula.engines.latent.generalised.sweep import HamiltonianSweep
 from bayesformula.engines.latent.independence import MOST_SCALES
-from bayesformula.engines.latent.modes import LOCAL_REACH, scattered_scales
+from bayesformula.engines.latent.modes import LOCAL_REACH, by_height, scattered_scales
 from bayesformula.engines.latent.target import State, Sweep, Target
 from bayesformula.families.rowwise import OWN
 from bayesformula.numerics.divergence import ImproperScale
@@ -42,11 +43,14 @@ _LEAST_FALL = 0.5  # of the log density in one unit out there; an integrable one
 _FEW_ROWS = 500  # up to which every kind of start is tried, needed or not
 _SCATTERED = 3  # starts that scatter the scales, on so few rows
 _SCANNED = np.array([-8.0, -6, -4.5, -3, -2, -1, 0, 1, 2, 3, 4.5, 6, 8])  # along each entry of θ, from its mode
-_MOST_PEAKS = 4  # of those scans
+_MOST_PEAKS = 4  # of those scans, or of the likelihood
 _LOOSE = 1e3  # times its prior sd, under which a coefficient follows the data
-_RANDOM_CELLS = 500_000  # rows by unknowns, in all the random starts
-_RANDOM_PAIRS = (2, 8)
-_RANDOM_REACH = (0.5, 1.0, 0.25)  # in the sds that a single row would leave
+_RANDOM_ROWS = 10_000  # in all the pairs of random starts, one row for each
+_RANDOM_PAIRS = (2, 16)
+_UNIT_ROWS = 10
+_RANDOM_REACH = (2.0, 4.0, 1.0)  # in the sds that so many rows would leave
+_SMALLER = 3.0  # at most, in the log of a spread
+_DISTINCT = 1.5  # posterior sds between two end points of those starts
 
 _MOST_WALKERS = 32
 _SHORTEST_WALK = 50
@@ -59,12 +63,7 @@ class GeneralisedTarget(Density, Target):
 
     @property
     def cost(self) -> float:
-        return _OPERATIONS_PER_ROW * (self._rows + self.size) + self.dense**3 / 20
-
-    @property
-    def _rows(self) -> int:
-        """The number of rows that one evaluation works through."""
-        return sum(term.rows for term in self.likelihood)
+        return _OPERATIONS_PER_ROW * (self.rows + self.size) + self.dense**3 / 20
 
     def approximation(self, state: State) -> Expanded:
         return averaged(self, state)
@@ -76,28 +75,76 @@ class GeneralisedTarget(Density, Target):
         return self._given_scales(*self.first_scales(), np.pad(point, (0, self.size - len(point))))
 
     def other_points(self, first: State, rng: np.random.Generator) -> Iterator[State]:
-        """Yield where the data alone would put the coefficients, and random points if the likelihood can have modes.
+        """Yield where the data alone and the prior alone would put the coefficients, and any modes of the likelihood.
 
-        A prior that conflicts with the data has a mode of its own, where σ or a dispersion takes up the misfit.
+        A prior that conflicts with the data has a mode of its own, where σ or a dispersion takes up the misfit. Without
+        a conflict, the squared distance from the `first` mode to either place is at most about χ²(k).
         """
-        n = self.distribution.design.n
-        given = self.approximation(first).given(first.theta, first.local)
         k = self.proper.stop - self.proper.start
-        # Without a conflict, the squared length of the step towards the data alone is at most about χ²(k).
-        if k and (n <= _FEW_ROWS or self.by_data_alone(first, steps=0).step.length ** 2 > 2 * k + 4):
+        far = 2 * k + 4 if self.distribution.design.n > _FEW_ROWS else -1
+        if k and self.by_data_alone(first, steps=0).step.length ** 2 > far:
             point, seen = self.by_data_alone(first).point.copy(), self.seen(first.points)[0]
             if self.warp:
-                point[self.warp.span] = self.warp.densities.near(
-                    point[self.warp.span], np.abs(point - seen)[self.warp.span] / 100
-                )
+                span = self.warp.span
+                point[span] = self.warp.densities.near(point[span], np.abs(point - seen)[span] / 100)
             yield State(first.theta.copy(), first.local + LOCAL_REACH * ~self.prior.variances.indicators, point[None])
+        sds = self.at_sigma(self.precision(first.theta, first.local), first.points[0]).sds
+        if k and self.distribution.block.size and np.square(first.points[:, self.proper] / sds).sum() > far:
+            point = first.points[0].copy()
+            point[self.proper] = 0.0
+            precision = self.precision(first.theta, first.local)
+            point = conditional_mode(self, precision, point, NEAR, _NEWTON_STEPS, self.proper).point
+            yield self._given_scales(first.theta, first.local, point)
         if not self.distribution.unimodal:
-            pairs = int(np.clip(_RANDOM_CELLS // (2 * n * self.dense), *_RANDOM_PAIRS))
-            w = np.zeros((pairs, self.size))
-            w[:, : self.dense] = rng.standard_normal((pairs, self.dense))
-            w *= (np.resize(_RANDOM_REACH, pairs) * n**0.5 / np.linalg.norm(w, axis=1))[:, None]
-            for point in given.whitening.at(np.vstack([w, -w])):
+            for point in self._other_peaks(first, rng):
                 yield self._given_scales(first.theta, first.local, point)
+
+    def _other_peaks(self, first: State, rng: np.random.Generator) -> Iterator[Floats]:
+        """Climb from many values of the dense unknowns together, given the scales and effects of the `first` mode."""
+        given = self.approximation(first).given(first.theta, first.local)
+        n, size, centre = self.distribution.design.n, self.dense, first.points[0]
+        # A unit is the sd that a few rows would leave.
+        standard = given.whitening.at(np.eye(size + 1, self.size, k=-1))[:, :size]
+        root = (standard[1:] - standard[0]) * np.sqrt(n / _UNIT_ROWS)
+
+        def at(units: Floats) -> Floats:
+            return np.hstack([centre[:size] + units @ root, np.tile(centre[size:], (len(units), 1))])
+
+        count = int(np.clip(_RANDOM_ROWS // n, *_RANDOM_PAIRS))
+        random = rng.standard_normal((count, size)) * np.resize(_RANDOM_REACH, count)[:, None] / np.sqrt(size)
+        placed = np.linalg.lstsq(root.T, (self._placed_starts(centre, count, rng) - centre[:size]).T)[0].T
+        ends = maximise(
+            lambda units, _: self.log_density(at(units), given.precision),
+            np.vstack([np.zeros(size), random, -random, placed]),
+            _LEAST_GAIN,
+            lambda units, _: self.gradient(at(units), given.precision)[:, :size] @ root.T,
+        )
+        heights = self.log_density(at(ends), given.precision)
+        found = [ends[0]]
+        for end in ends[by_height(heights)]:
+            if len(found) <= _MOST_PEAKS and np.linalg.norm(end - found, axis=1).min() > _DISTINCT * np.sqrt(
+                _UNIT_ROWS / n
+            ):
+                found.append(end)
+                yield at(end[None])[0]
+
+    def _placed_starts(self, centre: Floats, count: int, rng: np.random.Generator) -> Floats:
+        """Return the dense unknowns with every slope reversed, and as they pass through some few random rows.
+
+        Those have a small spread, so that under heavy tails they hold on to a cluster (Rousseeuw and Leroy, 1987).
+        """
+        starts = np.tile(centre[: self.dense], (1 + count, 1))
+        starts[0, self.proper] *= -1
+        rows = self.likelihood[0]
+        if not isinstance(rows, Rows) or self.warp:
+            return starts[:1]
+        misses = rows.distribution.rough_eta() - rows.eta(centre[None]).reshape(-1, rows.rows)[0]
+        used = np.flatnonzero(rows.x.any(axis=0))
+        for start in starts[1:]:
+            some = rng.choice(rows.rows, min(len(used) + 1, rows.rows), replace=False)
+            start[used] += np.linalg.lstsq(rows.x[np.ix_(some, used)], misses[some])[0]
+            start[self.own] -= rng.uniform(0, _SMALLER, self.dense - self.own.start)
+        return starts
 
     def by_data_alone(self, state: State, steps: int = _NEWTON_STEPS) -> NewtonPoint:
         """Climb from one state under a prior that hardly holds the coefficients, which no warp then bounds."""
@@ -197,7 +244,7 @@ class GeneralisedTarget(Density, Target):
 
     def walks(self, draws: int, chains: int) -> int:
         """With W walkers in all, the time is about (warm-up + draws/W)·(overhead + W·rows)."""
-        rows = self._rows + self.size + self.dense**2
+        rows = self.rows + self.size + self.dense**2
         best = min(np.sqrt(draws * chains / sum(HamiltonianSweep.windows) * _OVERHEAD_ROWS / rows), _MOST_WALKERS)
         most = max(min(round(best / chains), draws // _SHORTEST_WALK), 1)
         return max(walks for walks in range(1, most + 1) if draws % walks == 0)
