@@ -71,6 +71,17 @@ class CompressedRows(ABC):
         """Columns of shape (..., c, m), and log |W| of all the rows."""
 
 
+class Chart(ABC):
+    """Other coordinates for a block's θ, which need not cover the whole space."""
+
+    @abstractmethod
+    def coordinates(self, theta: Floats) -> Floats: ...
+
+    @abstractmethod
+    def theta(self, coordinates: Floats) -> tuple[Floats, Floats]:
+        """Return the inverse, which is NaN where there is none, and log |dθ/d coordinates|."""
+
+
 class Correlation(Block, Forecast):
     """Correlated errors. As a `Forecast` it describes a replicate of its own rows."""
 
@@ -86,6 +97,11 @@ class Correlation(Block, Forecast):
     @property
     def sigma_prior(self) -> ScalePrior | None:
         """The one that its sds imply."""
+        return None
+
+    @property
+    def chart(self) -> Chart | None:
+        """Coordinates in which the likelihood is more nearly normal than in θ."""
         return None
 
     def compressed(self, columns: Floats) -> CompressedRows | None:

@@ -14,9 +14,11 @@ import numpy as np
 from scipy import special
 
 from bayesformula.arrays import Floats, Integers
+from bayesformula.blocks.error_model import Chart
 from bayesformula.noise.band import Band
 from bayesformula.noise.serial import SerialCorrelation, Times, gaps
 
+_CURVED_ORDER = 4  # from which the partial autocorrelations of a persistent series are far from jointly normal
 _OPERATIONS_PER_GAP = 30  # two exponentials, a root and a logarithm
 
 
@@ -49,6 +51,10 @@ class Autoregression(SerialCorrelation):
         seasonal = [rows["ar[season]"]] if self.season else []
         return np.arctanh(np.column_stack([partial_autocorrelations(coefficients), *seasonal]))
 
+    @property
+    def chart(self) -> Chart | None:
+        return _Coefficients(self.order) if self.order >= _CURVED_ORDER else None
+
     def band(self, series: Integers, times: Times) -> Band:
         covariances = partial(_autocovariances, self.season)
         return stationary_band(covariances, series, times, self.order + self.season)
@@ -64,6 +70,23 @@ class Autoregression(SerialCorrelation):
         added = np.arange(len(ends))
         starts = stretch_starts(longer_series, longer_times, self.order + self.season)
         return np.asarray(starts[ends + added] - added)
+
+
+@dataclass(frozen=True)
+class _Coefficients(Chart):
+    """The coordinates are the AR coefficients φ, in which the likelihood is nearly that of a linear regression."""
+
+    order: int
+
+    def coordinates(self, theta: Floats) -> Floats:
+        return np.concatenate([autoregression(theta[..., : self.order])[0], theta[..., self.order :]], -1)
+
+    def theta(self, coordinates: Floats) -> tuple[Floats, Floats]:
+        """|dφ/dψ| = ∏ (1 − ψₖ)^⌊k/2⌋·(1 + ψₖ)^⌊(k − 1)/2⌋ (Jones, 1987), and dψ/dθ = (1 − ψ)(1 + ψ)."""
+        partials = partial_autocorrelations(coordinates[..., : self.order])
+        lags = np.arange(1, self.order + 1)
+        log_jacobian = -np.log1p(-partials) @ (lags // 2 + 1) - np.log1p(partials) @ ((lags - 1) // 2 + 1)
+        return np.concatenate([np.arctanh(partials), coordinates[..., self.order :]], -1), log_jacobian
 
 
 def _autocovariances(season: int, lags: Integers, theta: Floats) -> Floats:

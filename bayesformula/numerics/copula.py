@@ -4,6 +4,7 @@ The log of an sd that may be near zero is very skewed, which no normal or t dist
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -73,8 +74,11 @@ class Copula:
 
     def _pieces(self, piece: np.ndarray) -> tuple[Floats, Floats]:
         which = np.arange(len(self.values))
-        starts = self.values[which, piece]
-        return starts, (self.values[which, piece + 1] - starts) / (_KNOTS[piece + 1] - _KNOTS[piece])
+        return self.values[which, piece], self._slopes[which, piece]
+
+    @cached_property
+    def _slopes(self) -> Floats:
+        return np.asarray(np.diff(self.values) / np.diff(_KNOTS))
 
     def _log_jacobian(self, slopes: Floats) -> Floats:
         return np.asarray(np.log(slopes * self.root.diagonal()).sum(axis=-1))

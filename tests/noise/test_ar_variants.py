@@ -67,6 +67,15 @@ def test_dates_count_in_days():
     assert "continuous=True" in str(errors)
 
 
+def test_the_chart_of_coefficients_has_its_stated_jacobian():
+    chart = noise.AR(5, season=6).bind(build_design("y ~ 1", PANEL)).chart
+    theta = RNG.normal(0, 0.5, 6)
+    back, log_jacobian = chart.theta(chart.coordinates(theta))
+    slopes = (chart.coordinates(theta + 1e-6 * np.eye(6)) - chart.coordinates(theta - 1e-6 * np.eye(6))) / 2e-6
+    assert_allclose(back, theta)
+    assert log_jacobian == pytest.approx(-np.linalg.slogdet(slopes)[1], abs=1e-6)
+
+
 def test_twelve_lags_of_a_seasonal_series_pass_their_diagnostics():
     coefficients = with_season(np.array([[0.4]]), [0.7], 12)[0]
     y = signal.lfilter([1], [1, *-coefficients], np.random.default_rng(1).normal(size=500))[-192:]

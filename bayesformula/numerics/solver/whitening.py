@@ -179,7 +179,7 @@ class _Factor(NamedTuple):
     def of(cls, products: Products, roots: Sequence[Floats], scales: Floats, after: int) -> "_Factor":
         elimination = products.eliminate(roots)
         gram = elimination.gram
-        dense = ByColumns(np.broadcast_to(gram, (len(scales), *gram.shape[-2:])), scales, after)
+        dense = ByColumns(gram if gram.ndim > 2 or scales.size else np.tile(gram, (len(scales), 1, 1)), scales, after)
         lower, scales = dense.lower[:, :-1, :-1], dense.scales[:, :-1]
         root = elimination.crossed_times(roots, scales[..., None] * invert_lower(lower).mT)
         log_jacobian = elimination.log_det - dense.log_det + np.log(scales).sum(axis=1)

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bayesformula.arrays import Floats, Integers, chunks
+from bayesformula.blocks.error_model import Chart
 from bayesformula.engines.latent.gaussian.columns import Data, Whitened
 from bayesformula.engines.latent.gaussian.density import Collapsed, Density
 from bayesformula.engines.latent.gaussian.local_scales import refresh_locals, select_terms, switch_scales
@@ -36,6 +37,7 @@ _MOST_NOISE_TRIES = 4
 MANY_SCALES = 5
 _OPERATIONS_PER_ROW = 20  # in a t density
 
+_DIFFERENCE = 1e-3  # in posterior sds, for the derivative of a chart
 _CHANCE_FIT = 8  # draws times R², up to which a regression of autocorrelated draws counts as chance
 _MANY_LOCALS = 30  # with fewer, switching them costs more than the sweeps that it saves
 _SWITCHING_SHARE = 0.15  # of the locals, where the rows are more
@@ -49,6 +51,7 @@ class CollapsedSweep(Sweep):
         self.density = density
         self.rng = rng
         self.kernels: dict[str, Kernel] = {}
+        self.in_chart: _ChartKernel | None = None
         local_size = density.prior.variances.local_size
         # Moving θ carries the locals along their regression on it. A large slope's local scale then makes up
         # for the global one, instead of pinning it.
@@ -98,7 +101,7 @@ class CollapsedSweep(Sweep):
 
     def refit(self, visited: State, autocorrelation_time: float) -> None:
         density = self.density
-        for kernel in self.kernels.values():
+        for kernel in filter(None, [*self.kernels.values(), self.in_chart]):
             kernel.refit(visited.theta)
         positions = density.positions(["prior"])
         continuous = np.flatnonzero(~density.prior.variances.indicators)
@@ -139,6 +142,8 @@ class CollapsedSweep(Sweep):
         collapsed = _CollapsedDensity(density, first, self.local_slopes, _data_given(density, first))
         most_tries = _MOST_TRIES_GIVEN_LATENTS if state.local.size or state.precisions is not None else _MOST_TRIES
         fit("collapsed", density.positions(density.collapsed_blocks), collapsed, density.columns.cost, most_tries)
+        if chart := density.errors.correlation.chart:
+            self.in_chart = _ChartKernel(chart, density.spans["correlation"], self.kernels["collapsed"], first.theta[0])
         if "noise" in names and state.precisions is not None:
             cost = _OPERATIONS_PER_ROW * density.columns.n
             fit("noise", density.positions(_NOISE_BLOCKS), _noise_density(density, first), cost, _MOST_NOISE_TRIES)
@@ -146,9 +151,10 @@ class CollapsedSweep(Sweep):
     def _collapsed_step(self, state: State, data: Callable[[Floats], Data], tune: bool) -> None:
         density = self.density
         if "collapsed" in self.kernels:
-            log_density = _CollapsedDensity(density, state, self.local_slopes, data)
-            theta, choice = self.kernels["collapsed"].move(state.theta, log_density, self.rng, tune)
-            state.theta, state.local = theta, state.local + (theta - state.theta) @ self.local_slopes
+            for kernel in filter(None, [self.in_chart, self.kernels["collapsed"]]):
+                log_density = _CollapsedDensity(density, state, self.local_slopes, data)
+                theta, choice = kernel.move(state.theta, log_density, self.rng, tune)
+                state.theta, state.local = theta, state.local + (theta - state.theta) @ self.local_slopes
             collapsed = log_density.last
         else:
             choice = np.zeros(len(state), int)
@@ -175,6 +181,49 @@ class CollapsedSweep(Sweep):
         mean = density.mean_points(state.theta, collapsed)
         fresh = density.points(collapsed, density.noise(state.theta, self.rng))
         state.points = mean + _OVERRELAXATION * (state.points - mean) + np.sqrt(1 - _OVERRELAXATION**2) * (fresh - mean)
+
+
+class _ChartKernel:
+    """A second move of θ, in which the entries `span` have the coordinates of the errors' `Chart`.
+
+    Those have edges, where the density may pile up. The ordinary kernel, which knows none, frees a chain there.
+    """
+
+    def __init__(self, chart: Chart, span: slice, like: Kernel, theta: Floats) -> None:
+        """Carry another kernel's proposal over by the delta method."""
+        self.chart, self.span = chart, span
+        points = np.tile(theta, (len(like.positions) + 1, 1))
+        points[:, like.positions] = like.proposal.centre
+        points[1:, like.positions] += _DIFFERENCE * like.proposal.root.T
+        points = self._forward(points)[:, like.positions]
+        root = (points[1:] - points[0]).T / _DIFFERENCE
+        self.kernel = Kernel(like.positions, like.tries, TProposal.of(points[0], root @ root.T))
+
+    def move(
+        self, theta: Floats, log_density: LogDensity, rng: np.random.Generator, tune: bool
+    ) -> tuple[Floats, Integers]:
+        def in_chart(points: Floats) -> Floats:
+            candidates, log_jacobian = self._back(points)
+            return log_density(candidates) + log_jacobian
+
+        points, choice = self.kernel.move(self._forward(theta), in_chart, rng, tune)
+        return np.where(choice[:, None] > 0, self._back(points)[0], theta), choice
+
+    def refit(self, theta: Floats) -> None:
+        self.kernel.refit(self._forward(theta))
+
+    def _forward(self, theta: Floats) -> Floats:
+        points = theta.copy()
+        points[..., self.span] = self.chart.coordinates(theta[..., self.span])
+        return points
+
+    def _back(self, points: Floats) -> tuple[Floats, Floats]:
+        """A point beyond the edge gets no weight, and a harmless θ."""
+        own, log_jacobian = self.chart.theta(points[..., self.span])
+        inside = np.isfinite(own).all(axis=-1) & np.isfinite(log_jacobian)
+        theta = points.copy()
+        theta[..., self.span] = np.where(inside[..., None], own, 0.0)
+        return theta, np.where(inside, log_jacobian, -np.inf)
 
 
 def _data_given(density: Density, state: State) -> Callable[[Floats], Data]:

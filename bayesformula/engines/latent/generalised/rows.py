@@ -49,7 +49,7 @@ class Effects:
 
     def add_to(self, eta: Floats, points: Floats) -> None:
         for positions, values in self._columns:
-            effects = points.take(positions, axis=1)
+            effects = points.take(positions, axis=1, mode="clip")  # which is quicker than checking them
             eta += effects if values is None else effects * values
 
     @cached_property
