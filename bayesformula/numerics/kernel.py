@@ -113,7 +113,7 @@ def _choose(log_weights: Floats, rng: np.random.Generator) -> Integers:
     chains = log_weights.shape[1]
     if len(log_weights) == 2:  # a lone try leaves Metropolis's rule
         gain = log_weights[1] - np.fmax(log_weights[0], -np.inf)
-        return ((gain > -rng.standard_exponential(chains)) & np.isfinite(log_weights[1])).astype(int)
+        return np.asarray((gain > -rng.standard_exponential(chains)) & np.isfinite(log_weights[1]), int)
     log_weights[~np.isfinite(log_weights)] = -1e300
     weights = np.exp(log_weights - log_weights.max(axis=0))
     cumulative = np.cumsum(weights[1:], axis=0)

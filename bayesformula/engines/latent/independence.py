@@ -52,25 +52,27 @@ def sample(modes: Modes, settings: Settings, rng: np.random.Generator, insist: b
         drawn = proposal.weighted(_PILOT, rng)
         if _POOR < drawn.efficiency < 1.2 * before:
             break
-    draws = settings.draws or DEFAULT_DRAWS
-    for stay in _LONGEST_STAYS:
-        if not drawn.efficiency or (drawn.efficiency < _POOR and not insist):
-            return None
-        # A chain's autocorrelation time is about 2/efficiency − 1. A short run is judged on more than it needs.
-        thinning = round(2 / max(drawn.efficiency, _POOR) - 1) + (modes.target.cost < _CHEAP)
-        drawn = proposal.weighted(settings.chains * max(thinning * draws, 2 * _PILOT // settings.chains), rng)
+    if not drawn.efficiency or (drawn.efficiency < _POOR and not insist):
+        return None
+    # A chain's autocorrelation time is about 2/efficiency − 1. A short run is judged on more than it needs.
+    draws, chains = settings.draws or DEFAULT_DRAWS, settings.chains
+    thinning = round(2 / max(drawn.efficiency, _POOR) - 1) + (modes.target.cost < _CHEAP)
+    size = chains * max(thinning * draws, 2 * _PILOT // chains)
+    for attempt, stay in enumerate(_LONGEST_STAYS, 1):
+        # The second attempt keeps the proposals of the first, adds as many, and so thins twice as much.
+        drawn = proposal.weighted(size, rng) if attempt == 1 else drawn.followed_by(proposal.weighted(size, rng))
         if not drawn.efficiency:
             return None
-        held = _chains(drawn.log_weights, settings.chains, rng)[:, thinning - 1 :: thinning][:, :draws].ravel()
-        even = drawn.efficiency > _POOR / 2 and drawn.shares.max() * len(drawn.w) < stay * thinning
+        each = attempt * thinning
+        held = _chains(drawn.log_weights, chains, rng)[:, each - 1 :: each][:, :draws].ravel()
+        even = drawn.efficiency > _POOR / 2 and drawn.shares.max() * len(drawn.w) < stay * each
         even = even and np.bincount(held).max() <= max(_MOST_REPEATS, len(held) / 100)
-        last_resort = insist and stay == _LONGEST_STAYS[-1]
+        last_resort = insist and attempt == len(_LONGEST_STAYS)
         if even or last_resort:
-            run = _run(modes, drawn.state.take(held), settings.chains, drawn.evidence if even else None, rng)
+            run = _run(modes, drawn.state.take(held), chains, drawn.evidence if even else None, rng)
             resolved = modes.target.is_resolved(run.trace.theta).all()
             if last_resort or (resolved and (settings.draws or run.sampled.converged)):
                 return run
-        proposal = proposal.adapted(drawn, rng)
     return None
 
 
@@ -113,6 +115,11 @@ class _Weighted(NamedTuple):
     @property
     def efficiency(self) -> float:
         return float(np.nan_to_num(1 / np.square(self.shares).sum() / len(self.w)))
+
+    def followed_by(self, other: "_Weighted") -> "_Weighted":
+        log_weights = np.append(self.log_weights, other.log_weights)
+        state, w = State.joined([self.state, other.state]), np.vstack([self.w, other.w])
+        return _Weighted(state, w, log_weights, special.softmax(log_weights))
 
     @property
     def evidence(self) -> LogEstimate:
