@@ -188,7 +188,11 @@ class Widening(Variances):
         return np.asarray(special.log_expit(theta[..., 0]) + special.log_expit(-theta[..., 0]))
 
     def log_variances(self, theta: Floats, local: Floats) -> Floats:
-        return np.asarray(2 / self.nu * np.logaddexp(0, theta))
+        return 2 * self.log_scale(theta)
+
+    def log_scale(self, theta: Floats) -> Floats:
+        """Return log λ."""
+        return np.asarray(np.logaddexp(0, theta) / self.nu)
 
     def log_marginal(self, z: Floats) -> Floats:
         return np.asarray(np.log(self.nu / 2) - z.shape[-1] / 2 * np.log(2 * np.pi) + self._log_integral(z))

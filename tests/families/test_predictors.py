@@ -119,7 +119,7 @@ def test_censored_t_errors_have_the_posterior_and_evidence_of_a_grid():
     assert_evidence(fit, log, np.prod([axis[1] - axis[0] for axis in axes]))
 
 
-@pytest.mark.filterwarnings("ignore:With t errors in log y")
+@pytest.mark.filterwarnings("ignore:With t errors in log y", "ignore:Pareto k")
 @pytest.mark.parametrize("family", ["gaussian", "lognormal"])
 def test_row_by_row_is_the_same_model_as_with_the_coefficients_integrated_out(family):
     """A bound that no row reaches changes the method and nothing else."""

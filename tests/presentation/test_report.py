@@ -218,7 +218,7 @@ def test_a_path_that_cannot_be_a_file_is_refused(stack, tmp_path):
 
 @pytest.mark.filterwarnings("ignore::bayesformula.BayesFormulaWarning")
 def test_a_second_report_has_the_same_warnings(stack, tmp_path, undrawn):
-    fit, pages = bf.blm("stackloss ~ airflow", stack, noise=bf.noise.StudentT(4), draws=20), []
+    fit, pages = bf.blm("stackloss ~ airflow", stack, noise=[bf.noise.StudentT(4), bf.noise.AR()], draws=20), []
     for name in ("first.html", "second.html"):
         fit.report(tmp_path / name)
         pages.append((tmp_path / name).read_text(encoding="utf-8"))

@@ -44,6 +44,7 @@ def sample(modes: Modes, settings: Settings, rng: np.random.Generator, insist: b
     trend = np.zeros((1 + len(mode.proposal.centre), width))
     proposal = _Proposal(mode.approximation, mode.proposal, None, trend, np.eye(width))
     drawn = proposal.weighted(_PILOT, rng)
+    before = 0.0
     for _ in range(_ADAPTATIONS):
         if not 0 < drawn.efficiency < _GOOD:
             break
@@ -56,7 +57,7 @@ def sample(modes: Modes, settings: Settings, rng: np.random.Generator, insist: b
         return None
     # A chain's autocorrelation time is about 2/efficiency − 1. A short run is judged on more than it needs.
     draws, chains = settings.draws or DEFAULT_DRAWS, settings.chains
-    thinning = round(2 / max(drawn.efficiency, _POOR) - 1) + (modes.target.cost < _CHEAP)
+    thinning = round(2 / max(drawn.efficiency, before, _POOR) - 1) + (modes.target.cost < _CHEAP)
     size = chains * max(thinning * draws, 2 * _PILOT // chains)
     for attempt, stay in enumerate(_LONGEST_STAYS, 1):
         # The second attempt keeps the proposals of the first, adds as many, and so thins twice as much.

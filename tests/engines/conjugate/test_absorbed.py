@@ -137,12 +137,9 @@ def test_the_report_names_the_factors(tmp_path):
         ("y ~ 1 + x | firm", {}, "parentheses"),
         ("y ~ x | firm | year", {}, "more than one"),
         ("y ~ x | firm[x]", {}, "slopes"),
-        ("y ~ x + (1 | year) | firm", {}, "absorbed 'firm'.*group term"),
-        ("y ~ x | firm", {"prior": "horseshoe"}, "absorbed 'firm'.*Horseshoe"),
-        ("y ~ x | firm", {"noise": noise.StudentT()}, "absorbed 'firm'.*StudentT"),
         ("y ~ x | firm", {"noise": noise.Covariance(np.eye(N))}, "absorbed 'firm'.*Covariance"),
         ("y ~ x | firm", {"family": "gamma"}, "absorbed 'firm'.*Gamma"),
-        ("y ~ x | firm", {"method": "gibbs"}, "does not apply"),
+        ("y ~ x | firm", {"method": "hmc"}, "does not apply"),
     ],
 )
 def test_models_that_are_refused(formula, options, message):
@@ -156,7 +153,6 @@ def test_questions_that_are_refused():
         "absorbed 'firm' that was not fitted": lambda: fit.predict(DATA.assign(firm=99)),
         "absorb the same": lambda: fit.bayes_factor("y ~ x"),
         "no marginal likelihood": lambda: fit.log_marginal_likelihood,
-        "Horseshoe": lambda: fit.bayes_factors("horseshoe"),
         "bma takes no absorbed": lambda: bma("y ~ x | firm", DATA),
         "'year' is absorbed": lambda: blm("y ~ x:C(year) | year", DATA).marginal_means("year"),
         r"'y ~ x \| id'": lambda: blm("y ~ C(id)", {"y": np.arange(6000.0), "id": np.arange(6000) % 2000}),

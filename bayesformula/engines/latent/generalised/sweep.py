@@ -6,13 +6,13 @@
 4. Where a spread is poorly known, it moves along the funnel that it forms with x.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from bayesformula.arrays import Booleans, Floats, Integers, chunks
+from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.blocks.groups import group_block
-from bayesformula.engines.latent.generalised.approximation import Expanded, GivenScales, averaged
+from bayesformula.blocks.variances import Widening
+from bayesformula.engines.latent.generalised.approximation import Expanded, averaged
+from bayesformula.engines.latent.generalised.walkers import Funnel, Walkers
 from bayesformula.engines.latent.target import Approximation, State, Sweep
 from bayesformula.numerics.kernel import Kernel
 from bayesformula.numerics.t_proposal import TProposal
@@ -24,96 +24,8 @@ _ACCEPTANCE = 0.78  # of the Hamiltonian steps
 _BATCH = 5  # entries of θ that are proposed together, few enough that fresh values are often accepted
 _MOST_FLIPS = 20  # of indicators, in a sweep
 _SLOW = 4.0  # an autocorrelation time, in sweeps
+_WIDENED = 1.2  # times its prior mean: the posterior mean of the log of a widening scale
 _POORLY_KNOWN = 0.25  # the posterior sd of the log of a spread
-
-
-@dataclass(eq=False)
-class Walkers:
-    """Some states with what the moves know of them. Their joint density is exp(log ratio − |w|²/2)."""
-
-    given: GivenScales
-    w: Floats
-    points: Floats
-    log_ratios: Floats
-
-    @classmethod
-    def at(cls, given: GivenScales, w: Floats) -> "Walkers":
-        points = given.whitening.at(w)
-        return cls(given, w, points, given.log_ratios(w, points))
-
-    @classmethod
-    def at_points(cls, given: GivenScales, points: Floats) -> "Walkers":
-        w = given.whitening.whitened(points)
-        return cls(given, w, points.copy(), given.log_ratios(w, points))
-
-    @property
-    def log_joint(self) -> Floats:
-        """The log density in x, but for a constant."""
-        return np.asarray(self.log_ratios - np.vecdot(self.w, self.w) / 2 - self.given.whitening.log_jacobian)
-
-    def adopt(self, other: "Walkers", which: Booleans) -> None:
-        self.w[which] = other.w[which]
-        self.points[which] = other.points[which]
-        self.log_ratios[which] = other.log_ratios[which]
-        if other.given is not self.given:
-            self.given.adopt(other.given, which)
-
-    def metropolis(self, proposed: "Walkers", log_odds: Floats, rng: np.random.Generator) -> float:
-        """Take each proposal with some odds, and return the mean probability of that."""
-        chances = np.where(log_odds > -np.inf, np.exp(np.minimum(log_odds, 0)), 0.0)
-        self.adopt(proposed, rng.random(len(chances)) < chances)
-        return float(chances.mean())
-
-
-@dataclass(eq=False)
-class _Funnel:
-    """As a log scale s changes, each entry of x has a mean a + b·exp(s), and an sd ∝ exp(power·s).
-
-    A few events leave the intercept of a survival model as uncertain as σ is large, and no one preconditioner suits
-    both ends. This move keeps each entry's standard score, with a, b and the powers fitted to the warm-up.
-    """
-
-    position: int  # of s among θ and then x
-    kernel: Kernel
-    trend: Floats  # a and b, (2, size)
-    powers: Floats
-
-    @classmethod
-    def fitted(cls, visited: State, position: int, before: "_Funnel | None") -> "_Funnel":
-        s = np.hstack([visited.theta, visited.points])[:, [position]]
-        kernel = (
-            before.kernel if before else Kernel(np.zeros(1, int), 1, TProposal.of(np.zeros(1), np.eye(1)), skewed=True)
-        )
-        kernel.refit(s)
-        columns, weights = np.hstack([np.ones_like(s), np.exp(s)]), np.exp(-np.maximum(s, np.median(s)))
-        trend = np.linalg.lstsq(columns * weights, visited.points * weights)[0]
-        sizes = np.log(np.abs(visited.points - columns @ trend) + 1e-300)
-        powers = ((s - s.mean()) * sizes).mean(axis=0) / s.var()
-        return cls(position, kernel, trend, np.clip(powers, 0, 1))
-
-    def move(self, walkers: Walkers, rng: np.random.Generator, tune: bool) -> None:
-        given = walkers.given
-        thetas = given.theta.shape[1]
-        s = np.hstack([given.theta, walkers.points])[:, [self.position]]
-        proposed = []
-
-        def log_density(candidates: Floats) -> Floats:
-            new = candidates[1]
-            log_stretches = self.powers * (new - s)
-            deviations = walkers.points - self.trend[0] - self.trend[1] * np.exp(s)
-            points = self.trend[0] + self.trend[1] * np.exp(new) + deviations * np.exp(log_stretches)
-            at = given
-            if self.position < thetas:
-                at = given.approximation.given(
-                    np.where(np.arange(thetas) == self.position, new, given.theta), given.local
-                )
-            else:
-                points[:, [self.position - thetas]], log_stretches[:, self.position - thetas] = new, 0.0
-            proposed.append(Walkers.at_points(at, points))
-            return np.array([walkers.log_joint, proposed[0].log_joint + log_stretches.sum(axis=1)])
-
-        choice = self.kernel.move(s, log_density, rng, tune)[1]
-        walkers.adopt(proposed[0], choice > 0)
 
 
 class HamiltonianSweep(Sweep):
@@ -139,7 +51,7 @@ class HamiltonianSweep(Sweep):
         ]
         self.indicators = np.flatnonzero(approximation.density.prior.variances.indicators)
         self.flip_rates = np.ones(len(self.indicators))  # about how often each is tried in a sweep
-        self.funnels: dict[int, _Funnel] = {}
+        self.funnels: dict[int, Funnel] = {}
         self._walkers: Walkers | None = None
 
     def __call__(self, state: State, gain: float = 0.0) -> None:
@@ -179,14 +91,21 @@ class HamiltonianSweep(Sweep):
             self.path = _QUARTER_TURN * float(np.clip(w.std(axis=0).max(), 1, _LONGEST_PATH))
 
     def _refit_funnels(self, visited: State, slow: bool) -> None:
-        """A group sd has a move already, so it gets this one only where the chains are slow."""
+        """Keep a move for each scale that is poorly known. A group sd has another, so only slow chains need it."""
         density = self.approximation.density
-        spreads = [density.spans[group_block(term)].start for term, group in enumerate(density.groups) if group.unknown]
-        spreads = [j for j in spreads if slow or j in self.funnels]
+        found = [Funnel(density.spans[group_block(j)].start) for j, one in enumerate(density.groups) if one.unknown]
+        found = [funnel for funnel in found if slow or funnel.position in self.funnels]
         if density.distribution.block.size and not density.distribution.ranks:
-            spreads.append(visited.theta.shape[1] + density.own.start)
-        sds = np.hstack([visited.theta, visited.points[:, : density.dense]]).std(axis=0)
-        self.funnels = {j: _Funnel.fitted(visited, j, self.funnels.get(j)) for j in spreads if sds[j] > _POORLY_KNOWN}
+            found.append(Funnel(visited.theta.shape[1] + density.own.start))
+        found = [funnel for funnel in found if funnel.log_scales(visited).std() > _POORLY_KNOWN]
+        for part in density.prior.placed:
+            # Data that widen a prior, as separated ones do, leave the coefficients as large as it lets them be.
+            if isinstance(part.variances, Widening):
+                funnel = Funnel(part.theta.start, part.variances.log_scale)
+                found += [funnel] * bool(funnel.log_scales(visited).mean() > _WIDENED / part.variances.nu)
+        self.funnels = {funnel.position: self.funnels.get(funnel.position, funnel) for funnel in found}
+        for funnel in self.funnels.values():
+            funnel.refit(visited)
 
     def annealed(self, approximation: Approximation, state: State, powers: Floats, rng: np.random.Generator) -> Floats:
         assert isinstance(approximation, Expanded)
