@@ -46,3 +46,10 @@ def test_a_fit_is_right_by_its_own_posterior_and_a_silent_miss_by_another(tmp_pa
     assert_array_equal(truth["x"], problem.brute_force()["x"])
     assert judge_family(problem, truth).verdict == "right"
     assert judge_family(problem, family_problem(number + len(KINDS)).brute_force()).verdict == "silent miss"
+
+
+def test_three_events_keep_the_long_tail_that_independent_proposals_would_miss():
+    problem = family_problem(141)
+    truth = problem.brute_force()
+    assert judge_family(problem, truth).verdict == "right"
+    assert judge_family(problem, truth, method="importance").verdict == "refused"

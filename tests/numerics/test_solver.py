@@ -133,6 +133,16 @@ def test_residuals_leverages_and_the_covariance_of_combinations(name):
     assert_allclose(dense.covariance(np.eye(K))[1], at.cov[D - K : D, D - K : D], atol=1e-10)
 
 
+def test_a_constraint_gives_the_posterior_within_its_subspace():
+    at = Problem("tied levels")
+    at.terms[1] = at.terms[1].constrained(np.ones((1, 9)))
+    mean, root = mean_and_root(at.whitening(Plan.cheapest(at.terms, D, N), [1]))
+    sums = np.hstack([np.zeros((2, D + 47)), np.tile(np.eye(2), 9)])
+    gain = np.linalg.solve(sums @ at.cov @ sums.T, sums @ at.cov).T
+    assert_allclose(mean, at.mean - gain @ sums @ at.mean, atol=1e-6)
+    assert_allclose(root @ root.T, at.cov - gain @ sums @ at.cov, atol=1e-6)
+
+
 def test_alike_clusters_are_compacted():
     rng = np.random.default_rng(4)
     term = LatentTerm(np.arange(N) // 3, N // 3, 2)

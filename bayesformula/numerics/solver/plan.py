@@ -7,7 +7,7 @@ next tier, which leaves no fill-in (Papaspiliopoulos, Stumpf-Fétizon and Zanell
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -20,6 +20,7 @@ from bayesformula.arrays import Floats, Integers
 ByTerm: TypeAlias = Sequence[Floats] | Mapping[int, Floats]
 
 _PER_TIER = 3000  # element-wise operations that cost as much as a tier's calls into NumPy, for each θ of a usual batch
+_CONSTRAINT_SD = 1e-4  # its square is the relative error of the posterior, and also leaves it eight digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,12 @@ class LatentTerm:
     levels: int
     q: int
     precision: sparse.csr_array | None = None
+
+    def constrained(self, rows: Floats) -> "LatentTerm":
+        """Return the term whose ũ also obey ``rows @ ũ = 0``, as a sum to zero does, to within a tiny prior sd."""
+        among = sparse.eye_array(self.levels) if self.precision is None else self.precision
+        directions = np.linalg.qr(rows.T)[0]
+        return replace(self, precision=sparse.csr_array(among + directions @ directions.T / _CONSTRAINT_SD**2))
 
     @property
     def size(self) -> int:

@@ -90,7 +90,9 @@ def _run(target: GeneralisedTarget, start: Floats, settings: Settings, rng: np.r
     # With no unknowns there is nothing for Hamiltonian steps to move.
     if (settings.method != "hmc" or not target.size) and not target.groups and plain.suits_independence:
         modes = _search(plain, start, rng)
-        if run := independence.sample(modes, settings, rng, insist=streamed or settings.method == "importance"):
+        insist = streamed or settings.method == "importance"
+        run = None if plain.has_curved_ridge(modes.each[0].state) else independence.sample(modes, settings, rng, insist)
+        if run:
             return run
     if streamed:
         what = "Hamiltonian sampling, which this model needs as its posterior is far from normal,"

@@ -15,6 +15,7 @@ from bayesformula.engines.latent.generalised.approximation import (
     EXACT,
     NEAR,
     Expanded,
+    GivenScales,
     NewtonPoint,
     averaged,
     conditional_mode,
@@ -32,6 +33,7 @@ from bayesformula.numerics.t_proposal import LogDensity, TProposal
 
 _OPERATIONS_PER_ROW = 100  # in a log ratio
 _MOST_WITH_SCALES = 100  # dense unknowns, beyond which a factorisation for each independent proposal costs too much
+_WIDEST_GAP = 0.1  # between a curved ridge and the line that independent proposals follow
 
 _NEWTON_STEPS = 30
 _ROUNDS = 6  # of the search for the mode of θ, each of which ends in a new mode of x
@@ -103,9 +105,7 @@ class GeneralisedTarget(Density, Target):
         """Climb from many values of the dense unknowns together, given the scales and effects of the `first` mode."""
         given = self.approximation(first).given(first.theta, first.local)
         n, size, centre = self.distribution.design.n, self.dense, first.points[0]
-        # A unit is the sd that a few rows would leave.
-        standard = given.whitening.at(np.eye(size + 1, self.size, k=-1))[:, :size]
-        root = (standard[1:] - standard[0]) * np.sqrt(n / _UNIT_ROWS)
+        root = self._dense_root(given) * np.sqrt(n / _UNIT_ROWS)  # a unit is the sd that a few rows would leave
 
         def at(units: Floats) -> Floats:
             return np.hstack([centre[:size] + units @ root, np.tile(centre[size:], (len(units), 1))])
@@ -127,6 +127,11 @@ class GeneralisedTarget(Density, Target):
             ):
                 found.append(end)
                 yield at(end[None])[0]
+
+    def _dense_root(self, given: GivenScales) -> Floats:
+        """Return R, for which the dense unknowns have the approximate covariance RᵀR."""
+        standard = given.whitening.at(np.eye(self.dense + 1, self.size, k=-1))[:, : self.dense]
+        return np.asarray(standard[1:] - standard[0])
 
     def _placed_starts(self, centre: Floats, count: int, rng: np.random.Generator) -> Floats:
         """Return the dense unknowns with every slope reversed, and as they pass through some few random rows.
@@ -241,6 +246,20 @@ class GeneralisedTarget(Density, Target):
         variances = self.prior.variances
         few = variances.size <= MOST_SCALES and self.dense <= _MOST_WITH_SCALES
         return not self.groups and not self.warp and not variances.local_size and (few or not variances.size)
+
+    def has_curved_ridge(self, mode: State) -> bool:
+        """Return whether the coefficients follow the family's scale s too closely for independent proposals.
+
+        Those are linear in log s, while under heavy censoring the coefficients are linear in s. The proposals then leave
+        the ridge before its long tail, so that no weight shows what they miss. One sd out, the gap is about
+        sd(log s)·r/√(1 − r²)/2 conditional sds, for the multiple correlation r of log s with the other unknowns.
+        """
+        if not self.distribution.block.size or self.distribution.ranks:
+            return False
+        root = self._dense_root(self.approximation(mode).given(mode.theta, mode.local))
+        cov, place = root.T @ root, self.own.start
+        odds = cov[place, place] * np.linalg.pinv(cov, hermitian=True)[place, place] - 1  # r²/(1 − r²)
+        return bool(np.sqrt(cov[place, place] * odds) / 2 > _WIDEST_GAP)
 
     def walks(self, draws: int, chains: int) -> int:
         """With W walkers in all, the time is about (warm-up + draws/W)·(overhead + W·rows)."""
