@@ -50,7 +50,6 @@ nav:
       - models.md
       - limits.md
       - sampler.md
-      - laplace.md
       - audit.md
       - validation.md
       - performance.md
