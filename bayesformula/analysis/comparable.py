@@ -114,7 +114,7 @@ def unshared_improper_part(models: Mapping[Hashable, Model], orders: Mapping[Has
                 f"Only one of {names} has an improper prior on {quoted(sorted(differing))}, which leaves "
                 "an arbitrary constant in their ratio. Compare them by elpd."
             )
-        links = {one.family.scale.name for one in (reference, model)}
+        links = {one.family.link_function.name for one in (reference, model)}
         if model.improper_parts and len(links) > 1:
             return (
                 f"The flat priors of {names} are on different scales, those of the {' and '.join(sorted(links))} "

@@ -157,7 +157,7 @@ def ratio_name(model: Model) -> str:
         return model.family.ratios
     inverse, column = transformed(model.spec)
     if (
-        model.family.scale is IDENTITY
+        model.family.link_function is IDENTITY
         and inverse is not None
         and inverse.logarithm
         and inverse.of_value(np.ones(1))[0] == np.e

@@ -99,7 +99,7 @@ def no_inverse(spec: Spec, remedy: str) -> BayesFormulaError:
 def mean_notes(posterior: Posterior, inverse: Inverse | None = None) -> list[Note]:
     """A warning where means under a log link, or carried back by an `inverse`, plainly miss the data's."""
     model = posterior.model
-    if inverse is None and model.family.scale is not LOG:
+    if inverse is None and model.family.link_function is not LOG:
         return []
     if model.design.rows_withheld:
         return list(map(Note, findings(posterior).get("missed_means", ())))

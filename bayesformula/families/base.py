@@ -358,8 +358,8 @@ class Family(Described, ABC):
         return self
 
     @property
-    def scale(self) -> Link:
-        """The scale of η. Its inverse is what ``back_transform`` applies."""
+    def link_function(self) -> Link:
+        """The link, which gives the scale of η. Its inverse is what ``back_transform`` applies."""
         return IDENTITY
 
     @property

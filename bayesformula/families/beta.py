@@ -29,7 +29,7 @@ class Beta(RowwiseFamily):
     """
 
     @property
-    def scale(self) -> Link:
+    def link_function(self) -> Link:
         return of_probability("logit")
 
     @property

@@ -47,7 +47,7 @@ class Binomial(RowwiseFamily):
         require_link("Binomial", self.link, list(_TITLES))
 
     @property
-    def scale(self) -> Link:
+    def link_function(self) -> Link:
         return of_probability(self.link)
 
     @property

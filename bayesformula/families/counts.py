@@ -8,6 +8,7 @@ from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Design
 from bayesformula.errors import ImproperPosteriorError
 from bayesformula.families.base import Failure
+from bayesformula.families.links import LOG, Link
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import is_whole, require_values
 
@@ -23,6 +24,10 @@ class CountFamily(RowwiseFamily):
 
     #: Whether its estimate needs only the mean to be right, so that under a sandwich it takes any y ≥ 0.
     fits_any_mean = False
+
+    @property
+    def link_function(self) -> Link:
+        return LOG
 
     @property
     def ratios(self) -> str:

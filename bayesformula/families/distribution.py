@@ -82,6 +82,10 @@ class Distribution(ABC):
         """The change in θ that undoes a rise of 1 in every η, where θ takes an intercept's place; else zeros."""
         return np.zeros(self.block.size)
 
+    def null_sd(self) -> float:
+        """Return the unit of the default priors: 1 under a link, and else the errors' sd about an intercept alone."""
+        return 1.0
+
     @property
     def typical_sd(self) -> float:
         """A wide sd on the scale of the main η, which sets the default prior of its group sds."""
@@ -230,6 +234,9 @@ class Folded(Distribution):
     @property
     def improper_parts(self) -> frozenset[str]:
         return self.whole.improper_parts.union(*(one.bound.flat_names for one in self.predictors))
+
+    def null_sd(self) -> float:
+        return self.whole.null_sd()
 
     @property
     def typical_sd(self) -> float:

@@ -13,6 +13,7 @@ from bayesformula.design import Design
 from bayesformula.families.base import Rows
 from bayesformula.families.dispersion import PRIOR_IN_WORDS, Dispersion, precision, require_spread
 from bayesformula.families.distribution import Derivatives, Distribution
+from bayesformula.families.links import LOG, Link
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import TINY, require_positive
 from bayesformula.priors.base import one
@@ -24,6 +25,10 @@ class Gamma(RowwiseFamily):
 
     √dispersion, which is the coefficient of variation, is HalfStudentT(3, 1).
     """
+
+    @property
+    def link_function(self) -> Link:
+        return LOG
 
     def distribution(self, design: Design) -> Distribution:
         return _Gamma(design)

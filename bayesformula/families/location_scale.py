@@ -18,8 +18,6 @@ from bayesformula.families.distribution import STEP, Derivatives, Distribution
 from bayesformula.families.links import Latent, Student
 from bayesformula.families.rowwise import OWN, RowwiseLikelihood
 from bayesformula.families.support import TINY, bounded_exp
-from bayesformula.numerics.sufficient import SufficientStatistics
-from bayesformula.priors.base import Regressors
 from bayesformula.priors.scales import Flat
 
 _OfZ = Callable[[Floats], Floats]
@@ -206,9 +204,6 @@ class LocationScaleLikelihood(RowwiseLikelihood):
     @property
     def typical_sd(self) -> float:
         return self.distribution.null_sd()
-
-    def regressors(self, statistics: SufficientStatistics) -> Regressors:
-        return replace(super().regressors(statistics), null_sd=self.distribution.null_sd)
 
     def require_proper(self, flat_intercept: bool) -> None:
         censoring = self.distribution.censoring

@@ -46,7 +46,7 @@ class Ordinal(RowwiseFamily):
         require_link("Ordinal", self.link, ["logit", "probit"])
 
     @property
-    def scale(self) -> Link:
+    def link_function(self) -> Link:
         return of_probability(self.link)
 
     @property

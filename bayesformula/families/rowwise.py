@@ -34,19 +34,20 @@ _FURTHEST = 1e-15  # a probability nearer to 0 or 1 is lost in round-off; its no
 
 
 class RowwiseFamily(Family):
-    """A family that is no more than its `Distribution`. By default its link is the logarithm."""
+    """A family that is no more than its `Distribution`."""
 
     @abstractmethod
     def distribution(self, design: Design) -> Distribution:
         """Return it on the fitted rows, or on one partition of them."""
 
     @property
-    def scale(self) -> Link:
-        return LOG
+    @abstractmethod
+    def link_function(self) -> Link:
+        """The link of the main predictor, by which results are labelled. The `Distribution` applies it itself."""
 
     @property
     def ratios(self) -> str | None:
-        return "Ratios of means" if self.scale is LOG else None
+        return "Ratios of means" if self.link_function is LOG else None
 
     @property
     def default_prior(self) -> Prior:
@@ -122,8 +123,8 @@ class RowwiseLikelihood(Likelihood):
         total = float(statistics.root[0, 0] ** 2)
         n = round(total) if np.isclose(total, round(total), rtol=1e-12, atol=0) else total
         data = replace(statistics, n=n, log_det=0.0)  # type: ignore[arg-type]
-        per_spread = self.distribution.per_spread
-        return Regressors(self.design, data, self.family.sigma_prior, normal_errors=False, per_spread=per_spread)
+        found = Regressors(self.design, data, self.family.sigma_prior, normal_errors=False)
+        return replace(found, null_sd=self.distribution.null_sd, per_spread=self.distribution.per_spread)
 
     def spread(self, draws: Draws) -> Floats:
         return np.exp(draws.thetas[OWN][:, 0]) if self.distribution.per_spread else super().spread(draws)

@@ -11,7 +11,7 @@ from bayesformula.blocks.base import ScalePrior
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.families.base import Rows
 from bayesformula.families.distribution import Distribution
-from bayesformula.families.links import Latent, SmallestExtreme
+from bayesformula.families.links import LOG, Latent, Link, SmallestExtreme
 from bayesformula.families.location_scale import LocationScale, LocationScaleLikelihood
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import bounded_exp, require_form, require_positive
@@ -25,6 +25,10 @@ class Weibull(RowwiseFamily):
     The shape is 1/σ and the mean is exp(η)·Γ(1 + σ). exp(β) is a time ratio, and exp(−β/σ) a hazard ratio.
     The response may be ``Surv(time, event)`` or ``censored(y, lower, upper)``.
     """
+
+    @property
+    def link_function(self) -> Link:
+        return LOG
 
     @property
     def ratios(self) -> str:

@@ -101,7 +101,7 @@ def _contents(posterior: Posterior, title: str | None, asked: Mapping[str, Answe
         "selects": posterior.inclusion is not None and bool(model.spec.terms),
         "models": summary.model_table(posterior, _TOP) if posterior.best_models(1) else None,
         "facts": posterior.facts(),
-        "link": model.family.scale.name,
+        "link": model.family.link_function.name,
         "of_probabilities": model.likelihood.of_probabilities,
         "linear": model.likelihood.linear,
         "ratios": summary.ratio_tables(posterior, frame, ALPHA)[0] if has_ratios else None,

@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 from bayesformula import BayesFormulaError, blm, families, load, noise, priors
 from bayesformula.analysis.effects.curve import effect_curve
 from bayesformula.engines.latent.generalised.coordinates import Coordinates
 from bayesformula.engines.latent.generalised.rows import Effects, Rows
 from bayesformula.families.distribution import Distribution
+from bayesformula.families.links import IDENTITY
 from bayesformula.families.rowwise import RowwiseFamily
 from bayesformula.linear_predictor import LinearPredictor
 
@@ -395,6 +396,7 @@ def test_what_cannot_be_fitted_is_refused(formula, options, message):
 @dataclass(frozen=True, repr=False)
 class Choice(RowwiseFamily):
     levels: int = 0
+    link_function = IDENTITY
 
     def for_response(self, design):
         return Choice(int(design.y.max()) + 1)
@@ -444,3 +446,39 @@ def test_draws_have_a_sigma_only_where_the_family_has_one(zeros, spread):
     assert zeros.posterior.draws.joint.error_scale is None
     assert_allclose(zeros.posterior.draws.joint.unit, 1)
     assert_allclose(spread.posterior.draws.trace.unit, spread.sample()["sigma"])
+
+
+@dataclass(frozen=True, repr=False)
+class Maxima(RowwiseFamily):
+    """A Gumbel response, whose log density is not concave in its location and log scale together."""
+
+    scale: str = "z"
+    link_function = IDENTITY
+
+    @property
+    def predictors(self):
+        return (LinearPredictor("log_scale", self.scale),)
+
+    def distribution(self, design):
+        return _Maxima(design)
+
+
+class _Maxima(Distribution):
+    def rough_eta(self):
+        return self.observed
+
+    def log_density(self, theta, eta, rows):
+        return stats.gumbel_r.logpdf(self.observed[rows], eta[0], np.exp(eta[1]))
+
+    mean = variance = cdf = quantile = None
+
+
+def test_a_family_that_starts_where_its_curvature_is_indefinite():
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 2000))
+    data = pd.DataFrame({"x": x, "z": z, "y": rng.gumbel(10 + 2 * x, np.exp(0.3 + 0.4 * z))})
+    table = blm("y ~ x", data, family=Maxima()).summary_frame()
+    best = optimize.minimize(
+        lambda b: -stats.gumbel_r.logpdf(data["y"], b[0] + b[1] * x, np.exp(b[2] + b[3] * z)).sum(), [10, 2, 0.3, 0.4]
+    )
+    assert np.all(np.abs(table["mean"] - best.x) < 0.2 * table["sd"])

@@ -150,7 +150,7 @@ def finite(values):
 def family_of(fit):
     """Without its noise models."""
     family = fit.model.family
-    return None if family.scale.name == "identity" else family
+    return None if family.link_function.name == "identity" else family
 
 
 def grouping_of(fit):

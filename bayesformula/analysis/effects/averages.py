@@ -259,7 +259,7 @@ class Question:
         splits = [split_by(name, self._grid, rows, self.data) for name in self._by if name not in self._set_by]
         mean = None
         if not self._linear:
-            link = LOG if self._inverse and self._inverse.logarithm else model.family.scale
+            link = LOG if self._inverse and self._inverse.logarithm else model.family.link_function
             responses = of_new_rows(model, rows, unrelated=True)
             mean = MeanResponse(responses, self._inverse, model.likelihood.categories, link)
         census = Census(self._counting, splits)

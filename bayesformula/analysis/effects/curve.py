@@ -73,7 +73,8 @@ def effect_curve(
         like = np.arange(choices)[:, None] + choices * np.arange(part.start, part.stop)
         mean, observation = predictor.at(rows[part], offsets[part], responses, like)
         table[part] = interval_table(mean, observation, alpha)
-        if model.spec.groups and model.family.scale is LOG:  # the far tail of a group sd would rule the posterior mean
+        # Under a log link, the far tail of a group sd would rule the posterior mean.
+        if model.spec.groups and model.family.link_function is LOG:
             table[part, 0] = mean.interval(1.0)[0]
     if model.likelihood.mean_only:
         table[:, -2:] = np.nan

@@ -158,7 +158,7 @@ def _way_to_means(model: Model) -> tuple[Callable[[Floats], Floats], str]:
             "Ordered categories have no mean to carry back to. Leave back_transform out for the latent scale, or see "
             "avg_predictions() for each category's probability."
         )
-    link = model.family.scale
+    link = model.family.link_function
     if link is not IDENTITY:
         return link.inverse, f"{model.spec.response}, carried back from the {link.name} scale"
     inverse, column = transformed(model.spec)
@@ -171,7 +171,7 @@ def _way_to_ratios(model: Model) -> tuple[Callable[[Floats], Floats], str]:
     if model.family.ratios:
         return np.exp, model.family.ratios.lower()
     inverse, column = transformed(model.spec)
-    if model.family.scale is not IDENTITY or inverse is None or not inverse.logarithm:
+    if model.family.link_function is not IDENTITY or inverse is None or not inverse.logarithm:
         raise BayesFormulaError(
             "back_transform gives ratios only under a log or logit link, or where the response is log, log2 or log10 "
             f"of a column, and it is {model.spec.response!r}. Leave it out for differences, or see avg_comparisons()."
@@ -181,7 +181,7 @@ def _way_to_ratios(model: Model) -> tuple[Callable[[Floats], Floats], str]:
 
 def _on_link_scale(model: Model, quantities: Quantities, alpha: float) -> pd.DataFrame:
     """The header names a scale that is not the response's."""
-    link = model.family.scale
+    link = model.family.link_function
     return quantities.table(alpha).rename_axis(columns=None if link is IDENTITY else f"{link.name} scale")
 
 

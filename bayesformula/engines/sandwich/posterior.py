@@ -232,7 +232,7 @@ class SandwichPosterior(Posterior):
             return drawn
         ordered = self.model.likelihood.categories is not None
         at_centre = self._with_effects(probes.take(slice(1)))
-        return TangentPredictor(drawn, self.contrasts, probes, at_centre, self.model.family.scale, ordered)
+        return TangentPredictor(drawn, self.contrasts, probes, at_centre, self.model.family.link_function, ordered)
 
     def left_out(self) -> NoReturn:
         self.require_likelihood("Leave-one-out cross-validation, which loo() and compare() use,")

@@ -71,8 +71,8 @@ class GaussianByRow(RowwiseFamily):
         return self.named.predictors
 
     @property
-    def scale(self) -> Link:
-        return self.named.scale
+    def link_function(self) -> Link:
+        return self.named.link_function
 
     @property
     def ratios(self) -> str | None:
@@ -94,7 +94,7 @@ class GaussianByRow(RowwiseFamily):
 
     def distribution(self, design: Design) -> Distribution:
         tails = next((noise.bind(design) for noise in self.noise if isinstance(noise, StudentT)), Tails())
-        return _NormalOrT(design, self.scale == LOG, self.sigma_prior, tails)
+        return _NormalOrT(design, self.link_function == LOG, self.sigma_prior, tails)
 
     def bind(self, design: Design) -> RowwiseLikelihood:
         return _Likelihood.of(self, design)
@@ -105,7 +105,7 @@ class GaussianByRow(RowwiseFamily):
     def check_rows(self, design: Design) -> None:
         if not self.censored:
             self.named.check_rows(design)
-        elif self.scale == LOG:
+        elif self.link_function == LOG:
             require_positive(design, "LogNormal")
 
     def require_partitionable(self) -> None:

@@ -55,7 +55,7 @@ class Gaussian(Family):
         censored = design.spec.left.form == "censored"
         if censored or not all(design.spec.is_plain(one.name) for one in self.predictors):
             return GaussianByRow(family, censored)
-        readable = design.in_memory and self.scale is IDENTITY
+        readable = design.in_memory and self.link_function is IDENTITY
         portable = not self.noise and not design.spec.absorbed
         return replace(family, advice=tuple(better_family(design.y, portable))) if readable else family
 
@@ -141,7 +141,7 @@ class LogNormal(Gaussian):
     """
 
     @property
-    def scale(self) -> Link:
+    def link_function(self) -> Link:
         return LOG
 
     @property

@@ -337,7 +337,7 @@ def _with_points(
                 height = _curve_at(posterior, reference, level, design.frame[found.variable].iloc[its])
             else:
                 height = np.interp(x[its].astype(float), strand.grid.astype(float), strand.curve["mean"])
-            y = height * y / fitted[its] if model.family.scale is LOG else height + y - fitted[its]
+            y = height * y / fitted[its] if model.family.link_function is LOG else height + y - fitted[its]
         if found.probability and len(its):
             strands.append(replace(strand, **_binned(x[its], y, counts[its], axis is not None)))
         else:

@@ -58,7 +58,7 @@ def residuals(posterior: Posterior, alpha: float, notable: int, rng: np.random.G
     across = f"Fitted {style.label(model.spec.response, 28)}"
     up = "Standardised residual"
     if not model.likelihood.linear:
-        across = f"Fitted, on the {model.family.scale.name} scale"
+        across = f"Fitted, on the {model.family.link_function.name} scale"
         up = "Quantile residual"
     cloud(against_fitted, fitted, residual, "Residuals against fitted", across, up)
     _quantiles(quantiles, *residual_quantiles(posterior.shown, alpha, rng), alpha)

@@ -257,7 +257,8 @@ class Density(Layout):
         if latest and len(points) == 1 and np.array_equal(latest.point, points[0]):
             return latest
         found = reduce(Expansion.plus, (term.expanded(points) for term in self._terms))
-        curvature = absolute(found.curvature) if self.distribution.block.size else found.curvature.copy()
+        may_be_indefinite = self.distribution.block.size or self.distribution.further
+        curvature = absolute(found.curvature) if may_be_indefinite else found.curvature.copy()
         for part in (np.arange(self.coordinates.flat), np.arange(self.own.start, self.dense)):
             curvature[part, part] += _RIDGE * curvature[part, part].max(initial=0)
         found = replace(found, curvature=curvature)

@@ -26,6 +26,7 @@ _MOST_FLIPS = 20  # of indicators, in a sweep
 _SLOW = 4.0  # an autocorrelation time, in sweeps
 _WIDENED = 1.2  # times its prior mean: the posterior mean of the log of a widening scale
 _POORLY_KNOWN = 0.25  # the posterior sd of the log of a spread
+_RUN_OFF = 200.0  # in the log of a spread; a chain that far out would overflow the fit of a funnel
 
 
 class HamiltonianSweep(Sweep):
@@ -103,6 +104,7 @@ class HamiltonianSweep(Sweep):
             if isinstance(part.variances, Widening):
                 funnel = Funnel(part.theta.start, part.variances.log_scale)
                 found += [funnel] * bool(funnel.log_scales(visited).mean() > _WIDENED / part.variances.nu)
+        found = [funnel for funnel in found if np.abs(funnel.log_scales(visited)).max() < _RUN_OFF]
         self.funnels = {funnel.position: self.funnels.get(funnel.position, funnel) for funnel in found}
         for funnel in self.funnels.values():
             funnel.refit(visited)

@@ -250,7 +250,7 @@ class GeneralisedTarget(Density, Target):
     def has_curved_ridge(self, mode: State) -> bool:
         """Return whether the coefficients follow the family's scale s too closely for independent proposals.
 
-        Those are linear in log s, while under heavy censoring the coefficients are linear in s. The proposals then leave
+        Those are linear in log s, while under heavy censoring the coefficients are linear in s. So the proposals leave
         the ridge before its long tail, so that no weight shows what they miss. One sd out, the gap is about
         sd(log s)·r/√(1 − r²)/2 conditional sds, for the multiple correlation r of log s with the other unknowns.
         """
