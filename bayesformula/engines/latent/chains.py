@@ -22,7 +22,7 @@ from bayesformula.printing import progress_bar
 _PLAUSIBLE = 5.0
 
 _EXTRA_WINDOWS = 8  # at most, while the chains have not settled
-_FEWEST_STATES = 300  # in the last two windows, to which the proposals are fitted
+_FEWEST_STATES = 300  # from the last windows, to which the proposals are fitted
 _DRIFT = 0.7  # in posterior sds: a change of the mean between windows that shows that they have not settled
 _KEPT_TIME = 4.0  # the autocorrelation time of the kept draws, to which thinning brings it
 _MOST_VALUES = 40_000_000  # numbers held, beyond which a run is not extended
@@ -73,22 +73,24 @@ def warm_up(target: Target, sweep: Sweep, state: State, tick: Tick) -> float:
 
     It returns the autocorrelation time in the last window.
     """
+    history: list[State] = []
     earlier = None
     for window in range(len(sweep.windows) + _EXTRA_WINDOWS):
         length = sweep.windows[min(window, len(sweep.windows) - 1)]
-        visited = []
         for done in range(length):
             sweep(state, gain=min(len(state) ** 0.5 / 2, 1.5) / (1 + window + done / 5))
-            visited.append(state.copy())
+            history.append(state.copy())
             tick(DEFAULT_DRAWS)
         target.require_resolved(state)
-        watched = np.array([np.hstack([one.theta, one.points[:, : target.dense]]) for one in visited])
-        settled = earlier is not None and not _drifted(earlier[1], watched)
-        pooled = earlier[0] + visited if earlier is not None and settled else visited[length // 4 :]
+        watched = np.array([np.hstack([one.theta, one.points[:, : target.dense]]) for one in history[-length:]])
+        settled = earlier is not None and not _drifted(earlier, watched)
+        # Slow chains look like drifting ones. A fit to their last window alone would be too narrow, and slow them more.
+        recent = length + len(earlier) if earlier is not None and settled else length - length // 4
+        pooled = history[-max(recent, 2 * len(history) // 3 if window >= len(sweep.windows) - 1 else 0) :]
         sweep.refit(State.joined(pooled), time := _autocorrelation_time(watched))
         if settled and window + 1 >= len(sweep.windows) and len(pooled) * len(state) >= _FEWEST_STATES:
             break
-        earlier = visited, watched
+        earlier = watched
     return time
 
 
