@@ -153,4 +153,5 @@ def bridge(at_draws: Floats, at_proposals: Floats) -> LogEstimate:
     of_draws, of_proposals = shares(estimate)
     variance = of_draws.var() / of_draws.mean() ** 2 / effective_size(of_draws)
     variance += of_proposals.var() / of_proposals.mean() ** 2 / at_proposals.size
-    return LogEstimate(float(estimate), float(np.sqrt(variance)))
+    gap = at_draws.min() - at_proposals.max()  # if it is positive, the evidence may lie anywhere within it
+    return LogEstimate(float(estimate), float(max(np.sqrt(variance), gap / 2)))

@@ -4,23 +4,25 @@
 2. θ moves with the coefficients and effects integrated out, and those are then drawn given it. Among many
    coefficients, single ones then switch between shrunken and free.
 3. Under heavy tails, σ and the noise's θ move with the rows' precisions integrated out, and those are then drawn.
+   Before that, a level whose rows disagree may move its effect from some of them to the others.
 4. The prior's local scales are drawn given the coefficients.
 
 Each step that integrates something out redraws it before anything conditions on it (van Dyk and Park, 2008).
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesformula.arrays import Floats, Integers, chunks
+from bayesformula.arrays import Floats, Integers, chunks, spaced
 from bayesformula.blocks.error_model import Chart
 from bayesformula.engines.latent.gaussian.columns import Data, Whitened
 from bayesformula.engines.latent.gaussian.density import Collapsed, Density
 from bayesformula.engines.latent.gaussian.local_scales import refresh_locals, select_terms, switch_scales
 from bayesformula.engines.latent.target import State, Sweep
 from bayesformula.numerics.kernel import Kernel
+from bayesformula.numerics.solver.plan import cluster_sums
 from bayesformula.numerics.t_proposal import LogDensity, TProposal
 
 _NOISE_BLOCKS = ("sigma", "spread", "correlation", "tails")
@@ -41,6 +43,8 @@ _DIFFERENCE = 1e-3  # in posterior sds, for the derivative of a chart
 _CHANCE_FIT = 8  # draws times R², up to which a regression of autocorrelated draws counts as chance
 _MANY_LOCALS = 30  # with fewer, switching them costs more than the sweeps that it saves
 _SWITCHING_SHARE = 0.15  # of the locals, where the rows are more
+_OUTLYING = 5.0  # a whitened error, about as far from which the level's effect may have a second mode
+_DIVIDED_SHARE = 0.25  # of a level's rows that are so far out
 _OVERRELAXATION = -0.4  # cancels the autocorrelation of the coefficients at about 4 degrees of freedom
 
 
@@ -57,6 +61,7 @@ class CollapsedSweep(Sweep):
         # for the global one, instead of pinning it.
         self.local_slopes = np.zeros((len(density.start()), local_size))
         self.switching = np.full(local_size, density.columns.wide)
+        self.divided: list[int] = []  # the terms with a level whose rows disagree
 
     @classmethod
     def started(cls, density: Density, state: State, rng: np.random.Generator) -> "CollapsedSweep":
@@ -91,6 +96,8 @@ class CollapsedSweep(Sweep):
             assert isinstance(rows, Whitened)
             switch_scales(density, state, rows, self.switching, self.rng)
         if density.errors.tails.heavy:
+            for term in self.divided:
+                _shift_levels(density, state, term, self.rng)
             if "noise" in self.kernels:
                 state.theta = self.kernels["noise"].move(
                     state.theta, _noise_density(density, state), self.rng, gain > 0
@@ -103,6 +110,8 @@ class CollapsedSweep(Sweep):
         density = self.density
         for kernel in filter(None, [*self.kernels.values(), self.in_chart]):
             kernel.refit(visited.theta)
+        if density.errors.tails.heavy and density.errors.correlation.series is None:
+            self.divided = sorted({*self.divided, *_divided_terms(density, visited.take(spaced(len(visited), 8)))})
         positions = density.positions(["prior"])
         continuous = np.flatnonzero(~density.prior.variances.indicators)
         if len(continuous) and len(positions):
@@ -266,6 +275,49 @@ def _noise_density(density: Density, state: State) -> LogDensity:
         return np.asarray(density.log_prior(theta, _NOISE_BLOCKS) + of_errors + of_scales)
 
     return log_density
+
+
+def _divided_terms(density: Density, some: State) -> Iterator[int]:
+    """Yield each latent term that has an intercept, and a level with enough outliers to give that a second mode."""
+    outlying = np.abs(density.white_errors(some.theta, some.points)) > _OUTLYING
+    for j, (term, values) in enumerate(zip(density.columns.terms, density.columns.values, strict=True)):
+        sums = cluster_sums(term.codes, term.levels)
+        if np.isin(values[:, 0], (0, 1)).all() and np.any(sums @ (outlying.T - _DIVIDED_SHARE) > 0):
+            yield j
+
+
+def _shift_levels(density: Density, state: State, j: int, rng: np.random.Generator) -> None:
+    """Propose to shift each level's intercept by the difference of two of its residuals, with ω integrated out.
+
+    The first of the two rows is then fitted as the second was. The shift leaves their difference as it is, so the
+    proposal is symmetric. Given all else the levels are independent, and each accepts by itself.
+    """
+    term, on = density.columns.terms[j], density.columns.values[j][:, 0]
+    thetas, sigma = density.split(state.theta), density.sigma(state.theta)
+    sums = cluster_sums(term.codes, term.levels)
+    residuals = density.columns.residuals(state.points)
+    sizes = np.diff(sums.indptr)
+    places = sums.indptr[:-1] + (rng.random((2, len(state), term.levels)) * sizes).astype(int)
+    rows = np.take(sums.indices, places, mode="clip")
+    first, second = np.take_along_axis(residuals[None], rows, axis=2)
+    shifts = (first - second) * on[rows].prod(axis=0) * (sizes > 0)
+
+    def log_density(effects: Floats, errors: Floats) -> Floats:
+        white = density.errors.white_over_sigma(thetas, sigma, errors)
+        total = (sums @ density.errors.tails.log_density(thetas["tails"], white).T).T
+        if j < len(density.groups):
+            root = density.root(state.theta, j) * sigma[:, None, None]
+            total -= np.square(np.linalg.solve(root, effects.mT)).sum(axis=1) / 2
+        return np.asarray(total)
+
+    span = density.columns.plan.spans[j]
+    effects = state.points[:, span].reshape(len(state), term.levels, term.q)
+    moved = effects.copy()
+    moved[..., 0] += shifts
+    log_odds = log_density(moved, residuals - shifts[:, term.codes] * on) - log_density(effects, residuals)
+    taken = log_odds > -rng.standard_exponential(log_odds.shape)
+    state.points = state.points.copy()
+    state.points[:, span] = np.where(taken[..., None], moved, effects).reshape(len(state), -1)
 
 
 def scaled_by_sigma(density: Density, state: State, terms: Iterable[int]) -> tuple[Floats, Floats]:

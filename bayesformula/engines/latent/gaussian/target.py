@@ -36,6 +36,7 @@ from bayesformula.numerics.t_proposal import LogDensity, TProposal
 _MOST_OPERATIONS = 20_000  # for one θ; beyond, the overhead that independent proposals save no longer matters
 _MOST_LEVERAGE = 0.1  # under heavy tails, a coefficient that rests on fewer than ten rows has tails that they lack
 _AVERAGED = 200  # states, over which the precisions of an approximation are averaged
+_VOTERS = 25  # among those, which give the median
 
 _FEWEST_STARTS = 8
 _MOST_STARTS = 32
@@ -84,10 +85,16 @@ class GaussianTarget(Density, Target):
         return _AtPrecisions(self, self.typical_precisions(state) * np.median(information))
 
     def typical_precisions(self, state: State) -> Floats:
-        """Return the mean of each row's ω over some states."""
+        """Return the mean of each row's ω over some states, or its median if most of those make the row an outlier.
+
+        Where two rows take turns as the outlier, their means would put the approximation between its two modes.
+        """
         some = state.take(spaced(len(state), _AVERAGED))
         parts = (some.take(part) for part in chunks(len(some), self.columns.n))
-        return np.asarray(np.sum([self.mean_precisions(one.theta, one.points).sum(0) for one in parts], 0) / len(some))
+        mean = np.sum([self.mean_precisions(one.theta, one.points).sum(0) for one in parts], 0) / len(some)
+        few = some.take(spaced(len(some), _VOTERS))
+        median = np.sort(self.mean_precisions(few.theta, few.points), axis=0)[len(few) // 2]
+        return np.asarray(np.where(median < mean / 10, median, mean))
 
     def require_resolved(self, state: State) -> None:
         finite = np.isfinite(state.theta).all() and np.isfinite(state.points).all()

@@ -115,7 +115,10 @@ def _search(target: GeneralisedTarget, start: Floats, rng: np.random.Generator) 
     target.require_proper_sds(first)
     target.climb(first)
     others = [] if isinstance(target.likelihood[0], Series) else target.other_points(first, rng)
-    return find_modes(target, State.joined([first, *others, *target.other_scales(first, rng)]), rng)
+    modes = find_modes(target, State.joined([first, *others, *target.other_scales(first, rng)]), rng)
+    ends = State.joined(mode.state for mode in modes.each)
+    mixed = list(target.mixed_points(ends)) if len(ends) > 1 else []
+    return find_modes(target, State.joined([ends, *mixed]), rng) if mixed else modes
 
 
 class GeneralisedPosterior(SampledPosterior):

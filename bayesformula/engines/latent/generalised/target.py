@@ -151,6 +151,23 @@ class GeneralisedTarget(Density, Target):
             start[self.own] -= rng.uniform(0, _SMALLER, self.dense - self.own.start)
         return starts
 
+    def mixed_points(self, modes: State) -> Iterator[State]:
+        """Yield each of the first two modes with one coefficient of the other, among those that differ most.
+
+        Under a heavy-tailed prior, each coefficient chooses by itself between its prior and the data.
+        """
+        k = self.proper.stop - self.proper.start
+        has_own_scale = modes.local.shape[1] == k
+        if k < 2 or not (has_own_scale or self.warp):
+            return
+        for j in np.argsort(-np.abs(modes.points[0] - modes.points[1])[self.proper])[:_MOST_PEAKS]:
+            for one, other in ((0, 1), (1, 0)):
+                start = modes.take(np.array([one]))
+                start.points[0, self.proper.start + j] = modes.points[other, self.proper.start + j]
+                if has_own_scale:
+                    start.local[0, j] = modes.local[other, j]
+                yield self._given_scales(start.theta, start.local, start.points[0])
+
     def by_data_alone(self, state: State, steps: int = _NEWTON_STEPS) -> NewtonPoint:
         """Climb from one state under a prior that hardly holds the coefficients, which no warp then bounds."""
         precision = self.precision(state.theta, state.local)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from hard_problems import hard_problem
-from scipy import special
+from scipy import special, stats
 from stress import judge
 
 from bayesformula import BayesFormulaError, ConvergenceWarning, blm, noise, priors
@@ -99,3 +99,30 @@ def test_a_jump_never_lands_where_round_off_makes_a_peak(monkeypatch):
     )
     blm("y ~ 1", two_labs(2, 0.4), noise=noise.Heteroscedastic("~ lab"))
     assert min(lowest) > -40
+
+
+@pytest.mark.parametrize("formula", ["y ~ x | level", "y ~ 0 + x + (1 | level)"])
+def test_a_level_with_two_rows_far_apart_follows_each_half_of_the_time(formula):
+    rng = np.random.default_rng(0)
+    level = np.r_[0, 0, np.repeat(np.arange(1, 21), 6)]
+    x = rng.normal(size=len(level)) * (level > 0)
+    y = x + 15 * rng.normal(size=21)[level] + rng.normal(size=len(level))
+    y[:2] = -30, 30
+    fit = blm(formula, pd.DataFrame({"level": level, "x": x, "y": y}), noise=noise.StudentT(4))
+    first, second = fit.row_weights.iloc[:2]
+    assert first / (first + second) == pytest.approx(0.5, abs=0.06)  # four errors, at 1,000 effective draws
+
+
+def test_the_evidence_counts_both_modes_of_each_such_level():
+    rng = np.random.default_rng(0)
+    pairs = 40 * rng.normal(size=(30, 1)) + rng.normal(size=(30, 2))
+    pairs[:3] = rng.normal([-30, 30], size=(3, 2))
+    data = pd.DataFrame({"pair": np.repeat(np.arange(30), 2), "y": pairs.ravel()})
+    prior, of_sd = priors.Normal(0, 1e-3, sigma=1.0), priors.HalfNormal(50)
+    fit = blm("y ~ 0 + one + (1 | pair)", data.assign(one=1.0), prior, noise=noise.StudentT(4), group_prior=of_sd)
+    effects, sds = np.arange(-250, 250, 0.1), np.arange(10, 150.0)
+    by_effect = stats.t.pdf(pairs[..., None] - effects, 4).prod(axis=1)
+    by_sd = np.log(0.1 * by_effect @ stats.norm.pdf(effects[:, None], 0, sds)).sum(axis=0)
+    found = fit.posterior.evidence
+    assert found.error < 0.2
+    assert found.log == pytest.approx(special.logsumexp(by_sd + stats.halfnorm.logpdf(sds, 0, 50)), abs=4 * found.error)

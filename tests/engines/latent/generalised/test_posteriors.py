@@ -257,3 +257,13 @@ def test_a_chain_that_sticks_at_one_proposal_is_not_kept(monkeypatch):
     monkeypatch.setattr(independence, "_chains", stuck_at_first)
     draws = blm("y ~ x", MIXED, family="binomial").sample()
     assert draws["x"].value_counts().max() <= 40
+
+
+def test_each_coefficient_chooses_by_itself_between_a_t_prior_and_the_data():
+    y = np.resize([2, 3, 3, 4, 2, 3], 61)
+    data = pd.DataFrame(np.kron(np.eye(2), np.ones((61, 1))), columns=["a", "b"]).assign(y=np.tile(y, 2))
+    fit = blm("y ~ 0 + a + b", data, priors.StudentT(30, 0, 0.02), family="poisson")
+    grid = np.linspace(-1, 3, 8001)
+    large = special.softmax(y.sum() * grid - 61 * np.exp(grid) + stats.t.logpdf(grid, 30, 0, 0.02))[grid > 0.3].sum()
+    just_one = np.mean((fit.sample() > 0.3).sum(axis=1) == 1)
+    assert just_one == pytest.approx(2 * large * (1 - large), abs=2 / np.sqrt(fit.summary_frame()["ess_bulk"].min()))
