@@ -180,3 +180,27 @@ class Concatenated(Block):
 
     def from_rows(self, rows: Mapping[str, Floats], sigma: Floats) -> Floats:
         return np.hstack([part.from_rows(rows, sigma) for part in self.parts])
+
+
+@dataclass(frozen=True)
+class LogSigma(Block):
+    """θ = log σ, unless σ is known."""
+
+    prior: ScalePrior
+    typical: float
+
+    @property
+    def size(self) -> int:
+        return int(self.prior.known is None)
+
+    def start(self) -> Floats:
+        return np.full(self.size, np.log(self.typical))
+
+    def log_prior(self, theta: Floats) -> Floats:
+        return np.asarray(self.prior.log_density(theta).sum(axis=-1))
+
+    def report(self, theta: Floats) -> dict[str, Floats]:
+        return {"sigma": np.exp(theta[..., 0])} if self.size and not self.prior.implied else {}
+
+    def from_rows(self, rows: Mapping[str, Floats], sigma: Floats) -> Floats:
+        return np.log(rows["sigma"])[:, None] if self.size else super().from_rows(rows, sigma)

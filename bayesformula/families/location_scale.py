@@ -1,7 +1,7 @@
 """A response, or its logarithm, that is η plus σ times a standard error, and of which some rows give only a bound."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize, sparse
 
 from bayesformula.arrays import Floats
-from bayesformula.blocks.base import Block, Concatenated, ScalePrior
+from bayesformula.blocks.base import Block, Concatenated, LogSigma, ScalePrior
 from bayesformula.design import Response
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import ImproperPosteriorError
@@ -23,30 +23,6 @@ from bayesformula.priors.scales import Flat
 _OfZ = Callable[[Floats], Floats]
 
 _ANCHOR = 0.1  # the precision of log σ in a null fit; one row that is not censored gives about 2
-
-
-@dataclass(frozen=True)
-class _Scale(Block):
-    """θ = log σ, unless σ is known."""
-
-    prior: ScalePrior
-    typical: float
-
-    @property
-    def size(self) -> int:
-        return int(self.prior.known is None)
-
-    def start(self) -> Floats:
-        return np.full(self.size, np.log(self.typical))
-
-    def log_prior(self, theta: Floats) -> Floats:
-        return np.asarray(self.prior.log_density(theta).sum(axis=-1))
-
-    def report(self, theta: Floats) -> dict[str, Floats]:
-        return {"sigma": np.exp(theta[..., 0])} if self.size else {}
-
-    def from_rows(self, rows: Mapping[str, Floats], sigma: Floats) -> Floats:
-        return np.log(rows["sigma"])[:, None] if self.size else super().from_rows(rows, sigma)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,7 +96,7 @@ class LocationScale(Distribution):
 
     @cached_property
     def block(self) -> Block:
-        scale = _Scale(self.sigma, self.spread)
+        scale = LogSigma(self.sigma, self.spread)
         return Concatenated((scale, self.shape)) if self.shape.size else scale
 
     def location_and_sd(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:

@@ -7,7 +7,7 @@ so that every proper unknown has the prior N(0, σ²), and M = AᵀA + diag(1 fo
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special
 
 from bayesformula.arrays import Booleans, Floats, chunks
-from bayesformula.blocks.base import Block, ScalePrior
+from bayesformula.blocks.base import Block, LogSigma
 from bayesformula.blocks.groups import group_block
 from bayesformula.engines.latent.gaussian.columns import Columns, Data, Whitened
 from bayesformula.engines.latent.target import Layout, State
@@ -25,27 +25,6 @@ from bayesformula.numerics.solver.nested import Elimination, Index, as_points
 #: Round-off in the log density is about 1e-16 times the response's sum of squares over σ².
 MOST_SIGNAL = 1e14
 _CACHED_CELLS = 1 << 16  # residuals at a time, so that NumPy's temporary arrays stay in the processor's cache
-
-
-@dataclass(frozen=True)
-class _Sigma(Block):
-    """θ = log σ, unless σ is known."""
-
-    prior: ScalePrior
-    typical: float
-
-    @property
-    def size(self) -> int:
-        return int(self.prior.known is None)
-
-    def start(self) -> Floats:
-        return np.full(self.size, np.log(self.typical))
-
-    def log_prior(self, theta: Floats) -> Floats:
-        return self.prior.log_density(theta[..., 0])
-
-    def report(self, theta: Floats) -> dict[str, Floats]:
-        return {"sigma": np.exp(theta[..., 0])} if self.size and not self.prior.implied else {}
 
 
 class Collapsed(NamedTuple):
@@ -68,7 +47,7 @@ class Density(Layout):
 
     @cached_property
     def blocks(self) -> dict[str, Block]:
-        sigma = _Sigma(self.prior.sigma, float(np.sqrt(self.columns.response_squares / self.columns.n)) or 1.0)
+        sigma = LogSigma(self.prior.sigma, float(np.sqrt(self.columns.response_squares / self.columns.n)) or 1.0)
         blocks: dict[str, Block] = {"sigma": sigma, "prior": self.prior.variances, **self.errors.blocks}
         for term, group in enumerate(self.groups):
             unit = 1.0 if group.scaled else sigma.typical
