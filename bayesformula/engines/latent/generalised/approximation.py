@@ -21,6 +21,8 @@ EXACT = 1e-4
 _EXPANDED = (24, 96)  # the fewest and the most states over which an expansion is averaged
 _EXPANDED_ROWS = 500_000  # in all of those
 _HELD = 1e8  # times its curvature, which keeps an unknown where it is
+#: Moves take |w|²/2 from a log ratio that holds it. Beyond this, round-off would decide whether they are accepted.
+_FURTHEST = 1e13
 _SIGMA_ROUNDS = 8  # at most, of climbing under a prior in units of the last round's σ
 _SIGMA_SETTLED = 0.01  # in log σ
 
@@ -122,7 +124,7 @@ class GivenScales:
         total = (
             self.approximation.density.log_density(points, self.precision) + self.whitening.log_jacobian - log_normal
         )
-        return np.where(total < np.inf, total, -np.inf)
+        return np.where((total < np.inf) & (log_normal > -_FURTHEST), total, -np.inf)
 
     def adopt(self, other: "GivenScales", which: Booleans) -> None:
         """Take over some of another's values."""

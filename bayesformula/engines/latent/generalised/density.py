@@ -30,6 +30,8 @@ from bayesformula.numerics.solver.plan import LatentTerm, Plan
 MOST_HELD = 50_000
 #: Crossed effects are factorised exactly up to this number, beyond which that costs more than the likelihood.
 MOST_CROSSED = 64
+#: The largest 1/(1 − R²) among a level's effects. Beyond it, round-off in their prior makes peaks of its own.
+_MOST_INFLATION = 1e12
 #: It stands for a variance of zero, whose coordinate then moves no η and needs no case of its own.
 _LEAST_LOG_VARIANCE = -460.0
 #: This share of the greatest curvature is added for flat coordinates, so that separation breaks no factorisation.
@@ -195,6 +197,9 @@ class Density(Layout):
             blocks.append(inverse.mT @ inverse)
             log_det = np.log(np.sqrt(2 * np.pi) * roots[-1].diagonal(0, 1, 2)).sum(axis=1)
             total += group.log_prior(own) - group.levels * log_det
+            if len(group.names) > 1:
+                inflation = np.vecdot(roots[-1], roots[-1]) * blocks[-1].diagonal(0, 1, 2)
+                total[~(inflation.max(axis=1) < _MOST_INFLATION)] = -np.inf
         return Precision(np.exp(log_variances / 2), tuple(roots), tuple(blocks), total)
 
     def at_sigma(self, precision: Precision, point: Floats) -> Precision:

@@ -267,3 +267,26 @@ def test_each_coefficient_chooses_by_itself_between_a_t_prior_and_the_data():
     large = special.softmax(y.sum() * grid - 61 * np.exp(grid) + stats.t.logpdf(grid, 30, 0, 0.02))[grid > 0.3].sum()
     just_one = np.mean((fit.sample() > 0.3).sum(axis=1) == 1)
     assert just_one == pytest.approx(2 * large * (1 - large), abs=2 / np.sqrt(fit.summary_frame()["ess_bulk"].min()))
+
+
+def test_a_divergent_path_has_no_weight_for_round_off_to_accept():
+    data = pd.DataFrame({"x": X, "y": np.exp(X + np.sin(7 * np.arange(24)))})
+    run = blm("y ~ x", data, family="weibull", method="hmc", draws=1000).posterior.run
+    given = run.sweep.approximation.given(run.trace.theta[:1], run.trace.local[:1])
+    far = run.trace.points[:1].copy()
+    far[0, -1] = 1e100  # log σ, in which the density falls only linearly
+    assert given.log_ratios(given.whitening.whitened(far), far)[0] == -np.inf
+
+
+def test_round_off_makes_no_peak_at_a_correlation_of_one():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": np.tile(X, 4), "g": np.arange(96) % 12, "y": rng.poisson(3, 96)})
+    run = blm("y ~ x + (1 + x | g)", data, family="poisson").posterior.run
+    theta = run.trace.theta[:200].copy()
+    theta[:, -1] = np.linspace(10, 40, 200)  # the atanh of the correlation
+    w = rng.standard_normal((200, run.target.size))
+    with np.errstate(all="ignore"):
+        far, near = (
+            run.sweep.approximation.at(one, np.zeros((200, 0)), w)[1] for one in (theta, run.trace.theta[:200])
+        )
+    assert far.max() < near.max()
