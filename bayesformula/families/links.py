@@ -171,7 +171,7 @@ class SmallestExtreme(Latent):
     variance = np.pi**2 / 6
 
     def log_pdf(self, z: Floats) -> Floats:
-        return z - self.hazard(z)
+        return np.minimum(z, _LARGEST_EXPONENT) - self.hazard(z)  # z must not outgrow the bounded hazard
 
     def slope(self, z: Floats) -> Floats:
         return 1 - self.hazard(z)

@@ -16,6 +16,7 @@ from bayesformula.engines.latent import evidence, independence
 from bayesformula.engines.latent.generalised import density as joint_density
 from bayesformula.engines.latent.generalised.loo import integrated
 from bayesformula.engines.latent.generalised.sweep import HamiltonianSweep
+from bayesformula.families.links import SmallestExtreme
 
 X = np.linspace(-1.5, 1.5, 24)
 MIXED = pd.DataFrame({"x": X, "y": 1 * (X + 1.5 * np.sin(7 * np.arange(24)) > 0.5)})
@@ -290,3 +291,7 @@ def test_round_off_makes_no_peak_at_a_correlation_of_one():
             run.sweep.approximation.at(one, np.zeros((200, 0)), w)[1] for one in (theta, run.trace.theta[:200])
         )
     assert far.max() < near.max()
+
+
+def test_the_extreme_value_density_stays_negligible_beyond_floating_point():
+    assert np.all(SmallestExtreme().log_pdf(np.array([400.0, 1e135, 1e300])) < -1e100)
