@@ -35,7 +35,7 @@ class ContradictionError(ArithmeticError):
 
 
 class _Bound(NamedTuple):
-    """Of two lower bounds the greater is the tighter, which at one value is the strict one."""
+    """A lower bound sorts after those that are looser. At the same value, a strict one is the tighter."""
 
     value: Fraction | float
     strict: bool

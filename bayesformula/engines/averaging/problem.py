@@ -143,7 +143,7 @@ class FixedG(GPriorEvidence):
 
 @dataclass(frozen=True)
 class UnknownG(GPriorEvidence):
-    """For each k that occurs, the integrals over g are tabulated once and then interpolated.
+    """The evidence under an unknown g comes from integrals that are tabulated once for each model size k.
 
     They are smooth in log(1 − df·log q), which resolves both R² near 1/df and R² near 1.
     """

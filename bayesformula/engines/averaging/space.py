@@ -153,7 +153,7 @@ def _pairs(needs: Sequence[tuple[int, ...]]) -> tuple[Integers, Integers]:
 
 @dataclass(frozen=True)
 class Models:
-    """Of these K models, those with a positive `weight` make up the average."""
+    """These are the K models that were weighed. Those with a positive `weight` make up the average."""
 
     packed: Integers  # (K, bytes): a bit for each term, lowest first
     log_bayes_factor: Floats  # against the model of the flat columns alone

@@ -278,7 +278,7 @@ def conditional_rows(model: Model) -> Iterator[RowChunk]:
 
 
 def whitened_without(model: Model, rows: Integers) -> Iterator[SufficientStatistics]:
-    """For each of some rows, yield the statistics of all the others, whitened by their known covariance."""
+    """Yield the sufficient statistics without each of some rows in turn, whitened by the known covariance."""
     likelihood = normal_likelihood(model)
     if not likelihood.correlated:
         yield from map(Apart(model, rows).without, range(len(rows)))

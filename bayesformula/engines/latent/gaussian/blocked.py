@@ -49,7 +49,7 @@ _TRIES_PER_UNKNOWN = 0.7
 
 
 class _Response(NamedTuple):
-    """For each chain, the products of the response less the other terms' effects."""
+    """These are each chain's cross-products with the response, less the other terms' effects."""
 
     tiers: list[Floats]  # with each tier's columns, (C, q, 1, J)
     dense: Floats  # (C, c): with the dense columns, and last with itself

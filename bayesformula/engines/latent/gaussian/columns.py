@@ -135,7 +135,7 @@ class Columns:
 
     @cached_property
     def log_thresholds(self) -> Floats:
-        """For each proper coordinate, the log prior variance over σ² below which it is mostly shrunk away."""
+        """A proper coordinate is mostly shrunk away if its log prior variance over σ² is below this threshold."""
         columns = self.dense[self.prior.flat.shape[1] : -1]
         return np.asarray(2 * np.log(_SHRUNKEN) - np.log(np.maximum(columns**2 @ self._typical_weights, 1e-100)))
 

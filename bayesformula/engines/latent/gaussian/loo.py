@@ -29,7 +29,7 @@ _NO_WEIGHT = 100  # below the largest log weight
 
 @dataclass(frozen=True)
 class Integrated:
-    """With `everything`, all coefficients and effects go; otherwise only the nested effects.
+    """A row's density has the nested effects integrated out, or with `everything` all coefficients and effects.
 
     Heavy tails are normal given the other rows' precisions, but only if errors are uncorrelated.
     """

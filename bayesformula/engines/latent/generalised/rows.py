@@ -154,7 +154,7 @@ class Rows(Term):
         return Expansion(points.mean(axis=0), value, self.gradient(points).mean(axis=0), *self.curvature(points))
 
     def curvature(self, points: Floats) -> tuple[Floats, Working | None]:
-        """With group terms it is made that of a least-squares problem, so that it cannot be negative."""
+        """Return the mean curvature. With group terms it is that of a least-squares problem, so never negative."""
         sums = (self.distribution.curvature(own, eta, self.stretch).sum(-2) for _, own, eta in self._in_chunks(points))
         count = 1 + len(self.further)
         weights = np.reshape(self.copies * sum(sums) / len(points), (count, count, -1))
