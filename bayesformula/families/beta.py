@@ -16,7 +16,7 @@ from bayesformula.families.dispersion import PRIOR_IN_WORDS, Dispersion, precisi
 from bayesformula.families.distribution import Derivatives, Distribution
 from bayesformula.families.links import Link, of_probability
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
-from bayesformula.families.support import TINY, require_values
+from bayesformula.families.support import TINY, bounded_exp, require_values
 
 _NEARLY_ONE = np.nextafter(1, 0)
 
@@ -139,4 +139,6 @@ def _trigamma(x: Floats) -> Floats:
 
 def _shapes(theta: Floats, eta: Floats) -> tuple[Floats, Floats]:
     total = precision(theta)
-    return np.maximum(total * special.expit(eta), TINY), np.maximum(total * special.expit(-eta), TINY)
+    odds = bounded_exp(eta)
+    rest = total / (1 + odds)
+    return odds * rest, rest

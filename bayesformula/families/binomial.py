@@ -15,6 +15,7 @@ from bayesformula.families.base import Rows
 from bayesformula.families.counts import count_quantile
 from bayesformula.families.distribution import Derivatives, Distribution, no_theta_scores
 from bayesformula.families.links import OF_LINK, Latent, Link, of_probability, require_link
+from bayesformula.families.logarithms import softplus, softplus_sum
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import is_whole, require_distribution, require_form, require_values
 
@@ -23,7 +24,6 @@ _RATIOS = {"logit": "Odds ratios", "cloglog": "Hazard ratios"}
 _TITLES = {"logit": "logistic", "probit": "probit", "cloglog": "complementary log-log"}
 
 _LARGEST_EXPONENT = 700.0
-_FACTORS = 1000  # of at most 2, whose product is still a float
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,9 +59,10 @@ class Binomial(RowwiseFamily):
         aggregated = design.spec.left.form == "trials" or (
             design.weighted and design.learned("proportions", lambda: design.combined(_has_fractions, or_))
         )
-        return (_Logit if self.link == "logit" else _Binomial)(
-            design, self.link, aggregated and not fractional, fractional
-        )
+        kind = _Logit if self.link == "logit" else _Binomial
+        if self.link == "probit" and not (aggregated or fractional):
+            kind = _BinaryProbit
+        return kind(design, self.link, aggregated and not fractional, fractional)
 
     def bind(self, design: Design) -> RowwiseLikelihood:
         return _Likelihood.of(self, design)
@@ -220,40 +221,38 @@ class _Binomial(Distribution):
 
 
 class _Logit(_Binomial):
-    """It is written in exp, which NumPy computes several times faster than logaddexp, tanh and expit."""
-
-    @cached_property
-    def _excess(self) -> Floats:
-        return self._successes - self.trials / 2
+    """The log density is successes·η − trials·log(1 + exp η), and a constant."""
 
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        size = np.abs(eta)
-        log_cosh = size / 2 + np.log1p(np.exp(-size))  # of 2·cosh(η/2)
         if not self.aggregated:
-            return np.asarray(self._excess[rows] * eta - log_cosh)
-        return np.asarray(self._excess[rows] * eta - self.trials[rows] * log_cosh + self._log_ways[rows])
-
-    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
-        odds = np.exp(np.minimum(eta, _LARGEST_EXPONENT))
-        if not curvature:
-            odds += 1
-            return Derivatives(self.trials[rows] / odds - self._failures[rows], no_theta_scores(eta))
-        total = odds + 1
-        expected_failures = self.trials[rows] / total
-        return Derivatives(
-            expected_failures - self._failures[rows], no_theta_scores(eta), expected_failures * (odds / total)
-        )
+            return self._successes[rows] * eta - softplus(eta)
+        return self._successes[rows] * eta - self.trials[rows] * softplus(eta) + self._log_ways[rows]
 
     def log_likelihood(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        """Logarithms would take half the time, so one is taken of the product of many rows' 1 + exp(−|η|)."""
-        if self.aggregated or self.design.weighted:
-            return super().log_likelihood(theta, eta, rows)
-        work = np.abs(eta)
-        total = eta @ self._excess[rows] - work.sum(axis=1) / 2
-        np.exp(np.negative(work, out=work), out=work)
-        work += 1
-        products = np.multiply.reduceat(work, np.arange(0, work.shape[1], _FACTORS), axis=1)
-        return np.asarray(total - np.log(products).sum(axis=1))
+        copies = self.copies[rows]
+        total = eta @ (copies * self._successes[rows]) - softplus_sum(eta, self.counts[rows])
+        return total + copies @ self._log_ways[rows] if self.aggregated else total
+
+    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
+        odds = np.clip(eta, -np.inf, _LARGEST_EXPONENT)
+        np.exp(odds, out=odds)
+        total = odds + 1 if curvature else np.add(odds, 1, out=odds)
+        score = self.trials[rows] / total  # the expected failures, so far
+        bends = score * (odds / total) if curvature else None
+        score -= self._failures[rows]
+        return Derivatives(score, no_theta_scores(eta), bends)
+
+
+class _BinaryProbit(_Binomial):
+    """A row is one trial and F is symmetric, so its probability is F(η) for a success and F(−η) for a failure."""
+
+    def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        return self.latent.log_cdf((2 * self.observed[rows] - 1) * eta)
+
+    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
+        signs = 2 * self.observed[rows] - 1
+        score = signs * self.latent.reverse_hazard(signs * eta)
+        return Derivatives(score, no_theta_scores(eta), score * (score + eta) if curvature else None)
 
 
 def _cdf(count: Floats, trials: Floats, probability: Floats) -> Floats:

@@ -12,9 +12,12 @@ from bayesformula.arrays import Floats
 from bayesformula.distributions.draws import Marginals
 from bayesformula.distributions.marginals import t_log_constant
 from bayesformula.errors import BayesFormulaError, suggestion
+from bayesformula.families.logarithms import log_normal_cdf, softplus
 
 _LARGEST_EXPONENT = 300.0  # its exponential can still be squared
+_UNDERFLOW = 700.0  # exp(−z) is several times slower past this
 _SMALLEST_TAIL = 1e-300  # a smaller probability loses digits
+_FAR_BELOW = -8.0  # a normal score down to which f/F keeps 14 digits
 
 _STEP = 1e-5  # of a central difference in η, which then keeps about ten digits
 
@@ -91,13 +94,13 @@ class Logistic(Latent):
         return np.asarray(special.expit(z))
 
     def log_cdf(self, z: Floats) -> Floats:
-        return np.asarray(np.minimum(z, 0) - np.log1p(np.exp(-np.abs(z))))
+        return -softplus(-z)
 
     def quantile(self, probability: Floats) -> Floats:
         return np.asarray(special.logit(probability))
 
     def bend_below(self, z: Floats) -> Floats:
-        odds = np.exp(-np.abs(z))
+        odds = np.exp(-np.abs(z).clip(0, _UNDERFLOW))
         return np.asarray(odds / (1 + odds) ** 2)
 
 
@@ -107,7 +110,7 @@ class Normal(Latent):
     variance = 1.0
 
     def log_pdf(self, z: Floats) -> Floats:
-        return np.asarray(-(z**2 + np.log(2 * np.pi)) / 2)
+        return np.asarray(-0.5 * z**2 - np.log(2 * np.pi) / 2)
 
     def slope(self, z: Floats) -> Floats:
         return -z
@@ -119,13 +122,17 @@ class Normal(Latent):
         return np.asarray(special.ndtr(z))
 
     def log_cdf(self, z: Floats) -> Floats:
-        return np.asarray(special.log_ndtr(z))
+        return log_normal_cdf(z)
 
     def quantile(self, probability: Floats) -> Floats:
         return np.asarray(special.ndtri(probability))
 
     def reverse_hazard(self, z: Floats) -> Floats:
-        return np.asarray(np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2)))
+        """Far below zero, log f − log F would lose its digits."""
+        ratio = super().reverse_hazard(np.maximum(z, _FAR_BELOW))
+        if (far := z < _FAR_BELOW).any():
+            ratio[far] = np.sqrt(2 / np.pi) / special.erfcx(-z[far] / np.sqrt(2))
+        return ratio
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,6 +191,8 @@ class SmallestExtreme(Latent):
 
     def log_cdf(self, z: Floats) -> Floats:
         """Far below zero it is z itself, which the second term carries on to where F would underflow."""
+        if z.min(initial=0) > -_LARGEST_EXPONENT:
+            return np.log(self.cdf(z))
         return np.asarray(np.log(self.cdf(np.maximum(z, -_LARGEST_EXPONENT))) + np.minimum(z + _LARGEST_EXPONENT, 0))
 
     def quantile(self, probability: Floats) -> Floats:
@@ -193,7 +202,7 @@ class SmallestExtreme(Latent):
         return -self.hazard(z)
 
     def hazard(self, z: Floats) -> Floats:
-        return np.exp(np.minimum(z, _LARGEST_EXPONENT))
+        return np.exp(np.clip(z, -np.inf, _LARGEST_EXPONENT))  # which is quicker than np.minimum
 
     def bend_above(self, z: Floats) -> Floats:
         return self.hazard(z)

@@ -107,10 +107,24 @@ class LocationScale(Distribution):
     def rough_eta(self) -> Floats:
         return self.response.values.clip(min=self.response.recorded.min(initial=np.inf))
 
+    @cached_property
+    def _log_units(self) -> Floats:
+        """The density of y is that of log y over y, so this is log y where that is modelled and not censored."""
+        return np.where(self.logged & (self.censoring == 0), self.response.values, 0.0)
+
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         z, sd = self.standardised(theta, eta, rows)
-        log_units = np.log(sd) + self.response.values[rows] if self.logged else np.log(sd)
-        return np.asarray(self._log_standard(theta, z, rows) - (self.censoring[rows] == 0) * log_units)
+        return self._log_standard(theta, z, rows) - (self.censoring[rows] == 0) * np.log(sd) - self._log_units[rows]
+
+    def log_likelihood(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        z, sd = self.standardised(theta, eta, rows)
+        latent, censoring, copies = self.latent(theta), self.censoring[rows], self.copies[rows]
+        exact = copies * (censoring == 0)
+        total = -np.log(sd) @ (exact if sd.shape[-1] > 1 else exact.sum(keepdims=True)) - self._log_units[rows] @ copies
+        for side, function in enumerate((latent.log_cdf, latent.log_pdf, latent.log_sf), -1):
+            if len(chosen := np.flatnonzero(censoring == side)):
+                total = total + function(z.take(chosen, axis=1)) @ copies[chosen]
+        return np.asarray(total + np.zeros(len(z)))
 
     def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
         """They follow from those in z, since ∂z/∂η = −1/sd and ∂z/∂log sd = −z.
@@ -164,8 +178,8 @@ class LocationScale(Distribution):
     def _by_censoring(self, z: Floats, rows: Rows, below: _OfZ, exact: _OfZ, above: _OfZ) -> Floats:
         values = exact(z)
         for side, function in ((-1, below), (1, above)):
-            chosen = np.flatnonzero(self.censoring[rows] == side)
-            values[..., chosen] = function(z[..., chosen])
+            if len(chosen := np.flatnonzero(self.censoring[rows] == side)):
+                values[..., chosen] = function(z.take(chosen, axis=-1))
         return values
 
 

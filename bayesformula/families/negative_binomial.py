@@ -22,7 +22,7 @@ from bayesformula.families.dispersion import PRIOR_IN_WORDS, Dispersion, precisi
 from bayesformula.families.distribution import Derivatives, Distribution
 from bayesformula.families.rowwise import RowwiseLikelihood
 
-_NEARLY_POISSON = 1e3  # a shape above which the series for a difference of digammas is exact to round-off
+_NEARLY_POISSON = 1e3  # a shape above which the series for differences of log Γ and of ψ are exact to round-off
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,22 +66,59 @@ class _NegativeBinomial(Distribution):
         return np.asarray(np.log(self.observed + 0.5))
 
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        values, codes = self._distinct
-        shape = precision(theta)
-        constants = -special.betaln(shape, values + 1) - np.log(shape + values) - values * np.log(shape)
-        y = self.observed[rows]
-        return np.asarray(constants[:, codes[rows]] + y * eta - (y + shape) * np.log1p(np.exp(eta) / shape))
+        shape, y = precision(theta), self.observed[rows]
+        constants = self._constants(shape).take(self._distinct[1][rows], axis=1)
+        return constants + y * eta - (y + shape) * np.log1p(np.exp(eta) / shape)
+
+    def log_likelihood(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        shape, copies = precision(theta), self.copies[rows]
+        logs = np.exp(eta)
+        logs /= shape
+        np.log1p(logs, out=logs)
+        totals = copies * self.observed[rows]
+        of_means = eta @ totals - logs @ totals - shape[:, 0] * (logs @ copies)
+        return np.asarray(np.fmax(of_means, -np.inf) + self._constants(shape) @ self._tallies(rows))  # μ may overflow
 
     def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
         values, codes = self._distinct
         shape = precision(theta)
-        y = self.observed[rows]
-        mean = np.exp(eta)
-        relative = mean / shape
-        score = (y - mean) / (1 + relative)
-        in_theta = 2 * (score + shape * (np.log1p(relative) - _digamma_rise(shape, values)[:, codes[rows]]))
-        bends = mean * (1 + y / shape) / (1 + relative) ** 2 if curvature else None
-        return Derivatives(score, in_theta[..., None], bends)
+        score, logs = self._score_and_logs(shape, eta, rows)
+        in_theta = 2 * (score + shape * (logs - _digamma_rise(shape, values).take(codes[rows], axis=1)))
+        return Derivatives(score, in_theta[..., None], self.curvature(theta, eta, rows) if curvature else None)
+
+    def gradient(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        shape, copies = precision(theta), self.copies[rows]
+        score, logs = self._score_and_logs(shape, eta, rows)
+        in_shape = _digamma_rise(shape, self._distinct[0]) @ self._tallies(rows) - logs @ copies
+        return score, 2 * (score @ copies - shape[:, 0] * in_shape)[:, None]
+
+    def curvature(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        shape = precision(theta)
+        relative = np.exp(eta) / shape
+        return np.asarray((self.observed[rows] + shape) * relative / (1 + relative) ** 2)
+
+    def _score_and_logs(self, shape: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        """Return (y − μ)/(1 + μ/r) and log(1 + μ/r)."""
+        relative = np.exp(eta)
+        score = self.observed[rows] - relative
+        relative /= shape
+        logs = np.log1p(relative)
+        relative += 1
+        score /= relative
+        return score, logs
+
+    def _constants(self, shape: Floats) -> Floats:
+        """Return the part of the log density that is free of η, for each distinct count."""
+        return _log_gamma_rise(shape, self._distinct[0]) - self._log_factorials
+
+    @cached_property
+    def _log_factorials(self) -> Floats:
+        return np.asarray(special.gammaln(self._distinct[0] + 1))
+
+    def _tallies(self, rows: Rows) -> Floats:
+        """Return how many copies of the rows have each distinct count."""
+        values, codes = self._distinct
+        return np.asarray(np.bincount(codes[rows], self.copies[rows], len(values)), float)
 
     def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         return np.exp(eta)
@@ -115,8 +152,20 @@ def _cdf(count: Floats, shape: Floats, mean: Floats) -> Floats:
     return np.asarray(special.betainc(shape, count + 1, shape / (shape + mean)))
 
 
-def _digamma_rise(shape: Floats, count: Floats) -> Floats:
-    """ψ(r + y) − ψ(r), which for a large r comes from ψ(x) = log x − 1/(2x) − 1/(12x²) + …"""
+def _log_gamma_rise(shape: Floats, count: Floats) -> Floats:
+    """Return log Γ(r + y) − log Γ(r) − y·log r, which for a large r comes from Stirling's series."""
     total = shape + count
-    series = np.log1p(count / shape) + count / (2 * shape * total) + (shape**-2 - total**-2) / 12
-    return np.where(shape > _NEARLY_POISSON, series, special.digamma(total) - special.digamma(shape))
+    rise: Floats = special.gammaln(total) - special.gammaln(shape) - count * np.log(shape)
+    if (large := shape > _NEARLY_POISSON).any():
+        return np.where(large, (total - 0.5) * np.log1p(count / shape) - count - count / (12 * shape * total), rise)
+    return rise
+
+
+def _digamma_rise(shape: Floats, count: Floats) -> Floats:
+    """Return ψ(r + y) − ψ(r), which for a large r comes from ψ(x) = log x − 1/(2x) − 1/(12x²) + …"""
+    total = shape + count
+    rise: Floats = special.digamma(total) - special.digamma(shape)
+    if (large := shape > _NEARLY_POISSON).any():
+        series = np.log1p(count / shape) + count / (2 * shape * total) + (shape**-2 - total**-2) / 12
+        return np.where(large, series, rise)
+    return rise

@@ -16,6 +16,7 @@ from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quote
 from bayesformula.families.base import Outcomes, OutcomesOf, Rows
 from bayesformula.families.distribution import Derivatives, Distribution
 from bayesformula.families.links import OF_LINK, Latent, Link, of_probability, require_link
+from bayesformula.families.logarithms import log_product, softplus
 from bayesformula.families.rowwise import OWN, RowwiseFamily, RowwiseLikelihood, RowwiseOutcomes
 from bayesformula.families.support import TINY, bounded_exp, is_whole, require_form, require_values
 from bayesformula.numerics.sufficient import SufficientStatistics
@@ -23,6 +24,7 @@ from bayesformula.priors.base import Regressors
 
 _MOST_CATEGORIES = 200  # more are a measurement, and their cuts would swamp the sampler
 _BEYOND = 1e30  # stands for an infinite cut, whose density then is 0 with no 0·∞ in any derivative
+_MODERATE = 150.0  # a bound on η and the cuts, within which products of their exponentials are floats
 
 
 @dataclass(frozen=True, repr=False)
@@ -251,11 +253,11 @@ class _Ordinal(Distribution):
 
     def _padded(self, theta: Floats) -> Floats:
         ends = np.full((len(theta), 1), _BEYOND)
-        return np.hstack([-ends, self.cuts.cuts(theta), ends])
+        return np.concatenate([-ends, self.cuts.cuts(theta), ends], axis=1)
 
     def _ends(self, theta: Floats, eta: Floats, codes: Integers) -> tuple[Floats, Floats]:
         cuts = self._padded(theta)
-        return cuts[:, codes] - eta, cuts[:, codes + 1] - eta
+        return cuts.take(codes, axis=1) - eta, cuts[:, 1:].take(codes, axis=1) - eta
 
     def _log_between(self, lower: Floats, upper: Floats) -> Floats:
         """log P. F is symmetric, so the stretch is mirrored into the lower tail, where log F keeps its digits."""
@@ -274,23 +276,65 @@ class _Logit(_Ordinal):
     """Under the logit link P = F(upper)·F(−lower)·(1 − exp(−gap)), and the gap between the cuts is free of η."""
 
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        codes = self._codes[rows]
+        cuts, codes = self._padded(theta), self._codes[rows]
+        of_gaps = np.log(_gap_factors(cuts)).take(codes, axis=1)
+        if _are_moderate(cuts, eta):
+            return of_gaps - np.log(np.multiply(*_inverse_tails(cuts, eta, codes)))
         lower, upper = self._ends(theta, eta, codes)
-        of_gaps = np.log(self._gap_factors(theta))
-        return np.asarray(self.latent.log_cdf(upper) + self.latent.log_cdf(-lower) + of_gaps[:, codes])
+        return of_gaps - softplus(-upper) - softplus(lower)
+
+    def log_likelihood(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        cuts, copies = self._padded(theta), self.copies[rows]
+        if not _are_moderate(cuts, eta):
+            return super().log_likelihood(theta, eta, rows)
+        below, above = _inverse_tails(cuts, eta, self._codes[rows])
+        below *= above
+        return np.log(_gap_factors(cuts)) @ (np.ones(len(copies)) @ self._members[rows]) - log_product(below, copies)
+
+    def gradient(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        members = self._members[rows]
+        below, above = self._tails(theta, eta, self._codes[rows])
+        of_gaps = (np.ones(len(members)) @ members) / _gap_factors(self._padded(theta))
+        in_cuts = (of_gaps - below @ members)[:, :-1] - (of_gaps - above @ members)[:, 1:]
+        below -= above
+        return below, (in_cuts[:, None] @ self.cuts.jacobian(theta))[:, 0]
 
     def curvature(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         lower, upper = self._ends(theta, eta, self._codes[rows])
         return self.latent.bend_below(lower) + self.latent.bend_below(upper)
 
     def _density_ratios(self, theta: Floats, eta: Floats, codes: Integers) -> tuple[Floats, Floats]:
-        lower, upper = self._ends(theta, eta, codes)
-        of_gaps = (1 / self._gap_factors(theta) - 1)[:, codes]
-        return of_gaps + 1 / (1 + bounded_exp(-lower)), of_gaps + 1 / (1 + bounded_exp(upper))
+        below, above = self._tails(theta, eta, codes)
+        of_gaps = (1 / _gap_factors(self._padded(theta))).take(codes, axis=1)
+        return of_gaps - above, of_gaps - below
 
-    def _gap_factors(self, theta: Floats) -> Floats:
-        """Return 1 − exp(−gap) for each category."""
-        return np.asarray(np.maximum(-np.expm1(-np.diff(self._padded(theta))), TINY))
+    def _tails(self, theta: Floats, eta: Floats, codes: Integers) -> tuple[Floats, Floats]:
+        """Return F(upper) and F(−lower)."""
+        if _are_moderate(cuts := self._padded(theta), eta):
+            below, above = _inverse_tails(cuts, eta, codes)
+            return np.divide(1, below, out=below), np.divide(1, above, out=above)
+        lower, upper = self._ends(theta, eta, codes)
+        return self.latent.cdf(upper), self.latent.cdf(-lower)
+
+
+def _gap_factors(cuts: Floats) -> Floats:
+    """Return 1 − exp(−gap) for each category, from the cuts with their infinite ends."""
+    return np.maximum(-np.expm1(cuts[:, :-1] - cuts[:, 1:]), TINY)
+
+
+def _are_moderate(cuts: Floats, eta: Floats) -> bool:
+    return bool(max(-cuts[:, 1].min(), cuts[:, -2].max(), -eta.min(initial=0), eta.max(initial=0)) < _MODERATE)
+
+
+def _inverse_tails(cuts: Floats, eta: Floats, codes: Integers) -> tuple[Floats, Floats]:
+    """Return 1/F(upper) = 1 + exp(η)·exp(−cut) and 1/F(−lower) = 1 + exp(cut)/exp(η), which share one exp(η)."""
+    odds = np.exp(eta)
+    below, above = np.exp(-cuts[:, 1:]).take(codes, axis=1), np.exp(cuts[:, :-1]).take(codes, axis=1)
+    below *= odds
+    below += 1
+    above /= odds
+    above += 1
+    return below, above
 
 
 @dataclass(frozen=True, eq=False, repr=False)

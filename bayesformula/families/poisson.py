@@ -63,6 +63,10 @@ class _Poisson(Distribution):
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         return np.asarray(self.observed[rows] * eta - np.exp(eta) - self._log_factorials[rows])
 
+    def log_likelihood(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        copies = self.copies[rows]
+        return eta @ (copies * self.observed[rows]) - np.exp(eta) @ copies - self._log_factorials[rows] @ copies
+
     def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
         mean = np.exp(eta)
         return Derivatives(self.observed[rows] - mean, no_theta_scores(eta), mean if curvature else None)

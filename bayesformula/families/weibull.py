@@ -17,6 +17,8 @@ from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import bounded_exp, require_form, require_positive
 from bayesformula.priors.base import one
 
+_LARGEST_EXPONENT = 300.0  # its exponential can still be squared
+
 
 @dataclass(frozen=True, repr=False)
 class Weibull(RowwiseFamily):
@@ -68,6 +70,33 @@ class _Weibull(LocationScale):
     @property
     def per_spread(self) -> Callable[[], float]:
         return one
+
+    def log_likelihood(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        """Every row adds −exp(z), and an event adds its log hazard too, unless some are censored on the left."""
+        censoring, copies = self.censoring[rows], self.copies[rows]
+        if (censoring < 0).any():
+            return super().log_likelihood(theta, eta, rows)
+        z, sigma = self._bounded(theta, eta, rows)
+        events = copies * (censoring == 0)
+        total = z @ events - np.log(sigma[:, 0]) * events.sum() - self._log_units[rows] @ copies
+        return np.asarray(total - np.exp(z, out=z) @ copies)
+
+    def gradient(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        censoring, copies = self.censoring[rows], self.copies[rows]
+        if (censoring < 0).any():
+            return super().gradient(theta, eta, rows)
+        z, sigma = self._bounded(theta, eta, rows)
+        events = 1.0 * (censoring == 0)
+        score = np.exp(z)
+        score -= events
+        z *= score
+        score /= sigma
+        return score, (z @ copies - events @ copies)[:, None]
+
+    def _bounded(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        """Return z within the range in which its exponential is a float, and σ."""
+        z, sigma = self.standardised(theta, eta, rows)
+        return z.clip(-np.inf, _LARGEST_EXPONENT, out=z), sigma
 
     def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         location, sigma = self.location_and_sd(theta, eta, rows)

@@ -13,9 +13,10 @@ from bayesformula.design import Design, not_on_partitions
 from bayesformula.errors import BayesFormulaError
 from bayesformula.families.base import Rows
 from bayesformula.families.counts import CountFamily, CountLikelihood
-from bayesformula.families.dispersion import PRIOR_IN_WORDS
+from bayesformula.families.dispersion import PRIOR_IN_WORDS, precision
 from bayesformula.families.distribution import Derivatives, Distribution
 from bayesformula.families.links import Logistic
+from bayesformula.families.logarithms import softplus, softplus_sum
 from bayesformula.families.negative_binomial import NegativeBinomial
 from bayesformula.families.poisson import Poisson
 from bayesformula.families.rowwise import RowwiseLikelihood
@@ -126,17 +127,45 @@ class _ZeroInflated(Distribution):
         own, log_mean, logit = _parts(theta, eta)
         log_odds = self.count.log_density(own, log_mean, rows)  # over 1 − π
         zeros = np.flatnonzero(self.observed[rows] == 0)
-        of_count, at_zeros = log_odds[:, zeros], np.broadcast_to(logit, log_odds.shape)[:, zeros]
-        log_odds[:, zeros] = np.maximum(of_count, at_zeros) + np.log1p(np.exp(-np.abs(of_count - at_zeros)))
-        return log_odds + _LOGISTIC.log_sf(logit)
+        at_zeros = _columns(logit, zeros)
+        log_odds[:, zeros] = at_zeros + softplus(log_odds.take(zeros, axis=1) - at_zeros)
+        return log_odds - softplus(logit)
+
+    def log_likelihood(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        own, log_mean, logit = _parts(theta, eta)
+        copies, is_zero = self.copies[rows], self.observed[rows] == 0
+        zeros, others = np.flatnonzero(is_zero), np.flatnonzero(~is_zero)
+        total = self.count.log_likelihood(own, log_mean.take(others, axis=1), self._positions[rows].take(others))
+        at_zeros = _columns(logit, zeros)
+        log_odds = softplus(_log_zero(own, log_mean.take(zeros, axis=1)) - at_zeros)
+        log_odds += at_zeros
+        total += log_odds @ copies[zeros]
+        return total - (softplus(logit[:, 0]) * copies.sum() if eta.ndim == 2 else softplus_sum(logit, copies))
+
+    def gradient(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        """The count's gradient is corrected at the zeros. There its score in θ is 2·(score in η − log P_count(0))."""
+        own, log_mean, logit = _parts(theta, eta)
+        copies, zeros = self.copies[rows], np.flatnonzero(self.observed[rows] == 0)
+        score, in_own = self.count.gradient(own, log_mean, rows)
+        log_zero, at_zeros = _log_zero(own, log_mean.take(zeros, axis=1)), score.take(zeros, axis=1)
+        share = 1 / (1 + bounded_exp(_columns(logit, zeros) - log_zero))
+        score[:, zeros] = share * at_zeros
+        if own.size:
+            in_own -= 2 * ((1 - share) * (at_zeros - log_zero)) @ copies[zeros, None]
+        kept = 1 / (1 + bounded_exp(logit))
+        if eta.ndim == 2:
+            in_level = (kept[:, 0] - 1) * copies.sum() + (1 - share) @ copies[zeros]
+            return score, np.column_stack([in_own, in_level])
+        scores = np.ones(eta.shape)
+        scores[0], scores[1][:, zeros] = score, share
+        return scores, np.column_stack([in_own, np.subtract(kept, scores[1], out=scores[1]) @ copies])
 
     def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
         own, log_mean, logit = _parts(theta, eta)
         score, in_own, bend = self.count.derivatives(own, log_mean, rows, curvature)
         zeros = np.flatnonzero(self.observed[rows] == 0)
-        of_count = self.count.log_density(own, log_mean[:, zeros], self._positions[rows][zeros])
         share = np.ones(log_mean.shape)
-        share[:, zeros] = 1 / (1 + bounded_exp(np.broadcast_to(logit, share.shape)[:, zeros] - of_count))
+        share[:, zeros] = 1 / (1 + bounded_exp(_columns(logit, zeros) - _log_zero(own, log_mean.take(zeros, axis=1))))
         kept = 1 / (1 + bounded_exp(logit))
         in_logit = kept - share
         in_theta = np.concatenate([share[..., None] * in_own, in_logit[..., None]], axis=-1)
@@ -185,6 +214,19 @@ def _parts(theta: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
     """Return the count's θ and log mean, and logit π, which is the same in all rows unless it has a predictor."""
     own, level = theta[:, :-1], theta[:, -1:]
     return (own, eta, level) if eta.ndim == 2 else (own, eta[0], level + eta[1])
+
+
+def _columns(logit: Floats, rows: Integers) -> Floats:
+    """Return logit π in some rows. One column stands for them all."""
+    return logit if logit.shape[1] == 1 else logit.take(rows, axis=1)
+
+
+def _log_zero(own: Floats, log_mean: Floats) -> Floats:
+    """Return log P_count(0). The count is negative binomial if it has a θ, and else Poisson."""
+    if not own.size:
+        return -np.exp(log_mean)
+    shape = precision(own)
+    return -shape * np.log1p(np.exp(log_mean) / shape)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -14,6 +14,7 @@ from bayesformula.analysis.prior_predictive import prior_draws
 from bayesformula.design import build_design
 from bayesformula.families.distribution import Distribution
 from bayesformula.families.links import Student
+from bayesformula.families.logarithms import log_normal_cdf, softplus, softplus_sum
 from bayesformula.linear_predictor import shifted
 
 N = 12
@@ -108,6 +109,7 @@ CASES = {
     "logit": Case(families.Binomial(), "binary", lambda eta, _: stats.bernoulli(special.expit(eta))),
     "trials": Case(families.Binomial(), OUT_OF, lambda eta, _: stats.binom(TRIALS, special.expit(eta)), TRIALS),
     "probit": Case(families.Binomial("probit"), OUT_OF, lambda eta, _: stats.binom(TRIALS, special.ndtr(eta)), TRIALS),
+    "binary probit": Case(families.Binomial("probit"), "binary", lambda eta, _: stats.bernoulli(special.ndtr(eta))),
     "cloglog": Case(
         families.Binomial("cloglog"),
         "I(count / trials)",
@@ -258,6 +260,42 @@ def test_the_gradient_sums_the_derivatives_of_some_rows(bound):
     found = ours.gradient(theta, eta[..., some], some)
     assert_allclose(found[0], score[..., some], atol=1e-12)
     assert_allclose(found[1], ours.copies[some] @ theta_scores[:, some], atol=1e-9)
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("weights", [None, "trials"])
+@pytest.mark.parametrize("stretch", [1, 20, 100])
+def test_the_quick_sums_agree_with_each_row_also_far_out(name, weights, stretch):
+    ours = distribution_of(CASES[name]._replace(weights=CASES[name].weights or weights))
+    theta = ours.block.start() + np.random.default_rng(1).normal(0, 0.3, (len(ETA), ours.block.size))
+    for rows in (np.arange(3 * N) % N, np.array([0]), np.array([2, 3])):
+        eta = shifted(BOTH if ours.further else ETA, 0, (stretch - 1) * ETA)[..., rows]
+        wanted = ours.log_density(theta, eta, rows) @ ours.copies[rows]
+        assert_allclose(ours.log_likelihood(theta, eta, rows), wanted, rtol=1e-12, atol=1e-11)
+        if stretch < 100:
+            summed = Distribution.gradient(ours, theta, eta, rows)
+            for mine, theirs in zip(ours.gradient(theta, eta, rows), summed, strict=True):
+                assert_allclose(mine, theirs, rtol=1e-9, atol=1e-9)
+
+
+def test_the_quick_logarithms_keep_their_digits():
+    z = np.concatenate([np.linspace(-12, 12, 100_001), [-1e9, -800, -40, 40, 800, 1e9, -np.inf, np.inf, np.nan]])
+    assert_allclose(log_normal_cdf(z), special.log_ndtr(z), rtol=1e-9)
+    assert_allclose(log_normal_cdf(z), special.log_ndtr(z), rtol=1e-14, atol=2e-14)
+    for some in (z[:-9], z[:-1]):
+        assert_allclose(softplus(some), np.logaddexp(0, some), rtol=1e-14)
+    for shift in (0, 60, 800):
+        some = shift + z[None, :-9:1000]
+        assert_allclose(softplus_sum(some, np.ones(101)), np.logaddexp(0, some).sum(), rtol=1e-14)
+
+
+@pytest.mark.parametrize("shape", [0.01, 999, 1001, 1e5, 1e9])
+def test_the_negative_binomial_keeps_its_digits_at_any_shape(shape):
+    ours = distribution_of(CASES["negative binomial"])
+    y = ours.observed
+    rise = [np.log1p(np.arange(count) / shape).sum() for count in y]
+    wanted = rise - special.gammaln(y + 1) + y * ETA - (y + shape) * np.log1p(np.exp(ETA) / shape)
+    assert_allclose(ours.log_density(np.full((3, 1), -np.log(shape) / 2), ETA, ALL), wanted, rtol=0, atol=1e-11)
 
 
 def test_what_is_called_unimodal_is_concave_in_eta(bound):
