@@ -114,7 +114,8 @@ class LocationScale(Distribution):
 
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         z, sd = self.standardised(theta, eta, rows)
-        return self._log_standard(theta, z, rows) - (self.censoring[rows] == 0) * np.log(sd) - self._log_units[rows]
+        log_units = (self.censoring[rows] == 0) * np.log(sd) + self._log_units[rows]
+        return np.asarray(self._log_standard(theta, z, rows) - log_units)
 
     def log_likelihood(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         z, sd = self.standardised(theta, eta, rows)
