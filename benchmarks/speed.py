@@ -1,181 +1,242 @@
-"""Time bayesformula beside whichever peers are installed, and print a Markdown table.
+"""Time bayesformula beside whichever peers are installed, and print a Markdown table for each section.
 
-Every figure is wall time, and the median of some runs after one that is not timed. docs/performance.md says what to
-install.
+Every figure is wall time, and the median over some seeds. Each seed gives other data, where the data are simulated.
+docs/performance.md says what to install.
 """
 
 import argparse
+import resource
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-import warnings
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
-import statsmodels.api as sm
-import statsmodels.formula.api as smf
+import interfaces
+import pandas as pd
+import real_models
+from everyday import EVERYDAY
+from real_models import BINOMIAL, MODELS, ROBUST
+from timing import PEERS, checked_seconds, in_r, last_line, seconds
 from workloads import WORKLOADS
 
-from bayesformula import ConvergenceWarning, blm, bma, noise
+from bayesformula import blm, bma
 
-PEERS = Path(__file__).parent / "peers"
-R_PACKAGES = {"lmer": "lme4", "glmer": "lme4", "mgcv": "mgcv", "BMS": "BMS", "rstanarm": "rstanarm"}
-PYTHON_PACKAGES = {"Bambi": "bambi, nutpie", "pyfixest": "pyfixest"}
 SAMPLERS = {"Bambi", "rstanarm"}  # which are compared by effective draws per second
-QUICK = {"small": 17, "subsets": 3}  # so many times the runs, for calls that take milliseconds
+LEAST_R_SECONDS = 0.1  # A real model's peer counts as taking at least so long, since nobody notices less.
+MEMORY_LIMIT = 1.0  # GB, for an everyday fit
 
 
 class Contest(NamedTuple):
     peer: str
     target: float  # times as fast
     options: dict[str, Any] = {}  # noqa: RUF012
+    call: str = ""  # R code, in which {} stands for the formula
 
 
 CONTESTS = {
     "small": Contest("statsmodels", 2),
     "large": Contest("pyfixest", 3),
-    "absorbed": Contest("pyfixest", 1),
-    "subsets": Contest("BMS", 40),
-    "crossed": Contest("lmer", 1 / 2),
-    "maximal": Contest("lmer", 1 / 2),
-    "grouped": Contest("Bambi", 100),
-    "robust": Contest("Bambi", 20, {"noise": noise.StudentT()}),
-    "horseshoe": Contest("rstanarm", 30, {"prior": "horseshoe"}),
-    "wide": Contest("our `horseshoe`", 1 / 20, {"prior": "horseshoe"}),
-    "smooth": Contest("mgcv", 1 / 2),
-    "logistic": Contest("Bambi", 50, {"family": "binomial"}),
-    "logistic_large": Contest("statsmodels", 1, {"family": "binomial"}),
-    "glmm": Contest("glmer", 1 / 3, {"family": "binomial"}),
+    "absorbed": Contest("pyfixest", 1.5),
+    "subsets": Contest("BMS", 40, {}, "bms(rev(data), mcmc = 'enumerate', g = 'UIP', user.int = FALSE)"),
+    "crossed": Contest("lme4", 2, {}, "lmer({}, data)"),
+    "maximal": Contest("lme4", 1, {}, "lmer({}, data)"),
+    "grouped": Contest("Bambi", 200),
+    "robust": Contest("Bambi", 20, ROBUST),
+    "horseshoe": Contest(
+        "rstanarm", 30, {"prior": "horseshoe"}, "stan_glm({}, data = data, prior = hs(), seed = seed, cores = 2)"
+    ),
+    "wide": Contest("our `horseshoe`", 0.05, {"prior": "horseshoe"}),
+    "smooth": Contest("mgcv", 1, {}, "gam({}, data = data, method = 'REML')"),
+    "logistic": Contest("Bambi", 50, BINOMIAL),
+    "logistic_large": Contest("statsmodels", 3, BINOMIAL),
+    "glmm": Contest("lme4", 1, BINOMIAL, "glmer({}, data, binomial)"),
     "start-up": Contest("statsmodels", 1),
 }
 
-#: One run, given its seed. It returns the least bulk ESS where that is what counts.
-Call = Callable[[int], float | None]
+
+class Setting(NamedTuple):
+    seeds: range
+    folder: Path  # where the peers find their data
+    python: str  # which has the Python peers
+    nuts: bool  # whether to run the peers that sample
 
 
-def medians(calls: list[Call], runs: int) -> list[float]:
-    """The seconds of each call, or its ESS per second. The calls take turns."""
-    figures: list[list[float]] = [[] for _ in calls]
-    for seed in [0, *range(runs)]:
-        for call, found in zip(calls, figures, strict=True):
-            start = time.perf_counter()
-            ess = call(seed)
-            seconds = time.perf_counter() - start
-            found.append(seconds if ess is None else ess / seconds)
-    return [statistics.median(found[1:]) for found in figures]
+def shown(figure: float, unit: str = "s") -> str:
+    return f"{figure:.3g} {unit}" if figure < 1000 else f"{figure:,.0f} {unit}"
 
 
-def ours(workload: str) -> Call:
-    """The fit with its printed summary; for a sampled fit, with its table of estimates and diagnostics."""
-    formula, data = WORKLOADS[workload]()
-    peer, _, options = CONTESTS[workload]
-
-    def call(seed: int) -> float | None:
-        if workload == "subsets":
-            str(bma(formula, data, "gprior").summary())
-            return None
-        fit = blm(formula, data, seed=seed, progress=False, **options)
-        if fit.method == "exact":
-            str(fit.summary())
-            return None
-        table = fit.summary_frame()
-        return float(table["ess_bulk"].min()) if peer in SAMPLERS else None
-
-    return call
+def compared(
+    ours: Sequence[tuple[float, bool]], peer: str, theirs: Sequence[float] | None, target: float, least: float = 0
+) -> tuple[list[str], float | None]:
+    """The cells of a row, and the median over the seeds of how many times as fast we are."""
+    unit = "ESS/s" if peer in SAMPLERS else "s"
+    figures, passed = zip(*ours, strict=True)
+    own = shown(median(figures), unit) + ("" if all(passed) else ", diagnostics failed")
+    if theirs is None:
+        return [own, f"{peer}: not run", "", f"{target:g}"], None
+    pairs = zip(figures, theirs, strict=True)
+    ratio = median(a / b if peer in SAMPLERS else max(b, least) / a for a, b in pairs)
+    verdict = f"{target:g}" + (", missed" if ratio < target else "")
+    return [own, f"{peer}: {shown(median(theirs), unit)}", f"{ratio:.3g}", verdict], ratio
 
 
-def by_statsmodels(workload: str) -> Call:
-    formula, data = WORKLOADS[workload]()
-
-    def call(seed: int) -> None:
-        model = smf.ols(formula, data) if workload == "small" else smf.glm(formula, data, family=sm.families.Binomial())
-        results = model.fit()
-        # The summary of a GLM would fit a second model, without predictors.
-        str(results.summary() if workload == "small" else results.conf_int())
-
-    return call
+def for_r(frames: Iterable[pd.DataFrame], folder: Path) -> list[str]:
+    """Write each frame, and return the R code that reads it."""
+    code = []
+    for number, data in enumerate(frames):
+        data.to_csv(path := folder / f"{number}.csv", index=False)
+        code.append(f"read.csv({str(path)!r}, stringsAsFactors = TRUE)")
+    return code
 
 
-def from_a_new_process(module: str, function: str, then: str, path: Path, formula: str) -> Call:
-    arguments = f"{formula!r}, pandas.read_csv({str(path)!r})"
-    script = f"import pandas; from {module} import {function}; print({function}({arguments}){then}.summary())"
-
-    def call(seed: int) -> None:
-        subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
-
-    return call
+def summarised(workload: Any, data: pd.DataFrame, seed: int) -> tuple[float, bool]:
+    return checked_seconds(lambda: str(workload.fit(data, seed).summary()))
 
 
-def by_script(workload: str, folder: Path, python: str, runs: int) -> float | None:
-    """The figure of a peer that runs in a process of its own; None if it is not installed."""
-    peer = CONTESTS[workload].peer
-    in_r = peer in R_PACKAGES
-    check = (
-        ["Rscript", "-e", f"library({R_PACKAGES[peer]})"] if in_r else [python, "-c", f"import {PYTHON_PACKAGES[peer]}"]
-    )
-    if not shutil.which(check[0]) or subprocess.run(check, capture_output=True, check=False).returncode:
+def everyday_fits(name: str, seeds: range) -> tuple[list[tuple[float, bool]], float]:
+    """Our figures, and the peak memory of this process in GB."""
+    figures = [summarised(EVERYDAY[name], EVERYDAY[name].data(seed), seed) for seed in seeds]
+    return figures, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6  # kB on Linux
+
+
+def everyday_rows(names: Sequence[str], setting: Setting) -> Iterator[list[str]]:
+    yield ["Workload", "bayesformula", "Peer", "Times as fast", "Target", "Peak memory"]
+    for name in names:
+        workload = EVERYDAY[name]
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            ours, peak = pool.submit(everyday_fits, name, setting.seeds).result()
+        data = for_r(map(workload.data, setting.seeds), setting.folder)
+        theirs = in_r(workload.packages, workload.call.format(workload.formula), data)
+        cells, _ = compared(ours, workload.packages, theirs, workload.target)
+        yield [f"`{name}`", *cells, f"{peak:.2f} GB" + (", missed" if peak > MEMORY_LIMIT else "")]
+
+
+def real_rows(names: Sequence[str], setting: Setting) -> Iterator[list[str]]:
+    yield ["Model", "bayesformula", "Peer", f"Times as fast, R's time being at least {LEAST_R_SECONDS} s", "Target"]
+    if shutil.which("Rscript"):
+        real_models.export(names, setting.folder)
+    ratios = {}
+    for name in names:
+        if not (setting.folder / f"{name}.csv").exists():
+            yield [f"`{name}`", "", f"{MODELS[name].source}: not installed", "", ""]
+            continue
+        model, data = MODELS[name], real_models.read(name, setting.folder)
+        ours = [summarised(model, data, seed) for seed in setting.seeds]
+        theirs = in_r(model.packages, model.call.format(model.formula), [model.data] * len(ours))
+        cells, ratio = compared(ours, model.packages, theirs, 0.2, LEAST_R_SECONDS)
+        if ratio is not None:
+            ratios[name] = ratio
+        yield [f"`{name}`", *cells]
+    if ratios:
+        middle, worst = median(ratios.values()), min(ratios, key=ratios.__getitem__)
+        yield [f"**The median of {len(ratios)}**", "", "", f"{middle:.3g}", "1, missed" if middle < 1 else "1"]
+        yield [f"**The worst**, `{worst}`", "", "", f"{ratios[worst]:.3g}", "0.2" + ", missed" * (ratios[worst] < 0.2)]
+
+
+def our_figure(name: str, seed: int, rate: bool = False) -> tuple[float, bool]:
+    """Time an exact fit with its printed summary, or a sampled one with its table, which has the diagnostics.
+
+    With `rate` the figure is the least bulk ESS per second.
+    """
+    formula, data = WORKLOADS[name](seed=seed)
+    results = []
+
+    def call() -> None:
+        if name == "subsets":
+            results.append(str(bma(formula, data, "gprior").summary()))
+        else:
+            fit = blm(formula, data, seed=seed, progress=False, **CONTESTS[name].options)
+            results.append(str(fit.summary()) if fit.method == "exact" else fit.summary_frame())
+
+    taken, passed = checked_seconds(call)
+    return results[-1]["ess_bulk"].min() / taken if rate else taken, passed
+
+
+def statsmodels_seconds(name: str, seed: int) -> float:
+    import statsmodels.api as sm
+
+    formula, data = WORKLOADS[name](seed=seed)
+    if name == "small":
+        return seconds(lambda: str(sm.OLS.from_formula(formula, data).fit().summary()))
+    # The summary of a GLM would fit a second model, without predictors.
+    return seconds(lambda: sm.GLM.from_formula(formula, data, family=sm.families.Binomial()).fit().conf_int())
+
+
+def start_up_seconds(module: str, function: str, then: str, folder: Path) -> float:
+    """Time a new process that imports, fits `small` and prints its summary."""
+    formula, data = WORKLOADS["small"]()
+    data.to_csv(path := folder / "small.csv", index=False)
+    call = f"{function}({formula!r}, pandas.read_csv({str(path)!r})){then}.summary()"
+    command = [sys.executable, "-c", f"import pandas; from {module} import {function}; print({call})"]
+    return seconds(partial(subprocess.run, command, check=True, capture_output=True))
+
+
+def peer_figures(name: str, setting: Setting) -> list[float] | None:
+    """The peer's figure for each seed; None if it is not installed, or not wanted."""
+    peer, _, _, call = CONTESTS[name]
+    if name == "start-up":
+        return [start_up_seconds("statsmodels.formula.api", "ols", ".fit()", setting.folder) for _ in setting.seeds]
+    if name == "wide":
+        return [our_figure("horseshoe", seed)[0] for seed in setting.seeds]
+    if peer == "statsmodels":
+        return [statsmodels_seconds(name, seed) for seed in setting.seeds]
+    if peer in SAMPLERS and not setting.nuts:
         return None
-    formula, data = WORKLOADS[workload]()
-    if in_r:
-        data.to_csv(path := folder / "data.csv", index=False)
-    else:
-        data.to_parquet(path := folder / "data.parquet")
-    script = PEERS / ("r_peers.R" if in_r else "python_peers.py")
-    command = [check[0], str(script), workload, str(path), formula, str(runs)]
-    return float(subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()[-1])
+    formulas, frames = zip(*(WORKLOADS[name](seed=seed) for seed in setting.seeds), strict=True)
+    if call:
+        return in_r(peer, call.format(formulas[0]), for_r(frames, setting.folder))
+    paths = [setting.folder / f"{seed}.parquet" for seed in setting.seeds]
+    for data, path in zip(frames, paths, strict=True):
+        data.to_parquet(path)
+    return last_line([setting.python, PEERS / "python_peers.py", name, formulas[0], *paths])
 
 
-def measure(workload: str, folder: Path, python: str, runs: int) -> list[float | None]:
-    """Our figure and the peer's."""
-    if workload == "start-up":
-        formula, data = WORKLOADS["small"]()
-        data.to_csv(path := folder / "data.csv", index=False)
-        scripts = [("bayesformula", "blm", ""), ("statsmodels.formula.api", "ols", ".fit()")]
-        return [*medians([from_a_new_process(*script, path, formula) for script in scripts], runs)]
-    our_runs = runs * QUICK.get(workload, 1)
-    if workload == "wide":
-        horseshoe = ours("horseshoe")
-        return [*medians([ours(workload), lambda seed: horseshoe(seed) and None], runs)]
-    if CONTESTS[workload].peer == "statsmodels":
-        return [*medians([ours(workload), by_statsmodels(workload)], our_runs)]
-    return [*medians([ours(workload)], our_runs), by_script(workload, folder, python, runs)]
+def workload_rows(names: Sequence[str], setting: Setting) -> Iterator[list[str]]:
+    yield ["Workload", "bayesformula", "Peer", "Times as fast", "Target"]
+    for name in names:
+        peer, target, _, _ = CONTESTS[name]
+        if name == "start-up":
+            ours = [(start_up_seconds("bayesformula", "blm", "", setting.folder), True) for _ in setting.seeds]
+        else:
+            ours = [our_figure(name, seed, rate=peer in SAMPLERS) for seed in setting.seeds]
+        yield [f"`{name}`", *compared(ours, peer, peer_figures(name, setting), target)[0]]
 
 
-def row(workload: str, folder: Path, python: str, runs: int) -> str:
-    peer, target, _ = CONTESTS[workload]
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", ConvergenceWarning)
-        own, other = measure(workload, folder, python, runs)
-    assert own is not None
+def interface_rows(names: Sequence[str], setting: Setting) -> Iterator[list[str]]:
+    yield ["Interface", "Call", *(f"{n:,} rows" for n in interfaces.SIZES)]
+    yield from interfaces.rows(names)
 
-    def shown(figure: float) -> str:
-        number = f"{figure:.3g}" if figure < 1000 else f"{figure:,.0f}"
-        return f"{number} ESS/s" if peer in SAMPLERS else f"{number} s"
 
-    failed = any(issubclass(warning.category, ConvergenceWarning) for warning in caught)
-    cells = [f"`{workload}`", shown(own) + (", diagnostics failed" if failed else "")]
-    wanted = f"{target:.2g}" if target < 1 else f"{target:g}"
-    if other is None:
-        cells += [f"{peer}: not installed", "", wanted]
-    else:
-        ratio = own / other if peer in SAMPLERS else other / own
-        cells += [f"{peer}: {shown(other)}", f"{ratio:.3g}", wanted + (", missed" if ratio < target else "")]
-    return f"| {' | '.join(cells)} |"
-
+#: Each section's rows, and the names that select some of them. A new process inherits the peak memory of this one, so
+#: the section that reports it comes first.
+SECTIONS = {
+    "everyday": (everyday_rows, list(EVERYDAY)),
+    "real": (real_rows, list(MODELS)),
+    "workloads": (workload_rows, list(CONTESTS)),
+    "interfaces": (interface_rows, list(interfaces.INTERFACES)),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(CONTESTS), help=f"some of: {', '.join(CONTESTS)}")
+    parser.add_argument("names", nargs="*", default=list(SECTIONS), help=f"{', '.join(SECTIONS)}, or rows of those")
     parser.add_argument("--peers", default=sys.executable, help="a Python that has bambi, nutpie and pyfixest")
-    parser.add_argument("--runs", type=int, default=3, help="how many to take the median of")
+    parser.add_argument("--seeds", type=int, default=3, help="how many to take the median over")
+    parser.add_argument("--no-nuts", action="store_true", help="leave out Bambi and rstanarm, which take the longest")
     chosen = parser.parse_args()
-    if unknown := set(chosen.workloads) - set(CONTESTS):
-        parser.error(f"there is no workload {', '.join(sorted(unknown))}")
-    print("| Workload | bayesformula | Peer | Times as fast | Target |\n|---|---|---|---|---|")
+    if unknown := set(chosen.names).difference(SECTIONS, *(names for _, names in SECTIONS.values())):
+        parser.error(f"there is no section or row {', '.join(sorted(unknown))}")
     with tempfile.TemporaryDirectory() as scratch:
-        for name in chosen.workloads:
-            print(row(name, Path(scratch), chosen.peers, chosen.runs), flush=True)
+        setting = Setting(range(chosen.seeds), Path(scratch), chosen.peers, not chosen.no_nuts)
+        for section, (rows, names) in SECTIONS.items():
+            wanted = names if section in chosen.names else [name for name in names if name in chosen.names]
+            if wanted or section in chosen.names:
+                print(f"\n## {section}\n")
+                for number, cells in enumerate(rows(wanted, setting)):
+                    print(f"| {' | '.join(cells)} |" + (f"\n{'|---' * len(cells)}|" if number == 0 else ""), flush=True)

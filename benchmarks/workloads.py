@@ -1,4 +1,6 @@
-"""The benchmark's data sets, each a function that returns a formula and a frame."""
+"""The benchmark's data sets, each a function that returns a formula and a frame. Another seed gives other rows."""
+
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,8 +16,8 @@ def terms(p: int) -> str:
     return " + ".join(f"x{j + 1}" for j in range(p))
 
 
-def factor_model(n: int, p: int, levels: int) -> tuple[str, pd.DataFrame]:
-    rng = np.random.default_rng(1)
+def factor_model(n: int, p: int, levels: int, seed: int = 0) -> tuple[str, pd.DataFrame]:
+    rng = np.random.default_rng([1, seed])
     data = numeric(rng, n, p)
     code = rng.integers(levels, size=n)
     signal = data.to_numpy() @ rng.normal(size=p) + rng.normal(size=levels)[code]
@@ -24,22 +26,22 @@ def factor_model(n: int, p: int, levels: int) -> tuple[str, pd.DataFrame]:
     return f"y ~ {terms(p)} + g", data
 
 
-def robust(n: int = 2000) -> tuple[str, pd.DataFrame]:
-    rng = np.random.default_rng(2)
+def robust(n: int = 2000, seed: int = 0) -> tuple[str, pd.DataFrame]:
+    rng = np.random.default_rng([2, seed])
     data = numeric(rng, n, 10)
     data["y"] = data.to_numpy() @ rng.normal(size=10) + rng.standard_t(4, size=n)
     return f"y ~ {terms(10)}", data
 
 
-def sparse(n: int, p: int) -> tuple[str, pd.DataFrame]:
-    rng = np.random.default_rng(3)
+def sparse(n: int, p: int, seed: int = 0) -> tuple[str, pd.DataFrame]:
+    rng = np.random.default_rng([3, seed])
     data = numeric(rng, n, p)
     data["y"] = data.to_numpy()[:, :5] @ [3, -2, 1.5, 1, -0.5] + rng.normal(size=n)
     return f"y ~ {terms(p)}", data
 
 
-def grouped() -> tuple[str, pd.DataFrame]:
-    rng = np.random.default_rng(4)
+def grouped(seed: int = 0) -> tuple[str, pd.DataFrame]:
+    rng = np.random.default_rng([4, seed])
     data = numeric(rng, 5000, 3)
     code = rng.integers(100, size=5000)
     effect = rng.multivariate_normal([0, 0], [[1, 0.2], [0.2, 0.25]], size=100)[code]
@@ -49,16 +51,16 @@ def grouped() -> tuple[str, pd.DataFrame]:
     return f"y ~ {terms(3)} + (1 + x1 | g)", data
 
 
-def many_groups(n: int, groups: int) -> tuple[str, pd.DataFrame]:
-    rng = np.random.default_rng(5)
+def many_groups(n: int, groups: int, seed: int = 0) -> tuple[str, pd.DataFrame]:
+    rng = np.random.default_rng([5, seed])
     data, code = numeric(rng, n, 3), rng.integers(groups, size=n)
     effect = rng.normal(size=(groups, 2))[code] * [1, 0.5]
     data["y"] = data.to_numpy() @ [1, -1, 0.5] + effect[:, 0] + effect[:, 1] * data["x1"] + rng.normal(size=n)
     return f"y ~ {terms(3)} + (1 + x1 | g)", data.assign(g=code)
 
 
-def repeated_measures(subjects: int) -> tuple[str, pd.DataFrame]:
-    rng = np.random.default_rng(6)
+def repeated_measures(subjects: int, seed: int = 0) -> tuple[str, pd.DataFrame]:
+    rng = np.random.default_rng([6, seed])
     subject, a, b = (index.ravel() for index in np.indices((subjects, 2, 2)))
     by_a, by_b = rng.normal(0, 0.4, (2, subjects, 2))
     y = 0.1 * a + rng.normal(size=subjects)[subject] + by_a[subject, a] + by_b[subject, b] + rng.normal(size=len(a))
@@ -66,8 +68,8 @@ def repeated_measures(subjects: int) -> tuple[str, pd.DataFrame]:
     return "y ~ a * b + (1 | id) + (1 | id:a) + (1 | id:b)", data
 
 
-def logistic(n: int, p: int) -> tuple[str, pd.DataFrame]:
-    rng = np.random.default_rng(5)
+def logistic(n: int, p: int, seed: int = 0) -> tuple[str, pd.DataFrame]:
+    rng = np.random.default_rng([5, seed])
     data = numeric(rng, n, p)
     log_odds = data.to_numpy() @ rng.normal(0, 0.4, p) - 1
     return f"y ~ {terms(p)}", data.assign(y=1 * (rng.logistic(size=n) > -log_odds))
@@ -80,16 +82,16 @@ def experiment(subjects: int, items: int) -> pd.DataFrame:
     return pd.DataFrame({"s": subject, "i": item, "a": cell % 2 - 0.5, "b": cell // 2 - 0.5})
 
 
-def glmm() -> tuple[str, pd.DataFrame]:
-    rng = np.random.default_rng(6)
+def glmm(seed: int = 0) -> tuple[str, pd.DataFrame]:
+    rng = np.random.default_rng([6, seed])
     data = experiment(150, 40)
     log_odds = 0.8 * data["a"] + rng.normal(0, 1.2, 150)[data["s"]] + rng.normal(0, 0.7, 40)[data["i"]]
     data["y"] = 1 * (rng.logistic(size=len(data)) > -log_odds)
     return "y ~ a + b + (1 | s) + (1 | i)", data
 
 
-def maximal() -> tuple[str, pd.DataFrame]:
-    rng = np.random.default_rng(7)
+def maximal(seed: int = 0) -> tuple[str, pd.DataFrame]:
+    rng = np.random.default_rng([7, seed])
     data = experiment(40, 24)
     by_subject, by_item = rng.normal(0, [0.8, 0.4, 0.3, 0.1], (2, 40, 4))
     intercept, of_a, of_b, of_both = (by_subject[data["s"]] + by_item[data["i"]]).T
@@ -98,9 +100,9 @@ def maximal() -> tuple[str, pd.DataFrame]:
     return "y ~ a * b + (1 + a * b | s) + (1 + a * b | i)", data
 
 
-def ratings(n: int, p: int, students: int, lecturers: int) -> pd.DataFrame:
+def ratings(n: int, p: int, students: int, lecturers: int, seed: int = 0) -> pd.DataFrame:
     """Students rate lecturers at random, and some lecturers are rated far more often than others."""
-    rng = np.random.default_rng(8)
+    rng = np.random.default_rng([8, seed])
     data = numeric(rng, n, p)
     popularity = rng.gamma(1.5, size=lecturers)
     student = rng.integers(students, size=n)
@@ -110,14 +112,14 @@ def ratings(n: int, p: int, students: int, lecturers: int) -> pd.DataFrame:
     return data.assign(s=student, i=lecturer, y=mean + rng.normal(size=n))
 
 
-def crossed(n: int = 73_000) -> tuple[str, pd.DataFrame]:
+def crossed(n: int = 73_000, seed: int = 0) -> tuple[str, pd.DataFrame]:
     """The levels grow in step with the rows."""
-    return "y ~ x1 + x2 + (1 | s) + (1 | i)", ratings(n, 2, n * 3000 // 73_000, n * 1100 // 73_000)
+    return "y ~ x1 + x2 + (1 | s) + (1 | i)", ratings(n, 2, n * 3000 // 73_000, n * 1100 // 73_000, seed)
 
 
-def nested(n: int) -> tuple[str, pd.DataFrame]:
+def nested(n: int, seed: int = 0) -> tuple[str, pd.DataFrame]:
     """About four rows to a pupil, ten pupils to a class and five classes to a school."""
-    rng = np.random.default_rng(10)
+    rng = np.random.default_rng([10, seed])
     data = numeric(rng, n, 2)
     data["c"] = rng.integers(n // 4, size=n)
     data["b"] = data["c"] // 10
@@ -126,26 +128,30 @@ def nested(n: int) -> tuple[str, pd.DataFrame]:
     return "y ~ x1 + x2 + (1 | a/b/c)", data.assign(y=data["x1"] + effects + rng.normal(size=n))
 
 
-def smooth() -> tuple[str, pd.DataFrame]:
-    rng = np.random.default_rng(9)
+def smooth(seed: int = 0) -> tuple[str, pd.DataFrame]:
+    rng = np.random.default_rng([9, seed])
     data = numeric(rng, 5000, 3)
     mean = np.sin(2 * data["x1"]) + (data["x2"] ** 2 + data["x3"]) / 2
     return "y ~ s(x1) + s(x2) + s(x3)", data.assign(y=mean + rng.normal(size=len(data)))
 
 
+def absorbed(seed: int = 0) -> tuple[str, pd.DataFrame]:
+    return f"y ~ {terms(5)} | s + i", ratings(1_000_000, 5, 50_000, 1000, seed)
+
+
 WORKLOADS = {
-    "small": lambda: factor_model(1000, 5, 8),
-    "large": lambda: factor_model(1_000_000, 20, 50),
+    "small": partial(factor_model, 1000, 5, 8),
+    "large": partial(factor_model, 1_000_000, 20, 50),
     "robust": robust,
-    "horseshoe": lambda: sparse(200, 100),
+    "horseshoe": partial(sparse, 200, 100),
     "grouped": grouped,
-    "subsets": lambda: sparse(200, 15),
-    "wide": lambda: sparse(100, 1000),
-    "logistic": lambda: logistic(5000, 10),
-    "logistic_large": lambda: logistic(1_000_000, 20),
+    "subsets": partial(sparse, 200, 15),
+    "wide": partial(sparse, 100, 1000),
+    "logistic": partial(logistic, 5000, 10),
+    "logistic_large": partial(logistic, 1_000_000, 20),
     "glmm": glmm,
     "crossed": crossed,
     "maximal": maximal,
-    "absorbed": lambda: (f"y ~ {terms(5)} | s + i", ratings(1_000_000, 5, 50_000, 1000)),
+    "absorbed": absorbed,
     "smooth": smooth,
 }

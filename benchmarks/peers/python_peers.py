@@ -1,11 +1,12 @@
-"""Time Bambi or pyfixest on one data set. The last line printed is the median of seconds, or of ESS per second.
+"""Time Bambi or pyfixest on each data set, and print a line of figures: seconds, or ESS per second.
 
-Usage: python python_peers.py WORKLOAD DATA.parquet FORMULA RUNS
+Usage: python python_peers.py WORKLOAD FORMULA DATA.parquet...
+The status is 3 if the peer is not installed.
 """
 
-import statistics
 import sys
 import time
+from importlib.util import find_spec
 
 import pandas as pd
 
@@ -34,10 +35,11 @@ def bambi_rate(formula: str, data: pd.DataFrame, family: str, seed: int) -> floa
 
 
 if __name__ == "__main__":
-    workload, path, formula, runs = sys.argv[1:]
-    data = pd.read_parquet(path)
+    workload, formula, *paths = sys.argv[1:]
+    if not all(map(find_spec, ["bambi", "nutpie"] if workload in FAMILIES else ["pyfixest"])):
+        sys.exit(3)
     figures = [
         bambi_rate(formula, data, FAMILIES[workload], seed) if workload in FAMILIES else pyfixest_seconds(formula, data)
-        for seed in range(int(runs) + 1)
+        for seed, data in enumerate(map(pd.read_parquet, [paths[0], *paths]))
     ]
-    print(statistics.median(figures[1:]))  # the first run fills the compiler's cache
+    print(*figures[1:])  # the first run fills the compiler's cache

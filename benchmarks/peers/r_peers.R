@@ -1,26 +1,18 @@
-# Time an R peer on one data set. The last line printed is the median of seconds, or of effective draws per second.
-# Usage: Rscript r_peers.R WORKLOAD DATA.csv FORMULA RUNS
+# Time an R call with its printed summary on each data set, and print a line of figures.
+# Usage: Rscript r_peers.R PACKAGES CALL DATA...
+# PACKAGES are joined by commas. CALL and each DATA are R code, and CALL may use `data` and `seed`.
+# A figure is seconds, or for rstanarm the least bulk ESS per second. The status is 3 if a package is not installed.
 args <- commandArgs(TRUE)
-data <- read.csv(args[2])
-formula <- as.formula(args[3])
+for (package in strsplit(args[1], ",")[[1]]) if (!require(package, character.only = TRUE)) quit(status = 3)
 pdf(NULL)
 
-seconds <- function(call) system.time(suppressMessages(suppressWarnings(call)))[["elapsed"]]
+seconds <- function() system.time(capture.output(print(summary(fit <<- eval(str2lang(args[2]), globalenv())))))[["elapsed"]]
 
-horseshoe_rate <- function(seed) {
-  taken <- seconds(fit <- stan_glm(formula, data = data, prior = hs(), refresh = 0, seed = seed, cores = 2))
-  min(posterior::summarise_draws(posterior::as_draws_array(as.array(fit)), "ess_bulk")$ess_bulk) / taken
+figures <- numeric()
+for (seed in seq_along(args[-(1:2)])) {
+  data <- eval(str2lang(args[2 + seed]))
+  taken <- seconds()
+  if (taken < 1) taken <- seconds()  # A quick call's first run is mostly the loading of code.
+  figures[seed] <- if (inherits(fit, "stanreg")) min(apply(as.array(fit), 3, posterior::ess_bulk)) / taken else taken
 }
-
-response_first <- data[c("y", setdiff(names(data), "y"))]
-peer <- switch(args[1],
-  crossed = ,
-  maximal = list("lme4", function(seed) seconds(summary(lmer(formula, data)))),
-  glmm = list("lme4", function(seed) seconds(summary(glmer(formula, data, binomial)))),
-  smooth = list("mgcv", function(seed) seconds(summary(gam(formula, data = data, method = "REML")))),
-  subsets = list("BMS", function(seed) seconds(bms(response_first, mcmc = "enumerate", g = "UIP", user.int = FALSE))),
-  horseshoe = list("rstanarm", horseshoe_rate)
-)
-suppressMessages(library(peer[[1]], character.only = TRUE))
-figure <- median(sapply(seq_len(as.integer(args[4])), peer[[2]]))
-cat("\n", figure, "\n")
+cat("\n", figures, "\n")
