@@ -52,7 +52,7 @@ def fitted(family: str, grouped: bool, n: int, seed: int = 0, imputations: int =
     data: Any = table(family, n, seed, 0.6 * grouped)
     if imputations:
         data.loc[::10, "x2"] = np.nan
-        data = impute(data, imputations, seed=seed)
+        data = impute(data, m=imputations, seed=seed)
     inflated = families.ZeroInflated(families.NegativeBinomial(), zero="~ x1 + (1 | g)" if grouped else "~ x1")
     chosen = inflated if family == "zeroinflated" else family
     return blm(GROUPED if grouped else FIXED, data, family=chosen, seed=seed, progress=False)
