@@ -207,7 +207,7 @@ def r_squared(posterior: Posterior) -> RSquared | None:
 
 def _r_squared(posterior: Posterior) -> RSquared | None:
     model = posterior.model
-    effects = posterior.draws.joint.effects if model.spec.groups else ()
+    effects = posterior.mean_effects if model.spec.groups else ()
     shares = model.likelihood.r_squared(model.regressors, posterior.centre, effects)
     if shares is None or model.absorbed is None:
         return shares

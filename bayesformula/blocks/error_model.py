@@ -6,7 +6,7 @@ Rows are always the last axis.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -27,6 +27,11 @@ class Spread(Block):
     def log_sd(self, theta: Floats, rows: slice | Integers = slice(None)) -> Floats:
         """Each row's log sd less log σ, broadcastable to (..., rows)."""
         return np.zeros(1)
+
+    @property
+    def strata(self) -> Integers:
+        """A code for each row, or one for all, which is equal for rows that have the same sd whatever θ is."""
+        return np.zeros(1, int)
 
 
 class Forecast:
@@ -71,6 +76,15 @@ class CompressedRows(ABC):
         """Columns of shape (..., c, m), and log |W| of all the rows."""
 
 
+class Filter(NamedTuple):
+    """Whitened row i is the sum over lags l of ``weights(θ)[entries[l, i]]`` times row ``sources[l, i]``."""
+
+    weights: Callable[[Floats], Floats]  # the first is zero
+    entries: Integers
+    sources: Integers  # at lag 0, each row itself
+    cost: float  # roughly the element-wise operations in `weights` for one θ
+
+
 class Chart(ABC):
     """Other coordinates for a block's θ, which need not cover the whole space."""
 
@@ -107,6 +121,12 @@ class Correlation(Block, Forecast):
     def compressed(self, columns: Floats) -> CompressedRows | None:
         """Compress some columns (c, n), where that is possible."""
         return None
+
+    def filter(self, n: int) -> Filter | None:
+        """Return the whitening of the n rows in that form, if it mixes each with only a few others."""
+        if self.series is not None:
+            return None
+        return Filter(lambda theta: np.tile([0.0, 1.0], (len(theta), 1)), np.ones((1, n), int), np.arange(n)[None], 0)
 
     @property
     def series(self) -> Integers | None:

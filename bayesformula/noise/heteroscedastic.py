@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.error_model import Spread
 from bayesformula.blocks.prior import BoundPrior
 from bayesformula.design import Design
+from bayesformula.design.levels import joint_codes
 from bayesformula.errors import BayesFormulaError
 from bayesformula.linear_predictor import LinearPredictor, PredictorBlock
 from bayesformula.noise.base import ForNew, Noise
@@ -83,3 +86,8 @@ class _PredictedSpread(PredictorBlock, Spread):
     def log_sd(self, theta: Floats, rows: slice | Integers = slice(None)) -> Floats:
         log_sd = theta @ self.matrix[:, rows]
         return log_sd if self.shift is None else log_sd + self.shift[rows]
+
+    @property
+    def strata(self) -> Integers:
+        columns = self.matrix if self.shift is None else np.vstack([self.matrix, self.shift])
+        return joint_codes(*(np.unique(column, return_inverse=True)[1] for column in columns))

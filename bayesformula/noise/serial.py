@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.arrays import Booleans, Floats, Integers
-from bayesformula.blocks.error_model import CompressedRows, Correlation, Forecast, Influence
+from bayesformula.blocks.error_model import CompressedRows, Correlation, Filter, Forecast, Influence
 from bayesformula.noise.band import Band, apply, below_diagonal, solve
 
 #: Of rows within their series: whole steps, or any numbers where time is continuous.
@@ -53,6 +53,11 @@ class SerialCorrelation(Correlation, ABC):
 
     def compressed(self, columns: Floats) -> CompressedRows:
         return self._band.compressed(columns[:, self._sort])
+
+    def filter(self, n: int) -> Filter:
+        band = self._band
+        earlier = np.maximum(np.arange(n) - np.arange(len(band.entries))[:, None], 0)
+        return Filter(band.weights, band.entries, self.sequence[earlier], band.cost)
 
     def moments(self, theta: Floats, past_errors: Floats, rows: slice | Integers) -> tuple[Floats, Floats]:
         return np.zeros(1), self.sds(theta, self.times[rows])

@@ -160,6 +160,11 @@ class Posterior(ABC):
         """The mean of β; where tails leave it no mean, its centre of symmetry."""
         return self.draws.centre
 
+    @property
+    def mean_effects(self) -> tuple[Floats, ...]:
+        """The mean of each term's effects, of shape (1, levels, q)."""
+        return tuple(effects.mean(axis=0, keepdims=True) for effects in self.draws.joint.effects)
+
     def cov(self) -> Floats:
         """The covariance of β."""
         return self.draws.cov()

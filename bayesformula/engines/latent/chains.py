@@ -184,7 +184,9 @@ def _kept(target: Target, sweep: Sweep, state: State, settings: Settings, rng: n
             trace.append(State(state.theta, state.local, state.points[:, : target.dense]).copy())
             tick(length - len(trace))
         target.require_resolved(state)
-        states = _end_to_end(trace), with_effects(walks, length, stride), _end_to_end(held) if held else None
+        kept = _end_to_end(trace)
+        kept.points = target.completed(kept, False, rng)
+        states = kept, with_effects(walks, length, stride), _end_to_end(held) if held else None
         modes = sweep.modes if isinstance(sweep, ModeJumping) else None
         run = Run(target, settings.chains, *states, int(rng.integers(2**63)), modes, sweep)
         draws = len(run.trace) // settings.chains

@@ -68,7 +68,7 @@ class ByColumns(Conditional):
         self.squares = np.maximum(pivots[..., -1] ** 2 - padding, 0.0)
 
     def at(self, noise: Floats, which: Index | None = None) -> Floats:
-        lower, scales = _picked(self.lower, which, 2), _picked(self.scales, which, 1)
+        lower, scales = picked(self.lower, which, 2), picked(self.scales, which, 1)
         draws = np.zeros(noise.shape)
         right = noise[:, self._kept] + lower[:, -1, :-1]
         draws[:, self._kept] = _back_substituted(lower, right) * scales[:, :-1]
@@ -159,7 +159,7 @@ def column_less(columns: Floats, known: Floats) -> Floats:
     return shifted
 
 
-def _picked(values: Floats, which: Index | None, axes: int) -> Floats:
+def picked(values: Floats, which: Index | None, axes: int) -> Floats:
     """Return an array with one leading axis before its last `axes`. It may have had fewer than `which` addresses."""
     leading = values.ndim - axes
     if not leading:

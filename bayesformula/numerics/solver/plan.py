@@ -19,7 +19,7 @@ from bayesformula.arrays import Floats, Integers
 #: One array for each term, by its number.
 ByTerm: TypeAlias = Sequence[Floats] | Mapping[int, Floats]
 
-_PER_TIER = 3000  # element-wise operations that cost as much as a tier's calls into NumPy, for each θ of a usual batch
+_PER_TIER = 500  # element-wise operations that cost as much as a tier's calls into NumPy, for each θ of a usual batch
 _CONSTRAINT_SD = 1e-4  # its square is the relative error of the posterior, and also leaves it eight digits
 
 
@@ -248,6 +248,11 @@ class Plan:
     def nested_width(self) -> int:
         """The number of nested effects that one cluster of the finest tier meets."""
         return sum(tier.width for tier in self.tiers)
+
+    @cached_property
+    def slots(self) -> int:
+        """The number of places for effects, which is more than that of the effects where clusters are uneven."""
+        return sum(tier.width * tier.clusters for tier in (*self.tiers, self.crossed))
 
     @cached_property
     def system_positions(self) -> Integers:

@@ -16,10 +16,12 @@ from bayesformula.blocks.error_model import CompressedRows, ErrorModel, Thetas
 from bayesformula.blocks.groups import Group, contribution
 from bayesformula.blocks.prior import BoundPrior
 from bayesformula.engines.latent.gaussian.robust_starts import RobustStarts, robust_starts, within_levels
+from bayesformula.engines.latent.gaussian.strata import StratumProducts
 from bayesformula.numerics.algebra import solve_upper
 from bayesformula.numerics.projection import Projection
 from bayesformula.numerics.solver.crossed import SparseProducts
 from bayesformula.numerics.solver.dense import ByColumns
+from bayesformula.numerics.solver.diagonal import Diagonalised
 from bayesformula.numerics.solver.nested import Elimination, Products
 from bayesformula.numerics.solver.plan import LatentTerm, Plan, hierarchies
 
@@ -30,6 +32,7 @@ _CHEAP = 50_000  # up to which the collapsed sweep takes about a second
 _BEARABLE = 3_000_000  # and about half a minute
 _MANY_UNKNOWNS = 9  # in the group terms' θ, from which one move for all is seldom accepted
 _WIDE_CLUSTER = 30  # effects
+_WORTH_ROTATING = 0.8  # the share of those operations that may be left after diagonalising
 
 
 class Whitened(NamedTuple):
@@ -123,15 +126,22 @@ class Columns:
     @cached_property
     def cost(self) -> float:
         """Roughly the element-wise operations in integrating x out for one θ, whitening included."""
-        c, b, rows = self.plan.dense + 1, self.plan.nested_width, len(self.y)
-        width = b + self.plan.crossed.width + c
-        whitening = 0 if self.errors.fixed else rows * width * (4 + 3 * b + width / 20)
-        if self._compressed_for_correlation:
-            whitening = self._compressed_for_correlation.cost
+        c, rows = self.plan.dense + 1, len(self.y)
+        shortcut = self._compressed_for_correlation or self._by_stratum
+        whitening = shortcut.cost if shortcut else self._whitening_cost
         if self.wide:
             return whitening + rows * c * (2 + rows / 20)
+        if self.diagonalised:
+            return self.diagonalised.cost
         constant = self._constant if self.errors.fixed and not self.errors.tails.heavy else None
         return whitening + (constant.cost if isinstance(constant, Products | SparseProducts) else self.plan.cost())
+
+    @property
+    def _whitening_cost(self) -> float:
+        """The part of that which a pass over the rows would take."""
+        b = self.plan.nested_width
+        width = b + self.plan.crossed.width + self.plan.dense + 1
+        return 0 if self.errors.fixed else len(self.y) * width * (4 + 3 * b + width / 20)
 
     @cached_property
     def log_thresholds(self) -> Floats:
@@ -227,6 +237,8 @@ class Columns:
         if self._compressed_for_correlation and precisions is None:
             white, log_det = self._compressed_for_correlation.whiten(thetas["correlation"])
             return Products.of(self.plan, white, log_det + self._log_det_of_weights)
+        if self._by_stratum and precisions is None:
+            return self._by_stratum.at(thetas, self._log_det_of_weights)
         white, log_det = self.white if self.errors.fixed else self.errors.whiten(thetas, self.unwhitened)
         if precisions is not None:
             white = white * np.sqrt(precisions)[..., None, :]
@@ -255,6 +267,15 @@ class Columns:
         return SparseProducts.weighted(self.terms, self.values, self.dense, self.errors.weights)
 
     @cached_property
+    def diagonalised(self) -> Diagonalised | None:
+        """The cross-products in that form, where they never change and it saves work."""
+        blocks = [part.z for part in self.prior.placed if part.variances.common]
+        if not blocks or self.terms or self.wide or not self.errors.fixed or self.errors.tails.heavy:
+            return None
+        found = Diagonalised.of(self.every_cluster.dense, self._orthogonal.shear[:, :-1], blocks)
+        return found if found.cost < _WORTH_ROTATING * self.plan.cost() and not self.prior.variances.selects else None
+
+    @cached_property
     def _constant(self) -> Data:
         if self.wide:
             return Whitened(*self.white)
@@ -267,6 +288,15 @@ class Columns:
         if errors.fixed or errors.spread.size or errors.tails.heavy or self.plan.tiers or self.wide:
             return None
         return errors.correlation.compressed(self.unwhitened * np.sqrt(errors.weights))
+
+    @cached_property
+    def _by_stratum(self) -> StratumProducts | None:
+        """Otherwise, under normal errors, products that are kept by stratum and lag may cost less than the rows."""
+        errors = self.errors
+        if errors.fixed or errors.tails.heavy or self.wide or self._compressed_for_correlation:
+            return None
+        found = StratumProducts.of(self.plan, errors, self.unwhitened * np.sqrt(errors.weights))
+        return found if found and found.cost < self._whitening_cost else None
 
     @cached_property
     def _log_det_of_weights(self) -> float:

@@ -20,6 +20,7 @@ from bayesformula.blocks.groups import group_block
 from bayesformula.engines.latent.gaussian.columns import Columns, Data, Whitened
 from bayesformula.engines.latent.target import Layout, State
 from bayesformula.numerics.solver.dense import ByColumns, ByRows, Conditional, column_less, response_less
+from bayesformula.numerics.solver.diagonal import ByEigenvalues
 from bayesformula.numerics.solver.nested import Elimination, Index, as_points
 
 #: Round-off in the log density is about 1e-16 times the response's sum of squares over σ².
@@ -127,9 +128,12 @@ class Density(Layout):
         else:
             elimination = self.eliminated(theta, data)
             log_det = elimination.log_det
-            conditional = ByColumns(
-                elimination.gram if means is None else response_less(elimination.gram, means), scales
-            )
+            if means is not None:
+                conditional = ByColumns(response_less(elimination.gram, means), scales)
+            elif self.columns.diagonalised:
+                conditional = ByEigenvalues(self.columns.diagonalised, scales)
+            else:
+                conditional = ByColumns(elimination.gram, scales)
         means = None if means is None else np.broadcast_to(means, scales.shape)
         return Collapsed(elimination, conditional, means, self._log_constant + log_det - conditional.log_det)
 
@@ -149,6 +153,12 @@ class Density(Layout):
         integrated = conjugate.log_constant + special.gammaln(shape) - shape * np.log(scale)
         return np.asarray(self.log_prior(theta, self.collapsed_blocks) + collapsed.log_scale + integrated)
 
+    def draw_sigma(self, theta: Floats, squares: Floats, rng: np.random.Generator) -> None:
+        """Where σ was integrated out, put a draw of σ² ~ InvGamma(shape + df/2, scale + squares/2) into each θ."""
+        if self.sigma_is_conjugate and (conjugate := self.prior.sigma.conjugate):
+            gamma = rng.standard_gamma(conjugate.shape + self.df / 2, len(theta))
+            theta[:, 0] = np.log((conjugate.scale + squares / 2) / gamma) / 2
+
     @cached_property
     def _log_constant(self) -> float:
         return float(self.log_det - self.columns.flat_log_det - self.df / 2 * np.log(2 * np.pi))
@@ -158,14 +168,14 @@ class Density(Layout):
     @cached_property
     def keeps_effects(self) -> bool:
         """Whether the effects are drawn with the coefficients. Otherwise that is left until they are needed."""
-        return self.errors.tails.heavy or not self.errors.fixed or self.columns.plan.crossed.width > 0
+        return self.errors.tails.heavy and bool(self.columns.terms)
 
     @cached_property
     def width(self) -> int:
         """The number of standard normal values that make one draw."""
         plan = self.columns.plan
-        of_tiers = sum(tier.width * tier.clusters for tier in plan.tiers) if self.keeps_effects else 0
-        return plan.crossed.width + plan.dense + of_tiers + (len(self.columns.y) if self.columns.wide else 0)
+        of_effects = plan.slots if self.keeps_effects else plan.crossed.width
+        return of_effects + plan.dense + (len(self.columns.y) if self.columns.wide else 0)
 
     def points(self, collapsed: Collapsed, noise: Floats, which: Index | None = None) -> Floats:
         """Turn standard normal values, times σ, into draws of x. Zeros give the mean."""
@@ -173,15 +183,20 @@ class Density(Layout):
         system = conditional.at(noise[:, : conditional.width], which)
         if means is not None:
             system[:, -means.shape[-1] :] += means if which is None else means[which]
-        if (
-            elimination is None
-            or not elimination.plan.terms
-            or (elimination.factors and noise.shape[1] == conditional.width)
-        ):
-            return system
+        if elimination is None or not self.keeps_effects:
+            return system[:, system.shape[1] - self.columns.plan.dense :]
         elimination = elimination if which is None else elimination.take(which)
-        system = elimination.crossed_times(elimination.roots, system[..., None])[..., 0]
-        return with_nested(elimination, system, noise[:, conditional.width :])
+        return _with_nested(elimination, system, noise[:, conditional.width :])
+
+    def with_effects(self, theta: Floats, dense: Floats, noise: Floats) -> Floats:
+        """Under normal errors, add effects to some dense unknowns. The noise has a value for each slot of the plan."""
+        data = self.columns.every_cluster if self.errors.fixed else self.whitened(theta, None)
+        elimination = self.eliminated(theta, data)
+        if width := elimination.plan.crossed.width:
+            own = np.r_[:width, -1]
+            crossed = ByColumns(response_less(elimination.gram, dense)[:, own[:, None], own], np.zeros(0))
+            dense = np.hstack([crossed.at(noise[:, :width]), dense])
+        return _with_nested(elimination, dense, noise[:, width:])
 
     def mean_points(self, theta: Floats, collapsed: Collapsed) -> Floats:
         return self.points(collapsed, np.zeros((len(theta), self.width)))
@@ -237,8 +252,9 @@ class Density(Layout):
         return np.where(np.isfinite(total), total, -np.inf)
 
 
-def with_nested(elimination: Elimination, system: Floats, noise: Floats) -> Floats:
-    """Return the points that have this dense system, and nested effects that are drawn from some noise."""
+def _with_nested(elimination: Elimination, system: Floats, noise: Floats) -> Floats:
+    """Return the points that have this dense system, with crossed effects as ũ, and nested effects from some noise."""
+    system = elimination.crossed_times(elimination.roots, system[..., None])[..., 0]
     tiers = elimination.plan.tiers
     parts = np.split(noise, np.cumsum([tier.width * tier.clusters for tier in tiers]), axis=1)
     by_tier = [part.reshape(len(noise), tier.width, -1) for part, tier in zip(parts, tiers, strict=False)]

@@ -8,6 +8,7 @@ evidence m′ give
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -77,6 +78,14 @@ class GaussianPosterior(SampledPosterior):
     def target(self) -> GaussianTarget:
         assert isinstance(self.run.target, GaussianTarget)
         return self.run.target
+
+    @cached_property
+    def mean_effects(self) -> tuple[Floats, ...]:
+        """Effects that the run did not draw need not be drawn for this."""
+        if self.run.held or not self.target.terms:
+            return super().mean_effects
+        with one_blas_thread():
+            return self.target.mean_effects(self.run.trace)
 
     def cause_of_failure(self) -> str | None:
         return guards.zero_spread(self.model)

@@ -29,6 +29,12 @@ _NOISE_BLOCKS = ("sigma", "spread", "correlation", "tails")
 
 _OVERDISPERSION = 2.0  # of the starts, in the mode's sds, so that r_hat has something to detect
 _SHORT_WINDOWS = (3, 10)  # sweeps after which Laplace's method is used again, as latent unknowns have moved the mode
+#: The windows of a warm-up with so many walks that they soon give enough draws to fit the proposals to.
+SHORT_WARM_UP = (10, 15, 25)
+_MANY_WALKS = 16
+_QUICK = 8.0  # an autocorrelation time, beyond which the walks need the usual warm-up to forget their starts
+_MOST_THINNING = 10
+_THINNING_OPERATIONS = 300_000  # for one kept draw
 
 # A call into NumPy costs as much as a few thousand operations, so small models weigh more proposals.
 _FREE_OPERATIONS = 150_000
@@ -75,7 +81,9 @@ class CollapsedSweep(Sweep):
             for _ in range(length):
                 sweep(state, gain=1.0)
             sweep._fit_by_laplace(state, ["collapsed", "noise"])
-        if "collapsed" not in sweep.kernels and not state.local.size:
+        if len(state) >= _MANY_WALKS and not state.local.size:
+            sweep.windows = SHORT_WARM_UP
+        elif "collapsed" not in sweep.kernels and not state.local.size:
             sweep.windows = sweep.windows[:-1]  # with nothing but σ and df to fit, the last would add nothing
         return sweep
 
@@ -108,6 +116,8 @@ class CollapsedSweep(Sweep):
 
     def refit(self, visited: State, autocorrelation_time: float) -> None:
         density = self.density
+        if autocorrelation_time > _QUICK:
+            self.windows = Sweep.windows
         for kernel in filter(None, [*self.kernels.values(), self.in_chart]):
             kernel.refit(visited.theta)
         if density.errors.tails.heavy and density.errors.correlation.series is None:
@@ -169,14 +179,8 @@ class CollapsedSweep(Sweep):
             choice = np.zeros(len(state), int)
             collapsed = density.collapse(state.theta[None], state.local, data(state.theta))
         which = choice, np.arange(len(state))
-        conjugate = density.prior.sigma.conjugate
-        if conjugate and density.sigma_is_conjugate:
-            # σ² ~ InvGamma(shape + df/2, scale + squares/2)
-            squares = collapsed.conditional.squares
-            scale = conjugate.scale + squares[which[2 - squares.ndim :]] / 2
-            state.theta[:, 0] = (
-                np.log(scale / self.rng.standard_gamma(conjugate.shape + density.df / 2, len(state))) / 2
-            )
+        squares = collapsed.conditional.squares
+        density.draw_sigma(state.theta, squares[which[2 - squares.ndim :]], self.rng)
         state.points = density.points(collapsed, density.noise(state.theta, self.rng), which)
 
     def _overrelaxed_step(self, state: State, data: Data) -> None:
@@ -190,6 +194,37 @@ class CollapsedSweep(Sweep):
         mean = density.mean_points(state.theta, collapsed)
         fresh = density.points(collapsed, density.noise(state.theta, self.rng))
         state.points = mean + _OVERRELAXATION * (state.points - mean) + np.sqrt(1 - _OVERRELAXATION**2) * (fresh - mean)
+
+
+class MarginalSweep(CollapsedSweep):
+    """Without locals or heavy tails, θ is a Markov chain by itself, and x is drawn afterwards for the kept states.
+
+    The density where the walks stand is then known from their last move, so only the tries are weighed.
+    """
+
+    def __init__(self, density: Density, rng: np.random.Generator) -> None:
+        super().__init__(density, rng)
+        self.most_thinning = int(np.clip(_THINNING_OPERATIONS // density.cost, 1, _MOST_THINNING))
+        self._positions = density.positions(density.collapsed_blocks)
+        self._theta: Floats = np.zeros(0)  # at those positions, after the last move
+        self._found: Floats = np.zeros(0)  # (2, points, walks): the log density and the squares
+
+    def __call__(self, state: State, gain: float = 0.0) -> None:
+        if not self.kernels:
+            self._log_density(state.theta[None])
+        for kernel in filter(None, [self.in_chart, *self.kernels.values()]):
+            state.theta, choice = kernel.move(state.theta, self._log_density, self.rng, gain > 0)
+            self._theta = state.theta[:, self._positions]
+            self._found = self._found[:, choice[None], np.arange(len(state))]
+        self.density.draw_sigma(state.theta, self._found[1, 0], self.rng)
+
+    def _log_density(self, theta: Floats) -> Floats:
+        known = np.array_equal(theta[0][:, self._positions], self._theta)
+        new = theta[int(known) :]
+        collapsed = self.density.collapse(new, new[..., :0], self.density.whitened(new, None))
+        found = np.array(np.broadcast_arrays(self.density.log_collapsed(new, collapsed), collapsed.conditional.squares))
+        self._found = np.concatenate([self._found, found], axis=1) if known else found
+        return np.asarray(self._found[0])
 
 
 class _ChartKernel:

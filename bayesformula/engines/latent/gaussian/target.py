@@ -18,9 +18,9 @@ from bayesformula.distributions.sampled import HeavyScale
 from bayesformula.engines.base import normal_likelihood
 from bayesformula.engines.latent.finite_moments import HIGHEST, heavy_group_scales
 from bayesformula.engines.latent.gaussian.columns import Columns, Data
-from bayesformula.engines.latent.gaussian.density import Density, with_nested
+from bayesformula.engines.latent.gaussian.density import Density
 from bayesformula.engines.latent.gaussian.local_scales import refresh_locals, select_terms
-from bayesformula.engines.latent.gaussian.sweep import CollapsedSweep
+from bayesformula.engines.latent.gaussian.sweep import SHORT_WARM_UP, CollapsedSweep, MarginalSweep
 from bayesformula.engines.latent.independence import MOST_SCALES
 from bayesformula.engines.latent.modes import scattered_scales
 from bayesformula.engines.latent.target import Approximation, State, Sweep, Target
@@ -35,8 +35,13 @@ from bayesformula.numerics.t_proposal import LogDensity, TProposal
 
 _MOST_OPERATIONS = 20_000  # for one θ; beyond, the overhead that independent proposals save no longer matters
 _MOST_LEVERAGE = 0.1  # under heavy tails, a coefficient that rests on fewer than ten rows has tails that they lack
-_AVERAGED = 200  # states, over which the precisions of an approximation are averaged
+_AVERAGED = 200  # states, over which the precisions of an approximation are averaged, and at least the effects
 _VOTERS = 25  # among those, which give the median
+_MEAN_OPERATIONS = 4e6  # for the mean of the effects: a few milliseconds
+
+_SWEEP_OVERHEAD = 200_000  # operations that take as long as a sweep's calls into NumPy
+_SHORTEST_WALK = 100  # draws
+_MOST_WALKS = 10  # in a chain
 
 _FEWEST_STARTS = 8
 _MOST_STARTS = 32
@@ -203,9 +208,17 @@ class GaussianTarget(Density, Target):
         units = invert_lower(cholesky(columns @ columns.T)) @ columns
         return bool(np.einsum("cn,cn->n", units, units).max(initial=0) < _MOST_LEVERAGE)
 
+    def walks(self, draws: int, chains: int) -> int:
+        """With W walks in all, the time is about (warm-up + draws/W)·(overhead + W·cost). Locals need long walks."""
+        if self.prior.variances.local_size:
+            return 1
+        best = np.sqrt(draws * chains / sum(SHORT_WARM_UP) * _SWEEP_OVERHEAD / self.cost)
+        most = max(min(round(best / chains), draws // _SHORTEST_WALK, _MOST_WALKS), 1)
+        return max(walks for walks in range(1, most + 1) if draws % walks == 0)
+
     def sweep(self, mode: State, proposal: TProposal, count: int, rng: np.random.Generator) -> tuple[Sweep, State]:
         state = mode.take(np.zeros(count, int))
-        return CollapsedSweep.started(self, state, rng), state
+        return (CollapsedSweep if self.has_latents else MarginalSweep).started(self, state, rng), state
 
     def completed(self, state: State, effects: bool, rng: np.random.Generator) -> Floats:
         points = state.points
@@ -218,17 +231,36 @@ class GaussianTarget(Density, Target):
             return np.hstack(
                 [points, self.columns.absorbed.errors(len(points), rng) * self.sigma(state.theta)[:, None]]
             )
+        if not self.terms:
+            return points
         plan = self.columns.plan
         found = np.empty((len(points), plan.size))
-        for part in chunks(len(points), int(plan.cost())) if self.terms else ():
-            elimination = self.columns.every_cluster.eliminate(self.roots(state.theta[part]))
-            noise = rng.standard_normal((len(points[part]), sum(tier.width * tier.clusters for tier in plan.tiers)))
-            found[part] = with_nested(elimination, points[part], noise * self.sigma(state.theta[part])[:, None])
-        return found if self.terms else points
+        for part in chunks(len(points), int(max(plan.cost(), self.cost))):
+            theta = state.theta[part]
+            noise = self.sigma(theta)[:, None] * rng.standard_normal((len(theta), plan.slots))
+            found[part] = self.with_effects(theta, points[part], noise)
+        return found
 
     def _drawn(self, state: State, rng: np.random.Generator) -> Floats:
-        collapsed = self.collapse(state.theta, state.local, self.whitened(state.theta, None))
-        return self.points(collapsed, self.noise(state.theta, rng))
+        """Draw x at each state. Those that follow a rejected move share one factorisation."""
+        moved = np.append(True, np.diff(state.theta[:, self.positions(self.collapsed_blocks)], axis=0).any(axis=1))
+        distinct = state.take(moved)
+        collapsed = self.collapse(distinct.theta, distinct.local, self.whitened(distinct.theta, None))
+        return self.points(collapsed, self.noise(state.theta, rng), (moved.cumsum() - 1,))
+
+    def mean_effects(self, trace: State) -> tuple[Floats, ...]:
+        """Under normal errors, average the effects' conditional means over as many states as are cheap.
+
+        They are linear in the dense unknowns, so moving those to the mean of all states removes most of the noise.
+        """
+        cost = max(self.columns.plan.cost(), self.cost)
+        some = trace.take(spaced(len(trace), max(int(_MEAN_OPERATIONS / cost), _AVERAGED)))
+        dense = some.points + trace.points.mean(axis=0) - some.points.mean(axis=0)
+        total = np.zeros((1, self.columns.plan.size))
+        for part in chunks(len(some), int(cost)):
+            no_noise = np.zeros((len(dense[part]), self.columns.plan.slots))
+            total += self.with_effects(some.theta[part], dense[part], no_noise).sum(axis=0)
+        return self.effects(total / len(some))
 
     # What is reported
 

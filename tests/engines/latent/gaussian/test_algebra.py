@@ -121,11 +121,12 @@ def test_the_mean_and_covariance_of_the_conditional_draws(name):
     """A normal draw is linear in its noise, so no noise and each unit vector give its mean and covariance exactly."""
     at = point(name)
     target, collapsed = at.target, at.collapse()
-    tiers = target.columns.plan.tiers
-    width = collapsed.conditional.width + sum(tier.width * tier.clusters for tier in tiers)
-    if tiers and not target.keeps_effects:  # their clusters have been merged
-        collapsed = target.collapse(at.theta, at.local, target.columns.every_cluster)
-    points = target.points(collapsed, at.sigma * np.eye(width + 1, width, k=-1), (np.zeros(width + 1, int),))
+    later = target.columns.plan.slots if target.terms and not target.keeps_effects else 0
+    width = target.width + later
+    units, which = at.sigma * np.eye(width + 1, width, k=-1), np.zeros(width + 1, int)
+    points = target.points(collapsed, units[:, : target.width], (which,))
+    if later:
+        points = target.with_effects(at.theta[which], points, units[:, target.width :])
     effects = (values.reshape(len(points), -1) for values in target.effects(points))
     found = np.hstack([target.columns.coefficients(points), *effects])
 
