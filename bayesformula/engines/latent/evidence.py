@@ -6,10 +6,11 @@ overlap. Then both ends are annealed towards the other (Neal, 2001), and the bri
 (Bennett, 1976; Crooks, 2000).
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from bayesformula.arrays import Booleans, Floats, log_sum
 from bayesformula.engines.latent.run import Run
@@ -32,6 +33,8 @@ _GOOD_ERROR = 0.04  # at 4,000 draws in all
 _ANNEALED_DRAWS = 250
 _MOST_RUNGS = 32  # at which annealing costs about four fits
 _BRACKET = 40.0  # beyond the extreme log ratios, where the estimating equation has surely changed sign
+_CLOSE = 1e-10  # the width at which its root counts as found
+_HALVINGS = 100
 
 
 def log_evidence(run: Run) -> LogEstimate:
@@ -147,11 +150,19 @@ def bridge(at_draws: Floats, at_proposals: Floats) -> LogEstimate:
         of_draws, of_proposals = shares(log_evidence)
         return float(np.exp(odds) * of_draws.mean() - of_proposals.mean())
 
-    low = min(at_draws.min(), at_proposals.max()) - _BRACKET
-    high = max(at_draws.max(), at_proposals.max()) + _BRACKET
-    estimate = optimize.brentq(imbalance, low, high)
+    # The imbalance rises with Z, and is nearly constant between ratios that lie far apart, where interpolation would
+    # crawl. So the sorted ratios are bisected first, and then the gap that holds the root, in a fixed number of steps.
+    ratios = np.sort(np.append(at_draws, at_proposals[np.isfinite(at_proposals)])) + odds
+    marks = [ratios[0] - _BRACKET, *ratios, ratios[-1] + _BRACKET]
+    place = bisect_left(marks, 0.0, 1, len(marks) - 1, key=imbalance)
+    low, high = marks[place - 1], marks[place]
+    for _ in range(_HALVINGS):
+        estimate = low / 2 + high / 2
+        if not high - low > _CLOSE:
+            break
+        low, high = (estimate, high) if imbalance(estimate) < 0 else (low, estimate)
     of_draws, of_proposals = shares(estimate)
     variance = of_draws.var() / of_draws.mean() ** 2 / effective_size(of_draws)
     variance += of_proposals.var() / of_proposals.mean() ** 2 / at_proposals.size
     gap = at_draws.min() - at_proposals.max()  # if it is positive, the evidence may lie anywhere within it
-    return LogEstimate(float(estimate), float(max(np.sqrt(variance), gap / 2)))
+    return LogEstimate(float(estimate), float(np.fmax(np.sqrt(variance), gap / 2)))
