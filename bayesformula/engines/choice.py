@@ -6,6 +6,7 @@ from bayesformula.engines.base import Engine
 from bayesformula.engines.conjugate.posterior import ConjugateEngine
 from bayesformula.engines.latent.engine import LatentEngine
 from bayesformula.engines.latent.gaussian.guards import require_normal_tails
+from bayesformula.engines.latent.restricted import Restricted
 from bayesformula.engines.sandwich.engine import SandwichEngine
 from bayesformula.engines.variational.engine import VariationalEngine
 from bayesformula.errors import BayesFormulaError, suggestion
@@ -58,6 +59,9 @@ class Chooser:
 
     def cost(self, model: Model) -> Cost:
         return self._engine(model).cost(model, self)
+
+    def integrator(self, posterior: Posterior) -> Restricted | None:
+        return Restricted.of(posterior)
 
     def _engine(self, model: Model) -> Engine:
         asked = self.settings.method

@@ -32,6 +32,7 @@ from bayesformula.priors.scales import Jeffreys
 from bayesformula.priors.smooths import beside_smooths, straightened
 
 SAMPLE_ROWS = 20_000  # of a Dask frame, for checks and plots
+_FREE_OF_PRIOR = {"likelihood", "regressors", "further"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -230,7 +231,10 @@ class Model:
         family = self.family if prior.sigma is None else self.family.with_sigma(prior.sigma)
         default = self.default_prior
         whole = beside_smooths(prior.placed(self.spec, default), self.spec, default)
-        return replace(self, family=family, given_prior=whole)
+        model = replace(self, family=family, given_prior=whole)
+        if family is self.family:  # then these parts, which know nothing of the prior, need not be bound again
+            vars(model).update({name: vars(self)[name] for name in vars(self).keys() & _FREE_OF_PRIOR})
+        return model
 
     def against(self, others: Sequence["Model"]) -> "Model":
         """Return the model with the default priors that suit a Bayes factor against some others.

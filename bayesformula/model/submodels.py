@@ -101,6 +101,20 @@ def shared_with(model: Model, part: Design) -> Shared:
     return Shared(coefficients[:, -1], coefficients[:, :-1], names)
 
 
+def prior_within(model: Model, part: Model) -> BoundPrior | None:
+    """Return a sub-model's prior in terms of the model's own β, or None if its further predictors are others."""
+    further = model.width - len(model.spec.names)
+    if part.width - len(part.spec.names) != further:
+        return None
+    if part.spec.structure == model.spec.structure:
+        return part.bound
+    shared, bound = shared_with(model, part.design), part.bound
+    moved = linalg.block_diag(shared.directions, np.eye(further))
+    blocks = tuple(replace(block, basis=moved @ dense(block.basis)) for block in bound.blocks)
+    centre = np.append(shared.centre, np.zeros(further)) + moved @ bound.centre
+    return replace(bound, centre=centre, flat=moved @ bound.flat, blocks=blocks)
+
+
 def may_recode(model: Model) -> bool:
     """Whether dropping a term can change how another is coded, so that columns are built from the rows."""
     spec = model.spec

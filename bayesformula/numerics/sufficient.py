@@ -1,9 +1,9 @@
 """Many rows reduced to a few that have the same cross-products."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -99,6 +99,11 @@ class SufficientStatistics:
         solution = np.linalg.lstsq(scaled, self.root[:, 0], rcond=RANK_TOLERANCE)[0]
         miss = np.linalg.norm(scaled @ solution - self.root[:, 0])
         return solution / norms if miss <= 100 * RANK_TOLERANCE * abs(self.root[0, 0]) else None
+
+    @cached_property
+    def derived(self) -> dict[Hashable, Any]:
+        """What priors have worked out from these statistics, and each test of a model would work out again."""
+        return {}
 
     def select(self, columns: Sequence[int] | Integers) -> "SufficientStatistics":
         """The same rows with only these columns of X."""

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from bayesformula.arrays import Booleans, Floats
 from bayesformula.blocks.inclusions import Inclusions
+from bayesformula.blocks.prior import BoundPrior
 from bayesformula.distributions.draws import Draws, Joint, Marginals
 from bayesformula.distributions.region import Region
 from bayesformula.distributions.sampled import Empirical, Sampled, evenly
@@ -35,6 +36,13 @@ class Cost(NamedTuple):
     sampled: bool  # whether the evidence has Monte Carlo error
 
 
+class Integrator(Protocol):
+    """A fit's likelihood, which can be integrated under other priors without a run of the sampler."""
+
+    def evidence(self, prior: BoundPrior, settings: Settings, patient: bool) -> LogEstimate | None:
+        """Return log p(y), or None if its check fails. Unless it is `patient`, it soon gives up."""
+
+
 class Fitter(Protocol):
     """How a posterior gets related models fitted under its settings, without knowing of any engine."""
 
@@ -52,6 +60,10 @@ class Fitter(Protocol):
 
     def cost(self, model: Model) -> Cost:
         """Estimate what `fit` would cost."""
+
+    def integrator(self, posterior: "Posterior") -> Integrator | None:
+        """Return the integrator of a sampled fit, if its model has one. That needs no more than the stored draws."""
+        return None
 
 
 class Inclusion(NamedTuple):

@@ -16,7 +16,7 @@ from bayesformula.model.submodels import containing
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.stored import findings
-from bayesformula.posterior.testing import Tests, submodel_tests
+from bayesformula.posterior.testing import NeedsSamplingError, Tests, submodel_tests
 from bayesformula.presentation.tables import Cell, Number, Summary, Table, numbers
 from bayesformula.priors import InverseGamma
 
@@ -28,7 +28,6 @@ WITH_GROUPS = "R-squared, with groups"
 TOP = 5  # models of an average
 
 _MANY_MISSING = 0.1  # of the rows used
-_PATIENCE = 1.0  # seconds that a summary may spend on Bayes factors
 _POPULATION_WEIGHT = 10  # a median weight from which each row looks as if it stood for many
 _FORMULA_WIDTH = 50
 #: The Bayes factor, or its inverse, from which each word applies.
@@ -253,12 +252,14 @@ def _bayes_factors(posterior: Posterior) -> tuple[list[Table], list[str]]:
     if not posterior.model.spec.terms:
         return [], []
     try:
-        tests = submodel_tests(posterior)
-        if tests.cost.sampled and (tests.cost.seconds > _PATIENCE or posterior.warnings):
-            return [], ["Bayes factors need more sampling here: call bayes_factors()."]
-        if tests.cost.seconds > _PATIENCE:
+        tests = submodel_tests(posterior).quick
+        if tests is None and not posterior.ran_chains:
             return [], ["Bayes factors take a while for a model of this size: call bayes_factors()."]
+        if tests is None:
+            raise NeedsSamplingError
         found = term_bayes_factors(tests)
+    except NeedsSamplingError:
+        return [], ["Bayes factors need more sampling here: call bayes_factors()."]
     except BayesFormulaError as refusal:
         return [], [f"No Bayes factors are shown, because bayes_factors() refuses this model. {refusal}"]
     notes = bayes_factor_notes(posterior.model, tests, found)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import linalg
@@ -35,6 +35,12 @@ class Cells:
     @classmethod
     def of(cls, spec: Spec, data: SufficientStatistics, term: Term) -> "Cells | None":
         """Return None if the term has no cells, or if the formula lacks a margin that is needed to span them."""
+        if (key := (spec.names, term)) not in data.derived:
+            data.derived[key] = cls._made(spec, data, term)
+        return cast("Cells | None", data.derived[key])
+
+    @classmethod
+    def _made(cls, spec: Spec, data: SufficientStatistics, term: Term) -> "Cells | None":
         choices: dict[str, Any] = {}
         for label in term.factors:
             if (levels := spec.factors[label].levels) is not None:
@@ -98,6 +104,13 @@ def balancing(regressors: Regressors) -> Floats | None:
     η is a sum of one part for each term, which is orthogonal to that term's margins. T stretches each part so that
     its sum of squares is the one that balanced cells would give. No coding of the factors changes that.
     """
+    derived = regressors.data.derived
+    if (key := regressors.spec.names) not in derived:
+        derived[key] = _balancing(regressors)
+    return cast("Floats | None", derived[key])
+
+
+def _balancing(regressors: Regressors) -> Floats | None:
     spec = regressors.spec
     data = regressors.data.unabsorbed
     cells = {term: Cells.of(spec, data, term) for term in spec.terms}

@@ -187,8 +187,12 @@ def _damped(regressors: Regressors, terms: Sequence[Term]) -> SufficientStatisti
     # A file without rows must not hold these statistics: their difference from the plain ones would give the far rows.
     if not variables or design.spec.absorbed or design.memory is not None:
         return regressors.data
-    root = _damped_root(design, variables)
-    return regressors.data if root is None else replace(regressors.data, root=root).select(columns)
+    known = regressors.data.derived.setdefault("reaches", {})
+    known |= _reaches(design, [name for name in variables if name not in known])
+    if not (reaches := {name: known[name] for name in variables if known[name]}):
+        return regressors.data
+    root = design.combined(partial(_damped_statistics, reaches), SufficientStatistics.merged).root
+    return replace(regressors.data, root=root).select(columns)
 
 
 def _variables(spec: Spec, terms: Sequence[Term]) -> list[str]:
@@ -209,22 +213,22 @@ def _values(design: Design, name: str) -> Floats:
     return np.asarray(rows.values[name] if name in rows.values else rows.columns[name].values, float).ravel()
 
 
-def _damped_root(design: Design, variables: Sequence[str]) -> Floats | None:
-    """Return None if no row lies far out."""
+def _reaches(design: Design, variables: Sequence[str]) -> dict[str, tuple[float, float] | None]:
+    """Return each variable's median and the distance beyond which a row lies far out, or None if no row does."""
+    reaches: dict[str, tuple[float, float] | None] = dict.fromkeys(variables)
+    if not variables:
+        return reaches
     some = design if design.in_memory and design.n <= _MEDIAN_ROWS else design.sample(_MEDIAN_ROWS)
     counts = np.ones(some.n) if some.row_counts is None else some.row_counts
-    reaches = {}
     for name in variables:
         values = _values(some, name)
         centre = weighted_median(values, counts)
         if (others := values != centre).any():
-            reaches[name] = centre, _FAR * weighted_median(np.abs(values - centre)[others], counts[others])
-    if design.in_memory:
-        ranges = {name: (_values(design, name).min(), _values(design, name).max()) for name in reaches}
-        reaches = {
-            name: one for name, one in reaches.items() if np.abs(np.subtract(ranges[name], one[0])).max() > one[1]
-        }
-    return design.combined(partial(_damped_statistics, reaches), SufficientStatistics.merged).root if reaches else None
+            reach = _FAR * weighted_median(np.abs(values - centre)[others], counts[others])
+            every = _values(design, name) if design.in_memory else np.array([np.inf])
+            if max(every.max() - centre, centre - every.min()) > reach:
+                reaches[name] = centre, reach
+    return reaches
 
 
 def _damped_statistics(reaches: Mapping[str, tuple[float, float]], design: Design) -> SufficientStatistics:

@@ -182,9 +182,10 @@ class Fit(Effects):
 
         Notes
         -----
-        Bayes factors appear where they need no sampling and should take under a second: up to about 200 terms under
-        the default prior or a g-prior, and about 150 under the others. That is reckoned from the model's size, so the
-        summary is the same on every machine. Otherwise a note points to `bayes_factors`.
+        A summary never runs a sampler. Bayes factors in closed form appear for up to about 200 terms under the default
+        prior or a g-prior, and about 150 under the others. Those of a GLM without group terms or smooths appear for up
+        to about 20 terms on a few hundred rows, or 4 on 20,000, if their importance weights pass a check. No clock
+        decides, so the summary is the same on every machine. Otherwise a note points to `bayes_factors`.
 
         Estimates have at least three significant figures, and each row goes on to the third figure of its sd.
         Probabilities have three decimals. A moment that does not exist shows as ``inf`` or ``n/a``.

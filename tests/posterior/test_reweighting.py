@@ -35,7 +35,6 @@ def fits(monkeypatch):
     [
         ("y ~ x + f + (1 | g)", {"draws": 250}),
         ("y ~ x + f", {"noise": noise.StudentT(4), "draws": 250}),
-        ("event ~ x + f", {"family": "binomial"}),
     ],
 )
 def test_one_fit_gives_the_bayes_factor_of_two(formula, options, fits, monkeypatch):

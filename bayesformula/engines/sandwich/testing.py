@@ -197,7 +197,7 @@ class _ByTermTests(Tests):
 
 
 @dataclass(frozen=True)
-class _SameSandwich:
+class _SameSandwich(Fitter):
     """The `Fitter` of models that differ from a fitted one in their prior alone."""
 
     fitted: Fitted

@@ -4,11 +4,12 @@ from typing import Protocol, runtime_checkable
 
 from bayesformula.errors import BayesFormulaError
 from bayesformula.posterior.base import Posterior
-from bayesformula.posterior.testing.base import OwnPriorTests, Tests
+from bayesformula.posterior.testing.base import NeedsSamplingError, Tests
 from bayesformula.posterior.testing.partial import NormalPartialTests, PartialTests
+from bayesformula.posterior.testing.ratios import OwnPriorTests
 from bayesformula.priors import PartialJZS, Prior, PriorLike, Reference, chosen
 
-__all__ = ["Tests", "choose_tests", "submodel_tests"]
+__all__ = ["NeedsSamplingError", "Tests", "choose_tests", "submodel_tests"]
 
 
 @runtime_checkable
@@ -43,9 +44,7 @@ def choose_tests(posterior: Posterior, prior: Prior | None) -> Tests:
     prior = model.given_prior
     if model.normal and isinstance(prior, PartialJZS) and isinstance(prior.vague, Reference):
         return NormalPartialTests(model, fitter)
+    source = posterior if posterior.ran_chains else None
     if prior.partial:
-        # A method that was asked for may be an approximation, which the smaller models would not share.
-        exact = posterior.ran_chains or posterior.settings.method == "auto"
-        vague = given.for_tests() is not given
-        return PartialTests(model, fitter, fitted=posterior if exact and vague and fitter.cost(model).sampled else None)
-    return OwnPriorTests(model, posterior.fitter if own else fitter, posterior if own else None)
+        return PartialTests(model, fitter, source=source)
+    return OwnPriorTests(model, posterior.fitter if own else fitter, posterior if own else None, source=source)

@@ -13,8 +13,9 @@ from bayesformula.model.refusals import refusing_improper
 from bayesformula.normal.solution import Spectrum, factorisation_seconds, nested_log_bayes_factor
 from bayesformula.numerics.algebra import solve_upper, triangle
 from bayesformula.numerics.log_estimate import LogEstimate
-from bayesformula.posterior.base import Cost, Posterior
+from bayesformula.posterior.base import Cost
 from bayesformula.posterior.testing.base import Tests
+from bayesformula.posterior.testing.ratios import RatioTests
 from bayesformula.posterior.testing.reweighting import Fitted, reweighted
 from bayesformula.priors.base import Shared
 from bayesformula.priors.partial import PartialJZS
@@ -23,14 +24,13 @@ _QUADRATURE_SECONDS = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class PartialTests(Tests):
-    """Each Bayes factor is a ratio of two marginal likelihoods. The larger model's is `reweighted` if it can be."""
+class PartialTests(RatioTests):
+    """The larger model's evidence is `reweighted` from a fit of the same terms under the vague prior, if it can be."""
 
     multiple: float = 1.0
-    fitted: Posterior | None = None  # of the model under the vague prior, if there is one already
     # All multiples share these, since under one prior for all terms the smaller model's evidence is the same for each.
     _vague_fits: dict[Hashable, Fitted] = field(default_factory=dict)
-    _of_larger: dict[Hashable, LogEstimate] = field(default_factory=dict)
+    _of_larger: dict[Hashable, Fitted] = field(default_factory=dict)
 
     partial = True
 
@@ -43,7 +43,7 @@ class PartialTests(Tests):
         return self._between_each([(larger, smaller)])[0]
 
     def each(self, terms: Sequence[Term]) -> list[LogEstimate]:
-        if not self.cost.sampled:  # then one at a time, which holds less in memory
+        if not (self.source or self.cost.sampled):  # then one at a time, which holds less in memory
             return super().each(terms)
         return self._between_each([self._type_two_pair(term) for term in terms])
 
@@ -73,19 +73,23 @@ class PartialTests(Tests):
         for key, (larger, smaller) in zip(keys, pairs, strict=True):
             if key in self._of_larger or _are_alike(larger, smaller):
                 continue
-            small = self._vague(smaller)
-            large = self._widened.submodel(larger)
+            whole = self._widened
+            large = whole if larger.spec.structure == whole.spec.structure else whole.submodel(larger)
             waiting[key] = large.under(large.given_prior.beside(submodels.shared_with(large, smaller)))
+            # The vague part of the larger model's prior is the smaller model's, which then need not be built.
+            if self._integrator and isinstance(self.prior, PartialJZS):
+                known = self._vague_fits.get(self._vague_key(smaller))
+                if fit := known or self._integrated(waiting[key], smaller.spec):
+                    self._vague_fits[self._vague_key(smaller)] = fit
+                    continue
+            small = self._vague(smaller)
             self._require_same_improper_parts(waiting[key], small)
             if self._vague_key(smaller) not in self._vague_fits:
                 vague[self._vague_key(smaller)] = small
         self._vague_fits.update(self._fits_of(vague))
-
-        shortcuts = {key: self._reweighted(large) for key, large in waiting.items()}
-        fits = self._fits_of({key: large for key, large in waiting.items() if shortcuts[key] is None})
-        self._of_larger.update({key: shortcuts[key] or fits[key].evidence for key in waiting})
+        self._of_larger.update(self._fits_of(waiting))
         return [
-            self._of_larger[key].minus(self._vague_fits[self._vague_key(smaller)].evidence)
+            self._log_ratio(self._of_larger[key], self._vague_fits[self._vague_key(smaller)])
             if key in self._of_larger
             else LogEstimate(0.0)
             for key, (_, smaller) in zip(keys, pairs, strict=True)
@@ -94,12 +98,13 @@ class PartialTests(Tests):
     def _vague_key(self, design: Design) -> Hashable:
         return design.spec.structure, 1.0 if isinstance(self.prior, PartialJZS) else self.multiple
 
-    def _reweighted(self, large: Model) -> LogEstimate | None:
-        """Return the evidence from a fit of the same terms under the vague prior, if one is at hand."""
-        if self.fitted and large.spec.structure == self.model.spec.structure:
-            return reweighted(Fitted.of(self.fitted), self.fitted.model, large)
-        fit = self._vague_fits.get(self._vague_key(large.design))
-        return reweighted(fit, self._vague(large.design), large) if fit else None
+    def _reweighted(self, part: Model) -> Fitted | None:
+        source = self.source
+        if source and part.spec.structure == source.model.spec.structure:
+            vague = source.model.given_prior.for_tests() is not source.model.given_prior
+            return reweighted(Fitted.of(source, relative=True), source.model, part) if vague else None
+        fit = self._vague_fits.get(self._vague_key(part.design))
+        return reweighted(fit, self._vague(part.design), part) if fit else None
 
 
 def _are_alike(first: Design, second: Design) -> bool:

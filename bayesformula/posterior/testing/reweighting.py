@@ -29,26 +29,28 @@ class Fitted(NamedTuple):
     """What tests keep of a fit. It is small enough to come back from another process."""
 
     evidence: LogEstimate
-    coefficients: Floats  # (S, p): of the main formula, one chain after another; no draws where the evidence is exact
-    sigma: Floats
-    spread: Floats  # the family's own
-    chains: int
+    relative: bool = False  # whether that is over the evidence of the fit that is tested
+    coefficients: Floats = np.zeros((0, 0))  # (S, p): of the main formula, one chain after another, if it was sampled
+    sigma: Floats = np.zeros(0)
+    spread: Floats = np.zeros(0)  # the family's own
+    chains: int = 0
 
     @classmethod
-    def of(cls, posterior: Posterior) -> "Fitted":
-        if not posterior.evidence.error:
-            return cls(posterior.evidence, np.zeros((0, 0)), np.zeros(0), np.zeros(0), 0)
+    def of(cls, posterior: Posterior, relative: bool = False) -> "Fitted":
+        evidence = LogEstimate(0.0).noting(posterior.warnings) if relative else posterior.evidence
+        if not relative and not evidence.error:
+            return cls(evidence)
         trace = posterior.draws.trace
         spread = posterior.model.likelihood.spread(trace)
         main = trace.coefficients[:, posterior.model.spec.span("")]
-        return cls(posterior.evidence, main, trace.unit, spread, posterior.draws.chains)
+        return cls(evidence, relative, main, trace.unit, spread, posterior.draws.chains)
 
 
 def fitted(fitter: Fitter, model: Model) -> Fitted:
     return Fitted.of(fitter.fit(model))
 
 
-def reweighted(fit: Fitted, old: Model, new: Model) -> LogEstimate | None:
+def reweighted(fit: Fitted, old: Model, new: Model) -> Fitted | None:
     """The evidence of `new`, which is the `old` model under another prior; None where the draws cannot be trusted."""
     if len(fit.sigma) < FEWEST_DRAWS or not _differ_in_coefficients_alone(old, new):
         return None
@@ -77,7 +79,7 @@ def reweighted(fit: Fitted, old: Model, new: Model) -> LogEstimate | None:
         if at_zero - log_mean + log_tail > np.log(_MOST_UNSEEN):
             return None
     error = weights.std() / np.sqrt(effective_size(weights.reshape(fit.chains, -1)))
-    return fit.evidence.minus(LogEstimate(-log_mean, float(error)))
+    return Fitted(fit.evidence.minus(LogEstimate(-log_mean, float(error))), fit.relative)
 
 
 def log_density(prior: BoundPrior, coefficients: Floats, sigma: Floats, spread: Floats) -> Floats:

@@ -1,0 +1,165 @@
+"""Tests that are ratios of two marginal likelihoods, each of which comes by the cheapest way that passes its check."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from itertools import starmap
+from pickle import PicklingError
+
+from bayesformula.design import Design, Spec, Term
+from bayesformula.model import Model, submodels
+from bayesformula.numerics.log_estimate import LogEstimate
+from bayesformula.posterior.base import Cost, Fitter, Integrator, Posterior
+from bayesformula.posterior.testing.base import NeedsSamplingError, Tests
+from bayesformula.posterior.testing.reweighting import Fitted, fitted
+from bayesformula.priors.base import Shared
+
+_WORTH_PROCESSES = 8.0  # seconds of sampling; starting them takes about two
+_MOST_PROCESSES = 4  # each holds a fit of its own in memory
+
+# A summary integrates a GLM's sub-models only while terms × (rows + overhead) × (1 + coefficients/30) is small.
+_MOST_WORK = 120_000
+_OVERHEAD_ROWS = 3000
+_DOUBLING_COEFFICIENTS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class RatioTests(Tests):
+    """The evidence of each model comes from the `source` if it can, and otherwise from a fit of its own."""
+
+    _: KW_ONLY
+    source: Posterior | None = None  # a sampled fit of the same rows and terms, under any prior
+    patient: bool = True  # whether a sampler may run
+
+    @cached_property
+    def quick(self) -> Tests | None:
+        """The work on a sampled fit has a fixed bound, so a summary rests on no estimate of how long a run takes."""
+        if self.source is None:
+            return super().quick
+        design = self.model.design
+        work = len(design.spec.terms) * (design.n + _OVERHEAD_ROWS) * (1 + self.model.width / _DOUBLING_COEFFICIENTS)
+        if work > _MOST_WORK or not design.in_memory or self.source.warnings:
+            return None
+        tests = type(self)(self.model, self.fitter, source=self.source, patient=False)
+        return tests if tests._integrator else None
+
+    @cached_property
+    def _integrator(self) -> Integrator | None:
+        return self.fitter.integrator(self.source) if self.source else None
+
+    def _integrated(self, part: Model, smaller: Spec | None = None) -> Fitted | None:
+        """Return the evidence that needs only the source's likelihood. It is all that a summary waits for.
+
+        Given a `smaller` model, it is that one's, whose prior must be that of the `part` without its last block.
+        """
+        found = None
+        if self.source and self._integrator and (prior := submodels.prior_within(self.source.model, part)):
+            prior = replace(prior, blocks=prior.blocks[:-1]) if smaller else prior
+            found = self._integrator.evidence(prior, self._fitter_of(smaller or part.spec).settings, self.patient)
+        if not found and not self.patient:
+            raise NeedsSamplingError
+        return Fitted(found) if found else None
+
+    def _sampled(self, parts: Mapping[Hashable, Model]) -> dict[Hashable, Fitted]:
+        """Fit some sub-models. Each has a random stream of its own, so it does not matter where it runs."""
+        jobs = [(self._fitter_of(part.spec), part) for part in parts.values()]
+        costs = [fitter.cost(part) for fitter, part in jobs] if len(jobs) > 1 else []
+        if sum(cost.seconds for cost in costs if cost.sampled) >= _WORTH_PROCESSES and self.model.design.in_memory:
+            # joblib's processes do not import the user's script, which therefore needs no __main__ guard.
+            from joblib import Parallel, cpu_count, delayed
+
+            side_by_side = Parallel(min(len(jobs), cpu_count(), _MOST_PROCESSES), max_nbytes=None)
+            # A function, prior or family of the user's may not survive the way to another process.
+            with suppress(PicklingError, BrokenExecutor):
+                return dict(zip(parts, side_by_side(delayed(fitted)(*job) for job in jobs), strict=True))
+        return dict(zip(parts, starmap(fitted, jobs), strict=True))
+
+    def _fits_of(self, parts: Mapping[Hashable, Model]) -> dict[Hashable, Fitted]:
+        """Find the evidence of some sub-models. Those that need a run may run side by side."""
+        found = {key: fit for key, part in parts.items() if (fit := self._without_a_run(part))}
+        return found | self._sampled({key: part for key, part in parts.items() if key not in found})
+
+    def _without_a_run(self, part: Model) -> Fitted | None:
+        return self._integrated(part) or self._reweighted(part)
+
+    def _reweighted(self, part: Model) -> Fitted | None:
+        """Return the evidence from the draws of a fit of the same terms under another prior, if one will serve."""
+        return None
+
+    def _log_ratio(self, larger: Fitted, smaller: Fitted) -> LogEstimate:
+        """The source's own evidence, which can cost more than its fit, is needed only if just one is relative to it."""
+        found = larger.evidence.minus(smaller.evidence)
+        if self.source is None or larger.relative == smaller.relative:
+            return found
+        return found.minus(-self.source.evidence if larger.relative else self.source.evidence)
+
+    def _fitter_of(self, part: Spec) -> Fitter:
+        spec = self.model.spec
+        kept = [term.name for term in part.terms] + [term.name for term in part.groups]
+        names = [term.name for term in spec.terms] + [term.name for term in spec.groups]
+        dropped = [j for j, name in enumerate(names) if name not in kept]
+        return self.fitter.related(len(part.names), *dropped)
+
+
+@dataclass(frozen=True, eq=False)
+class OwnPriorTests(RatioTests):
+    """Each sub-model has its marginal prior."""
+
+    fitted: Posterior | None = None  # of the model, if there is one already
+    _by_structure: dict[Hashable, Fitted] = field(default_factory=dict, init=False)
+
+    @property
+    def cost(self) -> Cost:
+        spec = self.model.spec
+        fits = sum(1 + bool(submodels.containing(spec, term)) for term in spec.terms)
+        one = self.fitter.cost(self.model)
+        if self.prior.spans_only and not one.sampled and not submodels.may_recode(self.model):
+            return Cost(one.seconds + fits * submodels.seconds(self.model), False)  # by `evidence_without`
+        return Cost((fits + 1) * (one.seconds + submodels.seconds(self.model)), one.sampled)
+
+    def between(self, larger: Design, smaller: Design) -> LogEstimate:
+        if larger.spec.structure == smaller.spec.structure:
+            return LogEstimate(0.0)
+        self._prepare([larger, smaller])
+        return self._log_ratio(self._by_structure[larger.spec.structure], self._by_structure[smaller.spec.structure])
+
+    def each(self, terms: Sequence[Term]) -> list[LogEstimate]:
+        if self.source or self.cost.sampled:
+            self._prepare(design for term in terms for design in self._type_two_pair(term))
+        return super().each(terms)
+
+    def widened(self, multiple: float) -> Tests:
+        model = self.model.under(self.prior.widened(multiple))
+        return OwnPriorTests(model, self.fitter.related(), source=self.source)
+
+    def whole(self, shared: Shared | None) -> Posterior:
+        return self._whole
+
+    @cached_property
+    def _whole(self) -> Posterior:
+        return self.fitted or self.fitter.fit(self.model)
+
+    def _prepare(self, designs: Iterable[Design]) -> None:
+        """Find the evidence of those sub-models that are new."""
+        parts: dict[Hashable, Model] = {}
+        for design in designs:
+            structure = design.spec.structure
+            if structure in self._by_structure:
+                continue
+            if structure == self.model.spec.structure:
+                own = self.source and self.fitted and Fitted(LogEstimate(0.0), relative=True)
+                self._by_structure[structure] = self._integrated(self.model) or own or Fitted(self._whole.evidence)
+            elif found := self._shortcut(design):
+                self._by_structure[structure] = Fitted(found)
+            else:
+                parts[structure] = self.model.submodel(design)
+                self._require_same_improper_parts(self.model, parts[structure])
+        self._by_structure.update(self._fits_of(parts))
+
+    def _shortcut(self, design: Design) -> LogEstimate | None:
+        columns = self.model.columns_of(design.spec)
+        if self.source or columns is None or design.spec.groups != self.model.spec.groups or not self.prior.spans_only:
+            return None
+        return self._whole.evidence_without(sorted(set(range(len(self.model.spec.names))).difference(columns)))
