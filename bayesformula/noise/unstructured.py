@@ -36,7 +36,10 @@ _FEW_ROWS = 5  # at a visit; two arms and a few covariates take as many
 
 @dataclass(frozen=True)
 class VisitCovariance(SerialCorrelation):
-    """θ holds K − 1 contrasts of log D, and then the entries below U's diagonal, all over `unit`.
+    """θ holds K − 1 contrasts of log D, and then the entries below the diagonal of D⁻¹U, all over `unit`.
+
+    D⁻¹U is a root of the precision matrix, whose entries are independent and normal under an inverse Wishart posterior
+    (Bartlett's decomposition). Those of U itself would spread with D.
 
     A row's time is the number of its visit. Adding K to that sorts it after the subject's other rows.
     """
@@ -65,13 +68,16 @@ class VisitCovariance(SerialCorrelation):
         """Independent sds s and a uniform correlation matrix R (Barnard, McCulloch and Meng, 2000).
 
         With d = σD, and visits counted from 1, dΣ = 2ᴷ·∏ sⱼ^(K + 1)·d(log s) dR = 2ᴷ·∏ dⱼ^(2(K − j + 1))·d(log d) dU.
+        Each of the j − 1 entries in row j of U is Dⱼ times that of D⁻¹U.
         """
         assert self.sd_prior is not None
         k = len(self.names)
         log_sigma = np.log(sigma)[..., None]
         log_sds = log_sigma + np.log(np.linalg.norm(self._root(theta), axis=-1))
         of_sds = (self.sd_prior.log_density(log_sds) - (k + 1) * log_sds).sum(axis=-1)
-        return np.asarray(of_sds + (log_sigma + self._log_d(theta)) @ (2.0 * np.arange(k, 0, -1)) + self._log_constant)
+        log_d = self._log_d(theta)
+        log_jacobian = (log_sigma + log_d) @ (2.0 * np.arange(k, 0, -1)) + log_d @ np.arange(k)
+        return np.asarray(of_sds + log_jacobian + self._log_constant)
 
     def draw_joint_prior(self, sigma: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         assert self.sd_prior is not None
@@ -90,8 +96,8 @@ class VisitCovariance(SerialCorrelation):
         """Return θ and σ from Cholesky factors of Σ."""
         inverse = invert_lower(roots) @ self.rough_root
         d = 1 / np.diagonal(inverse, axis1=1, axis2=2)
-        regressions = (d[:, :, None] * inverse)[:, *self._below]
-        return np.hstack([np.log(d) @ self._contrasts.T, regressions]) / self.unit, np.exp(np.log(d).mean(axis=1))
+        sigma = np.exp(np.log(d).mean(axis=1))
+        return np.hstack([np.log(d) @ self._contrasts.T, sigma[:, None] * inverse[:, *self._below]]) / self.unit, sigma
 
     def rows(self, theta: Floats, sigma: Floats) -> dict[str, Floats]:
         root = self._root(theta)
@@ -127,9 +133,9 @@ class VisitCovariance(SerialCorrelation):
     def _root(self, theta: Floats) -> Floats:
         """The Cholesky factor of Σ/σ²."""
         k = len(self.names)
-        regressions = np.tile(np.eye(k), (*theta.shape[:-1], 1, 1))
-        regressions[..., *self._below] = self.unit * theta[..., k - 1 :]
-        return np.asarray(self.rough_root @ invert_lower(regressions) * np.exp(self._log_d(theta))[..., None, :])
+        inverse = np.eye(k) * np.exp(-self._log_d(theta))[..., None]
+        inverse[..., *self._below] = self.unit * theta[..., k - 1 :]
+        return np.asarray(self.rough_root @ invert_lower(inverse))
 
     def _log_d(self, theta: Floats) -> Floats:
         return self.unit * theta[..., : len(self.names) - 1] @ self._contrasts

@@ -1,7 +1,7 @@
 """A multivariate t distribution that stands in for the posterior of a few unknowns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, product
 
 import numpy as np
@@ -17,7 +17,7 @@ _DF = 6.0  # tails heavier than the exponential ones of a log scale, at little c
 _WIDEST = 2.0  # the largest sd of a Laplace approximation, which on a plateau would have no limit
 _FIRST_STEP = 0.02  # of the second differences, before the posterior's spread is known
 _SECOND_STEP = 0.5  # and then in posterior sds, which suits thin ridges and wide plateaus alike
-_MANY_UNKNOWNS = 10  # with fewer, a few hundred draws give a good covariance
+MANY_UNKNOWNS = 10  # with fewer, a few hundred draws give a good covariance
 _SHORTENINGS = np.array([1, 0.7, 0.4, 0.2, 0.1, 0])
 _DFS = (_DF, 15.0, 40.0)
 _PRIOR_DRAWS = 10  # for each unknown: the number of draws that the old fit counts as in a refit
@@ -49,30 +49,37 @@ class TProposal:
     def at_mode(cls, log_density: LogDensity, mode: Floats) -> "TProposal":
         """With the inverse of the negative Hessian as its scale matrix."""
         rough = cls.of(mode, _inverse_curvature(log_density, mode, _FIRST_STEP * np.eye(len(mode))))
-        return cls.of(mode, _inverse_curvature(log_density, mode, _SECOND_STEP * rough.root))
+        return rough.curved_like(log_density)
+
+    def curved_like(self, log_density: LogDensity) -> "TProposal":
+        """Return it with the inverse of the negative Hessian at its centre as its scale matrix."""
+        return self.of(self.centre, _inverse_curvature(log_density, self.centre, _SECOND_STEP * self.root), self.df)
 
     def refitted(self, points: Floats) -> "TProposal":
         """Moved to the mean and covariance of some draws (m, d), as far as their number warrants.
 
         In many dimensions, the noise in a short run's covariance is worse than the error of Laplace's, and needlessly
-        heavy tails waste most tries. So the move and the df are those that best predict each half of the draws from
-        the other.
+        heavy tails waste most tries, while the mean soon does better than the mode. So the move of the centre, and then
+        that of the covariance and the df, are those that best predict each half of the draws from the other.
         """
         if len(points) < 2:
             return self
         trust = len(points) / (len(points) + _PRIOR_DRAWS * len(self.centre))
-        if len(self.centre) < _MANY_UNKNOWNS or len(points) < 4:
-            return self._moved(points, trust, _DF)
+        if len(self.centre) < MANY_UNKNOWNS or len(points) < 4:
+            return self._moved(points, trust, trust, _DF)
         first, second = np.array_split(points, 2)
 
-        def held_out(choice: tuple[float, float]) -> float:
+        def held_out(choice: tuple[float, float, float]) -> float:
             pairs = [(first, second), (second, first)]
             return float(sum(self._moved(seen, *choice).log_density(unseen).mean() for seen, unseen in pairs))
 
-        return self._moved(points, *max(product(trust * _SHORTENINGS, _DFS), key=held_out))
+        shift = max(product(_SHORTENINGS, [0.0], [self.df]), key=held_out)[0]
+        return self._moved(points, *max(product([shift], trust * _SHORTENINGS, _DFS), key=held_out))
 
-    def _moved(self, points: Floats, trust: float, df: float) -> "TProposal":
-        centre = trust * points.mean(axis=0) + (1 - trust) * self.centre
+    def _moved(self, points: Floats, shift: float, trust: float, df: float) -> "TProposal":
+        centre = shift * points.mean(axis=0) + (1 - shift) * self.centre
+        if not trust:
+            return replace(self, centre=centre, df=df)
         cov = trust * np.atleast_2d(np.cov(points.T)) + (1 - trust) * self.root @ self.root.T
         return TProposal.of(centre, cov, df)
 

@@ -23,7 +23,7 @@ from bayesformula.engines.latent.gaussian.local_scales import refresh_locals, se
 from bayesformula.engines.latent.target import State, Sweep
 from bayesformula.numerics.kernel import Kernel
 from bayesformula.numerics.solver.plan import cluster_sums
-from bayesformula.numerics.t_proposal import LogDensity, TProposal
+from bayesformula.numerics.t_proposal import MANY_UNKNOWNS, LogDensity, TProposal
 
 _NOISE_BLOCKS = ("sigma", "spread", "correlation", "tails")
 
@@ -33,11 +33,13 @@ _SHORT_WINDOWS = (3, 10)  # sweeps after which Laplace's method is used again, a
 SHORT_WARM_UP = (10, 15, 25)
 _MANY_WALKS = 16
 _QUICK = 8.0  # an autocorrelation time, beyond which the walks need the usual warm-up to forget their starts
+_CURVED_AT = 2  # the window after which the mean is roughly known
 _MOST_THINNING = 10
 _THINNING_OPERATIONS = 300_000  # for one kept draw
 
 # A call into NumPy costs as much as a few thousand operations, so small models weigh more proposals.
 _FREE_OPERATIONS = 150_000
+_PER_TRY = 1000  # operations for the priors and the proposal
 _MOST_TRIES = 8
 _MOST_TRIES_GIVEN_LATENTS = 3  # which then limit the mixing, however well θ moves
 _MOST_NOISE_TRIES = 4
@@ -147,13 +149,9 @@ class CollapsedSweep(Sweep):
         fewest_tries = _MOST_TRIES_GIVEN_LATENTS if shares_work else 1
 
         def fit(name: str, positions: Integers, log_density: LogDensity, cost: float, most_tries: int) -> None:
-            def at(points: Floats) -> Floats:
-                theta = np.repeat(first.theta[None], len(points), axis=0)
-                theta[:, 0, positions] = points
-                return np.concatenate([log_density(theta[part])[:, 0] for part in chunks(len(points), int(cost))])
-
             if len(positions):
-                tries = int(np.clip(_FREE_OPERATIONS // (len(state) * cost), fewest_tries, most_tries))
+                tries = int(np.clip(_FREE_OPERATIONS // (len(state) * (cost + _PER_TRY)), fewest_tries, most_tries))
+                at = _of_positions(log_density, first.theta[0], positions, cost)
                 proposal = TProposal.laplace(at, first.theta[0, positions])
                 skewed = name == "collapsed" and (bool(density.groups) or density.prior.variances.size >= MANY_SCALES)
                 self.kernels[name] = Kernel(positions, tries, proposal, skewed=skewed)
@@ -208,6 +206,7 @@ class MarginalSweep(CollapsedSweep):
         self._positions = density.positions(density.collapsed_blocks)
         self._theta: Floats = np.zeros(0)  # at those positions, after the last move
         self._found: Floats = np.zeros(0)  # (2, points, walks): the log density and the squares
+        self._refits = 0
 
     def __call__(self, state: State, gain: float = 0.0) -> None:
         if not self.kernels:
@@ -218,12 +217,22 @@ class MarginalSweep(CollapsedSweep):
             self._found = self._found[:, choice[None], np.arange(len(state))]
         self.density.draw_sigma(state.theta, self._found[1, 0], self.rng)
 
+    def refit(self, visited: State, autocorrelation_time: float) -> None:
+        """In many dimensions the curvature at the mean, once that is roughly known, is the best guide to the spread."""
+        super().refit(visited, autocorrelation_time)
+        self._refits += 1
+        kernel = self.kernels.get("collapsed")
+        if kernel and self._refits == _CURVED_AT and len(self._positions) >= MANY_UNKNOWNS and not kernel.copula:
+            log_density = _of_positions(self._log_density, visited.theta[0], self._positions, self.density.cost)
+            kernel.proposal = kernel.proposal.curved_like(log_density)
+
     def _log_density(self, theta: Floats) -> Floats:
         known = np.array_equal(theta[0][:, self._positions], self._theta)
         new = theta[int(known) :]
         collapsed = self.density.collapse(new, new[..., :0], self.density.whitened(new, None))
         found = np.array(np.broadcast_arrays(self.density.log_collapsed(new, collapsed), collapsed.conditional.squares))
         self._found = np.concatenate([self._found, found], axis=1) if known else found
+        self._theta = np.zeros(0)
         return np.asarray(self._found[0])
 
 
@@ -268,6 +277,17 @@ class _ChartKernel:
         theta = points.copy()
         theta[..., self.span] = np.where(inside[..., None], own, 0.0)
         return theta, np.where(inside, log_jacobian, -np.inf)
+
+
+def _of_positions(log_density: LogDensity, theta: Floats, positions: Integers, cost: float) -> LogDensity:
+    """Return the density of one chain as a function of some entries of its θ."""
+
+    def at(points: Floats) -> Floats:
+        whole = np.tile(theta, (len(points), 1, 1))
+        whole[:, 0, positions] = points
+        return np.concatenate([log_density(whole[part])[:, 0] for part in chunks(len(points), int(cost))])
+
+    return at
 
 
 def _data_given(density: Density, state: State) -> Callable[[Floats], Data]:
