@@ -17,7 +17,6 @@ from bayesformula.numerics.diagnostics import (
     effective_size,
     effective_sizes,
     mixing,
-    tail_sizes,
 )
 from bayesformula.numerics.log_estimate import LogEstimate
 
@@ -41,7 +40,12 @@ class Empirical:
         return np.where(np.greater(self.moments, 2), self.values.std(axis=0, ddof=1), np.inf)
 
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
-        lower, upper = np.quantile(self.values, [alpha / 2, 1 - alpha / 2], axis=0)
+        # NumPy sorts several times as fast as it selects the few draws that np.quantile needs.
+        ordered = np.array(self.values.T, float, order="C")
+        ordered.sort()
+        share, place = np.modf(np.array([alpha / 2, 1 - alpha / 2]) * (len(self.values) - 1))
+        below, above = (ordered.take(place.astype(int) + step, axis=-1, mode="clip") for step in (0, 1))
+        lower, upper = np.where(np.isnan(ordered[..., -1:]), np.nan, below + share * (above - below)).T
         return lower, upper
 
     def exceeds(self, value: Floats | float) -> Floats:
@@ -56,9 +60,9 @@ class Empirical:
     def ess_bulk(self) -> Floats:
         return self._mixing.ess_bulk
 
-    @cached_property
+    @property
     def ess_tail(self) -> Floats:
-        return tail_sizes(self.values, self.chains)
+        return self._mixing.ess_tail
 
     @cached_property
     def mcse(self) -> Floats:
@@ -72,6 +76,18 @@ class Empirical:
     @cached_property
     def _mixing(self) -> Mixing:
         return mixing(self.values, self.chains)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OneOfMany(Empirical):
+    """One scalar among several that are diagnosed together, which costs far less than one by one."""
+
+    many: Empirical
+    column: int
+
+    @cached_property
+    def _mixing(self) -> Mixing:
+        return Mixing(*(values[[self.column]] for values in self.many._mixing))
 
 
 class HeavyScale(NamedTuple):
@@ -153,8 +169,10 @@ class Sampled:
     @cached_property
     def _parameters(self) -> dict[str, Empirical]:
         rows = self.trace.parameters
+        many = Empirical(np.array(list(rows.values())).T, self.chains)
         return {
-            name: Empirical(values[:, None], self.chains, self.moments_of_row(name)) for name, values in rows.items()
+            name: _OneOfMany(values[:, None], self.chains, self.moments_of_row(name), many=many, column=column)
+            for column, (name, values) in enumerate(rows.items())
         }
 
     def _moments_of(self, matrix: Floats | None) -> Floats:

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from bayesformula.distributions.sampled import Empirical
 
 
-@pytest.mark.parametrize("sweeps", [16, 100, 101, 102])
+@pytest.mark.parametrize("sweeps", [8, 16, 49, 52, 100, 101, 102, 1000])
 def test_they_equal_the_library_s_own(sweeps):
     rng = np.random.default_rng(0)
     walks = rng.standard_normal((4, sweeps, 7)).cumsum(axis=1)
@@ -25,6 +25,13 @@ def test_they_equal_the_library_s_own(sweeps):
     assert_allclose(ours.ess_bulk, [*array_stats.ess(by_chain), np.nan])
     assert_allclose(ours.ess_tail, [*array_stats.ess(by_chain, method="tail", prob=(0.05, 0.95)), np.nan])
     assert_allclose(ours.mcse, [*array_stats.mcse(by_chain), np.nan])
+
+
+@pytest.mark.parametrize("size", [1, 2, 41, 4000])
+def test_intervals_are_numpy_s_quantiles(size):
+    values = np.random.default_rng(0).standard_normal((size, 3))
+    values[0, 2] = np.nan
+    assert_allclose(Empirical(values, 1).interval(0.05), np.quantile(values, [0.025, 0.975], axis=0))
 
 
 def test_diagnosing_many_scalars_leaves_warnings_on():
