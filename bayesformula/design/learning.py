@@ -150,7 +150,7 @@ def learn_spec(
 def _refuse_measurements(absorbed: Iterable[tuple[Recipe, Result]]) -> None:
     """Refuse to absorb fractions. R's ``ivreg`` writes an instrument after the bar."""
     for recipe, result in absorbed:
-        if isinstance(result, Column) and result.kind == "number" and np.any(result.values % 1):
+        if isinstance(result, Column) and result.kind == "number" and np.any(result.values != np.rint(result.values)):
             z = recipe.expression.source
             raise BayesFormulaError(
                 f"What follows the '|' is absorbed as a factor, but {z} holds numbers that are not whole. To absorb "

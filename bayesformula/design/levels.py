@@ -34,7 +34,10 @@ def unseen_level(label: str, values: list[Any], levels: pd.Index) -> UnseenLevel
 def find_levels(column: Column) -> tuple[Integers, pd.Index]:
     """Codes, −1 where missing, and observed levels: categories in their order, anything else sorted."""
     present = slice(None) if column.missing is None else ~column.missing
-    if column.labels is None:
+    if column.values.dtype == np.int64 and column.labels is None and _are_codes(column.values):
+        codes = column.values  # which saves hashing them
+        labels = pd.RangeIndex(codes.max() + 1)
+    elif column.labels is None:
         codes, distinct = pd.factorize(column.values)
         labels = pd.Index(distinct)
     else:
@@ -47,6 +50,10 @@ def find_levels(column: Column) -> tuple[Integers, pd.Index]:
     found = np.full(len(codes), -1, dtype=np.intp)
     found[present] = renumbered[codes[present]]
     return found, levels
+
+
+def _are_codes(values: Integers) -> bool:
+    return len(values) > 0 and values.min() >= 0 and values.max() <= len(values)
 
 
 def locate(values: Sequence[Any], levels: pd.Index) -> Integers:
@@ -168,7 +175,7 @@ def _canonical(value: Any) -> Any:
 def _tidy(labels: pd.Index) -> pd.Index:
     """One label per number, however it was stored: 2.0 is 2, and 0.1 + 0.2 is 0.3."""
     if labels.dtype.kind in "iu":
-        return pd.Index(labels.tolist())
+        return pd.Index(labels.to_numpy() if labels.dtype == np.int64 else labels.tolist())
     if labels.dtype.kind != "f":
         return labels
     values = labels.to_numpy()

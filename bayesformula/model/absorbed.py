@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from bayesformula.arrays import Floats, Integers, placed
 from bayesformula.design import Design, Spec
@@ -19,6 +19,7 @@ from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, suf
 
 _EXPLAINED = 1e-7  # of a column's spread: less than this is left only by round-off
 _PERFECT = 1e-12  # likewise of the response's size
+_LEAST_LEFT = 1e-3  # of a sum of squares, so that a difference of cross-products loses at most three digits
 _MOST_DUMMIES = 1500  # levels of a plain factor, which take a few seconds; the time grows with their cube
 
 
@@ -108,13 +109,33 @@ def within_statistics(design: Design, chunks: Callable[[], Iterable[RowChunk]]) 
     means = raw.root[0, 1:] / raw.root[0, 0]  # taken off first, to keep the digits of years and timestamps
     totals = np.zeros((sum(projection.sizes), len(means)))
     for rows, (x, y, weights) in placed(chunks()):
-        totals += projection.indicators(rows).T @ ((np.column_stack([x, y]) - means) * weights[:, None])
-    on_levels = projection.solve(totals)
+        centred = np.empty((len(y), len(means)))
+        np.subtract(x, means[:-1], out=centred[:, :-1])
+        centred[:, -1] = y - means[-1]
+        totals += projection.indicators(rows, weights).T @ centred
+    on_levels = projection.solve(totals, once=True)
+    within = _by_difference(raw, totals.T @ on_levels, projection.level_weights @ on_levels**2)
     on_levels[: projection.sizes[0]] += means
-    within = sufficient_statistics(lambda: _less_fit(chunks(), projection, on_levels))
+    within = within or sufficient_statistics(lambda: _less_fit(chunks(), projection, on_levels))
     if np.linalg.norm(within.y) <= _PERFECT * np.linalg.norm(raw.y):
         within.y[:] = 0.0
     return WithinStatistics(within.root, within.n, within.log_det, raw, projection, on_levels)
+
+
+def _by_difference(
+    raw: SufficientStatistics, explained: Floats, squared_effects: Floats
+) -> SufficientStatistics | None:
+    """Take the factors' share from the centred cross-products, which saves a pass over the rows.
+
+    The result is None if too little is left for its digits to be trusted. Round-off grows with the columns and with
+    their effects, which are large and cancel where the factors are weakly connected.
+    """
+    gram = raw.root[1:, 1:].T @ raw.root[1:, 1:]
+    sizes = np.sqrt(gram.diagonal() + squared_effects)
+    gram -= explained
+    if not sizes.all() or np.linalg.eigvalsh(gram / np.outer(sizes, sizes))[0] < _LEAST_LEFT:
+        return None
+    return replace(raw, root=linalg.block_diag(raw.root[0, 0], linalg.cholesky(gram)))
 
 
 def _less_fit(chunks: Iterable[RowChunk], projection: Projection, on_levels: Floats) -> Iterator[RowChunk]:

@@ -11,7 +11,6 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse import csgraph
-from scipy.sparse.linalg import LinearOperator, cg
 
 from bayesformula.arrays import Booleans, Floats, Integers, chunks
 from bayesformula.errors import BayesFormulaError
@@ -22,14 +21,16 @@ _MOST_SOLVED = 200  # rows whose variances are found one by one where S is large
 _DENSE_SHARE = 0.05  # of C's cells, above which a dense product is the quicker
 _PIVOT = 1e-11  # the share of a level's weight that must be left for it to count in the rank
 _RESIDUAL = 1e-13  # at which conjugate gradients stop, relative to the right side before any cancels
+_FEWEST_STEPS = 12  # of conjugate gradients that are worth trying; factors that cross at random need about ten
 _UNDETERMINED = 1e-5  # far above the error of a solve, and far below a null vector's entries, which are about 1
 
 
-def indicators(codes: Sequence[Integers], sizes: Sequence[int]) -> sparse.csr_array:
-    """D, with the levels of the factors end to end."""
-    columns = np.column_stack(codes) + np.cumsum([0, *sizes[:-1]])
+def indicators(codes: Sequence[Integers], sizes: Sequence[int], weights: Floats | None = None) -> sparse.csr_array:
+    """D, with the levels of the factors end to end; or WD."""
+    columns = np.column_stack([own + start for own, start in zip(codes, np.cumsum([0, *sizes[:-1]]), strict=True)])
     starts = np.arange(0, columns.size + 1, len(codes))
-    return sparse.csr_array((np.ones(columns.size), columns.ravel(), starts), shape=(len(columns), sum(sizes)))
+    entries = np.ones(columns.size) if weights is None else weights.repeat(len(codes))
+    return sparse.csr_array((entries, columns.ravel(), starts), shape=(len(columns), sum(sizes)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +41,9 @@ class Projection:
     sizes: Sequence[int]
     weights: Floats
 
-    def indicators(self, rows: slice | Integers = slice(None)) -> sparse.csr_array:
-        """Some rows of D."""
-        return indicators([codes[rows] for codes in self.codes], self.sizes)
+    def indicators(self, rows: slice | Integers = slice(None), weights: Floats | None = None) -> sparse.csr_array:
+        """Some rows of D, each times any weight."""
+        return indicators([codes[rows] for codes in self.codes], self.sizes, weights)
 
     @cached_property
     def by_cell(self) -> "Projection":
@@ -73,13 +74,13 @@ class Projection:
         """Connected components settle the rank of two factors. That of more needs S factorised."""
         return len(self.sizes) <= 2 or len(self._free) <= _MOST_DIRECT
 
-    def solve(self, totals: Floats) -> Floats:
-        """Effects α with DᵀWD·α = totals, both of shape (L, k)."""
+    def solve(self, totals: Floats, once: bool = False) -> Floats:
+        """Effects α with DᵀWD·α = totals, both of shape (L, k). To solve only `once`, S may need no factor."""
         first = self.sizes[0]
         means = totals[:first] / self.level_weights[:first, None]
         effects = np.zeros(totals.shape)
         if len(self._free):
-            further = self._solve_further(totals[first + self._free], self._cells.T @ means)
+            further = self._solve_further(totals[first + self._free], self._cells.T @ means, once)
             effects[first + self._free] = further
             means -= self._cells @ further / self.level_weights[:first, None]
         effects[:first] = means
@@ -139,8 +140,15 @@ class Projection:
 
     def _table(self, i: int, j: int) -> sparse.csr_array:
         """The weight in each cell of two factors."""
+        if i == j:
+            return sparse.diags_array(np.bincount(self.codes[i], self.weights), format="csr")
         places = (self.codes[i].astype(np.int32), self.codes[j].astype(np.int32))  # which halves the indices' memory
         return sparse.csr_array((self.weights, places), shape=(self.sizes[i], self.sizes[j]))
+
+    @cached_property
+    def _with_first(self) -> list[sparse.csr_array]:
+        """Each one's table with the first factor."""
+        return [self._table(0, j) for j in range(1, len(self.sizes))]
 
     @cached_property
     def _free(self) -> Integers:
@@ -150,7 +158,7 @@ class Projection:
         """
         free = np.ones(sum(self.sizes[1:]), bool)
         for j, start in enumerate(self._starts, 1):
-            tables = (self._table(i, j) for i in range(j))
+            tables = [self._with_first[j - 1], *(self._table(i, j) for i in range(1, j))]
             free[start + max(map(_one_in_each_component, tables), key=len)] = False
         return np.flatnonzero(free)
 
@@ -164,7 +172,7 @@ class Projection:
     @cached_property
     def _cells(self) -> sparse.csr_array:
         """C."""
-        return sparse.hstack([self._table(0, j) for j in range(1, len(self.sizes))], format="csr")[:, self._free]
+        return sparse.hstack(self._with_first, format="csr")[:, self._free]
 
     @cached_property
     def _among_further(self) -> sparse.csr_array:
@@ -176,7 +184,8 @@ class Projection:
     @cached_property
     def _factor(self) -> tuple[Floats, Integers]:
         """The pivoted Cholesky factor of S, and the free levels that it keeps."""
-        scaled = self._cells.multiply(self.level_weights[: self.sizes[0], None] ** -0.5).tocsr()
+        scaled = self._cells.copy()
+        scaled.data /= np.sqrt(self.level_weights[: self.sizes[0]]).repeat(np.diff(scaled.indptr))
         schur = self._among_further.toarray()
         if scaled.nnz > _DENSE_SHARE * scaled.shape[0] * scaled.shape[1]:
             for part in chunks(*scaled.shape):
@@ -209,12 +218,24 @@ class Projection:
         rows = self.indicators()
         return np.asarray(effects - self.solve(rows.T @ (self.weights[:, None] * (rows @ effects))))[:, 0]
 
-    def _solve_further(self, totals: Floats, of_first: Floats) -> Floats:
+    def _solve_further(self, totals: Floats, of_first: Floats, once: bool) -> Floats:
         """S⁻(totals − of_first)."""
-        if len(self._free) <= _MOST_DIRECT:
-            return self._by_factor(totals - of_first)
-        sizes = np.linalg.norm(totals, axis=0) + np.linalg.norm(of_first, axis=0)
-        return np.column_stack(list(map(self._by_iteration, (totals - of_first).T, sizes)))
+        right, direct = totals - of_first, len(self._free) <= _MOST_DIRECT
+        steps = 0 if direct else 10 * len(self._free)
+        if direct and once and len(self.sizes) == 2:  # the rank of more factors needs S factorised anyway
+            # These steps take as long as forming S, in which a pair of cells costs six times a cell of one column.
+            pairs = np.sum(np.diff(self._cells.indptr).astype(float) ** 2)
+            steps = min(int(6 * pairs / (self._cells.nnz * right.shape[1])), len(self._free) // 10)
+        if steps >= _FEWEST_STEPS or not direct:
+            sizes = np.linalg.norm(totals, axis=0) + np.linalg.norm(of_first, axis=0)
+            if (solution := self._by_iteration(right, _RESIDUAL * sizes, steps)) is not None:
+                return solution
+        if not direct:
+            raise BayesFormulaError(
+                "The absorbed factors are too weakly connected for their effects to be found. Absorb fewer of them, "
+                "or their interaction, as in | a:b."
+            )
+        return self._by_factor(right)
 
     def _by_factor(self, right: Floats) -> Floats:
         upper, kept = self._factor
@@ -222,21 +243,25 @@ class Projection:
         solution[kept] = linalg.cho_solve((upper, False), right[kept], check_finite=False)
         return solution
 
-    def _by_iteration(self, right: Floats, size: float) -> Floats:
-        """Conjugate gradients, each step of which is linear in the cells."""
-        cells = self._cells
-        first = self.level_weights[: self.sizes[0]]
-        schur = LinearOperator(
-            self._among_further.shape, lambda v: self._among_further @ v - cells.T @ (cells @ v / first), dtype=float
-        )
-        jacobi = sparse.diags_array(1 / self._among_further.diagonal())
-        solution, failed = cg(schur, right, rtol=_RESIDUAL, atol=_RESIDUAL * size, M=jacobi)
-        if failed:
-            raise BayesFormulaError(
-                "The absorbed factors are too weakly connected for their effects to be found. Absorb fewer of them, "
-                "or their interaction, as in | a:b."
-            )
-        return np.asarray(solution)
+    def _by_iteration(self, right: Floats, tolerances: Floats, steps: int) -> Floats | None:
+        """Solve all columns by conjugate gradients, in steps that are linear in the cells; None if those run out."""
+        cells, among = self._cells, self._among_further
+        first, diagonal = self.level_weights[: self.sizes[0], None], among.diagonal()[:, None]
+        solution, direction = np.zeros((2, *right.shape))
+        residual, before = right.copy(), np.ones(right.shape[1])
+        for _ in range(steps):
+            live = np.flatnonzero(np.linalg.norm(residual, axis=0) > tolerances)
+            if not len(live):
+                return np.asarray(solution)
+            scaled = residual[:, live] / diagonal
+            now = np.sum(residual[:, live] * scaled, axis=0)
+            direction[:, live] = heading = scaled + now / before[live] * direction[:, live]
+            image = among @ heading - cells.T @ (cells @ heading / first)
+            length = now / np.sum(heading * image, axis=0)
+            solution[:, live] += length * heading
+            residual[:, live] -= length * image
+            before[live] = now
+        return None
 
 
 def _one_in_each_component(table: sparse.csr_array) -> Integers:

@@ -33,6 +33,22 @@ def pair(data=DATA, prior=None, **options):
     return (blm(formula, data, prior, weights="w", **options) for formula in (ABSORBED, DUMMIES))
 
 
+@pytest.mark.parametrize("spread", [1, 1e6], ids=["modest effects", "effects that leave almost nothing"])
+@pytest.mark.parametrize("reach", [200, 12], ids=["crossed at random", "a weakly connected band"])
+def test_many_levels_keep_the_digits_of_the_dummies(reach, spread):
+    rng = np.random.default_rng(1)
+    a = np.arange(6000) % 220
+    b = (a + rng.integers(reach, size=6000)) % 200
+    x, errors = rng.normal(size=(2, 6000))
+    data = pd.DataFrame({"a": a, "b": b, "x": x, "y": x + errors + spread * (np.sin(a) + np.cos(b))})
+    fit = blm("y ~ x | a + b", data)
+    columns = np.column_stack([x, np.eye(220)[a], np.eye(200)[b, 1:]])
+    coefficients, rss, *_ = np.linalg.lstsq(columns, x + errors)
+    assert_allclose(fit.params["x"], coefficients[0], rtol=1e-8)
+    assert_allclose(fit.resid, x + errors - columns @ coefficients, atol=1e-6)
+    assert_allclose(np.sum(fit.posterior.model.statistics.y[2:] ** 2), rss[0], rtol=1e-8)
+
+
 @pytest.mark.parametrize("prior", PRIORS)
 def test_results_are_those_of_the_dummies(prior):
     fit, dummies = pair(prior=PRIORS[prior])
