@@ -19,11 +19,12 @@ Calls = dict[str, Callable[[], object]]
 def table_calls(table: Any, finish: Callable[[Any], object] = lambda result: result) -> Calls:
     """The calls on a table of any library. `finish` computes a lazy result."""
     fit, logistic = blm(FORMULA, table), blm(BINARY, table, family="binomial")
+    begun = blm(FORMULA, table.tail(200))
     return {
         "`blm` and summary": lambda: str(blm(FORMULA, table).summary()),
         "`blm` and summary, binomial": lambda: str(blm(BINARY, table, family="binomial").summary()),
         "`bma` and summary": lambda: str(bma(FORMULA, table).summary()),
-        "`update`": lambda: fit.update(table),
+        "`update`": lambda: begun.update(table),
         "`predict`": lambda: finish(fit.predict(table)),
         "`predict`, binomial": lambda: finish(logistic.predict(table)),
         "`get_prediction`": lambda: finish(fit.get_prediction(table).summary_frame()),

@@ -18,6 +18,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
+import after_fit
 import interfaces
 import pandas as pd
 import real_models
@@ -209,6 +210,12 @@ def workload_rows(names: Sequence[str], setting: Setting) -> Iterator[list[str]]
         yield [f"`{name}`", *compared(ours, peer, peer_figures(name, setting), target)[0]]
 
 
+def after_rows(names: Sequence[str], setting: Setting) -> Iterator[list[str]]:
+    yield ["Call", "bayesformula", "Target"]
+    for label, taken, target in after_fit.rows():
+        yield [label, shown(taken), shown(target) + (", missed" if taken > target else "")]
+
+
 def interface_rows(names: Sequence[str], setting: Setting) -> Iterator[list[str]]:
     yield ["Interface", "Call", *(f"{n:,} rows" for n in interfaces.SIZES)]
     yield from interfaces.rows(names)
@@ -220,6 +227,7 @@ SECTIONS = {
     "everyday": (everyday_rows, list(EVERYDAY)),
     "real": (real_rows, list(MODELS)),
     "workloads": (workload_rows, list(CONTESTS)),
+    "after": (after_rows, []),
     "interfaces": (interface_rows, list(interfaces.INTERFACES)),
 }
 
