@@ -19,10 +19,10 @@ def triangle(matrix: Floats) -> Floats:
     return np.asarray(np.linalg.qr(matrix, mode="r")) if matrix.size else matrix[:0]
 
 
-def cholesky(matrices: Floats) -> Floats:
+def cholesky(matrices: Floats, overwrite: bool = False) -> Floats:
     """Lower Cholesky factors of a stack of matrices, NaN for any that is not positive definite."""
     if matrices.shape[-1] >= _LARGE:
-        factors = np.array(matrices, float, order="C")
+        factors = np.array(matrices, float, order="C", copy=None if overwrite else True)
         for factor in factors.reshape(-1, *factors.shape[-2:]):
             if linalg.lapack.dpotrf(factor.T, overwrite_a=True)[1]:
                 factor[:] = np.nan

@@ -6,7 +6,6 @@ then put end to end. Each has a warm-up of its own, and walks that disagree show
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 
@@ -39,7 +38,7 @@ def sample(modes: Modes, settings: Settings, rng: np.random.Generator) -> Run:
         plausible = [mode for mode in modes.each if mode.log_mass > -_PLAUSIBLE]
         sweeps, states = zip(*(target.sweep(mode.state, mode.proposal, count, rng) for mode in plausible), strict=True)
         if len(modes.each) == 1:
-            return replace(_kept(target, sweeps[0], states[0], settings, rng, tick), modes=modes)
+            return _kept(target, sweeps[0], states[0], settings, rng, tick, modes)
         for sweep, state in zip(sweeps, states, strict=True):
             warm_up(target, sweep, state, tick)
         jumping = ModeJumping(modes, sweeps, rng)
@@ -88,7 +87,8 @@ def warm_up(target: Target, sweep: Sweep, state: State, tick: Tick) -> float:
         recent = length + len(earlier) if earlier is not None and settled else length - length // 4
         pooled = history[-max(recent, 2 * len(history) // 3 if window >= len(sweep.windows) - 1 else 0) :]
         sweep.refit(State.joined(pooled), time := _autocorrelation_time(watched))
-        if settled and window + 1 >= len(sweep.windows) and len(pooled) * len(state) >= _FEWEST_STATES:
+        long_enough = window + 1 >= len(sweep.windows) and len(history) >= sweep.least_times * time
+        if settled and long_enough and len(pooled) * len(state) >= _FEWEST_STATES:
             break
         earlier = watched
     return time
@@ -126,10 +126,14 @@ class ModeJumping(Sweep):
         self.rng = rng
         self.most_thinning = max(sweep.most_thinning for sweep in sweeps)
         self._turns = np.full(len(sweeps), 1 / len(sweeps))
+        self._waiting: list[Sweep] = []  # the sweeps that are due before the next jump
 
     def __call__(self, state: State, gain: float = 0.0) -> None:
-        self.jump(state)
-        self.sweeps[self.rng.choice(len(self.sweeps), p=self._turns)](state)
+        if not self._waiting:
+            self.jump(state)
+            sweep = self.sweeps[self.rng.choice(len(self.sweeps), p=self._turns)]
+            self._waiting = [sweep] * sweep.between_jumps
+        self._waiting.pop()(state)
 
     def refit(self, visited: State, autocorrelation_time: float) -> None:
         self.modes = self.modes.refitted(visited)
@@ -164,7 +168,15 @@ class ModeJumping(Sweep):
         return np.asarray(np.argmax(log_weights + self.rng.gumbel(size=log_weights.shape), axis=0))
 
 
-def _kept(target: Target, sweep: Sweep, state: State, settings: Settings, rng: np.random.Generator, tick: Tick) -> Run:
+def _kept(
+    target: Target,
+    sweep: Sweep,
+    state: State,
+    settings: Settings,
+    rng: np.random.Generator,
+    tick: Tick,
+    modes: Modes | None = None,
+) -> Run:
     """Warm up and run. Unless the settings name a number of draws, that doubles until they pass or reach the limit."""
     thinning = min(int(np.ceil(warm_up(target, sweep, state, tick) / _KEPT_TIME)), sweep.most_thinning)
     walks = len(state)
@@ -187,7 +199,7 @@ def _kept(target: Target, sweep: Sweep, state: State, settings: Settings, rng: n
         kept = _end_to_end(trace)
         kept.points = target.completed(kept, False, rng)
         states = kept, with_effects(walks, length, stride), _end_to_end(held) if held else None
-        modes = sweep.modes if isinstance(sweep, ModeJumping) else None
+        modes = sweep.modes if isinstance(sweep, ModeJumping) else modes
         run = Run(target, settings.chains, *states, int(rng.integers(2**63)), modes, sweep)
         draws = len(run.trace) // settings.chains
         too_long = 2 * draws > MOST_DRAWS or 2 * (run.trace.local.size + run.trace.points.size) > _MOST_VALUES

@@ -74,6 +74,10 @@ class Sweep(ABC):
 
     #: The sweeps in each window of the warm-up. The last is repeated until the chains have settled.
     windows: tuple[int, ...] = (40, 60, 100)
+    #: The warm-up also goes on until it has lasted this many autocorrelation times.
+    least_times = 0.0
+    #: The sweeps from one move between modes to the next.
+    between_jumps = 1
     #: The most sweeps that may make one kept draw.
     most_thinning = 1
     #: Whether it has paths that are `annealed`.

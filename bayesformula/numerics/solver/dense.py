@@ -62,7 +62,7 @@ class ByColumns(Conditional):
         # Padding the response's entry keeps the matrix positive definite when the fit is perfect.
         padding = np.abs(gram[..., -1, -1]) + 1e-300
         diagonal[..., -1] += padding
-        self.lower = cholesky(matrix)
+        self.lower = cholesky(matrix, overwrite=True)
         pivots = np.diagonal(self.lower, axis1=-2, axis2=-1)
         self.log_det = np.log(pivots[..., :-1]).sum(axis=-1)
         self.squares = np.maximum(pivots[..., -1] ** 2 - padding, 0.0)

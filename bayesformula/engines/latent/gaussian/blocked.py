@@ -21,7 +21,7 @@ from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.blocks.groups import group_block
 from bayesformula.engines.latent.gaussian.density import Density
 from bayesformula.engines.latent.gaussian.local_scales import refresh_locals, select_terms
-from bayesformula.engines.latent.gaussian.sweep import MANY_SCALES, scaled_by_sigma
+from bayesformula.engines.latent.gaussian.sweep import MANY_SCALES, scaled_by_sigma, shorten_warm_up
 from bayesformula.engines.latent.gaussian.target import GaussianTarget
 from bayesformula.engines.latent.modes import (
     FAR,
@@ -81,7 +81,7 @@ class Hierarchy:
     def response(self, state: State) -> _Response:
         spans = self.products.plan.spans
         effects = np.hstack([state.points[:, :0], *(state.points[:, spans[term]] for term in self.others)])
-        taken = np.split(np.array([self._between @ one for one in effects]), self._ends, axis=1)
+        taken = np.split((self._between @ effects.T).T, self._ends, axis=1)
         pairs = zip(self.products.further, taken, strict=True)
         tiers = [further[:, -1:] - part.reshape(len(state), len(further), 1, -1) for further, part in pairs]
         explained = effects @ self._others_mixed
@@ -195,7 +195,7 @@ class BlockedSweep(Sweep):
         for kernel in self.kernels.values():
             kernel.refit(visited.theta)
 
-    def search(self, chains: int) -> tuple[State, bool]:
+    def search(self, chains: int, walks: int = 1) -> tuple[State, bool]:
         """Return chains that are dealt out to the end points with weight, and whether those lie at several modes.
 
         Scattered starts climb by turns: each part of θ goes to its mode given the rest, and the effects are then drawn.
@@ -235,7 +235,8 @@ class BlockedSweep(Sweep):
         # Other modes come straight after the highest end point, so that even a few chains start at each.
         plausible = np.flatnonzero(heights > heights[0] - NEGLIGIBLE)[1:]
         order = np.append(0, plausible[np.argsort(~apart[plausible], kind="stable")])
-        return ends.take(np.resize(order, chains)), bool(apart.any())
+        shorten_warm_up(self, chains * walks, target)
+        return ends.take(np.resize(order, chains).repeat(walks)), bool(apart.any())
 
     def _parts(self, state: State) -> Iterator[_Part]:
         """Yield those that have unknowns, each given the state as it then is."""

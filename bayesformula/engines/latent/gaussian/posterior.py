@@ -32,7 +32,7 @@ from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.numerics.threads import one_blas_thread
 from bayesformula.posterior import Fitter
 from bayesformula.posterior.loo import ENOUGH_DRAWS, OPERATIONS, LeftOut, by_importance_sampling, thinned
-from bayesformula.posterior.settings import Purpose, Settings
+from bayesformula.posterior.settings import DEFAULT_DRAWS, Purpose, Settings
 
 _GOOD_ERROR = 0.07  # of the log mass of a region
 _BUDGET = 2e9  # element-wise operations for that, about two seconds
@@ -48,7 +48,9 @@ def sample(target: GaussianTarget, settings: Settings) -> Run:
         if target.columns.blocked:
             # With several modes, or if its chains fail, the collapsed sweep takes over where it can be waited for.
             sweep = BlockedSweep(target, rng)
-            state, several_modes = sweep.search(settings.chains)
+            state, several_modes = sweep.search(
+                settings.chains, target.walks(settings.draws or DEFAULT_DRAWS, settings.chains)
+            )
             if not (several_modes and target.columns.bearable):
                 blocked = chains.sample_from(target, sweep, state, settings, rng)
                 if settings.draws or not target.columns.bearable or blocked.sampled.converged:

@@ -32,8 +32,11 @@ _SHORT_WINDOWS = (3, 10)  # sweeps after which Laplace's method is used again, a
 #: The windows of a warm-up with so many walks that they soon give enough draws to fit the proposals to.
 SHORT_WARM_UP = (10, 15, 25)
 _MANY_WALKS = 16
-_QUICK = 8.0  # an autocorrelation time, beyond which the walks need the usual warm-up to forget their starts
+_LEAST_TIMES = 6.0  # autocorrelation times, in which a walk forgets its start
 _CURVED_AT = 2  # the window after which the mean is roughly known
+_COSTLY = 5000  # operations for one θ
+_BETWEEN_JUMPS = 4  # sweeps of such a model, since a jump between modes weighs three values of θ and a sweep one
+_UNREPORTED_TIME = 6.0  # the autocorrelation time left to such a θ, which makes over 600 effective draws of 4,000
 _MOST_THINNING = 10
 _THINNING_OPERATIONS = 300_000  # for one kept draw
 
@@ -54,6 +57,12 @@ _SWITCHING_SHARE = 0.15  # of the locals, where the rows are more
 _OUTLYING = 5.0  # a whitened error, about as far from which the level's effect may have a second mode
 _DIVIDED_SHARE = 0.25  # of a level's rows that are so far out
 _OVERRELAXATION = -0.4  # cancels the autocorrelation of the coefficients at about 4 degrees of freedom
+
+
+def shorten_warm_up(sweep: Sweep, walks: int, density: Density) -> None:
+    """Let many walks warm up for only as long as their mixing needs. Local scales settle slowly however many walk."""
+    if walks >= _MANY_WALKS and not density.prior.variances.local_size:
+        sweep.windows, sweep.least_times = SHORT_WARM_UP, _LEAST_TIMES
 
 
 class CollapsedSweep(Sweep):
@@ -83,10 +92,9 @@ class CollapsedSweep(Sweep):
             for _ in range(length):
                 sweep(state, gain=1.0)
             sweep._fit_by_laplace(state, ["collapsed", "noise"])
-        if len(state) >= _MANY_WALKS and not state.local.size:
-            sweep.windows = SHORT_WARM_UP
-        elif "collapsed" not in sweep.kernels and not state.local.size:
+        if "collapsed" not in sweep.kernels and not state.local.size:
             sweep.windows = sweep.windows[:-1]  # with nothing but σ and df to fit, the last would add nothing
+        shorten_warm_up(sweep, len(state), density)
         return sweep
 
     def __call__(self, state: State, gain: float = 0.0) -> None:
@@ -118,8 +126,6 @@ class CollapsedSweep(Sweep):
 
     def refit(self, visited: State, autocorrelation_time: float) -> None:
         density = self.density
-        if autocorrelation_time > _QUICK:
-            self.windows = Sweep.windows
         for kernel in filter(None, [*self.kernels.values(), self.in_chart]):
             kernel.refit(visited.theta)
         if density.errors.tails.heavy and density.errors.correlation.series is None:
@@ -197,21 +203,25 @@ class CollapsedSweep(Sweep):
 class MarginalSweep(CollapsedSweep):
     """Without locals or heavy tails, θ is a Markov chain by itself, and x is drawn afterwards for the kept states.
 
-    The density where the walks stand is then known from their last move, so only the tries are weighed.
+    The density where the walks stand is then known from their last move, so only the tries are weighed. Where θ
+    holds nothing that is reported, as in an additive model, a costly move that mixes well serves a few draws of x.
     """
 
     def __init__(self, density: Density, rng: np.random.Generator) -> None:
         super().__init__(density, rng)
         self.most_thinning = int(np.clip(_THINNING_OPERATIONS // density.cost, 1, _MOST_THINNING))
+        self.between_jumps = _BETWEEN_JUMPS if density.cost > _COSTLY else 1
         self._positions = density.positions(density.collapsed_blocks)
         self._theta: Floats = np.zeros(0)  # at those positions, after the last move
         self._found: Floats = np.zeros(0)  # (2, points, walks): the log density and the squares
-        self._refits = 0
+        self._refits, self._sweeps, self._sweeps_per_move = 0, 0, 1
 
     def __call__(self, state: State, gain: float = 0.0) -> None:
-        if not self.kernels:
+        self._sweeps += 1
+        moves = bool(self.kernels) and (gain > 0 or self._sweeps % self._sweeps_per_move == 0)
+        if not moves and not np.array_equal(state.theta[:, self._positions], self._theta):
             self._log_density(state.theta[None])
-        for kernel in filter(None, [self.in_chart, *self.kernels.values()]):
+        for kernel in filter(None, [self.in_chart, *self.kernels.values()] if moves else []):
             state.theta, choice = kernel.move(state.theta, self._log_density, self.rng, gain > 0)
             self._theta = state.theta[:, self._positions]
             self._found = self._found[:, choice[None], np.arange(len(state))]
@@ -221,6 +231,14 @@ class MarginalSweep(CollapsedSweep):
         """In many dimensions the curvature at the mean, once that is roughly known, is the best guide to the spread."""
         super().refit(visited, autocorrelation_time)
         self._refits += 1
+        density, rows = self.density, self.density.prior.variances.report(visited.theta[:, self.density.spans["prior"]])
+        if (
+            density.cost > _COSTLY
+            and density.errors.fixed
+            and density.sigma_is_conjugate
+            and not (density.groups or rows)
+        ):
+            self._sweeps_per_move = max(int(_UNREPORTED_TIME / autocorrelation_time), 1)
         kernel = self.kernels.get("collapsed")
         if kernel and self._refits == _CURVED_AT and len(self._positions) >= MANY_UNKNOWNS and not kernel.copula:
             log_density = _of_positions(self._log_density, visited.theta[0], self._positions, self.density.cost)

@@ -33,13 +33,15 @@ from bayesformula.numerics.optimise import maximise
 from bayesformula.numerics.solver.plan import LatentTerm
 from bayesformula.numerics.t_proposal import LogDensity, TProposal
 
-_MOST_OPERATIONS = 20_000  # for one θ; beyond, the overhead that independent proposals save no longer matters
+_MOST_OPERATIONS = 5000  # for one θ; beyond, sweeps save more by weighing fewer than they lose by their overhead
 _MOST_LEVERAGE = 0.1  # under heavy tails, a coefficient that rests on fewer than ten rows has tails that they lack
 _AVERAGED = 200  # states, over which the precisions of an approximation are averaged, and at least the effects
 _VOTERS = 25  # among those, which give the median
-_MEAN_OPERATIONS = 4e6  # for the mean of the effects: a few milliseconds
+_MEAN_OPERATIONS = 2e6  # for the mean of the effects: a few milliseconds
+_MOST_AVERAGED = 1000  # states
 
 _SWEEP_OVERHEAD = 200_000  # operations that take as long as a sweep's calls into NumPy
+_BLOCKED_PER_ROW = 10  # operations in a blocked sweep
 _SHORTEST_WALK = 100  # draws
 _MOST_WALKS = 10  # in a chain
 
@@ -212,7 +214,8 @@ class GaussianTarget(Density, Target):
         """With W walks in all, the time is about (warm-up + draws/W)·(overhead + W·cost). Locals need long walks."""
         if self.prior.variances.local_size:
             return 1
-        best = np.sqrt(draws * chains / sum(SHORT_WARM_UP) * _SWEEP_OVERHEAD / self.cost)
+        cost = _BLOCKED_PER_ROW * self.columns.n if self.columns.blocked else self.cost
+        best = np.sqrt(draws * chains / sum(SHORT_WARM_UP) * _SWEEP_OVERHEAD / cost)
         most = max(min(round(best / chains), draws // _SHORTEST_WALK, _MOST_WALKS), 1)
         return max(walks for walks in range(1, most + 1) if draws % walks == 0)
 
@@ -254,7 +257,7 @@ class GaussianTarget(Density, Target):
         They are linear in the dense unknowns, so moving those to the mean of all states removes most of the noise.
         """
         cost = max(self.columns.plan.cost(), self.cost)
-        some = trace.take(spaced(len(trace), max(int(_MEAN_OPERATIONS / cost), _AVERAGED)))
+        some = trace.take(spaced(len(trace), int(np.clip(_MEAN_OPERATIONS / cost, _AVERAGED, _MOST_AVERAGED))))
         dense = some.points + trace.points.mean(axis=0) - some.points.mean(axis=0)
         total = np.zeros((1, self.columns.plan.size))
         for part in chunks(len(some), int(cost)):
