@@ -93,8 +93,10 @@ def shared_with(model: Model, part: Design) -> Shared:
     """The coefficients of the model that reproduce a sub-model's columns and offset."""
     p = len(model.spec.names)
     columns = model.columns_of(part.spec)
-    if columns is not None and not model.spec.smooths:
-        return Shared(np.zeros(p), np.eye(p)[:, columns], part.spec.names)
+    if columns is not None:
+        theirs = model.submodel(part).straight if part.spec.smooths else range(len(columns))
+        if np.isin(kept := [columns[j] for j in theirs], model.straight).all():
+            return Shared(np.zeros(p), np.eye(p)[:, kept], tuple(part.spec.names[j] for j in theirs))
     both, names = _straight_side_by_side(model, part)
     coefficients = np.zeros((p, len(names) + 1))
     coefficients[model.straight] = least_squares(*np.hsplit(both, [len(model.straight)]))

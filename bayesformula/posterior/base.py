@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy import sparse
 
-from bayesformula.arrays import Booleans, Floats
+from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.blocks.inclusions import Inclusions
 from bayesformula.blocks.prior import BoundPrior
 from bayesformula.distributions.draws import Draws, Joint, Marginals
@@ -55,7 +55,7 @@ class Fitter(Protocol):
     def own(self, model: Model) -> "Fitter":
         """The fitter of a model that a user will hold, with a random stream that no other such model shares."""
 
-    def related(self, *stream: int, method: str = "auto") -> "Fitter":
+    def related(self, *stream: int, method: str = "auto", brief: bool = False) -> "Fitter":
         """Return the fitter of another model. Fits with different streams have independent Monte Carlo errors."""
 
     def cost(self, model: Model) -> Cost:
@@ -307,6 +307,13 @@ class Posterior(ABC):
 
     def evidence_without(self, columns: list[int]) -> LogEstimate | None:
         """Return the evidence of the sub-model that lacks some columns, if that follows from this fit."""
+        return None
+
+    def given_scales(self, part: Model, which: Integers) -> tuple[Floats, Draws] | None:
+        """Where β integrates out, weigh a sub-model at the scales θ of some of the draws.
+
+        The results are log p(y, θ | the sub-model) − log p(y, θ), and the sub-model's draws given those θ.
+        """
         return None
 
     def updated(self, rows: object, weights: object) -> "Posterior":

@@ -13,6 +13,7 @@ MOST_DRAWS = 8000  # per chain, when the default is extended
 MOST_EFFECTS = 25_000_000  # numbers held; beyond this only some of the draws keep their group effects
 MOST_CHAINS = 100
 MOST_KEPT = 4_000_000  # draws over all chains, which is a thousand times the usual number
+TEST_ERROR = 0.03  # at most, in the log evidence of each model of a test that has no full run, at an `effort` of 1
 
 
 class Purpose(IntEnum):
@@ -38,6 +39,7 @@ class Settings:
     seed: int | None = 0  # None is replaced by a fresh one, which the summary prints
     progress: bool | None = None
     stream: tuple[int, ...] = ()  # the model's fingerprint, and then what tells its related models apart
+    brief: bool = False  # whether only the evidence is wanted, so that a sampler may stop once it has that
 
     def __post_init__(self) -> None:
         chains = count(self.chains, "chains", at_most=MOST_CHAINS)
@@ -48,6 +50,11 @@ class Settings:
         count(self.seed, "seed", at_least=0)
         if self.progress is not None:
             flag(self.progress, "progress")
+
+    @property
+    def effort(self) -> float:
+        """How many times the default number of draws were asked for, and at least 1."""
+        return max((self.draws or DEFAULT_DRAWS) / DEFAULT_DRAWS, 1)
 
     def generator(self, purpose: Purpose | None = None) -> np.random.Generator:
         """Return the random stream of the fit itself, or of something that is drawn after it."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesformula.arrays import Floats
+from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.base import Block
 from bayesformula.blocks.groups import group_block
 from bayesformula.design.batches import not_stored
@@ -16,6 +16,7 @@ from bayesformula.distributions.region import Region
 from bayesformula.distributions.sampled import HeavyScale, Sampled
 from bayesformula.errors import BayesFormulaError, BayesFormulaWarning, ConvergenceWarning, Note
 from bayesformula.families.base import LAST_ERRORS
+from bayesformula.families.gaussian.likelihood import NormalLikelihood
 from bayesformula.model import Model
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.base import Inclusion, Posterior
@@ -107,6 +108,11 @@ class StoredDraws(Stored):
     def left_out(self) -> LeftOut:
         return self._again("loo()").left_out()
 
+    def given_scales(self, part: Model, which: Integers) -> tuple[Floats, Draws] | None:
+        if not isinstance(self.model.likelihood, NormalLikelihood):
+            return None
+        return self._again("A Bayes factor").given_scales(part, which)
+
     def _again(self, what: str) -> Posterior:
         if self._lacks_rows:
             raise not_stored(what)
@@ -130,6 +136,7 @@ def findings(posterior: Posterior) -> Record:
 def posterior_record(posterior: Posterior) -> Record:
     """Return all that a file holds of a posterior. None of it belongs to an engine."""
     settings = asdict(posterior.settings) | {"stream": list(posterior.settings.stream)}
+    del settings["brief"]  # as no such fit reaches a user
     return {"settings": settings, "words": _words_record(posterior), **(posterior.record() or _draws_record(posterior))}
 
 

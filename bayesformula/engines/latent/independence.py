@@ -10,19 +10,20 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesformula.arrays import Floats, Integers, log_sum
+from bayesformula.arrays import Floats, Integers, log_sum, spaced
 from bayesformula.engines.latent.modes import Modes
 from bayesformula.engines.latent.run import Run, effects_stride, with_effects
 from bayesformula.engines.latent.target import Approximation, State
 from bayesformula.numerics.copula import Copula
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.numerics.t_proposal import TProposal
-from bayesformula.posterior.settings import DEFAULT_DRAWS, Settings
+from bayesformula.posterior.settings import DEFAULT_DRAWS, TEST_ERROR, Settings
 
 MOST_SCALES = 8  # entries of θ; with more, the weights are seldom even
 
 _PILOT = 800  # proposals, from whose weights the next are adapted
 _ADAPTATIONS = 4
+_BRIEF_DRAWS = 400
 _GOOD = 0.7  # an efficiency, the effective share of the proposals, that needs no adaptation
 _POOR = 0.15  # below which sweeps cost less
 _CHEAP = 1e5  # operations for a proposal, below which one more for each draw costs little beside the rest of a fit
@@ -46,7 +47,7 @@ def sample(modes: Modes, settings: Settings, rng: np.random.Generator, insist: b
     drawn = proposal.weighted(_PILOT, rng)
     before = 0.0
     for _ in range(_ADAPTATIONS):
-        if not 0 < drawn.efficiency < _GOOD:
+        if not 0 < drawn.efficiency < _GOOD or (settings.brief and drawn.evidence.error < TEST_ERROR):
             break
         before = drawn.efficiency
         proposal = proposal.adapted(drawn, rng)
@@ -55,6 +56,8 @@ def sample(modes: Modes, settings: Settings, rng: np.random.Generator, insist: b
             break
     if not drawn.efficiency or (drawn.efficiency < _POOR and not insist):
         return None
+    if settings.brief and (run := _brief_run(modes, proposal, drawn, settings, rng)):
+        return run
     # A chain's autocorrelation time is about 2/efficiency − 1. A short run is judged on more than it needs.
     draws, chains = settings.draws or DEFAULT_DRAWS, settings.chains
     thinning = round(2 / max(drawn.efficiency, before, _POOR) - 1) + (modes.target.cost < _CHEAP)
@@ -74,6 +77,19 @@ def sample(modes: Modes, settings: Settings, rng: np.random.Generator, insist: b
             resolved = modes.target.is_resolved(run.trace.theta).all()
             if last_resort or (resolved and (settings.draws or run.sampled.converged)):
                 return run
+    return None
+
+
+def _brief_run(
+    modes: Modes, proposal: "_Proposal", drawn: "_Weighted", settings: Settings, rng: np.random.Generator
+) -> Run | None:
+    """Add just enough proposals to a pilot for the evidence. The few draws serve only to reweight that."""
+    shortfall = settings.effort * (drawn.evidence.error / TEST_ERROR) ** 2
+    if shortfall > 1:
+        drawn = drawn.followed_by(proposal.weighted(int(len(drawn.w) * (1.3 * shortfall - 1)), rng))
+    held = _chains(drawn.log_weights, 1, rng)[0, spaced(len(drawn.w), _BRIEF_DRAWS)]
+    if drawn.evidence.error < TEST_ERROR and modes.target.is_resolved(drawn.state.theta[held]).all():
+        return _run(modes, drawn.state.take(held), 1, drawn.evidence, rng)
     return None
 
 

@@ -25,18 +25,21 @@ from bayesformula.numerics.newton import Step, ascend, dense_step
 from bayesformula.numerics.t_proposal import TProposal
 from bayesformula.numerics.threads import one_blas_thread
 from bayesformula.posterior import Posterior
-from bayesformula.posterior.settings import DEFAULT_DRAWS, Purpose, Settings
+from bayesformula.posterior.settings import TEST_ERROR, Purpose, Settings
 
 _NEAR = 0.5  # posterior sds from the mode, for the point of the quadratic
 _MOST_STEPS = 15
 _FEWEST_DF = 2  # of a t proposal, which has one more for each unknown, as heavy tails waste more in many dimensions
 _REACH = 30.0  # of the trapezoid rule over a variance's θ, either way
 _NO_BLOCK = Placed(Variances(), "", slice(0, 0), slice(0, 0), slice(0, 0))
-#: Each batch has as many pairs of proposals as the last one showed to be needed, up to a number of rows times pairs,
-#: and within the fewest and the most pairs. Only a patient caller waits for the third.
-_BATCHES = ((1e4, 16, 100), (3e5, 100, 600), (1e7, 200, 5000))
-_ERROR = 0.03  # at most, with the default number of draws; a batch aims at half its square
+#: Each batch has twice the pairs of proposals that the last one showed to be needed, up to a number of rows times
+#: pairs, and within the fewest and the most pairs. Only a patient caller waits for the last.
+_BATCHES = ((1e4, 16, 100), (1e5, 50, 250), (3e5, 100, 600), (1e7, 200, 5000))
+_HOPELESS = 50  # times as many pairs as a batch may have, which no adaptation would save
+_WORTH_ADAPTING = 300  # pairs that are needed; with fewer, or from a third as many, the moments' noise costs more
+_DRAWS_PER_UNKNOWN = 3  # effective ones, with which the weighted moments count as much as the last proposal's
 #: Few proposals can miss a skewed posterior's tail. So the error must be under this with no credit for their pairing.
+#: Half of that error is added to the one reported, which would be too small whenever the tail is missed.
 _UNPAIRED_ERROR = 0.04
 
 
@@ -77,30 +80,48 @@ class Restricted:
         if separation.has_infinite_evidence(density.model, density.distribution, prior.blocks):
             return None
         rng = settings.generator(Purpose.EVIDENCE)
-        effort = max((settings.draws or DEFAULT_DRAWS) / DEFAULT_DRAWS, 1)
         with one_blas_thread(), np.errstate(all="ignore"):
             integral = _Integral(self, prior, gridded, others)
             try:
                 mixture = integral.proposal()
             except np.linalg.LinAlgError:
                 return None
-            needed = np.inf
-            for cells, fewest, most in _BATCHES[: 2 + patient]:
-                limit = effort * np.clip(cells / density.distribution.design.n, fewest, most)
-                if 4 * limit < needed < np.inf:
+            needed, d = np.inf, len(mixture.root)
+            standard = TProposal(np.zeros(d), np.eye(d), np.eye(d), _FEWEST_DF + d)
+            centre, root = standard.centre, standard.root
+            for cells, fewest, most in _BATCHES if patient else _BATCHES[:-1]:
+                limit = settings.effort * np.clip(cells / density.distribution.design.n, fewest, most)
+                if _HOPELESS * limit < needed < np.inf:
                     continue
-                pairs = int(np.clip(2 * needed, fewest, limit))
-                found, unpaired = _mean_weight(*integral.log_weights(mixture, pairs, rng))
-                needed = pairs * effort * np.max([found.error / _ERROR, unpaired / _UNPAIRED_ERROR]) ** 2
-                if needed < pairs and np.isfinite(found.log):
-                    return found
-                if not np.isfinite(needed):
+                t = standard.draw(int(np.clip(2 * needed, fewest, limit)), rng)
+                scores = centre + np.vstack([t, -t]) @ root.T
+                log_proposal = standard.log_density(t)
+                logs = integral.log_ratios(mixture, scores, rng) + np.log(root.diagonal()).sum() - log_proposal
+                found, unpaired = _mean_weight(logs, np.exp(Variances().log_marginal(t) - log_proposal))
+                needed = len(t) * settings.effort * np.max([found.error / TEST_ERROR, unpaired / _UNPAIRED_ERROR]) ** 2
+                if not np.isfinite(needed + found.log):
                     break
+                if needed < len(t):
+                    return LogEstimate(found.log, float(np.hypot(found.error, unpaired / 2)))
+                if needed > _WORTH_ADAPTING * settings.effort and len(t) >= _WORTH_ADAPTING / 3:
+                    centre, root = _adapted(centre, root, scores, special.softmax(logs.ravel()))
         return None
 
 
+def _adapted(centre: Floats, root: Floats, scores: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    """Move a proposal towards the moments of its weighted draws, as far as their effective number warrants."""
+    trust = 1 / (1 + _DRAWS_PER_UNKNOWN * len(centre) * shares @ shares)
+    misses = scores - centre
+    cov = trust * (misses.T * shares) @ misses + (1 - trust) * root @ root.T
+    return centre + trust * shares @ misses, cholesky(cov)
+
+
 def _mean_weight(log_weights: Floats, controls: Floats) -> tuple[LogEstimate, float]:
-    """Return the mean weight, less its regression on controls whose true mean is 1, and the error without pairing."""
+    """Return the mean weight, and the error that it would have if its proposals were not opposite pairs.
+
+    Skewness cancels within a pair. The `controls` are the weights that a normal posterior would give. Their true mean
+    is 1, so a regression on them takes out the noise that comes from the proposals' t tails.
+    """
     top = log_weights.max()
     weights, centred = np.exp(log_weights - top), controls - controls.mean()
     slope = weights.mean(axis=0) @ centred / (centred @ centred or 1.0)
@@ -200,16 +221,13 @@ class _Integral:
             raise np.linalg.LinAlgError
         return _Mixture(root, variances * slopes, np.sqrt(variances), shares)
 
-    def log_weights(self, mixture: _Mixture, pairs: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """Weigh pairs of opposite proposals, in which the likelihood's skewness cancels. The shape is (2, pairs).
+    def log_ratios(self, mixture: _Mixture, scores: Floats, rng: np.random.Generator) -> Floats:
+        """Draw a node for each pair of standard scores, and return the joint density of those over the node's share.
 
-        The proposals have t tails. The weights that a normal posterior would give them come second, as controls.
+        The scores' second half pairs with their first, and the logs have the shape (2, pairs).
         """
-        d = len(mixture.root)
-        nodes = np.tile(rng.choice(len(mixture.shares), pairs, p=mixture.shares), 2)
-        standard = TProposal(np.zeros(d), np.eye(d), np.eye(d), _FEWEST_DF + d)
-        t = standard.draw(pairs, rng)
-        u = (mixture.means[nodes] + mixture.sds[nodes] * np.vstack([t, -t])) @ mixture.root.T
+        nodes = np.tile(rng.choice(len(mixture.shares), len(scores) // 2, p=mixture.shares), 2)
+        u = (mixture.means[nodes] + mixture.sds[nodes] * scores) @ mixture.root.T
         total = (self.log_masses - np.log(mixture.shares) + np.log(mixture.sds).sum(axis=1))[nodes]
         points = u @ self.matrix.T + self.shift
         total += self.whole.density.log_terms(points) + np.linalg.slogdet(mixture.root)[1]
@@ -218,8 +236,7 @@ class _Integral:
         z = u[:, self.proper] / units
         total += Variances().log_marginal(z[:, self.gridded.z]) - np.log(units).sum(axis=1)
         total += sum(part.variances.log_marginal(z[:, part.z]) for part in self.others)
-        total, log_proposal = np.where(total < np.inf, total, -np.inf), standard.log_density(t)
-        return total.reshape(2, pairs) - log_proposal, np.exp(Variances().log_marginal(t) - log_proposal)
+        return np.where(total < np.inf, total, -np.inf).reshape(2, -1)
 
 
 @dataclass(frozen=True, eq=False)

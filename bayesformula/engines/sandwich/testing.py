@@ -224,7 +224,7 @@ class _SameSandwich(Fitter):
     def own(self, model: Model) -> Fitter:
         return self
 
-    def related(self, *stream: int, method: str = "auto") -> Fitter:
+    def related(self, *stream: int, method: str = "auto", brief: bool = False) -> Fitter:
         return self
 
     def cost(self, model: Model) -> Cost:

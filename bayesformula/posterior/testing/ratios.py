@@ -5,18 +5,18 @@ from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from itertools import starmap
 from pickle import PicklingError
+from time import perf_counter
 
 from bayesformula.design import Design, Spec, Term
 from bayesformula.model import Model, submodels
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.base import Cost, Fitter, Integrator, Posterior
 from bayesformula.posterior.testing.base import NeedsSamplingError, Tests
-from bayesformula.posterior.testing.reweighting import Fitted, fitted
+from bayesformula.posterior.testing.reweighting import Fitted, fitted, without_weak_terms
 from bayesformula.priors.base import Shared
 
-_WORTH_PROCESSES = 8.0  # seconds of sampling; starting them takes about two
+_WORTH_PROCESSES = 8.0  # seconds that the other fits would take, to judge by those so far; starting takes about two
 _MOST_PROCESSES = 4  # each holds a fit of its own in memory
 
 # A summary integrates a GLM's sub-models only while terms × (rows + overhead) × (1 + coefficients/30) is small.
@@ -65,16 +65,16 @@ class RatioTests(Tests):
     def _sampled(self, parts: Mapping[Hashable, Model]) -> dict[Hashable, Fitted]:
         """Fit some sub-models. Each has a random stream of its own, so it does not matter where it runs."""
         jobs = [(self._fitter_of(part.spec), part) for part in parts.values()]
-        costs = [fitter.cost(part) for fitter, part in jobs] if len(jobs) > 1 else []
-        if sum(cost.seconds for cost in costs if cost.sampled) >= _WORTH_PROCESSES and self.model.design.in_memory:
-            # joblib's processes do not import the user's script, which therefore needs no __main__ guard.
-            from joblib import Parallel, cpu_count, delayed
-
-            side_by_side = Parallel(min(len(jobs), cpu_count(), _MOST_PROCESSES), max_nbytes=None)
-            # A function, prior or family of the user's may not survive the way to another process.
-            with suppress(PicklingError, BrokenExecutor):
-                return dict(zip(parts, side_by_side(delayed(fitted)(*job) for job in jobs), strict=True))
-        return dict(zip(parts, starmap(fitted, jobs), strict=True))
+        found: list[Fitted] = []
+        start, may_leave = perf_counter(), self.model.design.in_memory
+        while rest := jobs[len(found) :]:
+            expected = (perf_counter() - start) / len(found) * len(rest) if found else 0.0
+            if may_leave and len(rest) > 1 and expected >= _WORTH_PROCESSES:
+                found += _side_by_side(rest)
+                may_leave = False
+            else:
+                found.append(fitted(*rest[0]))
+        return dict(zip(parts, found, strict=True))
 
     def _fits_of(self, parts: Mapping[Hashable, Model]) -> dict[Hashable, Fitted]:
         """Find the evidence of some sub-models. Those that need a run may run side by side."""
@@ -82,7 +82,8 @@ class RatioTests(Tests):
         return found | self._sampled({key: part for key, part in parts.items() if key not in found})
 
     def _without_a_run(self, part: Model) -> Fitted | None:
-        return self._integrated(part) or self._reweighted(part)
+        found = self._integrated(part) or self._reweighted(part)
+        return found or (without_weak_terms(self.source, part) if self.source else None)
 
     def _reweighted(self, part: Model) -> Fitted | None:
         """Return the evidence from the draws of a fit of the same terms under another prior, if one will serve."""
@@ -100,7 +101,20 @@ class RatioTests(Tests):
         kept = [term.name for term in part.terms] + [term.name for term in part.groups]
         names = [term.name for term in spec.terms] + [term.name for term in spec.groups]
         dropped = [j for j, name in enumerate(names) if name not in kept]
-        return self.fitter.related(len(part.names), *dropped)
+        # A brief run could miss the long tails that have already defeated importance weights.
+        skewed = self.source is not None and (self._integrator is not None or self.source.method == "hmc")
+        return self.fitter.related(len(part.names), *dropped, brief=not skewed)
+
+
+def _side_by_side(jobs: Sequence[tuple[Fitter, Model]]) -> list[Fitted]:
+    """Fit models in several processes, or none if a function, prior or family of the user's cannot get there."""
+    # joblib's processes do not import the user's script, which therefore needs no __main__ guard.
+    from joblib import Parallel, cpu_count, delayed
+
+    with suppress(PicklingError, BrokenExecutor):
+        processes = Parallel(min(len(jobs), cpu_count(), _MOST_PROCESSES), max_nbytes=None)
+        return list(processes(delayed(fitted)(*job) for job in jobs))
+    return []
 
 
 @dataclass(frozen=True, eq=False)

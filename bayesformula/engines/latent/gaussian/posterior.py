@@ -12,7 +12,8 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesformula.arrays import Floats, chunks
+from bayesformula.arrays import Floats, Integers, chunks
+from bayesformula.distributions.draws import Draws
 from bayesformula.distributions.region import Boxes, Region, drawn_mass
 from bayesformula.engines.conflict import Information, approximate_conflicts, conflicts
 from bayesformula.engines.latent import chains, independence
@@ -23,6 +24,7 @@ from bayesformula.engines.latent.gaussian.target import GaussianTarget
 from bayesformula.engines.latent.modes import find_modes
 from bayesformula.engines.latent.posterior import SampledPosterior, doubtful_rows
 from bayesformula.engines.latent.run import Run
+from bayesformula.engines.latent.target import State
 from bayesformula.errors import ImproperPosteriorError
 from bayesformula.model import Model
 from bayesformula.model.submodels import involves_flat, pinned
@@ -105,6 +107,18 @@ class GaussianPosterior(SampledPosterior):
         precisions = target.typical_precisions(self.run.states) if target.errors.tails.heavy else None
         gram = target.eliminated(theta, target.whitened(theta, precisions)).gram
         return Information(gram, target.df - target.prior.basis.shape[1], None)
+
+    def given_scales(self, part: Model, which: Integers) -> tuple[Floats, Draws] | None:
+        target, trace = self.target, self.run.trace
+        if target.has_latents or target.columns.is_sparse or target.cost * len(which) > _BUDGET:
+            return None
+        if (other := GaussianTarget.of(part)).spans != target.spans:
+            return None
+        state = State(trace.theta[which], trace.local[which], np.zeros((len(which), 0)))
+        with one_blas_thread(), np.errstate(all="ignore"):
+            log_ratios = other.log_marginal(state) - target.log_marginal(state)
+            state.points = other.completed(state, False, self.generator(Purpose.EVIDENCE))
+        return log_ratios, other.draws(state)
 
     # Far tails
 
