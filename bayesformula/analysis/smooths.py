@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,8 @@ _LARGEST_GROWN = 100  # a k that is doubled no further unless the user says so
 _MOST_COLUMNS = 250  # likewise; the sampler slows with their cube
 _SEED = 738_291_046  # of randomised residuals; a small one could repeat the numbers that simulated data are made of
 _FAR = 0.1  # of the range that a basis was learned on
+
+_SIGNS: WeakKeyDictionary[Posterior, dict[Term, str]] = WeakKeyDictionary()
 
 
 class Curve(NamedTuple):
@@ -183,10 +186,15 @@ def _residuals(posterior: Posterior) -> tuple[Design, Floats]:
 
 
 def _too_small(posterior: Posterior) -> dict[Term, str]:
-    """The signs that a basis is too small, in words."""
+    """The signs that a basis is too small, in words. A fit, its warnings and its summary all ask for them."""
     if not any(curves(posterior)):
         return {}
-    posterior = posterior.parts[0]
+    if (first := posterior.parts[0]) not in _SIGNS:
+        _SIGNS[first] = _signs(first)
+    return _SIGNS[first]
+
+
+def _signs(posterior: Posterior) -> dict[Term, str]:
     edf = effective_df(posterior)
     design, residuals = _residuals(posterior)
     uneven = _uneven(posterior)
@@ -221,11 +229,14 @@ def _too_small(posterior: Posterior) -> dict[Term, str]:
 def _grids(points: Floats, k: int) -> Iterator[Integers]:
     """Each row's cell in ever finer grids of quantiles. A wave cancels within cells that are wider than itself."""
     n, d = points.shape
+    order = points.argsort(axis=0)
+    ordered, ranks = np.take_along_axis(points, order, axis=0), order.argsort(axis=0)
     count = k
     while count <= n / _ROWS_PER_CELL:
         sides = int(count ** (1 / d))
-        edges = np.quantile(points, np.arange(1, sides) / sides, axis=0)
-        places = [np.searchsorted(cuts, values) for cuts, values in zip(edges.T, points.T, strict=True)]
+        # A cell ends with the last value that is at most its upper quantile, so that equal values stay together.
+        edges = ordered[np.arange(1, sides) * (n - 1) // sides]
+        places = [np.searchsorted(edges[:, j], ordered[:, j])[ranks[:, j]] for j in range(d)]
         yield np.ravel_multi_index(places, [sides] * d)
         count *= 2
 

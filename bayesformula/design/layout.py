@@ -115,6 +115,9 @@ def _products(term: Factors, factors: Mapping[str, Factor], spanned: set[frozens
     """
     optional = [label for label in term if factors[label].reduced is not None]
     whole = frozenset(term)
+    if not optional and whole not in spanned:  # numbers alone make one piece
+        spanned.add(whole)
+        return [tuple((label, factors[label].full) for label in term)]
     pieces = [
         whole.difference(itertools.compress(optional, omitted))
         for omitted in itertools.product((False, True), repeat=len(optional))

@@ -66,8 +66,10 @@ def natural(points: Floats, knots: Floats, weights: Floats) -> Floats:
 
     spline = CubicSpline(knots, weights, bc_type="natural")
     inside = np.clip(points, 0, 1)
-    end_slopes = spline(knots[[0, -1]], nu=1)
-    return np.asarray(spline(inside[:, 0]) + (points - inside) * end_slopes[(points[:, 0] > 1).astype(int)])
+    values: Floats = spline(inside[:, 0])
+    beyond = np.flatnonzero(points != inside)
+    values[beyond] += (points - inside)[beyond] * spline(knots[[0, -1]], nu=1)[(points[beyond, 0] > 1).astype(int)]
+    return values
 
 
 def cyclic(points: Floats, knots: Floats, weights: Floats) -> Floats:
@@ -97,7 +99,7 @@ def plate(points: Floats, knots: Floats, weights: Floats) -> Floats:
 def _radial(points: Floats, centres: Floats) -> Floats:
     """Return the thin-plate kernel η(r) = r² log r, up to a factor."""
     squares = cdist(points, centres, "sqeuclidean")
-    return np.asarray(special.xlogy(squares, squares))
+    return np.asarray(squares * np.log(squares + np.finfo(float).tiny))
 
 
 def _spread_out(points: Floats, most: int) -> Floats:

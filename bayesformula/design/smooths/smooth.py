@@ -118,8 +118,8 @@ class Smooth:
             penalised = self.shapes(inputs) - plane @ state["trend"]
             lines = plane[:, state["first_line"] :][:, : widths[1]]
             for start, part in ((0, penalised), (count * widths[0], lines)):
-                places = start + part.shape[1] * curve[rows, None] + np.arange(part.shape[1])
-                np.put_along_axis(values[rows], places, part * multiplier[rows, None], axis=1)
+                by_curve = values[rows, start : start + count * part.shape[1]].reshape(len(part), count, part.shape[1])
+                by_curve[np.arange(len(part)), curve[rows]] = part * multiplier[rows, None]
         prefixes = [""] if self.levels is None else [f"{level}: " for level in self.levels]
         labels = [
             f"{prefix}{kind} {j + 1}"

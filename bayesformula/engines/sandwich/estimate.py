@@ -140,10 +140,16 @@ class Sandwich:
         """Its joint t gets the df of the contrasts `beside` those directions, which a prior or a test speaks of."""
         if not self.leverages or not (contrasts := self.beside(flat)).size:
             return self
-        df = float(self._least_df(contrasts[None], patient=True)[0])
+        if (key := contrasts.tobytes()) not in self._joint_df:  # a test asks several times
+            self._joint_df[key] = float(self._least_df(contrasts[None], patient=True)[0])
+        df = self._joint_df[key]
         if np.isnan(df):
             raise rests_on_one_cluster("no test and no proper prior")
         return replace(self, df=df, stored_df=self.own_df)
+
+    @cached_property
+    def _joint_df(self) -> dict[bytes, float]:
+        return {}
 
     # The scale matrix, and the reasons to doubt it
 

@@ -241,10 +241,11 @@ class Leverages:
                 if not exact:
                     total[part] += copies @ _paired(plain, adjusted)
                     continue
-                b = (adjusted.mT.reshape(len(rows), -1, rows.shape[1]) @ rows).reshape(len(rows), -1, q, width)
-                total[part] += copies @ (_paired(plain, plain) - _paired(b.mT, b.mT))
+                left = adjusted.mT.reshape(len(rows), -1, rows.shape[1]) * np.sqrt(copies)[:, None, None]
+                b = (left * rows if rows.shape[1] == 1 else left @ rows).reshape(len(rows), -1, q, width)
+                total[part] += copies @ _paired(plain, plain) - (1 / copies) @ _paired(b.mT, b.mT)
                 flat = b.reshape(len(rows), -1, q * width).swapaxes(0, 1)
-                cross += (flat.mT * copies) @ flat
+                cross += flat.mT @ flat
             if exact:
                 cross = cross.reshape(-1, q, width, q, width)
                 total[part] += (cross * (cross + cross.swapaxes(1, 3))).sum(axis=(1, 2, 3, 4))
@@ -284,7 +285,7 @@ class Leverages:
 
 def _paired(a: Floats, b: Floats) -> Floats:
     """This is tr(aᵀa·bᵀb) + tr(aᵀa)·tr(bᵀb), over the last two axes."""
-    traces = np.square(a).sum(axis=(-2, -1)) * np.square(b).sum(axis=(-2, -1))
+    traces = np.einsum("...ij,...ij->...", a, a) * np.einsum("...ij,...ij->...", b, b)
     if a.shape[-1] == 1:
         return np.asarray(2 * traces)
     products = np.square(a @ b.mT) if a.shape[-2] < a.shape[-1] else (a.mT @ a) * (b.mT @ b)  # the smaller
@@ -323,7 +324,7 @@ def _one_way(
     highest = 0.0
     for rows, residuals, counts in _by_size(working, codes, copies, np.linalg.inv(to_basis), widening):
         scores = np.einsum("grk,gr->gk", rows, residuals)
-        highest = max(highest, np.square(rows[..., :k]).sum(axis=2).max())
+        highest = max(highest, np.vecdot(rows[..., :k], rows[..., :k]).max())
         rows, values = _turned(rows)
         one = values > (_ONE if exact else _NEARLY_ONE)
         lost += rows[one][:, :k].T @ rows[one][:, :k]
@@ -335,7 +336,8 @@ def _one_way(
         variance += (adjusted.T * counts) @ adjusted
         flat = (rows[..., :k] * np.sqrt(counts)[:, None, None]).reshape(-1, k)
         seen += flat.T @ flat
-        ceiling += (flat.T * (1 / spare - 1).ravel()) @ flat
+        flat *= np.sqrt((1 / spare - 1).clip(min=0)).reshape(-1, 1)
+        ceiling += flat.T @ flat
         kept += rows.size
         blocks = [*blocks, Block(rows, spare, counts)] if kept <= _MOST_KEPT else []
     needed = np.linalg.eigvalsh(ceiling).max(initial=0) * _AMPLE_DF > 1
