@@ -493,8 +493,8 @@ class Fit(Effects):
         Notes
         -----
         A multiple k turns a prior's r into r·k, sd into sd·k, g into g·k² and a penalty into penalty/k². The priors
-        of σ and of group sds stay as they are, and terms with a flat prior are left out. A sampled test takes a run
-        of the sampler for each term and multiple, and ``attrs["error"]`` holds the Monte Carlo errors.
+        of σ and of group sds stay as they are, and terms with a flat prior are left out. A sampled fit's tests are
+        made again for each multiple, and ``attrs["error"]`` holds the Monte Carlo errors.
         """
         table, notes = sensitivity(submodel_tests(self.posterior, prior), scales)
         warn_of(notes, self.posterior.warnings)
@@ -587,8 +587,8 @@ class Fit(Effects):
 
         Notes
         -----
-        Bayes factors get a budget of 20 seconds, reckoned from sizes. Where they need sampling, each term costs a run
-        of the sampler, and the full model one more. A run of 1,000 draws a chain counts as one second, plus one for
+        Bayes factors get a budget of 20 seconds, reckoned from sizes. Where they need sampling, each term counts as a
+        run of the sampler, and the full model one more. A run of 1,000 draws a chain counts as one second, plus one for
         every 20,000 rows × coefficients. So a small sampled model gets Bayes factors for up to about 18 terms, and
         their sensitivity, at half and twice the prior's sd, for up to five. The page says what it left out.
 

@@ -114,11 +114,22 @@ def test_a_glm_needs_no_further_run(formula, family, prior, fits, monkeypatch):
         ("w ~ s(z) + x", {}),
         ("w ~ z + f", {"noise": noise.StudentT(4)}),
         ("w ~ z + f", {"noise": noise.AR(1)}),
+        ("censored(w, lower=0) ~ z + f", {}),
+        ("censored(w, lower=0) ~ z + f", {"noise": noise.Heteroscedastic("~ x")}),
+        ("count ~ z + f + (1 | g)", {"family": "poisson"}),
         ("count ~ z + f", {"family": families.ZeroInflated(families.Poisson(), zero="~ 1")}),
     ],
 )
 def test_reweighted_draws_and_brief_runs_give_what_full_runs_do(formula, options, monkeypatch):
     agrees_with_full_runs(blm(formula, responses(160), **options), monkeypatch)
+
+
+def test_an_offset_in_place_of_a_slope_is_integrated_too(fits):
+    data = responses(160)
+    found = blm("count ~ z + f", data, family="poisson").bayes_factor("count ~ f + offset(z)")
+    assert len(fits) == 1
+    expected = blm("count ~ z + f + offset(z)", data, family="poisson").bayes_factor(drop="z")
+    assert found.log == pytest.approx(expected.log, abs=4 * np.hypot(found.error, expected.error))
 
 
 def test_weak_terms_of_a_mixed_model_need_no_run_and_strong_ones_a_brief_one(fits):

@@ -15,6 +15,7 @@ from bayesformula.posterior.base import Cost, Fitter, Integrator, Posterior
 from bayesformula.posterior.testing.base import NeedsSamplingError, Tests
 from bayesformula.posterior.testing.reweighting import Fitted, fitted, without_weak_terms
 from bayesformula.priors.base import Shared
+from bayesformula.priors.zellner import InverseGammaG
 
 _WORTH_PROCESSES = 8.0  # seconds that the other fits would take, to judge by those so far; starting takes about two
 _MOST_PROCESSES = 4  # each holds a fit of its own in memory
@@ -52,11 +53,13 @@ class RatioTests(Tests):
     def _integrated(self, part: Model, smaller: Spec | None = None) -> Fitted | None:
         """Return the evidence that needs only the source's likelihood. It is all that a summary waits for.
 
-        Given a `smaller` model, it is that one's, whose prior must be that of the `part` without its last block.
+        Given a `smaller` model, it is that one's, whose prior is the `part`'s `PartialJZS` without the tested block.
         """
         found = None
         if self.source and self._integrator and (prior := submodels.prior_within(self.source.model, part)):
-            prior = replace(prior, blocks=prior.blocks[:-1]) if smaller else prior
+            if smaller:
+                shared = (one for one in prior.blocks if one.predictor or not isinstance(one.variances, InverseGammaG))
+                prior = replace(prior, blocks=tuple(shared))
             found = self._integrator.evidence(prior, self._fitter_of(smaller or part.spec).settings, self.patient)
         if not found and not self.patient:
             raise NeedsSamplingError
