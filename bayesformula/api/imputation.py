@@ -34,7 +34,6 @@ _MOST_FRAMES = 1000  # whose mean is within a thirtieth of an sd, however much i
 _CYCLES = 10  # between frames; each leaves a share of the last frame that is about the missing information
 _AT_THE_ENDS = 0.2  # the share of a measurement's gaps that may get its least or greatest value without a warning
 _FEW_GAPS = 20  # may do so by chance, whatever their share
-_MODEL_CYCLES = 20  # for each frame; more than without a model, since a gap may keep its value for several
 _BY_CHANCE = 3  # gaps at the ends of a range, times 1 more than the gaps for each observed value
 _FLAT = 100.0  # the sd of absorbed effects, in sds of the response
 
@@ -251,7 +250,7 @@ class Analyst:
         rng: np.random.Generator,
         progress: bool | None,
     ) -> list[Any]:
-        """Each frame starts a chain over the columns `names`, and the end of that chain gives a new frame.
+        """The first frame starts a chain over the columns `names`, which fills the gaps of each frame in turn.
 
         The model does not say how a response of several columns divides among them, so those get their gaps back.
         """
@@ -279,12 +278,9 @@ class Analyst:
         redrawn: list[Any] = []
         with one_blas_thread(), progress_bar(progress, "Imputing under the model", "frames") as advance:
             chain = CompatibleChain(usable(variables), read, design, Follower(model, rng), rng)
+            chain.start(table)
             for frame in frames:
-                chain.restart(InputTable(frame))
-                if not redrawn:
-                    chain.untie(first=chain.read)
-                for _ in range(_MODEL_CYCLES):
-                    chain.cycle()
+                chain.forget()
                 sources = {one.name: rows.copy() for one in chain.incomplete}
                 for one in chain.incomplete:
                     sources[one.name][used] = places[chain.sources[one]]

@@ -8,10 +8,10 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from itertools import combinations
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 from scipy.sparse import csgraph
 
-from bayesformula.arrays import Floats, Integers
+from bayesformula.arrays import Floats, Integers, log_sum
 from bayesformula.imputation.regression import Predictors, Regression
 from bayesformula.imputation.tables import Variable, predictors_of
 
@@ -19,6 +19,8 @@ _NEIGHBOURS = 0.1  # the share of the rows, on each side of a gap's fitted value
 _BLUR = 0.3  # the sd of the noise in a lent residual, over that of its neighbours; it fills in the tails
 _TIED = 0.6  # the squared correlation above which two columns that are both missing would hold each other in place
 _MOST_PATTERNS = 8  # of the gaps in a set of tied columns, as each pattern needs regressions of its own
+_MANY_LEVELS = 10  # a factor with more is drawn by Bayes' rule, as a regression for each level would have few events
+_CONCENTRATIONS = np.geomspace(1e-3, 1e4, 15)  # of a Dirichlet prior: from one factor nested in another to no relation
 _JITTER = 1e-6  # is added to correlations, so that exact copies do not break the algebra
 
 Step = tuple[Variable, Integers, frozenset[Variable]]  # a variable, some of its gaps, and the variables to ignore
@@ -67,7 +69,7 @@ class Chain:
 
     def _tied_sets(self) -> list[list[Variable]]:
         """Two columns are tied by the same gaps, or by a high canonical correlation, alone or given the others."""
-        narrow = [one for one in self.sources if not one.wide and one.levels != 1]
+        narrow = [one for one in self.sources if (not one.wide or one in self.incomplete) and one.levels != 1]
         blocks = [one.columns[self.sources[one]] for one in narrow]
         bases = [linalg.orth(block - block.mean(axis=0), _JITTER) for block in blocks]
         owners = np.arange(len(narrow)).repeat([basis.shape[1] for basis in bases])
@@ -97,6 +99,9 @@ class Chain:
         self, variable: Variable, others: Sequence[Variable], fitted: Integers, rows: Integers, stretches: Floats
     ) -> Integers:
         """A regression on the `fitted` rows gives some `rows` a source for each factor that `stretches` the error."""
+        if variable.levels > _MANY_LEVELS:
+            log_chances = self._discriminants(variable, others, fitted, rows)
+            return variable.nearest_donors(draw_index(log_chances[:, None].repeat(len(stretches), axis=1), self.rng))
         predictors = self.predictors(others)
         seen, unseen = predictors.take(fitted), predictors.take(rows)
         values = variable.values[self.sources[variable][fitted]].astype(float)
@@ -107,7 +112,51 @@ class Chain:
         else:
             means, errors = _numbers(regressions[0], seen, values, unseen, len(stretches), self.rng)
             drawn = means + stretches * errors
-        return variable.donors[nearest(variable.values[variable.donors].astype(float), drawn)]
+        return variable.nearest_donors(drawn)
+
+    def _discriminants(self, factor: Variable, others: Sequence[Variable], fitted: Integers, rows: Integers) -> Floats:
+        """Return log p(level) + log p(the other columns | level), shape (rows, levels), at a draw of the parameters.
+
+        As in the general location model (Olkin and Tate, 1961), each other column is a normal regression on the factor
+        and the columns before it. Factors of many levels come first, and have a table of shares for each level instead.
+        """
+        codes = factor.values[self.sources[factor]].astype(int)
+        counts = np.bincount(codes[fitted], minlength=factor.levels)
+        total = np.tile(np.log(self.rng.gamma(counts)), (len(rows), 1))
+        earlier = [one for one in others if one.levels > _MANY_LEVELS]
+        for one in earlier:
+            theirs = one.values[self.sources[one]].astype(int)
+            table = np.bincount(theirs[fitted] * factor.levels + codes[fitted], minlength=one.levels * factor.levels)
+            total += _log_shares(table.reshape(one.levels, -1), self.rng)[theirs[rows]]
+        further: list[Floats] = []
+        for one in sorted((one for one in others if one not in earlier), key=lambda one: not one.levels):
+            for column in one.columns[self.sources[one], int(one.levels > 0) :].T:
+                predictors = self.predictors([factor, *earlier], further)
+                regression = self.regression((factor, *others, "column", len(further)), predictors)
+                further.append(column[:, None] / (column.std() or 1))
+                regression.draw_linear(predictors.take(fitted), further[-1][fitted, 0], self.rng)
+                is_apart = predictors.z.shape[1] == factor.levels
+                effects = regression.drawn[-factor.levels :] if is_apart else regression.drawn[1 : 1 + factor.levels]
+                errors = further[-1][rows, 0] - predictors.take(rows).times(regression.drawn) + effects[codes[rows]]
+                total -= ((errors[:, None] - effects) / regression.sigma) ** 2 / 2
+        return total
+
+
+def _log_shares(table: Integers, rng: np.random.Generator) -> Floats:
+    """Draw the log shares within each column of a table of counts, under a Dirichlet prior about the overall shares.
+
+    Its concentration is drawn from the Dirichlet-multinomial likelihood, so a sparse table is taken to show only as
+    much association as chance would not.
+    """
+    overall = (table.sum(axis=1) + 0.5) / (table.sum() + 0.5 * len(table))
+    filled, _ = cells = table.nonzero()
+    grid = _CONCENTRATIONS[:, None]
+    of_cells = special.gammaln(grid * overall[filled] + table[cells]) - special.gammaln(grid * overall)[:, filled]
+    of_totals = special.gammaln(grid) - special.gammaln(grid + table.sum(axis=0))
+    shapes = table + _CONCENTRATIONS[draw_index(of_cells.sum(axis=1) + of_totals.sum(axis=1), rng)] * overall[:, None]
+    # Gamma(a) is Gamma(a + 1)·U^(1/a), whose logarithm cannot underflow.
+    logs = np.log(rng.gamma(shapes + 1)) - rng.standard_exponential(shapes.shape) / shapes
+    return logs - log_sum(logs)
 
 
 def _numbers(
@@ -122,7 +171,7 @@ def _numbers(
     n = len(values)
     fitted = seen.times(regression.drawn)
     lenders = rng.integers(n, size=n)
-    lenders = lenders[fitted[lenders].argsort(kind="stable")]
+    lenders = lenders[fitted[lenders].argsort()]
     residuals = (values - fitted)[lenders]
     means = unseen.times(regression.drawn)[:, None]
     # A gap is placed anywhere among equal means, lest a few rows serve a whole cell of some factors.
@@ -146,9 +195,7 @@ def _levels(
     """Given the other levels' logits, one level of a multinomial regression is logistic (Holmes and Held, 2006)."""
     logits = np.array([seen.times(one.drawn) for one in regressions])
     for level in range(len(regressions) <= 2, len(regressions)):  # of two levels, the first keeps a logit of zero
-        others = np.delete(logits, level, axis=0)
-        top = others.max(axis=0)
-        offset = -top - np.log(np.exp(others - top).sum(axis=0))
+        offset = -log_sum(np.delete(logits, level, axis=0))
         regressions[level].draw_logistic(seen, 1.0 * (codes == level), offset, rng)
         logits[level] = seen.times(regressions[level].drawn)
     wanted = np.column_stack([unseen.times(one.drawn) for one in regressions])

@@ -29,11 +29,17 @@ _STRETCHES = np.repeat([1.0, 3.0], 8)
 _LOG_PRIORS = np.log(np.repeat([1.0, 0.005], 8))
 _FURTHER = np.expm1(np.linspace(0, 3, 301)[1:])  # the values past an end of a column's range, as shares of that range
 _FIRST_CYCLES = 2  # after which a response has kept its value with a chance of 1 in 289
+_LEFT = 0.1  # the autocorrelation between frames, which understates the variance between 20 of them by 1%
+_LAGS = (1, 2, 4)  # a slow part that is small shows only at the later ones
+_FEWEST_CYCLES, _MOST_CYCLES = 3, 20  # between frames; the most are also discarded at the start
 _LEAST_VARIANCE = 1e-6  # of a standardised column given others, below which it counts as determined
 
 
 class Analysis(Protocol):
     """The analyst's model, at one draw of its parameters. A design may hold any rows."""
+
+    #: What the latest rows gave for the parameters, with as little as may be of the noise of a draw.
+    estimates: Floats
 
     def redraw(self, design: Design, rng: np.random.Generator) -> None:
         """Draw the parameters given all the completed rows."""
@@ -71,8 +77,8 @@ class CompatibleChain(Chain):
         self.right = [one for one in self.read if one.name in right]
         self._with_every_value: dict[Variable, Design] = {}
 
-    def restart(self, table: InputTable) -> None:
-        """Go on from the values of another completed table."""
+    def start(self, table: InputTable) -> None:
+        """Go on from the values of a completed table, for long enough to leave them behind."""
         self._log_priors = {one: np.zeros(self.n) for one in self.incomplete}  # of the candidates that were chosen
         for variable in self.incomplete:
             values = table.column(variable.name).take(self.design.positions).series()
@@ -82,11 +88,33 @@ class CompatibleChain(Chain):
             self.sources[variable][known] = firsts.index[found[known]]
         changed = [self.columns[one.name].take(self.sources[one]) for one in self.read]
         self.design = self.design.with_columns(changed).recoded(self.design.spec)
+        self.untie(first=self.read)
         # The chain is slow to forget responses that were held within their range, so its start ignores them.
         for one in self.read:
             if one not in self.right and one.gaps.any():
                 for _ in range(_FIRST_CYCLES):
                     self.cycle(one.observed)
+        self._trace: list[Floats] = []
+        self._run(_MOST_CYCLES)
+
+    def forget(self) -> None:
+        """Cycle until the model's estimates are about independent of their present values.
+
+        Their autocorrelation in the cycles so far tells how long that takes. It is taken to fall geometrically, at the
+        slowest rate that any of them shows at any of a few lags.
+        """
+        trace = np.array(self._trace)
+        trace = trace[:, np.ptp(trace, axis=0) > 0]
+        slowest = _LEFT
+        for lag in _LAGS:
+            correlations = 1 - np.square(trace[lag:] - trace[:-lag]).mean(axis=0) / (2 * trace.var(axis=0))
+            slowest = max(slowest, min(correlations.max(initial=0), 0.99) ** (1 / lag))
+        self._run(int(np.clip(np.ceil(np.log(_LEFT) / np.log(slowest)), _FEWEST_CYCLES, _MOST_CYCLES)))
+
+    def _run(self, cycles: int) -> None:
+        for _ in range(cycles):
+            self.cycle()
+            self._trace.append(self.analysis.estimates)
 
     def cycle(self, fitted: Integers | None = None) -> None:
         """Draw the parameters given some `fitted` rows, or all, and then every gap."""

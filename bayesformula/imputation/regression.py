@@ -34,7 +34,7 @@ class Predictors:
     owners: Integers  # (p + levels,): the number of the predictor to which each column belongs
 
     def take(self, rows: Integers) -> "Predictors":
-        return Predictors(self.x[rows], self.z[rows], self.owners)
+        return Predictors(self.x.take(rows, axis=0), self.z[rows], self.owners)
 
     def times(self, coefficients: Floats) -> Floats:
         p = self.x.shape[1]
@@ -43,10 +43,11 @@ class Predictors:
 
 
 class Regression:
-    """One regression, whose rows change a little between draws. `drawn` holds the latest coefficients."""
+    """One regression, whose rows change a little between draws. `drawn` and `sigma` hold the latest draw."""
 
     def __init__(self, owners: Integers) -> None:
         self.drawn = np.zeros(len(owners))
+        self.sigma = 1.0
         self._mode: Floats = np.zeros(len(owners))
         self._widths = np.bincount(owners).clip(min=1)
         self._variances = np.where(owners == 0, _INTERCEPT_VARIANCE, 1.0)
@@ -54,12 +55,13 @@ class Regression:
     def draw_linear(self, predictors: Predictors, values: Floats, rng: np.random.Generator) -> None:
         """σ and the coefficients come from their conjugate posterior."""
         df = max(len(values) - 1, 1)
-        sums = _CrossProducts(predictors, np.ones(len(values)), values)
+        sums = _CrossProducts(predictors, None, values)
         for _ in range(_STEPS):
             normal = _Coefficients(sums, self._variances)
             squares = max(values @ values - normal.mean @ sums.with_target, df * _LEAST_ERROR_VARIANCE)
             self._learn(predictors.owners, normal, squares / df, np.inf, df)
-        self.drawn = normal.mean + np.sqrt(squares / rng.chisquare(df)) * normal.deviation(rng)
+        self.sigma = np.sqrt(squares / rng.chisquare(df))
+        self.drawn = normal.mean + self.sigma * normal.deviation(rng)
 
     def draw_logistic(self, predictors: Predictors, events: Floats, offset: Floats, rng: np.random.Generator) -> None:
         """The coefficients come from Laplace's approximation, with σ = 1."""
@@ -123,12 +125,13 @@ class _Logistic:
 class _CrossProducts:
     """XᵀWX, ZᵀWX, the diagonal of ZᵀWZ, and [X Z]ᵀt for a target t that already holds the weights."""
 
-    def __init__(self, predictors: Predictors, weights: Floats, target: Floats) -> None:
-        weighted = weights[:, None] * predictors.x
+    def __init__(self, predictors: Predictors, weights: Floats | None, target: Floats) -> None:
+        weighted = predictors.x if weights is None else weights[:, None] * predictors.x
+        transposed = predictors.z.T
         self.xx = predictors.x.T @ weighted
-        self.zx = predictors.z.T @ weighted
+        self.zx = transposed @ weighted
         self.zz = self.zx[:, 0]
-        self.with_target = np.concatenate([target @ predictors.x, predictors.z.T @ target])
+        self.with_target = np.concatenate([target @ predictors.x, transposed @ target])
 
 
 class _Coefficients:

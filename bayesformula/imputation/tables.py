@@ -19,10 +19,10 @@ from bayesformula.errors import BayesFormulaError, quoted, warn
 from bayesformula.imputation.regression import Predictors
 from bayesformula.numerics.projection import indicators
 
-_MOST_LEVELS = 30  # of a factor with gaps, which needs a regression for each level; one with more is called wide
+_MOST_LEVELS = 30  # a factor with more is called wide, and its indicators are kept sparse
 _FEWEST_GROUPS = 10  # from whose means a regression can learn anything
 _NEARLY_NORMAL = 0.95  # the correlation of a number with its normal scores, above which those add little
-_MOST_INDICATORS = 300  # of any factor but the widest, as their time grows with the cube of that number
+_MOST_INDICATORS = 300  # of any factor but the widest complete one, as their time grows with the cube of that number
 
 _KEY = "bayesformula.impute"  # in the attrs of a pandas frame, which its copies inherit
 
@@ -54,10 +54,11 @@ class Variable:
         distinct = np.unique(seen)
         if column.kind in ("number", "time") and len(distinct) > 2 and not factor:
             return cls(column.name, (raw - seen.mean(dtype=float)) / seen.std(dtype=float), gaps, 0)
-        if gaps.any() and len(distinct) > _MOST_LEVELS:
+        if gaps.any() and len(distinct) > (most := np.clip(len(seen) // 2, _MOST_LEVELS, _MOST_INDICATORS)):
             raise BayesFormulaError(
-                f"{column.name!r} has gaps and {len(distinct)} levels, and at most {_MOST_LEVELS} can be imputed. "
-                "Merge its levels, convert it if it holds numbers, or drop that column or those rows."
+                f"{column.name!r} has gaps and {len(distinct)} levels, and at most {most} can be imputed from its "
+                f"{len(seen):,} values. Merge its levels, convert it if it holds numbers, or drop that column or "
+                "those rows."
             )
         return cls(column.name, distinct.searchsorted(raw).clip(max=len(distinct) - 1), gaps, len(distinct))
 
@@ -70,6 +71,16 @@ class Variable:
     def donors(self) -> Integers:
         """Return the positions of the `values` that a gap may take."""
         return np.append(self.observed, np.arange(len(self.gaps), len(self.values)))
+
+    def nearest_donors(self, targets: Floats) -> Integers:
+        """Return, for each target, the donor whose value is nearest."""
+        donors, midpoints = self._sorted_donors
+        return np.asarray(donors[midpoints.searchsorted(targets)])
+
+    @cached_property
+    def _sorted_donors(self) -> tuple[Integers, Floats]:
+        donors = self.donors[self.values[self.donors].argsort(kind="stable")]
+        return donors, (self.values[donors[1:]] + self.values[donors[:-1]]) / 2
 
     @property
     def wide(self) -> bool:
@@ -120,17 +131,18 @@ def predictors_of(sources: dict[Variable, Integers], n: int, further: Sequence[F
     """
     groupings = (one for one in sources if one.levels >= _FEWEST_GROUPS and not one.gaps.any())
     finest = max(groupings, key=lambda one: one.levels, default=None)
-    blocks = [*(one.columns[rows] for one, rows in sources.items() if one is not finest), *further]
-    z = np.zeros((n, 0))
+    widest = max((one for one in sources if one.wide), key=lambda one: one.levels, default=None)
+    blocks = [
+        *(one.columns.take(rows, axis=0) for one, rows in sources.items() if one not in (finest, widest)),
+        *further,
+    ]
     if finest is not None:
         codes = finest.values.astype(int)
-        groups = indicators([codes], [finest.levels])
-        sizes = np.bincount(codes)[:, None]
-        blocks += [(groups.T @ block / sizes)[codes] for block in blocks if block.shape[1] <= _MOST_LEVELS]
-        if finest.wide:
-            z = groups
-        else:
+        sums, sizes = indicators([codes], [finest.levels]).T, np.bincount(codes)[:, None]
+        blocks += [(sums @ block / sizes).take(codes, axis=0) for block in blocks if block.shape[1] <= _MOST_LEVELS]
+        if finest is not widest:
             blocks.append(finest.columns)
+    z = np.zeros((n, 0)) if widest is None else indicators([widest.values[sources[widest]]], [widest.levels])
     widths = [1, *(block.shape[1] for block in blocks), z.shape[1]]
     return Predictors(np.hstack([np.ones((n, 1)), *blocks]), z, np.arange(len(widths)).repeat(widths))
 

@@ -167,3 +167,32 @@ def test_order_units_and_labels_change_nothing():
     assert 1e3 * second.params["x"] == pytest.approx(first.params["x"], abs=4 * first.bse["x"] * np.sqrt(2 / m))
     wanted = -first.params["kind[T.b]"]
     assert second.params["kind[T.z]"] == pytest.approx(wanted, abs=4 * first.bse["kind[T.b]"] * np.sqrt(2 / m))
+
+
+@pytest.mark.parametrize("lacking", [["job"], ["town"], ["job", "town", "x"]])
+def test_factors_of_many_levels_keep_their_effects(lacking):
+    full, rng = line()
+    job, town = rng.integers(30, size=1000), rng.integers(190, size=1000)
+    full["y"] += rng.normal(size=30)[job] + rng.normal(size=190)[town]
+    full = full.assign(job=job.astype(str), town=town.astype(str))
+    lost = rng.random((1000, len(lacking))) < 0.5 * special.expit(full[["y"]].to_numpy())
+    frames = impute(full.assign(**full[lacking].mask(lost)), m=8)
+    fit, wanted = (blm("y ~ x + z | job + town", one).summary_frame() for one in (frames, full))
+    rows = ["x", "z", "sigma"]
+    assert_allclose(((fit["mean"] - wanted["mean"]) / fit["sd"])[rows], 0, atol=3)
+
+
+def test_a_share_among_many_levels_is_no_better_known_for_imputing_it():
+    data = pd.DataFrame({"g": [*map(str, np.arange(400) % 40), *[None] * 400]})
+    shares = np.array([(frame["g"].astype(int) < 12).mean() for frame in impute(data, m=300)])
+    assert shares.var() + 0.21 / 800 == pytest.approx(0.21 / 400, rel=4 * np.sqrt(2 / 300) / 2)
+
+
+@pytest.mark.parametrize("regions", [4, 20])
+def test_a_town_stays_within_its_region(regions):
+    rng = np.random.default_rng(6)
+    town = rng.integers(60, size=900)
+    data = pd.DataFrame({"town": town, "region": town % regions}).astype(str).mask(rng.random((900, 2)) < 0.3)
+    first, second = (frame.astype(int) for frame in impute(data, m=2))
+    assert (first["town"] % regions == first["region"])[data["region"].notna()].mean() > 0.98
+    assert (first != second)["region"][data.isna().all(axis=1)].mean() > 0.5

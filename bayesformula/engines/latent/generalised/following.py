@@ -51,6 +51,8 @@ class Follower:
         for j in range(target.own.start, target.own.stop):
             density = partial(_along, lambda tried: target.log_density(tried, given.precision), point, j)
             point[j] = slice_step(density, point[j], _WIDTH, _HALVINGS, rng)
+        centre = mode.point + mode.step.change  # the search stops short of the mode, so its end lags behind the rows
+        self.estimates: Floats = np.append(centre[: target.own.start], point[target.own])
         self._mode = mode.point.copy()
         self._mode[target.own] = point[target.own]
         self._draw = replace(target.draws(State(theta[None], local, point[None])), effects=target.effects(point[None]))
