@@ -54,8 +54,11 @@ class Chooser:
     def own(self, model: Model) -> "Chooser":
         return Chooser(replace(self.settings, stream=(fingerprint(model),)))
 
-    def related(self, *stream: int, method: str = "auto", brief: bool = False) -> "Chooser":
-        return Chooser(replace(self.settings, method=method, stream=(*self.settings.stream, *stream), brief=brief))
+    def related(self, *stream: int, method: str = "auto", brief: bool = False, draws: int | None = None) -> "Chooser":
+        own = self.settings
+        return Chooser(
+            replace(own, method=method, draws=draws or own.draws, stream=(*own.stream, *stream), brief=brief)
+        )
 
     def cost(self, model: Model) -> Cost:
         return self._engine(model).cost(model, self)

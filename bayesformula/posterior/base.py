@@ -55,7 +55,7 @@ class Fitter(Protocol):
     def own(self, model: Model) -> "Fitter":
         """The fitter of a model that a user will hold, with a random stream that no other such model shares."""
 
-    def related(self, *stream: int, method: str = "auto", brief: bool = False) -> "Fitter":
+    def related(self, *stream: int, method: str = "auto", brief: bool = False, draws: int | None = None) -> "Fitter":
         """Return the fitter of another model. Fits with different streams have independent Monte Carlo errors."""
 
     def cost(self, model: Model) -> Cost:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,9 +23,11 @@ from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.base import DEFAULT_SIZE, Fitter, Inclusion, Posterior
 from bayesformula.posterior.loo import LeftOut, Within
 from bayesformula.posterior.predictor import Predictor
+from bayesformula.posterior.settings import DEFAULT_DRAWS
 from bayesformula.priors import Prior
 
 _MOST_ERROR = 0.15  # of a mean, in posterior sds, from the frames being few; it moves a 2.5% tail to about 3.5%
+_FRAME_ESS = 1200  # with fewer effective draws, a frame would often fail its r_hat by chance
 _NO_SCORE = (
     "A fit to several completed frames has no {}: the imputed values were drawn with every row in view, so no row can "
     "be left out. Compare models by predict() on held-out rows."
@@ -42,7 +44,8 @@ class PooledPosterior(Posterior):
     @classmethod
     def of(cls, models: Sequence[Model], fitter: Fitter, note: str = "") -> "PooledPosterior":
         fitter = fitter.own(models[0])
-        frames = []
+        frames: list[Posterior] = []
+        draws = None
         categories = models[0].likelihood.categories
         for number, model in enumerate(models):
             with in_frame(number):
@@ -51,7 +54,11 @@ class PooledPosterior(Posterior):
                         f"{model.spec.response!r} has other categories than in the first frame, so the cuts differ. "
                         "Impute only categories that were observed, or merge the rare ones."
                     )
-                frames.append(fitter.related(number, method=fitter.settings.method).fit(model))
+                related = partial(fitter.related, number, method=fitter.settings.method)
+                short = related(draws=draws).fit(model) if draws else None
+                frames.append(short if short and short.draws.converged else related().fit(model))
+            if not number:
+                draws = _enough_draws(frames[0], len(models))
         return cls(models[0], fitter, tuple(frames), note)
 
     @property
@@ -222,6 +229,19 @@ def draws_by_part(posterior: Posterior, size: int, rng: np.random.Generator) -> 
         return [(posterior, size)]
     counts = np.bincount(evenly(len(parts), size, rng), minlength=len(parts))
     return [(part, int(count)) for part, count in zip(parts, counts, strict=True) if count]
+
+
+def _enough_draws(first: Posterior, frames: int) -> int | None:
+    """Return the draws per chain with which frames like the first should pass, if that is far fewer than it took.
+
+    Together the frames keep at least twice the draws of a single fit.
+    """
+    settings = first.fitter.settings
+    if settings.draws or not first.ran_chains or not first.draws.converged:
+        return None
+    share = max(_FRAME_ESS / first.draws.least_ess, 2 / frames)
+    draws = int(share * len(first.draws.trace) / settings.chains)
+    return max(draws, DEFAULT_DRAWS // 4) if share < 0.6 else None
 
 
 def _kind(text: str) -> str:

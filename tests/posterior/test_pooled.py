@@ -204,3 +204,16 @@ def test_a_basis_grows_as_it_does_for_one_frame():
 def test_missing_information_is_explained_only_beside_its_column(fit):
     assert "'missing' is the share" in fit.summary().as_text()
     assert "between" not in fit.avg_slopes("x").as_text()
+
+
+def test_later_frames_get_shorter_runs_unless_the_draws_are_named():
+    rng = np.random.default_rng(0)
+    frames = [pd.DataFrame({"x": rng.normal(size=300), "y": np.arange(300) % 2}) for _ in range(8)]
+    fit, whole = (blm("y ~ x", frames, family="binomial", draws=draws) for draws in (None, 1000))
+    first, *others = (len(part.draws.trace) for part in fit.posterior.parts)
+    assert np.median(others) < first / 2
+    assert {len(part.draws.trace) for part in whole.posterior.parts} == {4000}
+    table = fit.summary_frame()
+    assert table["ess_bulk"].min() > 2 * 4000
+    assert table["r_hat"].max() < 1.01
+    assert ((fit.params - whole.params) / whole.bse).abs().max() < 4 / np.sqrt(8000)

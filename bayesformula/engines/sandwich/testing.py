@@ -224,7 +224,7 @@ class _SameSandwich(Fitter):
     def own(self, model: Model) -> Fitter:
         return self
 
-    def related(self, *stream: int, method: str = "auto", brief: bool = False) -> Fitter:
+    def related(self, *stream: int, method: str = "auto", brief: bool = False, draws: int | None = None) -> Fitter:
         return self
 
     def cost(self, model: Model) -> Cost:
