@@ -5,6 +5,7 @@ docs/performance.md says what to install.
 """
 
 import argparse
+import compileall
 import resource
 import shutil
 import subprocess
@@ -27,6 +28,7 @@ from real_models import BINOMIAL, MODELS, ROBUST
 from timing import PEERS, checked_seconds, in_r, last_line, seconds
 from workloads import WORKLOADS
 
+import bayesformula
 from bayesformula import blm, bma
 
 SAMPLERS = {"Bambi", "rstanarm"}  # which are compared by effective draws per second
@@ -204,6 +206,7 @@ def workload_rows(names: Sequence[str], setting: Setting) -> Iterator[list[str]]
     for name in names:
         peer, target, _, _ = CONTESTS[name]
         if name == "start-up":
+            compileall.compile_dir(Path(bayesformula.__file__).parent, quiet=2)  # as pip has done for the peer
             ours = [(start_up_seconds("bayesformula", "blm", "", setting.folder), True) for _ in setting.seeds]
         else:
             ours = [our_figure(name, seed, rate=peer in SAMPLERS) for seed in setting.seeds]

@@ -35,7 +35,7 @@ def find_levels(column: Column) -> tuple[Integers, pd.Index]:
     """Codes, −1 where missing, and observed levels: categories in their order, anything else sorted."""
     present = slice(None) if column.missing is None else ~column.missing
     if column.values.dtype == np.int64 and column.labels is None and _are_codes(column.values):
-        codes = column.values  # which saves hashing them
+        codes = column.values
         labels = pd.RangeIndex(codes.max() + 1)
     elif column.labels is None:
         codes, distinct = pd.factorize(column.values)
@@ -53,6 +53,7 @@ def find_levels(column: Column) -> tuple[Integers, pd.Index]:
 
 
 def _are_codes(values: Integers) -> bool:
+    """Whether whole numbers are so small that they can be counted in a table, which is quicker than hashing them."""
     return len(values) > 0 and values.min() >= 0 and values.max() <= len(values)
 
 
@@ -148,7 +149,8 @@ def joint_codes(*codes: Integers) -> Integers:
     """Codes from 0 for the combinations that occur, in dictionary order."""
     joint = np.zeros(len(codes[0]), np.int64)
     for inner in codes:
-        joint = pd.factorize(joint * (inner.max() + 1) + inner, sort=True)[0]
+        joint = joint * (inner.max() + 1) + inner
+        joint = (np.bincount(joint) > 0).cumsum()[joint] - 1 if _are_codes(joint) else pd.factorize(joint, sort=True)[0]
     return joint
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms import stateful_transform
 
-from bayesformula.arrays import Floats, Integers
+from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.design.bases import Declared, TransformState
 from bayesformula.design.columns import Column, clean
 from bayesformula.design.formula import MAX_COEFFICIENTS
@@ -107,8 +107,9 @@ def _learn_spline(points: Floats, k: int, cycle: tuple[float, float] | None) -> 
     state["weights"] = state["weights"] / size
     state["trend"] = trend / size
     # Then they are centred, so that the curve sums to zero over the rows.
-    uncentred = Smooth(state | {"levels": None}).columns(points, np.zeros(len(points), int), np.ones(len(points)))
-    state["trend"][0] += uncentred.values[:, : state["bends"]].mean(axis=0)
+    every = smooth.standardised(points)
+    sums = (Smooth(state).shapes(every[rows]).sum(axis=0) for rows in chunks(len(every), len(state["knots"])))
+    state["trend"][0] = sum(sums) / len(every)
     return state
 
 
