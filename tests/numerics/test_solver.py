@@ -11,6 +11,7 @@ from bayesformula.numerics.solver.crossed import SparseProducts
 from bayesformula.numerics.solver.dense import ByColumns, ByRows
 from bayesformula.numerics.solver.nested import Products
 from bayesformula.numerics.solver.plan import LatentTerm, Plan
+from bayesformula.numerics.solver.tabulated import Tabulated
 from bayesformula.numerics.solver.whitening import Quadratic, Whitening, Working
 
 N, D, K = 240, 4, 2  # rows, dense unknowns, and the proper ones among those
@@ -143,15 +144,26 @@ def test_a_constraint_gives_the_posterior_within_its_subspace():
     assert_allclose(root @ root.T, at.cov - gain @ sums @ at.cov, atol=1e-6)
 
 
-def test_alike_clusters_are_compacted():
-    rng = np.random.default_rng(4)
+@pytest.mark.parametrize("name", ["one", "slopes", "three tiers", "slots", "slots above", "crossed"])
+@pytest.mark.parametrize("size", [1e-3, 1, 1e4])
+def test_a_table_leaves_the_same_dense_system(name, size, monkeypatch):
+    """In some clusters the slopes' columns are constant, which leaves their products singular."""
+    monkeypatch.setattr(Plan, "cost", lambda plan: 1e9 * len(plan.tiers))
+    at = Problem(name)
+    at.values = [np.where(LOW[:, None] % 3, values, 1.0) for values in at.values]
+    at.weights = np.ones(N)
+    products, roots = at.products(), [size * root for root in at.roots]
+    found, expected = Tabulated.of(products).eliminate(roots), products.eliminate(roots)
+    lengths = np.sqrt(np.diagonal(expected.gram, axis1=1, axis2=2))
+    assert_allclose((found.gram - expected.gram) / lengths[:, None] / lengths[..., None], 0, atol=1e-5)
+    assert_allclose(found.log_det, expected.log_det, atol=1e-5)
+
+
+def test_clusters_with_the_same_columns_are_of_one_kind():
     term = LatentTerm(np.arange(N) // 3, N // 3, 2)
     values = [np.tile([[1, 0], [1, 1], [1, 2.0]], (N // 3, 1))]
-    products = Products.weighted(Plan.cheapest([term], D, N), values, rng.normal(size=(D + 1, N)), np.ones(N))
-    whole, short = (one.eliminate([np.array([[0.7, 0], [0.2, 0.4]])]) for one in (products, products.compact()))
-    assert short.factors[0].shape[-1] == 2 * (D + 1)
-    assert_allclose(short.gram, whole.gram)
-    assert short.log_det == pytest.approx(whole.log_det)
+    columns = np.random.default_rng(4).normal(size=(D + 1, N))
+    assert Tabulated.of(Products.weighted(Plan.cheapest([term], D, N), values, columns, np.ones(N))).counts == [N // 3]
 
 
 @pytest.mark.parametrize("name", ["crossed", "slots", "flat"])

@@ -5,7 +5,7 @@ Mächler, Bolker and Walker, 2015). Arrays may have leading axes, shown as "..."
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from operator import add
 from typing import NamedTuple, TypeAlias
@@ -13,7 +13,6 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from bayesformula.arrays import Floats, Integers, chunks
-from bayesformula.numerics.algebra import triangle
 from bayesformula.numerics.solver.plan import ByTerm, Plan, Tier, cluster_sums
 
 #: Positions along the leading axes, as one array for each axis.
@@ -29,7 +28,6 @@ class Products:
     further: Sequence[Floats]  # (..., b, c, J) for each tier: its columns times those of the dense system
     dense: Floats  # (..., c, c)
     log_det: Floats  # (...), of the whitening of the rows
-    repeats: Floats | None = None  # (J,): how often each cluster's determinant counts, after `compact`
 
     @classmethod
     def of(cls, plan: Plan, white: Floats, log_det: Floats, rows: slice | None = None) -> "Products":
@@ -67,52 +65,22 @@ class Products:
         nested, further = list(map(add, self.nested, other.nested)), list(map(add, self.further, other.further))
         return Products(self.plan, nested, further, self.dense + other.dense, self.log_det + other.log_det)
 
-    @property
-    def cost(self) -> float:
-        """Roughly the element-wise operations of a factorisation for one θ."""
-        return self.plan.cost(None if self.repeats is None else len(self.repeats))
-
-    def compact(self) -> "Products":
-        """Return fewer clusters that leave the same dense system, though not the same effects.
-
-        Clusters whose own columns have equal cross-products, as in a balanced design, differ only by terms that enter
-        as sums of squares, and QR shortens those.
-        """
-        plan = self.plan
-        if len(plan.tiers) != 1 or plan.crossed.width or plan.tiers[0].prior.shape[1] > 1:
-            return self
-        (nested,), (further,) = self.nested, self.further
-        b, c, clusters = further.shape
-        kinds = np.unique(nested.reshape(-1, clusters), axis=1, return_inverse=True)[1].ravel()
-        sizes = np.bincount(kinds)
-        rare = sizes[kinds] <= b * c
-        parts = [(nested[..., rare], further[..., rare], np.ones(rare.sum()))]
-        for kind in np.flatnonzero(sizes > b * c):
-            short = triangle(further[..., kinds == kind].reshape(b * c, -1).T).T.reshape(b, c, b * c)
-            parts.append((nested[..., kinds == kind][..., : b * c], short, np.full(b * c, sizes[kind] / (b * c))))
-        nested, further, repeats = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
-        return replace(self, nested=[nested], further=[further], repeats=repeats)
-
-    def eliminate(self, roots: ByTerm) -> "Elimination":
+    def eliminate(self, roots: ByTerm, from_below: Floats | None = None) -> "Elimination":
         """Integrate the nested effects out, given each term's root Λ of shape (..., q, q).
 
         What is left of the dense columns D is the Schur complement DᵀD − DᵀZΛ(ΛᵀZᵀZΛ + I)⁻¹ΛᵀZᵀD. Crossed effects come
-        back as ũ, with their prior precision added.
+        back as ũ, with their prior precision added. `from_below` is what finer tiers explain of these tiers' products.
         """
         plan = self.plan
         transposed = {one.term: roots[one.term].mT for tier in (*plan.tiers, plan.crossed) for one in tier.placements}
         gram, log_det = self.dense, self.log_det
         factors = []
-        from_below: Floats | None = None  # what the tiers so far explain of the products of those that remain
         for tier, nested, further in zip(plan.tiers, self.nested, self.further, strict=True):
             b, a = nested.shape[-3:-1]
             below = None if from_below is None else from_below[..., :b, :, :]
             factors.append(rows := _tier_factor(tier, transposed, nested, further, below))
             gram = gram - (rows[..., a:, :] @ rows[..., a:, :].mT).sum(axis=-3)
-            log_pivots = np.log(rows.diagonal(0, -3, -2))
-            log_det = log_det - (log_pivots if self.repeats is None else log_pivots * self.repeats[:, None]).sum(
-                (-2, -1)
-            )
+            log_det = log_det - np.log(rows.diagonal(0, -3, -2)).sum((-2, -1))
             if a > b:
                 upwards = np.einsum("...iaj,...ibj->...abj", rows[..., b:a, :], rows[..., b:, :])
                 if from_below is not None:

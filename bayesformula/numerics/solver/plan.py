@@ -293,17 +293,14 @@ class Plan:
         """Return Zᵀ for some rows: the columns of each tier, and then the crossed ones."""
         return np.vstack([tier.columns(values, rows) for tier in (*self.tiers, self.crossed)])
 
-    def cost(self, clusters: int | None = None) -> float:
-        """Count the element-wise operations of one factorisation, roughly. BLAS does about 20 in the time of one.
-
-        The finest tier may have been compacted to fewer `clusters`.
-        """
+    def cost(self) -> float:
+        """Count the element-wise operations of one factorisation, roughly. BLAS does about 20 in the time of one."""
         c = self.crossed.width + self.dense + 1
         total = c**2 * (3 + c / 60)
         a = self.nested_width
         for tier in self.tiers:
             b = tier.width
-            total += (clusters or tier.clusters) * b * (((b + 3) / 2 + a - b) * (a + c) + c**2 / 20)
+            total += tier.clusters * b * (((b + 3) / 2 + a - b) * (a + c) + c**2 / 20)
             a -= b
         return total
 

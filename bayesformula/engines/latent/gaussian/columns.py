@@ -24,6 +24,7 @@ from bayesformula.numerics.solver.dense import ByColumns
 from bayesformula.numerics.solver.diagonal import Diagonalised
 from bayesformula.numerics.solver.nested import Elimination, Products
 from bayesformula.numerics.solver.plan import LatentTerm, Plan, hierarchies
+from bayesformula.numerics.solver.tabulated import Tabulated
 
 _SHRUNKEN = 1.5  # a prior sd, in standard errors
 
@@ -43,7 +44,7 @@ class Whitened(NamedTuple):
 
 
 #: The whitened rows, in whichever form the solver takes them.
-Data: TypeAlias = Products | SparseProducts | Elimination | Whitened
+Data: TypeAlias = Products | Tabulated | SparseProducts | Elimination | Whitened
 
 
 class _Orthogonal(NamedTuple):
@@ -134,7 +135,7 @@ class Columns:
         if self.diagonalised:
             return self.diagonalised.cost
         constant = self._constant if self.errors.fixed and not self.errors.tails.heavy else None
-        return whitening + (constant.cost if isinstance(constant, Products | SparseProducts) else self.plan.cost())
+        return whitening + (constant.cost if isinstance(constant, Tabulated | SparseProducts) else self.plan.cost())
 
     @property
     def _whitening_cost(self) -> float:
@@ -279,7 +280,7 @@ class Columns:
     def _constant(self) -> Data:
         if self.wide:
             return Whitened(*self.white)
-        return self.sparse_products if self.is_sparse else self.every_cluster.compact()
+        return self.sparse_products if self.is_sparse else Tabulated.of(self.every_cluster) or self.every_cluster
 
     @cached_property
     def _compressed_for_correlation(self) -> CompressedRows | None:
