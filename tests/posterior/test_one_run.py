@@ -11,7 +11,7 @@ from scipy import special, stats
 from bayesformula import blm, families, load, noise, priors
 from bayesformula.engines.choice import Chooser
 from bayesformula.engines.latent import evidence, restricted
-from bayesformula.posterior.testing.ratios import RatioTests
+from bayesformula.posterior.testing import ratios
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesformula.ConvergenceWarning")
 
@@ -36,7 +36,7 @@ def agrees_with_full_runs(fit, monkeypatch, prior=None):
     found = fit.bayes_factors(prior=prior)
     related = Chooser.related
     with monkeypatch.context() as patched:
-        patched.setattr(RatioTests, "_without_a_run", lambda *_: None)
+        patched.setattr(ratios.RatioTests, "_without_a_run", lambda *_: None)
         patched.setattr(Chooser, "integrator", lambda *_: None)
         patched.setattr(Chooser, "related", lambda self, *stream, **_: related(self, *stream))
         expected = fit.bayes_factors(prior=prior or "partialjzs")
@@ -208,3 +208,13 @@ def test_a_script_without_a_guard_gets_the_same_tests_from_several_processes(tmp
     (script := tmp_path / "script.py").write_text(SCRIPT)
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["started", "True"]
+
+
+def test_a_large_glm_reweights_its_larger_models_and_streams_its_rows(fits, monkeypatch):
+    monkeypatch.setattr(ratios, "_MOST_WORK", 0)
+    monkeypatch.setattr(restricted, "_MOST_HELD", 0)
+    fit = blm("count ~ z + f", responses(400), family="poisson")
+    assert "call bayes_factors()" in fit.summary().as_text()
+    fit.bayes_factors()
+    assert len(fits) == 1
+    agrees_with_full_runs(fit, monkeypatch)

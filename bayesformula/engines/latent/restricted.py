@@ -17,6 +17,7 @@ from bayesformula.blocks.prior import BoundPrior, Placed, dense
 from bayesformula.blocks.variances import Variances, Widening
 from bayesformula.engines.latent.generalised import separation
 from bayesformula.engines.latent.generalised.density import Density
+from bayesformula.engines.latent.generalised.rows import Streamed
 from bayesformula.engines.latent.generalised.terms import Expansion, OwnPrior, absolute
 from bayesformula.families.rowwise import OWN, RowwiseLikelihood
 from bayesformula.numerics.algebra import cholesky, invert_lower
@@ -29,6 +30,7 @@ from bayesformula.posterior.settings import TEST_ERROR, Purpose, Settings
 
 _NEAR = 0.5  # posterior sds from the mode, for the point of the quadratic
 _MOST_STEPS = 15
+_MOST_HELD = 30_000_000  # cells of the design matrix, beyond which each pass builds it afresh
 _FEWEST_DF = 2  # of a t proposal, which has one more for each unknown, as heavy tails waste more in many dimensions
 _REACH = 30.0  # of the trapezoid rule over a variance's θ, either way
 _NO_BLOCK = Placed(Variances(), "", slice(0, 0), slice(0, 0), slice(0, 0))
@@ -63,7 +65,8 @@ class Restricted:
             return None
         mean, inverse = trace.coefficients.mean(axis=0), np.linalg.inv(coordinates.matrix)
         own = trace.thetas[OWN].mean(axis=0) - mean @ coordinates.means * coordinates.location
-        density = density.with_every_row()
+        held = model.design.n * model.width <= _MOST_HELD
+        density = density.with_every_row() if held else density.given(Streamed(density.distribution, coordinates))
         with one_blas_thread(), np.errstate(all="ignore"):
             return cls(density, density.expanded(np.append(inverse @ (mean - coordinates.centre), own)[None]), inverse)
 

@@ -39,12 +39,16 @@ class RatioTests(Tests):
         """The work on a sampled fit has a fixed bound, so a summary rests on no estimate of how long a run takes."""
         if self.source is None:
             return super().quick
-        design = self.model.design
-        work = len(design.spec.terms) * (design.n + _OVERHEAD_ROWS) * (1 + self.model.width / _DOUBLING_COEFFICIENTS)
-        if work > _MOST_WORK or not design.in_memory or self.source.warnings:
+        if not self._is_small or self.source.warnings:
             return None
         tests = type(self)(self.model, self.fitter, source=self.source, patient=False)
         return tests if tests._integrator else None
+
+    @property
+    def _is_small(self) -> bool:
+        design = self.model.design
+        work = len(design.spec.terms) * (design.n + _OVERHEAD_ROWS) * (1 + self.model.width / _DOUBLING_COEFFICIENTS)
+        return work <= _MOST_WORK and design.in_memory
 
     @cached_property
     def _integrator(self) -> Integrator | None:
@@ -85,7 +89,9 @@ class RatioTests(Tests):
         return found | self._sampled({key: part for key, part in parts.items() if key not in found})
 
     def _without_a_run(self, part: Model) -> Fitted | None:
-        found = self._integrated(part) or self._reweighted(part)
+        """Reweighting reads no rows. A small GLM integrates first all the same, so as to agree with its summary."""
+        first, second = (self._integrated, self._reweighted) if self._is_small else (self._reweighted, self._integrated)
+        found = first(part) or second(part)
         return found or (without_weak_terms(self.source, part) if self.source else None)
 
     def _reweighted(self, part: Model) -> Fitted | None:
