@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from bayesformula import blm, noise
+from bayesformula.engines.latent.gaussian import sweep, target
 from bayesformula.engines.latent.gaussian.strata import StratumProducts
 from bayesformula.numerics.solver.dense import ByColumns
 from bayesformula.numerics.solver.diagonal import ByEigenvalues
@@ -70,3 +71,21 @@ def test_the_conditional_means_of_the_effects_average_to_those_of_their_draws(pa
     posterior = blm("y ~ x + (x | id) + (1 | item)", panel, noise=errors).posterior
     for mean, drawn in zip(posterior.mean_effects, posterior.draws.joint.effects, strict=True):
         assert np.all(np.abs(mean[0] - drawn.mean(axis=0)) < 0.15 * drawn.std(axis=0))
+
+
+def test_unreported_scales_that_move_less_often_keep_their_posterior(panel, monkeypatch):
+    def run():
+        return blm("y ~ s(x) + s(z)", panel, draws=2000).posterior.run
+
+    monkeypatch.setattr(target, "_MOST_OPERATIONS", 0)
+    monkeypatch.setattr(sweep, "_COSTLY", 0)
+    monkeypatch.setattr(sweep, "_UNREPORTED_TIME", 12)
+    quick = run()
+    monkeypatch.setattr(target, "_MOST_OPERATIONS", np.inf)
+    independent = run()
+    assert quick.sweep._sweeps_per_move > 1
+    assert independent.sweep is None
+    found, expected = (np.hstack([one.trace.theta, one.trace.points]) for one in (quick, independent))
+    shares = np.array([0.1, 0.5, 0.9])[:, None]
+    below = (found < np.quantile(expected, shares.ravel(), axis=0)[:, None]).mean(axis=1)
+    assert np.abs(below - shares).max() < 0.06
