@@ -215,14 +215,16 @@ class MarginalSweep(CollapsedSweep):
         self._theta: Floats = np.zeros(0)  # at those positions, after the last move
         self._found: Floats = np.zeros(0)  # (2, points, walks): the log density and the squares
         self._refits, self._sweeps, self._sweeps_per_move = 0, 0, 1
+        self._tuning = False
 
     def __call__(self, state: State, gain: float = 0.0) -> None:
         self._sweeps += 1
-        moves = bool(self.kernels) and (gain > 0 or self._sweeps % self._sweeps_per_move == 0)
+        self._tuning = gain > 0
+        moves = bool(self.kernels) and (self._tuning or self._sweeps % self._sweeps_per_move == 0)
         if not moves and not np.array_equal(state.theta[:, self._positions], self._theta):
             self._log_density(state.theta[None])
         for kernel in filter(None, [self.in_chart, *self.kernels.values()] if moves else []):
-            state.theta, choice = kernel.move(state.theta, self._log_density, self.rng, gain > 0)
+            state.theta, choice = kernel.move(state.theta, self._log_density, self.rng, self._tuning)
             self._theta = state.theta[:, self._positions]
             self._found = self._found[:, choice[None], np.arange(len(state))]
         self.density.draw_sigma(state.theta, self._found[1, 0], self.rng)
@@ -231,17 +233,15 @@ class MarginalSweep(CollapsedSweep):
         """In many dimensions the curvature at the mean, once that is roughly known, is the best guide to the spread."""
         super().refit(visited, autocorrelation_time)
         self._refits += 1
-        density, rows = self.density, self.density.prior.variances.report(visited.theta[:, self.density.spans["prior"]])
-        if (
-            density.cost > _COSTLY
-            and density.errors.fixed
-            and density.sigma_is_conjugate
-            and not (density.groups or rows)
-        ):
-            self._sweeps_per_move = max(int(_UNREPORTED_TIME / autocorrelation_time), 1)
+        density = self.density
+        rows = density.prior.variances.report(visited.theta[:, density.spans["prior"]])
+        reported = bool(rows or density.groups) or not (density.errors.fixed and density.sigma_is_conjugate)
+        # A refit after the warm-up means that the draws have failed their diagnostics.
+        may_share = self._tuning and density.cost > _COSTLY and not reported
+        self._sweeps_per_move = max(int(_UNREPORTED_TIME / autocorrelation_time), 1) if may_share else 1
         kernel = self.kernels.get("collapsed")
         if kernel and self._refits == _CURVED_AT and len(self._positions) >= MANY_UNKNOWNS and not kernel.copula:
-            log_density = _of_positions(self._log_density, visited.theta[0], self._positions, self.density.cost)
+            log_density = _of_positions(self._log_density, visited.theta[0], self._positions, density.cost)
             kernel.proposal = kernel.proposal.curved_like(log_density)
 
     def _log_density(self, theta: Floats) -> Floats:
