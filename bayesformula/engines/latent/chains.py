@@ -24,6 +24,7 @@ _EXTRA_WINDOWS = 8  # at most, while the chains have not settled
 _FEWEST_STATES = 300  # from the last windows, to which the proposals are fitted
 _DRIFT = 0.7  # in posterior sds: a change of the mean between windows that shows that they have not settled
 _KEPT_TIME = 4.0  # the autocorrelation time of the kept draws, to which thinning brings it
+_HOPEFUL = 1.75  # times that, since the slowest of many noisy estimates overstates it
 _MOST_VALUES = 40_000_000  # numbers held, beyond which a run is not extended
 
 #: It is called after each sweep, with the number of sweeps that are still planned.
@@ -178,7 +179,9 @@ def _kept(
     modes: Modes | None = None,
 ) -> Run:
     """Warm up and run. Unless the settings name a number of draws, that doubles until they pass or reach the limit."""
-    thinning = min(int(np.ceil(warm_up(target, sweep, state, tick) / _KEPT_TIME)), sweep.most_thinning)
+    # A run that can be extended loses nothing by a hopeful start.
+    kept_time = _KEPT_TIME * (1 if settings.draws else _HOPEFUL)
+    thinning = min(int(np.ceil(warm_up(target, sweep, state, tick) / kept_time)), sweep.most_thinning)
     walks = len(state)
     length = (settings.draws or DEFAULT_DRAWS) * settings.chains // walks
     has_effects = state.points.shape[1] > target.dense

@@ -13,71 +13,97 @@ from scipy import special
 from bayesformula.arrays import Floats, Integers, log_sum, spaced
 from bayesformula.engines.latent.modes import Modes
 from bayesformula.engines.latent.run import Run, effects_stride, with_effects
-from bayesformula.engines.latent.target import Approximation, State
+from bayesformula.engines.latent.target import Approximation, State, Target
 from bayesformula.numerics.copula import Copula
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.numerics.t_proposal import TProposal
-from bayesformula.posterior.settings import DEFAULT_DRAWS, TEST_ERROR, Settings
+from bayesformula.posterior.settings import DEFAULT_DRAWS, MOST_EFFECTS, TEST_ERROR, Settings
 
 MOST_SCALES = 8  # entries of θ; with more, the weights are seldom even
 
 _PILOT = 800  # proposals, from whose weights the next are adapted
 _ADAPTATIONS = 4
-_BRIEF_DRAWS = 400
 _GOOD = 0.7  # an efficiency, the effective share of the proposals, that needs no adaptation
 _POOR = 0.15  # below which sweeps cost less
-_CHEAP = 1e5  # operations for a proposal, below which one more for each draw costs little beside the rest of a fit
-_LONGEST_STAYS = (8, 25)  # kept draws that the heaviest proposal may be expected to fill, at a first and a last try
+_FEWEST_EFFECTIVE = 3  # proposals, to which w is fitted
+_NOISE_MARGIN = 1.5  # since with hundreds of unknowns even a little noise that is fitted spoils the weights
+_MOST_TRUST = 0.9  # in a weighted covariance, which may be singular
+
+_CHEAP = 2e5  # operations for each kept draw that cost little beside the rest of a fit
+_KEPT_TIME = 2.7  # the autocorrelation time to which costlier proposals are thinned, which passes the diagnostics
+_MOST_THINNING = 4  # of those, beyond which sweeps cost less
+_LONGEST_STAY = 25  # kept draws that the heaviest proposal may be expected to fill
+_SHORT_STAY = 8  # and beyond which more proposals are weighed first
 _MOST_REPEATS = 30  # of one point, or 1% of a long run; by bad luck there can be enough to decide an interval's end
-_DRAWS_PER_UNKNOWN = 10  # effective ones, with which a weighted covariance counts as much as the old
+_BRIEF_DRAWS = 400  # of a run that is made for its evidence alone
 
 # A share of the proposals have t tails, which keeps the weights bounded (Hesterberg, 1995).
 _HEAVY_SHARE = 0.1
 _HEAVY_DF = 3
 
 
+def applies(target: Target, settings: Settings) -> bool:
+    """Return whether it is worth a try, for a target whose proposals all hold their effects."""
+    proposals = _MOST_THINNING * (settings.draws or DEFAULT_DRAWS) * settings.chains
+    return target.suits_independence and proposals * target.effect_count <= MOST_EFFECTS
+
+
 def sample(modes: Modes, settings: Settings, rng: np.random.Generator, insist: bool = False) -> Run | None:
     """Return None if there are several modes, or if the weights are poor and the caller does not `insist`."""
     if len(modes.each) > 1:
         return None
-    (mode,) = modes.each
-    width = mode.approximation.width
-    trend = np.zeros((1 + len(mode.proposal.centre), width))
-    proposal = _Proposal(mode.approximation, mode.proposal, None, trend, np.eye(width))
-    drawn = proposal.weighted(_PILOT, rng)
-    before = 0.0
-    for _ in range(_ADAPTATIONS):
-        if not 0 < drawn.efficiency < _GOOD or (settings.brief and drawn.evidence.error < TEST_ERROR):
-            break
-        before = drawn.efficiency
-        proposal = proposal.adapted(drawn, rng)
-        drawn = proposal.weighted(_PILOT, rng)
-        if _POOR < drawn.efficiency < 1.2 * before:
-            break
+    proposal, drawn, efficiency = _piloted(modes, settings, rng, insist)
     if not drawn.efficiency or (drawn.efficiency < _POOR and not insist):
         return None
     if settings.brief and (run := _brief_run(modes, proposal, drawn, settings, rng)):
         return run
-    # A chain's autocorrelation time is about 2/efficiency − 1. A short run is judged on more than it needs.
+    # A chain's autocorrelation time is about 2/efficiency − 1. Cheap proposals are thinned to about independent draws.
     draws, chains = settings.draws or DEFAULT_DRAWS, settings.chains
-    thinning = round(2 / max(drawn.efficiency, before, _POOR) - 1) + (modes.target.cost < _CHEAP)
-    size = chains * max(thinning * draws, 2 * _PILOT // chains)
-    for attempt, stay in enumerate(_LONGEST_STAYS, 1):
-        # The second attempt keeps the proposals of the first, adds as many, and so thins twice as much.
-        drawn = proposal.weighted(size, rng) if attempt == 1 else drawn.followed_by(proposal.weighted(size, rng))
-        if not drawn.efficiency:
+    time = 2 / max(efficiency, _POOR) - 1
+    first = int(np.clip(_CHEAP / modes.target.cost, np.ceil(time / _KEPT_TIME), round(time) + 1))
+    thinnings = range(first, max(2 * first, _MOST_THINNING) + 1, first)
+    has_effects = proposal.approximation.width > modes.target.dense
+    for each in thinnings:
+        # Each attempt keeps the proposals so far. A short run is judged on more than it needs.
+        size = chains * max(each * draws, each // first * 2 * _PILOT // chains)
+        drawn = drawn.followed_by(proposal.weighted(size - len(drawn.w), rng))
+        heaviest = drawn.shares.max() * len(drawn.w)
+        if not drawn.efficiency or (heaviest > _LONGEST_STAY * thinnings[-1] and not insist):
             return None
-        each = attempt * thinning
         held = _chains(drawn.log_weights, chains, rng)[:, each - 1 :: each][:, :draws].ravel()
-        even = drawn.efficiency > _POOR / 2 and drawn.shares.max() * len(drawn.w) < stay * each
+        # Many effects spread the weights by chance, and there a heavy one is no sign of a tail that is missed.
+        stay = _LONGEST_STAY if each == thinnings[-1] or has_effects else _SHORT_STAY
+        even = drawn.efficiency > _POOR / 2 and heaviest < stay * each
         even = even and np.bincount(held).max() <= max(_MOST_REPEATS, len(held) / 100)
-        last_resort = insist and attempt == len(_LONGEST_STAYS)
+        last_resort = insist and each == thinnings[-1]
         if even or last_resort:
             run = _run(modes, drawn.state.take(held), chains, drawn.evidence if even else None, rng)
             resolved = modes.target.is_resolved(run.trace.theta).all()
             if last_resort or (resolved and (settings.draws or run.sampled.converged)):
                 return run
     return None
+
+
+def _piloted(
+    modes: Modes, settings: Settings, rng: np.random.Generator, insist: bool
+) -> tuple["_Proposal", "_Weighted", float]:
+    """Adapt the proposal while that helps. Return it, its last pilot, and the higher of the last two efficiencies."""
+    (mode,) = modes.each
+    dense = min(mode.approximation.width, modes.target.dense)
+    trend = np.zeros((1 + len(mode.proposal.centre), dense))
+    proposal = _Proposal(mode.approximation, mode.proposal, None, trend, np.eye(dense))
+    drawn, before = proposal.weighted(_PILOT, rng), 0.0
+    # Far fewer effective proposals than unknowns show nothing to adapt to.
+    hopeless = 0 if insist else dense / _PILOT / 4
+    for _ in range(_ADAPTATIONS):
+        if not hopeless < drawn.efficiency < _GOOD or (settings.brief and drawn.evidence.error < TEST_ERROR):
+            break
+        before = drawn.efficiency
+        proposal = proposal.adapted(drawn, rng)
+        drawn = proposal.weighted(_PILOT, rng)
+        if _POOR < drawn.efficiency < 1.2 * before:
+            break
+    return proposal, drawn, max(drawn.efficiency, before)
 
 
 def _brief_run(
@@ -146,7 +172,10 @@ class _Weighted(NamedTuple):
 
 @dataclass(frozen=True)
 class _Proposal:
-    """θ is t, or once adapted mostly from a copula. Given θ, ``w = [1, θ] @ trend + root @ t`` for a standard t."""
+    """θ is t, or once adapted mostly from a copula. Given θ, ``w = [1, θ] @ trend + root @ t`` for a standard t.
+
+    That is the dense unknowns' part of w. The effects' part is standard normal.
+    """
 
     approximation: Approximation
     wide: TProposal
@@ -169,7 +198,8 @@ class _Proposal:
         standard = TProposal(np.zeros(len(self.root)), np.eye(len(self.root)), np.eye(len(self.root)), _HEAVY_DF)
         log_proposal += _mixed(_log_normal(t), standard.log_density(t)) - np.log(np.diag(self.root)).sum()
         local = np.zeros((size, 0))
-        points, log_ratios = self.approximation.at(theta, local, w)
+        of_effects = rng.standard_normal((size, self.approximation.width - w.shape[1]))
+        points, log_ratios = self.approximation.at(theta, local, np.hstack([w, of_effects]))
         log_weights = np.nan_to_num(log_ratios + _log_normal(w) - log_proposal, nan=-np.inf, neginf=-np.inf)
         return _Weighted(State(theta, local, points), w, log_weights, special.softmax(log_weights))
 
@@ -189,10 +219,20 @@ class _Proposal:
         columns = np.column_stack([np.ones(len(theta)), theta])
         change = np.linalg.lstsq(columns * roots, (sample.w - columns @ self.trend) * roots)[0]
         residuals = (sample.w - columns @ (self.trend + change)) * roots
-        trust = effective / (effective + _DRAWS_PER_UNKNOWN * len(self.root))
+        if not effective > _FEWEST_EFFECTIVE:
+            return found
+        inverse, size = np.linalg.inv(self.root), len(self.root)
+        gain = np.square(columns * roots @ change @ inverse.T).sum()
+        misfit = np.square(inverse @ residuals.T @ residuals @ inverse.T - np.eye(size)).sum()
+        trust = _signal(misfit, size * (size + 1) / effective)
         cov = trust * residuals.T @ residuals + (1 - trust) * self.root @ self.root.T
-        trend = self.trend + change * effective / (effective + change.size)
+        trend = self.trend + change * _signal(gain, change.size / effective)
         return replace(found, trend=trend, root=np.linalg.cholesky(cov))
+
+
+def _signal(squares: float, noise: float) -> float:
+    """Return the share of a sum of squares that its noise leaves unexplained (James and Stein, 1961), short of all."""
+    return float(np.clip(1 - _NOISE_MARGIN * noise / max(squares, noise), 0, _MOST_TRUST))
 
 
 def _mixed(log_close: Floats, log_heavy: Floats) -> Floats:

@@ -7,6 +7,7 @@ Jacobian. It must never feed a marginal likelihood that is taken as exact.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from scipy import sparse
 from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.numerics.algebra import invert_lower, times
 from bayesformula.numerics.solver.dense import ByColumns
-from bayesformula.numerics.solver.nested import Elimination, Products, as_parts, as_points, lower_solve
+from bayesformula.numerics.solver.nested import Products, as_parts, as_points, lower_solve
 from bayesformula.numerics.solver.plan import Plan
 
 _ANY_SQUARES = 1e300  # as the response's own cross-product, which no step uses but which must exceed what is explained
@@ -114,21 +115,33 @@ class Whitening:
         self.quadratic = quadratic
         self.plan = quadratic.products.plan
         self._roots = roots
-        self._exact = _Factor.of(quadratic.products, roots, scales, after)
-        self._wide = [_Marginal.of(_Factor.of(products, roots, scales, after)) for products in quadratic.wide]
+        self._exact = _Factor(quadratic.products, roots, scales, after)
+        self._wide = [_Marginal.of(_Factor(products, roots, scales, after)) for products in quadratic.wide]
         #: log |∂x/∂w|.
         self.log_jacobian = self._exact.log_jacobian + sum(one.log_jacobian for one in self._wide)
         for term, root in zip(self.plan.terms, roots, strict=True):
             self.log_jacobian = self.log_jacobian + term.levels * np.log(root.diagonal(0, 1, 2)).sum(axis=1)
 
-    def at(self, w: Floats) -> Floats:
-        """Return the points x."""
+    def at(self, w: Floats, once: bool = False) -> Floats:
+        """Return the points x. A map that serves only `once` is not worth inverting."""
         if not self._wide:
-            return self._exact.backward(w)
+            return self._exact.backward(w, once=once)
         wide = np.zeros(w.shape)
         for one in self._wide:
             wide[:, one.positions] = one.at(w.take(one.positions, axis=1))
         return wide + self._exact.backward(w - self._taken_by(wide))
+
+    @property
+    def finest(self) -> Integers:
+        """Where the (b, J) effects of the finest clusters lie in a point. An empty slot has −1."""
+        return self.plan.tier_positions[0]
+
+    def along_first_effects(self) -> Floats:
+        """Return the change (S, b, J) in those as w rises by 1 in each cluster's first. No other unknown moves."""
+        elimination, tier = self._exact.elimination, self.plan.tiers[0]
+        spherical = np.zeros((len(self.log_jacobian), tier.width, tier.clusters))
+        spherical[:, 0] = 1 / elimination.factors[0][:, 0, 0]
+        return tier.times(elimination.roots, spherical)
 
     def whitened(self, points: Floats) -> Floats:
         """Return the w that `at` turns into these points."""
@@ -151,7 +164,7 @@ class Whitening:
 
     def adopt(self, other: "Whitening", which: Booleans) -> None:
         """Take over some of another's maps."""
-        for mine, theirs in zip(self._arrays(), other._arrays(), strict=True):
+        for mine, theirs in list(zip(self._arrays(), other._arrays(), strict=True)):  # all exist before any changes
             mine[which] = theirs[which]
 
     def _taken_by(self, points: Floats) -> Floats:
@@ -165,30 +178,73 @@ class Whitening:
             yield from (*one.factor.arrays(), one.mean, one.axes, one.stretches)
 
 
-class _Factor(NamedTuple):
+class Weak(NamedTuple):
+    """Some proper unknowns of which the likelihood says so little that H may be taken as diagonal in them."""
+
+    among_proper: Booleans
+    in_point: Booleans
+    curvature: Floats
+    linear: Floats
+
+
+class PartlyDiagonal(Whitening):
+    """The `quadratic` leaves out the `weak` unknowns, such as a smooth's quickest waves, and so is far smaller."""
+
+    def __init__(self, quadratic: Quadratic, roots: Sequence[Floats], scales: Floats, after: int, weak: Weak) -> None:
+        super().__init__(quadratic, roots, scales[:, ~weak.among_proper], after)
+        self._weak, self._others = np.flatnonzero(weak.in_point), np.flatnonzero(~weak.in_point)
+        scales = scales[:, weak.among_proper]
+        self._sds = scales / np.sqrt(1 + scales**2 * weak.curvature)
+        self._means = self._sds**2 * weak.linear
+        self.log_jacobian = self.log_jacobian + np.log(self._sds).sum(axis=1)
+
+    def at(self, w: Floats, once: bool = False) -> Floats:
+        return self._joined(super().at(w[:, self._others], once), self._means + self._sds * w[:, self._weak])
+
+    @property
+    def finest(self) -> Integers:
+        return np.append(self._others, -1)[super().finest]
+
+    def whitened(self, points: Floats) -> Floats:
+        of_weak = (points[:, self._weak] - self._means) / self._sds
+        return self._joined(super().whitened(points[:, self._others]), of_weak)
+
+    def pulled_back(self, gradient: Floats) -> Floats:
+        return self._joined(super().pulled_back(gradient[:, self._others]), self._sds * gradient[:, self._weak])
+
+    def _joined(self, of_others: Floats, of_weak: Floats) -> Floats:
+        found = np.empty((len(of_weak), len(self._weak) + len(self._others)))
+        found[:, self._others], found[:, self._weak] = of_others, of_weak
+        return found
+
+    def _arrays(self) -> Iterator[Floats]:
+        yield from (*super()._arrays(), self._sds, self._means)
+
+
+class _Factor:
     """The exact map of the nested effects and the dense system, whose unknowns are ``root @ (w + shift)``."""
 
-    elimination: Elimination
-    lower: Floats
-    scales: Floats
-    root: Floats
-    shift: Floats
-    log_jacobian: Floats  # but for that of the terms' roots
-
-    @classmethod
-    def of(cls, products: Products, roots: Sequence[Floats], scales: Floats, after: int) -> "_Factor":
-        elimination = products.eliminate(roots)
-        gram = elimination.gram
+    def __init__(self, products: Products, roots: Sequence[Floats], scales: Floats, after: int) -> None:
+        self.elimination = products.eliminate(roots)
+        self._roots = roots
+        gram = self.elimination.gram
         dense = ByColumns(gram if gram.ndim > 2 or scales.size else np.tile(gram, (len(scales), 1, 1)), scales, after)
-        lower, scales = dense.lower[:, :-1, :-1], dense.scales[:, :-1]
-        root = elimination.crossed_times(roots, scales[..., None] * invert_lower(lower).mT)
-        log_jacobian = elimination.log_det - dense.log_det + np.log(scales).sum(axis=1)
-        return cls(elimination, lower, scales, root, dense.lower[:, -1, :-1], log_jacobian)
+        self._dense = dense
+        self.lower, self.shift, self.scales = dense.lower[:, :-1, :-1], dense.lower[:, -1, :-1], dense.scales[:, :-1]
+        #: It lacks that of the terms' roots.
+        self.log_jacobian = self.elimination.log_det - dense.log_det + np.log(self.scales).sum(axis=1)
 
-    def backward(self, w: Floats, response: float = 1.0) -> Floats:
-        """Return L⁻ᵀ(w + response·L⁻¹b)."""
+    @cached_property
+    def root(self) -> Floats:
+        return self.elimination.crossed_times(self._roots, self.scales[..., None] * invert_lower(self.lower).mT)
+
+    def backward(self, w: Floats, response: float = 1.0, once: bool = False) -> Floats:
+        """Return L⁻ᵀ(w + response·L⁻¹b). If it is wanted only `once`, it comes by substitution."""
         system, noise = as_parts(self.elimination.plan, w)
-        system = _rotated(self.root, system + self.shift if response else system)
+        if once and system.size:
+            system = self.elimination.crossed_times(self._roots, self._dense.at(system)[..., None])[..., 0]
+        else:
+            system = _rotated(self.root, system + self.shift if response else system)
         return as_points(self.elimination.plan, system, self.elimination.effects(system, noise, response))
 
     def forward(self, gradient: Floats) -> Floats:

@@ -12,7 +12,7 @@ from bayesformula.engines.latent.generalised.terms import Expansion
 from bayesformula.engines.latent.target import Approximation, State
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
 from bayesformula.numerics.newton import MOST_STEPS, Step, ascend
-from bayesformula.numerics.solver.whitening import Quadratic, Whitening
+from bayesformula.numerics.solver.whitening import PartlyDiagonal, Quadratic, Weak, Whitening
 
 #: Lengths of a Newton step, in posterior sds, at which to stop. The approximation is centred at the step's end.
 NEAR = 0.3
@@ -20,6 +20,8 @@ EXACT = 1e-4
 
 _EXPANDED = (24, 96)  # the fewest and the most states over which an expansion is averaged
 _EXPANDED_ROWS = 500_000  # in all of those
+_WEAK = 0.7  # the variance of the log ratios that weak coordinates may add
+_FEWEST_WEAK = 12  # that are worth setting apart
 _HELD = 1e8  # times its curvature, which keeps an unknown where it is
 #: Moves take |w|²/2 from a log ratio that holds it. Beyond this, round-off would decide whether they are accepted.
 _FURTHEST = 1e13
@@ -39,18 +41,19 @@ class Expanded(Approximation):
     density: Density
     expansion: Expansion
     quadratic: Quadratic
+    weak: Weak | None  # the coordinates that the quadratic leaves out
 
     @classmethod
-    def of(cls, density: Density, expansion: Expansion, typical: Precision) -> "Expanded":
+    def of(cls, density: Density, expansion: Expansion, typical: Precision, weak: Weak | None = None) -> "Expanded":
         """The `typical` prior only tunes the treatment of wide terms, so the latest result can serve again."""
         latest: Expanded | None = density.latest.get("approximation")
         if latest and latest.expansion is expansion:
             return latest
-        working = expansion.working
-        plan = density.plan(1 if working is None else len(working.weights))
+        kept = expansion.without(weak.in_point) if weak else expansion
+        plan = density.plan(1 if kept.working is None else len(kept.working.weights), len(kept.curvature))
         roots = [root[0] for root in typical.roots]
-        quadratic = Quadratic.of(plan, expansion.point, expansion.gradient, expansion.curvature, working, roots)
-        density.latest["approximation"] = found = cls(density, expansion, quadratic)
+        quadratic = Quadratic.of(plan, kept.point, kept.gradient, kept.curvature, kept.working, roots)
+        density.latest["approximation"] = found = cls(density, expansion, quadratic, weak)
         return found
 
     @property
@@ -60,13 +63,13 @@ class Expanded(Approximation):
     @property
     def cells(self) -> int:
         """About how many numbers one factorisation holds."""
-        return 4 * self.width * (1 + len(self.quadratic.products.dense))
+        plan, c = self.quadratic.products.plan, len(self.quadratic.products.dense)
+        return 4 * (plan.size * c + self.width)
 
     def whitening(self, precision: Precision) -> Whitening:
         """Return the map from w to x under a prior whose σ has been put in."""
-        return Whitening(
-            self.quadratic, precision.roots, precision.sds, after=self.density.dense - self.density.own.start
-        )
+        parts = self.quadratic, precision.roots, precision.sds, self.density.dense - self.density.own.start
+        return PartlyDiagonal(*parts, self.weak) if self.weak else Whitening(*parts)
 
     def given(self, theta: Floats, local: Floats) -> "GivenScales":
         precision = self.density.precision(theta, local)
@@ -76,15 +79,23 @@ class Expanded(Approximation):
     def at(self, theta: Floats, local: Floats, w: Floats) -> tuple[Floats, Floats]:
         points, log_ratios = np.empty(w.shape), np.empty(len(w))
         for part, given in self._in_chunks(theta, local):
-            points[part] = given.whitening.at(w[part])
-            log_ratios[part] = given.log_ratios(w[part], points[part])
+            points[part], log_ratios[part] = self._at(given, w[part])
         return points, log_ratios
+
+    def _at(self, given: "GivenScales", w: Floats) -> tuple[Floats, Floats]:
+        points = given.whitening.at(w, once=True)
+        return points, given.log_ratios(w, points)
 
     def log_ratios(self, state: State) -> Floats:
         found = np.empty(len(state))
         for part, given in self._in_chunks(state.theta, state.local):
             found[part] = given.log_ratios(given.whitening.whitened(state.points[part]), state.points[part])
         return found
+
+    def whitened(self, state: State) -> Floats:
+        """Return the w of some states."""
+        parts = self._in_chunks(state.theta, state.local)
+        return np.vstack([given.whitening.whitened(state.points[part]) for part, given in parts])
 
     def log_marginal(self, theta: Floats, local: Floats) -> Floats:
         """Return Laplace's approximation of log p(y, θ, locals), for one value of the locals or one for each θ."""
@@ -102,10 +113,28 @@ class Expanded(Approximation):
 def averaged(density: Density, state: State) -> Expanded:
     """Return the approximation from the mean of the expansions about some states."""
     typical = density.precision(np.median(state.theta, axis=0, keepdims=True), state.local[:1])
-    expansion = density.expanded(
-        state.points[spaced(len(state), int(np.clip(_EXPANDED_ROWS / max(density.rows, 1), *_EXPANDED)))]
-    )
-    return Expanded.of(density, expansion, density.at_sigma(typical, expansion.point))
+    some = state.take(spaced(len(state), int(np.clip(_EXPANDED_ROWS / max(density.rows, 1), *_EXPANDED))))
+    expansion = density.expanded(some.points)
+    weak = _weak(density, expansion, some) if len(some) > 1 and some.theta.size and not some.local.size else None
+    return Expanded.of(density, expansion, density.at_sigma(typical, expansion.point), weak)
+
+
+def _weak(density: Density, expansion: Expansion, state: State) -> Weak | None:
+    """Choose the coordinates with the least s²·Hⱼⱼ, for the prior sd s.
+
+    The sum of those bounds the variance that the loss of their other entries of H adds to the log ratios.
+    """
+    sds = density.at_sigma(density.precision(state.theta, state.local), expansion.point).sds
+    diagonal = expansion.curvature.diagonal()[density.proper]
+    information = np.square(sds).mean(axis=0) * diagonal
+    order = np.argsort(information)
+    among_proper = (np.cumsum(information[order]) < _WEAK)[np.argsort(order)]
+    if among_proper.sum() < _FEWEST_WEAK:
+        return None
+    in_point = np.zeros(density.size, bool)
+    in_point[density.proper] = among_proper
+    diagonal = diagonal[among_proper]
+    return Weak(among_proper, in_point, diagonal, expansion.gradient[in_point] + diagonal * expansion.point[in_point])
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,12 +147,11 @@ class GivenScales:
     precision: Precision
     whitening: Whitening
 
-    def log_ratios(self, w: Floats, points: Floats) -> Floats:
-        """Return those of some points, which the `whitening` gives at w."""
+    def log_ratios(self, w: Floats, points: Floats, log_likelihood: Floats | None = None) -> Floats:
+        """Return those of some points, which the `whitening` gives at w. Their `log_likelihood` may be known."""
         log_normal = -(np.vecdot(w, w) + w.shape[1] * np.log(2 * np.pi)) / 2
-        total = (
-            self.approximation.density.log_density(points, self.precision) + self.whitening.log_jacobian - log_normal
-        )
+        total = self.approximation.density.log_density(points, self.precision, log_likelihood)
+        total = total + self.whitening.log_jacobian - log_normal
         return np.where((total < np.inf) & (log_normal > -_FURTHEST), total, -np.inf)
 
     def adopt(self, other: "GivenScales", which: Booleans) -> None:

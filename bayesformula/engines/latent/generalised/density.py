@@ -80,10 +80,14 @@ class Density(Layout):
             return self.given(Streamed(self.distribution, self.coordinates))
         return self.given(Rows.of(self.distribution, self.coordinates, self.of_groups))
 
-    def plain(self) -> Self:
-        """Leave out the group terms, and integrate out the scale of any widening prior."""
+    def integrated(self) -> Self:
+        """Integrate out the scale of any widening prior."""
         prior, priors = integrated(self.prior, self.coordinates.flat, self.dense)
-        return replace(self, prior=prior, priors=priors, groups=())
+        return replace(self, prior=prior, priors=(*self.priors, *priors))
+
+    def plain(self) -> Self:
+        """Do that, and leave out the group terms."""
+        return replace(self.integrated(), groups=())
 
     @property
     def rows(self) -> int:
@@ -120,15 +124,15 @@ class Density(Layout):
     def size(self) -> int:
         return self.dense + sum(term.size for term in self.terms)
 
-    def plan(self, rows: int) -> Plan:
-        """Return the plan for so many working rows, which go through the model's rows one or more times."""
-        if rows not in self._plans:
+    def plan(self, rows: int, dense: int) -> Plan:
+        """Return the plan for so many dense unknowns and working rows, which may repeat the model's rows."""
+        if (rows, dense) not in self._plans:
             terms = [replace(term, codes=np.resize(term.codes, rows)) for term in self.terms]
-            self._plans[rows] = Plan.cheapest(terms, self.dense, rows, most_crossed=MOST_CROSSED)
-        return self._plans[rows]
+            self._plans[rows, dense] = Plan.cheapest(terms, dense, rows, most_crossed=MOST_CROSSED)
+        return self._plans[rows, dense]
 
     @cached_property
-    def _plans(self) -> dict[int, Plan]:
+    def _plans(self) -> dict[tuple[int, int], Plan]:
         return {}
 
     def first_point(self) -> Floats:
@@ -221,6 +225,13 @@ class Density(Layout):
             product[:, one.span] = (effects * block if one.q == 1 else effects @ block).reshape(len(points), -1)
         return product
 
+    def pull(self, points: Floats, precision: Precision, of: Floats | None = None) -> Floats:
+        """Return P times each point, or times its row `of` some others, at that point's own σ."""
+        pull = self.times(precision, points if of is None else of)
+        if self.followers:
+            pull[:, self.follows_sigma] *= np.exp(-2 * points[:, [self.own.start]])
+        return pull
+
     def refreshed(
         self, theta: Floats, local: Floats, points: Floats, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
@@ -232,9 +243,13 @@ class Density(Layout):
 
     # The joint density
 
-    def log_density(self, points: Floats, precision: Precision) -> Floats:
-        """Return log p(y, x, scales), or −inf where that is beyond floating point."""
-        total = self.log_prior(points, precision) + self.log_terms(points)
+    def log_density(self, points: Floats, precision: Precision, log_likelihood: Floats | None = None) -> Floats:
+        """Return log p(y, x, scales), or −inf where that is beyond floating point. The likelihood may be known."""
+        total = self.log_prior(points, precision)
+        if log_likelihood is None:
+            total += self.log_terms(points)
+        else:
+            total += log_likelihood + sum(term.log_density(points) for term in self._terms[len(self.likelihood) :])
         return np.where(total < np.inf, total, -np.inf)
 
     def log_terms(self, points: Floats) -> Floats:
@@ -243,11 +258,11 @@ class Density(Layout):
 
     def log_prior(self, points: Floats, precision: Precision) -> Floats:
         """Return that of the scales, and of the normal part of x."""
-        total = precision.log_constant - np.vecdot(points, self._pull(points, precision)) / 2
+        total = precision.log_constant - np.vecdot(points, self.pull(points, precision)) / 2
         return np.asarray(total - self.followers * points[:, self.own.start] if self.followers else total)
 
     def gradient(self, points: Floats, precision: Precision) -> Floats:
-        pull = self._pull(points, precision)
+        pull = self.pull(points, precision)
         gradient: Floats = sum(term.gradient(points) for term in self._terms) - pull
         if self.followers:
             gradient[:, self.own.start] += (points * pull) @ self.follows_sigma - self.followers
@@ -275,12 +290,6 @@ class Density(Layout):
     def latest(self) -> dict[str, Any]:
         """The results that were last worked out, by their kind."""
         return {}
-
-    def _pull(self, points: Floats, precision: Precision) -> Floats:
-        pull = self.times(precision, points)
-        if self.followers:
-            pull[:, self.follows_sigma] *= np.exp(-2 * points[:, [self.own.start]])
-        return pull
 
     @cached_property
     def _terms(self) -> tuple[Term, ...]:

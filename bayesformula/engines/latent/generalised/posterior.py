@@ -19,6 +19,7 @@ from bayesformula.engines.conflict import Information, approximate_conflicts
 from bayesformula.engines.latent import chains, independence
 from bayesformula.engines.latent.generalised import loo, separation
 from bayesformula.engines.latent.generalised.approximation import Expanded, proper_mode
+from bayesformula.engines.latent.generalised.proposals import rehearsed
 from bayesformula.engines.latent.generalised.rows import Streamed
 from bayesformula.engines.latent.generalised.series import CHECKED, FEWEST_ROWS, Check, Series, sampled_rows, stand_ins
 from bayesformula.engines.latent.generalised.target import GeneralisedTarget
@@ -37,6 +38,7 @@ from bayesformula.posterior import Fitter
 from bayesformula.posterior.loo import LeftOut, by_importance_sampling
 from bayesformula.posterior.settings import DEFAULT_DRAWS, Settings
 
+_MOST_REFACTORISED = 60  # dense unknowns, beyond which sweeps too integrate out a lone widening scale
 _MANY = 1e6  # degrees of freedom, where the family has no scale to estimate
 _SOFTNESS = (1.0, 0.25, 0.05)  # of the constraints that are tried in turn
 _mills = Normal().reverse_hazard  # φ/Φ
@@ -85,14 +87,16 @@ def _on_a_series(target: GeneralisedTarget, settings: Settings, rng: np.random.G
 def _run(target: GeneralisedTarget, start: Floats, settings: Settings, rng: np.random.Generator) -> Run:
     """The `start` is the mode without group terms."""
     streamed = isinstance(target.likelihood[0], Streamed)
-    plain = target.plain()
+    plain = target.integrated()
     modes = None
     # With no unknowns there is nothing for Hamiltonian steps to move.
-    if (settings.method != "hmc" or not target.size) and not target.groups and plain.suits_independence:
+    if (settings.method != "hmc" or not target.size) and independence.applies(plain, settings):
         modes = _search(plain, start, rng)
+        mode = modes.each[0] if len(modes.each) == 1 and not plain.has_curved_ridge(modes.each[0].state) else None
+        if mode and (target.groups or mode.state.theta.size) and not streamed:
+            mode = rehearsed(mode, rng)
         insist = streamed or settings.method == "importance"
-        run = None if plain.has_curved_ridge(modes.each[0].state) else independence.sample(modes, settings, rng, insist)
-        if run:
+        if mode and (run := independence.sample(replace(modes, each=[mode]), settings, rng, insist)):
             return run
     if streamed:
         what = "Hamiltonian sampling, which this model needs as its posterior is far from normal,"
@@ -102,11 +106,17 @@ def _run(target: GeneralisedTarget, start: Floats, settings: Settings, rng: np.r
             f"method={settings.method!r} does not apply to this model, whose posterior is too far from normal. "
             "Use 'hmc', or 'auto'."
         )
+    if plain.dense > _MOST_REFACTORISED and not plain.start().size:
+        target = plain
     if modes is None:
         modes = _search(target, start, rng)
-    elif plain.priors:  # a widening scale is sampled, which crosses the heavy tails of separated data faster
-        starts = (replace(mode.state, theta=target.start()[None]) for mode in modes.each)
-        modes = find_modes(target, State.joined(starts), rng)
+    elif (
+        plain.priors and target is not plain
+    ):  # a widening scale is sampled, which crosses the heavy tails of separated data faster
+        ends = State.joined(mode.state for mode in modes.each)
+        of_prior = np.tile(target.prior.variances.start(), (len(ends), 1))
+        ends.theta = np.hstack([of_prior, ends.theta[:, plain.spans["prior"].stop :]])
+        modes = find_modes(target, ends, rng)
     return chains.sample(modes, settings, rng)
 
 

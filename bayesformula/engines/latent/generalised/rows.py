@@ -20,7 +20,10 @@ from bayesformula.numerics.solver.whitening import Working
 _Sum = TypeVar("_Sum")
 
 _CACHED_CELLS = 1 << 15  # values of η at a time, so that NumPy's temporary arrays stay in the processor's cache
+_CACHED_ROWS = 1 << 10  # of the columns at a time, for the same reason
 _STREAMED_ROWS = 1 << 13  # at a time
+_MANY_COLUMNS = 60  # beyond which they are multiplied as a sparse matrix,
+_SPARSE = 0.08  # if at most this share of their entries is not zero
 _DIFFERENCED = 8  # points at which second derivatives in θ are taken, as each costs many evaluations
 
 
@@ -66,6 +69,21 @@ class FurtherColumns(NamedTuple):
     offset: Floats
 
 
+class _Dummies(NamedTuple):
+    """Columns that are mostly zeros, which give those of the coordinates as ``(x − means) @ matrix``."""
+
+    x: sparse.csr_array
+    means: Floats
+    matrix: Floats
+
+    def eta(self, coordinates: Floats) -> Floats:
+        coefficients = self.matrix @ coordinates.T
+        return np.ascontiguousarray((self.x @ coefficients - self.means @ coefficients).T)
+
+    def pulled_back(self, score: Floats) -> Floats:
+        return np.asarray((score @ self.x - np.outer(score.sum(axis=1), self.means)) @ self.matrix)
+
+
 @dataclass(frozen=True, eq=False)
 class Rows(Term):
     """A stretch of the rows of a distribution's design, with their columns."""
@@ -76,6 +94,7 @@ class Rows(Term):
     offset: Floats
     effects: tuple[Effects, ...] = ()
     further: tuple[FurtherColumns, ...] = ()
+    dummies: _Dummies | None = None  # the same as `x`, where that is quicker
 
     @classmethod
     def of(
@@ -92,8 +111,11 @@ class Rows(Term):
             x, shift = coordinates.columns(own.x(stretch), span)
             used = np.flatnonzero(coordinates.matrix[span].any(axis=0))
             further.append(FurtherColumns(used, x[:, used], shift + own.offset[stretch]))
-        x, shift = coordinates.columns(design.x(stretch))
-        return cls(distribution, stretch, x, shift + design.offset[stretch], effects, tuple(further))
+        columns, dummies = design.x(stretch), None
+        if (p := columns.shape[1]) > _MANY_COLUMNS and np.count_nonzero(columns) < _SPARSE * columns.size:
+            dummies = _Dummies(sparse.csr_array(columns), coordinates.means[:p], coordinates.matrix[:p])
+        x, shift = coordinates.columns(columns)
+        return cls(distribution, stretch, x, shift + design.offset[stretch], effects, tuple(further), dummies)
 
     @property
     def rows(self) -> int:
@@ -118,14 +140,16 @@ class Rows(Term):
 
     def eta(self, points: Floats) -> Floats:
         """Return the linear predictors, as the distribution takes them."""
-        eta = points[:, : self.own.start] @ self.x.T
+        main = points[:, : self.own.start]
+        eta = self.dummies.eta(main) if self.dummies else main @ self.x.T
         eta += self.offset
-        every = [eta]
         if self.further:
             eta = np.stack([eta, *(points[:, coordinates] @ x.T + offset for coordinates, x, offset in self.further)])
-            every = list(eta)
+        return self._plus_effects(eta, points)
+
+    def _plus_effects(self, eta: Floats, points: Floats) -> Floats:
         for one, k in self._effects_by_predictor:
-            one.add_to(every[k], points)
+            one.add_to(eta[k] if self.further else eta, points)
         return eta
 
     def log_density(self, points: Floats) -> Floats:
@@ -133,6 +157,18 @@ class Rows(Term):
         for some, own, eta in self._in_chunks(points):
             total[some] = self.distribution.log_likelihood(own, eta, self.stretch)
         return total
+
+    def by_cluster(self, points: Floats, along: Floats, steps: Floats, cluster: Integers) -> Floats:
+        """Return each cluster's log likelihood after each of some `steps` (m, S, J) `along` its effects."""
+        sums = sparse.csr_array((self.copies, (cluster, np.arange(self.rows))), shape=(steps.shape[2], self.rows))
+        found = np.empty(steps.shape)
+        for some, own, eta in self._in_chunks(points):
+            slopes = self._plus_effects(np.zeros(eta.shape), along[some])
+            for k, step in enumerate(steps[:, some]):
+                moved = slopes * step.take(cluster, axis=1, mode="clip")
+                moved += eta
+                found[k, some] = (sums @ self.distribution.log_density(own, moved, self.stretch).T).T
+        return found
 
     def gradient(self, points: Floats) -> Floats:
         gradient = np.empty(points.shape)
@@ -143,7 +179,7 @@ class Rows(Term):
                 score = self.distribution.derivatives(own, eta, self.stretch).score
             if self._counted:
                 score = score * self.copies
-            gradient[some, : self.own.start] = self._to_coordinates(score) if self.further else score @ self.x
+            gradient[some, : self.own.start] = self._to_coordinates(score)
             if self.effects:
                 by_row = score.mT.reshape(-1, len(own)) if self.further else score.T
                 gradient[some, self.own.stop :] = (self._z_transposed @ by_row).T
@@ -169,7 +205,8 @@ class Rows(Term):
         for j, (left, x) in enumerate(self._columns):
             curvature[left, self.own] += x.T @ mixed[j]
             for k, (right, other) in enumerate(self._columns):
-                curvature[np.ix_(left, right)] += x.T @ (weights[j, k, :, None] * other)
+                parts = (slice(start, start + _CACHED_ROWS) for start in range(0, self.rows, _CACHED_ROWS))
+                curvature[np.ix_(left, right)] += sum(x[i].T @ (weights[j, k, i, None] * other[i]) for i in parts)
         curvature[self.own, : self.own.start] = curvature[: self.own.start, self.own].T
         return curvature, None
 
@@ -214,14 +251,15 @@ class Rows(Term):
         return self.copies[:, None] * mixed / (2 * STEP), (of_own + of_own.T) / (4 * STEP)
 
     def _to_coordinates(self, score: Floats) -> Floats:
-        """Take derivatives in several predictors to those in the coordinates, by the chain rule."""
-        total: Floats = score[0] @ self.x
-        for (coordinates, x, _), own in zip(self.further, score[1:], strict=True):
+        """Take derivatives in the predictors to those in the coordinates, by the chain rule."""
+        main = score[0] if self.further else score
+        total: Floats = self.dummies.pulled_back(main) if self.dummies else main @ self.x
+        for (coordinates, x, _), own in zip(self.further, score[1:], strict=False):
             total[:, coordinates] += own @ x
         return total
 
     def _in_chunks(self, points: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
-        step = max(_CACHED_CELLS // len(self.x), 4)
+        step = max(_CACHED_CELLS // len(self.x), 4, self.x.shape[1] // 8)  # wide columns are best read for many points
         for start in range(0, len(points), step):
             some = slice(start, start + step)
             yield some, points[some, self.own], self.eta(points[some])

@@ -133,15 +133,17 @@ def _candidates(
     cubic = density.size <= _MOST_CUBIC
     yield [Series(quadratic)]
     if cubic:
-        yield [Series(quadratic, changes(sample) * n / len(sampled))]
+        third = changes(sample)
+        yield [Series(quadratic, third * n / len(sampled))]
     kept = []
     if len(positions := _uncertain(rows, sample, root[:, : density.coordinates.size])):
         kept = [_taken(density, positions)]
         quadratic = quadratic.plus(kept[0].expanded(quadratic.point[None]), -1)
         yield [Series(quadratic), *kept]
         if cubic:
-            others = np.setdiff1d(sampled, positions)
-            yield [Series(quadratic, changes(_taken(density, others)) * (n - len(positions)) / len(others)), *kept]
+            both = np.intersect1d(sampled, positions)
+            third = third - changes(_taken(density, both)) if len(both) else third
+            yield [Series(quadratic, third * (n - len(positions)) / max(len(sampled) - len(both), 1)), *kept]
     if cubic and len(sampled) < n:
         yield [Series(quadratic, rows.combined(changes, add) - sum(map(changes, kept))), *kept]
 

@@ -8,7 +8,7 @@
 
 import numpy as np
 
-from bayesformula.arrays import Floats, Integers, chunks
+from bayesformula.arrays import Floats, Integers, chunks, spaced
 from bayesformula.blocks.groups import group_block
 from bayesformula.blocks.variances import Widening
 from bayesformula.engines.latent.generalised.approximation import Expanded, averaged
@@ -19,6 +19,7 @@ from bayesformula.numerics.t_proposal import TProposal
 
 _QUARTER_TURN = np.pi / 2  # which takes a standard normal to an independent one
 _LONGEST_PATH = 4.0  # in quarter turns
+_SPREAD_STATES = 200  # whose spread sets the length of the path
 _MOST_STEPS = 48
 _ACCEPTANCE = 0.78  # of the Hamiltonian steps
 _BATCH = 5  # entries of θ that are proposed together, few enough that fresh values are often accepted
@@ -83,13 +84,14 @@ class HamiltonianSweep(Sweep):
             kernel.refit(visited.theta)
         inside = visited.local[:, self.indicators].mean(axis=0)
         self.flip_rates = 0.15 + 2 * np.sqrt(inside * (1 - inside))
-        self.approximation = averaged(self.approximation.density, visited)
         self._walkers = None
         self._refit_funnels(visited, slow=autocorrelation_time > _SLOW)
-        if not visited.theta.size and not visited.local.size and not self.approximation.density.groups:
+        found = averaged(self.approximation.density, visited)
+        w = found.whitened(visited.take(spaced(len(visited), _SPREAD_STATES)))[:, : found.density.dense]
+        if w.size:
             # A skewed posterior is wider than its mean curvature says, and takes a longer path to cross.
-            w = self.approximation.given(visited.theta[:1], visited.local[:1]).whitening.whitened(visited.points)
             self.path = _QUARTER_TURN * float(np.clip(w.std(axis=0).max(), 1, _LONGEST_PATH))
+        self.approximation = found
 
     def _refit_funnels(self, visited: State, slow: bool) -> None:
         """Keep a move for each scale that is poorly known. A group sd has another, so only slow chains need it."""

@@ -32,7 +32,8 @@ from bayesformula.numerics.optimise import maximise
 from bayesformula.numerics.t_proposal import LogDensity, TProposal
 
 _OPERATIONS_PER_ROW = 100  # in a log ratio
-_MOST_WITH_SCALES = 100  # dense unknowns, beyond which a factorisation for each independent proposal costs too much
+_OPERATIONS_PER_SQUARE = 60  # of the number of dense unknowns, in a factorisation
+_OPERATIONS_PER_EFFECT = 1000
 _WIDEST_GAP = 0.1  # between a curved ridge and the line that independent proposals follow
 
 _NEWTON_STEPS = 30
@@ -65,7 +66,8 @@ class GeneralisedTarget(Density, Target):
 
     @property
     def cost(self) -> float:
-        return _OPERATIONS_PER_ROW * (self.rows + self.size) + self.dense**3 / 20
+        factorised = _OPERATIONS_PER_SQUARE * self.dense**2 + _OPERATIONS_PER_EFFECT * self.effect_count
+        return _OPERATIONS_PER_ROW * (self.rows + self.size) + factorised * bool(self.start().size)
 
     def approximation(self, state: State) -> Expanded:
         return averaged(self, state)
@@ -260,9 +262,7 @@ class GeneralisedTarget(Density, Target):
 
     @property
     def suits_independence(self) -> bool:
-        variances = self.prior.variances
-        few = variances.size <= MOST_SCALES and self.dense <= _MOST_WITH_SCALES
-        return not self.groups and not self.warp and not variances.local_size and (few or not variances.size)
+        return not self.warp and not self.prior.variances.local_size and len(self.start()) <= MOST_SCALES
 
     def has_curved_ridge(self, mode: State) -> bool:
         """Return whether the coefficients follow the family's scale s too closely for independent proposals.
@@ -280,7 +280,7 @@ class GeneralisedTarget(Density, Target):
 
     def walks(self, draws: int, chains: int) -> int:
         """With W walkers in all, the time is about (warm-up + draws/W)·(overhead + W·rows)."""
-        rows = self.rows + self.size + self.dense**2
+        rows = self.rows + self.size + self.dense**2 * bool(self.start().size or self.prior.variances.local_size)
         best = min(np.sqrt(draws * chains / sum(HamiltonianSweep.windows) * _OVERHEAD_ROWS / rows), _MOST_WALKERS)
         most = max(min(round(best / chains), draws // _SHORTEST_WALK), 1)
         return max(walks for walks in range(1, most + 1) if draws % walks == 0)

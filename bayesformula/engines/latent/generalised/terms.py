@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesformula.arrays import Floats
+from bayesformula.arrays import Booleans, Floats
 from bayesformula.blocks.base import Block
 from bayesformula.numerics.solver.whitening import Working
 
@@ -35,6 +35,13 @@ class Expansion:
             gradient=self.gradient + sign * other.gradient,
             curvature=self.curvature + sign * other.curvature,
         )
+
+    def without(self, left_out: Booleans) -> "Expansion":
+        """Return the expansion in the other entries of x, with some dense ones held at the point."""
+        dense = ~left_out[: len(self.curvature)]
+        working = self.working and self.working._replace(columns=self.working.columns[:, dense])
+        curvature = self.curvature[np.ix_(dense, dense)]
+        return Expansion(self.point[~left_out], self.value, self.gradient[~left_out], curvature, working)
 
 
 class Term(ABC):

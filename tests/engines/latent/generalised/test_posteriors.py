@@ -97,7 +97,7 @@ def test_inclusion_and_evidence_match_enumeration():
 
 
 @cache
-def pairs():
+def pairs(method):
     """Two binary rows in each level, where Laplace's approximation understates the sd. Also a grid's joint density."""
     counts = {(0, 0): 34, (0, 1): 20, (1, 1): 16}
     y = np.concatenate([np.tile(pair, count) for pair, count in counts.items()])
@@ -106,19 +106,20 @@ def pairs():
     p = special.expit(intercept[..., None] + sd[..., None] * nodes)
     chances = {pair: (p ** sum(pair) * (1 - p) ** (2 - sum(pair))) @ weights / weights.sum() for pair in counts}
     joint = sum(count * np.log(chances[pair]) for pair, count in counts.items()) + stats.t.logpdf(sd, 3, scale=2.5)
-    fit = blm("y ~ 1 + (1 | g)", pd.DataFrame({"y": y, "g": np.arange(len(y)) // 2}), family="binomial")
+    data = pd.DataFrame({"y": y, "g": np.arange(len(y)) // 2})
+    fit = blm("y ~ 1 + (1 | g)", data, family="binomial", method=method)
     return fit, sd, joint + np.log(2 * 0.04**2)
 
 
-def test_binary_pairs_match_quadrature():
-    fit, sd, joint = pairs()
-    assert fit.method == "hmc"
+@pytest.mark.parametrize("method", ["auto", "hmc"])
+def test_binary_pairs_match_quadrature(method):
+    fit, sd, joint = pairs(method)
     assert agrees(fit, "sd(Intercept|g)", sd, joint)
     assert has_evidence(fit, special.logsumexp(joint))
 
 
 def test_annealed_evidence_matches_quadrature(monkeypatch):
-    fit, _, joint = pairs()
+    fit, _, joint = pairs("hmc")
     rungs = []
     move = HamiltonianSweep._hamiltonian
     monkeypatch.setattr(evidence, "_GOOD_ERROR", 1e-6)
@@ -152,7 +153,7 @@ def test_the_approximation_for_wide_crossed_terms_leaves_the_posterior_alone(mon
     exact = blm("y ~ 1 + (1 | g) + (1 | h)", data, family="poisson")
     monkeypatch.setattr(joint_density, "MOST_CROSSED", 0)
     wide = blm("y ~ 1 + (1 | g) + (1 | h)", data, family="poisson", seed=1)
-    assert wide.posterior.target.plan(150).wide
+    assert wide.posterior.target.plan(150, 1).wide
     first, second = exact.summary_frame(), wide.summary_frame()
     assert ((first["mean"] - second["mean"]).abs() < 4 * np.hypot(first["mcse"], second["mcse"])).all()
     error = np.hypot(exact.log_marginal_likelihood_error, wide.log_marginal_likelihood_error)
@@ -282,7 +283,7 @@ def test_a_divergent_path_has_no_weight_for_round_off_to_accept():
 def test_round_off_makes_no_peak_at_a_correlation_of_one():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": np.tile(X, 4), "g": np.arange(96) % 12, "y": rng.poisson(3, 96)})
-    run = blm("y ~ x + (1 + x | g)", data, family="poisson").posterior.run
+    run = blm("y ~ x + (1 + x | g)", data, family="poisson", method="hmc").posterior.run
     theta = run.trace.theta[:200].copy()
     theta[:, -1] = np.linspace(10, 40, 200)  # the atanh of the correlation
     w = rng.standard_normal((200, run.target.size))
