@@ -179,9 +179,9 @@ def _kept(
     modes: Modes | None = None,
 ) -> Run:
     """Warm up and run. Unless the settings name a number of draws, that doubles until they pass or reach the limit."""
+    wanted = warm_up(target, sweep, state, tick) / _KEPT_TIME
     # A run that can be extended loses nothing by a hopeful start.
-    kept_time = _KEPT_TIME * (1 if settings.draws else _HOPEFUL)
-    thinning = min(int(np.ceil(warm_up(target, sweep, state, tick) / kept_time)), sweep.most_thinning)
+    thinning = min(int(np.ceil(wanted / (1 if settings.draws else _HOPEFUL))), sweep.most_thinning)
     walks = len(state)
     length = (settings.draws or DEFAULT_DRAWS) * settings.chains // walks
     has_effects = state.points.shape[1] > target.dense
@@ -210,7 +210,7 @@ def _kept(
             return run
         length *= 2
         sweep.refit(run.states, thinning * len(run.trace) / run.sampled.least_ess)
-        if run.sampled.least_ess < ESS_LIMIT / 2:
+        if run.sampled.least_ess < ESS_LIMIT:
             thinning = min(2 * thinning, sweep.most_thinning)
 
 

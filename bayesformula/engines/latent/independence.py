@@ -29,6 +29,10 @@ _FEWEST_EFFECTIVE = 3  # proposals, to which w is fitted
 _NOISE_MARGIN = 1.5  # since with hundreds of unknowns even a little noise that is fitted spoils the weights
 _MOST_TRUST = 0.9  # in a weighted covariance, which may be singular
 
+_BEYOND = 1.4  # times as far out as the highest 2.5% of a scale's draws, where the approximation is probed
+_PROBES = 48
+_DOUBTFUL_TAIL = 1.2  # the tail's length times the log ratios' spread there; fits that cut it short had 1.8 or more
+
 _CHEAP = 2e5  # operations for each kept draw that cost little beside the rest of a fit
 _KEPT_TIME = 2.7  # the autocorrelation time to which costlier proposals are thinned, which passes the diagnostics
 _MOST_THINNING = 4  # of those, beyond which sweeps cost less
@@ -55,6 +59,9 @@ def sample(modes: Modes, settings: Settings, rng: np.random.Generator, insist: b
     proposal, drawn, efficiency = _piloted(modes, settings, rng, insist)
     if not drawn.efficiency or (drawn.efficiency < _POOR and not insist):
         return None
+    has_effects = proposal.approximation.width > modes.target.dense
+    if has_effects and _loses_a_tail(proposal.approximation, drawn, rng):
+        return None
     if settings.brief and (run := _brief_run(modes, proposal, drawn, settings, rng)):
         return run
     # A chain's autocorrelation time is about 2/efficiency − 1. Cheap proposals are thinned to about independent draws.
@@ -62,7 +69,6 @@ def sample(modes: Modes, settings: Settings, rng: np.random.Generator, insist: b
     time = 2 / max(efficiency, _POOR) - 1
     first = int(np.clip(_CHEAP / modes.target.cost, np.ceil(time / _KEPT_TIME), round(time) + 1))
     thinnings = range(first, max(2 * first, _MOST_THINNING) + 1, first)
-    has_effects = proposal.approximation.width > modes.target.dense
     for each in thinnings:
         # Each attempt keeps the proposals so far. A short run is judged on more than it needs.
         size = chains * max(each * draws, each // first * 2 * _PILOT // chains)
@@ -104,6 +110,21 @@ def _piloted(
         if _POOR < drawn.efficiency < 1.2 * before:
             break
     return proposal, drawn, max(drawn.efficiency, before)
+
+
+def _loses_a_tail(approximation: Approximation, pilot: "_Weighted", rng: np.random.Generator) -> bool:
+    """Return whether some scale has a long upper tail in which the approximation is poor, as under rare events.
+
+    Proposals there would nearly all get too little weight, so that no weight shows what they miss.
+    """
+    theta = pilot.state.theta[rng.choice(len(pilot.w), _PILOT, p=pilot.shares)]
+    middle = np.median(theta, axis=0)
+    for j, upper in enumerate(np.quantile(theta, 0.975, axis=0)):
+        far = np.tile(middle + _BEYOND * (theta[theta[:, j] >= upper].mean(axis=0) - middle), (_PROBES, 1))
+        log_ratios = approximation.at(far, far[:, :0], rng.standard_normal((_PROBES, approximation.width)))[1]
+        if not (upper - middle[j]) * (np.quantile(log_ratios, 0.9) - np.median(log_ratios)) < _DOUBTFUL_TAIL:
+            return True
+    return False
 
 
 def _brief_run(
