@@ -11,7 +11,8 @@ from bayesformula import blm, families
 from bayesformula.engines.latent.generalised.proposals import OnLattice, Skewed
 from bayesformula.engines.latent.generalised.target import GeneralisedTarget
 
-NODES, WEIGHTS = special.roots_hermitenorm(80)
+NODES = np.linspace(-6, 6, 241)
+WEIGHTS = stats.norm.pdf(NODES)
 
 
 def binary_levels(levels, rows, intercept, sd, seed=0):
@@ -77,7 +78,7 @@ def test_every_proposal_weighs_the_same_mass(formula, family):
     eta = 1 + 0.3 * data["x"] + 0.3 * rng.normal(size=40)[data["g"]]
     data = data.assign(pair=data["g"] // 2, z=np.maximum(eta + rng.normal(size=320), 0))
     data["n"] = rng.poisson(np.exp(eta + 0.2 * rng.normal(size=320))) * (rng.random(320) < 0.85)
-    run = blm(formula, data, family=family, draws=200).posterior.run
+    run = blm(formula, data, family=family).posterior.run
     plain, theta = run.target.approximation(run.states), np.median(run.trace.theta, axis=0, keepdims=True)
     lattice = OnLattice(plain.density, plain.expansion, plain.quadratic, plain.weak, 3, rng)
     found = []
@@ -104,7 +105,7 @@ def test_the_long_tail_of_an_sd_under_rare_events_is_kept():
 
 def test_the_map_without_weak_coordinates_has_the_jacobian_and_gradient_that_it_states():
     data = binary_levels(12, 10, 0, 0.5)
-    run = blm("y ~ s(x) + (1 | g)", data, family="binomial", draws=200).posterior.run
+    run = blm("y ~ s(x, k=30) + (1 | g)", data, family="binomial").posterior.run
     approximation, rng = run.target.approximation(run.states), np.random.default_rng(0)
     assert approximation.weak
     whitening = approximation.given(run.trace.theta[:1], run.trace.local[:1]).whitening
@@ -119,7 +120,7 @@ def test_the_map_without_weak_coordinates_has_the_jacobian_and_gradient_that_it_
 def test_sparse_dummies_give_the_same_density_and_gradient(family):
     data = binary_levels(70, 30, 0, 0.5)
     data["y"] += (data["x"] > 1) * (family == "ordinal")
-    model = blm("y ~ x + C(g)", data, family=family, draws=16, chains=1).model
+    model = blm("y ~ x + C(g)", data, family=family).model
     (rows,) = GeneralisedTarget.of(model).with_every_row().likelihood
     points = 0.1 * np.random.default_rng(0).standard_normal((3, rows.own.stop))
     assert rows.dummies
