@@ -49,9 +49,9 @@ def linear_predictor(
             total += (design.absorbed_indicators(rows) @ absorbed[..., 0].T).T
     for term, drawn in zip(design.spec.groups, effects, strict=True):
         if term.predictor == predictor:
-            codes, values = design.group(term)
-            seen = codes[rows] < len(term.levels)
-            total += contribution(drawn, codes[rows] * seen, values[rows] * seen[:, None])
+            codes, values = design.group(term, rows)
+            if (seen := codes < len(term.levels)).any():
+                total += contribution(drawn, codes * seen, values * seen[:, None])
     return total
 
 

@@ -224,13 +224,13 @@ class Design:
         if not self.in_memory:
             raise self.batches.refusal(what, instead)
 
-    def group(self, term: GroupTerm) -> tuple[Integers, Floats]:
-        """A group term's level codes, of shape (n,), and its values, of shape (n, q).
+    def group(self, term: GroupTerm, rows: slice | Integers = slice(None)) -> tuple[Integers, Floats]:
+        """A group term's level codes in some rows, and its values, of shape (rows, q).
 
         In new data, each unseen level has a code of its own, from ``len(term.levels)`` up.
         """
-        values = term.layout.matrix(self.rows.values, self.n)[:, term.columns]
-        return _read_only(self.rows.codes[term.grouping]), values
+        values = term.layout.matrix(self.rows.values, self.n, rows)[:, term.columns]
+        return _read_only(self.rows.codes[term.grouping][rows]), values
 
     def absorbed_codes(self) -> list[Integers]:
         """Each absorbed factor's level codes."""

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
-from bayesformula.arrays import Floats
+from bayesformula.arrays import Floats, spaced
 
 
 class Marginals(Protocol):
@@ -61,6 +62,11 @@ class Draws:
         """The unit of the priors that are `scaled`, which is σ, or 1 on the scale of a link."""
         return np.ones(len(self)) if self.error_scale is None else self.error_scale
 
+    @cached_property
+    def centre(self) -> "Draws":
+        """Their mean, as one draw."""
+        return self.mapped(lambda values: values.mean(axis=0, keepdims=True))
+
     def linear(self, matrix: Floats, shift: Floats | float = 0.0) -> Floats:
         """Return ``matrix @ β + shift`` for each draw. A narrower matrix speaks of the leading coefficients."""
         return self.coefficients[:, : matrix.shape[1]] @ matrix.T + shift
@@ -68,6 +74,11 @@ class Draws:
     def take(self, which: slice | np.ndarray) -> "Draws":
         """Return some of the draws."""
         return self.mapped(lambda values: values[which])
+
+    def thinned(self, size: int) -> "Draws":
+        """Return evenly spaced draws, moved so that they keep the mean of all."""
+        which = spaced(len(self), size)
+        return self.mapped(lambda values: values[which] + (values.mean(axis=0) - values[which].mean(axis=0)))
 
     def mapped(self, function: Callable[[Floats], Floats]) -> "Draws":
         """Return a function of each array, whose first axis runs over the draws."""

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy.optimize.elementwise import find_root
 
 from bayesformula.arrays import Floats, Integers, spaced
 from bayesformula.distributions.draws import Draws, Marginals
+from bayesformula.distributions.marginals import TMixture
 from bayesformula.distributions.sampled import Empirical, Sampled
 
 _TOLERANCE = 1e-10  # of a quantile, as a share of the range of the parts' own
@@ -20,6 +21,11 @@ def pooled(parts: Sequence[Marginals]) -> Marginals:
     """The equal mixture. It is exact where the parts are, and is draws where they are."""
     if len(parts) == 1:
         return parts[0]
+    exact = [part for part in parts if isinstance(part, TMixture)]
+    if len(exact) == len(parts) and len({part.df for part in exact}) == 1:
+        weights = np.concatenate([part.weights for part in exact]) / len(exact)
+        location, scale = np.vstack([part.location for part in exact]), np.vstack([part.scale for part in exact])
+        return TMixture(weights, location, scale, exact[0].df, reduce(np.minimum, (part.moments for part in exact)))
     drawn = [part for part in parts if isinstance(part, Empirical)]
     if len(drawn) < len(parts):
         return _Mixed(parts)

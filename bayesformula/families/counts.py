@@ -119,6 +119,30 @@ def small_count_quantile(probability: Floats, at_zero: Floats, a: Floats, b: Flo
     return found.reshape(shape)
 
 
+def count_cdf(
+    value: Floats, at_zero: Floats, a: Floats, b: Floats, far: Callable[..., Floats], *parameters: Floats
+) -> Floats:
+    """Add up the same series to each row's `value`. Past the first few counts it is ``far(count, *parameters)``.
+
+    The `value` and the other arguments broadcast to the shape of `at_zero`, (S, rows).
+    """
+    count = np.floor(np.maximum(value, 0))
+    if count.shape != at_zero.shape[1:] or np.isnan(count).any():
+        return np.where(value < 0, 0.0, far(count, *parameters))
+    # In falling order of their counts, the rows that need another term always come first.
+    order = np.argsort(-count)
+    large, small = np.split(order, [int(np.sum(count > _FEW))])
+    mass, a, b = (np.broadcast_to(each, at_zero.shape).T[small] for each in (at_zero, a, b))
+    total = mass.copy()
+    for k, rows in enumerate(np.searchsorted(-count[small], -np.arange(count[small].max(initial=0))), 1):
+        mass[:rows] *= a[:rows] + b[:rows] / k
+        total[:rows] += mass[:rows]
+    found = np.empty(at_zero.shape)
+    found[:, small] = np.minimum(total, 1).T
+    found[:, large] = far(count[large], *(np.broadcast_to(each, found.shape)[:, large] for each in parameters))
+    return np.where(value < 0, 0.0, found)
+
+
 def quantile_guess(z: Floats, mean: Floats, variance: Floats) -> Floats:
     """Return the quantile at a normal score of the gamma with that mean and variance (Wilson and Hilferty, 1931)."""
     with np.errstate(all="ignore"):  # any guess will do

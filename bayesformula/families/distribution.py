@@ -175,7 +175,7 @@ class Distribution(ABC):
         upper = self.cdf(theta, eta, rows, self.observed[rows])
         if not self.discrete:
             return upper, upper
-        return self.cdf(theta, eta, rows, self.observed[rows] - 1), upper
+        return np.maximum(upper - np.exp(self.log_density(theta, eta, rows)), 0) * (self.observed[rows] > 0), upper
 
     # Any rows
 

@@ -91,13 +91,16 @@ class Logistic(Latent):
         return 2 * self.bend_below(z)
 
     def cdf(self, z: Floats) -> Floats:
-        return np.asarray(special.expit(z))
+        """SciPy's expit and logit take several times as long as NumPy's exp and log."""
+        with np.errstate(over="ignore"):
+            return np.asarray(1 / (1 + np.exp(-z)))
 
     def log_cdf(self, z: Floats) -> Floats:
         return -softplus(-z)
 
     def quantile(self, probability: Floats) -> Floats:
-        return np.asarray(special.logit(probability))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.asarray(np.log(np.divide(probability, 1 - probability)))
 
     def bend_below(self, z: Floats) -> Floats:
         odds = np.exp(-np.abs(z).clip(0, _UNDERFLOW))

@@ -13,6 +13,7 @@ from bayesformula.families.base import Rows
 from bayesformula.families.counts import (
     CountFamily,
     CountLikelihood,
+    count_cdf,
     count_quantile,
     poisson_draws,
     quantile_guess,
@@ -128,13 +129,13 @@ class _NegativeBinomial(Distribution):
         return np.asarray(mean + mean**2 / precision(theta))
 
     def cdf(self, theta: Floats, eta: Floats, rows: Rows, value: Floats) -> Floats:
-        return np.where(value < 0, 0.0, _cdf(np.floor(np.maximum(value, 0)), precision(theta), np.exp(eta)))
+        shape, mean = precision(theta), np.exp(eta)
+        return count_cdf(value, *_series(shape, mean), _cdf, shape, mean)
 
     def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
         mean = np.exp(eta)
         shape = precision(theta)
-        ratio = mean / (shape + mean)
-        found = small_count_quantile(probability, np.exp(-shape * np.log1p(mean / shape)), ratio, (shape - 1) * ratio)
+        found = small_count_quantile(probability, *_series(shape, mean))
         large = np.isnan(found)
         probability, shape, mean = (np.broadcast_to(each, found.shape)[large] for each in (probability, shape, mean))
         guess = quantile_guess(special.ndtri(probability), mean, mean + mean**2 / shape)
@@ -144,6 +145,12 @@ class _NegativeBinomial(Distribution):
     def simulate(self, theta: Floats, eta: Floats, rng: np.random.Generator) -> Floats:
         shape = precision(theta)
         return poisson_draws(rng.gamma(shape, np.exp(eta) / shape), rng)
+
+
+def _series(shape: Floats, mean: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return P(0), and the a and b of P(k) = (a + b/k)·P(k − 1)."""
+    ratio = mean / (shape + mean)
+    return np.exp(-shape * np.log1p(mean / shape)), ratio, (shape - 1) * ratio
 
 
 def _cdf(count: Floats, shape: Floats, mean: Floats) -> Floats:

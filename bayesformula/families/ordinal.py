@@ -228,8 +228,9 @@ class _Ordinal(Distribution):
         return self.latent.cdf(lower), self.latent.cdf(upper)
 
     def probability(self, theta: Floats, eta: Floats, position: int) -> Floats:
-        """Return the probability of one category."""
-        return np.exp(self._log_between(*self._ends(theta, eta, np.array([position]))))
+        """Return the probability of one category. F is symmetric, and keeps its digits in the lower tail."""
+        lower, upper = self._ends(theta, eta, np.array([position]))
+        return self.latent.cdf(np.minimum(upper, -lower)) - self.latent.cdf(np.minimum(lower, -upper))
 
     def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         """Return the mean of the `values`."""
@@ -302,6 +303,18 @@ class _Logit(_Ordinal):
     def curvature(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         lower, upper = self._ends(theta, eta, self._codes[rows])
         return self.latent.bend_below(lower) + self.latent.bend_below(upper)
+
+    def probability(self, theta: Floats, eta: Floats, position: int) -> Floats:
+        cuts = self._padded(theta)
+        if not _are_moderate(cuts, eta):
+            return super().probability(theta, eta, position)
+        # The product of the `_inverse_tails` is 1 + ab + a·exp(η) + b/exp(η).
+        a, b, odds = np.exp(-cuts[:, [position + 1]]), np.exp(cuts[:, [position]]), np.exp(eta)
+        inverse = b / odds
+        odds *= a
+        inverse += odds
+        inverse += 1 + a * b
+        return np.divide(_gap_factors(cuts)[:, [position]], inverse, out=inverse)
 
     def _density_ratios(self, theta: Floats, eta: Floats, codes: Integers) -> tuple[Floats, Floats]:
         below, above = self._tails(theta, eta, codes)

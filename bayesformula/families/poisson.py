@@ -9,7 +9,14 @@ from scipy import special
 from bayesformula.arrays import Floats
 from bayesformula.design import Design
 from bayesformula.families.base import Rows
-from bayesformula.families.counts import CountFamily, CountLikelihood, count_quantile, poisson_draws
+from bayesformula.families.counts import (
+    CountFamily,
+    CountLikelihood,
+    count_cdf,
+    count_quantile,
+    poisson_draws,
+    small_count_quantile,
+)
 from bayesformula.families.distribution import Derivatives, Distribution, no_theta_scores
 from bayesformula.families.rowwise import RowwiseLikelihood
 
@@ -78,12 +85,17 @@ class _Poisson(Distribution):
         return np.exp(eta)
 
     def cdf(self, theta: Floats, eta: Floats, rows: Rows, value: Floats) -> Floats:
-        return np.where(value < 0, 0.0, special.pdtr(np.maximum(value, 0), np.exp(eta)))
+        mean = np.exp(eta)
+        return count_cdf(value, np.exp(-mean), np.zeros(1), mean, special.pdtr, mean)
 
     def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
         mean = np.exp(eta)
+        found = small_count_quantile(probability, np.exp(-mean), np.zeros(1), mean)
+        large = np.isnan(found)
+        probability, mean = (np.broadcast_to(each, found.shape)[large] for each in (probability, mean))
         z = special.ndtri(probability)
-        return count_quantile(special.pdtr, probability, mean + z * np.sqrt(mean) + (z**2 - 1) / 6, mean)
+        found[large] = count_quantile(special.pdtr, probability, mean + z * np.sqrt(mean) + (z**2 - 1) / 6, mean)
+        return found
 
     def simulate(self, theta: Floats, eta: Floats, rng: np.random.Generator) -> Floats:
         return poisson_draws(np.exp(eta), rng)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -20,7 +20,7 @@ from bayesformula.linear_predictor import linear_predictor, shifted, with_furthe
 from bayesformula.model.model import Model
 
 _MOST_SIMULATED = 500_000_000  # numbers, 4 GB
-_HERMITE_NODES = 24  # which average a logistic curve to about 0.002 over effects with an sd of 4
+_MOST_NODES = 24  # which average a logistic curve to about 0.002 over effects with an sd of 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +35,11 @@ class Responses:
     groups: Sequence[Group]
     fresh_effects: bool = False  # whether the interval of μ is that of one unseen level, not of their average
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the linear predictors, the main one first."""
+        return "", *self.outcomes.further
+
     def afresh(self) -> "Responses":
         """Return them as if they owed nothing to the observed residuals."""
         return replace(self, outcomes=self.outcomes.afresh())
@@ -47,7 +52,7 @@ class Responses:
         """Whether the response is one of the likelihood's `categories`, so that the mean is its probability."""
         return replace(self, outcomes=self.outcomes.of_category(position))
 
-    def eta(self, draws: Draws, rows: slice = slice(None)) -> Floats:
+    def eta(self, draws: Draws, rows: Rows = slice(None)) -> Floats:
         """Return the main predictor, in which an unseen level has no effect."""
         return linear_predictor(self.design, draws.coefficients, draws.effects, rows)
 
@@ -64,16 +69,20 @@ class Responses:
     def unseen_sd(self, draws: Draws, rows: Rows, predictor: str = "") -> Floats:
         """Return the sd that unseen levels add to one predictor."""
         variance = np.zeros((1, 1))
-        for root, codes, values in self._unseen(draws, predictor):
-            variance = variance + np.square(values[rows] @ root).sum(axis=-1) * (codes[rows] >= 0)
-        return np.sqrt(variance)
+        for root, codes, values in self._unseen(draws, predictor, rows):
+            products = (values[:, :, None] * values[:, None]).reshape(len(values), -1) * (codes >= 0)[:, None]
+            alike = np.all(products == products[0])  # as they are for intercepts
+            variance = variance + (root @ root.mT).reshape(len(root), -1) @ products[: 1 if alike else None].T
+        return np.sqrt(np.maximum(variance, 0))
 
     def mean(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
         """Return μ, averaged over the effects of unseen levels."""
-        if self.outcomes.linear:
-            return eta
-        sds = self._unseen_sds(draws, rows, but=self.outcomes.unaveraged)
-        return self._averaged(partial(self.outcomes.mean, draws, rows=rows), self.predictors(draws, eta, rows), sds)
+        return eta if self.outcomes.linear else self.mean_of(draws, self.predictors(draws, eta, rows), rows)
+
+    def mean_of(self, draws: Draws, every: Floats, rows: Rows) -> Floats:
+        """Return the `mean` at some values of all the `predictors`."""
+        sds = {} if self.outcomes.linear else self._unseen_sds(draws, rows, but=self.outcomes.unaveraged)
+        return self._averaged(partial(self.outcomes.mean, draws, rows=rows), every, sds)
 
     def variance(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
         """Return that of the response, with what unseen levels add."""
@@ -105,21 +114,17 @@ class Responses:
         for part in chunks(len(draws), n) if n else ():
             some = draws.take(part)
             every = self.predictors(some, simulated[part], slice(None))
-            for eta, predictor in zip(every if self.outcomes.further else [every], self._names, strict=True):
-                for root, codes, values in self._unseen(some, predictor):
+            for eta, predictor in zip(every if self.outcomes.further else [every], self.names, strict=True):
+                for root, codes, values in self._unseen(some, predictor, slice(None)):
                     effects = rng.standard_normal((len(some), codes.max() + 1, values.shape[1])) @ root.mT
                     new = codes >= 0
                     eta[:, new] += contribution(effects, codes[new], values[new])
             simulated[part] = self.outcomes.simulate(some, every, rng)
         return simulated
 
-    @property
-    def _names(self) -> tuple[str, ...]:
-        return "", *self.outcomes.further
-
     def _unseen_sds(self, draws: Draws, rows: Rows, but: Sequence[str] = ()) -> dict[int, Floats]:
         """Return those that are not zero, by the position of their predictor."""
-        sds = {k: self.unseen_sd(draws, rows, name) for k, name in enumerate(self._names) if name not in but}
+        sds = {k: self.unseen_sd(draws, rows, name) for k, name in enumerate(self.names) if name not in but}
         return {k: sd for k, sd in sds.items() if sd.any()}
 
     def _averaged(self, moment: Callable[[Floats], Floats], eta: Floats, sds: Mapping[int, Floats]) -> Floats:
@@ -130,13 +135,16 @@ class Responses:
         factors = (_over_normals(moment, eta, {k: sd}) / np.maximum(at_zero, TINY) for k, sd in sds.items())
         return np.asarray(math.prod(factors, start=at_zero))
 
-    def _unseen(self, draws: Draws, predictor: str) -> Iterator[tuple[Floats, Integers, Floats]]:
+    def _unseen(self, draws: Draws, predictor: str, rows: Rows) -> Iterator[tuple[Floats, Integers, Floats]]:
         """For each of a predictor's terms with unseen levels, yield Λ, their codes from 0, and its values."""
         for j, (term, group) in enumerate(zip(self.design.spec.groups, self.groups, strict=True)):
             if term.predictor == predictor:
-                codes, values = self.design.group(term)
+                codes, values = self.design.group(term, rows)
                 if np.any(codes >= group.levels):
                     yield group.root_in_units(draws.thetas[group_block(j)], draws.unit), codes - group.levels, values
+
+
+_hermite_rule = cache(special.roots_hermitenorm)
 
 
 def _over_normals(function: Callable[[Floats], Floats], eta: Floats, sds: Mapping[int, Floats]) -> Floats:
@@ -144,7 +152,8 @@ def _over_normals(function: Callable[[Floats], Floats], eta: Floats, sds: Mappin
     if not sds:
         return function(eta)
     (k, sd), *others = sds.items()
-    nodes, weights = special.roots_hermitenorm(_HERMITE_NODES)
+    # Narrow effects need few nodes: these give the mean of a logistic or an exponential curve to five digits.
+    nodes, weights = _hermite_rule(int(np.fmin(3 + 3 * sd.max() + 2 * sd.max() ** 2, _MOST_NODES)))
     at_nodes = (_over_normals(function, shifted(eta, k, node * sd), dict(others)) for node in nodes)
     return np.asarray(sum(weight * value for weight, value in zip(weights, at_nodes, strict=True)) / weights.sum())
 
@@ -197,8 +206,10 @@ def _on_rows(outcomes: OutcomesOf, groups: Sequence[Group], design: Design) -> R
 def linear_predictors(model: Model, draws: Draws) -> Iterator[tuple[Draws, Floats]]:
     """Yield some draws, with their linear predictors."""
     for part in chunks(len(draws), model.design.n, at_least=8):
-        some = draws.take(part)
-        yield some, model.eta(some)
+        many = draws.take(part)
+        eta = model.eta(many)
+        for some in chunks(len(many), 8 * model.design.n):  # which stay in the cache
+            yield many.take(some), eta[..., some, :]
 
 
 def quantile_residuals(model: Model, draws: Draws, rng: np.random.Generator) -> Iterator[Floats]:

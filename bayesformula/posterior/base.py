@@ -258,7 +258,7 @@ class Posterior(ABC):
 
     def predictor(self) -> Predictor:
         """Return what predicts any rows. It holds none of the fitted ones, so it can be sent to each partition."""
-        plain = PredictorFromDraws.of(self.draws, self.generator(Purpose.PREDICTION))
+        plain = PredictorFromDraws.of(self.draws, self.model.family.link_function, self.generator(Purpose.PREDICTION))
         return beside_absorbed(plain, self.model, self.draws)
 
     def require_likelihood(self, what: str) -> None:

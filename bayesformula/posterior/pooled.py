@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from bayesformula.arrays import Floats, Integers
+from bayesformula.arrays import Floats, Integers, spaced
 from bayesformula.design import Design
 from bayesformula.design.revising import are_frames, in_frame, require_alike, stacked
 from bayesformula.distributions.draws import Draws, Marginals, without_missing
@@ -22,7 +22,7 @@ from bayesformula.model.responses import Responses, ResponsesOf
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.base import DEFAULT_SIZE, Fitter, Inclusion, Posterior
 from bayesformula.posterior.loo import LeftOut, Within
-from bayesformula.posterior.predictor import Predictor
+from bayesformula.posterior.predictor import FEW_ROWS, Predictor
 from bayesformula.posterior.settings import DEFAULT_DRAWS
 from bayesformula.priors import Prior
 
@@ -285,7 +285,39 @@ class PooledPredictor(Predictor):
         assert isinstance(responses, PooledResponses)
         return zip(self.parts, responses.parts, strict=True)
 
+    def _merged(self, responses: Responses) -> tuple[Predictor, Responses] | None:
+        """Return a predictor with an equal share of each part's draws, as many in all as one part has.
+
+        It serves many new rows, which all frames share, if θ proves to mean the same in each frame.
+        """
+        pairs = [(part.by_draws, own) for part, own in self._paired(responses)]
+        first, common = pairs[0]
+        if first is None or not responses.design.predicting or responses.design.n <= FEW_ROWS:
+            return None
+        rows = spaced(responses.design.n, 50)
+        shares = []
+        for (part, own), places in zip(pairs, np.array_split(first.observation, len(pairs)), strict=True):
+            if part is None or len(part.draws) < len(places):
+                return None
+            shares.append(part.draws.thinned(len(places)))
+            some = part.draws.take(slice(2))
+            for moment in (Responses.mean, Responses.variance):
+                theirs, ours = (moment(one, some, one.eta(some, rows), rows) for one in (own, common))
+                if not np.allclose(theirs, ours, atol=0):
+                    return None
+        return replace(first, draws=joined(shares)), common
+
+    def of_mean(self, responses: Responses, alpha: float) -> Floats:
+        merged = self._merged(responses)
+        return merged[0].of_mean(merged[1], alpha) if merged else super().table(responses, alpha)[:, :4]
+
+    def table(self, responses: Responses, alpha: float) -> Floats:
+        merged = self._merged(responses)
+        return merged[0].table(merged[1], alpha) if merged else super().table(responses, alpha)
+
     def means(self, responses: Responses) -> Floats:
+        if not responses.outcomes.linear and (merged := self._merged(responses)):
+            return merged[0].means(merged[1])
         return np.asarray(sum(part.means(own) for part, own in self._paired(responses)) / len(self.parts))
 
     def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
@@ -313,7 +345,7 @@ class PooledPredictor(Predictor):
 def _some(whole: Marginals, which: slice) -> Marginals:
     """Some of the scalars."""
     if not isinstance(whole, Empirical):
-        return _Some(whole, which)
+        return whole if which.stop - which.start == len(whole.mean) else _Some(whole, which)
     given = {field.name: getattr(whole, field.name) for field in fields(whole)}
     by_scalar: dict[str, Any] = {name: value[..., which] for name, value in given.items() if np.ndim(value)}
     return replace(whole, **by_scalar)

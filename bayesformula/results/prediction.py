@@ -17,7 +17,7 @@ from bayesformula.model import Model
 from bayesformula.model.responses import Responses, ResponsesOf, of_fitted_rows, of_new_rows
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import PooledPredictor, PooledResponses
-from bayesformula.posterior.predictor import COLUMNS, Predictor, interval_table
+from bayesformula.posterior.predictor import COLUMNS, Predictor
 
 Groups: TypeAlias = bool | Literal["new"]
 
@@ -158,8 +158,7 @@ def _of_rows(
 
 
 def _intervals(alpha: float, predictor: Predictor, responses: Responses) -> pd.DataFrame:
-    parts = (interval_table(*pair, alpha) for pair in predictor.marginals(responses))
-    table = np.vstack([np.zeros((0, len(COLUMNS))), *parts])
+    table = predictor.table(responses, alpha)
     return pd.DataFrame(in_place(responses.design, table.T).T, result_index(responses.design), COLUMNS)
 
 
@@ -173,17 +172,19 @@ def _links(predictor: Predictor, responses: Responses) -> pd.Series:
 
 def _probabilities(categories: pd.Index, predictor: Predictor, responses: Responses) -> pd.DataFrame:
     table = np.array([predictor.means(responses.of_category(k)) for k in range(len(categories))])
+    table /= table.sum(axis=0)  # each category's small error is its own
     return pd.DataFrame(in_place(responses.design, table).T, result_index(responses.design), categories.tolist())
 
 
 def _category_intervals(categories: pd.Index, alpha: float, predictor: Predictor, responses: Responses) -> pd.DataFrame:
     """Return each category's intervals, with the category as the innermost level of the index."""
-    frames = [_intervals(alpha, predictor, responses.of_category(k))[COLUMNS[:4]] for k in range(len(categories))]
-    table = np.stack(frames, axis=1).reshape(-1, 4)
+    tables = [predictor.of_mean(responses.of_category(k), alpha) for k in range(len(categories))]
+    table = in_place(responses.design, np.stack(tables, axis=1).T).T
+    table[..., 0] /= table[..., 0].sum(axis=1, keepdims=True)
     rows = result_index(responses.design).repeat(len(categories))
-    inner = pd.Index(categories.tolist() * len(frames[0]), name=responses.design.spec.response)
+    inner = pd.Index(categories.tolist() * len(table), name=responses.design.spec.response)
     index = pd.MultiIndex.from_arrays([*map(rows.get_level_values, range(rows.nlevels)), inner])
-    return pd.DataFrame(table, index, COLUMNS[:4])
+    return pd.DataFrame(table.reshape(-1, 4), index, COLUMNS[:4])
 
 
 def _observation_sds(predictor: Predictor, responses: Responses) -> pd.Series:

@@ -15,7 +15,7 @@ from bayesformula.linear_predictor import mean_linear_predictor
 from bayesformula.model.absorbed import WithinStatistics, require_determined
 from bayesformula.model.responses import Responses
 from bayesformula.posterior import Posterior
-from bayesformula.posterior.predictor import Predictor, beside_absorbed
+from bayesformula.posterior.predictor import Predictor, PredictorFromDraws, beside_absorbed
 
 
 class ClosedForm(Protocol):
@@ -104,8 +104,16 @@ class ExactOnLogScale(Predictor):
     of_log: Predictor
     from_draws: Predictor
 
+    @property
+    def by_draws(self) -> PredictorFromDraws | None:
+        return self.from_draws.by_draws
+
     def means(self, responses: Responses) -> Floats:
         return (self.of_log if responses.outcomes.linear else self.from_draws).means(responses)
+
+    def table(self, responses: Responses, alpha: float) -> Floats:
+        of_log = self.of_log.table(_logged(responses), alpha)
+        return np.hstack([self.from_draws.of_mean(responses, alpha), np.exp(of_log[:, 4:])])
 
     def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
         design = responses.design

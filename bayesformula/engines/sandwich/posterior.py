@@ -227,12 +227,13 @@ class SandwichPosterior(Posterior):
         return exact if self.model.likelihood.linear else on_own_scale(self, exact, self._of_link())
 
     def _of_link(self) -> Predictor:
-        drawn = replace(PredictorFromDraws.of(self.draws, self.generator(Purpose.PREDICTION)), centre=self.centre)
+        link = self.model.family.link_function
+        drawn = replace(PredictorFromDraws.of(self.draws, link, self.generator(Purpose.PREDICTION)), centre=self.centre)
         if (probes := self.probes()) is None:
             return drawn
         ordered = self.model.likelihood.categories is not None
         at_centre = self._with_effects(probes.take(slice(1)))
-        return TangentPredictor(drawn, self.contrasts, probes, at_centre, self.model.family.link_function, ordered)
+        return TangentPredictor(drawn, self.contrasts, probes, at_centre, link, ordered)
 
     def left_out(self) -> NoReturn:
         self.require_likelihood("Leave-one-out cross-validation, which loo() and compare() use,")

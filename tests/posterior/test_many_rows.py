@@ -1,0 +1,136 @@
+"""Predictions for many rows take shortcuts. They must agree with those for few rows, which use every draw."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+
+from bayesformula import blm, families, impute, noise, priors
+from bayesformula.posterior import expansion
+from bayesformula.posterior.predictor import FEW_ROWS
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesformula.ConvergenceWarning")
+
+ASKED = 120  # rows that are also predicted by themselves
+INFLATED = families.ZeroInflated(families.Poisson(), zero="~ x + (1 | g)")
+
+
+def table(kind: str, n: int, seed: int = 0, levels: int = 25) -> pd.DataFrame:
+    rng = np.random.default_rng(seed)
+    x, z = rng.normal(size=(2, n))
+    g, h, trials = rng.integers(levels, size=n), rng.integers(8, size=n), rng.integers(1, 6, n)
+    effects = np.random.default_rng(1).normal(size=(3, levels))
+    eta = 0.5 * x - 0.3 * z + 0.6 * effects[0, g] + 0.3 * effects[1, h] + 0.2 * effects[2, g] * x
+    y = {
+        "normal": eta + np.exp(0.3 * z) * rng.standard_t(5, n),
+        "positive": np.exp(eta) * rng.weibull(1.5, n),
+        "share": rng.beta(20 * special.expit(eta), 20 * special.expit(-eta)),
+        "binary": 1 * (eta + rng.logistic(size=n) > 0),
+        "trials": rng.binomial(trials, special.expit(eta)),
+        "count": rng.poisson(np.exp(1 + eta)) * (rng.logistic(size=n) > 0.5 * x - 1 + effects[1, g]),
+        "ordinal": np.digitize(eta + rng.logistic(size=n), [-1, 0.3, 1.5]),
+    }[kind]
+    return pd.DataFrame({"y": y, "x": x, "z": z, "g": g, "h": h, "trials": trials, "year": 2000 + x})
+
+
+@pytest.fixture
+def declined(monkeypatch):
+    """The share of rows that each expansion left to the draws."""
+    shares = []
+    original = expansion.Expansion.table
+
+    def recorded(self, *arguments):
+        found = original(self, *arguments)
+        shares.append(np.isnan(found[:, 0]).mean())
+        return found
+
+    monkeypatch.setattr(expansion.Expansion, "table", recorded)
+    return shares
+
+
+def assert_agrees(fit, new, groups=True, alpha=0.05, error=0.03):
+    """An end of an interval has a Monte Carlo error of 0.04 to 0.06, in units of half its distance from the mean."""
+    few = fit.get_prediction(new[-ASKED:], groups=groups).summary_frame(alpha)
+    many = fit.get_prediction(new, groups=groups).summary_frame(alpha)[-len(few) :]
+    means = np.ravel(fit.predict(new, groups=groups))[-len(few) :]
+    sd = few["mean_se"]
+    assert np.all(np.abs(means - np.ravel(fit.predict(new[-ASKED:], groups=groups))) <= error * sd)
+    assert np.all(np.abs(many["mean"] - few["mean"]) <= error * sd)
+    np.testing.assert_allclose(many["mean_se"], sd, rtol=0.06)
+    for end in few.columns[2:]:
+        reach = np.abs(few[end] - few["mean"]) / special.ndtri(1 - alpha / 2)
+        least = sd if end.startswith("mean") else (few["obs_ci_upper"] - few["obs_ci_lower"]) / 4
+        gaps = np.abs(many[end] - few[end])
+        if end.startswith("obs") and fit.model.likelihood.discrete:  # an end may lie on either side of one step
+            gaps = np.maximum(gaps - (1 / new["trials"][-ASKED:] if fit.model.spec.trials else 1), 0)
+        assert np.all(gaps <= 0.22 * np.maximum(reach, least) + 1e-12), end
+        assert np.mean(gaps / np.maximum(np.maximum(reach, least), 1e-12)) < 0.07, end
+
+
+@pytest.mark.parametrize(
+    ("kind", "formula", "options"),
+    [
+        ("normal", "y ~ x + z + (1 + x | g) + (1 | h)", {}),
+        ("normal", "y ~ year + I(year**2) + z", {"noise": [noise.StudentT(), noise.Heteroscedastic("~ z")]}),
+        ("normal", "y ~ x + z | g + h", {"noise": noise.StudentT(5)}),
+        ("positive", "y ~ x + z", {"family": "lognormal"}),
+        ("positive", "y ~ x + z + (1 | g)", {"family": "weibull"}),
+        ("positive", "y ~ s(x) + z", {"family": "gamma"}),
+        ("share", "y ~ x + z", {"family": "beta"}),
+        ("binary", "y ~ x + z + (1 | g)", {"family": families.Binomial("probit")}),
+        ("trials", "cbind(y, trials - y) ~ x + z", {"family": "binomial"}),
+        ("count", "y ~ x + offset(log(trials))", {"family": "negativebinomial"}),
+        ("count", "y ~ x + z + (1 | g)", {"family": INFLATED}),
+        ("ordinal", "y ~ x + z + (1 | g)", {"family": "ordinal"}),
+    ],
+)
+def test_the_shortcuts_are_taken_and_agree_with_every_draw(kind, formula, options, declined):
+    fit = blm(formula, table(kind, 800), **options)
+    new = table(kind, FEW_ROWS + 200, seed=2)
+    for groups in (True, False, "new") if "| g)" in formula else (True,):
+        assert_agrees(fit, new, groups)
+    assert np.mean(declined) < 0.4
+
+
+def test_unseen_levels_may_lie_among_seen_ones_at_any_alpha():
+    fit = blm("y ~ x + z + (1 + x | g)", table("count", 600), family="poisson")
+    new = table("count", FEW_ROWS + 200, seed=2)
+    new.loc[::3, "g"] += 100
+    assert_agrees(fit, new, alpha=0.2)
+
+
+def _hard_cases():
+    binary, count, normal = (table(kind, 40) for kind in ("binary", "count", "normal"))
+    yield pytest.param("y ~ x + z", binary.assign(y=1 * (binary["x"] > 0)), {"family": "binomial"}, 1, id="separation")
+    yield pytest.param("y ~ x + z", count.assign(y=1 * (count.index < 2)), {"family": "poisson"}, 1, id="few events")
+    yield pytest.param("y ~ x + z", table("positive", 40), {"family": "gamma"}, 15, id="far extrapolation")
+    yield pytest.param("y ~ x + z", normal[:6], {"noise": noise.StudentT()}, 1, id="heavy tails")
+    yield pytest.param("y ~ x + z", table("positive", 8), {"family": "weibull"}, 1, id="few times")
+    yield pytest.param("y ~ x + z", table("ordinal", 30), {"family": "ordinal"}, 2, id="few ratings")
+    nothing = normal.assign(y=normal["year"].to_numpy()[::-1])
+    yield pytest.param(
+        "y ~ 0 + x + z", nothing.assign(y=nothing["y"] - 2000), {"prior": priors.SpikeSlab()}, 1, id="spikes"
+    )
+
+
+@pytest.mark.parametrize(("formula", "data", "options", "stretch"), list(_hard_cases()))
+def test_rows_that_are_far_from_normal_get_every_draw(formula, data, options, stretch, declined):
+    fit = blm(formula, data, **options)
+    new = table("normal", FEW_ROWS + 200, seed=2)
+    assert_agrees(fit, new.assign(x=stretch * new["x"]))
+    assert max(declined) > 0.1
+
+
+@pytest.mark.parametrize(("kind", "family"), [("binary", "binomial"), ("positive", "lognormal")])
+def test_completed_frames_share_one_set_of_draws(kind, family, declined):
+    data = table(kind, 300)[["y", "x", "z"]]
+    data.loc[::4, "x"] = np.nan
+    fit = blm("y ~ x + z", impute(data, m=5), family=family)
+    assert_agrees(fit, table(kind, FEW_ROWS + 200, seed=2))
+    assert len(declined) == 2
+
+
+def test_frames_whose_parameters_mean_different_things_are_not_merged():
+    frames = [table("normal", 200).assign(z=lambda data, k=k: data["z"] + 3 * k) for k in range(2)]
+    fit = blm("y ~ x", frames, noise=noise.Heteroscedastic("~ z"))
+    assert_agrees(fit, table("normal", FEW_ROWS + 200, seed=2))
