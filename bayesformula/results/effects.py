@@ -57,11 +57,11 @@ class Effects:
         fitted rows count by. `back_transform` rests on normal errors, so t errors are refused. Under a link,
         ``groups=False`` differs from setting the group effects to zero.
 
-        A linear average takes one pass over the rows, and is exact wherever the fit is. Any other is split into each
-        row's tangent at the posterior mean, which is summed over all rows, and a remainder, which beyond 4,000 rows
-        is summed over a sample. That is checked against the full sum at eight draws, and the sample grows until the
-        error is under 0.02 posterior sds. Memory does not grow with rows × draws. A Dask frame is read partition by
-        partition, and `by` must then name a factor of the model.
+        A linear average takes one pass over the rows, and is exact wherever the fit is. Any other sums every row in
+        every draw if that is quick. Otherwise it uses a sample of the rows, or a few of the points of a curve, and
+        checks the result against the full sums at some draws: the sample grows until the error is under 0.02
+        posterior sds. Memory does not grow with rows × draws. A Dask frame is read partition by partition, and `by`
+        must then name a factor of the model.
         """
         return Estimates(Question(self.posterior, by, at, data, back_transform, groups, variable).predictions(variable))
 

@@ -261,7 +261,13 @@ class Question:
         if not self._linear:
             link = LOG if self._inverse and self._inverse.logarithm else model.family.link_function
             responses = of_new_rows(model, rows, unrelated=True)
-            mean = MeanResponse(responses, self._inverse, model.likelihood.categories, link)
+            mean = MeanResponse(
+                responses,
+                self._inverse,
+                model.likelihood.categories,
+                link,
+                bool(model.spec.groups) and not self._own_groups,
+            )
         census = Census(self._counting, splits)
         return Averaging(self.posterior.parts[0], rows, census, mean, scenarios, labels, kind, pairs, self._sampled)
 
@@ -345,7 +351,7 @@ class Question:
         """Each completed frame is averaged over its own rows, under its own posterior."""
         others = (replace(self, posterior=part) for part in self.posterior.parts[1:])
         rest = (one._averaging(first.scenarios, first.labels, first.comparison, first.pairs) for one in others)
-        return Pooled.of([one.quantities() for one in (first, *rest)])
+        return Pooled.of([replace(one, frames=len(self.posterior.parts)).quantities() for one in (first, *rest)])
 
     def _rows_in_words(self) -> str:
         rows = self._rows

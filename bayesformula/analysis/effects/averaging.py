@@ -7,24 +7,31 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import linalg, sparse
 
 from bayesformula.analysis.effects.population import Census, Members
 from bayesformula.analysis.effects.quantities import Drawn, Linear, Linearised, Quantities
 from bayesformula.analysis.effects.scenarios import Scenario
 from bayesformula.analysis.effects.sums import Loadings, MeanResponse, Sums, row_values, sums_of_eta, sums_of_mean
-from bayesformula.arrays import Floats, Integers
+from bayesformula.arrays import Floats, Integers, spaced
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
+from bayesformula.distributions.sampled import Empirical
 from bayesformula.errors import BayesFormulaError, warn
 from bayesformula.families.links import IDENTITY, LOG, Link
+from bayesformula.families.support import TINY
 from bayesformula.posterior import Posterior
+from bayesformula.posterior.settings import DEFAULT_DRAWS
 
 _Sum = TypeVar("_Sum", Loadings, Sums)
 
-_FIRST_SAMPLE = 1000  # rows
+_QUICK = 50_000_000  # evaluations of μ, which take a fifth of a second
+_FRAMES_WORTH = 2  # of draws, which many completed frames share where that is not quick
+_FIRST_SAMPLE = 32, 1000  # rows; between these it costs what the pass over all rows does
 _GROWTH = 4  # of the sample, each time that it proves too small
 _CHECKS = 8  # draws at which all rows are summed
+_PILOT = 48  # draws at which many scenarios are summed
+_MOST_PILOTED = 100_000  # rows, past which that costs more than it saves
 _TOLERANCE = 0.02  # posterior sds, which is about the Monte Carlo error of a mean of 2,500 draws
 _CANCELLED = 1e-12  # a share of an absorbed effect that only round-off leaves in a difference
 _MOST_NUMBERS = 200_000_000  # 1.6 GB
@@ -81,6 +88,7 @@ class Averaging:
     comparison: Comparison | None = None
     pairs: Integers | None = None  # (2, m): each scenario that is compared, and its reference
     sampled: sparse.csr_array | None = None  # where the rows are a survey's, whose own error counts: see `in_sample`
+    frames: int = 1  # the completed frames among which this is one
 
     def quantities(self) -> Quantities:
         if self.rows.spec.absorbed and (self.mean is not None or self.comparison not in (None, DIFFERENCE)):
@@ -89,7 +97,7 @@ class Averaging:
         probes = self.posterior.probes(self.sampled is not None)
         if self.mean is not None and probes:
             task = partial(
-                sums_of_mean, scenarios=self.scenarios, mean=self.mean, draws=probes, checks=slice(0), share=1
+                sums_of_mean, scenarios=self.scenarios, mean=self.mean, draws=probes, checks=np.arange(0), share=1
             )
             totals, at_probes = self._over_rows(task)
             return self._linearised(totals, at_probes.estimated, probes)
@@ -156,25 +164,67 @@ class Averaging:
         return [whole @ sparse.kron(side, sparse.eye_array(k)).T for side in self._averagers(totals)]
 
     def _in_each_draw(self, mean: MeanResponse) -> Quantities:
-        """Average over a sample of the rows, which grows until at some draws the result is that of all rows."""
-        draws = self.posterior.draws.joint
+        """Sum over every row in every draw if that is quick, and else by the first shortcut that proves as good."""
+        draws, chains = self.posterior.draws.joint, self.posterior.draws.chains
         averages = len(self.scenarios) * int(np.prod(self.census.shape))
         if len(draws) * averages > _MOST_NUMBERS:
             raise BayesFormulaError(
                 f"The draws of {averages:,} averages would not fit in memory. Ask for fewer with by= or at=."
             )
-        checks = slice(None, None, -(-len(draws) // _CHECKS))
-        size = _FIRST_SAMPLE
-        while True:
-            share = size / self.rows.n if _GROWTH * size < self.rows.n else 1.0
-            task = partial(sums_of_mean, scenarios=self.scenarios, mean=mean, draws=draws, checks=checks, share=share)
-            totals, sums = self._over_rows(task)
-            values = self._compared(totals, sums.estimated)
-            error = np.sqrt(np.mean((values[checks] - self._compared(totals, sums.exact)) ** 2, axis=0))
-            spread = np.ptp(np.quantile(values, [0.16, 0.84], axis=0), axis=0) / 2  # an sd that no tail can inflate
-            if share == 1 or np.all(error <= _TOLERANCE * spread):
-                return Drawn(self._index(totals), self._checked(totals, sums.estimated), self.posterior.draws.chains)
-            size *= _GROWTH
+        quick = self.frames * len(draws) * self.rows.n * len(self.scenarios) * mean.evaluations <= _QUICK
+        if not quick and self.frames > _FRAMES_WORTH:
+            length = (self.posterior.settings.draws or DEFAULT_DRAWS) * _FRAMES_WORTH // self.frames
+            draws = draws.thinned(max(length, _PILOT) * chains)
+        samples = np.clip(self.rows.n // 200, *_FIRST_SAMPLE) * _GROWTH ** np.arange(0 if quick else 12)
+        shares = list(samples[_GROWTH * samples < self.rows.n] / self.rows.n)
+        task = partial(sums_of_mean, mean=mean, draws=draws)
+        curve = not quick and len(self.scenarios) > _PILOT / 2 and self.rows.n <= _MOST_PILOTED
+        found = self._from_few_scenarios(task, len(draws), [*shares, 1]) if curve else None
+        totals, sums = found or self._from_few_rows(task, len(draws), shares)
+        return Drawn(self._index(totals), self._checked(totals, sums), chains)
+
+    def _from_few_rows(self, task: Callable[..., Sums], draws: int, shares: list[float]) -> tuple[Floats, Floats]:
+        """Sum over a sample of the rows, which grows until at some draws the result is that of all rows."""
+        checks = spaced(draws, _CHECKS)
+        for share in shares:
+            totals, sums = self._over_rows(partial(task, scenarios=self.scenarios, checks=checks, share=share))
+            estimated = sums.estimated + (sums.exact - sums.estimated[checks]).mean(axis=0)
+            if self._agrees(totals, estimated, checks, sums.exact):
+                return totals, estimated
+        totals, sums = self._over_rows(partial(task, scenarios=self.scenarios, checks=checks[:0], share=1))
+        return totals, sums.estimated
+
+    def _from_few_scenarios(
+        self, task: Callable[..., Sums], draws: int, shares: list[float]
+    ) -> tuple[Floats, Floats] | None:
+        """Along a curve, a few sums give all the others linearly. A pilot finds those few, the map, and its error."""
+        pilot = spaced(draws, _PILOT)
+        totals, sums = self._over_rows(partial(task, scenarios=self.scenarios, checks=pilot, share=0))
+        held_out = np.arange(len(pilot)) % 3 == 0
+        known = sums.exact[~held_out].reshape((~held_out).sum(), -1)
+        if not np.isfinite(known).all():
+            return None
+        scores = (known - known.mean(axis=0)) / (known.std(axis=0) + TINY)
+        triangle, pivots = linalg.qr(scores, mode="r", pivoting=True)
+        pivots = pivots[: np.sum(np.abs(triangle.diagonal()) > _TOLERANCE / 4 * np.sqrt(len(known)))]
+        scenarios, places = np.divmod(pivots, known.shape[1] // len(self.scenarios))
+        chosen, scenarios = np.unique(scenarios, return_inverse=True)
+        for share in shares if 0 < len(pivots) <= len(known) * 3 // 4 else ():
+            few = partial(task, scenarios=[self.scenarios[j] for j in chosen], checks=pilot[:0], share=share)
+            terms = self._over_rows(few)[1].estimated.reshape(draws, len(chosen), -1)[:, scenarios, places]
+            terms = (terms - terms[pilot[~held_out]].mean(axis=0)) / (terms.std(axis=0) + TINY)
+            if np.isfinite(terms).all():
+                slopes = np.linalg.lstsq(terms[pilot[~held_out]], known - known.mean(axis=0))[0]
+                estimated = (known.mean(axis=0) + terms @ slopes).reshape(draws, *sums.exact.shape[1:])
+                if self._agrees(totals, estimated, pilot[held_out], sums.exact[held_out]):
+                    return totals, estimated
+        return None
+
+    def _agrees(self, totals: Floats, estimated: Floats, checks: Integers, exact: Floats) -> bool:
+        values = self._compared(totals, estimated)
+        error = np.sqrt(np.mean((values[checks] - self._compared(totals, exact)) ** 2, axis=0))
+        lower, upper = Empirical(values, 1).interval(0.32)  # two sds that no tail can inflate
+        return bool(np.all(error <= _TOLERANCE * (upper - lower) / 2))
 
     def _over_rows(self, task: Callable[[Members], _Sum]) -> tuple[Floats, _Sum]:
         """Return the subgroups' total counts, and the result of a task summed over all partitions of the rows."""

@@ -13,13 +13,15 @@ from scipy import sparse
 from bayesformula.analysis.effects.population import Members
 from bayesformula.analysis.effects.scenarios import Scenario
 from bayesformula.analysis.transforms import Inverse
-from bayesformula.arrays import Floats, chunks
+from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.design import Design, Spec
 from bayesformula.distributions.draws import Draws
 from bayesformula.families.links import Link
 from bayesformula.model.responses import Responses, ResponsesOf
 
 _NUDGE = 1e-4  # of η, for the slope of μ in it
+_BATCH = 400  # draws; with a few hundred rows they stay in the cache
+_FEW_SUBGROUPS = 4  # which are summed sooner by a dense product
 
 
 @dataclass(frozen=True)
@@ -116,16 +118,20 @@ class MeanResponse(NamedTuple):
     inverse: Inverse | None
     categories: pd.Index | None  # of a response that has a probability for each
     link: Link  # whose range holds μ
+    unseen: bool  # whether μ is averaged over new groups
 
-    def at(self, responses: Responses, draws: Draws, eta: Floats, rows: slice) -> Floats:
-        """Return μ with shape (S, rows, k), where k counts the categories of a response that has them, or is 1."""
+    @property
+    def evaluations(self) -> int:
+        """About how many evaluations of the family's mean one row and draw take."""
+        return (1 if self.categories is None else len(self.categories)) * (8 if self.unseen else 1)
+
+    def at(self, responses: Responses, draws: Draws, eta: Floats, rows: slice) -> Iterator[Floats]:
+        """Yield μ with shape (S, rows), once for each category of a response that has them."""
         if self.categories is not None:
-            each = (responses.of_category(k).mean(draws, eta, rows) for k in range(len(self.categories)))
-            return np.stack(list(each), axis=-1)
-        mean = responses.mean(draws, eta, rows)
-        if self.inverse:
-            mean = self.inverse.of_normal(mean, responses.variance(draws, eta, rows))
-        return np.atleast_3d(mean)
+            yield from (responses.of_category(k).mean(draws, eta, rows) for k in range(len(self.categories)))
+        else:
+            mean = responses.mean(draws, eta, rows)
+            yield self.inverse.of_normal(mean, responses.variance(draws, eta, rows)) if self.inverse else mean
 
 
 @dataclass(frozen=True)
@@ -140,13 +146,14 @@ class Sums:
 
 
 def sums_of_mean(
-    members: Members, scenarios: Sequence[Scenario], mean: MeanResponse, draws: Draws, checks: slice, share: float
+    members: Members, scenarios: Sequence[Scenario], mean: MeanResponse, draws: Draws, checks: Integers, share: float
 ) -> Sums:
     """Sum μ over every row at every draw if `share` is 1, and else by the difference estimator of survey sampling.
 
     Each row's μ is split into its tangent in η at the posterior mean, and a remainder. The tangents are linear, so
     they are summed over all rows at the cost of one draw. The remainder is small where rows are many, and is summed
-    over that `share` of them, each divided by its chance of being taken (Horvitz and Thompson, 1952).
+    over that `share` of them, each divided by its chance of being taken (Horvitz and Thompson, 1952). It is
+    smooth in η, so the sample is systematic along η. A `share` of 0 gives only the exact sums at the `checks`.
     """
 
     def summed(function: Callable[..., Floats], some: Members, at: Draws) -> Floats:
@@ -155,22 +162,21 @@ def sums_of_mean(
     if share >= 1:
         values = summed(_exactly, members, draws)
         return Sums(values, values[checks])
+    exact = summed(_exactly, members, draws.take(checks if len(checks) else slice(1)))
+    if not share:
+        return Sums(exact, exact)
     totals = members.totals()
     # Rows that count for more are likelier to be taken, and so are those of small subgroups.
     sizes = share * members.design.n * np.sqrt(totals / totals.sum())
     chances = np.minimum(members.counts * (sizes / np.where(totals > 0, totals, 1))[members.codes], 1)
-    taken = np.flatnonzero(np.random.default_rng(members.design.n).random(len(chances)) < chances)
-    estimated = []
-    exact = []
-    for scenario in scenarios:
-        parts = list(_parts(members, scenario))
-        estimated.append(sum(_tangents(mean, *part, draws) for part in parts))
-        exact.append(sum(_exactly(mean, *part, draws.take(checks)) for part in parts))
-    if not len(taken):
-        return Sums(np.hstack(estimated), np.hstack(exact))
-    sample = members.take(taken, members.counts[taken] / chances[taken])
-    remainder = summed(_exactly, sample, draws) - summed(_tangents, sample, draws)
-    return Sums(np.hstack(estimated) + remainder, np.hstack(exact))
+    centre = draws.centre
+    order = np.lexsort([mean.responses(scenarios[0].parts(members.design)[0][0]).eta(centre)[0], members.codes])
+    taken = np.sort(order[np.diff(np.floor(np.cumsum(chances[order]) + 0.5), prepend=0) > 0])
+    estimated = summed(_tangents, members, draws)
+    if len(taken):
+        sample = members.take(taken, members.counts[taken] / chances[taken])
+        estimated += summed(_exactly, sample, draws) - summed(_tangents, sample, draws)
+    return Sums(estimated, exact)
 
 
 def row_values(design: Design, scenario: Scenario, mean: MeanResponse | None, centre: Draws) -> Floats:
@@ -178,7 +184,7 @@ def row_values(design: Design, scenario: Scenario, mean: MeanResponse | None, ce
 
     def of_part(rows: Design) -> Floats:
         eta = np.concatenate([centre.linear(x, offset)[0] for x, _, offset, _ in rows.chunks()])[None]
-        return eta.T if mean is None else mean.at(mean.responses(rows), centre, eta, slice(None))[0]
+        return eta.T if mean is None else np.vstack([*mean.at(mean.responses(rows), centre, eta, slice(None))]).T
 
     return np.asarray(sum(of_part(rows) * np.reshape(factors, (-1, 1)) for rows, factors in scenario.parts(design)))
 
@@ -192,21 +198,23 @@ def _exactly(mean: MeanResponse, design: Design, adder: sparse.csc_array, draws:
     responses = mean.responses(design)
 
     def of_chunk(rows: slice) -> Floats:
-        values = mean.at(responses, draws, responses.eta(draws, rows), rows).swapaxes(0, 1)
-        return np.asarray(adder[:, rows] @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+        part = adder[:, rows] if whole is None else whole[:, rows]
+        each = (mean.at(responses, some, responses.eta(some, rows), rows) for some in batches)
+        return np.concatenate([[part @ values.T for values in by_category] for by_category in each], axis=2)
 
-    return reduce(operator.add, map(of_chunk, chunks(design.n, len(draws)))).swapaxes(0, 1)
+    whole = adder.toarray() if adder.shape[0] <= _FEW_SUBGROUPS else None
+    batches = [draws.take(slice(first, first + _BATCH)) for first in range(0, len(draws), _BATCH)]
+    return reduce(operator.add, map(of_chunk, chunks(design.n, 8 * len(batches[0])))).T
 
 
 def _tangents(mean: MeanResponse, design: Design, adder: sparse.csc_array, draws: Draws) -> Floats:
     responses = mean.responses(design)
-    centre = draws.mapped(lambda values: values.mean(axis=0, keepdims=True))
+    centre = draws.centre
     rows = slice(None)
     eta = responses.eta(centre)
-    value = mean.at(responses, centre, eta, rows)[0]
-    slope = (mean.at(responses, centre, eta + _NUDGE, rows) - mean.at(responses, centre, eta - _NUDGE, rows))[0]
+    below, value, above = (np.vstack([*mean.at(responses, centre, eta + k * _NUDGE, rows)]) for k in (-1, 0, 1))
     lines = []
-    for height, rise in zip(value.T, slope.T / (2 * _NUDGE), strict=True):
+    for height, rise in zip(value, (above - below) / (2 * _NUDGE), strict=True):
         loadings = Loadings.of(design, sparse.csc_array((adder.data * rise, adder.indices, adder.indptr), adder.shape))
         lines.append(adder @ height + loadings.at(draws) - loadings.at(centre))
     return np.stack(lines, axis=-1)
