@@ -5,12 +5,12 @@ column for every place where its fault may lie, such as each predictor or each l
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import fft, sparse
+from scipy import fft, sparse, special
 
 from bayesformula.analysis.estimates import fitted_links
 from bayesformula.arrays import Floats, Integers, varies
@@ -22,6 +22,7 @@ from bayesformula.model.responses import linear_predictors, of_replicates
 from bayesformula.posterior import Posterior
 
 _LONGEST_LAG = 400  # a year of days, with some to spare
+_SMALL_LEVELS = 0.1  # the mean of 1/rows over the levels, below which Levene's statistic has the sd of a χ² to 2%
 COUNT_STATISTICS = ["dispersion", "zeros"]
 
 
@@ -49,6 +50,8 @@ class Statistic(NamedTuple):
     of: Callable[[Residuals], Floats]
     places: Sequence[str] = ("",)
     shuffled: bool = False  # whether its replicates are the residuals in a random order, and not fresh normal ones
+    #: Its replicates where rows are very many, from standard normals with a column for each place and one more.
+    limit: Callable[[Floats], Floats] | None = None
 
 
 def statistics(posterior: Posterior) -> dict[str, Statistic]:
@@ -60,12 +63,13 @@ def statistics(posterior: Posterior) -> dict[str, Statistic]:
     times = design.positions - design.positions[0]
     if not isinstance(order, slice) or times[-1] >= 2 * design.n:
         times = np.arange(design.n)
+    n = design.n
     found = {
-        "skewness": Statistic(_skewness),
-        "kurtosis": Statistic(_excess_kurtosis),
-        "outlier": Statistic(_largest),
-        "heteroscedasticity": Statistic(partial(_spread_trend, fitted)),
-        "autocorrelation": Statistic(_lag_one),
+        "skewness": Statistic(_skewness, limit=_normal(6 / n)),
+        "kurtosis": Statistic(_excess_kurtosis, limit=_normal(24 / n)),
+        "outlier": Statistic(_largest, limit=lambda z: -special.ndtri(-np.expm1(special.log_ndtr(z[:, 1:]) / n) / 2)),
+        "heteroscedasticity": _spread_trend(fitted),
+        "autocorrelation": Statistic(_lag_one, limit=_normal(1 / n)),
         "curvature": _curvature({FITTED: fitted} | {name: x[order] for name, x in numeric_predictors(design).items()}),
         "seasonality": _seasonality(times),
     }
@@ -81,11 +85,16 @@ def statistics(posterior: Posterior) -> dict[str, Statistic]:
 
 def _scores(values: Floats) -> Floats:
     centred = values - values.mean(axis=-1, keepdims=True)
-    return np.asarray(centred / np.sqrt(np.vecdot(centred, centred)[..., None] / values.shape[-1]))
+    centred *= np.sqrt(values.shape[-1] / np.vecdot(centred, centred)[..., None])
+    return np.asarray(centred)
 
 
-def _undefined(residuals: Residuals) -> Floats:
-    return np.full(len(residuals.values), np.nan)
+def _normal(variance: Floats | float) -> Callable[[Floats], Floats]:
+    """Return the limit of a statistic whose places are independent, with mean zero."""
+    return lambda z: z[:, 1:] * np.sqrt(variance)
+
+
+_UNDEFINED = Statistic(lambda residuals: np.full(len(residuals.values), np.nan), limit=_normal(np.nan))
 
 
 def _skewness(residuals: Residuals) -> Floats:
@@ -101,11 +110,12 @@ def _largest(residuals: Residuals) -> Floats:
     return np.asarray(np.abs(residuals.values).max(axis=1))
 
 
-def _spread_trend(fitted: Floats, residuals: Residuals) -> Floats:
+def _spread_trend(fitted: Floats) -> Statistic:
     """The correlation of the residuals' size with the fitted values."""
     if not varies(fitted):
-        return _undefined(residuals)
-    return np.asarray(residuals.size_scores @ _scores(fitted) / residuals.n)
+        return _UNDEFINED
+    direction = _scores(fitted) / len(fitted)
+    return Statistic(lambda residuals: residuals.size_scores @ direction, limit=_normal(1 / len(fitted)))
 
 
 def _lag_one(residuals: Residuals) -> Floats:
@@ -118,13 +128,19 @@ def _curvature(columns: Mapping[str, Floats]) -> Statistic:
     for name, column in columns.items():
         if varies(column):
             x = _scores(column)
-            bend = x**2 - 1 - x * np.mean(x**3)
-            if bend.std() > 1e-6:  # a column with two values cannot bend
-                bends[name] = bend / bend.std()
+            bend = x * (x - (x * x) @ x / len(x)) - 1
+            if (length := np.linalg.norm(bend)) > 1e-6 * np.sqrt(len(x)):  # a column with two values cannot bend
+                bends[name] = bend / (length * np.sqrt(len(x)))
     if not bends:
-        return Statistic(_undefined)
+        return _UNDEFINED
     directions = np.array(list(bends.values())).T
-    return Statistic(lambda residuals: np.abs(residuals.scores @ directions) / residuals.n, list(bends))
+
+    def limit(z: Floats) -> Floats:
+        variances, axes = covariance()
+        return np.asarray(np.abs(_normal(variances.clip(min=0))(z) @ axes.T))
+
+    covariance = cache(lambda: np.linalg.eigh(directions.T @ directions))
+    return Statistic(lambda residuals: np.abs(residuals.scores @ directions), list(bends), limit=limit)
 
 
 def _seasonality(times: Integers) -> Statistic:
@@ -138,7 +154,7 @@ def _seasonality(times: Integers) -> Statistic:
     span = int(times[-1]) + 1
     longest = min(span // 3, _LONGEST_LAG)
     if longest < 2:
-        return Statistic(_undefined)
+        return _UNDEFINED
     length = fft.next_fast_len(span + longest, real=True)  # the padding keeps the end from wrapping to the start
     filled = slice(span) if span == len(times) else times
 
@@ -146,14 +162,17 @@ def _seasonality(times: Integers) -> Statistic:
         series = np.zeros((len(residuals.values), length), np.float32)  # which halves the time
         series[:, filled] = residuals.scores
         periodogram = np.square(np.abs(fft.rfft(series)))
-        by_lag = fft.irfft(periodogram, length)[:, 1 : longest + 1] / residuals.n
+        return peaks(fft.irfft(periodogram, length)[:, 1 : longest + 1] / residuals.n)
+
+    def peaks(by_lag: Floats) -> Floats:
         lowest = np.minimum.accumulate(by_lag[:, :-1], axis=1)
         mirrored = (-lowest / np.abs(by_lag[:, :1])).clip(0, 1)
         widening = 1 + 2 * np.cumsum(lowest.clip(min=0) ** 2, axis=1) * (1 - mirrored) ** 2
         earlier = (np.cumsum(by_lag[:, :-1], axis=1) / np.arange(1, longest)).clip(min=0)
         return np.asarray((by_lag[:, 1:] - earlier) / np.sqrt(widening), float)
 
-    return Statistic(autocorrelations, [str(lag) for lag in range(2, longest + 1)], shuffled=True)
+    lags = [str(lag) for lag in range(2, longest + 1)]
+    return Statistic(autocorrelations, lags, shuffled=True, limit=lambda z: peaks(z / np.sqrt(span)))
 
 
 def _within_levels(factors: Mapping[str, Integers]) -> Statistic:
@@ -168,7 +187,7 @@ def _within_levels(factors: Mapping[str, Integers]) -> Statistic:
         take = partial(np.take, residuals.scores, axis=1)
         return np.column_stack([np.vecdot(take(earlier), take(later)) / len(later) for earlier, later in pairs])
 
-    return Statistic(correlations, list(factors))
+    return Statistic(correlations, list(factors), limit=_normal(1 / np.array([len(later) for _, later in pairs])))
 
 
 def _level_spread(factors: Mapping[str, Integers]) -> Statistic:
@@ -177,16 +196,19 @@ def _level_spread(factors: Mapping[str, Integers]) -> Statistic:
         sparse.csr_array((np.bincount(codes)[codes] ** -0.5, (codes, np.arange(len(codes)))))
         for codes in factors.values()
     ]
+    df = np.array([levels.shape[0] - 1 for levels in indicators])
 
-    def normal_scores(residuals: Residuals) -> Floats:
-        scores = []
-        for levels in indicators:
-            df = levels.shape[0] - 1
-            chi_squared = np.square(levels @ residuals.size_scores.T).sum(axis=0)
-            scores.append((np.cbrt(chi_squared / df) - 1 + 2 / (9 * df)) / np.sqrt(2 / (9 * df)))
-        return np.column_stack(scores)
+    def normal_scores(chi_squared: Floats) -> Floats:
+        return np.asarray((np.cbrt(chi_squared / df) - 1 + 2 / (9 * df)) / np.sqrt(2 / (9 * df)))
 
-    return Statistic(normal_scores, list(factors))
+    def of(residuals: Residuals) -> Floats:
+        return normal_scores(np.column_stack([np.square(one @ residuals.size_scores.T).sum(0) for one in indicators]))
+
+    def limit(z: Floats) -> Floats:
+        return normal_scores(special.chdtri(df, special.ndtr(z[:, 1:])))
+
+    large = all(np.mean(1 / np.bincount(codes)) < _SMALL_LEVELS for codes in factors.values())
+    return Statistic(of, list(factors), limit=limit if large else None)
 
 
 def numeric_predictors(design: Design) -> dict[str, Floats]:

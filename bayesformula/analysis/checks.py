@@ -1,6 +1,7 @@
 """Posterior predictive checks of the standardised residuals."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,7 +29,11 @@ _FEWEST_SORTED = 20  # fewer rows may be in order of their response by chance
 _TURNS_OF_SORTED = 0.05  # a table that is sorted within groups turns once for each group
 _TURNS_OF_TIMES = 0.25  # times to an event are often sorted within many groups
 _STEPS_A_TURN = 3  # of a predictor that stands for time; one that marks the sorted groups steps once for each turn
-_CELLS = 10_000_000  # replicates by rows, which take about a second
+_CELLS = 4_000_000  # replicates by rows, which take half a second
+# From so many rows, replicates come from each statistic's limit. The slowest to reach it is the kurtosis, whose
+# quantiles are then right to 0.04 sds, where 100 replicates give them to 0.27.
+_MANY_ROWS = 40_000
+_REPEATS = 5  # replicates that are then set against each draw of the data's residuals
 _GLANCE = 400_000  # draws by rows, which a summary can afford
 _OVERDISPERSED = 1.25  # times the dispersion of every replicate: no fit that holds comes near it
 
@@ -57,31 +62,25 @@ class Checks:
 def predictive_checks(posterior: Posterior, size: int | None, rng: np.random.Generator) -> Checks:
     """A replicate's standardised residuals are independent standard normals under every noise model and family."""
     posterior.require_likelihood("A posterior predictive check")
-    size = size or int(np.clip(_CELLS // posterior.shown.model.design.n, 100, 4000))
+    n = posterior.shown.model.design.n
+    by_limits = size is None and n >= _MANY_ROWS
     totals: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))  # by name and place
-    of_data = []
-    of_replicates = []
+    tables = []
     of_counts = []
-    for part, count in draws_by_part(posterior, size, rng):
+    for part, count in draws_by_part(posterior, size or int(np.clip(_CELLS // n, 100, 4000)), rng):
         model = part.shown.model
         skipped = () if _has_an_order(part) else _IN_ORDER
         chosen = {name: one for name, one in statistics(part.shown).items() if name not in skipped}
         draws = part.shown.draw(count, rng)
         if model.likelihood.counts:
             of_counts.append(count_statistics(model, draws, rng))
-        for residuals in quantile_residuals(model, draws, rng):
-            by_place = _evaluated(chosen, residuals[:, model.likelihood.sequence])
-            for name, values in by_place.items():
-                for place, total in zip(chosen[name].places, values.sum(axis=0), strict=True):
-                    totals[name][place] += total
-            of_data.append(_worst(by_place))
-            shuffled = {name: one for name, one in chosen.items() if one.shuffled}
-            normal = {name: one for name, one in chosen.items() if not one.shuffled}
-            replicates = _evaluated(normal, rng.standard_normal(residuals.shape))
-            replicates |= _evaluated(shuffled, rng.permuted(residuals, axis=1) if shuffled else residuals)
-            of_replicates.append(_worst({name: replicates[name] for name in chosen}))
-    observed = pd.concat(of_data, join="inner", ignore_index=True)
-    replicated = pd.concat(of_replicates, join="inner", ignore_index=True)
+        chunks = (residuals[:, model.likelihood.sequence] for residuals in quantile_residuals(model, draws, rng))
+        sides = _beside_replicates(chosen, chunks, count, by_limits, rng)
+        for name, values in sides[0].items():
+            for place, total in zip(chosen[name].places, values.sum(axis=0), strict=True):
+                totals[name][place] += total
+        tables.append([_worst(side) for side in sides])
+    observed, replicated = (pd.concat(side, join="inner", ignore_index=True) for side in zip(*tables, strict=True))
     if of_counts:
         observed[COUNT_STATISTICS], replicated[COUNT_STATISTICS] = np.concatenate(of_counts, axis=1)
     failures = {}
@@ -92,6 +91,34 @@ def predictive_checks(posterior: Posterior, size: int | None, rng: np.random.Gen
             place = max(totals[name], key=totals[name].__getitem__, default="")
             failures[name] = Failure(p_value < FAILS_BELOW, place)
     return Checks(observed, replicated, model.likelihood.advice(failures))
+
+
+def _beside_replicates(
+    chosen: dict[str, Statistic], chunks: Iterable[Floats], size: int, by_limits: bool, rng: np.random.Generator
+) -> list[dict[str, Floats]]:
+    """Return the statistics of some chunks of residuals and those of their replicates, in shape (size, places)."""
+    shuffled = {name: one for name, one in chosen.items() if one.shuffled}
+    normal = {name: one for name, one in chosen.items() if not one.shuffled}
+    limits = {name: one.limit for name, one in chosen.items() if one.limit and by_limits}
+    of_data: list[dict[str, Floats]] = []
+    of_replicates = []
+    for residuals in chunks:
+        found = _evaluated(chosen, residuals)
+        # Shuffled residuals have normal autocorrelations unless a few outliers rule them.
+        if len(limits) == len(chosen) and np.all(np.square(found["kurtosis"]) < residuals.shape[1] / 10):
+            found = {name: values.repeat(_REPEATS, axis=0) for name, values in found.items()}
+            normals = {name: rng.standard_normal(np.add(values.shape, [0, 1])) for name, values in found.items()}
+            replicates = {name: limit(normals[name]) for name, limit in limits.items()}
+        else:
+            replicates = _evaluated(normal, rng.standard_normal(residuals.shape))
+            replicates |= _evaluated(shuffled, rng.permuted(residuals, axis=1) if shuffled else residuals)
+        of_data.append(found)
+        of_replicates.append(replicates)
+        if sum(len(one["kurtosis"]) for one in of_data) >= size:
+            break
+    return [
+        {name: np.vstack([one[name] for one in side])[:size] for name in chosen} for side in (of_data, of_replicates)
+    ]
 
 
 def _has_an_order(posterior: Posterior) -> bool:

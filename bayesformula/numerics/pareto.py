@@ -11,7 +11,7 @@ from bayesformula.arrays import Floats, chunks, log_sum
 
 FEWEST_DRAWS = 25  # which leave just enough for the tail
 _LIGHT_TAILED = 0.3  # of 4,000 weights, none is over 12 times their mean
-_MANY_ROWS = 5000  # beyond which light-tailed weights are left as they are, since each fit takes 0.4 ms
+_MANY_ROWS = 5000  # beyond which light-tailed weights are left as they are, since smoothing would hardly change them
 _SHORTEST_TAIL = 5  # weights, below which no shape can be fitted
 _FINITE_VARIANCE = 0.5  # the Pareto k below which the weights have a variance
 
@@ -31,13 +31,11 @@ def smoothed(
 
     Where no shape is fitted, k is −∞ if the weights are all much alike, and +∞ if they are not to be trusted.
     """
-    from arviz_stats.base import array_stats
-
-    lowest, log_rest = _condensed(log_likelihoods, min(int(3 * draws**0.5) + 2, draws - 1), n)
+    tail = int(3 * draws**0.5) if draws > 225 else draws // 5
+    lowest, log_rest = _condensed(log_likelihoods, tail + 1, n)
     elpd = np.empty(n)
     k = np.empty(n)
-    others = draws - lowest.shape[1]
-    for rows in chunks(n, draws):
+    for rows in chunks(n, 400 * tail):
         ordered = np.sort(lowest[rows], axis=1)
         with np.errstate(all="ignore"):
             log_total = np.logaddexp(log_rest[rows], log_sum(-ordered, 1))
@@ -50,19 +48,38 @@ def smoothed(
             varies = np.isfinite(ordered[:, 0]) & (ordered[:, _SHORTEST_TAIL - 1] > ordered[:, 0] + 1e-10)
             fitted = np.flatnonzero(varies & ~(light & (n > _MANY_ROWS)))
             if len(fitted):
-                # Every other draw gets their mean weight, which leaves the estimate as it was.
-                typical = np.repeat(np.log(others) - log_rest[rows][fitted, None], others, axis=1)
-                values = np.hstack([ordered[fitted], typical])
-                # psislw negates its input, which it does not document. Hence the bound on arviz-stats' version.
-                log_weights, shape = array_stats.psislw(values)
+                smooth, shape = _smoothed_tail(-ordered[fitted, tail::-1])
+                # A draw outside the tail adds wₛ·p(yᵢ | draw s) = 1 above the line.
+                above = np.log(draws - tail + np.exp(smooth + ordered[fitted, tail - 1 :: -1]).sum(axis=1))
+                below = np.logaddexp(log_rest[rows][fitted], log_sum(np.hstack([smooth, -ordered[fitted, tail:]]), 1))
                 # A chain's repeated draws can tie a quarter of the tail, and then no shape fits.
-                fits = np.isfinite(shape) & ~np.isnan(log_weights).any(axis=1)
+                fits = np.isfinite(shape) & ~np.isnan(below)
                 # The fitted shape ignores scale, so a few clusters of nearly equal weights look like a heavy tail.
                 used = fits & ~(light[fitted] & (shape > _FINITE_VARIANCE))
-                elpd[rows][fitted[used]] = (log_sum(log_weights + values, 1) - log_sum(log_weights, 1))[used]
+                elpd[rows][fitted[used]] = (above - below)[used]
                 k[rows][fitted[used]] = shape[used]
         advance(len(ordered))
     return elpd, k
+
+
+def _smoothed_tail(log_weights: Floats) -> tuple[Floats, Floats]:
+    """Return the smoothed tail and its shape, from each row's increasing log weights, the first being the threshold.
+
+    The generalised Pareto distribution is fitted as by Zhang and Stephens (2009): its b = −shape/scale is a posterior
+    mean over a grid. The shape is then drawn towards 1/2 as if by ten more weights.
+    """
+    weights = np.exp(log_weights - log_weights[:, -1:])
+    excess = weights[:, 1:] - weights[:, :1]
+    n = excess.shape[1]
+    size = 30 + int(n**0.5)
+    grid = 1 / excess[:, -1:] + (1 - np.sqrt(size / (np.arange(size) + 0.5))) / (3 * excess[:, [int(n / 4 + 0.5) - 1]])
+    shapes = np.log1p(-grid[..., None] * excess[:, None]).mean(axis=2)
+    profile = n * (np.log(-grid / shapes) - shapes - 1)
+    b = np.vecdot(np.exp(profile - log_sum(profile, 1)[:, None]), grid)[:, None]
+    fitted = np.log1p(-b * excess).mean(axis=1, keepdims=True)
+    shape = (n * fitted + 5) / (n + 10)
+    quantiles = weights[:, :1] - fitted / b * np.expm1(-shape * np.log1p(-(np.arange(n) + 0.5) / n)) / shape
+    return np.log(np.minimum(quantiles, 1)) + log_weights[:, -1:], shape[:, 0]
 
 
 def _condensed(log_likelihoods: Iterable[Floats], kept: int, n: int) -> tuple[Floats, Floats]:

@@ -14,6 +14,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from bayesformula.analysis.checks import FAILS_BELOW, ONE_SIDED, predictive_checks
@@ -34,6 +35,7 @@ from bayesformula.presentation.answers import answer_summary
 from bayesformula.presentation.plots import Plots, style
 from bayesformula.presentation.plots.effect import partners
 from bayesformula.presentation.plots.intervals import answer_plot
+from bayesformula.presentation.plots.predictive import posterior_checks
 from bayesformula.presentation.summary import absorbed_in_words
 from bayesformula.presentation.tables import Table, escaping, formats, numbers
 from bayesformula.printing import Part
@@ -46,7 +48,7 @@ _MOST_DENSITIES = 12
 _TOP = 10  # models of an average
 ALPHA = 0.05
 
-_LIBRARIES = ("bayesformula", "numpy", "scipy", "pandas", "formulaic", "matplotlib", "arviz-stats")
+_LIBRARIES = ("bayesformula", "numpy", "scipy", "pandas", "formulaic", "matplotlib")
 _WIDTH = 6.0  # inches
 _PASSES = {
     "skewness": "The residuals are about as symmetric as the model expects.",
@@ -153,7 +155,8 @@ def picture(draw: Callable[..., Figure], *arguments: object, **options: object) 
     except BayesFormulaError as refusal:
         return Picture(refusal=str(refusal))
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=_DPI)
+    figure.set_dpi(_DPI)  # savefig would draw it twice
+    FigureCanvasAgg(figure).print_png(image)  # type: ignore[no-untyped-call]
     width, height = (round(96 * inches) for inches in figure.get_size_inches())
     return Picture("data:image/png;base64," + base64.b64encode(image.getvalue()).decode(), width, height)
 
@@ -241,21 +244,25 @@ class CheckReading(NamedTuple):
 class ChecksSection(NamedTuple):
     table: Table | None
     readings: list[CheckReading]
+    picture: Picture
     refusal: str = ""
 
 
 def _checks_section(posterior: Posterior) -> ChecksSection:
     """Return the checks with the numbers of ``fit.ppc()``, and a plain reading of each."""
+    rng = posterior.settings.seeded(0)
     try:
-        frame = predictive_checks(posterior, None, posterior.settings.seeded(0)).frame()
+        checks = predictive_checks(posterior, None, rng)
     except BayesFormulaError as refusal:
-        return ChecksSection(None, [], str(refusal))
+        return ChecksSection(None, [], Picture(refusal=str(refusal)), str(refusal))
+    frame = checks.frame()
     headings = {"observed": "data", "lower": "2.5%", "upper": "97.5%"}
     columns = {heading: [numbers.number(value) for value in frame[name]] for name, heading in headings.items()}
     # As few as 100 replicates cannot vouch for a third decimal.
     columns["p"] = [numbers.probability(p, decimals=2) for p in frame["p_value"]]
     readings = [_reading(*row) for row in frame[["p_value", "note"]].itertuples()]
-    return ChecksSection(Table.of(frame.index, columns, "The data against 95% of the replicates"), readings)
+    table = Table.of(frame.index, columns, "The data against 95% of the replicates")
+    return ChecksSection(table, readings, picture(posterior_checks, posterior, rng, checks))
 
 
 def _reading(statistic: str, p: float, note: str) -> CheckReading:

@@ -298,6 +298,11 @@ class Fit(Effects):
             variance between groups. `new` then needs no grouping columns, nor those of ``noise.AR``.
             ``"new"`` also puts the fresh group effects into the mean's own interval, which is then the
             prediction interval of a meta-analysis.
+
+        Notes
+        -----
+        Beyond 2,000 rows, results that come from draws take shortcuts, each checked to be within Monte Carlo error.
+        So a row's numbers can differ that much from those that it gets by itself, or from `predict`.
         """
         warn_of(self.model.likelihood.prediction_notes())
         if self.model.design.in_memory or self.model.design.rows_withheld:  # it takes no pass over a Dask frame
@@ -367,7 +372,8 @@ class Fit(Effects):
         Parameters
         ----------
         size : int, optional
-            The number of replicates. By default 4,000, falling to 100 as rows grow from 2,500 to 100,000.
+            The number of replicates. By default 4,000, falling to 100 as rows grow from 1,000 to 40,000. From there
+            the default takes them from each statistic's large-sample distribution, where a check allows.
 
         Returns
         -------

@@ -11,7 +11,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesformula.analysis.checks import predictive_checks
+from bayesformula.analysis.checks import Checks, predictive_checks
 from bayesformula.analysis.prior_predictive import simulate_prior
 from bayesformula.arrays import Floats, chunks
 from bayesformula.families.base import Picture
@@ -24,7 +24,7 @@ from bayesformula.presentation.plots.selection import affordable_draws
 _RESPONSE_STATISTICS = ("mean", "sd", "minimum", "maximum")
 _CURVES = 40  # replicates that are drawn as curves
 _BINS = 30  # of a histogram
-_CELLS = 4_000_000  # replicates by rows, which take well under a second
+_CELLS = 2_000_000  # replicates by rows, which take well under a second
 _MOST_BARS = 30
 _MOST_BINS = 10  # of the calibration plot
 _ROWS_PER_BIN = 10  # fewer say too little about a share
@@ -51,8 +51,8 @@ class Curves:
     beyond: int = 0  # rows of the data that lie off the grid
 
 
-def posterior_checks(posterior: Posterior, rng: np.random.Generator) -> Figure:
-    checks = predictive_checks(posterior, None, rng)  # first, so that its p-values are those of `fit.ppc()`
+def posterior_checks(posterior: Posterior, rng: np.random.Generator, checks: Checks | None = None) -> Figure:
+    checks = checks or predictive_checks(posterior, None, rng)  # first, so that its p-values are those of `fit.ppc()`
     table = checks.frame().dropna(subset="p_value")
     figure, top, below = _layout(posterior.model, len(table), "")
     entries, about = _PICTURES[posterior.shown.model.likelihood.picture](top, posterior.shown, rng)
