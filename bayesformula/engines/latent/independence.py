@@ -47,9 +47,13 @@ _HEAVY_DF = 3
 
 
 def applies(target: Target, settings: Settings) -> bool:
-    """Return whether it is worth a try, for a target whose proposals all hold their effects."""
-    proposals = _MOST_THINNING * (settings.draws or DEFAULT_DRAWS) * settings.chains
-    return target.suits_independence and proposals * target.effect_count <= MOST_EFFECTS
+    """Return whether it is worth a try."""
+    return target.suits_independence and _most_held(target, settings) >= 2
+
+
+def _most_held(target: Target, settings: Settings) -> int:
+    """Return how many proposals for each draw fit in memory, where each holds its effects."""
+    return MOST_EFFECTS // max(target.effect_count * (settings.draws or DEFAULT_DRAWS) * settings.chains, 1)
 
 
 def sample(modes: Modes, settings: Settings, rng: np.random.Generator, insist: bool = False) -> Run | None:
@@ -69,6 +73,7 @@ def sample(modes: Modes, settings: Settings, rng: np.random.Generator, insist: b
     time = 2 / max(efficiency, _POOR) - 1
     first = int(np.clip(_CHEAP / modes.target.cost, np.ceil(time / _KEPT_TIME), round(time) + 1))
     thinnings = range(first, max(2 * first, _MOST_THINNING) + 1, first)
+    thinnings = thinnings[: _most_held(modes.target, settings) // first] if has_effects else thinnings
     for each in thinnings:
         # Each attempt keeps the proposals so far. A short run is judged on more than it needs.
         size = chains * max(each * draws, each // first * 2 * _PILOT // chains)

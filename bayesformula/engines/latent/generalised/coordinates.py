@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesformula.arrays import Floats
 from bayesformula.blocks.prior import dense
+from bayesformula.blocks.variances import Wiggliness
 from bayesformula.model import Model
 from bayesformula.numerics.algebra import solve_upper, triangle
 
@@ -16,6 +17,9 @@ class Coordinates:
 
     The columns of the flat a are orthonormal, and those of z are made orthogonal to them. Where the family's θ
     stands in for an intercept, the columns are centred instead, and θ is that of the centred model.
+
+    A spline's z have one variance, so they are rotated until their columns are orthogonal (Demmler and Reinsch, 1975).
+    The data then speak of only a few of them.
     """
 
     centre: Floats  # (p,)
@@ -36,6 +40,10 @@ class Coordinates:
         flat = solve_upper(root, bound.flat.T, transposed=True).T
         basis = dense(bound.basis)
         basis -= flat @ ((x @ flat).T @ (x @ basis))
+        for part in bound.placed:
+            if isinstance(part.variances, Wiggliness):
+                columns = x @ basis[:, part.z]
+                basis[:, part.z] = basis[:, part.z] @ np.linalg.eigh(columns.T @ columns)[1]
         centre = bound.centre + flat @ ((x @ flat).T @ (data.y / abs(data.root[0, 0]) - x @ bound.centre))
         log_jacobian = -float(np.log(np.abs(np.diag(root))).sum())
         return cls(centre, np.hstack([flat, basis]), flat.shape[1], log_jacobian, means, location)
