@@ -4,8 +4,9 @@ No proposal depends on the last, so all are weighed together, which saves most o
 weights give the evidence, and drive Metropolis chains (Tierney, 1994) whose diagnostics show any that is too large.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -36,6 +37,7 @@ _DOUBTFUL_TAIL = 1.2  # the tail's length times the log ratios' spread there; fi
 _CHEAP = 2e5  # operations for each kept draw that cost little beside the rest of a fit
 _KEPT_TIME = 2.7  # the autocorrelation time to which costlier proposals are thinned, which passes the diagnostics
 _MOST_THINNING = 4  # of those, beyond which sweeps cost less
+_MANY_EFFECTS = 1000  # for each of which that rises as much again, since sweeps slow down
 _LONGEST_STAY = 25  # kept draws that the heaviest proposal may be expected to fill
 _SHORT_STAY = 8  # and beyond which more proposals are weighed first
 _MOST_REPEATS = 30  # of one point, or 1% of a long run; by bad luck there can be enough to decide an interval's end
@@ -47,52 +49,66 @@ _HEAVY_DF = 3
 
 
 def applies(target: Target, settings: Settings) -> bool:
-    """Return whether it is worth a try."""
-    return target.suits_independence and _most_held(target, settings) >= 2
-
-
-def _most_held(target: Target, settings: Settings) -> int:
-    """Return how many proposals for each draw fit in memory, where each holds its effects."""
-    return MOST_EFFECTS // max(target.effect_count * (settings.draws or DEFAULT_DRAWS) * settings.chains, 1)
+    """Return whether it is worth a try, and whether a batch of proposals fits in memory with their effects."""
+    batch = (settings.draws or DEFAULT_DRAWS) * settings.chains
+    return target.suits_independence and batch * target.effect_count <= MOST_EFFECTS // 2
 
 
 def sample(modes: Modes, settings: Settings, rng: np.random.Generator, insist: bool = False) -> Run | None:
     """Return None if there are several modes, or if the weights are poor and the caller does not `insist`."""
     if len(modes.each) > 1:
         return None
-    proposal, drawn, efficiency = _piloted(modes, settings, rng, insist)
-    if not drawn.efficiency or (drawn.efficiency < _POOR and not insist):
+    target = modes.target
+    proposal, pilot, efficiency = _piloted(modes, settings, rng, insist)
+    if not pilot.efficiency or (pilot.efficiency < _POOR and not insist):
         return None
-    has_effects = proposal.approximation.width > modes.target.dense
-    if has_effects and _loses_a_tail(proposal.approximation, drawn, rng):
+    effects = max(proposal.approximation.width - target.dense, 0)
+    if effects and _loses_a_tail(proposal.approximation, pilot, rng):
         return None
-    if settings.brief and (run := _brief_run(modes, proposal, drawn, settings, rng)):
+    if settings.brief and (run := _brief_run(modes, proposal, pilot, settings, rng)):
         return run
+
     # A chain's autocorrelation time is about 2/efficiency − 1. Cheap proposals are thinned to about independent draws.
-    draws, chains = settings.draws or DEFAULT_DRAWS, settings.chains
     time = 2 / max(efficiency, _POOR) - 1
-    first = int(np.clip(_CHEAP / modes.target.cost, np.ceil(time / _KEPT_TIME), round(time) + 1))
-    thinnings = range(first, max(2 * first, _MOST_THINNING) + 1, first)
-    thinnings = thinnings[: _most_held(modes.target, settings) // first] if has_effects else thinnings
-    for each in thinnings:
-        # Each attempt keeps the proposals so far. A short run is judged on more than it needs.
-        size = chains * max(each * draws, each // first * 2 * _PILOT // chains)
-        drawn = drawn.followed_by(proposal.weighted(size - len(drawn.w), rng))
-        heaviest = drawn.shares.max() * len(drawn.w)
-        if not drawn.efficiency or (heaviest > _LONGEST_STAY * thinnings[-1] and not insist):
+    first = int(np.clip(_CHEAP / target.cost, np.ceil(time / _KEPT_TIME), round(time) + 1))
+    last = max(2 * first, _MOST_THINNING * (1 + effects // _MANY_EFFECTS))
+    step = 1 if effects > _MANY_EFFECTS else first
+    for thinning, state, repeats, weights in _thinned(proposal, pilot, range(step, last + 1, step), settings, rng):
+        heaviest = weights.shares.max() * len(weights.logs)
+        if not weights.efficiency or (heaviest > _LONGEST_STAY * last and not insist):
             return None
-        held = _chains(drawn.log_weights, chains, rng)[:, each - 1 :: each][:, :draws].ravel()
+        is_last = thinning + step > last
         # Many effects spread the weights by chance, and there a heavy one is no sign of a tail that is missed.
-        stay = _LONGEST_STAY if each == thinnings[-1] or has_effects else _SHORT_STAY
-        even = drawn.efficiency > _POOR / 2 and heaviest < stay * each
-        even = even and np.bincount(held).max() <= max(_MOST_REPEATS, len(held) / 100)
-        last_resort = insist and each == thinnings[-1]
-        if even or last_resort:
-            run = _run(modes, drawn.state.take(held), chains, drawn.evidence if even else None, rng)
-            resolved = modes.target.is_resolved(run.trace.theta).all()
-            if last_resort or (resolved and (settings.draws or run.sampled.converged)):
+        even = heaviest < thinning * (_LONGEST_STAY if is_last or effects else _SHORT_STAY)
+        even = even and weights.efficiency > _POOR / 2 and repeats <= max(_MOST_REPEATS, len(state) / 100)
+        if (even and thinning >= first) or (insist and is_last):
+            run = _run(modes, state, settings.chains, weights.evidence if even else None, rng)
+            resolved = target.is_resolved(run.trace.theta).all()
+            if (insist and is_last) or (resolved and (settings.draws or run.sampled.converged)):
                 return run
     return None
+
+
+def _thinned(
+    proposal: "_Proposal", pilot: "_Weighted", thinnings: range, settings: Settings, rng: np.random.Generator
+) -> Iterator[tuple[int, State, int, "_Weights"]]:
+    """Yield each thinning, the chains' states, the most that any is repeated, and the weights of all proposals so far.
+
+    The chains run through one more batch each time, and their earlier draws are thinned to make room for its share.
+    """
+    draws, chains, step = settings.draws or DEFAULT_DRAWS, settings.chains, thinnings.step
+    size = chains * max(step * draws, 2 * _PILOT // chains)  # a short run is judged on more than it needs
+    places = np.arange(chains * draws).reshape(chains, draws)
+    kept, numbers, logs = pilot.state, np.zeros(0, int), np.zeros(0)
+    for batches, thinning in enumerate(thinnings, 1):
+        batch = proposal.weighted(size, rng) if batches > 1 else pilot.followed_by(proposal, size - _PILOT, rng)
+        count = draws // batches
+        held = _chains(batch.logs, chains, rng)[:, step - 1 :: step][:, spaced(draws, count)].ravel()
+        earlier = places[:, spaced(draws, draws - count)].ravel()
+        order = np.argsort(np.append(earlier // draws, np.arange(len(held)) // max(count, 1)), kind="stable")
+        kept = State.joined([kept.take(earlier), batch.state.take(held)]).take(order)
+        numbers, logs = np.append(numbers[earlier], len(logs) + held)[order], np.append(logs, batch.logs)
+        yield thinning, replace(kept), int(np.bincount(numbers).max()), _Weights(logs)
 
 
 def _piloted(
@@ -138,8 +154,8 @@ def _brief_run(
     """Add just enough proposals to a pilot for the evidence. The few draws serve only to reweight that."""
     shortfall = settings.effort * (drawn.evidence.error / TEST_ERROR) ** 2
     if shortfall > 1:
-        drawn = drawn.followed_by(proposal.weighted(int(len(drawn.w) * (1.3 * shortfall - 1)), rng))
-    held = _chains(drawn.log_weights, 1, rng)[0, spaced(len(drawn.w), _BRIEF_DRAWS)]
+        drawn = drawn.followed_by(proposal, int(len(drawn.w) * (1.3 * shortfall - 1)), rng)
+    held = _chains(drawn.logs, 1, rng)[0, spaced(len(drawn.w), _BRIEF_DRAWS)]
     if drawn.evidence.error < TEST_ERROR and modes.target.is_resolved(drawn.state.theta[held]).all():
         return _run(modes, drawn.state.take(held), 1, drawn.evidence, rng)
     return None
@@ -175,25 +191,35 @@ def _chains(log_weights: Floats, chains: int, rng: np.random.Generator) -> Integ
     return np.reshape(held, (chains, steps))
 
 
-class _Weighted(NamedTuple):
-    state: State
-    w: Floats
-    log_weights: Floats
-    shares: Floats  # the weights over their sum
+@dataclass(frozen=True)
+class _Weights:
+    logs: Floats
+
+    @cached_property
+    def shares(self) -> Floats:
+        """The weights over their sum."""
+        return np.asarray(special.softmax(self.logs))
 
     @property
     def efficiency(self) -> float:
-        return float(np.nan_to_num(1 / np.square(self.shares).sum() / len(self.w)))
-
-    def followed_by(self, other: "_Weighted") -> "_Weighted":
-        log_weights = np.append(self.log_weights, other.log_weights)
-        state, w = State.joined([self.state, other.state]), np.vstack([self.w, other.w])
-        return _Weighted(state, w, log_weights, special.softmax(log_weights))
+        return float(np.nan_to_num(1 / np.square(self.shares).sum() / len(self.logs)))
 
     @property
     def evidence(self) -> LogEstimate:
-        error = np.sqrt(max(1 / self.efficiency - 1, 0) / len(self.w))
-        return LogEstimate(float(log_sum(self.log_weights) - np.log(len(self.w))), float(error))
+        error = np.sqrt(max(1 / self.efficiency - 1, 0) / len(self.logs))
+        return LogEstimate(float(log_sum(self.logs) - np.log(len(self.logs))), float(error))
+
+
+@dataclass(frozen=True)
+class _Weighted(_Weights):
+    state: State
+    w: Floats
+
+    def followed_by(self, proposal: "_Proposal", size: int, rng: np.random.Generator) -> "_Weighted":
+        """Return these and some more proposals."""
+        more = proposal.weighted(size, rng)
+        state = State.joined([self.state, more.state])
+        return _Weighted(np.append(self.logs, more.logs), state, np.vstack([self.w, more.w]))
 
 
 @dataclass(frozen=True)
@@ -227,7 +253,7 @@ class _Proposal:
         of_effects = rng.standard_normal((size, self.approximation.width - w.shape[1]))
         points, log_ratios = self.approximation.at(theta, local, np.hstack([w, of_effects]))
         log_weights = np.nan_to_num(log_ratios + _log_normal(w) - log_proposal, nan=-np.inf, neginf=-np.inf)
-        return _Weighted(State(theta, local, points), w, log_weights, special.softmax(log_weights))
+        return _Weighted(log_weights, State(theta, local, points), w)
 
     def adapted(self, sample: _Weighted, rng: np.random.Generator) -> "_Proposal":
         """Move towards the weighted draws, as far as their effective number warrants."""

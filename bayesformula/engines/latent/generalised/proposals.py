@@ -35,12 +35,12 @@ _BENT_MEAN = 0.4675  # of b²(√(1 + w²/b²) − 1), for standard normal w
 _MOST_SKEW = 0.2  # of γ/3; times b it is under 1, so z rises with w
 
 _ROUNDS = 3  # at most, of fitting the expansion to some weighted proposals
-_PROPOSED = 96  # in one round
-_AVERAGED = 48  # of those, over which the likelihood is expanded
+_PROPOSED = 160  # in one round
+_AVERAGED = 96  # of those, over which the likelihood is expanded
 _EFFECTIVE = 0.25  # the share of them to which their weights are tempered
 _REPEATS = (8, 6)  # values of θ, and draws of the effects for each, that show how much those add to the weights' noise
 _QUIET = 0.4  # a variance of the log weights that needs no more nodes
-_NOISY = 0.8  # and one beyond which sweeps cost less
+_NOISY = 1.2  # and one beyond which sweeps cost less
 
 
 @dataclass(frozen=True, eq=False)
