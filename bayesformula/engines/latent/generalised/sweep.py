@@ -20,6 +20,8 @@ from bayesformula.numerics.t_proposal import TProposal
 _QUARTER_TURN = np.pi / 2  # which takes a standard normal to an independent one
 _LONGEST_PATH = 4.0  # in quarter turns
 _SPREAD_STATES = 200  # whose spread sets the length of the path
+_WIDE = 1.25  # an sd of w, beyond which it may have a plateau
+_WIDE_FREQUENCY = 0.2
 _MOST_STEPS = 48
 _ACCEPTANCE = 0.72  # of the Hamiltonian steps
 _BATCH = 5  # entries of θ that are proposed together, few enough that fresh values are often accepted
@@ -46,6 +48,7 @@ class HamiltonianSweep(Sweep):
         self.rng = rng
         self.step = _QUARTER_TURN / 2  # the longest that is accepted often enough
         self.path = _QUARTER_TURN
+        self.wide = np.zeros(approximation.width, bool)  # the entries of w whose posterior is far wider than normal
         cov = proposal.root @ proposal.root.T
         batches = np.array_split(np.arange(len(cov)), -(-len(cov) // _BATCH)) if len(cov) else []
         self.kernels = [
@@ -86,12 +89,12 @@ class HamiltonianSweep(Sweep):
         self.flip_rates = 0.15 + 2 * np.sqrt(inside * (1 - inside))
         self._walkers = None
         self._refit_funnels(visited, slow=autocorrelation_time > _SLOW)
-        found = averaged(self.approximation.density, visited)
-        w = found.whitened(visited.take(spaced(len(visited), _SPREAD_STATES)))[:, : found.density.dense]
-        if w.size:
-            # A skewed posterior is wider than its mean curvature says, and takes a longer path to cross.
-            self.path = _QUARTER_TURN * float(np.clip(w.std(axis=0).max(), 1, _LONGEST_PATH))
-        self.approximation = found
+        self.approximation = averaged(self.approximation.density, visited)
+        w = self.approximation.whitened(visited.take(spaced(len(visited), _SPREAD_STATES)))
+        # A skewed posterior is wider than its mean curvature says, and takes a longer path to cross.
+        sds = w[:, : self.approximation.density.dense].std(axis=0)
+        self.path = _QUARTER_TURN * min(sds.max(initial=1), _LONGEST_PATH)
+        self.wide[: len(sds)] = sds > _WIDE
 
     def _refit_funnels(self, visited: State, slow: bool) -> None:
         """Keep a move for each scale that is poorly known. A group sd has another, so only slow chains need it."""
@@ -126,7 +129,8 @@ class HamiltonianSweep(Sweep):
         """Move w given the scales, under exp(power·log ratio − |w|²/2), and return the mean chance of acceptance.
 
         The normal part of the dynamics is a rotation, which is exact, so only the ratio limits the step. The order is
-        rotate, kick, rotate (Casas, Sanz-Serna and Shaw, 2022).
+        rotate, kick, rotate (Casas, Sanz-Serna and Shaw, 2022). The `wide` entries rotate slowly, and so take
+        nearly leapfrog steps: far out on a plateau, no kick could undo a whole rotation closely enough to be accepted.
         """
         given = walkers.given
         steps = min(int(np.ceil(self.path / self.step - 0.2)), _MOST_STEPS)
@@ -134,17 +138,20 @@ class HamiltonianSweep(Sweep):
         shape = (len(walkers.w), 1)
         angles = min(self.step, self.path / steps) * rng.uniform(0.75, 1.25, shape)
         angles *= np.where(rng.random(shape) < 0.08, 0.25, 1.0)
-        half_turn = np.exp(-0.5j * angles)
-        phase = walkers.w + 1j * rng.standard_normal(walkers.w.shape)  # position and momentum
-        before = np.vecdot(phase, phase).real
+        frequencies = np.where(self.wide, _WIDE_FREQUENCY, 1.0)
+        half_turn = np.where(self.wide, np.exp(-0.5j * _WIDE_FREQUENCY * angles), np.exp(-0.5j * angles))
+        momentum = rng.standard_normal(walkers.w.shape)
+        before = np.vecdot(walkers.w, walkers.w) + np.vecdot(momentum, momentum)
+        phase = frequencies * walkers.w + 1j * momentum
         for _ in range(steps):
             phase *= half_turn
-            w = phase.real.copy()
+            w = phase.real / frequencies
             gradient = given.approximation.density.gradient(given.whitening.at(w), given.precision)
-            phase.imag += power * angles * (given.whitening.pulled_back(gradient) + w)
+            phase.imag += angles * (power * given.whitening.pulled_back(gradient) + (power - 1 + frequencies**2) * w)
             phase *= half_turn
-        proposed = Walkers.at(given, phase.real.copy())
-        log_odds = power * (proposed.log_ratios - walkers.log_ratios) - (np.vecdot(phase, phase).real - before) / 2
+        proposed = Walkers.at(given, phase.real / frequencies)
+        after = np.vecdot(proposed.w, proposed.w) + np.vecdot(phase.imag, phase.imag)
+        log_odds = power * (proposed.log_ratios - walkers.log_ratios) - (after - before) / 2
         return walkers.metropolis(proposed, log_odds, rng)
 
     def _move_theta(self, walkers: Walkers, kernel: Kernel, tune: bool) -> None:
