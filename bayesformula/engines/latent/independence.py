@@ -39,7 +39,7 @@ _KEPT_TIME = 2.7  # the autocorrelation time to which costlier proposals are thi
 _MOST_THINNING = 4  # of those, beyond which sweeps cost less
 _MANY_EFFECTS = 1000  # for each of which that rises as much again, since sweeps slow down
 _LONGEST_STAY = 25  # kept draws that the heaviest proposal may be expected to fill
-_SHORT_STAY = 8  # and beyond which more proposals are weighed first
+_SHORT_STAY = 15  # and beyond which more proposals are weighed first
 _MOST_REPEATS = 30  # of one point, or 1% of a long run; by bad luck there can be enough to decide an interval's end
 _BRIEF_DRAWS = 400  # of a run that is made for its evidence alone
 
