@@ -82,6 +82,10 @@ class Outcomes(ABC):
         """Whether a quantile must be one of the values drawn, and not lie between two."""
         return False
 
+    def step(self, rows: Rows) -> Floats | float:
+        """Return the gap between the values of a `discrete` response."""
+        return 1.0
+
     @abstractmethod
     def mean(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
         """Return μ."""

@@ -12,7 +12,7 @@ from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
 from bayesformula.families.base import Rows
-from bayesformula.families.counts import count_quantile
+from bayesformula.families.counts import count_quantile, small_count_quantile
 from bayesformula.families.distribution import Derivatives, Distribution, no_theta_scores
 from bayesformula.families.links import OF_LINK, Latent, Link, of_probability, require_link
 from bayesformula.families.logarithms import softplus, softplus_sum
@@ -206,14 +206,23 @@ class _Binomial(Distribution):
         if not self.aggregated:
             return np.asarray(probability > 1 - mean, float)
         trials = self._whole_trials(rows)
-        guess = trials * mean + special.ndtri(probability) * np.sqrt(trials * mean * (1 - mean))
-        return count_quantile(_cdf, probability, guess, trials, mean) / trials
+        with np.errstate(all="ignore"):  # a series that fails gives NaN
+            odds = mean / (1 - mean)
+            found = small_count_quantile(probability, (1 - mean) ** trials, -odds, (trials + 1) * odds)
+        large = ~(found <= trials)
+        probability, each, mean = (np.broadcast_to(one, found.shape)[large] for one in (probability, trials, mean))
+        guess = each * mean + special.ndtri(probability) * np.sqrt(each * mean * (1 - mean))
+        found[large] = count_quantile(_cdf, probability, guess, each, mean)
+        return found / trials
 
     def simulate(self, theta: Floats, eta: Floats, rng: np.random.Generator) -> Floats:
         if not self.aggregated:
             return super().simulate(theta, eta, rng)
         trials = self._whole_trials(slice(None))
         return np.asarray(rng.binomial(trials.astype(np.int64), self.latent.cdf(eta)) / trials)
+
+    def step(self, rows: Rows) -> Floats:
+        return 1 / self._whole_trials(rows)
 
     def _whole_trials(self, rows: Rows) -> Floats:
         """New rows may have a median of the fitted weights."""

@@ -199,6 +199,10 @@ class Distribution(ABC):
         """Draw a response for all the rows, by default from `quantile`."""
         return self.quantile(theta, eta, slice(None), rng.random(eta.shape[-2:]))
 
+    def step(self, rows: Rows) -> Floats | float:
+        """Return the gap between the values of a `discrete` response."""
+        return 1.0
+
     def moments(self, theta: Floats) -> float:
         """Return the order below which the response may have moments."""
         return np.inf

@@ -232,6 +232,9 @@ class RowwiseOutcomes(Outcomes):
     def discrete(self) -> bool:
         return self.distribution.discrete
 
+    def step(self, rows: Rows) -> Floats | float:
+        return self.distribution.step(rows)
+
     def mean(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
         return self.distribution.mean(draws.thetas[OWN], eta, rows)
 

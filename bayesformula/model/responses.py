@@ -20,6 +20,7 @@ from bayesformula.linear_predictor import linear_predictor, shifted, with_furthe
 from bayesformula.model.model import Model
 
 _MOST_SIMULATED = 500_000_000  # numbers, 4 GB
+_LOG_NORMAL_SD = 4  # beyond which the closed form soon overflows, where the nodes do not
 _MOST_NODES = 24  # which average a logistic curve to about 0.002 over effects with an sd of 4
 
 
@@ -82,6 +83,12 @@ class Responses:
     def mean_of(self, draws: Draws, every: Floats, rows: Rows) -> Floats:
         """Return the `mean` at some values of all the `predictors`."""
         sds = {} if self.outcomes.linear else self._unseen_sds(draws, rows, but=self.outcomes.unaveraged)
+        if (
+            0 in sds
+            and sds[0].max() < _LOG_NORMAL_SD
+            and self._is_exponential(draws.take(slice(1)), every[..., :1, :], rows)
+        ):
+            every = shifted(every, 0, sds.pop(0) ** 2 / 2)
         return self._averaged(partial(self.outcomes.mean, draws, rows=rows), every, sds)
 
     def variance(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
@@ -121,6 +128,11 @@ class Responses:
                     eta[:, new] += contribution(effects, codes[new], values[new])
             simulated[part] = self.outcomes.simulate(some, every, rng)
         return simulated
+
+    def _is_exponential(self, draw: Draws, every: Floats, rows: Rows) -> bool:
+        """Whether μ is proportional to exp(η), as under a log link, so that its average has a closed form."""
+        low, high = (self.outcomes.mean(draw, shifted(0 * every, 0, eta), rows) for eta in (-1.0, 1.0))
+        return bool(np.allclose(high, np.e**2 * low, rtol=1e-12, atol=0))
 
     def _unseen_sds(self, draws: Draws, rows: Rows, but: Sequence[str] = ()) -> dict[int, Floats]:
         """Return those that are not zero, by the position of their predictor."""

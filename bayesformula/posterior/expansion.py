@@ -198,7 +198,9 @@ class Expansion:
             table += [spread, *quantiles(z - misses * straight)]
         else:
             # The mean moves with the skewness and the kurtosis by its Hermite coefficients of orders 3 and 4.
-            by_skewness, by_kurtosis = np.abs(_HERMITE @ at_nodes) / spread
+            by_skewness, by_kurtosis = (
+                np.abs(_HERMITE @ self._link.inverse(fitted[0] + shift + sd * _NODES[:, None])) / spread
+            )
             doubt = np.where(shapely, _UNSEEN_SHAPE + (step > 1) * np.sqrt(24 / _PILOT), 1 + np.abs(kurtosis))
             good &= (by_skewness + 2 * by_kurtosis) * doubt <= _SHIFT
         return np.where(good, table, np.nan).T, np.where(good, 1 - straight + misfit / sd**2, np.inf)

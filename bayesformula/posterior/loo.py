@@ -83,16 +83,19 @@ def by_importance_sampling(posterior: WithDraws, log_densities: LogDensities | N
     which = thinned(posterior, cost or _PLAIN_COST * n)
     scored: Booleans = ~posterior.leverage_one()
     elpd, k = np.full((2, n), np.nan)
+    log_total = np.full(n, -np.inf)
     with progress_bar(posterior.settings.progress, "Leaving rows out", " rows") as advance:
 
         def counted(chunks: Iterable[Floats]) -> Iterator[Floats]:
             for chunk in chunks:
+                np.logaddexp(log_total, log_sum(chunk), out=log_total)
                 yield chunk if scored.all() else chunk[:, scored]
                 advance(len(chunk) * n // len(which) // 2, n)
 
         values = counted(log_densities(which, rng) if log_densities else _plain(posterior, which, rng))
         elpd[scored], k[scored] = smoothed(values, len(which), int(scored.sum()), lambda rows: advance(rows // 2, n))
-    return LeftOut("LOO by Pareto smoothing of draws", elpd, posterior.within().lppd, k, k_limit(len(which)))
+    lppd = posterior.within().lppd if log_densities else log_total - np.log(len(which))
+    return LeftOut("LOO by Pareto smoothing of draws", elpd, lppd, k, k_limit(len(which)))
 
 
 def normal_scores(posterior: WithDraws) -> Floats:

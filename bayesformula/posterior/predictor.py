@@ -1,7 +1,7 @@
 """A posterior and the distribution of the response, put together into predictions for any rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesformula.arrays import Floats, Integers, chunks, spaced
+from bayesformula.arrays import Booleans, Floats, Integers, chunks, spaced
 from bayesformula.distributions.draws import Draws, Marginals
 from bayesformula.distributions.sampled import Empirical, Sampled
 from bayesformula.families.base import Rows
@@ -23,20 +23,24 @@ from bayesformula.posterior.expansion import Expansion
 
 COLUMNS = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"]
 
-
 FEW_ROWS = 2000  # up to which every row gets every draw
 # Rows share the interval of a new observation if they differ by less than these, which move its ends by 0.02 of its sd.
 _STEP_OF_LOG_SD = 0.02
 _STEP_IN_SDS = 0.1
-_PROBES = 32  # rows that check this
-_ERROR = (
-    0.06  # of an end's distance from the mean; two runs of 4,000 draws differ by half that, or more if it is skewed
-)
+_SMOOTH = 5  # steps in an sd, from which a discrete response counts as smooth
+_STEADY = 0.15  # the posterior sd of the mean response, over the sd of a new observation
+_PROBES = 32  # rows that check the shared intervals
+_ERROR = 0.06  # of an end's distance from the mean; two runs of 4,000 draws differ by half that, or more if skewed
+
+
+def mean_columns(mean: Marginals, alpha: float) -> Floats:
+    """Return the first four of the `COLUMNS`."""
+    return np.column_stack([mean.mean, mean.sd, *mean.interval(alpha)])
 
 
 def interval_table(mean: Marginals, observation: Marginals, alpha: float) -> Floats:
     """Return a table with a column for each of `COLUMNS`."""
-    return np.column_stack([mean.mean, mean.sd, *mean.interval(alpha), *observation.interval(alpha)])
+    return np.column_stack([mean_columns(mean, alpha), *observation.interval(alpha)])
 
 
 class Predictor(ABC):
@@ -99,90 +103,111 @@ class PredictorFromDraws(Predictor):
     def means(self, responses: Responses) -> Floats:
         if responses.outcomes.linear:
             return mean_linear_predictor(responses.design, self.centre, self.draws.effects)
-        responses = replace(responses, fresh_effects=False)
-        means = self._expanded(responses, None)[:, 0]
-        for rows in self._batches(np.flatnonzero(np.isnan(means))):
-            means[rows] = self._mean(responses, rows).mean
-        return means
+        return self._summaries(replace(responses, fresh_effects=False), None)[:, 0]
 
     def of_mean(self, responses: Responses, alpha: float) -> Floats:
-        table = self._expanded(responses, alpha)
-        for rows in self._batches(np.flatnonzero(np.isnan(table[:, 0]))):
-            table[rows] = self._by_every_draw(responses, alpha, rows)
-        return table
+        return self._summaries(responses, alpha)
 
     def table(self, responses: Responses, alpha: float) -> Floats:
-        """Among many rows, one of each kind gives the others its interval of a new observation."""
-        table = self.of_mean(responses, alpha)
-        ends = self._shared_ends(responses, alpha, table) if len(table) > FEW_ROWS else None
-        return np.hstack([table, self._ends(responses, alpha, np.arange(len(table))) if ends is None else ends])
+        of_mean = self.of_mean(responses, alpha)
+        return np.hstack([of_mean, self.of_observation(responses, alpha, of_mean)])
+
+    def _summaries(self, responses: Responses, alpha: float | None) -> Floats:
+        """Return the `mean_columns`, or without `alpha` the first. Many rows get every draw only where they need it."""
+
+        def by_draws(rows: Integers) -> Floats:
+            return mean_columns(self._mean(responses, rows), alpha or 0.05)
+
+        n = responses.design.n
+        firsts, copies = self._distinct(responses) if n > FEW_ROWS else (np.arange(n), np.arange(n))
+        table = np.full((n, 4 if alpha else 1), np.nan)
+        if len(firsts) > FEW_ROWS:
+            scores = self.effect if responses.fresh_effects else None
+            table = Expansion(self.draws, responses, self._link(responses), scores).table(alpha, by_draws)
+        for rows in self._batches(firsts[np.isnan(table[firsts, 0])]):
+            table[rows] = by_draws(rows) if alpha else self._mean(responses, rows).mean[:, None]
+        return table[firsts[copies]]
+
+    def of_observation(self, responses: Responses, alpha: float, of_mean: Floats) -> Floats:
+        """Return the last two of the `COLUMNS`. Among many rows, the first of each kind stands for the others."""
+        n, mean, link, outcomes = len(of_mean), of_mean[:, :1], self._link(responses), responses.outcomes
+        by_draws = partial(self._ends, responses, alpha)
+        if n <= FEW_ROWS:
+            return by_draws(np.arange(n))
+        step = np.broadcast_to(outcomes.discrete * outcomes.step(slice(None)), n)
+        features, smooth, steady = self._features(responses, of_mean, step)
+        firsts, kinds = _numbered(features)
+        # Where the draws hardly differ, the even spacing of their probabilities is what counts, so a quarter will do.
+        some = np.argsort(self.observation[:, 0])[2::4] if alpha * len(self.draws) > 100 else slice(None)
+        fewer = replace(self, draws=self.draws.take(some), observation=self.observation[some], effect=self.effect[some])
+        ends, like = np.empty((n, 2)), firsts[kinds]
+        for predictor, rows in ((fewer, firsts[steady[firsts]]), (self, firsts[~steady[firsts]])):
+            ends[rows] = predictor._ends(responses, alpha, rows)
+        ends = ends[like]
+        others = np.flatnonzero(like != np.arange(n))
+        moved = others[smooth[others] & (mean[others, 0] != mean[like[others], 0])]
+        with np.errstate(divide="ignore"):
+            shifts = link.of_mean(mean[moved]) - link.of_mean(mean[like[moved]])
+            ends[moved] = link.inverse(link.of_mean(ends[moved]) + shifts)
+        if outcomes.discrete:
+            ends[moved] = np.round(ends[moved] / step[moved, None]) / np.round(1 / step[moved, None])
+        probes = others[spaced(len(others), _PROBES)]
+        own = by_draws(probes)
+        errors = np.maximum(np.abs(ends[probes] - own) - step[probes, None], 0)
+        reach = np.fmax(np.abs(own - mean[probes]), np.diff(own) / 2) + TINY
+        if np.nansum(np.minimum(errors / reach, 1) ** 2) <= own.size * _ERROR**2:
+            return ends
+        firsts, copies = self._distinct(responses)
+        return by_draws(firsts)[copies]
 
     def _ends(self, responses: Responses, alpha: float, rows: Integers) -> Floats:
         """Return the interval of a new observation in some rows from every draw, shape (rows, 2)."""
-        each = (
-            self._observations(responses, slice(None), responses.eta(self.draws, some), some)
-            for some in self._batches(rows)
-        )
-        ends = (_Observation(one, self.chains, discrete=responses.outcomes.discrete).interval(alpha) for one in each)
-        return np.vstack([np.zeros((0, 2)), *map(np.transpose, ends)])
+        ends = [np.zeros((2, 0))]
+        for some in self._batches(rows):
+            observed = self._observations(responses, slice(None), responses.eta(self.draws, some), some)
+            ends.append(np.array(_Observation(observed, 1, discrete=responses.outcomes.discrete).interval(alpha)))
+        return np.hstack(ends).T
 
-    def _shared_ends(self, responses: Responses, alpha: float, of_mean: Floats) -> Floats | None:
-        """Give each row the interval of the first of its kind. Return None if a few rows show that to be too rough."""
-        _, firsts, kinds = np.unique(self._kinds(responses, of_mean), return_index=True, return_inverse=True)
-        ends = self._ends(responses, alpha, firsts)[kinds]
-        others = np.flatnonzero(firsts[kinds] != np.arange(len(kinds)))
-        mean, link = of_mean[:, :1], self._link(responses)
-        if not responses.outcomes.discrete:
-            shifts = link.of_mean(mean[others]) - link.of_mean(mean[firsts[kinds[others]]])
-            with np.errstate(divide="ignore"):
-                ends[others] = link.inverse(link.of_mean(ends[others]) + shifts)
-        probes = others[spaced(len(others), _PROBES)]
-        own = self._ends(responses, alpha, probes)
-        # A discrete end may fall on either side of a step, which for a share is one trial.
-        step = responses.outcomes.discrete / np.maximum(responses.design.weights[probes, None] * (ends.max() <= 1), 1)
-        errors = np.maximum(np.abs(ends[probes] - own) - step, 0)
-        reach = np.maximum(np.abs(own - mean[probes]), np.diff(own) / 2) + TINY
-        return ends if np.sum(np.minimum(errors / reach, 1) ** 2) <= own.size * _ERROR**2 else None
-
-    def _kinds(self, responses: Responses, of_mean: Floats) -> Integers:
-        """Number the rows so that those of one kind have the same predictive distribution, to within the steps.
-
-        They agree in its sd, in where the mean and the ends of its interval lie in units of that, in how uncertain
-        the variance is, and in what unseen levels add. A continuous response may be shifted on the scale of the link.
-        """
-        draws, link, discrete = self.draws, self._link(responses), responses.outcomes.discrete
-        mean, _, lower, upper = of_mean.T
-        centre = draws.centre
-        few = draws.take(spaced(len(draws), 16))
-        every = slice(None)
+    def _distinct(self, responses: Responses) -> tuple[Integers, Integers]:
+        """Number the rows. Those are copies whose predictors and moments are the same at the centre and at one draw."""
+        outcomes, every, columns = responses.outcomes, slice(None), []
         with np.errstate(all="ignore"):
-            sd = np.sqrt(of_mean[:, 1] ** 2 + responses.variance(centre, responses.eta(centre), every)[0])
+            for draw in (self.draws.centre, self.draws.take(slice(1))):
+                eta = responses.predictors(draw, responses.eta(draw), every, np.ones((1, 1)))
+                columns += [
+                    *eta.reshape(-1, eta.shape[-1]),
+                    outcomes.mean(draw, eta, every)[0],
+                    outcomes.variance(draw, eta, every)[0],
+                ]
+        return _numbered(columns)
+
+    def _features(self, responses: Responses, of_mean: Floats, step: Floats) -> tuple[list[Floats], Booleans, Booleans]:
+        """Return whole numbers that rows share if their predictions are alike, and which rows are smooth and steady.
+
+        They round its sd, where the mean and the ends of its interval lie in units of that, how uncertain the variance
+        is, and what unseen levels add. Smooth rows may also differ by a shift on the scale of the link. Steady
+        ones have nearly the same distribution in every draw.
+        """
+        centre, few, every = self.draws.centre, self.draws.take(spaced(len(self.draws), 16)), slice(None)
+        link = self._link(responses)
+        mean, se, lower, upper = of_mean.T
+        with np.errstate(all="ignore"):
+            sd = np.sqrt(se**2 + responses.variance(centre, responses.eta(centre), every)[0])
+            smooth = sd > _SMOOTH * step
+            unit = np.where(smooth, link.slope(link.of_mean(mean)), 1)
+            place = np.where(smooth, 0.0 if link is IDENTITY else 3 * sd / mean, mean / sd)
+            ends = [np.hypot(1, (end - mean) / sd) for end in (lower, upper)]  # near ones count in squares
             logs = np.log(responses.outcomes.variance(few, responses.predictors(few, responses.eta(few), every), every))
             doubt = np.ma.masked_invalid(logs).var(axis=0).filled(np.nan)
-            unit = 1.0 if discrete else link.slope(link.of_mean(mean))
-            place = mean / sd if discrete else 0.0 if link is IDENTITY else 3 * sd / mean
-            unseen = [np.log(responses.unseen_sd(centre, every, name)[0] + TINY) for name in responses.names]
-            features = [np.log(sd / unit) / _STEP_OF_LOG_SD, responses.design.weights * discrete]
-            ends = [np.hypot(1, (end - mean) / sd) for end in (lower, upper)]  # near ones count in squares
-            features += [one / _STEP_IN_SDS for one in (place, *ends, doubt, *unseen)]
-        rounded = pd.DataFrame(np.floor(np.broadcast_arrays(*features)).T)
-        kinds = rounded.groupby(list(rounded), sort=False, dropna=False).ngroup().to_numpy()
-        # A mean and an sd that are ruled by a few far draws say little about the rest.
-        ruled = of_mean[:, 1] > np.maximum((upper - lower) / 2, sd / 5)
-        return np.where(np.isfinite(rounded).all(axis=1) & ~ruled, kinds, -1 - np.arange(len(kinds)))
-
-    def _expanded(self, responses: Responses, alpha: float | None) -> Floats:
-        """Return the table of an `Expansion`, which has NaN in the rows that need every draw."""
-        if responses.design.n <= FEW_ROWS:
-            return np.full((responses.design.n, 4), np.nan)
-        expansion = Expansion(
-            self.draws, responses, self._link(responses), self.effect if responses.fresh_effects else None
-        )
-        return expansion.table(alpha, partial(self._by_every_draw, responses, alpha or 0.05))
-
-    def _by_every_draw(self, responses: Responses, alpha: float, rows: Rows) -> Floats:
-        mean = self._mean(responses, rows)
-        return np.column_stack([mean.mean, mean.sd, *mean.interval(alpha)])
+            unseen = [responses.unseen_sd(centre, every, name)[0] for name in responses.names]
+            features = [
+                np.floor(one / _STEP_IN_SDS) for one in (place, *ends, doubt, *(np.log(one + TINY) for one in unseen))
+            ]
+            features += [np.floor(np.log(sd / unit) / _STEP_OF_LOG_SD), np.where(smooth, 0, np.round(1 / step))]
+            # A mean and an sd that a few far draws rule say little about the rest, so those rows share only as copies.
+            alone = (se > np.maximum((upper - lower) / 2, sd / 5)) | ~np.isfinite(sum(features))
+        steady = (se < _STEADY * sd) & (doubt < _STEADY**2) & (sum(unseen) == 0)
+        return [*features, np.where(alone, self._distinct(responses)[1], -1.0)], smooth, steady
 
     def _link(self, responses: Responses) -> Link:
         return IDENTITY if responses.outcomes.linear else self.link
@@ -233,6 +258,13 @@ class PredictorFromDraws(Predictor):
         return (rows[some] for some in chunks(len(rows), 8 * len(self.draws), at_least=len(self.centre) // 4 + 1))
 
 
+def _numbered(columns: Sequence[Floats]) -> tuple[Integers, Integers]:
+    """Return the first row with each combination of some values, and each row's place among those."""
+    table = pd.DataFrame(dict(enumerate(np.broadcast_arrays(*columns))))
+    _, firsts, places = np.unique(table.groupby(list(table), sort=False, dropna=False).ngroup(), True, True)
+    return firsts, places
+
+
 @dataclass(frozen=True)
 class _Observation(Empirical):
     """Its sd comes from the family's variance where there is one. Under heavy tails much lies beyond the draws."""
@@ -243,7 +275,8 @@ class _Observation(Empirical):
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
         if not self.discrete:
             return super().interval(alpha)
-        lower, upper = np.quantile(self.values, [alpha / 2, 1 - alpha / 2], axis=0, method="inverted_cdf")
+        places = np.quantile(np.arange(len(self.values)), [alpha / 2, 1 - alpha / 2], method="inverted_cdf")
+        lower, upper = np.sort(self.values.T)[:, places.astype(int)].T
         return lower, upper
 
     @property

@@ -49,8 +49,9 @@ def declined(monkeypatch):
 
 
 def assert_agrees(fit, new, groups=True, alpha=0.05, error=0.03):
-    """An end of an interval has a Monte Carlo error of 0.04 to 0.06, in units of half its distance from the mean."""
-    few = fit.get_prediction(new[-ASKED:], groups=groups).summary_frame(alpha)
+    """An end of an interval has a Monte Carlo error of about 0.05, in units of its change with its normal score."""
+    alone = fit.get_prediction(new[-ASKED:], groups=groups)
+    few, nearer = alone.summary_frame(alpha), alone.summary_frame(2 * alpha)
     many = fit.get_prediction(new, groups=groups).summary_frame(alpha)[-len(few) :]
     means = np.ravel(fit.predict(new, groups=groups))[-len(few) :]
     sd = few["mean_se"]
@@ -58,7 +59,7 @@ def assert_agrees(fit, new, groups=True, alpha=0.05, error=0.03):
     assert np.all(np.abs(many["mean"] - few["mean"]) <= error * sd)
     np.testing.assert_allclose(many["mean_se"], sd, rtol=0.06)
     for end in few.columns[2:]:
-        reach = np.abs(few[end] - few["mean"]) / special.ndtri(1 - alpha / 2)
+        reach = np.abs(few[end] - nearer[end]) / (special.ndtri(alpha) - special.ndtri(alpha / 2))
         least = sd if end.startswith("mean") else (few["obs_ci_upper"] - few["obs_ci_lower"]) / 4
         gaps = np.abs(many[end] - few[end])
         if end.startswith("obs") and fit.model.likelihood.discrete:  # an end may lie on either side of one step
@@ -79,7 +80,7 @@ def assert_agrees(fit, new, groups=True, alpha=0.05, error=0.03):
         ("share", "y ~ x + z", {"family": "beta"}),
         ("binary", "y ~ x + z + (1 | g)", {"family": families.Binomial("probit")}),
         ("trials", "cbind(y, trials - y) ~ x + z", {"family": "binomial"}),
-        ("count", "y ~ x + offset(log(trials))", {"family": "negativebinomial"}),
+        ("count", "y ~ x + z + offset(z**2 / 20)", {"family": "negativebinomial"}),
         ("count", "y ~ x + z + (1 | g)", {"family": INFLATED}),
         ("ordinal", "y ~ x + z + (1 | g)", {"family": "ordinal"}),
     ],
@@ -92,11 +93,34 @@ def test_the_shortcuts_are_taken_and_agree_with_every_draw(kind, formula, option
     assert np.mean(declined) < 0.4
 
 
+@pytest.mark.parametrize("formula", ["cbind(y, trials - y) ~ x + z", "y ~ x + z + offset(log(trials))"])
+def test_large_counts_share_intervals_that_stay_whole(formula):
+    data, new = (table("binary", n).assign(trials=lambda rows: rows.index % 300 + 100) for n in (300, FEW_ROWS + 200))
+    data["y"] = np.random.default_rng(0).binomial(data["trials"], special.expit(data["x"] / 3))
+    fit = blm(formula, data, family="binomial" if "cbind" in formula else "poisson")
+    assert_agrees(fit, new)
+    counts = fit.get_prediction(new).conf_int(obs=True).mul(new["trials"] if "cbind" in formula else 1, axis=0)
+    np.testing.assert_allclose(counts, counts.round(), atol=1e-9)
+
+
 def test_unseen_levels_may_lie_among_seen_ones_at_any_alpha():
     fit = blm("y ~ x + z + (1 + x | g)", table("count", 600), family="poisson")
     new = table("count", FEW_ROWS + 200, seed=2)
     new.loc[::3, "g"] += 100
     assert_agrees(fit, new, alpha=0.2)
+
+
+def test_copies_of_a_few_rows_get_every_draw_once(declined):
+    data = table("ordinal", 200).assign(x=lambda rows: rows["x"].round())
+    fit = blm("y ~ x + (1 | h)", data, family="ordinal")
+    many = fit.get_prediction(pd.concat([data] * 11)).summary_frame()
+    np.testing.assert_allclose(many, np.tile(fit.get_prediction(data).summary_frame(), (11, 1)), rtol=1e-9)
+    assert not declined
+
+
+def test_a_sandwich_shares_the_intervals_of_new_observations():
+    fit = blm("y ~ x + z", table("count", 500), family="negativebinomial", noise=noise.Clustered("g"))
+    assert_agrees(fit, table("count", FEW_ROWS + 200, seed=2))
 
 
 def _hard_cases():

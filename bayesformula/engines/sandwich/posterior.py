@@ -32,7 +32,7 @@ from bayesformula.model.responses import Responses
 from bayesformula.numerics.algebra import cholesky, solve_upper
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.base import DEFAULT_SIZE, Posterior
-from bayesformula.posterior.predictor import Predictor, PredictorFromDraws
+from bayesformula.posterior.predictor import Predictor, PredictorFromDraws, mean_columns
 from bayesformula.posterior.settings import Purpose
 from bayesformula.posterior.testing import Tests
 from bayesformula.priors import Prior
@@ -352,6 +352,20 @@ class TangentPredictor(Predictor):
     def means(self, responses: Responses) -> Floats:
         """They are taken at the estimate. With few df the tails would rule an average over draws."""
         return replace(self.drawn, draws=self.at_centre).means(responses)
+
+    def of_mean(self, responses: Responses, alpha: float) -> Floats:
+        design = responses.design
+        each = (
+            self._mean(design.x(rows), design.offset[rows], responses, [rows])
+            for rows in chunks(design.n, len(self.probes))
+        )
+        return np.vstack([np.zeros((0, 4)), *(mean_columns(mean, alpha) for mean in each)])
+
+    def table(self, responses: Responses, alpha: float) -> Floats:
+        of_mean = self.of_mean(responses, alpha)
+        with np.errstate(all="ignore"):
+            ends = self.drawn.of_observation(responses, alpha, of_mean)
+        return np.hstack([of_mean, np.where(np.isnan(of_mean[:, [1]]), np.nan, ends)])
 
     def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
         design = responses.design
