@@ -156,7 +156,7 @@ def _log_shares(table: Integers, rng: np.random.Generator) -> Floats:
     shapes = table + _CONCENTRATIONS[draw_index(of_cells.sum(axis=1) + of_totals.sum(axis=1), rng)] * overall[:, None]
     # Gamma(a) is Gamma(a + 1)·U^(1/a), whose logarithm cannot underflow.
     logs = np.log(rng.gamma(shapes + 1)) - rng.standard_exponential(shapes.shape) / shapes
-    return logs - log_sum(logs)
+    return np.asarray(logs - log_sum(logs))
 
 
 def _numbers(

@@ -72,7 +72,7 @@ class Variable:
         """Return the positions of the `values` that a gap may take."""
         return np.append(self.observed, np.arange(len(self.gaps), len(self.values)))
 
-    def nearest_donors(self, targets: Floats) -> Integers:
+    def nearest_donors(self, targets: Floats | Integers) -> Integers:
         """Return, for each target, the donor whose value is nearest."""
         donors, midpoints = self._sorted_donors
         return np.asarray(donors[midpoints.searchsorted(targets)])
@@ -142,7 +142,11 @@ def predictors_of(sources: dict[Variable, Integers], n: int, further: Sequence[F
         blocks += [(sums @ block / sizes).take(codes, axis=0) for block in blocks if block.shape[1] <= _MOST_LEVELS]
         if finest is not widest:
             blocks.append(finest.columns)
-    z = np.zeros((n, 0)) if widest is None else indicators([widest.values[sources[widest]]], [widest.levels])
+    z = (
+        np.zeros((n, 0))
+        if widest is None
+        else indicators([widest.values[sources[widest]].astype(int)], [widest.levels])
+    )
     widths = [1, *(block.shape[1] for block in blocks), z.shape[1]]
     return Predictors(np.hstack([np.ones((n, 1)), *blocks]), z, np.arange(len(widths)).repeat(widths))
 
