@@ -250,7 +250,7 @@ class Analyst:
         rng: np.random.Generator,
         progress: bool | None,
     ) -> list[Any]:
-        """The first frame starts a chain over the columns `names`, which fills the gaps of each frame in turn.
+        """A chain over the columns `names` fills the gaps of each frame in turn.
 
         The model does not say how a response of several columns divides among them, so those get their gaps back.
         """
@@ -278,9 +278,8 @@ class Analyst:
         redrawn: list[Any] = []
         with one_blas_thread(), progress_bar(progress, "Imputing under the model", "frames") as advance:
             chain = CompatibleChain(usable(variables), read, design, Follower(model, rng), rng)
-            chain.start(table)
             for frame in frames:
-                chain.forget()
+                chain.advance(InputTable(frame))
                 sources = {one.name: rows.copy() for one in chain.incomplete}
                 for one in chain.incomplete:
                     sources[one.name][used] = places[chain.sources[one]]

@@ -29,9 +29,12 @@ _STRETCHES = np.repeat([1.0, 3.0], 8)
 _LOG_PRIORS = np.log(np.repeat([1.0, 0.005], 8))
 _FURTHER = np.expm1(np.linspace(0, 3, 301)[1:])  # the values past an end of a column's range, as shares of that range
 _FIRST_CYCLES = 2  # after which a response has kept its value with a chance of 1 in 289
-_LEFT = 0.1  # the autocorrelation between frames, which understates the variance between 20 of them by 1%
+_CYCLES = 20  # of a chain from a frame's own values; more than without a model, since a gap may keep its value
+_SETTLING = 5  # of those cycles, whose drift says nothing of the autocorrelation
+_FEWEST_STARTS = 3  # chains from different frames, which disagree where some gaps seldom move
+_LEFT = 0.1  # the autocorrelation between frames that share a chain, which understates their variance by 1%
 _LAGS = (1, 2, 4)  # a slow part that is small shows only at the later ones
-_FEWEST_CYCLES, _MOST_CYCLES = 3, 20  # between frames; the most are also discarded at the start
+_SPACINGS = range(3, 9)  # cycles between such frames; a chain that needs more has slower parts than it shows
 _LEAST_VARIANCE = 1e-6  # of a standardised column given others, below which it counts as determined
 
 
@@ -76,8 +79,31 @@ class CompatibleChain(Chain):
         self.read = [one for one in variables if one.name in self.columns]
         self.right = [one for one in self.read if one.name in right]
         self._with_every_value: dict[Variable, Design] = {}
+        self._trace: list[Floats] = []  # the model's estimates, cycle by cycle
 
-    def start(self, table: InputTable) -> None:
+    def advance(self, table: InputTable) -> None:
+        """Reach the next frame: in a few more cycles if the chain mixes quickly, and else from a completed table."""
+        if not (cycles := self._spacing()):
+            self._restart(table)
+            cycles = _CYCLES - _SETTLING
+        for _ in range(cycles):
+            self.cycle()
+            self._trace.append(self.analysis.estimates)
+
+    def _spacing(self) -> int | None:
+        """Return the cycles after which the model's estimates are about independent, if those are known to be few.
+
+        Their autocorrelation is taken to fall geometrically, at the slowest rate that any shows at any of a few lags.
+        """
+        if len(self._trace) < _FEWEST_STARTS * (_CYCLES - _SETTLING):
+            return None
+        trace = np.array(self._trace)
+        trace = trace[:, np.ptp(trace, axis=0) > 0]
+        jumps = np.array([np.square(trace[lag:] - trace[:-lag]).mean(axis=0) for lag in _LAGS])
+        rate = np.max((1 - jumps / (2 * trace.var(axis=0))).max(axis=1, initial=0) ** (1 / np.array(_LAGS)))
+        return next((cycles for cycles in _SPACINGS if rate**cycles <= _LEFT), None)
+
+    def _restart(self, table: InputTable) -> None:
         """Go on from the values of a completed table, for long enough to leave them behind."""
         self._log_priors = {one: np.zeros(self.n) for one in self.incomplete}  # of the candidates that were chosen
         for variable in self.incomplete:
@@ -88,33 +114,15 @@ class CompatibleChain(Chain):
             self.sources[variable][known] = firsts.index[found[known]]
         changed = [self.columns[one.name].take(self.sources[one]) for one in self.read]
         self.design = self.design.with_columns(changed).recoded(self.design.spec)
-        self.untie(first=self.read)
+        if not self._trace:
+            self.untie(first=self.read)
         # The chain is slow to forget responses that were held within their range, so its start ignores them.
         for one in self.read:
             if one not in self.right and one.gaps.any():
                 for _ in range(_FIRST_CYCLES):
                     self.cycle(one.observed)
-        self._trace: list[Floats] = []
-        self._run(_MOST_CYCLES)
-
-    def forget(self) -> None:
-        """Cycle until the model's estimates are about independent of their present values.
-
-        Their autocorrelation in the cycles so far tells how long that takes. It is taken to fall geometrically, at the
-        slowest rate that any of them shows at any of a few lags.
-        """
-        trace = np.array(self._trace)
-        trace = trace[:, np.ptp(trace, axis=0) > 0]
-        slowest = _LEFT
-        for lag in _LAGS:
-            correlations = 1 - np.square(trace[lag:] - trace[:-lag]).mean(axis=0) / (2 * trace.var(axis=0))
-            slowest = max(slowest, min(correlations.max(initial=0), 0.99) ** (1 / lag))
-        self._run(int(np.clip(np.ceil(np.log(_LEFT) / np.log(slowest)), _FEWEST_CYCLES, _MOST_CYCLES)))
-
-    def _run(self, cycles: int) -> None:
-        for _ in range(cycles):
+        for _ in range(_SETTLING):
             self.cycle()
-            self._trace.append(self.analysis.estimates)
 
     def cycle(self, fitted: Integers | None = None) -> None:
         """Draw the parameters given some `fitted` rows, or all, and then every gap."""

@@ -9,6 +9,7 @@ import pytest
 from scipy import special, stats
 
 from bayesformula import BayesFormulaError, blm, families, impute, load, noise
+from bayesformula.imputation.compatible import CompatibleChain
 
 N = 1200
 AGAIN = "drawn again under this model"
@@ -266,3 +267,13 @@ def test_noise_models_and_weights_go_with_it(gappy):
 def test_refusals(gappy, arguments, words):
     with pytest.raises(BayesFormulaError, match=words):
         impute(gappy, *arguments, m=2)
+
+
+@pytest.mark.parametrize(("share", "starts"), [(0.05, range(3, 10)), (0.7, [20])])
+def test_frames_share_a_chain_only_where_it_mixes_quickly(full, monkeypatch, share, starts):
+    restart, tables = CompatibleChain._restart, []
+    monkeypatch.setattr(CompatibleChain, "_restart", lambda chain, table: tables.append(restart(chain, table)))
+    x = full["x"].iloc[:400]
+    data = pd.DataFrame({"x": x.mask(x.index < 400 * share), "y": x**2 + full["z"].iloc[:400] / 3})
+    impute(data, "y ~ x + I(x**2)")
+    assert len(tables) in starts
