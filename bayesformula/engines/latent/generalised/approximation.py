@@ -20,7 +20,7 @@ EXACT = 1e-4
 
 _EXPANDED = (24, 96)  # the fewest and the most states over which an expansion is averaged
 _EXPANDED_ROWS = 500_000  # in all of those
-_WEAK = 0.7  # the variance of the log ratios that weak coordinates may add
+_WEAK = 1.0  # the variance of the log ratios that weak coordinates may add
 _FEWEST_WEAK = 12  # that are worth setting apart
 _HELD = 1e8  # times its curvature, which keeps an unknown where it is
 #: Moves take |w|²/2 from a log ratio that holds it. Beyond this, round-off would decide whether they are accepted.

@@ -39,6 +39,7 @@ _PROPOSED = 160  # in one round
 _AVERAGED = 96  # of those, over which the likelihood is expanded
 _EFFECTIVE = 0.25  # the share of them to which their weights are tempered
 _REPEATS = (8, 6)  # values of θ, and draws of the effects for each, that show how much those add to the weights' noise
+_TAIL = 2.5  # posterior sds
 _QUIET = 0.4  # a variance of the log weights that needs no more nodes
 _NOISY = 1.2  # and one beyond which sweeps cost less
 
@@ -139,7 +140,7 @@ def rehearsed(mode: Mode, rng: np.random.Generator) -> Mode | None:
         state = State(theta, local, points).take(rng.choice(_PROPOSED, _AVERAGED, p=shares))
         plain = averaged(approximation.density, state)
         approximation, noise = _quietest(plain, state, rng) if plain.density.groups else (plain, 0.0)
-        if done and noise > _NOISY:
+        if (done or power == 1) and noise > _NOISY:
             return None
         if power == 1:
             break
@@ -160,11 +161,14 @@ def _tempered(log_weights: Floats) -> tuple[Floats, float]:
 
 def _quietest(plain: Expanded, state: State, rng: np.random.Generator) -> tuple[Expanded, float]:
     """Return the costliest approximation that pays, and the variance that the effects then add to the log weights."""
-    dense = plain.density.dense
+    dense, own = plain.density.dense, plain.density.own
     count, repeats = _REPEATS
     theta = state.theta[:count].repeat(repeats, axis=0)
     w = rng.standard_normal((len(theta), plain.width))
     w[:, :dense] = w[:count, :dense].repeat(repeats, axis=0)
+    if plain.density.distribution.block.size and not plain.density.distribution.ranks:
+        # The effects spread with σ or a dispersion, which no one expansion follows. So they are judged in its tails.
+        w[:, own.start] = np.resize([_TAIL, -_TAIL], count).repeat(repeats)
     best: tuple[Expanded, float] = (plain, np.inf)
     for tried in _candidates(plain, np.median(theta, axis=0, keepdims=True), rng):
         log_ratios = tried.at(theta, np.zeros((len(theta), 0)), w)[1].reshape(count, repeats)

@@ -59,6 +59,7 @@ _MOST_WALKERS = 32
 _SHORTEST_WALK = 50
 #: Rows that cost one walker as much as a sweep's overhead does. Each walker adds a warm-up, and shortens the walks.
 _OVERHEAD_ROWS = 8000
+_SQUARES_PER_ROW = 10  # entries of a factor that cost as much as a row
 
 
 class GeneralisedTarget(Density, Target):
@@ -280,7 +281,8 @@ class GeneralisedTarget(Density, Target):
 
     def walks(self, draws: int, chains: int) -> int:
         """With W walkers in all, the time is about (warm-up + draws/W)·(overhead + W·rows)."""
-        rows = self.rows + self.size + self.dense**2 * bool(self.start().size or self.prior.variances.local_size)
+        factorised = bool(self.start().size or self.prior.variances.local_size)
+        rows = self.rows + self.size + factorised * self.dense**2 / _SQUARES_PER_ROW
         best = min(np.sqrt(draws * chains / sum(HamiltonianSweep.windows) * _OVERHEAD_ROWS / rows), _MOST_WALKERS)
         most = max(min(round(best / chains), draws // _SHORTEST_WALK), 1)
         return max(walks for walks in range(1, most + 1) if draws % walks == 0)
