@@ -291,6 +291,8 @@ def check(seed: int, quick: bool = False) -> tuple[str, Case, list[str]]:
             return name, case, list(breaches(*LAWS[name].sides(case, rng)))
         except BayesFormulaError as refusal:
             return name, case, [f"the changed model is refused: {refusal}"]
+        except Exception as error:  # so that the other seeds still run
+            return name, case, [f"it fails with {error!r}"]
 
 
 def _is_slow(case: Case) -> bool:
