@@ -6,6 +6,7 @@ import pytest
 from scipy import special
 
 from bayesformula import blm, families, impute, noise, priors
+from bayesformula.distributions.marginals import t_cdf
 from bayesformula.posterior import expansion
 from bayesformula.posterior.predictor import FEW_ROWS
 
@@ -158,3 +159,9 @@ def test_frames_whose_parameters_mean_different_things_are_not_merged():
     frames = [table("normal", 200).assign(z=lambda data, k=k: data["z"] + 3 * k) for k in range(2)]
     fit = blm("y ~ x", frames, noise=noise.Heteroscedastic("~ z"))
     assert_agrees(fit, table("normal", FEW_ROWS + 200, seed=2))
+
+
+@pytest.mark.parametrize("df", [100, 750.5, 1e6])
+def test_the_quick_t_cdf_keeps_its_digits_far_into_the_tail(df):
+    z = np.linspace(-0.99, 0.99, 201) * min(np.sqrt(df), 30)
+    np.testing.assert_allclose(t_cdf(df, z), special.stdtr(df, z), rtol=1e-7)
