@@ -93,6 +93,14 @@ def test_completed_frames_share_their_draws(monkeypatch):
     assert np.all(np.abs(short - full)[["sd", "lower", "upper"]] < 0.12 * full["sd"])
 
 
+def test_completed_frames_share_the_points_of_a_curve(monkeypatch, passes):
+    data = table(300)[["event", "x", "z"]]
+    data.loc[::5, "z"] = np.nan
+    fit = blm("event ~ x + z", impute(data, m=2), family="binomial")
+    assert_same_draws(*both_ways(monkeypatch, lambda: fit.avg_predictions("x", at={"x": np.linspace(-2, 2, 30)})))
+    assert passes.count((30, 0)) == 1
+
+
 def test_the_limits_are_the_distributions_of_the_replicates(monkeypatch):
     data = table(6000)
     data.loc[::7, "x"] = np.nan  # which leaves gaps between the lags

@@ -351,7 +351,8 @@ class Question:
         """Each completed frame is averaged over its own rows, under its own posterior."""
         others = (replace(self, posterior=part) for part in self.posterior.parts[1:])
         rest = (one._averaging(first.scenarios, first.labels, first.comparison, first.pairs) for one in others)
-        return Pooled.of([replace(one, frames=len(self.posterior.parts)).quantities() for one in (first, *rest)])
+        each = (replace(one, frames=len(self.posterior.parts), learned=first.learned) for one in (first, *rest))
+        return Pooled.of([one.quantities() for one in each])
 
     def _rows_in_words(self) -> str:
         rows = self._rows

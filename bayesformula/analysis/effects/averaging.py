@@ -1,7 +1,7 @@
 """Averages of μ under some scenarios, and their comparisons: exact, in each draw, or by their gradients."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -75,6 +75,35 @@ COMPARISONS = {
 }
 
 
+class _Curve(NamedTuple):
+    """The sums under all scenarios as linear functions of those under a `chosen` few."""
+
+    chosen: Integers
+    terms: Integers  # which of their sums it takes
+    centre: Floats  # (scenarios, sums of each)
+    slopes: Floats
+
+    @classmethod
+    def of(cls, sums: Floats) -> "_Curve | None":
+        """Pick the terms by a pivoted QR of some draws of the sums. Return None if that takes nearly as many."""
+        centre = sums.mean(axis=0)
+        centred = (sums - centre).reshape(len(sums), -1)
+        sds = centred.std(axis=0) + TINY
+        triangle, pivots = linalg.qr(np.nan_to_num(centred / sds), mode="r", pivoting=True)
+        pivots = pivots[: np.sum(np.abs(triangle.diagonal()) > _TOLERANCE / 4 * np.sqrt(len(sums)))]
+        if not 0 < len(pivots) <= len(sums) * 3 // 4 or not np.isfinite(sds).all():
+            return None
+        scenarios, places = np.divmod(pivots, sums.shape[2])
+        chosen, scenarios = np.unique(scenarios, return_inverse=True)
+        slopes = np.linalg.lstsq((centred / sds)[:, pivots], centred)[0] / sds[pivots, None]
+        return cls(chosen, scenarios * sums.shape[2] + places, centre, slopes)
+
+    def through(self, sums: Floats) -> Floats:
+        """Return the sums under all scenarios, from draws of those under the chosen ones."""
+        terms = (sums.reshape(len(sums), -1) - self.centre[self.chosen].ravel())[:, self.terms]
+        return self.centre + (terms @ self.slopes).reshape(len(sums), *self.centre.shape)
+
+
 @dataclass(frozen=True, eq=False)
 class Averaging:
     """What is averaged, and over which rows. A result has the subgroups that have rows, and in each the `labels`."""
@@ -89,6 +118,7 @@ class Averaging:
     pairs: Integers | None = None  # (2, m): each scenario that is compared, and its reference
     sampled: sparse.csr_array | None = None  # where the rows are a survey's, whose own error counts: see `in_sample`
     frames: int = 1  # the completed frames among which this is one
+    learned: list[_Curve] = field(default_factory=list)  # which those frames share
 
     def quantities(self) -> Quantities:
         if self.rows.spec.absorbed and (self.mean is not None or self.comparison not in (None, DIFFERENCE)):
@@ -188,7 +218,7 @@ class Averaging:
         checks = spaced(draws, _CHECKS)
         for share in shares:
             totals, sums = self._over_rows(partial(task, scenarios=self.scenarios, checks=checks, share=share))
-            estimated = sums.estimated + (sums.exact - sums.estimated[checks]).mean(axis=0)
+            estimated = sums.corrected(checks)
             if self._agrees(totals, estimated, checks, sums.exact):
                 return totals, estimated
         totals, sums = self._over_rows(partial(task, scenarios=self.scenarios, checks=checks[:0], share=1))
@@ -197,28 +227,33 @@ class Averaging:
     def _from_few_scenarios(
         self, task: Callable[..., Sums], draws: int, shares: list[float]
     ) -> tuple[Floats, Floats] | None:
-        """Along a curve, a few sums give all the others linearly. A pilot finds those few, the map, and its error."""
-        pilot = spaced(draws, _PILOT)
-        totals, sums = self._over_rows(partial(task, scenarios=self.scenarios, checks=pilot, share=0))
-        held_out = np.arange(len(pilot)) % 3 == 0
-        known = sums.exact[~held_out].reshape((~held_out).sum(), -1)
-        if not np.isfinite(known).all():
+        """Along a curve, a few sums give all the others linearly. A pilot learns how, and further draws check it.
+
+        A completed frame borrows what the one before it learned, and checks that at a few of the scenarios.
+        """
+        count, borrowed = len(self.scenarios), bool(self.learned)
+        which = np.linspace(0, count - 1, _CHECKS if borrowed else count).round().astype(int)
+        pilot = spaced(draws, _CHECKS if borrowed else _PILOT)
+        totals, sums = self._over_rows(
+            partial(task, scenarios=[self.scenarios[j] for j in which], checks=pilot, share=0)
+        )
+        held_out = borrowed | (np.arange(len(pilot)) % 3 == 0)
+        checks, exact = pilot[held_out], sums.exact[held_out]
+        curve = (
+            self.learned.pop() if borrowed else _Curve.of(sums.exact[~held_out].reshape((~held_out).sum(), count, -1))
+        )
+        if curve is None:
             return None
-        scores = (known - known.mean(axis=0)) / (known.std(axis=0) + TINY)
-        triangle, pivots = linalg.qr(scores, mode="r", pivoting=True)
-        pivots = pivots[: np.sum(np.abs(triangle.diagonal()) > _TOLERANCE / 4 * np.sqrt(len(known)))]
-        scenarios, places = np.divmod(pivots, known.shape[1] // len(self.scenarios))
-        chosen, scenarios = np.unique(scenarios, return_inverse=True)
-        for share in shares if 0 < len(pivots) <= len(known) * 3 // 4 else ():
-            few = partial(task, scenarios=[self.scenarios[j] for j in chosen], checks=pilot[:0], share=share)
-            terms = self._over_rows(few)[1].estimated.reshape(draws, len(chosen), -1)[:, scenarios, places]
-            terms = (terms - terms[pilot[~held_out]].mean(axis=0)) / (terms.std(axis=0) + TINY)
-            if np.isfinite(terms).all():
-                slopes = np.linalg.lstsq(terms[pilot[~held_out]], known - known.mean(axis=0))[0]
-                estimated = (known.mean(axis=0) + terms @ slopes).reshape(draws, *sums.exact.shape[1:])
-                if self._agrees(totals, estimated, pilot[held_out], sums.exact[held_out]):
-                    return totals, estimated
-        return None
+        for share in shares:
+            few = partial(task, scenarios=[self.scenarios[j] for j in curve.chosen], checks=checks, share=share)
+            estimated = curve.through(self._over_rows(few)[1].corrected(checks))
+            wanted = estimated[checks]
+            wanted[:, which] = exact.reshape(len(checks), len(which), -1)
+            estimated, wanted = (one.reshape(len(one), -1, exact.shape[2]) for one in (estimated, wanted))
+            if self._agrees(totals, estimated, checks, wanted):
+                self.learned.append(curve)
+                return totals, estimated
+        return self._from_few_scenarios(task, draws, shares) if borrowed else None
 
     def _agrees(self, totals: Floats, estimated: Floats, checks: Integers, exact: Floats) -> bool:
         values = self._compared(totals, estimated)

@@ -144,6 +144,10 @@ class Sums:
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(self.estimated + other.estimated, self.exact + other.exact)
 
+    def corrected(self, checks: Integers) -> Floats:
+        """Return the estimates, less their mean error at the draws that check them."""
+        return np.asarray(self.estimated + (self.exact - self.estimated[checks]).mean(axis=0))
+
 
 def sums_of_mean(
     members: Members, scenarios: Sequence[Scenario], mean: MeanResponse, draws: Draws, checks: Integers, share: float
