@@ -23,7 +23,8 @@ _SPREAD_STATES = 200  # whose spread sets the length of the path
 _WIDE = 1.25  # an sd of w, beyond which it may have a plateau
 _WIDE_FREQUENCY = 0.2
 _MOST_STEPS = 48
-_ACCEPTANCE = 0.72  # of the Hamiltonian steps
+_ACCEPTANCE = 0.78  # of the Hamiltonian steps
+_CAUTIOUS_ACCEPTANCE = 0.85  # where a plateau has narrow arms, in which longer steps would stick
 _BATCH = 5  # entries of θ that are proposed together, few enough that fresh values are often accepted
 _MOST_FLIPS = 20  # of indicators, in a sweep
 _SLOW = 4.0  # an autocorrelation time, in sweeps
@@ -64,7 +65,8 @@ class HamiltonianSweep(Sweep):
         if walkers is None or walkers.points is not state.points:
             walkers = Walkers.at_points(self.approximation.given(state.theta, state.local), state.points)
         accepted = self._hamiltonian(walkers, self.rng)
-        self.step = min(self.step * np.exp(gain * (accepted - _ACCEPTANCE)), _QUARTER_TURN)
+        aim = _CAUTIOUS_ACCEPTANCE if self.wide.any() else _ACCEPTANCE
+        self.step = min(self.step * np.exp(gain * (accepted - aim)), _QUARTER_TURN)
         density = self.approximation.density
         if density.prior.variances.refreshes:
             theta, local = density.refreshed(walkers.given.theta, walkers.given.local, walkers.points, self.rng)
