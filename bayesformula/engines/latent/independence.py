@@ -72,7 +72,7 @@ def sample(modes: Modes, settings: Settings, rng: np.random.Generator, insist: b
     time = 2 / max(efficiency, _POOR) - 1
     first = int(np.clip(_CHEAP / target.cost, np.ceil(time / _KEPT_TIME), round(time) + 1))
     last = max(2 * first, _MOST_THINNING * (1 + effects // _MANY_EFFECTS))
-    step = 1 if effects > _MANY_EFFECTS else first
+    step = 1 if effects else first  # which bounds the effects that are held at once
     for thinning, state, repeats, weights in _thinned(proposal, pilot, range(step, last + 1, step), settings, rng):
         heaviest = weights.shares.max() * len(weights.logs)
         if not weights.efficiency or (heaviest > _LONGEST_STAY * last and not insist):
