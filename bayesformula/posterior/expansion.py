@@ -33,7 +33,7 @@ _HERMITE = special.eval_hermitenorm([[3], [4]], _NODES) / [[6], [24]] * _WEIGHTS
 
 # The checks. An error of 0.02 sds in a mean, or of 0.05 in an end of an interval, is that of about 2,500 draws.
 _MISFIT = 0.04  # the sd of w about the quadratic, over that of w
-_BENT = 0.15  # the share of the variance of w that the quadratic part may have
+_BENT = 0.15  # the share of the variance of w that the quadratic part may have; less if more predictors can be skewed
 _SKEWNESS = 1.2
 _KURTOSIS = (-0.6, 1.5)  # its excess over that of a gamma with the same skewness
 _FAR_SHARE = 0.05  # of the variance of μ, that the outermost nodes may hold
@@ -193,7 +193,11 @@ class Expansion:
         if alpha:
             misses = np.array(counted) - z
             error = np.sqrt(2 * np.pi * tail * (1 - tail) / self._basis.shape[1]) * np.exp(z**2 / 2)
-            good &= shapely & (straight >= 1 - _BENT) & np.all(np.abs(misses) <= _MISCOUNT * error, axis=0)
+            good &= (
+                shapely
+                & (straight >= 1 - _BENT / (size - d) ** 2)
+                & np.all(np.abs(misses) <= _MISCOUNT * error, axis=0)
+            )
             good &= (sd <= _WIDE) | (self._link is IDENTITY)
             table += [spread, *quantiles(z - misses * straight)]
         else:

@@ -28,7 +28,7 @@ FEW_ROWS = 2000  # up to which every row gets every draw
 _STEP_OF_LOG_SD = 0.02
 _STEP_IN_SDS = 0.1
 _SMOOTH = 5  # steps in an sd, from which a discrete response counts as smooth
-_STEADY = 0.15  # the posterior sd of the mean response, over the sd of a new observation
+_STEADY = 0.06  # the posterior sd of the mean response, over the sd of a new observation
 _PROBES = 32  # rows that check the shared intervals
 _ERROR = 0.06  # of an end's distance from the mean; two runs of 4,000 draws differ by half that, or more if skewed
 
