@@ -211,3 +211,14 @@ def test_the_planner_nests_what_it_can_and_keeps_series_whole():
     assert plan.cost() < 100 * 40_000
     by_class = Plan.cheapest(terms, D, 40_000, series=pupil // 10)
     assert by_class.tiers[0].clusters == 1000
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_substitution_gives_the_same_map_as_the_inverse(name, monkeypatch):
+    at = problem(name)
+    inverted = at.whitening()
+    monkeypatch.setattr("bayesformula.numerics.solver.whitening._MOST_INVERTED", 0)
+    substituted = at.whitening()
+    w = np.random.default_rng(3).normal(size=(len(at.scales), at.plan.size))
+    assert substituted.at(w) == pytest.approx(inverted.at(w))
+    assert substituted.pulled_back(w) == pytest.approx(inverted.pulled_back(w))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.lapack import dtrtrs
 
 from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.numerics.algebra import invert_lower, times
@@ -19,6 +20,7 @@ from bayesformula.numerics.solver.dense import ByColumns
 from bayesformula.numerics.solver.nested import Products, as_parts, as_points, lower_solve
 from bayesformula.numerics.solver.plan import Plan
 
+_MOST_INVERTED = 60  # dense unknowns; with more, a few substitutions for each θ cost less than an inverse
 _ANY_SQUARES = 1e300  # as the response's own cross-product, which no step uses but which must exceed what is explained
 
 
@@ -231,6 +233,7 @@ class _Factor:
         dense = ByColumns(gram if gram.ndim > 2 or scales.size else np.tile(gram, (len(scales), 1, 1)), scales, after)
         self._dense = dense
         self.lower, self.shift, self.scales = dense.lower[:, :-1, :-1], dense.lower[:, -1, :-1], dense.scales[:, :-1]
+        self._large = len(self.lower) > 1 and self.lower.shape[-1] > _MOST_INVERTED
         #: It lacks that of the terms' roots.
         self.log_jacobian = self.elimination.log_det - dense.log_det + np.log(self.scales).sum(axis=1)
 
@@ -239,10 +242,11 @@ class _Factor:
         return self.elimination.crossed_times(self._roots, self.scales[..., None] * invert_lower(self.lower).mT)
 
     def backward(self, w: Floats, response: float = 1.0, once: bool = False) -> Floats:
-        """Return L⁻ᵀ(w + response·L⁻¹b). If it is wanted only `once`, it comes by substitution."""
+        """Return L⁻ᵀ(w + response·L⁻¹b). It comes by substitution if L is large, or serves only `once`."""
         system, noise = as_parts(self.elimination.plan, w)
-        if once and system.size:
-            system = self.elimination.crossed_times(self._roots, self._dense.at(system)[..., None])[..., 0]
+        if (once or self._large) and system.size:
+            system = self._dense.at(system if response else system - self.shift)
+            system = self.elimination.crossed_times(self._roots, system[..., None])[..., 0]
         else:
             system = _rotated(self.root, system + self.shift if response else system)
         return as_points(self.elimination.plan, system, self.elimination.effects(system, noise, response))
@@ -251,7 +255,12 @@ class _Factor:
         """Return L⁻¹·gradient."""
         system, nested = as_parts(self.elimination.plan, gradient)
         nested, system = self.elimination.forward(nested, system)
-        return as_points(self.elimination.plan, _rotated(self.root.mT, system), nested)
+        if not self._large:
+            return as_points(self.elimination.plan, _rotated(self.root.mT, system), nested)
+        system = self.elimination.crossed_times([root.mT for root in self._roots], system[..., None])[..., 0]
+        pairs = zip(self._dense.lower, np.pad(self.scales * system, [(0, 0), (0, 1)]), strict=True)
+        system = np.array([dtrtrs(lower.T, right, trans=1)[0][:-1] for lower, right in pairs])
+        return as_points(self.elimination.plan, system, nested)
 
     def whitened(self, points: Floats, inverse_roots: Sequence[Floats]) -> Floats:
         system, effects = as_parts(self.elimination.plan, points)
@@ -260,7 +269,9 @@ class _Factor:
         return as_points(self.elimination.plan, _rotated(self.lower.mT, spherical) - self.shift, noise)
 
     def arrays(self) -> Iterator[Floats]:
-        yield from (self.lower, self.scales, self.root, self.shift, *self.elimination.factors)
+        yield from (self._dense.lower, self.scales, *self.elimination.factors)
+        if not self._large:
+            yield self.root
 
 
 class _Marginal(NamedTuple):

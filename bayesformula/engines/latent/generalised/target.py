@@ -34,6 +34,7 @@ from bayesformula.numerics.t_proposal import LogDensity, TProposal
 _OPERATIONS_PER_ROW = 100  # in a log ratio
 _OPERATIONS_PER_SQUARE = 60  # of the number of dense unknowns, in a factorisation
 _OPERATIONS_PER_EFFECT = 1000
+_MOST_WITH_SCALES = 200  # dense unknowns, beyond which proposals that may prove too uneven cost too much
 _WIDEST_GAP = 0.1  # between a curved ridge and the line that independent proposals follow
 
 _NEWTON_STEPS = 30
@@ -263,7 +264,9 @@ class GeneralisedTarget(Density, Target):
 
     @property
     def suits_independence(self) -> bool:
-        return not self.warp and not self.prior.variances.local_size and len(self.start()) <= MOST_SCALES
+        scales = len(self.start())
+        few = scales <= MOST_SCALES and self.dense <= _MOST_WITH_SCALES
+        return not self.warp and not self.prior.variances.local_size and (few or not scales)
 
     def has_curved_ridge(self, mode: State) -> bool:
         """Return whether the coefficients follow the family's scale s too closely for independent proposals.
