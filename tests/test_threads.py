@@ -80,5 +80,5 @@ def test_tests_that_cannot_go_to_other_processes_run_in_this_one(monkeypatch):
             return 2 * values
 
     wanted = blm("y ~ doubled(a) + b", DATA, "lasso").bayes_factors()
-    monkeypatch.setattr("bayesformula.posterior.testing.base._WORTH_PROCESSES", 1e-9)
+    monkeypatch.setattr("bayesformula.posterior.testing.ratios._WORTH_PROCESSES", 1e-9)
     assert blm("y ~ doubled(a) + b", DATA, "lasso").bayes_factors().equals(wanted)
