@@ -43,6 +43,8 @@ _DRAWS_PER_UNKNOWN = 3  # effective ones, with which the weighted moments count 
 #: Few proposals can miss a skewed posterior's tail. So the error must be under this with no credit for their pairing.
 #: Half of that error is added to the one reported, which would be too small whenever the tail is missed.
 _UNPAIRED_ERROR = 0.04
+#: The skewness of a family's θ from which it has a plateau that proposals miss, as that of nearly Poisson counts has.
+_MOST_SKEWNESS = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,7 @@ class Restricted:
     density: Density
     expansion: Expansion
     inverse: Floats  # takes β less its centre to the coordinates of a point
+    has_plateau: bool
 
     @classmethod
     def of(cls, posterior: Posterior) -> "Restricted | None":
@@ -64,11 +67,14 @@ class Restricted:
         if density.warp or coordinates.size != model.width or not density.distribution.unimodal:
             return None
         mean, inverse = trace.coefficients.mean(axis=0), np.linalg.inv(coordinates.matrix)
-        own = trace.thetas[OWN].mean(axis=0) - mean @ coordinates.means * coordinates.location
+        thetas = trace.thetas[OWN]
+        own = thetas.mean(axis=0) - mean @ coordinates.means * coordinates.location
         held = model.design.n * model.width <= _MOST_HELD
         density = density.with_every_row() if held else density.given(Streamed(density.distribution, coordinates))
         with one_blas_thread(), np.errstate(all="ignore"):
-            return cls(density, density.expanded(np.append(inverse @ (mean - coordinates.centre), own)[None]), inverse)
+            expansion = density.expanded(np.append(inverse @ (mean - coordinates.centre), own)[None])
+            scores = (thetas - thetas.mean(axis=0)) / thetas.std(axis=0)
+        return cls(density, expansion, inverse, bool(np.any(np.abs(np.mean(scores**3, axis=0)) > _MOST_SKEWNESS)))
 
     def evidence(self, prior: BoundPrior, settings: Settings, patient: bool) -> LogEstimate | None:
         """Return log p(y) under a prior on some subspace of β, or None where the weights fail their checks."""
@@ -80,7 +86,7 @@ class Restricted:
         # A prior with normal tails that conflicts with the data has a mode of its own, at a large dispersion.
         if density.distribution.block.size and any(part.variances.fixed for part in prior.placed):
             return None
-        if separation.has_infinite_evidence(density.model, density.distribution, prior.blocks):
+        if self.has_plateau or separation.has_infinite_evidence(density.model, density.distribution, prior.blocks):
             return None
         rng = settings.generator(Purpose.EVIDENCE)
         with one_blas_thread(), np.errstate(all="ignore"):
