@@ -23,6 +23,7 @@ from bayesformula.numerics.log_estimate import LogEstimate, notes_of
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.loo import LeftOut
 from bayesformula.posterior.testing import Tests, submodel_tests
+from bayesformula.posterior.testing.partial import in_unit_of
 from bayesformula.printing import heading, progress_bar
 from bayesformula.priors import JZS, Prior
 
@@ -76,7 +77,8 @@ def comparison(fits: Mapping[Hashable, Posterior], prior: Prior | None) -> pd.Da
         require_same_observations(fits[first].model, fit.model, orders[name], Names(first, name))
     tests = {name: submodel_tests(fit, prior) for name, fit in fits.items() if not fit.untestable}
     models = [one.model for one in tests.values()]
-    tests = {name: one.of_other(one.model.against(models)) for name, one in tests.items()}
+    widest = max(models, key=lambda model: (model.width, model.spec.formula), default=fits[first].model)
+    tests = {name: one.of_other(in_unit_of(widest, one.model.against(models))) for name, one in tests.items()}
     pointwise = np.array([left_out(fit).elpd[orders[name]] for name, fit in fits.items()])
     said = [note for fit in fits.values() for note in fit.warnings]
     table = pd.DataFrame(_evidence(fits, tests, orders, said) | _prediction(pointwise), index=list(fits))

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import special, stats
 
-from bayesformula import blm, families, load, noise, priors
+from bayesformula import blm, compare, families, load, noise, priors
 from bayesformula.engines.choice import Chooser
 from bayesformula.engines.latent import evidence, restricted
 from bayesformula.posterior.testing import ratios
@@ -104,6 +104,34 @@ def test_a_glm_needs_no_further_run(formula, family, prior, fits, monkeypatch):
     fit.bayes_factors(prior=prior)
     assert len(fits) == 1
     assert agrees_with_full_runs(fit, monkeypatch, prior).max() > 50
+
+
+def test_the_plateau_of_a_dispersion_is_left_to_full_runs(fits):
+    """Direct integration erred by three times its stated error on such counts."""
+    data = responses(90)
+    data["count"] = np.random.default_rng(0).poisson(np.exp(1.3 + 0.4 * data["z"]))
+    found = blm("count ~ z + x", data, family="negativebinomial").bayes_factors()
+    assert len(fits) >= 3
+    assert (found["error"] < 0.06).all()
+
+
+def test_another_offset_leaves_the_shared_prior_as_it_is(monkeypatch):
+    data = responses(200)
+    smaller = "Surv(time, died) ~ f + offset(z)"
+    integrated = blm("Surv(time, died) ~ f + z", data, family="weibull").bayes_factor(smaller)
+    monkeypatch.setattr(Chooser, "integrator", lambda *_: None)
+    sampled = blm("Surv(time, died) ~ f + z", data, family="weibull").bayes_factor(smaller)
+    assert sampled.log == pytest.approx(integrated.log, abs=4 * np.hypot(sampled.error, integrated.error))
+
+
+def test_a_weak_prior_cancels_in_a_test_against_an_offset():
+    data = responses(400)
+    data["y"] = data["w"] + 20 * data["z"]
+    larger, smaller = "y ~ f + z", "y ~ f + offset(22 * z)"
+    flat, weak = (blm(larger, data, prior).bayes_factor(smaller) for prior in (None, "weak"))
+    assert weak.log == pytest.approx(flat.log, abs=4 * weak.error + 0.02)
+    table = compare([blm(formula, data, "weak") for formula in (smaller, larger)])
+    assert table["log_bayes_factor"].diff().iloc[1] == pytest.approx(flat.log, abs=4 * table["error"].max() + 0.02)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from bayesformula.posterior.testing.base import Tests
 from bayesformula.posterior.testing.ratios import RatioTests
 from bayesformula.posterior.testing.reweighting import Fitted, reweighted
 from bayesformula.priors.base import Shared
+from bayesformula.priors.defaults import Weak
 from bayesformula.priors.partial import PartialJZS
 
 _QUADRATURE_SECONDS = 1e-3
@@ -59,7 +60,7 @@ class PartialTests(RatioTests):
 
     def _vague(self, design: Design) -> Model:
         """A sub-model in which nothing is tested."""
-        part = self._widened.submodel(design)
+        part = in_unit_of(self.model, self._widened.submodel(design))
         prior = part.given_prior
         if isinstance(prior, PartialJZS) and prior.vague:
             return part.under(prior.vague)
@@ -105,6 +106,17 @@ class PartialTests(RatioTests):
             return reweighted(Fitted.of(source, relative=True), source.model, part) if vague else None
         fit = self._vague_fits.get(self._vague_key(part.design))
         return reweighted(fit, self._vague(part.design), part) if fit else None
+
+
+def in_unit_of(other: Model, model: Model) -> Model:
+    """Give a model's shared `Weak` prior the unit of the other's. That follows the offsets, and must cancel."""
+    prior = model.given_prior
+    if set(model.spec.offsets) == set(other.spec.offsets):
+        return model
+    if not isinstance(prior, PartialJZS) or not isinstance(prior.vague, Weak):
+        return model
+    scale = prior.vague.scale * other.regressors.null_sd() / model.regressors.null_sd()
+    return model.under(prior.over(replace(prior.vague, scale=scale)))
 
 
 def _are_alike(first: Design, second: Design) -> bool:
