@@ -38,10 +38,11 @@ def linear_predictor(
     own = design.further[predictor] if predictor else design
     coefficients = coefficients[:, design.spec.span(predictor)]
     first, stop, _ = rows.indices(design.n) if isinstance(rows, slice) else (0, len(rows), 1)
-    total = np.empty((len(coefficients), stop - first))
+    # Chosen rows come a few at a time, and NumPy's loops are quickest along a long contiguous axis.
+    total = np.empty((len(coefficients), stop - first), order="C" if isinstance(rows, slice) else "F")
     for part in chunks(stop - first, coefficients.shape[1]):
         some = slice(first + part.start, first + part.stop) if isinstance(rows, slice) else rows[part]
-        total[:, part] = coefficients @ own.x(some).T
+        np.matmul(coefficients, own.x(some).T, out=total[:, part])
     total += own.offset[rows]
     if design.spec.absorbed:  # whose effects follow those of the group terms
         *effects, absorbed = effects

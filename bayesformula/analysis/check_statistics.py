@@ -5,7 +5,7 @@ column for every place where its fault may lie, such as each predictor or each l
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -134,13 +134,9 @@ def _curvature(columns: Mapping[str, Floats]) -> Statistic:
     if not bends:
         return _UNDEFINED
     directions = np.array(list(bends.values())).T
-
-    def limit(z: Floats) -> Floats:
-        variances, axes = covariance()
-        return np.asarray(np.abs(_normal(variances.clip(min=0))(z) @ axes.T))
-
-    covariance = cache(lambda: np.linalg.eigh(directions.T @ directions))
-    return Statistic(lambda residuals: np.abs(residuals.scores @ directions), list(bends), limit=limit)
+    variances, axes = np.linalg.eigh(directions.T @ directions)
+    root = (axes * np.sqrt(variances.clip(min=0))).T
+    return Statistic(lambda given: np.abs(given.scores @ directions), list(bends), limit=lambda z: abs(z[:, 1:] @ root))
 
 
 def _seasonality(times: Integers) -> Statistic:

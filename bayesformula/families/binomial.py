@@ -211,7 +211,8 @@ class _Binomial(Distribution):
             found = small_count_quantile(probability, (1 - mean) ** trials, -odds, (trials + 1) * odds)
         large = ~(found <= trials)
         probability, each, mean = (np.broadcast_to(one, found.shape)[large] for one in (probability, trials, mean))
-        guess = each * mean + special.ndtri(probability) * np.sqrt(each * mean * (1 - mean))
+        z = special.ndtri(probability)
+        guess = each * mean + z * np.sqrt(each * mean * (1 - mean)) + (z * z - 1) * (1 - 2 * mean) / 6
         found[large] = count_quantile(_cdf, probability, guess, each, mean)
         return found / trials
 

@@ -144,10 +144,13 @@ def _less_fit(chunks: Iterable[RowChunk], projection: Projection, on_levels: Flo
         yield x - fitted[:, :-1], y - fitted[:, -1], weights
 
 
-def require_determined(design: Design, absorbed: WithinStatistics, rows: slice | Integers = slice(None)) -> None:
+def require_determined(design: Design, absorbed: WithinStatistics | None, rows: slice | Integers = slice(None)) -> None:
     """Refuse rows that join levels which the fitted rows do not connect."""
-    codes = design.absorbed_codes()
-    if len(codes) > 1 and codes[0] is not absorbed.projection.codes[0]:
+    if (
+        absorbed is not None
+        and len(codes := design.absorbed_codes()) > 1
+        and codes[0] is not absorbed.projection.codes[0]
+    ):
         determined = absorbed.projection.determines(design.absorbed_indicators(rows))
         if not determined.all():
             raise disconnected(f"Rows {quoted(design.index[rows][~determined])}", design)

@@ -83,23 +83,22 @@ class Responses:
     def mean_of(self, draws: Draws, every: Floats, rows: Rows) -> Floats:
         """Return the `mean` at some values of all the `predictors`."""
         sds = {} if self.outcomes.linear else self._unseen_sds(draws, rows, but=self.outcomes.unaveraged)
-        if (
-            0 in sds
-            and sds[0].max() < _LOG_NORMAL_SD
-            and self._is_exponential(draws.take(slice(1)), every[..., :1, :], rows)
-        ):
+        if 0 in sds and sds[0].max() < _LOG_NORMAL_SD and self._is_exponential(draws.take(slice(1)), every, rows):
             every = shifted(every, 0, sds.pop(0) ** 2 / 2)
         return self._averaged(partial(self.outcomes.mean, draws, rows=rows), every, sds)
 
     def variance(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
         """Return that of the response, with what unseen levels add."""
+        return self.variance_of(draws, self.predictors(draws, eta, rows), rows)
+
+    def variance_of(self, draws: Draws, every: Floats, rows: Rows) -> Floats:
+        """Return the `variance` at some values of all the `predictors`."""
         outcomes = self.outcomes
-        every = self.predictors(draws, eta, rows)
         sds = self._unseen_sds(draws, rows)
         if outcomes.linear:
             of_mean = sds.pop(0, 0.0) ** 2
             return _over_normals(partial(outcomes.variance, draws, rows=rows), every, sds) + of_mean
-        mean = self.mean(draws, eta, rows)
+        mean = self.mean_of(draws, every, rows)
         about_zero = outcomes.separable and len(sds) > 1
         origin = 0.0 if about_zero else mean
 
@@ -108,6 +107,16 @@ class Responses:
 
         with np.errstate(over="ignore"):  # it may be infinite
             return self._averaged(square, every, sds) - (mean**2 if about_zero else 0.0)
+
+    def signature(self, draws: Draws, rows: Rows) -> Floats:
+        """Return values, shape (·, rows), that tell distributions apart. A quantile stands for an infinite variance."""
+        ones = np.ones((len(draws), 1))
+        with np.errstate(all="ignore"):
+            every = self.predictors(draws, self.eta(draws, rows), rows, ones)
+            values = [every, self.outcomes.mean(draws, every, rows), self.outcomes.variance(draws, every, rows)]
+            if not np.isfinite(values[-1]).all():
+                values[-1] = self.outcomes.quantile(draws, every, rows, 0.9 * ones)
+        return np.vstack([one.reshape(-1, every.shape[-1]) for one in np.broadcast_arrays(*values)])
 
     def simulate(self, draws: Draws, rng: np.random.Generator) -> Floats:
         """Draw a new response for every draw and row."""
@@ -131,7 +140,7 @@ class Responses:
 
     def _is_exponential(self, draw: Draws, every: Floats, rows: Rows) -> bool:
         """Whether μ is proportional to exp(η), as under a log link, so that its average has a closed form."""
-        low, high = (self.outcomes.mean(draw, shifted(0 * every, 0, eta), rows) for eta in (-1.0, 1.0))
+        low, high = (self.outcomes.mean(draw, shifted(0 * every[..., :1, :], 0, eta), rows) for eta in (-1.0, 1.0))
         return bool(np.allclose(high, np.e**2 * low, rtol=1e-12, atol=0))
 
     def _unseen_sds(self, draws: Draws, rows: Rows, but: Sequence[str] = ()) -> dict[int, Floats]:

@@ -21,7 +21,7 @@ from bayesformula.model.absorbed import disconnected
 from bayesformula.model.rows_apart import leverage_one
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior import loo
-from bayesformula.posterior.predictor import Predictor, PredictorFromDraws, beside_absorbed
+from bayesformula.posterior.predictor import Predictor, PredictorFromDraws
 from bayesformula.posterior.settings import Purpose, Settings
 from bayesformula.printing import Part
 from bayesformula.priors import Prior
@@ -258,8 +258,7 @@ class Posterior(ABC):
 
     def predictor(self) -> Predictor:
         """Return what predicts any rows. It holds none of the fitted ones, so it can be sent to each partition."""
-        plain = PredictorFromDraws.of(self.draws, self.model.family.link_function, self.generator(Purpose.PREDICTION))
-        return beside_absorbed(plain, self.model, self.draws)
+        return PredictorFromDraws.of(self.model, self.draws, self.generator(Purpose.PREDICTION), self.settings.effort)
 
     def require_likelihood(self, what: str) -> None:
         """Refuse `what` if the rows have no joint distribution."""

@@ -13,7 +13,7 @@ that are about as far from linear, of which a few get every draw. A row that fai
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import combinations_with_replacement
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -21,11 +21,15 @@ from scipy import special
 from bayesformula.arrays import Floats, Integers, chunks, spaced
 from bayesformula.blocks.groups import group_block
 from bayesformula.distributions.draws import Draws
+from bayesformula.families.base import Rows
 from bayesformula.families.links import IDENTITY, Link
 from bayesformula.model.responses import Responses
 
+#: μ or the variance of the response, from some draws and their values of all the linear predictors in some rows.
+Moment: TypeAlias = Callable[[Draws, Floats, Rows], Floats]
+
 _PILOT = 400  # draws, which give skewness and kurtosis well enough for a mean
-_NARROW = 0.45  # the sd of w up to which they do
+_NARROW = 0.45  # the sd of w up to which they do; beyond it their number grows with its fourth power
 _FEWEST_DRAWS = 4  # for each evaluation of μ, below which little would be saved
 _ROWS = 2048  # at a time
 _NODES, _WEIGHTS = special.roots_hermitenorm(9)
@@ -33,7 +37,10 @@ _HERMITE = special.eval_hermitenorm([[3], [4]], _NODES) / [[6], [24]] * _WEIGHTS
 
 # The checks. An error of 0.02 sds in a mean, or of 0.05 in an end of an interval, is that of about 2,500 draws.
 _MISFIT = 0.04  # the sd of w about the quadratic, over that of w
-_BENT = 0.15  # the share of the variance of w that the quadratic part may have; less if more predictors can be skewed
+# Against long runs, an end of an interval is off by up to about these multiples of the misfit and of the quadratic
+# part's share of the variance, for each linear predictor. Their sum is a row's risk.
+_BY_MISFIT, _BY_CURVATURE = 4.0, 0.65
+_MOST_RISK = 0.1
 _SKEWNESS = 1.2
 _KURTOSIS = (-0.6, 1.5)  # its excess over that of a gamma with the same skewness
 _FAR_SHARE = 0.05  # of the variance of μ, that the outermost nodes may hold
@@ -41,7 +48,7 @@ _WIDE = 0.8  # the sd of w under a link, past which that of μ depends on more t
 _UNSEEN_SHAPE = 0.15  # the skewness that stands for all that four cumulants miss
 _SHIFT = 0.02  # sds by which a doubt about the shape of w may move a mean
 _MISCOUNT = 3.5  # standard errors by which the share of draws beyond an end of an interval may miss α/2
-_BANDS = (0.001, 0.01, 0.03, 0.06, 0.1, 0.3, 2.0)  # of the share of the variance of w that is not linear
+_BANDS = (0.005, 0.02, 0.04, 0.06, 0.1, 0.3, np.inf)  # of the risk
 _PROBES = 24  # rows in each band, which are compared with what every draw gives
 _ERRORS = (0.015, 0.04, 0.065, 0.065)  # the most that they may differ in each column, in root mean square
 
@@ -56,10 +63,11 @@ class _Term(NamedTuple):
 
 
 class Expansion:
-    """The expansion of the mean of some `responses`. With normal `scores` for each draw, unseen levels have effects."""
+    """The expansion of a `moment`, called μ here. With normal `scores` for each draw, unseen levels have effects."""
 
-    def __init__(self, draws: Draws, responses: Responses, link: Link, scores: Floats | None = None) -> None:
+    def __init__(self, draws: Draws, responses: Responses, moment: Moment, link: Link, scores: Floats | None) -> None:
         self._responses = responses
+        self._mean = moment
         self._link = link
         self._averaged = scores is None
         self._centre = draws.centre
@@ -80,8 +88,11 @@ class Expansion:
         self._points = points = np.vstack([self._basis[:d, chosen], spread]).T
         self._monomials = np.column_stack([np.ones(len(points)), points, points[:, first] * points[:, second]])
 
-    def table(self, alpha: float | None, by_draws: Callable[[Integers], Floats]) -> Floats:
-        """Return each row's mean, sd and interval, or without `alpha` its mean. `by_draws` gives those of some rows."""
+    def table(self, alpha: float | None, by_draws: Callable[[Integers], Floats], tolerance: float) -> Floats:
+        """Return each row's mean, sd and interval, or without `alpha` its mean.
+
+        `by_draws` gives those of some rows, and the errors that a comparison with it allows are scaled by `tolerance`.
+        """
         n = self._responses.design.n
         table = np.full((n, 4 if alpha else 1), np.nan)
         if self._basis.shape[1] < _FEWEST_DRAWS * len(self._points):
@@ -94,13 +105,9 @@ class Expansion:
                 table[rows], risks[rows] = self._summaries(rows, solver, alpha)
             for band in (np.flatnonzero(np.digitize(risks, _BANDS) == k) for k in range(len(_BANDS))):
                 probes = band[spaced(len(band), _PROBES)]
-                if len(band) and not _agree(table[probes], by_draws(probes), alpha):
+                if len(band) and not _agree(table[probes], by_draws(probes), alpha, tolerance):
                     table[band] = np.nan
         return table
-
-    def _mean(self, draws: Draws, every: Floats, rows: slice) -> Floats:
-        responses = self._responses
-        return responses.mean_of(draws, every, rows) if self._averaged else responses.outcomes.mean(draws, every, rows)
 
     def _parameters(self, draws: Draws) -> Floats:
         """Return the columns of the blocks that change μ in any row, with variances for sds, as w is straighter so."""
@@ -150,7 +157,7 @@ class Expansion:
         return loadings, terms
 
     def _summaries(self, rows: slice, solver: Floats, alpha: float | None) -> tuple[Floats, Floats]:
-        """Return their part of the table, and the share of the variance of each row's w that is not linear."""
+        """Return some rows of the table, and each row's risk."""
         responses, d = self._responses, self._d
         loadings, terms = self._predictors(rows)
         # The predictors are their centres, plus their regression on the parameters, plus a root times the rest of v.
@@ -172,8 +179,8 @@ class Expansion:
         terms = [term._replace(values=term.values * weights[:, [term.predictor]]) for term in terms]
         tail = (alpha or 1.0) / 2
         z = special.ndtri([[tail], [1 - tail]])
-        narrow = not alpha and np.mean(np.linalg.norm(g, axis=0) > _NARROW) < 0.1
-        step = max(self._basis.shape[1] // _PILOT, 1) if narrow else 1
+        width = np.fmax(np.quantile(np.linalg.norm(g, axis=0), 0.9) / _NARROW, 1)
+        step = 1 if alpha else max(int(self._basis.shape[1] / _PILOT / width**4), 1)
         shapes = [_shape(values, z if alpha else None) for values in self._in_draws(combined, terms, step)]
         skewness, kurtosis, *counted = np.hstack(shapes)
 
@@ -189,25 +196,22 @@ class Expansion:
         excess = kurtosis - 1.5 * skewness**2
         shapely = (np.abs(skewness) <= _SKEWNESS) & (excess >= _KURTOSIS[0]) & (excess <= _KURTOSIS[1])
         good = (misfit <= (_MISFIT * sd) ** 2) & (squares[0] + squares[-1] < _FAR_SHARE * spread**2)
+        risk = (size - d) * (_BY_MISFIT * np.sqrt(misfit) / sd + _BY_CURVATURE * np.abs(1 - straight))
         table = [mean]
         if alpha:
             misses = np.array(counted) - z
             error = np.sqrt(2 * np.pi * tail * (1 - tail) / self._basis.shape[1]) * np.exp(z**2 / 2)
-            good &= (
-                shapely
-                & (straight >= 1 - _BENT / (size - d) ** 2)
-                & np.all(np.abs(misses) <= _MISCOUNT * error, axis=0)
-            )
+            good &= shapely & (risk <= _MOST_RISK) & np.all(np.abs(misses) <= _MISCOUNT * error, axis=0)
             good &= (sd <= _WIDE) | (self._link is IDENTITY)
             table += [spread, *quantiles(z - misses * straight)]
         else:
             # The mean moves with the skewness and the kurtosis by its Hermite coefficients of orders 3 and 4.
-            by_skewness, by_kurtosis = (
-                np.abs(_HERMITE @ self._link.inverse(fitted[0] + shift + sd * _NODES[:, None])) / spread
-            )
-            doubt = np.where(shapely, _UNSEEN_SHAPE + (step > 1) * np.sqrt(24 / _PILOT), 1 + np.abs(kurtosis))
+            of_normal = self._link.inverse(fitted[0] + shift + sd * _NODES[:, None])
+            by_skewness, by_kurtosis = np.abs(_HERMITE @ of_normal) / spread
+            noise = np.sqrt(24 * (step - 1) / self._basis.shape[1])  # of a kurtosis from some of the draws
+            doubt = np.where(shapely, _UNSEEN_SHAPE + noise, 1 + np.abs(kurtosis))
             good &= (by_skewness + 2 * by_kurtosis) * doubt <= _SHIFT
-        return np.where(good, table, np.nan).T, np.where(good, 1 - straight + misfit / sd**2, np.inf)
+        return np.where(good, table, np.nan).T, np.where(good, risk, np.inf)
 
     def _in_draws(self, loadings: Floats, terms: list[_Term], step: int) -> Iterator[Floats]:
         """Yield a linear function for each row at every `step`-th draw, for so few rows that they stay in the cache."""
@@ -222,14 +226,12 @@ class Expansion:
             yield total
 
 
-def _agree(found: Floats, by_draws: Floats, alpha: float | None) -> bool:
-    """Errors count in sds, and at the long end of a skewed interval in the sd that its distance implies."""
-    units = np.repeat(by_draws[:, [1]], 4, axis=1)
-    units[:, 2:] = np.fmax(
-        units[:, 2:], np.abs((by_draws[:, 2:] - by_draws[:, :1]) / special.ndtri((alpha or 0.05) / 2))
-    )
+def _agree(found: Floats, by_draws: Floats, alpha: float | None, tolerance: float) -> bool:
+    """Compare some rows with every draw. Errors count in sds, or at a long end in the sd that its distance implies."""
+    reach = np.abs((by_draws[:, 2:] - by_draws[:, :1]) / special.ndtri((alpha or 0.05) / 2))
+    units = np.fmax(by_draws[:, [1]], np.pad(reach, [(0, 0), (2, 0)]))
     errors = ((found - by_draws[:, : found.shape[1]]) / units[:, : found.shape[1]]) ** 2
-    return bool(np.all(errors.mean(axis=0) <= np.square(_ERRORS[: found.shape[1]])))
+    return bool(np.all(errors.mean(axis=0) <= tolerance**2 * np.square(_ERRORS[: found.shape[1]])))
 
 
 def _root_of_rest(loadings: Floats, terms: list[_Term]) -> Floats:

@@ -71,10 +71,13 @@ def within(posterior: WithDraws) -> Within:
     return Within("WAIC from draws", log_total - np.log(len(which)), variance)
 
 
-def by_importance_sampling(posterior: WithDraws, log_densities: LogDensities | None = None, cost: float = 0) -> LeftOut:
+def by_importance_sampling(
+    posterior: WithDraws, log_densities: LogDensities | None = None, cost: float = 0, kept: LeftOut | None = None
+) -> LeftOut:
     """Pareto-smoothed (Vehtari, Gelman and Gabry, 2017).
 
     An engine that can integrate some parameters out gives its own `log_densities`, with their `cost` for one draw.
+    Rows that have a value in `kept` keep it.
     """
     if len(posterior.draws.joint) < FEWEST_DRAWS:
         raise BayesFormulaError(f"loo() needs at least {FEWEST_DRAWS} draws. Refit with more draws.")
@@ -82,7 +85,8 @@ def by_importance_sampling(posterior: WithDraws, log_densities: LogDensities | N
     rng = posterior.generator(Purpose.LOO)
     which = thinned(posterior, cost or _PLAIN_COST * n)
     scored: Booleans = ~posterior.leverage_one()
-    elpd, k = np.full((2, n), np.nan)
+    elpd, k = np.array([kept.elpd, kept.pareto_k]) if kept else np.full((2, n), np.nan)
+    scored &= np.isnan(elpd)
     log_total = np.full(n, -np.inf)
     with progress_bar(posterior.settings.progress, "Leaving rows out", " rows") as advance:
 
@@ -94,7 +98,7 @@ def by_importance_sampling(posterior: WithDraws, log_densities: LogDensities | N
 
         values = counted(log_densities(which, rng) if log_densities else _plain(posterior, which, rng))
         elpd[scored], k[scored] = smoothed(values, len(which), int(scored.sum()), lambda rows: advance(rows // 2, n))
-    lppd = posterior.within().lppd if log_densities else log_total - np.log(len(which))
+    lppd = (kept or posterior.within()).lppd if log_densities else log_total - np.log(len(which))
     return LeftOut("LOO by Pareto smoothing of draws", elpd, lppd, k, k_limit(len(which)))
 
 

@@ -301,19 +301,21 @@ class PooledPredictor(Predictor):
                 return None
             shares.append(part.draws.thinned(len(places)))
             some = part.draws.take(slice(2))
-            for moment in (Responses.mean, Responses.variance):
-                theirs, ours = (moment(one, some, one.eta(some, rows), rows) for one in (own, common))
-                if not np.allclose(theirs, ours, atol=0):
-                    return None
+            if not np.allclose(own.signature(some, rows), common.signature(some, rows), atol=0):
+                return None
         return replace(first, draws=joined(shares)), common
 
     def of_mean(self, responses: Responses, alpha: float) -> Floats:
         merged = self._merged(responses)
-        return merged[0].of_mean(merged[1], alpha) if merged else super().table(responses, alpha)[:, :4]
+        return merged[0].of_mean(merged[1], alpha) if merged else super().of_mean(responses, alpha)
 
     def table(self, responses: Responses, alpha: float) -> Floats:
         merged = self._merged(responses)
         return merged[0].table(merged[1], alpha) if merged else super().table(responses, alpha)
+
+    def observation_sds(self, responses: Responses) -> Floats:
+        merged = self._merged(responses)
+        return merged[0].observation_sds(merged[1]) if merged else super().observation_sds(responses)
 
     def means(self, responses: Responses) -> Floats:
         if not responses.outcomes.linear and (merged := self._merged(responses)):

@@ -13,13 +13,13 @@ from bayesformula.arrays import Booleans, Floats, Integers, chunks, spaced
 from bayesformula.distributions.draws import Draws, Marginals
 from bayesformula.distributions.sampled import Empirical, Sampled
 from bayesformula.families.base import Rows
-from bayesformula.families.links import IDENTITY, Link
+from bayesformula.families.links import IDENTITY, LOG, Link
 from bayesformula.families.support import TINY
 from bayesformula.linear_predictor import mean_linear_predictor
 from bayesformula.model import Model
 from bayesformula.model.absorbed import WithinStatistics, require_determined
 from bayesformula.model.responses import Responses
-from bayesformula.posterior.expansion import Expansion
+from bayesformula.posterior.expansion import Expansion, Moment
 
 COLUMNS = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper", "obs_ci_lower", "obs_ci_upper"]
 
@@ -28,7 +28,8 @@ FEW_ROWS = 2000  # up to which every row gets every draw
 _STEP_OF_LOG_SD = 0.02
 _STEP_IN_SDS = 0.1
 _SMOOTH = 5  # steps in an sd, from which a discrete response counts as smooth
-_STEADY = 0.06  # the posterior sd of the mean response, over the sd of a new observation
+_MARGIN = 3  # posterior sds of an observation's normal score, within which a draw may pass an end of the interval
+_FEWEST_OUTER = 100  # draws within that margin, below which all are evaluated
 _PROBES = 32  # rows that check the shared intervals
 _ERROR = 0.06  # of an end's distance from the mean; two runs of 4,000 draws differ by half that, or more if skewed
 
@@ -56,7 +57,7 @@ class Predictor(ABC):
 
     @property
     def by_draws(self) -> "PredictorFromDraws | None":
-        """The predictor behind its means, if they come from draws alone."""
+        """The predictor behind its means, if they come from draws alone and no factor is absorbed."""
         return None
 
     def of_mean(self, responses: Responses, alpha: float) -> Floats:
@@ -67,6 +68,10 @@ class Predictor(ABC):
         """Return all the `COLUMNS`."""
         parts = (interval_table(*pair, alpha) for pair in self.marginals(responses))
         return np.vstack([np.zeros((0, len(COLUMNS))), *parts])
+
+    def observation_sds(self, responses: Responses) -> Floats:
+        """Return the sd of a new observation in each row."""
+        return np.concatenate([np.zeros(0), *(observation.sd for _, observation in self.marginals(responses))])
 
     @abstractmethod
     def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
@@ -89,19 +94,23 @@ class PredictorFromDraws(Predictor):
     centre: Floats  # of all the draws, also where only some keep their group effects
     observation: Floats  # (S, 1): a probability
     effect: Floats  # (S, 1): a standard normal value
+    absorbed: WithinStatistics | None
+    tolerance: float  # of the shortcuts' checks, against that at the default number of draws
 
     @classmethod
-    def of(cls, sampled: Sampled, link: Link, rng: np.random.Generator) -> "PredictorFromDraws":
-        size = len(sampled.joint)
-        observation, effect = ((rng.permutation(size)[:, None] + 0.5) / size for _ in range(2))
-        return cls(sampled.joint, sampled.chains, link, sampled.centre, observation, special.ndtri(effect))
+    def of(cls, model: Model, sampled: Sampled, rng: np.random.Generator, effort: float) -> "PredictorFromDraws":
+        draws, link = sampled.joint, model.family.link_function
+        observation, effect = ((rng.permutation(len(draws))[:, None] + 0.5) / len(draws) for _ in range(2))
+        effect = special.ndtri(effect)
+        return cls(draws, sampled.chains, link, sampled.centre, observation, effect, model.absorbed, effort**-0.5)
 
     @property
-    def by_draws(self) -> "PredictorFromDraws":
-        return self
+    def by_draws(self) -> "PredictorFromDraws | None":
+        return self if self.absorbed is None else None
 
     def means(self, responses: Responses) -> Floats:
         if responses.outcomes.linear:
+            require_determined(responses.design, self.absorbed)
             return mean_linear_predictor(responses.design, self.centre, self.draws.effects)
         return self._summaries(replace(responses, fresh_effects=False), None)[:, 0]
 
@@ -112,20 +121,37 @@ class PredictorFromDraws(Predictor):
         of_mean = self.of_mean(responses, alpha)
         return np.hstack([of_mean, self.of_observation(responses, alpha, of_mean)])
 
-    def _summaries(self, responses: Responses, alpha: float | None) -> Floats:
-        """Return the `mean_columns`, or without `alpha` the first. Many rows get every draw only where they need it."""
+    def observation_sds(self, responses: Responses) -> Floats:
+        """The variance of a new observation is the posterior variance of μ plus the mean of the family's own."""
+        averaged = replace(responses, fresh_effects=False)
+        within = self._summaries(averaged, None, averaged.variance_of)[:, 0]
+        sds = np.sqrt(within + self._summaries(averaged, 0.05)[:, 1] ** 2)
+        for rows in self._batches(np.flatnonzero(~np.isfinite(sds))):
+            sds[rows] = self.pair(responses, rows)[1].sd
+        return np.asarray(sds)
 
-        def by_draws(rows: Integers) -> Floats:
-            return mean_columns(self._mean(responses, rows), alpha or 0.05)
+    def _summaries(self, responses: Responses, alpha: float | None, variance: Moment | None = None) -> Floats:
+        """Return the `mean_columns` of μ or of a `variance`, or without `alpha` the first of them.
+
+        Many rows get every draw only where they need it.
+        """
+        require_determined(responses.design, self.absorbed)
+        scores = self.effect if responses.fresh_effects else None
+        moment = variance or (responses.mean_of if scores is None else responses.outcomes.mean)
+
+        def by_draws(rows: Integers, alpha: float | None) -> Floats:
+            every = responses.predictors(self.draws, responses.eta(self.draws, rows), rows, scores)
+            values = Empirical(moment(self.draws, every, rows), self.chains)
+            return mean_columns(values, alpha) if alpha else values.mean[:, None]
 
         n = responses.design.n
         firsts, copies = self._distinct(responses) if n > FEW_ROWS else (np.arange(n), np.arange(n))
         table = np.full((n, 4 if alpha else 1), np.nan)
         if len(firsts) > FEW_ROWS:
-            scores = self.effect if responses.fresh_effects else None
-            table = Expansion(self.draws, responses, self._link(responses), scores).table(alpha, by_draws)
+            expansion = Expansion(self.draws, responses, moment, LOG if variance else self._link(responses), scores)
+            table = expansion.table(alpha, partial(by_draws, alpha=alpha or 0.05), self.tolerance)
         for rows in self._batches(firsts[np.isnan(table[firsts, 0])]):
-            table[rows] = by_draws(rows) if alpha else self._mean(responses, rows).mean[:, None]
+            table[rows] = by_draws(rows, alpha)
         return table[firsts[copies]]
 
     def of_observation(self, responses: Responses, alpha: float, of_mean: Floats) -> Floats:
@@ -135,14 +161,11 @@ class PredictorFromDraws(Predictor):
         if n <= FEW_ROWS:
             return by_draws(np.arange(n))
         step = np.broadcast_to(outcomes.discrete * outcomes.step(slice(None)), n)
-        features, smooth, steady = self._features(responses, of_mean, step)
+        features, smooth, drift = self._features(responses, of_mean, step)
         firsts, kinds = _numbered(features)
-        # Where the draws hardly differ, the even spacing of their probabilities is what counts, so a quarter will do.
-        some = np.argsort(self.observation[:, 0])[2::4] if alpha * len(self.draws) > 100 else slice(None)
-        fewer = replace(self, draws=self.draws.take(some), observation=self.observation[some], effect=self.effect[some])
         ends, like = np.empty((n, 2)), firsts[kinds]
-        for predictor, rows in ((fewer, firsts[steady[firsts]]), (self, firsts[~steady[firsts]])):
-            ends[rows] = predictor._ends(responses, alpha, rows)
+        for margin, rows in pd.Index(firsts).groupby(np.ceil(4 * np.fmin(_MARGIN * drift[firsts], 9)) / 4).items():
+            ends[rows] = by_draws(np.asarray(rows), margin)
         ends = ends[like]
         others = np.flatnonzero(like != np.arange(n))
         moved = others[smooth[others] & (mean[others, 0] != mean[like[others], 0])]
@@ -155,44 +178,43 @@ class PredictorFromDraws(Predictor):
         own = by_draws(probes)
         errors = np.maximum(np.abs(ends[probes] - own) - step[probes, None], 0)
         reach = np.fmax(np.abs(own - mean[probes]), np.diff(own) / 2) + TINY
-        if np.nansum(np.minimum(errors / reach, 1) ** 2) <= own.size * _ERROR**2:
+        if np.nansum(np.minimum(errors / reach, 1) ** 2) <= own.size * (self.tolerance * _ERROR) ** 2:
             return ends
         firsts, copies = self._distinct(responses)
         return by_draws(firsts)[copies]
 
-    def _ends(self, responses: Responses, alpha: float, rows: Integers) -> Floats:
-        """Return the interval of a new observation in some rows from every draw, shape (rows, 2)."""
+    def _ends(self, responses: Responses, alpha: float, rows: Integers, margin: float = np.inf) -> Floats:
+        """Return the interval of a new observation in some rows, shape (rows, 2).
+
+        A draw whose normal score lies further than `margin` inside the interval's is only counted, not evaluated.
+        """
+        outer = np.abs(special.ndtri(self.observation[:, 0])) >= -special.ndtri(alpha / 2) - margin
+        kept = self if outer.all() or outer.sum() < _FEWEST_OUTER else self._take(outer)
+        alpha *= len(self.draws) / len(kept.draws)
         ends = [np.zeros((2, 0))]
-        for some in self._batches(rows):
-            observed = self._observations(responses, slice(None), responses.eta(self.draws, some), some)
+        for some in kept._batches(rows):
+            observed = kept._observations(responses, responses.eta(kept.draws, some), some)
             ends.append(np.array(_Observation(observed, 1, discrete=responses.outcomes.discrete).interval(alpha)))
         return np.hstack(ends).T
 
     def _distinct(self, responses: Responses) -> tuple[Integers, Integers]:
-        """Number the rows. Those are copies whose predictors and moments are the same at the centre and at one draw."""
-        outcomes, every, columns = responses.outcomes, slice(None), []
-        with np.errstate(all="ignore"):
-            for draw in (self.draws.centre, self.draws.take(slice(1))):
-                eta = responses.predictors(draw, responses.eta(draw), every, np.ones((1, 1)))
-                columns += [
-                    *eta.reshape(-1, eta.shape[-1]),
-                    outcomes.mean(draw, eta, every)[0],
-                    outcomes.variance(draw, eta, every)[0],
-                ]
-        return _numbered(columns)
+        """Number the rows. Those are copies whose distributions are the same at the centre and at one draw."""
+        draws = self.draws.centre, self.draws.take(slice(1))
+        return _numbered([column for draw in draws for column in responses.signature(draw, slice(None))])
 
-    def _features(self, responses: Responses, of_mean: Floats, step: Floats) -> tuple[list[Floats], Booleans, Booleans]:
-        """Return whole numbers that rows share if their predictions are alike, and which rows are smooth and steady.
+    def _features(self, responses: Responses, of_mean: Floats, step: Floats) -> tuple[list[Floats], Booleans, Floats]:
+        """Return whole numbers that rows share if their predictions are alike, which rows are smooth, and their drift.
 
-        They round its sd, where the mean and the ends of its interval lie in units of that, how uncertain the variance
-        is, and what unseen levels add. Smooth rows may also differ by a shift on the scale of the link. Steady
-        ones have nearly the same distribution in every draw.
+        The numbers round a prediction's sd, where the mean and the ends of its interval lie in units of that, how
+        uncertain the variance is, and what unseen levels add. Smooth rows may also differ by a shift on the scale of
+        the link. The drift is about the posterior sd of the normal score of an observation in a tail.
         """
         centre, few, every = self.draws.centre, self.draws.take(spaced(len(self.draws), 16)), slice(None)
         link = self._link(responses)
         mean, se, lower, upper = of_mean.T
         with np.errstate(all="ignore"):
-            sd = np.sqrt(se**2 + responses.variance(centre, responses.eta(centre), every)[0])
+            within = responses.variance(centre, responses.eta(centre), every)[0]
+            sd = np.sqrt(se**2 + within)
             smooth = sd > _SMOOTH * step
             unit = np.where(smooth, link.slope(link.of_mean(mean)), 1)
             place = np.where(smooth, 0.0 if link is IDENTITY else 3 * sd / mean, mean / sd)
@@ -200,58 +222,53 @@ class PredictorFromDraws(Predictor):
             logs = np.log(responses.outcomes.variance(few, responses.predictors(few, responses.eta(few), every), every))
             doubt = np.ma.masked_invalid(logs).var(axis=0).filled(np.nan)
             unseen = [responses.unseen_sd(centre, every, name)[0] for name in responses.names]
-            features = [
-                np.floor(one / _STEP_IN_SDS) for one in (place, *ends, doubt, *(np.log(one + TINY) for one in unseen))
-            ]
+            coarse = place, *ends, doubt, *(np.log(one + TINY) for one in unseen)
+            features = [np.floor(one / _STEP_IN_SDS) for one in coarse]
             features += [np.floor(np.log(sd / unit) / _STEP_OF_LOG_SD), np.where(smooth, 0, np.round(1 / step))]
             # A mean and an sd that a few far draws rule say little about the rest, so those rows share only as copies.
             alone = (se > np.maximum((upper - lower) / 2, sd / 5)) | ~np.isfinite(sum(features))
-        steady = (se < _STEADY * sd) & (doubt < _STEADY**2) & (sum(unseen) == 0)
-        return [*features, np.where(alone, self._distinct(responses)[1], -1.0)], smooth, steady
+            drift = np.where(alone | (sum(unseen) > 0), np.inf, np.sqrt(se**2 / within + doubt))
+        return [*features, np.where(alone, self._distinct(responses)[1], -1.0)], smooth, drift
 
     def _link(self, responses: Responses) -> Link:
         return IDENTITY if responses.outcomes.linear else self.link
 
     def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
+        require_determined(responses.design, self.absorbed)
         for rows in chunks(responses.design.n, len(self.draws) + len(self.centre)):
             yield self.pair(responses, rows)
 
-    def pair(self, responses: Responses, rows: slice) -> tuple[Marginals, Marginals]:
+    def pair(self, responses: Responses, rows: Rows) -> tuple[Marginals, Marginals]:
         """These are the `marginals` of one chunk."""
         outcomes = responses.outcomes
         eta = responses.eta(self.draws, rows)
         mean = responses.mean(self.draws, eta, rows)
-        observed = self._observations(responses, slice(None), eta, rows)
+        observed = self._observations(responses, eta, rows)
         variance = mean.var(axis=0) + responses.variance(self.draws, eta, rows).mean(axis=0)
-        return (
-            self._mean(responses, rows) if responses.fresh_effects else Empirical(mean, self.chains),
-            _Observation(
-                observed, self.chains, outcomes.moments(self.draws), variance=variance, discrete=outcomes.discrete
-            ),
-        )
+        if responses.fresh_effects:
+            mean = outcomes.mean(self.draws, responses.predictors(self.draws, eta, rows, self.effect), rows)
+        observation = _Observation(observed, self.chains, outcomes.moments(self.draws), variance, outcomes.discrete)
+        return Empirical(mean, self.chains), observation
 
     def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
         eta = self.draws.linear(x, offset)
+        if self.absorbed is not None:  # whose effects are averaged over their levels
+            eta += (self.absorbed.typical_shares @ self.draws.effects[-1][..., 0].T).T
         mean, observed = np.empty((2, *eta.shape))
         for choice, like in enumerate(rows):
             some = slice(choice, None, len(rows))
             mean[some] = responses.mean(self.draws.take(some), eta[some], like)
-            observed[some] = self._observations(responses, some, eta[some], like)
+            observed[some] = self._take(some)._observations(responses, eta[some], like)
         if len(rows) > 1 and responses.outcomes.further:  # the means then differ between the rows
             mean = np.mean([responses.mean(self.draws, eta, like) for like in rows], axis=0)
         return Empirical(mean, self.chains), _Observation(observed, self.chains, discrete=responses.outcomes.discrete)
 
-    def _mean(self, responses: Responses, rows: Rows) -> Empirical:
-        eta = responses.eta(self.draws, rows)
-        if not responses.fresh_effects:
-            return Empirical(responses.mean(self.draws, eta, rows), self.chains)
-        every = responses.predictors(self.draws, eta, rows, self.effect)
-        return Empirical(responses.outcomes.mean(self.draws, every, rows), self.chains)
+    def _take(self, some: slice | Booleans) -> "PredictorFromDraws":
+        return replace(self, draws=self.draws.take(some), observation=self.observation[some], effect=self.effect[some])
 
-    def _observations(self, responses: Responses, some: slice, eta: Floats, rows: Rows) -> Floats:
-        draws = self.draws.take(some)
-        eta = responses.predictors(draws, eta, rows, self.effect[some])
-        return responses.outcomes.quantile(draws, eta, rows, self.observation[some])
+    def _observations(self, responses: Responses, eta: Floats, rows: Rows) -> Floats:
+        every = responses.predictors(self.draws, eta, rows, self.effect)
+        return responses.outcomes.quantile(self.draws, every, rows, self.observation)
 
     def _batches(self, rows: Integers) -> Iterator[Integers]:
         """Yield so few rows at a time that their draws stay in the cache."""
@@ -282,38 +299,3 @@ class _Observation(Empirical):
     @property
     def sd(self) -> Floats:
         return np.where(np.isfinite(self.variance), np.sqrt(self.variance), super().sd)
-
-
-def beside_absorbed(plain: Predictor, model: Model, draws: Sampled) -> Predictor:
-    """Return a predictor from draws that also knows of the model's absorbed factors, if it has any."""
-    if model.absorbed is None:
-        return plain
-    return _AbsorbedFromDraws(
-        plain, model.absorbed, (model.absorbed.typical_shares @ draws.joint.effects[-1][..., 0].T).T
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class _AbsorbedFromDraws(Predictor):
-    plain: Predictor
-    absorbed: WithinStatistics
-    typical: Floats  # (S, 1): the absorbed effects, averaged over their levels
-
-    def means(self, responses: Responses) -> Floats:
-        require_determined(responses.design, self.absorbed)
-        return self.plain.means(responses)
-
-    def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
-        require_determined(responses.design, self.absorbed)
-        return self.plain.marginals(responses)
-
-    def of_mean(self, responses: Responses, alpha: float) -> Floats:
-        require_determined(responses.design, self.absorbed)
-        return self.plain.of_mean(responses, alpha)
-
-    def table(self, responses: Responses, alpha: float) -> Floats:
-        require_determined(responses.design, self.absorbed)
-        return self.plain.table(responses, alpha)
-
-    def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
-        return self.plain.at(x, offset + self.typical, responses, rows)

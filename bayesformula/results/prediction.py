@@ -188,8 +188,7 @@ def _category_intervals(categories: pd.Index, alpha: float, predictor: Predictor
 
 
 def _observation_sds(predictor: Predictor, responses: Responses) -> pd.Series:
-    sds = np.concatenate([np.zeros(0), *(observation.sd for _, observation in predictor.marginals(responses))])
-    return pd.Series(in_place(responses.design, sds), result_index(responses.design))
+    return pd.Series(in_place(responses.design, predictor.observation_sds(responses)), result_index(responses.design))
 
 
 def _residuals(predictor: Predictor, responses: Responses) -> pd.Series:

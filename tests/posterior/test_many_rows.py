@@ -1,5 +1,7 @@
 """Predictions for many rows take shortcuts. They must agree with those for few rows, which use every draw."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from scipy import special
 
 from bayesformula import blm, families, impute, noise, priors
 from bayesformula.distributions.marginals import t_cdf
+from bayesformula.model.responses import of_replicates
 from bayesformula.posterior import expansion
 from bayesformula.posterior.predictor import FEW_ROWS
 
@@ -117,6 +120,40 @@ def test_copies_of_a_few_rows_get_every_draw_once(declined):
     many = fit.get_prediction(pd.concat([data] * 11)).summary_frame()
     np.testing.assert_allclose(many, np.tile(fit.get_prediction(data).summary_frame(), (11, 1)), rtol=1e-9)
     assert not declined
+
+
+def test_rows_without_a_variance_are_not_copies_if_their_weights_differ():
+    fit = blm("y ~ C(h)", table("normal", 200), noise=noise.StudentT(1.5), weights="trials")
+    new = table("normal", FEW_ROWS + 200, seed=2)
+    many, few = (fit.get_prediction(rows, weights="trials").summary_frame() for rows in (new, new[-ASKED:]))
+    np.testing.assert_allclose(many[-ASKED:], few, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("kind", "formula", "options"),
+    [
+        ("normal", "y ~ x + z + (1 + x | g)", {"noise": noise.Heteroscedastic("~ z")}),
+        ("normal", "y ~ x + z | g", {"noise": noise.StudentT(5)}),
+        ("positive", "y ~ x + z", {"family": "lognormal"}),
+        ("binary", "y ~ x + z + (1 | g)", {"family": "binomial"}),
+        ("count", "y ~ x + z", {"family": "negativebinomial", "noise": noise.Clustered("g")}),
+    ],
+)
+def test_the_sd_of_a_new_observation_agrees_with_every_draw(kind, formula, options, declined):
+    fit, new = blm(formula, table(kind, 800), **options), table(kind, FEW_ROWS + 200, seed=2)
+    for groups in (True, False) if "| g)" in formula else (True,):
+        many, few = (fit.get_prediction(rows, groups=groups).se_obs[-ASKED:] for rows in (new, new[-ASKED:]))
+        np.testing.assert_allclose(many, few, rtol=0.005)
+    assert min(declined) < 0.4
+
+
+def test_more_draws_tighten_the_checks(declined):
+    fit = blm("y ~ x + z", table("binary", FEW_ROWS + 200), family="binomial", draws=4000)
+    predictor = fit.posterior.predictor()
+    assert predictor.tolerance == 0.5
+    for one in (predictor, replace(predictor, tolerance=1e-3)):
+        one.of_mean(of_replicates(fit.model), 0.05)
+    assert declined[0] < 0.1 < 0.9 < declined[1]
 
 
 def test_a_sandwich_shares_the_intervals_of_new_observations():

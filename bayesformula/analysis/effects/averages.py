@@ -261,13 +261,8 @@ class Question:
         if not self._linear:
             link = LOG if self._inverse and self._inverse.logarithm else model.family.link_function
             responses = of_new_rows(model, rows, unrelated=True)
-            mean = MeanResponse(
-                responses,
-                self._inverse,
-                model.likelihood.categories,
-                link,
-                bool(model.spec.groups) and not self._own_groups,
-            )
+            unseen = bool(model.spec.groups) and not self._own_groups
+            mean = MeanResponse(responses, self._inverse, model.likelihood.categories, link, unseen)
         census = Census(self._counting, splits)
         return Averaging(self.posterior.parts[0], rows, census, mean, scenarios, labels, kind, pairs, self._sampled)
 

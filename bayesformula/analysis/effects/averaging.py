@@ -32,7 +32,7 @@ _GROWTH = 4  # of the sample, each time that it proves too small
 _CHECKS = 8  # draws at which all rows are summed
 _PILOT = 48  # draws at which many scenarios are summed
 _MOST_PILOTED = 100_000  # rows, past which that costs more than it saves
-_TOLERANCE = 0.02  # posterior sds, which is about the Monte Carlo error of a mean of 2,500 draws
+_TOLERANCE = 0.02  # posterior sds, which is about the Monte Carlo error of a mean at the default number of draws
 _CANCELLED = 1e-12  # a share of an absorbed effect that only round-off leaves in a difference
 _MOST_NUMBERS = 200_000_000  # 1.6 GB
 _SURELY = 0.995  # the probability from which an average counts as positive: its 99% interval then excludes zero
@@ -126,11 +126,8 @@ class Averaging:
                 self.posterior.require_levels(scenario.parts(self.rows)[0][0].absorbed_indicators())
         probes = self.posterior.probes(self.sampled is not None)
         if self.mean is not None and probes:
-            task = partial(
-                sums_of_mean, scenarios=self.scenarios, mean=self.mean, draws=probes, checks=np.arange(0), share=1
-            )
-            totals, at_probes = self._over_rows(task)
-            return self._linearised(totals, at_probes.estimated, probes)
+            task = partial(sums_of_mean, mean=self.mean, draws=probes)
+            return self._linearised(*self._from_few_rows(task, len(probes), []), probes)
         if self.mean is not None:
             return self._in_each_draw(self.mean)
         totals, sums = self._over_rows(partial(sums_of_eta, scenarios=self.scenarios))
@@ -221,7 +218,7 @@ class Averaging:
             estimated = sums.corrected(checks)
             if self._agrees(totals, estimated, checks, sums.exact):
                 return totals, estimated
-        totals, sums = self._over_rows(partial(task, scenarios=self.scenarios, checks=checks[:0], share=1))
+        totals, sums = self._over_rows(partial(task, scenarios=self.scenarios, checks=np.arange(0), share=1))
         return totals, sums.estimated
 
     def _from_few_scenarios(
@@ -259,7 +256,7 @@ class Averaging:
         values = self._compared(totals, estimated)
         error = np.sqrt(np.mean((values[checks] - self._compared(totals, exact)) ** 2, axis=0))
         lower, upper = Empirical(values, 1).interval(0.32)  # two sds that no tail can inflate
-        return bool(np.all(error <= _TOLERANCE * (upper - lower) / 2))
+        return bool(np.all(error <= _TOLERANCE / np.sqrt(self.posterior.settings.effort) * (upper - lower) / 2))
 
     def _over_rows(self, task: Callable[[Members], _Sum]) -> tuple[Floats, _Sum]:
         """Return the subgroups' total counts, and the result of a task summed over all partitions of the rows."""

@@ -166,7 +166,7 @@ def sums_of_mean(
     if share >= 1:
         values = summed(_exactly, members, draws)
         return Sums(values, values[checks])
-    exact = summed(_exactly, members, draws.take(checks if len(checks) else slice(1)))
+    exact = summed(_exactly, members, draws.take(checks))
     if not share:
         return Sums(exact, exact)
     totals = members.totals()
@@ -202,11 +202,11 @@ def _exactly(mean: MeanResponse, design: Design, adder: sparse.csc_array, draws:
     responses = mean.responses(design)
 
     def of_chunk(rows: slice) -> Floats:
-        part = adder[:, rows] if whole is None else whole[:, rows]
+        part = whole[:, rows]
         each = (mean.at(responses, some, responses.eta(some, rows), rows) for some in batches)
         return np.concatenate([[part @ values.T for values in by_category] for by_category in each], axis=2)
 
-    whole = adder.toarray() if adder.shape[0] <= _FEW_SUBGROUPS else None
+    whole = adder.toarray() if adder.shape[0] <= _FEW_SUBGROUPS else adder
     batches = [draws.take(slice(first, first + _BATCH)) for first in range(0, len(draws), _BATCH)]
     return reduce(operator.add, map(of_chunk, chunks(design.n, 8 * len(batches[0])))).T
 
@@ -217,8 +217,7 @@ def _tangents(mean: MeanResponse, design: Design, adder: sparse.csc_array, draws
     rows = slice(None)
     eta = responses.eta(centre)
     below, value, above = (np.vstack([*mean.at(responses, centre, eta + k * _NUDGE, rows)]) for k in (-1, 0, 1))
-    lines = []
-    for height, rise in zip(value, (above - below) / (2 * _NUDGE), strict=True):
-        loadings = Loadings.of(design, sparse.csc_array((adder.data * rise, adder.indices, adder.indptr), adder.shape))
-        lines.append(adder @ height + loadings.at(draws) - loadings.at(centre))
-    return np.stack(lines, axis=-1)
+    rises = (above - below) / (2 * _NUDGE)
+    loadings = Loadings.of(design, sparse.csc_array(sparse.vstack([adder * rise for rise in rises])))
+    lines = (adder @ value.T).T.ravel() + loadings.at(draws) - loadings.at(centre)
+    return np.asarray(lines.reshape(len(draws), len(value), -1).mT)

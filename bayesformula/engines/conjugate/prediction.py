@@ -15,7 +15,7 @@ from bayesformula.linear_predictor import mean_linear_predictor
 from bayesformula.model.absorbed import WithinStatistics, require_determined
 from bayesformula.model.responses import Responses
 from bayesformula.posterior import Posterior
-from bayesformula.posterior.predictor import Predictor, PredictorFromDraws, beside_absorbed
+from bayesformula.posterior.predictor import Predictor, PredictorFromDraws
 
 
 class ClosedForm(Protocol):
@@ -60,12 +60,8 @@ class ClosedFormPredictor(Predictor):
 
 def on_own_scale(posterior: Posterior, exact: Predictor, from_draws: Predictor | None = None) -> Predictor:
     """Return the predictor of the response, given that of η with its normal errors."""
-    if posterior.model.likelihood.linear:
-        return exact
-    return ExactOnLogScale(
-        exact,
-        beside_absorbed(from_draws, posterior.model, posterior.draws) if from_draws else Posterior.predictor(posterior),
-    )
+    linear = posterior.model.likelihood.linear
+    return exact if linear else ExactOnLogScale(exact, from_draws or Posterior.predictor(posterior))
 
 
 def absorbed_means(design: Design, absorbed: WithinStatistics, centre: Floats) -> Floats:
@@ -114,6 +110,10 @@ class ExactOnLogScale(Predictor):
     def table(self, responses: Responses, alpha: float) -> Floats:
         of_log = self.of_log.table(_logged(responses), alpha)
         return np.hstack([self.from_draws.of_mean(responses, alpha), np.exp(of_log[:, 4:])])
+
+    def observation_sds(self, responses: Responses) -> Floats:
+        next(self.of_log.marginals(_logged(responses)), None)  # which may refuse
+        return self.from_draws.observation_sds(responses)
 
     def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
         design = responses.design

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from scipy import sparse, special
@@ -33,7 +33,6 @@ from bayesformula.numerics.algebra import cholesky, solve_upper
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.base import DEFAULT_SIZE, Posterior
 from bayesformula.posterior.predictor import Predictor, PredictorFromDraws, mean_columns
-from bayesformula.posterior.settings import Purpose
 from bayesformula.posterior.testing import Tests
 from bayesformula.priors import Prior
 
@@ -227,13 +226,12 @@ class SandwichPosterior(Posterior):
         return exact if self.model.likelihood.linear else on_own_scale(self, exact, self._of_link())
 
     def _of_link(self) -> Predictor:
-        link = self.model.family.link_function
-        drawn = replace(PredictorFromDraws.of(self.draws, link, self.generator(Purpose.PREDICTION)), centre=self.centre)
+        drawn = replace(cast(PredictorFromDraws, super().predictor()), centre=self.centre)
         if (probes := self.probes()) is None:
             return drawn
         ordered = self.model.likelihood.categories is not None
         at_centre = self._with_effects(probes.take(slice(1)))
-        return TangentPredictor(drawn, self.contrasts, probes, at_centre, link, ordered)
+        return TangentPredictor(drawn, self.contrasts, probes, at_centre, drawn.link, ordered)
 
     def left_out(self) -> NoReturn:
         self.require_likelihood("Leave-one-out cross-validation, which loo() and compare() use,")
@@ -366,6 +364,11 @@ class TangentPredictor(Predictor):
         with np.errstate(all="ignore"):
             ends = self.drawn.of_observation(responses, alpha, of_mean)
         return np.hstack([of_mean, np.where(np.isnan(of_mean[:, [1]]), np.nan, ends)])
+
+    def observation_sds(self, responses: Responses) -> Floats:
+        with np.errstate(all="ignore"):
+            sds = self.drawn.observation_sds(responses)
+        return np.where(np.isnan(self.of_mean(responses, 0.05)[:, 1]), np.nan, sds)
 
     def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
         design = responses.design

@@ -21,7 +21,7 @@ from bayesformula.errors import BayesFormulaError, suggestion
 from bayesformula.model.responses import of_new_rows, quantile_residuals
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import PooledResponses
-from bayesformula.posterior.predictor import COLUMNS, interval_table
+from bayesformula.posterior.predictor import COLUMNS
 from bayesformula.presentation.plots import marks, style
 from bayesformula.presentation.plots.selection import centres, places
 
@@ -93,8 +93,7 @@ def _predictions(posterior: Posterior, new: Any, alpha: float) -> tuple[Design, 
     if not rows.n:
         raise BayesFormulaError("new has no complete row to forecast. Check any filter that made it.")
     responses = PooledResponses.of([of_new_rows(part.model, rows)(rows) for part in posterior.parts])
-    pairs = posterior.predictor().marginals(responses)
-    table = pd.DataFrame(np.vstack([interval_table(*pair, alpha) for pair in pairs]), columns=COLUMNS)
+    table = pd.DataFrame(posterior.predictor().table(responses, alpha), columns=COLUMNS)
     return rows, np.column_stack([table["obs_ci_lower"], table["obs_ci_upper"], centres(table)])
 
 

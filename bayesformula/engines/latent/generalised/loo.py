@@ -5,7 +5,7 @@ by quadrature, for the term with the most levels (Merkle, Furr and Rabe-Hesketh,
 
     p(yᵢ | the others, a draw) = ∫ p(level's rows | v)·φ(v) dv / ∫ p(those but i | v)·φ(v) dv,
 
-where v is the first of the level's effects in units of their prior.
+where v is the first of the level's effects in units of their prior. Only levels with a doubtful row need this.
 """
 
 from collections.abc import Iterator
@@ -15,54 +15,64 @@ import numpy as np
 from bayesformula.arrays import Floats, Integers, chunks, log_sum
 from bayesformula.blocks.groups import group_block
 from bayesformula.distributions.draws import Draws
+from bayesformula.families.base import Rows
 from bayesformula.families.rowwise import OWN, RowwiseLikelihood
 from bayesformula.linear_predictor import shifted
 from bayesformula.model import Model
 from bayesformula.numerics.projection import indicators
+from bayesformula.posterior.loo import LeftOut, WithDraws, by_importance_sampling
 
 # The nodes are close near the drawn effect, where the level's rows put it, and spread out as a sinh to cover the prior,
 # which is all that is left of a level with one row. The trapezoid rule then keeps about four digits.
 _NODES = np.linspace(-1, 1, 33)
 _REACH = 8.0  # prior sds
 _LEAST_LOG_DENSITY = -1e8  # so that one row's can be taken from a sum again
+_SAFE_K = 0.5  # the Pareto k below which plain weights have a finite variance
 _OPERATIONS = 40  # for each node, row and draw
 
 
-def cost(model: Model) -> float:
-    """Return roughly the element-wise operations for one draw."""
-    return _OPERATIONS * len(_NODES) * model.design.n
+def with_integration(posterior: WithDraws, plain: LeftOut) -> LeftOut:
+    """Return the `plain` result, with new values for the rows of each level in which a Pareto k is high."""
+    model = posterior.model
+    codes = max(model.groups, key=lambda group: group.levels).codes
+    wanted = np.isin(codes, codes[np.asarray(plain.pareto_k) > _SAFE_K])
+    rows = np.flatnonzero(wanted)
+
+    def log_densities(which: Integers, rng: np.random.Generator) -> Iterator[Floats]:
+        for some in chunks(len(which), 4 * len(_NODES) * len(rows) + 4 * len(codes)):
+            found = np.zeros((len(which[some]), len(codes)))
+            with np.errstate(all="ignore"):
+                found[:, rows] = integrated(model, posterior.draws.joint.take(which[some]), rows)
+            yield found
+
+    cost = _OPERATIONS * (len(_NODES) * len(rows) + len(codes))
+    return by_importance_sampling(
+        posterior, log_densities, cost, plain._replace(elpd=np.where(wanted, np.nan, plain.elpd))
+    )
 
 
-def log_densities(model: Model, draws: Draws, which: Integers, rng: np.random.Generator) -> Iterator[Floats]:
-    """Yield them for some of the draws, in chunks of shape (draws, n)."""
-    for some in chunks(len(which), 4 * len(_NODES) * model.design.n):
-        with np.errstate(all="ignore"):
-            found = integrated(model, draws.take(which[some]))
-        yield found
-
-
-def integrated(model: Model, draws: Draws) -> Floats:
-    """Return the log densities at S draws, in shape (S, n)."""
+def integrated(model: Model, draws: Draws, rows: Rows = slice(None)) -> Floats:
+    """Return the log densities at S draws, in shape (S, rows). The rows must make up whole levels."""
     assert isinstance(model.likelihood, RowwiseLikelihood)
     distribution = model.likelihood.distribution
     term = int(np.argmax([group.levels for group in model.groups]))
     group = model.groups[term]
-    n = model.design.n
-    of_level = indicators([group.codes], [group.levels])
+    levels, codes = np.unique(group.codes[rows], return_inverse=True)
+    of_level, copies = indicators([codes], [len(levels)]), distribution.copies[rows]
     root = group.root_in_units(draws.thetas[group_block(term)], draws.unit)
-    drawn = np.linalg.solve(root, draws.effects[term].mT)[:, 0]
-    slopes = root[:, :, 0] @ group.values.T  # ∂η/∂v
+    drawn = np.linalg.solve(root, draws.effects[term][:, levels].mT)[:, 0]
+    slopes = root[:, :, 0] @ group.values[rows].T  # ∂η/∂v
     own = draws.thetas[OWN]
-    eta = model.eta(draws)
+    eta = model.eta(draws)[..., rows]
     k = list(model.predictors).index(group.predictor)
-    curvatures = distribution.curvature(own, eta, slice(None))
-    curvatures = distribution.copies * np.maximum(curvatures[k, k] if distribution.further else curvatures, 0)
+    curvatures = distribution.curvature(own, eta, rows)
+    curvatures = copies * np.maximum(curvatures[k, k] if distribution.further else curvatures, 0)
     near = 2 / np.sqrt(1 + (curvatures * slopes**2) @ of_level)
     angles = _NODES[:, None, None] * np.arcsinh(_REACH / near)
     shifts = near * np.sinh(angles)
     log_weights = np.log(np.cosh(angles)) - (drawn + shifts) ** 2 / 2
-    moved = (shifted(eta, k, slopes * one[:, group.codes]) for one in shifts)
-    rows = np.array([distribution.log_density(own, one, slice(None)) for one in moved])
-    rows = np.fmax(rows * distribution.copies, _LEAST_LOG_DENSITY)
-    levels = log_weights + (rows.reshape(-1, n) @ of_level).reshape(shifts.shape)
-    return log_sum(levels)[:, group.codes] - log_sum(levels[..., group.codes] - rows)
+    moved = (shifted(eta, k, slopes * one[:, codes]) for one in shifts)
+    by_row = np.array([distribution.log_density(own, one, rows) for one in moved])
+    by_row = np.fmax(by_row * copies, _LEAST_LOG_DENSITY)
+    by_level = log_weights + (by_row.reshape(-1, len(codes)) @ of_level).reshape(shifts.shape)
+    return log_sum(by_level)[:, codes] - log_sum(by_level[..., codes] - by_row)

@@ -8,7 +8,7 @@ and 1 for each bound that holds and falls quickly beyond. A second run samples t
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -218,10 +218,9 @@ class GeneralisedPosterior(SampledPosterior):
         return second.evidence.minus(self.evidence).minus(-share).noting(second.warnings)
 
     def left_out_methods(self) -> Iterator[LeftOut]:
-        yield by_importance_sampling(self)
+        yield (plain := by_importance_sampling(self))
         if self.model.groups:
-            integrated = partial(loo.log_densities, self.model, self.draws.joint)
-            yield by_importance_sampling(self, integrated, loo.cost(self.model))
+            yield loo.with_integration(self, plain)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from bayesformula import BayesFormulaError, ConvergenceWarning, blm, priors
 from bayesformula.distributions.region import Region
 from bayesformula.engines.latent import evidence, independence
 from bayesformula.engines.latent.generalised import density as joint_density
-from bayesformula.engines.latent.generalised.loo import integrated
+from bayesformula.engines.latent.generalised.loo import integrated, with_integration
 from bayesformula.engines.latent.generalised.sweep import HamiltonianSweep
 from bayesformula.families.links import SmallestExtreme
 
@@ -144,6 +144,17 @@ def test_a_level_of_one_row_is_left_out_with_its_effect():
     draws = fit.posterior.draws.joint.take(slice(3))
     exact = stats.norm.pdf(eta - draws.coefficients) @ stats.poisson.pmf(data["y"], np.exp(eta)[:, None]) * 0.01
     assert integrated(fit.model, draws) == pytest.approx(np.log(exact), abs=1e-3)
+
+
+def test_loo_integrates_only_the_levels_with_a_doubtful_row():
+    rng = np.random.default_rng(0)
+    levels = np.concatenate([np.arange(5, 25), rng.integers(5, size=180)])
+    data = pd.DataFrame({"g": levels, "y": rng.poisson(np.exp(2 + rng.normal(size=25)[levels]))})
+    posterior = blm("y ~ (1 | g)", data, family="poisson").posterior
+    plain, some = posterior.left_out_methods()
+    every = with_integration(posterior, plain._replace(pareto_k=np.ones(200)))
+    assert 0 < np.mean(some.elpd != plain.elpd) < 0.5
+    assert some.elpd == pytest.approx(every.elpd, abs=0.05)
 
 
 def test_the_approximation_for_wide_crossed_terms_leaves_the_posterior_alone(monkeypatch):
