@@ -111,7 +111,9 @@ class StoredDraws(Stored):
     def given_scales(self, part: Model, which: Integers) -> tuple[Floats, Draws] | None:
         if not isinstance(self.model.likelihood, NormalLikelihood):
             return None
-        return self._again("A Bayes factor").given_scales(part, which)
+        # Another version or machine may have needed a run of another length.
+        again = self._again("A Bayes factor")
+        return again.given_scales(part, which) if len(again.draws.trace) == len(self.draws.trace) else None
 
     def _again(self, what: str) -> Posterior:
         if self._lacks_rows:

@@ -190,6 +190,15 @@ def test_a_summary_runs_no_sampler_and_does_not_depend_on_earlier_calls(formula,
     assert not shown or all(f"{log:.2f}" in text for log in logs)
 
 
+def test_a_stored_run_may_be_longer_than_one_made_again(tmp_path):
+    fit = blm("y ~ x + f + (1 | g)", rows(), draws=2000)
+    fit.save(tmp_path / "fit")
+    stored = load(tmp_path / "fit")
+    vars(stored.posterior)["_refitted"] = blm(fit.formula, rows()).posterior
+    found, expected = stored.bayes_factor(drop="f"), fit.bayes_factor(drop="f")
+    assert found.log == pytest.approx(expected.log, abs=4 * np.hypot(found.error, expected.error))
+
+
 def test_weights_that_fail_their_check_are_left_to_a_run(fits, monkeypatch):
     monkeypatch.setattr(restricted, "_UNPAIRED_ERROR", 1e-9)
     fit = blm("y ~ x", binary("small"), family="binomial")
