@@ -19,7 +19,7 @@ _NEIGHBOURS = 0.1  # the share of the rows, on each side of a gap's fitted value
 _BLUR = 0.3  # the sd of the noise in a lent residual, over that of its neighbours; it fills in the tails
 _TIED = 0.6  # the squared correlation above which two columns that are both missing would hold each other in place
 _MOST_PATTERNS = 8  # of the gaps in a set of tied columns, as each pattern needs regressions of its own
-_MANY_LEVELS = 10  # a factor with more is drawn by Bayes' rule, as a regression for each level would have few events
+_MANY_LEVELS = 10  # beside a wide factor, one with more is drawn by Bayes' rule too
 _CONCENTRATIONS = np.geomspace(1e-3, 1e4, 15)  # of a Dirichlet prior: from one factor nested in another to no relation
 _JITTER = 1e-6  # is added to correlations, so that exact copies do not break the algebra
 
@@ -99,7 +99,8 @@ class Chain:
         self, variable: Variable, others: Sequence[Variable], fitted: Integers, rows: Integers, stretches: Floats
     ) -> Integers:
         """A regression on the `fitted` rows gives some `rows` a source for each factor that `stretches` the error."""
-        if variable.levels > _MANY_LEVELS:
+        # Bayes' rule assumes more of the other columns, so it serves only where regressions would have few events.
+        if variable.wide or (variable.levels > _MANY_LEVELS and any(one.wide for one in others)):
             log_chances = self._discriminants(variable, others, fitted, rows)
             return variable.nearest_donors(draw_index(log_chances[:, None].repeat(len(stretches), axis=1), self.rng))
         predictors = self.predictors(others)
@@ -117,29 +118,51 @@ class Chain:
     def _discriminants(self, factor: Variable, others: Sequence[Variable], fitted: Integers, rows: Integers) -> Floats:
         """Return log p(level) + log p(the other columns | level), shape (rows, levels), at a draw of the parameters.
 
-        As in the general location model (Olkin and Tate, 1961), each other column is a normal regression on the factor
-        and the columns before it. Factors of many levels come first, and have a table of shares for each level instead.
+        As in the general location model (Olkin and Tate, 1961), each other column is a regression on the factor and
+        the columns before it. Factors of many levels, and those in which this one is nested, come first and have a
+        table of shares instead. A skewed number is described by its normal scores, and comes before the other numbers.
         """
         codes = factor.values[self.sources[factor]].astype(int)
         counts = np.bincount(codes[fitted], minlength=factor.levels)
         total = np.tile(np.log(self.rng.gamma(counts)), (len(rows), 1))
-        earlier = [one for one in others if one.levels > _MANY_LEVELS]
+        outer = [one for one in others if one.levels and _is_nested(factor, one)]
+        earlier = [one for one in others if one.levels > _MANY_LEVELS or one in outer]
         for one in earlier:
             theirs = one.values[self.sources[one]].astype(int)
-            table = np.bincount(theirs[fitted] * factor.levels + codes[fitted], minlength=one.levels * factor.levels)
+            known = np.flatnonzero(~(factor.gaps | one.gaps)) if one in outer else fitted  # imputed rows would blur it
+            table = np.bincount(theirs[known] * factor.levels + codes[known], minlength=one.levels * factor.levels)
             total += _log_shares(table.reshape(one.levels, -1), self.rng)[theirs[rows]]
+
+        def at_each_level(drawn: Floats, predictors: Predictors) -> Floats:
+            is_apart = predictors.z.shape[1] == factor.levels
+            effects = drawn[-factor.levels :] if is_apart else drawn[1 : 1 + factor.levels]
+            return np.asarray((predictors.take(rows).times(drawn) - effects[codes[rows]])[:, None] + effects)
+
         further: list[Floats] = []
-        for one in sorted((one for one in others if one not in earlier), key=lambda one: not one.levels):
-            for column in one.columns[self.sources[one], int(one.levels > 0) :].T:
-                predictors = self.predictors([factor, *earlier], further)
-                regression = self.regression((factor, *others, "column", len(further)), predictors)
-                further.append(column[:, None] / (column.std() or 1))
-                regression.draw_linear(predictors.take(fitted), further[-1][fitted, 0], self.rng)
-                is_apart = predictors.z.shape[1] == factor.levels
-                effects = regression.drawn[-factor.levels :] if is_apart else regression.drawn[1 : 1 + factor.levels]
-                errors = further[-1][rows, 0] - predictors.take(rows).times(regression.drawn) + effects[codes[rows]]
-                total -= ((errors[:, None] - effects) / regression.sigma) ** 2 / 2
+        later = [one for one in others if one not in earlier]
+        for one in sorted(later, key=lambda one: (not one.levels, one.normal_scores is None)):
+            predictors, values = self.predictors([factor, *earlier], further), one.values[self.sources[one]]
+            further.append(one.columns[self.sources[one]])
+            if not one.levels:
+                regression = self.regression((factor, *others, "column", one), predictors)
+                scores = further[-1] if one.normal_scores is None else one.normal_scores[self.sources[one]]
+                regression.draw_linear(predictors.take(fitted), scores[fitted, 0], self.rng)
+                total -= ((scores[rows] - at_each_level(regression.drawn, predictors)) / regression.sigma) ** 2 / 2
+            # Each level of a factor is a logistic regression among the rows that have no earlier level.
+            for level in range(one.levels - 1):
+                left, events = fitted[values[fitted] >= level], 1.0 * (values == level)
+                regression = self.regression((factor, *others, "column", one, level), predictors)
+                regression.draw_logistic(predictors.take(left), events[left], np.zeros(len(left)), self.rng)
+                logits = at_each_level(regression.drawn, predictors)
+                total += (values[rows, None] >= level) * (events[rows, None] * logits - np.logaddexp(0, logits))
         return total
+
+
+def _is_nested(inner: Variable, outer: Variable) -> bool:
+    """Tell whether each level of one factor was observed with only one level of another."""
+    both = np.flatnonzero(~(inner.gaps | outer.gaps))
+    codes = inner.values[both]
+    return len(np.unique(codes * outer.levels + outer.values[both])) == len(np.unique(codes))
 
 
 def _log_shares(table: Integers, rng: np.random.Generator) -> Floats:

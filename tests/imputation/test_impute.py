@@ -196,3 +196,17 @@ def test_a_town_stays_within_its_region(regions):
     first, second = (frame.astype(int) for frame in impute(data, m=2))
     assert (first["town"] % regions == first["region"])[data["region"].notna()].mean() > 0.98
     assert (first != second)["region"][data.isna().all(axis=1)].mean() > 0.5
+
+
+@pytest.mark.parametrize("levels", [14, 40])
+def test_a_factor_of_many_levels_keeps_the_slope_of_a_rare_indicator(levels):
+    """To take the indicator as normal within each level would shrink its slope by a fifth."""
+    rng = np.random.default_rng(7)
+    n, codes = 5000, rng.integers(levels, size=5000)
+    effects = np.linspace(-1.5, 1.5, levels)[codes]
+    x, rare = 0.6 * effects + rng.normal(size=n), rng.binomial(1, special.expit(1.5 * effects - 2))
+    full = pd.DataFrame({"y": effects + x + rare + rng.normal(size=n), "x": x, "rare": rare, "g": codes.astype(str)})
+    lost = rng.random(n) < special.expit((full["y"] - full["y"].mean()) / full["y"].std() - 0.6)
+    formula = "y ~ x + rare + C(g)"
+    fit = blm(formula, impute(full.assign(g=full["g"].mask(lost)), formula, m=5))
+    assert fit.params["rare"] == pytest.approx(blm(formula, full).params["rare"], abs=2 * fit.bse["rare"])
