@@ -3,7 +3,8 @@
 1. Hamiltonian steps move w given the scales.
 2. The prior updates its local scales given x.
 3. Up to five entries of θ at a time move given w, and so carry x with them. So do indicators of inclusion.
-4. Where a spread is poorly known, it moves along the funnel that it forms with x.
+4. Entries of w that lie on a plateau, as the coefficients of extra zeros often do, are proposed afresh.
+5. Where a spread is poorly known, it moves along the funnel that it forms with x.
 """
 
 import numpy as np
@@ -19,12 +20,13 @@ from bayesformula.numerics.t_proposal import TProposal
 
 _QUARTER_TURN = np.pi / 2  # which takes a standard normal to an independent one
 _LONGEST_PATH = 4.0  # in quarter turns
-_SPREAD_STATES = 200  # whose spread sets the length of the path
+_SPREAD_STATES = 500  # whose spread in w tunes the moves
 _WIDE = 1.25  # an sd of w, beyond which it may have a plateau
 _WIDE_FREQUENCY = 0.2
+_MOST_ACROSS = 12  # such entries, beyond which fresh values of them all are seldom accepted
+_TRIES = 4
 _MOST_STEPS = 48
 _ACCEPTANCE = 0.78  # of the Hamiltonian steps
-_CAUTIOUS_ACCEPTANCE = 0.85  # where a plateau has narrow arms, in which longer steps would stick
 _BATCH = 5  # entries of θ that are proposed together, few enough that fresh values are often accepted
 _MOST_FLIPS = 20  # of indicators, in a sweep
 _SLOW = 4.0  # an autocorrelation time, in sweeps
@@ -58,6 +60,7 @@ class HamiltonianSweep(Sweep):
         self.indicators = np.flatnonzero(approximation.density.prior.variances.indicators)
         self.flip_rates = np.ones(len(self.indicators))  # about how often each is tried in a sweep
         self.funnels: dict[int, Funnel] = {}
+        self.across: Kernel | None = None  # it proposes the wide entries afresh
         self._walkers: Walkers | None = None
 
     def __call__(self, state: State, gain: float = 0.0) -> None:
@@ -65,8 +68,7 @@ class HamiltonianSweep(Sweep):
         if walkers is None or walkers.points is not state.points:
             walkers = Walkers.at_points(self.approximation.given(state.theta, state.local), state.points)
         accepted = self._hamiltonian(walkers, self.rng)
-        aim = _CAUTIOUS_ACCEPTANCE if self.wide.any() else _ACCEPTANCE
-        self.step = min(self.step * np.exp(gain * (accepted - aim)), _QUARTER_TURN)
+        self.step = min(self.step * np.exp(gain * (accepted - _ACCEPTANCE)), _QUARTER_TURN)
         density = self.approximation.density
         if density.prior.variances.refreshes:
             theta, local = density.refreshed(walkers.given.theta, walkers.given.local, walkers.points, self.rng)
@@ -75,6 +77,8 @@ class HamiltonianSweep(Sweep):
             if j and j % 2 == 0:  # θ given w moves only as fast as w does
                 self._hamiltonian(walkers, self.rng)
             self._move_theta(walkers, kernel, gain > 0)
+        if self.across:
+            self._move_wide(walkers, self.across)
         if len(self.indicators):
             shape = (min(int(self.flip_rates.sum()) + 1, _MOST_FLIPS), len(state))
             for positions in self.rng.choice(self.indicators, shape, p=self.flip_rates / self.flip_rates.sum()):
@@ -97,6 +101,10 @@ class HamiltonianSweep(Sweep):
         sds = w[:, : self.approximation.density.dense].std(axis=0)
         self.path = _QUARTER_TURN * min(sds.max(initial=1), _LONGEST_PATH)
         self.wide[: len(sds)] = sds > _WIDE
+        self.across = None
+        if 0 < (d := int(self.wide.sum())) <= _MOST_ACROSS:
+            self.across = Kernel(np.flatnonzero(self.wide), _TRIES, TProposal.of(np.zeros(d), np.eye(d)), skewed=True)
+            self.across.refit(w)
 
     def _refit_funnels(self, visited: State, slow: bool) -> None:
         """Keep a move for each scale that is poorly known. A group sd has another, so only slow chains need it."""
@@ -165,6 +173,18 @@ class HamiltonianSweep(Sweep):
 
         choice = kernel.move(walkers.given.theta, log_density, self.rng, tune)[1]
         walkers.adopt(proposed[0], choice > 0)
+
+    def _move_wide(self, walkers: Walkers, kernel: Kernel) -> None:
+        """Cross a plateau in one move, which Hamiltonian steps are slow to do."""
+        tried: list[Walkers] = []
+
+        def log_density(candidates: Floats) -> Floats:
+            tried.extend(Walkers.at(walkers.given, w) for w in candidates[1:])
+            return np.array([one.log_joint for one in (walkers, *tried)])
+
+        choice = kernel.move(walkers.w, log_density, self.rng)[1]
+        for place, one in enumerate(tried, 1):
+            walkers.adopt(one, choice == place)
 
     def _flip(self, walkers: Walkers, positions: Integers) -> None:
         """Put one term in or take it out, for each walker, by the position of its indicator among the locals."""
