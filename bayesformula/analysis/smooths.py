@@ -14,7 +14,7 @@ from bayesformula.blocks.base import prefixed
 from bayesformula.design import Design, Spec, Term
 from bayesformula.design.revising import enlarged
 from bayesformula.design.smooths.smooth import Smooth, SmoothBasis
-from bayesformula.errors import Note
+from bayesformula.errors import ImproperPosteriorError, Note
 from bayesformula.linear_predictor import linear_predictor
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import PooledPosterior, stacked_model
@@ -115,14 +115,24 @@ def _shares(posterior: Posterior, position: int, predictor: str) -> Floats:
 
 
 def with_enough_basis(posterior: Posterior) -> Posterior:
-    """Fit again with twice the basis for each smooth whose default one proves too small, until none does."""
+    """Fit again with twice the basis for each smooth whose default one proves too small, until none does.
+
+    A basis that could pass through every row has no posterior. The last fit then stands, with its warning.
+    """
     while terms := _outgrown(posterior):
         larger = enlarged(stacked_model(posterior).design, terms)
-        if isinstance(posterior, PooledPosterior):  # all the frames learn one basis together
-            models = [part.model.recoded(part.model.design.recoded(larger.spec)) for part in posterior.parts]
+        pooled = isinstance(posterior, PooledPosterior)  # all the frames learn one basis together
+        designs = [part.model.design.recoded(larger.spec) for part in posterior.parts] if pooled else [larger]
+        models = [part.model.recoded(design) for part, design in zip(posterior.parts, designs, strict=True)]
+        try:
+            for model in models:
+                model.likelihood.require_proper("Intercept" in model.bound.flat_names)
+        except ImproperPosteriorError:
+            break
+        if isinstance(posterior, PooledPosterior):
             posterior = PooledPosterior.of(models, posterior.fitter, posterior.note)
         else:
-            posterior = posterior.fitter.fit(posterior.model.recoded(larger))
+            posterior = posterior.fitter.fit(models[0])
     return posterior
 
 

@@ -185,3 +185,12 @@ def test_a_number_declared_as_a_factor_in_by_has_levels():
     means = numbered.marginal_means("k")
     assert list(means.index) == [0, 5]
     assert_allclose(means["mean"], named.marginal_means("g")["mean"])
+
+
+def test_a_basis_does_not_grow_until_it_can_pass_through_every_event():
+    """Counting each row twenty times makes its error look like a bend."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"z": np.arange(40), "y": rng.weibull(1.5, 40), "event": True, "w": 20})
+    with pytest.warns(BayesFormulaWarning, match="too small for the data"):
+        fit = blm("Surv(y, event) ~ s(z)", data, family="weibull", weights="w")
+    assert fit.summary_frame().loc["sigma", "lower"] > 0.1

@@ -96,7 +96,7 @@ class HamiltonianSweep(Sweep):
         self._walkers = None
         self._refit_funnels(visited, slow=autocorrelation_time > _SLOW)
         self.approximation = averaged(self.approximation.density, visited)
-        w = self.approximation.whitened(visited.take(spaced(len(visited), _SPREAD_STATES)))
+        w = np.nan_to_num(self.approximation.whitened(visited.take(spaced(len(visited), _SPREAD_STATES))))
         # A skewed posterior is wider than its mean curvature says, and takes a longer path to cross.
         sds = w[:, : self.approximation.density.dense].std(axis=0)
         self.path = _QUARTER_TURN * min(sds.max(initial=1), _LONGEST_PATH)
