@@ -205,8 +205,7 @@ class Rows(Term):
         for j, (left, x) in enumerate(self._columns):
             curvature[left, self.own] += x.T @ mixed[j]
             for k, (right, other) in enumerate(self._columns):
-                parts = (slice(start, start + _CACHED_ROWS) for start in range(0, self.rows, _CACHED_ROWS))
-                curvature[np.ix_(left, right)] += sum(x[i].T @ (weights[j, k, i, None] * other[i]) for i in parts)
+                curvature[np.ix_(left, right)] += _cross_products(x, weights[j, k], other)
         curvature[self.own, : self.own.start] = curvature[: self.own.start, self.own].T
         return curvature, None
 
@@ -285,6 +284,15 @@ class Rows(Term):
         z = self.z_of([np.kron(places[:, [k]], one.values) for one, k in self._effects_by_predictor])
         z.eliminate_zeros()
         return sparse.csr_array(z.T)
+
+
+def _cross_products(left: Floats, weights: Floats, right: Floats) -> Floats:
+    """Return leftᵀ·diag(weights)·right. BLAS takes half as long over a matrix times itself."""
+    parts = [slice(start, start + _CACHED_ROWS) for start in range(0, len(weights), _CACHED_ROWS)]
+    if left is right and (weights >= 0).all():
+        roots = np.sqrt(weights)[:, None]
+        return np.asarray(sum(white.T @ white for white in (roots[part] * left[part] for part in parts)))
+    return np.asarray(sum(left[part].T @ (weights[part, None] * right[part]) for part in parts))
 
 
 def _pseudo_rows(curvatures: Floats) -> tuple[Floats, Floats]:

@@ -22,6 +22,7 @@ _QUARTER_TURN = np.pi / 2  # which takes a standard normal to an independent one
 _LONGEST_PATH = 4.0  # in quarter turns
 _SPREAD_STATES = 500  # whose spread in w tunes the moves
 _WIDE = 1.25  # an sd of w, beyond which it may have a plateau
+_VERY_WIDE = 1.8  # and one beyond which fresh values of such entries pay
 _WIDE_FREQUENCY = 0.2
 _MOST_ACROSS = 12  # such entries, beyond which fresh values of them all are seldom accepted
 _TRIES = 4
@@ -102,7 +103,7 @@ class HamiltonianSweep(Sweep):
         self.path = _QUARTER_TURN * min(sds.max(initial=1), _LONGEST_PATH)
         self.wide[: len(sds)] = sds > _WIDE
         self.across = None
-        if 0 < (d := int(self.wide.sum())) <= _MOST_ACROSS:
+        if (d := int(self.wide.sum())) <= _MOST_ACROSS and sds.max(initial=0) > _VERY_WIDE:
             self.across = Kernel(np.flatnonzero(self.wide), _TRIES, TProposal.of(np.zeros(d), np.eye(d)), skewed=True)
             self.across.refit(w)
 
