@@ -181,7 +181,9 @@ def _kept(
     """Warm up and run. Unless the settings name a number of draws, that doubles until they pass or reach the limit."""
     wanted = warm_up(target, sweep, state, tick) / _KEPT_TIME
     # A run that can be extended loses nothing by a hopeful start.
-    thinning = min(int(np.ceil(wanted / (1 if settings.draws else _HOPEFUL))), sweep.most_thinning)
+    thinning = min(
+        int(np.ceil(wanted / (1 if settings.draws or sweep.has_long_tail else _HOPEFUL))), sweep.most_thinning
+    )
     walks = len(state)
     length = (settings.draws or DEFAULT_DRAWS) * settings.chains // walks
     has_effects = state.points.shape[1] > target.dense

@@ -80,6 +80,8 @@ class Sweep(ABC):
     between_jumps = 1
     #: The most sweeps that may make one kept draw.
     most_thinning = 1
+    #: Whether the warm-up has found a tail so long that a run which only just passes may not have reached it.
+    has_long_tail = False
     #: Whether it has paths that are `annealed`.
     anneals = False
 

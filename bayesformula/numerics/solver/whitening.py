@@ -135,7 +135,7 @@ class Whitening:
 
     @property
     def finest(self) -> Integers:
-        """Where the (b, J) effects of the finest clusters lie in a point. An empty slot has −1."""
+        """The positions in a point of the finest clusters' (b, J) effects. An empty slot has −1."""
         return self.plan.tier_positions[0]
 
     def along_first_effects(self) -> Floats:

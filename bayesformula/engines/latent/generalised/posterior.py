@@ -38,7 +38,8 @@ from bayesformula.posterior import Fitter
 from bayesformula.posterior.loo import LeftOut, by_importance_sampling
 from bayesformula.posterior.settings import DEFAULT_DRAWS, Settings
 
-_MOST_REFACTORISED = 60  # dense unknowns, beyond which sweeps too integrate out a lone widening scale
+_MOST_REFACTORISED = 60  # dense unknowns, beyond which sweeps too try with a lone widening scale integrated out
+_KNOWN_SIZE = 0.12  # the sd of the log of the slopes' length, beyond which those sweeps would cut its tail short
 _MANY = 1e6  # degrees of freedom, where the family has no scale to estimate
 _SOFTNESS = (1.0, 0.25, 0.05)  # of the constraints that are tried in turn
 _mills = Normal().reverse_hazard  # φ/Φ
@@ -106,13 +107,14 @@ def _run(target: GeneralisedTarget, start: Floats, settings: Settings, rng: np.r
             f"method={settings.method!r} does not apply to this model, whose posterior is too far from normal. "
             "Use 'hmc', or 'auto'."
         )
-    if plain.dense > _MOST_REFACTORISED and not plain.start().size:
-        target = plain
+    if modes and plain.priors and plain.dense > _MOST_REFACTORISED and not plain.start().size:
+        run = chains.sample(modes, settings, rng)  # for which one factorisation serves
+        if np.log(np.linalg.norm(run.trace.points[:, plain.proper], axis=1)).std() < _KNOWN_SIZE:
+            return run
     if modes is None:
         modes = _search(target, start, rng)
-    elif (
-        plain.priors and target is not plain
-    ):  # a widening scale is sampled, which crosses the heavy tails of separated data faster
+    elif plain.priors:
+        # The sweeps sample a widening scale, which crosses the heavy tails of separated data faster.
         ends = State.joined(mode.state for mode in modes.each)
         of_prior = np.tile(target.prior.variances.start(), (len(ends), 1))
         ends.theta = np.hstack([of_prior, ends.theta[:, plain.spans["prior"].stop :]])

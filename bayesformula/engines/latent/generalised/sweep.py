@@ -119,7 +119,9 @@ class HamiltonianSweep(Sweep):
             # Data that widen a prior, as separated ones do, leave the coefficients as large as it lets them be.
             if isinstance(part.variances, Widening):
                 funnel = Funnel(part.theta.start, part.variances.log_scale)
-                found += [funnel] * bool(funnel.log_scales(visited).mean() > _WIDENED / part.variances.nu)
+                if funnel.log_scales(visited).mean() > _WIDENED / part.variances.nu:
+                    found.append(funnel)
+                    self.has_long_tail = True
         found = [funnel for funnel in found if np.abs(funnel.log_scales(visited)).max() < _RUN_OFF]
         self.funnels = {funnel.position: self.funnels.get(funnel.position, funnel) for funnel in found}
         for funnel in self.funnels.values():

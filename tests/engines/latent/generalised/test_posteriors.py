@@ -307,3 +307,12 @@ def test_round_off_makes_no_peak_at_a_correlation_of_one():
 
 def test_the_extreme_value_density_stays_negligible_beyond_floating_point():
     assert np.all(SmallestExtreme().log_pdf(np.array([400.0, 1e135, 1e300])) < -1e100)
+
+
+@pytest.mark.parametrize(("rows", "slope", "sampled"), [(100, 3.0, True), (600, 0.5, False)])
+def test_many_slopes_have_their_widening_scale_sampled_only_where_its_tail_is_long(rows, slope, sampled, monkeypatch):
+    monkeypatch.setattr(independence, "sample", lambda *arguments: None)
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(rows, 62))).add_prefix("x")
+    data["y"] = 1 * (slope * data.iloc[:, :10].sum(axis=1) + rng.logistic(size=rows) > 0)
+    assert bool(blm("y ~ .", data, family="binomial").posterior.run.trace.theta.size) == sampled
