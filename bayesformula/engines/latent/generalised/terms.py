@@ -97,9 +97,10 @@ class OwnPrior(Term):
 
 def absolute(matrix: Floats) -> Floats:
     """A symmetric matrix with its negative eigenvalues reflected, in units that give it a diagonal of ones."""
-    if not np.isfinite(matrix).all():
-        return matrix
     units = np.sqrt(np.abs(np.diag(matrix)))
     units[units == 0] = 1.0
-    values, axes = np.linalg.eigh((matrix + matrix.T) / 2 / np.outer(units, units))
+    scaled = (matrix + matrix.T) / 2 / np.outer(units, units)
+    if not np.isfinite(scaled).all():
+        return matrix * np.nan
+    values, axes = np.linalg.eigh(scaled)
     return np.asarray((axes * np.abs(values)) @ axes.T * np.outer(units, units))

@@ -10,6 +10,7 @@ from bayesformula import families, priors
 from bayesformula.design import build_design
 from bayesformula.engines.latent.generalised import density
 from bayesformula.engines.latent.generalised.target import GeneralisedTarget
+from bayesformula.engines.latent.generalised.terms import absolute
 from bayesformula.engines.latent.target import State
 from bayesformula.model import Model
 from bayesformula.numerics.copula import Copula
@@ -94,3 +95,8 @@ def test_a_copula_has_the_density_of_its_draws():
     weights = np.exp(first - np.exp(first) + second - np.exp(second) - copula.log_density(drawn))
     assert weights.mean() == pytest.approx(1, abs=4 * weights.std() / len(weights) ** 0.5)
     assert weights.std() < 0.5
+
+
+def test_a_curvature_that_overflows_as_it_is_scaled_counts_as_not_finite():
+    with np.errstate(all="ignore"):
+        assert np.isnan(absolute(np.array([[1.5e308, 1e308, 0], [1e308, 1.5e308, 1], [0, 1, 1]]))).all()
