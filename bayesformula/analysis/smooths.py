@@ -126,7 +126,7 @@ def with_enough_basis(posterior: Posterior) -> Posterior:
         models = [part.model.recoded(design) for part, design in zip(posterior.parts, designs, strict=True)]
         try:
             for model in models:
-                model.likelihood.require_proper("Intercept" in model.bound.flat_names)
+                model.require_proper()
         except ImproperPosteriorError:
             break
         if isinstance(posterior, PooledPosterior):

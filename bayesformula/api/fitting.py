@@ -138,7 +138,7 @@ def blm(
         own.check(design)
         model = Model.of(design, own, prior, group_priors(group_prior, design.spec), sampling)
         model.given_prior.check(design.spec, model.bound)
-        model.likelihood.require_proper("Intercept" in model.bound.flat_names)
+        model.require_proper()
         return model
 
     def models_of(frames: Sequence[Any]) -> list[Model]:

@@ -256,6 +256,10 @@ class Model:
         prior = self.prior.marginal(self.spec, design.spec)
         return replace(self, design=design, given_prior=prior, statistics=statistics)
 
+    def require_proper(self) -> None:
+        """Refuse rows that leave the family's posterior improper under this prior."""
+        self.likelihood.require_proper("Intercept" in self.bound.flat_names)
+
     def recoded(self, design: Design) -> "Model":
         """The same terms and rows in other columns, as when a smooth's basis has grown."""
         model = replace(self, design=design, statistics=statistics_of(design, self.family))

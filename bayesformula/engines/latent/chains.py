@@ -84,9 +84,11 @@ def warm_up(target: Target, sweep: Sweep, state: State, tick: Tick) -> float:
         target.require_resolved(state)
         watched = np.array([np.hstack([one.theta, one.points[:, : target.dense]]) for one in history[-length:]])
         settled = earlier is not None and not _drifted(earlier, watched)
-        # Slow chains look like drifting ones. A fit to their last window alone would be too narrow, and slow them more.
         recent = length + len(earlier) if earlier is not None and settled else length - length // 4
-        pooled = history[-max(recent, 2 * len(history) // 3 if window >= len(sweep.windows) - 1 else 0) :]
+        if window + 1 >= len(sweep.windows):
+            # Slow chains look like drifting ones. A fit to their last window alone would be too narrow.
+            recent = max(recent, 2 * len(history) // 3)
+        pooled = history[-recent:]
         sweep.refit(State.joined(pooled), time := _autocorrelation_time(watched))
         long_enough = window + 1 >= len(sweep.windows) and len(history) >= sweep.least_times * time
         if settled and long_enough and len(pooled) * len(state) >= _FEWEST_STATES:
@@ -179,11 +181,10 @@ def _kept(
     modes: Modes | None = None,
 ) -> Run:
     """Warm up and run. Unless the settings name a number of draws, that doubles until they pass or reach the limit."""
-    wanted = warm_up(target, sweep, state, tick) / _KEPT_TIME
+    time = warm_up(target, sweep, state, tick)
     # A run that can be extended loses nothing by a hopeful start.
-    thinning = min(
-        int(np.ceil(wanted / (1 if settings.draws or sweep.has_long_tail else _HOPEFUL))), sweep.most_thinning
-    )
+    hope = 1 if settings.draws or sweep.has_long_tail else _HOPEFUL
+    thinning = min(int(np.ceil(time / _KEPT_TIME / hope)), sweep.most_thinning)
     walks = len(state)
     length = (settings.draws or DEFAULT_DRAWS) * settings.chains // walks
     has_effects = state.points.shape[1] > target.dense

@@ -98,6 +98,16 @@ class Sweep(ABC):
         raise NotImplementedError
 
 
+def quickest_walks(draws: int, chains: int, warm_up: int, overhead: float, shortest: int, most: int) -> int:
+    """Return the number of equal walks for each chain that takes least time, up to `most`, of the `shortest` length.
+
+    W walks in all take about (warm-up + draws·chains/W)·(overhead + W), in units of one walk's cost in a sweep.
+    """
+    best = np.sqrt(draws * chains / warm_up * overhead)
+    most = max(min(round(best / chains), draws // shortest, most), 1)
+    return max(walks for walks in range(1, most + 1) if draws % walks == 0)
+
+
 class Layout(ABC):
     """Where each block's unknowns lie in θ."""
 

@@ -60,7 +60,10 @@ class Diagonalised(NamedTuple):
 
 
 class ByEigenvalues(Conditional):
-    """With eigenvalue λ and prior scale s, a rotated unknown has the variance σ²s²/(1 + s²λ) given the others."""
+    """The rotated unknowns are eliminated one by one, and the others form a small dense system.
+
+    Given those others, a rotated unknown with eigenvalue λ and prior scale s has the variance σ²s²/(1 + s²λ).
+    """
 
     def __init__(self, system: Diagonalised, scales: Floats) -> None:
         self.width = len(system.back)

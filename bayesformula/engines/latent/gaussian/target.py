@@ -23,7 +23,7 @@ from bayesformula.engines.latent.gaussian.local_scales import refresh_locals, se
 from bayesformula.engines.latent.gaussian.sweep import SHORT_WARM_UP, CollapsedSweep, MarginalSweep
 from bayesformula.engines.latent.independence import MOST_SCALES
 from bayesformula.engines.latent.modes import scattered_scales
-from bayesformula.engines.latent.target import Approximation, State, Sweep, Target
+from bayesformula.engines.latent.target import Approximation, State, Sweep, Target, quickest_walks
 from bayesformula.model import Model
 from bayesformula.model.absorbed import WithinStatistics
 from bayesformula.numerics.algebra import cholesky, invert_lower
@@ -211,13 +211,11 @@ class GaussianTarget(Density, Target):
         return bool(np.einsum("cn,cn->n", units, units).max(initial=0) < _MOST_LEVERAGE)
 
     def walks(self, draws: int, chains: int) -> int:
-        """With W walks in all, the time is about (warm-up + draws/W)·(overhead + W·cost). Locals need long walks."""
+        """A prior's locals mix slowly, so their chains are not cut."""
         if self.prior.variances.local_size:
             return 1
         cost = _BLOCKED_PER_ROW * self.columns.n if self.columns.blocked else self.cost
-        best = np.sqrt(draws * chains / sum(SHORT_WARM_UP) * _SWEEP_OVERHEAD / cost)
-        most = max(min(round(best / chains), draws // _SHORTEST_WALK, _MOST_WALKS), 1)
-        return max(walks for walks in range(1, most + 1) if draws % walks == 0)
+        return quickest_walks(draws, chains, sum(SHORT_WARM_UP), _SWEEP_OVERHEAD / cost, _SHORTEST_WALK, _MOST_WALKS)
 
     def sweep(self, mode: State, proposal: TProposal, count: int, rng: np.random.Generator) -> tuple[Sweep, State]:
         state = mode.take(np.zeros(count, int))

@@ -86,7 +86,7 @@ class Density(Layout):
         return replace(self, prior=prior, priors=(*self.priors, *priors))
 
     def plain(self) -> Self:
-        """Do that, and leave out the group terms."""
+        """Integrate out the scale of any widening prior, and leave out the group terms."""
         return replace(self.integrated(), groups=())
 
     @property

@@ -25,7 +25,7 @@ from bayesformula.engines.latent.generalised.rows import Rows
 from bayesformula.engines.latent.generalised.sweep import HamiltonianSweep
 from bayesformula.engines.latent.independence import MOST_SCALES
 from bayesformula.engines.latent.modes import LOCAL_REACH, by_height, scattered_scales
-from bayesformula.engines.latent.target import State, Sweep, Target
+from bayesformula.engines.latent.target import State, Sweep, Target, quickest_walks
 from bayesformula.families.rowwise import OWN
 from bayesformula.numerics.divergence import ImproperScale
 from bayesformula.numerics.optimise import maximise
@@ -283,12 +283,11 @@ class GeneralisedTarget(Density, Target):
         return bool(np.sqrt(cov[place, place] * odds) / 2 > _WIDEST_GAP)
 
     def walks(self, draws: int, chains: int) -> int:
-        """With W walkers in all, the time is about (warm-up + draws/W)·(overhead + W·rows)."""
+        """A walk costs its rows, and a factorisation if there are scales to move."""
         factorised = bool(self.start().size or self.prior.variances.local_size)
         rows = self.rows + self.size + factorised * self.dense**2 / _SQUARES_PER_ROW
-        best = min(np.sqrt(draws * chains / sum(HamiltonianSweep.windows) * _OVERHEAD_ROWS / rows), _MOST_WALKERS)
-        most = max(min(round(best / chains), draws // _SHORTEST_WALK), 1)
-        return max(walks for walks in range(1, most + 1) if draws % walks == 0)
+        warm_up, most = sum(HamiltonianSweep.windows), round(_MOST_WALKERS / chains)
+        return quickest_walks(draws, chains, warm_up, _OVERHEAD_ROWS / rows, _SHORTEST_WALK, most)
 
     def sweep(self, mode: State, proposal: TProposal, count: int, rng: np.random.Generator) -> tuple[Sweep, State]:
         """The chains start with θ and any indicators scattered, and with x at its mode given those."""
