@@ -1,10 +1,11 @@
 """Checks of the values that users pass, and pointers for the arguments that other packages take."""
 
 import math
+import secrets
 from collections.abc import Callable
 from functools import wraps
 from numbers import Integral, Real
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from bayesformula.errors import BayesFormulaError, warn
 
 MOST_DRAWS = 10_000_000  # whose mean is within a 3,000th of an sd
 MOST_CELLS = 1_000_000_000  # 8 GB of floats
+Seed: TypeAlias = int | np.integer | np.random.Generator | None
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
@@ -99,10 +101,16 @@ def tail_probability(alpha: object) -> float:
     return value
 
 
+def whole_seed(seed: object) -> int:
+    """Return the number that a ``seed=`` stands for. A generator draws it, and so moves on; None takes a fresh one."""
+    if isinstance(seed, np.random.Generator):
+        return int(seed.integers(2**63))
+    return secrets.randbits(63) if seed is None else count(seed, "seed (unless a NumPy Generator)", at_least=0)
+
+
 def generator(seed: object, stream: tuple[int, ...]) -> np.random.Generator:
-    """Random numbers from a seed, or from fresh entropy for None. One seed's streams are independent of each other."""
-    entropy = None if seed is None else count(seed, "seed", at_least=0)
-    return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=stream))
+    """Return the random numbers of a ``seed=``. One seed's streams are independent of each other."""
+    return np.random.default_rng(np.random.SeedSequence(whole_seed(seed), spawn_key=stream))
 
 
 def covariance_root(matrix: Floats, name: str) -> Floats:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from bayesformula import families, priors
-from bayesformula.arguments import number, pointing
+from bayesformula.arguments import Seed, number, pointing, whole_seed
 from bayesformula.design import Spec, Term, build_design
 from bayesformula.design.revising import are_frames
 from bayesformula.engines.averaging.candidates import Candidates
@@ -35,7 +35,7 @@ def bma(
     weights: Any = None,
     method: str = "auto",
     draws: int | None = None,
-    seed: int | None = 0,
+    seed: Seed = 0,
     progress: bool | None = None,
 ) -> Average:
     """Average over the sub-models of a linear, binomial or Poisson regression.
@@ -69,7 +69,7 @@ def bma(
         chains.
     draws : int, optional
         Kept draws per chain of a search. By default 1,000, doubled up to 8,000 while the diagnostics fail.
-    seed : int or None, default 0
+    seed : int, Generator or None, default 0
         None draws fresh entropy. A ``Gaussian`` enumeration does not depend on it.
     progress : bool, optional
         By default a bar shows once a search has lasted two seconds, in a terminal or notebook.
@@ -141,7 +141,7 @@ def bma(
         )
     if not isinstance(method, str) or method not in _METHODS:
         raise BayesFormulaError(f"bma has no method {method!r}. {suggestion(method, _METHODS)}")
-    settings = Settings(draws=draws, seed=seed, progress=progress)
+    settings = Settings(draws=draws, seed=whole_seed(seed), progress=progress)
     model_prior = _model_prior(model_prior)
     if are_frames(data):
         raise BayesFormulaError("bma takes one frame. For a list of completed ones, use blm(..., prior='spikeslab').")

@@ -7,7 +7,7 @@ from typing import Any
 from bayesformula import families, priors
 from bayesformula.analysis.smooths import with_enough_basis
 from bayesformula.api.imputation import Analyst
-from bayesformula.arguments import pointing
+from bayesformula.arguments import Seed, pointing, whole_seed
 from bayesformula.design import Design, build_design, is_partitioned
 from bayesformula.design.response import surv
 from bayesformula.design.revising import are_frames, completed_designs, in_frame
@@ -40,7 +40,7 @@ def blm(
     method: str = "auto",
     draws: int | None = None,
     chains: int = 4,
-    seed: int | None = 0,
+    seed: Seed = 0,
     progress: bool | None = None,
 ) -> Fit:
     """Fit a Bayesian regression.
@@ -82,10 +82,10 @@ def blm(
     draws : int, optional
         Kept draws per chain. By default 1,000, doubled up to 8,000 while the diagnostics fail.
     chains : int, default 4
-    seed : int or None, default 0
+    seed : int, Generator or None, default 0
         The random stream follows from the seed, the model and the data together, so a fit can be repeated, and two
-        different fits have independent draws. None draws fresh entropy. Exact and quadrature results do not depend
-        on it.
+        different fits have independent draws. A NumPy generator draws the seed, and None takes fresh entropy. Exact
+        and quadrature results do not depend on it.
     progress : bool, optional
         By default a bar shows once sampling has lasted two seconds, in a terminal or notebook.
 
@@ -98,7 +98,7 @@ def blm(
     BayesFormulaError
         For any input that is ambiguous or has no proper posterior. The message gives the remedy.
     """
-    fitter = Chooser(Settings(method, draws, chains, seed, progress))
+    fitter = Chooser(Settings(method, draws, chains, whole_seed(seed), progress))
     unnamed = family is None
     family = families.chosen(family)
     sampling = sampling_in(noise)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesformula import families, priors
-from bayesformula.arguments import MOST_CELLS, count, flag, generator
+from bayesformula.arguments import MOST_CELLS, Seed, count, flag, generator
 from bayesformula.arrays import Booleans, Integers
 from bayesformula.design import Design, Spec, build_design, is_partitioned, not_on_partitions
 from bayesformula.design.columns import Column, InputTable
@@ -44,7 +44,7 @@ def impute(
     family: Family | str | Any = None,
     *,
     m: int = 20,
-    seed: int | None = 0,
+    seed: Seed = 0,
     progress: bool | None = None,
 ) -> list[Any]:
     """Complete a table `m` times by chained equations. `blm` takes the list, and mixes the frames' posteriors.
@@ -65,7 +65,7 @@ def impute(
         The family of that model.
     m : int, default 20
         The number of completed frames, at most 1,000.
-    seed : int or None, default 0
+    seed : int, Generator or None, default 0
         None draws fresh entropy.
     progress : bool, optional
         By default a bar shows once the work has lasted two seconds, in a terminal or notebook.

@@ -1,6 +1,5 @@
 """How a model is to be fitted."""
 
-import secrets
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -36,7 +35,7 @@ class Settings:
     method: str = "auto"
     draws: int | None = None
     chains: int = 4
-    seed: int | None = 0  # None is replaced by a fresh one, which the summary prints
+    seed: int = 0
     progress: bool | None = None
     stream: tuple[int, ...] = ()  # the model's fingerprint, and then what tells its related models apart
     brief: bool = False  # whether only the evidence is wanted, so that a sampler may stop once it has that
@@ -45,8 +44,6 @@ class Settings:
         chains = count(self.chains, "chains", at_most=MOST_CHAINS)
         if self.draws is not None:
             count(self.draws, f"draws (for each of {chains} chains)", at_least=16, at_most=MOST_KEPT // chains)
-        if self.seed is None:
-            object.__setattr__(self, "seed", secrets.randbits(63))
         count(self.seed, "seed", at_least=0)
         if self.progress is not None:
             flag(self.progress, "progress")
@@ -58,7 +55,7 @@ class Settings:
 
     def generator(self, purpose: Purpose | None = None) -> np.random.Generator:
         """Return the random stream of the fit itself, or of something that is drawn after it."""
-        entropy = self.seed if purpose is None else [self.seed or 0, 1 + purpose]
+        entropy = self.seed if purpose is None else [self.seed, 1 + purpose]
         return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=self.stream))
 
     def seeded(self, seed: object) -> np.random.Generator:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.analysis.effects.averages import Answer
-from bayesformula.arguments import draw_count, generator, number, tail_probability
+from bayesformula.arguments import Seed, draw_count, generator, number, tail_probability
 from bayesformula.errors import BayesFormulaError
 from bayesformula.presentation import answers
 from bayesformula.presentation.tables import Summary
@@ -36,7 +36,7 @@ class Estimates(Formatted):
         """
         return answers.frame(self.answer, tail_probability(alpha))
 
-    def sample(self, size: int | None = None, seed: int | None = 0) -> pd.DataFrame:
+    def sample(self, size: int | None = None, seed: Seed = 0) -> pd.DataFrame:
         """Joint draws, with a column for each row of `summary_frame`.
 
         Parameters
@@ -44,7 +44,7 @@ class Estimates(Formatted):
         size : int, optional
             By default 4,000, or all that a sampled fit has. Estimates that rest on draws repeat them when asked
             for more than there are.
-        seed : int or None, default 0
+        seed : int, Generator or None, default 0
             None draws fresh entropy.
         """
         quantities = self.answer.quantities

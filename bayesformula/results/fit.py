@@ -14,7 +14,7 @@ from bayesformula.analysis.checks import predictive_checks
 from bayesformula.analysis.comparison import sensitivity
 from bayesformula.analysis.prior_predictive import simulate_prior
 from bayesformula.analysis.transforms import mean_notes
-from bayesformula.arguments import draw_count, flag, tail_probability
+from bayesformula.arguments import Seed, draw_count, flag, tail_probability
 from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError, UnavailableError, warn_of
 from bayesformula.families.base import RSquared
@@ -193,7 +193,7 @@ class Fit(Effects):
         summary = fit_summary(self.posterior, alpha, exponentiate=flag(exponentiate, "exponentiate"))
         return Listing.of([self.posterior], keep, drop, rename).applied(summary)
 
-    def sample(self, size: int | None = None, seed: int | None = 0) -> pd.DataFrame:
+    def sample(self, size: int | None = None, seed: Seed = 0) -> pd.DataFrame:
         """Joint posterior draws, with a column for each row of `summary_frame`.
 
         Parameters
@@ -201,7 +201,7 @@ class Fit(Effects):
         size : int, optional
             By default 4,000, or all that a sampled fit has, one chain after another. A sampled fit repeats
             draws when asked for more than it has.
-        seed : int or None, default 0
+        seed : int, Generator or None, default 0
             None draws fresh entropy.
         """
         if size is not None:
@@ -318,7 +318,7 @@ class Fit(Effects):
         self,
         new: Any = None,
         size: int = 1000,
-        seed: int | None = 0,
+        seed: Seed = 0,
         *,
         weights: Any = None,
         groups: Groups = True,
@@ -332,7 +332,7 @@ class Fit(Effects):
             As in `get_prediction`.
         size : int, default 1000
             The number of draws.
-        seed : int or None, default 0
+        seed : int, Generator or None, default 0
             None draws fresh entropy.
         prior : bool, default False
             Draw from the prior predictive distribution, which must be proper, in place of the posterior's.
@@ -357,7 +357,7 @@ class Fit(Effects):
 
     # Checks
 
-    def ppc(self, size: int | None = None, seed: int | None = 0) -> pd.DataFrame:
+    def ppc(self, size: int | None = None, seed: Seed = 0) -> pd.DataFrame:
         """Posterior predictive checks of the standardised residuals.
 
         The rows are ``skewness``, excess ``kurtosis``, ``outlier`` (the largest in size),

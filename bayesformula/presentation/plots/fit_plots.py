@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesformula.analysis.effects.reference_grid import At
-from bayesformula.arguments import count, flag, number, tail_probability
+from bayesformula.arguments import Seed, count, flag, number, tail_probability
 from bayesformula.errors import BayesFormulaError
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.testing import submodel_tests
@@ -47,7 +47,7 @@ class Plots:
     def _calls(self) -> list[str]:
         return [f"{name}()" for name in vars(type(self)) if not name.startswith("_")]
 
-    def residuals(self, *, alpha: float = 0.05, notable: int = 3, seed: int | None = 0) -> Figure:
+    def residuals(self, *, alpha: float = 0.05, notable: int = 3, seed: Seed = 0) -> Figure:
         """Standardised residuals against fitted values, as a Q-Q plot, by size, and against leverage.
 
         Row order stands in for leverage where the fit is sampled, has a noise model, or gives every row the
@@ -60,7 +60,7 @@ class Plots:
         notable : int, default 3
             Label at most this many rows by their index: those furthest from their leave-one-out
             prediction, and at least 2 sds from it.
-        seed : int, optional
+        seed : int, Generator or None, default 0
 
         Notes
         -----
@@ -74,7 +74,7 @@ class Plots:
             self._posterior, tail_probability(alpha), notable, self._posterior.settings.seeded(seed)
         )
 
-    def ppc(self, prior: bool = False, *, seed: int | None = 0) -> Figure:
+    def ppc(self, prior: bool = False, *, seed: Seed = 0) -> Figure:
         """Replicates of the response over the data, and the statistics of ``fit.ppc()``.
 
         Parameters
@@ -82,7 +82,7 @@ class Plots:
         prior : bool, default False
             Draw the replicates from the prior, which must be proper. The statistics are then the mean, sd
             and extremes of the response.
-        seed : int, optional
+        seed : int, Generator or None, default 0
         """
         draw = predictive.prior_checks if flag(prior, "prior") else predictive.posterior_checks
         return draw(self._posterior, self._posterior.settings.seeded(seed))
@@ -106,9 +106,7 @@ class Plots:
         standardize = flag(standardize, "standardize")
         return intervals.coefficients(self._posterior, which, tail_probability(alpha), standardize, ax)
 
-    def posterior(
-        self, which: Which = None, *, alpha: float = 0.05, ax: Axes | None = None, seed: int | None = 0
-    ) -> Figure:
+    def posterior(self, which: Which = None, *, alpha: float = 0.05, ax: Axes | None = None, seed: Seed = 0) -> Figure:
         """The prior and posterior density of each coefficient and of σ.
 
         Parameters
@@ -119,7 +117,7 @@ class Plots:
         alpha : float, default 0.05
         ax : Axes, optional
             Where `which` names one.
-        seed : int, optional
+        seed : int, Generator or None, default 0
             For the draws from which the prior's curve is smoothed.
         """
         return densities.prior_and_posterior(
@@ -240,7 +238,7 @@ class Plots:
         by: str | None = None,
         alpha: float = 0.05,
         ax: Axes | None = None,
-        seed: int | None = 0,
+        seed: Seed = 0,
     ) -> Figure:
         """The autocorrelation of the standardised residuals, in the order of ``noise.AR`` or else of the rows.
 
@@ -253,7 +251,7 @@ class Plots:
         alpha : float, default 0.05
             For the band in which each lies if the residuals are independent.
         ax : Axes, optional
-        seed : int, optional
+        seed : int, Generator or None, default 0
             For the randomised residuals of a discrete response.
         """
         lags = None if lags is None else count(lags, "lags")
