@@ -5,8 +5,6 @@ import json
 import zipfile
 import zlib
 from functools import cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from stored_kinds import fitted
 
@@ -15,15 +13,12 @@ from bayesformula import load
 
 @cache
 def saved(name, rows=True):
-    with TemporaryDirectory() as folder:
-        fitted(name).save(Path(folder, "model.fit"), rows)
-        return Path(folder, "model.fit").read_bytes()
+    fitted(name).save(file := io.BytesIO(), rows)
+    return file.getvalue()
 
 
 def opened(raw):
-    with TemporaryDirectory() as folder:
-        Path(folder, "model.fit").write_bytes(raw)
-        return load(Path(folder, "model.fit"))
+    return load(io.BytesIO(raw))
 
 
 def members(raw):

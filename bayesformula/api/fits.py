@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from os import PathLike
-from typing import Any
+from typing import IO, Any
 
 import pandas as pd
 
@@ -11,7 +11,7 @@ from bayesformula.analysis.comparison import comparison
 from bayesformula.arguments import flag, tail_probability
 from bayesformula.engines.stored import restored
 from bayesformula.errors import BayesFormulaError
-from bayesformula.files import file_path
+from bayesformula.files import opened
 from bayesformula.presentation.listing import Chosen, Listing, Renaming
 from bayesformula.presentation.side_by_side import side_by_side
 from bayesformula.presentation.tables import Summary
@@ -128,13 +128,16 @@ def summary_table(
 
 
 def load(
-    path: str | PathLike[str], functions: Mapping[str, Callable[..., Any]] | None = None, trusted: bool = False
+    path: str | PathLike[str] | IO[bytes],
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+    trusted: bool = False,
 ) -> Fit:
     """Read a fit that `Fit.save` has written. It gives the same numbers, and no code from the file is run.
 
     Parameters
     ----------
-    path : str or path
+    path : str, path or file
+        An open binary file is read from its position to its end, and left open.
     functions : mapping, optional
         Your own functions that the formula calls, or a noise model's or family's formula, by the names written there:
         ``{"braking": braking, "special.expit": special.expit}``. The package's own, NumPy's elementwise ones and a
@@ -158,8 +161,9 @@ def load(
     if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
         raise BayesFormulaError(f"functions must map names to functions, as in {{'f': f}}, not be {functions!r}.")
     permission = Permission(functions, flag(trusted, "trusted"))
-    source = file_path(path, "model.fit")
-    record = archive.read(source)
+    file, source = opened(path)
+    with file:
+        record = archive.read(file, source)
     with archive.refusing_damage(source):
         posterior = fits.restored(record, permission, restored)
         return (Average if posterior.best_models(1) else Fit)(posterior)

@@ -11,6 +11,7 @@ from bayesformula.families.ordinal import Ordinal
 from bayesformula.families.poisson import Poisson
 from bayesformula.families.weibull import Weibull
 from bayesformula.families.zero_inflated import ZeroInflated
+from bayesformula.namespace import show_public_names
 
 __all__ = [
     "Beta",
@@ -25,3 +26,4 @@ __all__ = [
     "Weibull",
     "ZeroInflated",
 ]
+show_public_names(__name__)

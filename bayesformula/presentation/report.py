@@ -7,7 +7,7 @@ import platform
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from os import PathLike
+from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
@@ -23,7 +23,7 @@ from bayesformula.analysis.effects.averages import Answer
 from bayesformula.analysis.estimates import sampling_variances, summary_frame
 from bayesformula.design import Spec
 from bayesformula.errors import BayesFormulaError, Note, warn_of
-from bayesformula.files import file_path, installed_version, replacing, require_folder
+from bayesformula.files import destination, installed_version, write_page
 from bayesformula.model import Model
 from bayesformula.model.submodels import containing
 from bayesformula.numerics.diagnostics import ESS_LIMIT, R_HAT_LIMIT
@@ -69,17 +69,12 @@ _SCALES = (0.25, *_FEW_SCALES, 4.0)
 _PLOTTED = tuple(2 ** (step / 2) for step in range(-4, 5))
 
 
-def write_report(
-    posterior: Posterior, path: str | PathLike[str], title: str | None, asked: Mapping[str, Answer]
-) -> None:
+def write_report(posterior: Posterior, path: object, title: str | None, asked: Mapping[str, Answer]) -> None:
     """Write the page. The path is checked first, and keeps what it holds until the page is complete."""
-    target = file_path(path, "fit.html")
-    if target.suffix.lower() in (".pdf", ".docx", ".doc", ".tex", ".md", ".png"):
+    target = destination(path, "fit.html", text=True)
+    if isinstance(target, Path) and target.suffix.lower() in (".pdf", ".docx", ".doc", ".tex", ".md", ".png"):
         raise BayesFormulaError(f"The report is HTML, so name it {target.stem}.html. A browser prints that to PDF.")
-    require_folder(target, "the report")
-    page = _environment().get_template("page.html.j2").render(_contents(posterior, title, asked))
-    with replacing(target) as file:
-        file.write(page.encode())
+    write_page(target, _environment().get_template("page.html.j2").render(_contents(posterior, title, asked)))
 
 
 def _contents(posterior: Posterior, title: str | None, asked: Mapping[str, Answer]) -> dict[str, object]:

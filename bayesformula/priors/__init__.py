@@ -1,5 +1,6 @@
 """Priors on the coefficients, and scale priors for ``sigma=`` and ``group_prior=``."""
 
+from bayesformula.namespace import show_public_names
 from bayesformula.priors.anova import Anova
 from bayesformula.priors.base import Prior
 from bayesformula.priors.choice import PriorLike as PriorLike
@@ -37,6 +38,7 @@ __all__ = [
     "StudentT",
     "Weak",
 ]
+show_public_names(__name__)
 
 
 def chosen(prior: PriorLike | None) -> Prior:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self
+from typing import IO, TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -578,14 +578,19 @@ class Fit(Effects):
         return Plots(self.posterior)
 
     def report(
-        self, path: str | PathLike[str], title: str | None = None, *, estimates: Mapping[str, Estimates] | None = None
+        self,
+        path: str | PathLike[str] | IO[str],
+        title: str | None = None,
+        *,
+        estimates: Mapping[str, Estimates] | None = None,
     ) -> None:
         """Write the whole analysis as one self-contained HTML page.
 
         Parameters
         ----------
-        path : str or path
-            A file in a folder that exists. It is replaced only once the page is complete.
+        path : str, path or file
+            A file in a folder that exists. It is replaced only once the page is complete. An open text file is left
+            open.
         title : str, optional
             The page's heading.
         estimates : mapping, optional
@@ -606,13 +611,14 @@ class Fit(Effects):
 
         write_report(self.posterior, path, title, answers_of(estimates))
 
-    def save(self, path: str | PathLike[str], rows: bool = True) -> None:
+    def save(self, path: str | PathLike[str] | IO[bytes], rows: bool = True) -> None:
         """Write the fit to one file, which `load` reads in this and any later version.
 
         Parameters
         ----------
-        path : str or path
-            A file in a folder that exists. It is replaced only once the new one is complete.
+        path : str, path or file
+            A file in a folder that exists. It is replaced only once the new one is complete. An open binary file is
+            left open.
         rows : bool, default True
             Whether to keep the rows of the columns that the model read. Without them the loaded fit still summarises,
             and predicts new rows; what needs them, such as `resid` and `loo`, is refused. A fit to a Dask frame needs

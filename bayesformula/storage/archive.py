@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -38,7 +38,7 @@ class Declined(BayesFormulaError):
     """The file may be sound, but `load` needs more of its caller: a function, trust or an upgrade."""
 
 
-def write(target: Path, record: Mapping[str, Any]) -> None:
+def write(target: Path | IO[bytes], record: Mapping[str, Any]) -> None:
     encoder = Encoder()
     document = json.dumps({"format": FORMAT, **encoder.encode(record)}, allow_nan=False).encode()
     overhead = _OVERHEAD * (len(encoder.arrays) + 1)
@@ -55,32 +55,29 @@ def write(target: Path, record: Mapping[str, Any]) -> None:
         archive.writestr(_member(_CHECKSUMS, packed=True), json.dumps(_checksums(archive)))
 
 
-def read(source: Path) -> dict[str, Any]:
-    """The record in a file."""
-    if not source.exists():
-        raise BayesFormulaError(f"There is no file {str(source)!r}. Check the path.")
-    with source.open("rb") as file:
-        _require_ours_and_whole(file, source)
-        with refusing_damage(source), zipfile.ZipFile(file) as archive:
-            text = sum(member.file_size for member in archive.infolist() if member.filename.endswith(".json"))
-            unpacked = sum(member.file_size for member in archive.infolist())
-            if excess := _excess(unpacked - text, text):
-                raise ValueError(f"it claims {excess}")
-            document = _json(archive, _DOCUMENT)
-            if document["format"] > FORMAT:
-                raise Declined(
-                    f"{str(source)!r} has format version {document['format']}, from a newer bayesformula. This one "
-                    f"reads up to version {FORMAT}. Upgrade bayesformula."
-                )
-            if _json(archive, _CHECKSUMS) != _checksums(archive):
-                raise ValueError("it was changed after it was saved")
-            decoder = Decoder(cache(partial(_array, archive)), _SPARE_NUMBERS + _NUMBERS_A_BYTE * unpacked)
-            record: dict[str, Any] = decoder.decode(document)
-            return record
+def read(file: IO[bytes], source: str) -> dict[str, Any]:
+    """Return the record in a file, which messages call `source`."""
+    _require_ours_and_whole(file, source)
+    with refusing_damage(source), zipfile.ZipFile(file) as archive:
+        text = sum(member.file_size for member in archive.infolist() if member.filename.endswith(".json"))
+        unpacked = sum(member.file_size for member in archive.infolist())
+        if excess := _excess(unpacked - text, text):
+            raise ValueError(f"it claims {excess}")
+        document = _json(archive, _DOCUMENT)
+        if document["format"] > FORMAT:
+            raise Declined(
+                f"{source!r} has format version {document['format']}, from a newer bayesformula. This one "
+                f"reads up to version {FORMAT}. Upgrade bayesformula."
+            )
+        if _json(archive, _CHECKSUMS) != _checksums(archive):
+            raise ValueError("it was changed after it was saved")
+        decoder = Decoder(cache(partial(_array, archive)), _SPARE_NUMBERS + _NUMBERS_A_BYTE * unpacked)
+        record: dict[str, Any] = decoder.decode(document)
+        return record
 
 
 @contextmanager
-def refusing_damage(source: Path) -> Iterator[None]:
+def refusing_damage(source: str) -> Iterator[None]:
     """What a file holds is input, so whatever goes wrong in making sense of it is a refusal."""
     try:
         yield
@@ -89,7 +86,7 @@ def refusing_damage(source: Path) -> Iterator[None]:
     except Exception as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".") or type(error).__name__
         raise BayesFormulaError(
-            f"The stored fit {str(source)!r} is damaged: {cause}. Use another copy, or save the fit again."
+            f"The stored fit {source!r} is damaged: {cause}. Use another copy, or save the fit again."
         ) from error
 
 
@@ -107,18 +104,18 @@ def _excess(arrays: int, text: int) -> str | None:
     return None
 
 
-def _require_ours_and_whole(file: BinaryIO, source: Path) -> None:
+def _require_ours_and_whole(file: IO[bytes], source: str) -> None:
     mark = _MARK.encode() + _TYPE
     start = file.read(_NAME_AT + len(mark))
     if not (_ZIP.startswith(start[: len(_ZIP)]) and mark.startswith(start[_NAME_AT:])):
         hint = " It looks like a pickle, which load() never opens." if start.startswith(b"\x80") else ""
         raise BayesFormulaError(
-            f"{str(source)!r} is not a stored fit of bayesformula.{hint} load() reads what fit.save() has written."
+            f"{source!r} is not a stored fit of bayesformula.{hint} load() reads what fit.save() has written."
         )
     if not zipfile.is_zipfile(file):
         raise BayesFormulaError(
-            f"{str(source)!r} is {'cut short' if start else 'empty'}, as a file is whose copying did not finish. "
-            "Copy it again, or save the fit again."
+            f"{source!r} is {'cut short' if start else 'empty'}, as a file is whose copying did not finish. "
+            "Copy it again, or save the fit again. An open file is read from its position, so it may need seek(0)."
         )
 
 

@@ -13,7 +13,7 @@ from bayesformula.design import Design, Spec
 from bayesformula.design.batches import Memory
 from bayesformula.design.spec import SamplingColumns
 from bayesformula.errors import BayesFormulaError, quoted
-from bayesformula.files import file_path, installed_version, require_folder
+from bayesformula.files import destination, installed_version
 from bayesformula.model import Model
 from bayesformula.model.absorbed import WithinStatistics, projection_of
 from bayesformula.model.fingerprint import fingerprint
@@ -42,8 +42,7 @@ _GAPS_A_ROW = 100
 
 
 def save(posterior: Posterior, path: object, rows: bool) -> None:
-    target = file_path(path, "model.fit")
-    require_folder(target, "the fit")
+    target = destination(path, "model.fit")
     model = posterior.model
     if rows:
         model.design.require_in_memory("save(rows=True)", "Pass rows=False, which keeps estimates and predictions.")

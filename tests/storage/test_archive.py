@@ -139,8 +139,11 @@ def test_a_failed_save_leaves_the_earlier_file_alone(tmp_path, monkeypatch):
 
     path = tmp_path / "model.fit"
     fitted("exact").save(path)
+    earlier, memory = path.read_bytes(), io.BytesIO()
     monkeypatch.setattr(archive.npy, "write_array", full)
-    with pytest.raises(OSError, match="No space"):
-        fitted("quadrature").save(path)
+    for target in (path, memory):
+        with pytest.raises(OSError, match="No space"):
+            fitted("quadrature").save(target)
     assert list(tmp_path.iterdir()) == [path]
-    assert path.read_bytes() == saved("exact")
+    assert path.read_bytes() == earlier
+    assert not memory.getvalue()
