@@ -234,14 +234,16 @@ def pools_studies(model: Model) -> bool:
 
 
 def sampling_variances(model: Model) -> Floats | None:
-    """Each row's, if the model is a meta-analysis."""
-    sigma = model.family.sigma_prior.known
+    """Return each row's known variance if the model is a meta-analysis, and else None."""
     likelihood = model.likelihood
-    if not (sigma and likelihood.linear and likelihood.normal and model.design.weighted and model.design.in_memory):
+    design = model.design
+    sigma = model.family.sigma_prior.known
+    if not (sigma and likelihood.linear and likelihood.normal and design.in_memory):
         return None
-    if any(term.coefficients != ("Intercept",) for term in model.spec.groups):
+    if not (design.weighted or likelihood.correlated):
         return None
-    return sigma**2 / model.design.weights
+    draw = Draws(np.zeros((1, model.width)), np.array([sigma]))
+    return np.asarray(of_replicates(model).outcomes.variance(draw, np.zeros((1, design.n)), slice(None))[0])
 
 
 def typical_variance(model: Model) -> float | None:
@@ -254,7 +256,8 @@ def typical_variance(model: Model) -> float | None:
 
 def _typical_variance(model: Model) -> float | None:
     variances = sampling_variances(model)
-    if variances is None:
+    slopes = any(term.coefficients != ("Intercept",) for term in model.spec.groups)
+    if variances is None or slopes or model.likelihood.correlated:
         return None
     weighted = model.design.x() / np.sqrt(variances)[:, None]
     leverage = np.einsum("ij,ji->i", weighted, np.linalg.pinv(weighted))

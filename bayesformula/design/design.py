@@ -1,6 +1,6 @@
 """A spec together with the usable rows of one table: all that the rest of the package sees of the data."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -275,9 +275,9 @@ class Design:
         """A sub-model on the same rows, coded as its own formula would be. No row is read."""
         return replace(self, spec=self.spec.restricted(terms, intercept, groups))
 
-    def in_new_groups(self) -> "Design":
-        """These rows, and any that its `for_new` is given, each with an unseen level of every grouping."""
-        return self.recoded(self.spec.in_new_groups()) if self.spec.groups else self
+    def in_new_groups(self, but: Collection[str] = ()) -> "Design":
+        """These rows, and any that `for_new` is given, in unseen levels of the groupings: see `Spec.in_new_groups`."""
+        return self.recoded(self.spec.in_new_groups(but)) if self.spec.groups else self
 
     def _weights(self, rows: Rows, part: slice = slice(None)) -> Floats:
         weights = np.ones(len(rows.positions[part]))

@@ -1,6 +1,6 @@
 """What a model has learned from its formula and training rows, and its replay on any other rows."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -246,10 +246,15 @@ class Spec:
         layout = Layout.of(kept, intercept, self.factors, self.layout.implied_intercept, self.layout.implied_margins)
         return replace(self, formula=formula, layout=layout, groups=kept_groups)
 
-    def in_new_groups(self) -> "Spec":
-        """Return it with groupings that read no column and give each row an unseen level, and with no series."""
+    def in_new_groups(self, but: Collection[str] = ()) -> "Spec":
+        """Return it with groupings that read no column and give each row an unseen level, and with no series.
+
+        A grouping stays as it is if it reads nothing `but` some columns.
+        """
         groupings = dict(self.groupings)
-        groupings |= {name: replace(one, parts=()) for name, one in groupings.items() if name not in self.absorbed}
+        for name, one in self.groupings.items():
+            if name not in self.absorbed and any(column not in but for part in one.parts for column in part.inputs):
+                groupings[name] = replace(one, parts=())
         return replace(self, groupings=groupings, noise_columns=())
 
     def precomputed(self, labels: Iterable[str]) -> "Spec":

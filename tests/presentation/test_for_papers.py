@@ -106,6 +106,17 @@ def test_each_series_is_forecast_in_its_panel(data):
     assert_allclose(second.lines[1].get_ydata(), fit.predict(new)[[1, 2, 0]])
 
 
+def test_a_forecast_shows_the_responses_that_its_rows_hold(data):
+    plots = blm("log(y) ~ t", data[:100]).plot
+    new = data[100:106].assign(t=[100, np.nan, 102, 103, 104, 105], y=[1, 2, 3, np.nan, 5, 6])[::-1]
+    held_out = plots.forecast(new, back_transform=True).axes[0].lines[1]
+    assert_allclose(held_out.get_xydata(), [[100, 1], [102, 3], [104, 5], [105, 6]])
+    for without in (new.drop(columns="y"), new.assign(y=None), new.assign(y=0)):
+        (ax,) = plots.forecast(without).axes
+        assert len(ax.lines) == 2
+    assert "not shown" in ax.texts[0].get_text()
+
+
 def test_residual_autocorrelation_is_that_of_statsmodels(fit):
     assert_allclose(fit.plot.autocorrelation(8).axes[0].lines[1].get_ydata(), acf(fit.resid, nlags=8)[1:])
 

@@ -15,9 +15,9 @@ from bayesformula.presentation.plots import (
     densities,
     effect,
     evidence,
-    forest,
     groups,
     intervals,
+    meta_analysis,
     predictive,
     residuals,
     series,
@@ -216,7 +216,7 @@ class Plots:
         Parameters
         ----------
         new : DataFrame
-            As in ``get_prediction``.
+            As in ``get_prediction``. Any values of the response that it holds are drawn as points.
         time : str, optional
             The column along the axis. By default that of ``noise.AR``, else dates in the index, else a predictor whose
             new values all lie beyond the fitted ones, else the rows' position.
@@ -262,6 +262,8 @@ class Plots:
     def forest(
         self,
         *,
+        by: str | None = None,
+        order: str | None = None,
         exponentiate: bool = False,
         label: str | None = None,
         width: float = 6.0,
@@ -270,10 +272,17 @@ class Plots:
     ) -> Figure:
         """A meta-analysis: each study's own and shrunken interval, the pooled effect and the prediction interval.
 
-        The rows must have known variances: ``weights`` that are their inverses, and ``sigma=1``.
+        The rows must have known variances: ``sigma=1``, with their inverses as ``weights`` or with
+        ``noise.Covariance``.
 
         Parameters
         ----------
+        by : str, optional
+            A moderator or a grouping. Each level gets a heading and a diamond, which is this model's mean effect
+            for its studies. No subgroup is fitted by itself.
+        order : str, optional
+            A column that the model reads, such as the response or the weights, which then increases from the top.
+            By default the studies are in the order of the data.
         exponentiate : bool, default False
             Show log ratios as ratios, on a logarithmic axis.
         label : str, optional
@@ -284,9 +293,34 @@ class Plots:
         ax : Axes, optional
         """
         exponentiate = flag(exponentiate, "exponentiate")
-        return forest.forest(
-            self._posterior, tail_probability(alpha), exponentiate, label, number(width, "width", 1, 100), ax
-        )
+        width = number(width, "width", 1, 100)
+        return meta_analysis.forest(self._posterior, by, order, tail_probability(alpha), exponentiate, label, width, ax)
+
+    def funnel(
+        self,
+        *,
+        residuals: bool = False,
+        exponentiate: bool = False,
+        label: str | None = None,
+        width: float = 5.0,
+        alpha: float = 0.05,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """A meta-analysis: each study's estimate against its standard error, where a lopsided cloud may show bias.
+
+        The funnel is the pooled effect ± z·se. Dashed limits add, in squares, the reach of the prediction interval.
+
+        Parameters
+        ----------
+        residuals : bool, default False
+            Take from each estimate what its moderators predict.
+        exponentiate, label, width, alpha, ax : optional
+            As in `forest`.
+        """
+        residuals = flag(residuals, "residuals")
+        exponentiate = flag(exponentiate, "exponentiate")
+        width = number(width, "width", 1, 100)
+        return meta_analysis.funnel(self._posterior, residuals, tail_probability(alpha), exponentiate, label, width, ax)
 
     def inclusion(self, *, terms: int = 30, ax: Axes | None = None) -> Figure:
         """Each term's posterior probability of being in the model against its prior one, for `bma` and ``SpikeSlab``.

@@ -51,7 +51,7 @@ def coefficients(posterior: Posterior, which: Which, alpha: float, standardize: 
     if own:
         ax.spines["left"].set_visible(False)
         # Coefficients differ in their units, so some intervals are too short to read off the axis.
-        marks.number_rows(ax, list(map(marks.estimate, centre, lower, upper)), size)
+        marks.number_rows(ax, range(len(chosen)), map(marks.estimate, centre, lower, upper), size)
     middle = "mean" if np.isfinite(marginals.mean).all() else "centre"
     notes = [f"Posterior {middle}, {_widths(alpha)}."]
     if standardize:

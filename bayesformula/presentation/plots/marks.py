@@ -1,7 +1,7 @@
 """Pieces that several plots draw."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -70,7 +70,7 @@ def finished(drawn: Axes | Figure, *notes: str) -> Figure:
         lines = textwrap.fill(text, int(_CHARACTERS_PER_INCH * drawn.get_figwidth()))
         drawn.supxlabel(lines, x=0.01, ha="left", fontsize=_NOTE_POINTS, color=GREY)
     elif text and isinstance(drawn, Axes):
-        lines = textwrap.fill(text, max(30, int(_CHARACTERS_PER_INCH * 0.85 * _inches(drawn)[0])))
+        lines = textwrap.fill(text, max(30, int(_CHARACTERS_PER_INCH * 0.85 * inches(drawn)[0])))
         place: dict[str, Any] = {"xycoords": drawn.xaxis.label, "textcoords": "offset points", "ha": "center"}
         drawn.annotate(lines, (0.5, 0), (0, -5), va="top", fontsize=_NOTE_POINTS, color=GREY, **place)
     return with_fonts(drawn)
@@ -78,7 +78,7 @@ def finished(drawn: Axes | Figure, *notes: str) -> Figure:
 
 def legend(over: Axes | Figure, entries: Mapping[str, Handle]) -> None:
     """A key above a figure or a panel, where it hides nothing."""
-    width = over.get_figwidth() if isinstance(over, Figure) else _inches(over)[0]
+    width = over.get_figwidth() if isinstance(over, Figure) else inches(over)[0]
     fits = sum(len(text) + 7 for text in entries) < 15 * width
     options: dict[str, Any] = {"frameon": False, "fontsize": "small", "handlelength": 1.6, "columnspacing": 1.4}
     options["ncols"] = len(entries) if fits else max(1, int(15 * width / (max(map(len, entries)) + 7)))
@@ -106,7 +106,7 @@ def dots(ax: Axes, x: Floats, y: Floats, colour: str, among: int | None = None, 
 
 def label_rows(ax: Axes, names: Sequence[str]) -> float:
     """Name the rows 0, 1, … from the top down, in type small enough to fit. Returns its size."""
-    size = min(FontProperties(size="small").get_size_in_points(), 0.8 * 72 * _inches(ax)[1] / len(names))
+    size = min(FontProperties(size="small").get_size_in_points(), 0.8 * 72 * inches(ax)[1] / len(names))
     ax.set_yticks(range(len(names)), names)
     ax.tick_params(axis="y", length=0, labelsize=size)
     ax.set_ylim(len(names) - 0.4, -0.6)
@@ -119,16 +119,16 @@ def rule_rows(ax: Axes) -> None:
     ax.set_axisbelow(True)
 
 
-def number_rows(ax: Axes, texts: Sequence[str], size: float) -> None:
-    """Write a text to the right of each of the rows 0, 1, …"""
-    for row, text in enumerate(texts):
+def number_rows(ax: Axes, rows: Iterable[float], texts: Iterable[str], size: float) -> None:
+    """Write a text to the right of each of some rows."""
+    for row, text in zip(rows, texts, strict=True):
         ax.text(1.02, row, text, transform=ax.get_yaxis_transform(), va="center", size=size, c=GREY)
 
 
 def label_points(ax: Axes, x: Floats, y: Floats, names: Sequence[str]) -> None:
     """Write each name on a line of its own, the free one nearest to its point, on the side that has more room."""
     ax.autoscale_view()
-    lines = list(np.arange(0.04, 0.97, _LINE / (0.9 * _inches(ax)[1])))  # laying out may yet shrink the panel
+    lines = list(np.arange(0.04, 0.97, _LINE / (0.9 * inches(ax)[1])))  # laying out may yet shrink the panel
     places = ax.transLimits.transform(np.column_stack([x, y]))
     for j, (across, up) in enumerate(places[: len(lines)]):
         line = lines.pop(int(np.abs(np.array(lines) - up).argmin()))
@@ -151,7 +151,7 @@ def few_ticks(ax: Axes, most: int = 8, dated: bool = False) -> None:
     """Numbers or dates along the x axis that stay apart, however narrow the panel becomes."""
     if dated:
         calendar: Any = dates
-        locator = calendar.AutoDateLocator(minticks=2, maxticks=int(np.clip(2 * _inches(ax)[0], 4, most)))
+        locator = calendar.AutoDateLocator(minticks=2, maxticks=int(np.clip(2 * inches(ax)[0], 4, most)))
         ax.xaxis.set(major_locator=locator, major_formatter=calendar.ConciseDateFormatter(locator))
     else:
         ax.xaxis.set_major_locator(_Apart(most))
@@ -167,7 +167,7 @@ class _Apart(ticker.Locator):
     def __call__(self) -> Any:
         axis: Any = self.axis
         low, high = sorted(axis.get_view_interval())
-        digit = 0.64 * axis.get_major_ticks(1)[0].label1.get_size() / 72 / _inches(axis.axes)[0] * (high - low)
+        digit = 0.64 * axis.get_major_ticks(1)[0].label1.get_size() / 72 / inches(axis.axes)[0] * (high - low)
         for bins in range(self.most, 0, -1):
             ticks = ticker.MaxNLocator(bins, steps=[1, 2, 5, 10]).tick_values(low, high)
             longest = max(map(len, axis.get_major_formatter().format_ticks(ticks)))
@@ -183,6 +183,7 @@ def without_heights(ax: Axes) -> None:
     ax.spines["left"].set_visible(False)
 
 
-def _inches(ax: Axes) -> tuple[float, float]:
+def inches(ax: Axes) -> tuple[float, float]:
+    """Return the width and height of a panel."""
     box = ax.get_window_extent()
     return box.width / ax.figure.dpi, box.height / ax.figure.dpi

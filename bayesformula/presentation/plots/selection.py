@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesformula.arrays import Floats, Integers
-from bayesformula.design import Term
+from bayesformula.design import Design, Term
+from bayesformula.design.columns import Column, clean
 from bayesformula.errors import BayesFormulaError, suggestion
 from bayesformula.model import Model
 from bayesformula.posterior import Posterior
@@ -45,6 +46,18 @@ def _listed(which: str | Sequence[str]) -> list[str]:
     if not wanted:
         raise BayesFormulaError("which is empty. Name at least one, or leave it out.")
     return wanted
+
+
+def column(design: Design, name: str, argument: str) -> Column:
+    """Return the values that an argument names, which may be those of the weights."""
+    frame = design.frame
+    if design.weighted and design.spec.weights_column not in (None, *frame):
+        frame[design.spec.weights_column] = design.weights
+    if not isinstance(name, str) or name not in frame:
+        raise BayesFormulaError(
+            f"{argument} must be a column that the model reads, not {name!r}. {suggestion(name, frame)}"
+        )
+    return clean(name, frame[name])
 
 
 def highest(scores: Floats, most: int) -> Integers:

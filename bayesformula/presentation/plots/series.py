@@ -16,14 +16,17 @@ from bayesformula.analysis.transforms import no_inverse, transformed
 from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Design
 from bayesformula.design.columns import clean
+from bayesformula.design.design import response_of
 from bayesformula.design.levels import codes_among, find_levels
-from bayesformula.errors import BayesFormulaError, suggestion
+from bayesformula.design.partitioned.partitions import header
+from bayesformula.design.rows import Rows
+from bayesformula.errors import BayesFormulaError
 from bayesformula.model.responses import of_new_rows, quantile_residuals
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import PooledResponses
 from bayesformula.posterior.predictor import COLUMNS
 from bayesformula.presentation.plots import marks, style
-from bayesformula.presentation.plots.selection import centres, places
+from bayesformula.presentation.plots.selection import centres, column, places
 
 _MOST_SERIES = 24
 _ACROSS = 3
@@ -57,14 +60,19 @@ def forecast(
     titles = style.labels(levels, 26)
     height = 3.8 if count == 1 else 1 + 1.8 * math.ceil(count / _ACROSS)
     whole, axes = style.panel_each(ax, titles, min(count, _ACROSS), style.WIDTH, height)
-    note = ""
+    happened, unread = _observed(model.design, new, rows)
+    notes = {"unread": unread}
+    key: dict[str, marks.Handle] = {}
     for j, panel in enumerate(axes):
         old = _in_order(past, before == j)
         later = _in_order(future, after == j)
         if len(old) > (history := max(_LEAST_HISTORY, _HISTORY * len(later))):
             old = old[-history:]
-            note = "Only the latest of the observed rows are shown."
-        (observed,) = panel.plot(past[old], carried(model.design.y[old]), color=style.GREY, linewidth=1)
+            notes["history"] = "Only the latest of the observed rows are shown."
+        (key["Observed"],) = panel.plot(past[old], carried(model.design.y[old]), color=style.GREY, linewidth=1)
+        if len(known := later[np.isfinite(happened[later])]):
+            values = carried(happened[known])
+            key["Held out"] = marks.dots(panel, future[known], values, style.ink(), 20 * len(known), alpha=1, zorder=3)
         lower, upper, mean = carried(predicted[later].T)
         fill, width = (panel.fill_between, 0) if len(later) > 1 else (panel.vlines, 6)
         band = fill(future[later], lower, upper, color=style.BLUE, alpha=0.2, linewidth=width)
@@ -76,8 +84,8 @@ def forecast(
             panel.set_title(titles[j], fontsize="small")
     whole = axes[0] if count == 1 else whole
     centre = "Forecast" if inverse is None else "Median"
-    marks.legend(whole, {"Observed": observed, centre: line, f"{marks.coverage(alpha)} interval": band})
-    return marks.finished(whole, note)
+    marks.legend(whole, {**key, centre: line, f"{marks.coverage(alpha)} interval": band})
+    return marks.finished(whole, *notes.values())
 
 
 def _predictions(posterior: Posterior, new: Any, alpha: float) -> tuple[Design, Floats]:
@@ -97,27 +105,36 @@ def _predictions(posterior: Posterior, new: Any, alpha: float) -> tuple[Design, 
     return rows, np.column_stack([table["obs_ci_lower"], table["obs_ci_upper"], centres(table)])
 
 
+def _observed(fitted: Design, new: Any, rows: Design) -> tuple[Floats, str]:
+    """Return the response of each of the new `rows`, NaN where it is missing or censored, and any note on it."""
+    spec = fitted.spec
+    values = np.full(len(rows.rows.input_index), np.nan)
+    note = ""
+    if set(spec.left.recipe.inputs) <= set(header(new).names):
+        try:
+            known = spec.select(new, None, response=True, noise=False)
+            assert isinstance(known, Rows)
+            response = response_of(spec, spec.apply(known, response=True, noise=False))
+            bounds = False if response.censoring is None else response.censoring != 0
+            values[known.positions] = np.where(bounds, np.nan, response.values)
+            note = "Held-out values that are censored are not shown." if np.any(bounds) else ""
+        except BayesFormulaError as cause:  # a forecast needs no response, so a placeholder must not stop it
+            note = f"The response in new is not shown. {style.label(cause, 200)}"
+    return values[rows.positions], note
+
+
 def _in_order(times: NDArray[Any], chosen: NDArray[np.bool_]) -> Integers:
     rows = np.flatnonzero(chosen)
     return rows[np.argsort(times[rows], kind="stable")]
 
 
-def _column(design: Design, name: str, argument: str) -> pd.Series:
-    frame = design.frame
-    if name not in frame:
-        raise BayesFormulaError(
-            f"{argument} must be a column that the model reads, not {name!r}. {suggestion(name, frame)}"
-        )
-    return frame[name]
-
-
 def _times(fitted: Design, rows: Design, time: str | None) -> tuple[str, NDArray[Any], NDArray[Any]]:
     """Return the time axis' name, and the old and new rows' places on it. See ``plot.forecast`` for the default."""
     if time is not None:
-        before = _column(fitted, time, "time")
-        if clean(time, before).kind not in ("number", "time"):
+        before = column(fitted, time, "time")
+        if before.kind not in ("number", "time"):
             raise BayesFormulaError(f"time must hold numbers or dates, and {time!r} does not. Name another column.")
-        return time, places(before), places(_column(rows, time, "time"))
+        return time, places(before.series()), places(column(rows, time, "time").series())
     if all(isinstance(design.index, pd.DatetimeIndex | pd.PeriodIndex) for design in (fitted, rows)):
         return str(fitted.index.name or "Date"), places(fitted.index.to_series()), places(rows.index.to_series())
     old = fitted.frame
@@ -131,8 +148,8 @@ def _series(fitted: Design, rows: Design, by: str | None) -> tuple[list[object],
     """The series of the new rows, and the number of each old and each new row's among them."""
     if by is None:
         return [None], np.zeros(fitted.n, int), np.zeros(rows.n, int)
-    codes, levels = find_levels(clean(by, _column(rows, by, "by")))
-    return levels.tolist(), codes_among(_column(fitted, by, "by"), levels), codes
+    codes, levels = find_levels(column(rows, by, "by"))
+    return levels.tolist(), codes_among(column(fitted, by, "by").series(), levels), codes
 
 
 def autocorrelation(
@@ -144,7 +161,7 @@ def autocorrelation(
     n = model.design.n
     order = np.arange(n)[model.likelihood.sequence]
     by = by or model.likelihood.series.by
-    series = np.zeros(n, int) if by is None else pd.factorize(_column(model.design, by, "by"))[0]
+    series = np.zeros(n, int) if by is None else find_levels(column(model.design, by, "by"))[0]
     order = order[np.argsort(series[order], kind="stable")]
     series = series[order]
     residuals = next(quantile_residuals(model, typical_draw(posterior), rng))[0][order]
