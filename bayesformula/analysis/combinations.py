@@ -7,7 +7,7 @@ A level is free text, so only a match against the model's own names can tell whe
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple, NoReturn
@@ -18,8 +18,8 @@ from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError, suggestion
 
 _NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![\w.])")
-_SYMBOL = re.compile(r"[<>=]=|&&|[-−+*/()<>=≤≥&,]|and\b")
-_SPELLINGS = {"−": "-", "==": "=", "≤": "<=", "≥": ">=", "&&": "&", ",": "&", "and": "&"}
+_SYMBOL = re.compile(r"[<>=]=|&&|\*\*|[-−+*/^()<>=≤≥&,]|and\b")
+_SPELLINGS = {"−": "-", "^": "**", "==": "=", "≤": "<=", "≥": ">=", "&&": "&", ",": "&", "and": "&"}
 _RELATIONS = ("<", "<=", "=", ">=", ">")
 _CARRIES_ON = re.compile(r"[\w.(\[]|\s*:")
 _ENDS_A_NAME = "-−+*/)]<>=≤≥&,|!^"
@@ -108,18 +108,18 @@ def position_of(name: str, names: Sequence[str], parameters: Sequence[str] = (),
     stem = name.partition("[")[0]
     call = re.fullmatch(r"[\w.]+\((.+)\)", name)
     if other := _matches(name, parameters):
-        remedy = f"Work on its posterior draws, which are fit.sample()[{parameters[other[0]]!r}]."
+        remedy = f"Use derive({parameters[other[0]]!r}), whose result has probability()."
     elif own := [known for known in names if known.startswith((f"{stem}[", f"C({stem})["))]:
         remedy = f"{suggestion('', own)} A baseline level has none: its value is 0."
     elif call and _matches(call[1], [*names, *parameters]):
-        remedy = f"For a nonlinear function of {call[1]!r}, work on the draws of sample()."
+        remedy = f"derive() takes exp, log, sqrt and abs of {call[1]!r}, and its result takes NumPy's other functions."
     else:
         remedy = suggestion(name, names)
     where = f" in {text!r}" if text.strip() not in ("", name) else ""
     raise BayesFormulaError(f"{name!r}{where} is not a coefficient of the model. {remedy}")
 
 
-class _Token(NamedTuple):
+class Token(NamedTuple):
     text: str
     value: Combination | None = None  # None for a symbol
 
@@ -128,15 +128,11 @@ class _Reader:
     """Recursive descent over sums, products and parentheses."""
 
     def __init__(self, text: str, names: Sequence[str], parameters: Sequence[str]) -> None:
-        if not isinstance(text, str):
-            raise BayesFormulaError(f"Write coefficients by name in a string, such as 'x1 - x2', not {text!r}.")
         self.text = text
-        self.names = names
-        self.parameters = parameters
-        self.tokens = [_Token(""), *reversed(list(self._scan()))]
+        self.tokens = [Token(""), *reversed(list(scan(text, names, parameters)))]
 
     def refuse(self, why: str) -> NoReturn:
-        raise BayesFormulaError(f"Cannot read {self.text!r}: {why}.")
+        raise _unreadable(self.text, why)
 
     @property
     def next(self) -> str | None:
@@ -169,12 +165,12 @@ class _Reader:
 
     def _product(self) -> Combination:
         total = self._atom()
-        while symbol := self.take("*", "/"):
+        while symbol := self.take("*", "/", "**"):
             other = self._atom()
-            if other.weights and (total.weights or symbol == "/"):
+            if symbol == "**" or (other.weights and (total.weights or symbol == "/")):
                 self.refuse(
                     "it is not linear, since coefficients may be multiplied or divided by numbers only. "
-                    "An interaction is written a:b; for a product or ratio, work on the draws of sample()"
+                    "An interaction is written a:b; for a product, ratio or power, use derive()"
                 )
             if symbol == "/" and not other.constant:
                 self.refuse("it divides by zero")
@@ -202,36 +198,46 @@ class _Reader:
         self.tokens.pop()
         return value
 
-    def _scan(self) -> Iterator[_Token]:
-        rest = self.text.strip()
-        while rest:
-            token, length = self._first(rest)
-            yield token
-            rest = rest[length:].lstrip()
 
-    def _first(self, rest: str) -> tuple[_Token, int]:
-        """The token that `rest` starts with, and its length. The longest name as printed comes first."""
-        printed = (n for n in self.names if rest.startswith(n) and not _CARRIES_ON.match(rest, len(n)))
+def scan(
+    text: str, names: Sequence[str], parameters: Sequence[str] = (), functions: Collection[str] = ("abs",)
+) -> Iterator[Token]:
+    """Yield the names, numbers, symbols and `functions` of an expression. The longest name as printed comes first."""
+    if not isinstance(text, str):
+        raise BayesFormulaError(f"Write coefficients by name in a string, such as 'x1 - x2', not {text!r}.")
+
+    def first(rest: str) -> tuple[Token, int]:
+        printed = (n for n in names if rest.startswith(n) and not _CARRIES_ON.match(rest, len(n)))
         name = max(printed, key=len, default="")
         number = _NUMBER.match(rest)
         if number and number[0] == name:
-            self.refuse(f"{name} is a number and a coefficient. Write `{name}` in backticks, or 0{name}")
+            raise _unreadable(text, f"{name} is a number and a coefficient. Write `{name}` in backticks, or 0{name}")
         if number and number.end() > len(name):
             value = float(number[0])
             exact = Fraction(repr(value)) if math.isfinite(value) else Fraction(10**400)
-            return _Token(number[0], Combination({}, exact)), number.end()
+            return Token(number[0], Combination({}, exact)), number.end()
         if not name and (symbol := _SYMBOL.match(rest)):
-            return _Token(_SPELLINGS.get(symbol[0], symbol[0])), symbol.end()
+            return Token(_SPELLINGS.get(symbol[0], symbol[0])), symbol.end()
         if not name and rest[0] in _ENDS_A_NAME:
-            self.refuse(
+            raise _unreadable(
+                text,
                 f"{rest[0]!r} has no meaning here. Use + - * /, < = > and abs(); a hypothesis is always "
-                "weighed against its opposite, so for 'or' and 'not equal', state the opposite"
+                "weighed against its opposite, so for 'or' and 'not equal', state the opposite",
             )
         name = name or rest[: _extent(rest)]
-        if name.startswith("abs(") and not _matches(name, self.names):
-            return _Token("abs"), len("abs")
-        position = position_of(name, self.names, self.parameters, self.text)
-        return _Token(name, Combination({position: Fraction(1)})), len(name)
+        if (function := name.partition("(")[0]) in functions and not _matches(name, names):
+            return Token(function), len(function)
+        return Token(name, Combination({position_of(name, names, parameters, text): Fraction(1)})), len(name)
+
+    rest = text.strip()
+    while rest:
+        token, length = first(rest)
+        yield token
+        rest = rest[length:].lstrip()
+
+
+def _unreadable(text: str, why: str) -> BayesFormulaError:
+    return BayesFormulaError(f"Cannot read {text!r}: {why}.")
 
 
 def _matches(name: str, names: Sequence[str]) -> list[int]:

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
+from scipy import sparse
 
 from bayesformula.arrays import Floats, spaced
 
@@ -36,6 +37,12 @@ class Joint(Protocol):
 
     def sample(self, size: int, rng: np.random.Generator) -> Floats:
         """Joint draws have shape (size, m)."""
+
+    def mapped(self, matrix: sparse.csr_array, shift: Floats) -> Self:
+        """Return ``matrix @ these + shift``."""
+
+    def plus(self, other: Self) -> Self:
+        """Add m other scalars of the same fit."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesformula.arrays import Booleans, Floats, padded
+from bayesformula.arrays import Booleans, Floats, Integers, padded
 from bayesformula.distributions.draws import Draws, Marginals, without_missing
 from bayesformula.distributions.region import Region
 from bayesformula.numerics.diagnostics import (
@@ -111,6 +111,15 @@ class Sampled:
     def joint(self) -> Draws:
         """Draws with their group effects, one chain after another; a regular subset if those are very many."""
         return self.with_effects() if self.with_effects else self.trace
+
+    @cached_property
+    def places_of_joint(self) -> Integers:
+        """Each of the `joint` draws has the parameters of the draw at this position in the `trace`."""
+        trace, joint = (
+            np.column_stack([one.coefficients, *one.parameters.values()]) for one in (self.trace, self.joint)
+        )
+        places = {draw.tobytes(): place for place, draw in enumerate(trace)}
+        return np.array([places[draw.tobytes()] for draw in joint])
 
     @cached_property
     def centre(self) -> Floats:

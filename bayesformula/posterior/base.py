@@ -185,10 +185,11 @@ class Posterior(ABC):
         """The distributions of ``matrix @ β + shift``; of β itself without a matrix."""
         return self.draws.linear(matrix, shift)
 
-    def probes(self, population: bool = False) -> Draws | None:
+    @property
+    def probes(self) -> Draws | None:
         """Where functions of the parameters go by their gradients, these are the points at which to evaluate them.
 
-        The first is the centre. None means that they go by the `draws`. An average may be that of a `population`.
+        The first is the centre. None means that they go by the `draws`.
         """
         return None
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from bayesformula.analysis.effects.averages import Answer
-from bayesformula.design.columns import as_text
+from bayesformula.analysis.effects.answer import Answer, label_text
 from bayesformula.errors import BayesFormulaError, suggestion
 from bayesformula.presentation.tables import Row, Summary, Table, numbers
 
@@ -20,7 +19,7 @@ def frame(answer: Answer, alpha: float) -> pd.DataFrame:
 def labels(answer: Answer, rename: Mapping[object, object] | None) -> pd.DataFrame:
     """The index as text, with a column for each of its levels. Both labels and headings are renamed."""
     index = answer.quantities.index
-    texts = pd.DataFrame({j: list(map(_label, index.get_level_values(j))) for j in range(index.nlevels)})
+    texts = pd.DataFrame({j: list(map(label_text, index.get_level_values(j))) for j in range(index.nlevels)})
     headings = ["" if name is None else str(name) for name in index.names]
     names = _new_names(rename, [*texts.to_numpy().ravel(), *filter(None, headings)])
     return texts.map(lambda text: names.get(text, text)).set_axis([names.get(one, one) for one in headings], axis=1)
@@ -30,7 +29,7 @@ def _new_names(rename: Mapping[object, object] | None, known: list[str]) -> dict
     """``rename=`` as text, each of whose keys must be `known`."""
     if not isinstance(rename, Mapping | None):
         raise BayesFormulaError(f"rename must map labels to new ones, as in rename={{'x': 'Dose'}}, not {rename!r}.")
-    names = {_label(old): str(new) for old, new in (rename or {}).items()}
+    names = {label_text(old): str(new) for old, new in (rename or {}).items()}
     for old in names:
         if old not in known:
             raise BayesFormulaError(f"rename names {old!r}, which the table lacks. {suggestion(old, known)}")
@@ -53,8 +52,3 @@ def answer_summary(answer: Answer, alpha: float, title: str | None, rename: Mapp
     ]
     table = Table([*names.columns[1:], *columns], rows, corner=names.columns[0])
     return Summary(answer.title if title is None else str(title), list(answer.facts.items()), [table], answer.cautions)
-
-
-def _label(value: object) -> str:
-    """A computed value loses its round-off."""
-    return as_text(float(f"{value:.12g}") if isinstance(value, float) else value)

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 
 from bayesformula.analysis.checks import FAILS_BELOW, ONE_SIDED, predictive_checks
 from bayesformula.analysis.comparison import sensitivity
-from bayesformula.analysis.effects.averages import Answer
+from bayesformula.analysis.effects.answer import Answer
 from bayesformula.analysis.estimates import sampling_variances, summary_frame
 from bayesformula.design import Spec
 from bayesformula.errors import BayesFormulaError, Note, warn_of

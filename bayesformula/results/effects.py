@@ -1,11 +1,13 @@
 """The methods of a fit that answer on the scale of the question."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from bayesformula.analysis.effects import means
 from bayesformula.analysis.effects.averages import Question
+from bayesformula.analysis.effects.derived import derive
 from bayesformula.analysis.effects.reference_grid import At, Names
 from bayesformula.posterior import Posterior
 from bayesformula.results.estimates import Estimates
@@ -127,6 +129,22 @@ class Effects:
         is refused.
         """
         return Estimates(Question(self.posterior, by, at, data, back_transform, groups, variable).slopes(variable))
+
+    def derive(self, expression: str | Sequence[str] | Mapping[str, str]) -> Estimates:
+        """Any arithmetic of the rows of `summary_frame`, such as a turning point or a share of variance.
+
+        Parameters
+        ----------
+        expression : str, list of str, or mapping from names to str
+            Rows are spelled as in `contrast`, or in backticks. They are joined by ``+``, ``-``, ``*``, ``/`` and
+            ``**``, with numbers, parentheses, ``exp``, ``log``, ``sqrt`` and ``abs``.
+
+        Notes
+        -----
+        A row's name beats a function's: where ``log(x)`` is a row, the logarithm of the row ``x`` is ``log((x))``.
+        The text is read, and never run as code. A ratio warns if what it divides by may change its sign.
+        """
+        return Estimates(derive(self.posterior, expression))
 
     def contrast(self, expression: Any, alpha: float = 0.05) -> pd.DataFrame:
         """`summary_frame`'s columns for linear combinations of coefficients.

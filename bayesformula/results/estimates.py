@@ -1,14 +1,16 @@
-"""The result of `avg_predictions`, `avg_comparisons` and `avg_slopes`."""
+"""The one type of answer: what the averages and `derive` return, and what arithmetic on it returns."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from bayesformula.analysis.effects.averages import Answer
-from bayesformula.arguments import Seed, draw_count, generator, number, tail_probability
+from bayesformula.analysis.effects.answer import Answer, computed
+from bayesformula.analysis.effects.contrasts import contrasted, selected
+from bayesformula.arguments import Seed, draw_count, number, tail_probability
 from bayesformula.errors import BayesFormulaError
 from bayesformula.presentation import answers
 from bayesformula.presentation.tables import Summary
@@ -18,16 +20,87 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_Operator = Callable[["Estimates", "Estimates | float"], "Estimates"]
+
+
+def _operators(function: np.ufunc) -> tuple[_Operator, _Operator]:
+    """Return the methods for an operator with the estimates on its left, and on its right."""
+    return lambda self, other: _of(function, self, other), lambda self, other: _of(function, other, self)
+
+
+def _of(function: np.ufunc, *operands: object) -> "Estimates":
+    def checked(one: object) -> Answer | float:
+        if isinstance(one, Estimates):
+            return one.answer
+        if isinstance(one, Real) and np.isfinite(float(one)):
+            return float(one)
+        raise BayesFormulaError(
+            f"Estimates combine with other Estimates and with finite numbers, not with {one!r:.60}. For a weighted "
+            "sum of the rows, use contrast({'name': weights})."
+        )
+
+    return Estimates(computed(function, *map(checked, operands)))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimates(Formatted):
-    """The joint posterior of some averages. It prints as a table that says what was averaged, and on which scale.
+    """The joint posterior of some labelled quantities. It prints as a table that says what they are.
 
-    It is exact wherever the fit is exact and the averages are linear in the coefficients, and else rests on the
-    fit's draws. Intervals are equal-tailed, with probability 1 − `alpha`.
+    It takes ``+``, ``-``, ``*``, ``/`` and ``**`` with a number or with other `Estimates`, and NumPy's elementwise
+    functions, such as ``np.exp``. Two sides pair by label, or one has a single row. ``a["label"]`` selects the rows
+    of a label, which is sought from the outermost level of the index inwards, and drops that level if there are
+    others. ``a[["p", "q"]]`` selects the rows of several labels.
+
+    Notes
+    -----
+    Answers from one fit share its draws. Those from different fits are independent, and where the fits may share rows
+    the table says that this is assumed. Intervals are equal-tailed, with probability 1 − `alpha`.
+
+    A result is exact wherever the fit is exact and the quantity linear in the coefficients, and so are the quantiles
+    of its exponential. A sum over several such fits has an exact mean and sd. Anything else rests on the fits' draws,
+    except under ``noise.Clustered`` and ``noise.Survey``, where it goes by its gradient (the delta method). There a
+    ratio of positive quantities is taken on the log scale.
     """
 
     answer: Answer
+
+    __add__, __radd__ = _operators(np.add)
+    __sub__, __rsub__ = _operators(np.subtract)
+    __mul__, __rmul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__ = _operators(np.divide)
+    __pow__, __rpow__ = _operators(np.power)
+    __iter__ = None  # since Python would otherwise try the labels 0, 1, 2 and so on
+    __pandas_priority__ = 5000  # so that a Series or a frame on the left defers to these operators
+
+    def __neg__(self) -> "Estimates":
+        return _of(np.negative, self)
+
+    def __abs__(self) -> "Estimates":
+        return _of(np.abs, self)
+
+    def __array_ufunc__(self, function: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        real = "d" * function.nin + "->d" in function.types and function.nin <= 2 and function.signature is None
+        return _of(function, *operands) if real and method == "__call__" and not options else NotImplemented
+
+    def __getitem__(self, labels: Any) -> "Estimates":
+        return Estimates(selected(self.answer, labels))
+
+    def contrast(self, kind: str | Mapping[str, Any], *, over: str | None = None, reference: Any = None) -> "Estimates":
+        """Differences between the rows, labelled ``"b - a"``, or weighted sums of them.
+
+        Parameters
+        ----------
+        kind : {"pairwise", "reference", "sequential"} or mapping
+            Each later row less each earlier one, less the first, or less the one before it. A mapping gives a row
+            for each name, from weights in the order of the labels, as in ``{"trend": [-1, 0, 1]}``, or by label.
+        over : str, optional
+            The level of the index whose labels are compared, within each combination of the other levels. By default
+            it is the innermost that varies, other than the categories of the response. A subgroup that lacks a label
+            has no contrast that needs it.
+        reference : optional
+            For ``"reference"``, the label to use in place of the first.
+        """
+        return Estimates(contrasted(self.answer, kind, over, reference))
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Each row's ``mean``, ``sd``, ``median``, ``lower``, ``upper`` and ``p_positive``.
@@ -50,7 +123,7 @@ class Estimates(Formatted):
         quantities = self.answer.quantities
         if size is not None:
             size = draw_count(size, len(quantities.index))
-        return pd.DataFrame(quantities.sample(size, generator(seed, self.answer.stream)), columns=quantities.index)
+        return pd.DataFrame(quantities.sample(size, quantities.fits[0].settings.seeded(seed)), columns=quantities.index)
 
     def probability(self, above: float | None = None, below: float | None = None) -> pd.Series:
         """The posterior probability that each row lies `above` one value, `below` another, or between the two."""
@@ -115,7 +188,7 @@ def answers_of(estimates: Mapping[str, Estimates] | None) -> dict[str, Answer]:
     for heading, one in (estimates or {}).items():
         if not isinstance(one, Estimates):
             raise BayesFormulaError(
-                f"estimates[{heading!r}] has type {type(one).__name__}. Pass results of avg_predictions, "
-                "avg_comparisons or avg_slopes."
+                f"estimates[{heading!r}] has type {type(one).__name__}. Pass Estimates, as avg_comparisons "
+                "and derive return."
             )
     return {str(heading): one.answer for heading, one in (estimates or {}).items()}

@@ -74,8 +74,8 @@ def test_names_are_read_as_they_are_printed(text, weights, constant):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        *((text, "not linear") for text in ("x * x1", "1 / x")),
-        *((text, "missing") for text in ("", "x +", "x ** 2")),
+        *((text, "not linear") for text in ("x * x1", "1 / x", "x ** 2", "x^2")),
+        *((text, "missing") for text in ("", "x +")),
         *((text, "one expression") for text in ("x = x1", "x, x1")),
         *((text, "no coefficient") for text in ("x - x", "3")),
         ("x2", "'x2'.*not a coefficient"),
@@ -84,7 +84,7 @@ def test_names_are_read_as_they_are_printed(text, weights, constant):
         ("x / 0", "by zero"),
         ("(x + x1", "not closed"),
         ("2 x", "out of place"),
-        ("x^2", "no meaning"),
+        ("x | 2", "no meaning"),
         ("x - 2020", "backticks"),
         ("1e999999999 * x", "too large"),
         ([1, 0], "in a string"),

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayesformula.analysis.effects.answer import Answer
 from bayesformula.analysis.effects.averaging import COMPARISONS, DIFFERENCE, Averaging, Comparison
 from bayesformula.analysis.effects.population import Census, counting_in, in_sample, split_by
 from bayesformula.analysis.effects.quantities import Pooled, Quantities
@@ -32,20 +33,6 @@ from bayesformula.model.responses import of_fitted_rows, of_new_rows
 from bayesformula.posterior import Posterior
 
 _MOST_SCENARIOS = 50_000  # each takes a pass over the rows, and 4,000 draws of them all take 1.6 GB
-
-
-class Answer(NamedTuple):
-    """Quantities, and what a table or a plot must say of them."""
-
-    quantities: Quantities
-    title: str
-    measure: str  # for an axis
-    facts: dict[str, str]
-    neutral: float | None  # the value that means no effect
-    skewed: bool  # whether the median should lead
-    cautions: list[str]
-    factors: frozenset[str]  # the columns that the model reads as levels
-    stream: tuple[int, ...]  # the fit's random stream
 
 
 @dataclass(frozen=True, eq=False)
@@ -339,8 +326,7 @@ class Question:
         warn_of(notes := [*model.likelihood.prediction_notes(), *mean_notes(posterior, self._inverse)])
         cautions = [*(note.text for note in (*posterior.warnings, *notes)), *posterior.cautions()]
         factors = frozenset(model.spec.column_levels)
-        stream = posterior.settings.stream
-        return Answer(self._in_each_part(averaging), title, measure, facts, neutral, skewed, cautions, factors, stream)
+        return Answer(self._in_each_part(averaging), title, measure, facts, neutral, skewed, cautions, factors)
 
     def _in_each_part(self, first: Averaging) -> Quantities:
         """Each completed frame is averaged over its own rows, under its own posterior."""

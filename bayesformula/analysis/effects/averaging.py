@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
+from bayesformula.analysis.effects.arithmetic import SURELY, through
 from bayesformula.analysis.effects.population import Census, Members
-from bayesformula.analysis.effects.quantities import Drawn, Linear, Linearised, Quantities
+from bayesformula.analysis.effects.quantities import MOST_NUMBERS, Drawn, Linear, Linearised, Quantities
 from bayesformula.analysis.effects.scenarios import Scenario
 from bayesformula.analysis.effects.sums import Loadings, MeanResponse, Sums, row_values, sums_of_eta, sums_of_mean
 from bayesformula.arrays import Floats, Integers, spaced
@@ -34,8 +35,6 @@ _PILOT = 48  # draws at which many scenarios are summed
 _MOST_PILOTED = 100_000  # rows, past which that costs more than it saves
 _TOLERANCE = 0.02  # posterior sds, which is about the Monte Carlo error of a mean at the default number of draws
 _CANCELLED = 1e-12  # a share of an absorbed effect that only round-off leaves in a difference
-_MOST_NUMBERS = 200_000_000  # 1.6 GB
-_SURELY = 0.995  # the probability from which an average counts as positive: its 99% interval then excludes zero
 _COMPLEX_STEP = 1e-100  # far below any average
 _MAY_DIVIDE_BY_ZERO = (
     "The average that a ratio divides by may be zero or negative, so the ratio can mislead, and its mean and sd mean "
@@ -124,7 +123,7 @@ class Averaging:
         if self.rows.spec.absorbed and (self.mean is not None or self.comparison not in (None, DIFFERENCE)):
             for scenario in self.scenarios:
                 self.posterior.require_levels(scenario.parts(self.rows)[0][0].absorbed_indicators())
-        probes = self.posterior.probes(self.sampled is not None)
+        probes = self.posterior.probes
         if self.mean is not None and probes:
             task = partial(sums_of_mean, mean=self.mean, draws=probes)
             return self._linearised(*self._from_few_rows(task, len(probes), []), probes)
@@ -133,8 +132,7 @@ class Averaging:
         totals, sums = self._over_rows(partial(sums_of_eta, scenarios=self.scenarios))
         index = self._index(totals)
         if self.comparison not in (None, DIFFERENCE) and not probes:
-            draws = self.posterior.draws
-            return Drawn(index, self._checked(totals, sums.at(draws.joint)[..., None]), draws.chains)
+            return Drawn(index, self.posterior, self._checked(totals, sums.at(self.posterior.draws.joint)[..., None]))
         one, *reference = self._averagers(totals)
         loadings = sums.combined(one - reference[0] if reference else one)
         spec = self.rows.spec
@@ -142,7 +140,7 @@ class Averaging:
         if at_levels:
             self.posterior.require_levels(loadings.effects[-1])
         if any(one.count_nonzero() for one in loadings.effects[: len(spec.groups)]):
-            return Drawn(index, loadings.at(self.posterior.draws.joint), self.posterior.draws.chains)
+            return Drawn(index, self.posterior, loadings.at(self.posterior.draws.joint))
         if at_levels:
             return Linear.of(index, self.posterior, loadings.fixed, loadings.shift, loadings.effects[-1])
         if probes:
@@ -157,8 +155,8 @@ class Averaging:
             link = self.comparison.link
         elif self.comparison:
             top, bottom = (self.posterior.tangent(side).marginals().exceeds(0.0) for side in sides)
-            link = self.comparison.link if min(top.min(), bottom.min()) > _SURELY else IDENTITY
-            if bottom.min() <= _SURELY:
+            link = self.comparison.link if min(top.min(), bottom.min()) > SURELY else IDENTITY
+            if bottom.min() <= SURELY:
                 warn(_MAY_DIVIDE_BY_ZERO)
         with np.errstate(divide="ignore", invalid="ignore"):
             values = _finite(link.of_mean(self._compared(totals, sums)))
@@ -168,13 +166,14 @@ class Averaging:
             on_link = 1.0 if link is IDENTITY else link.slope(values[0])
             each = zip(self._deviations(totals, sums[0], probes.take(slice(1))), slopes, strict=True)
             deviations = self.sampled @ sparse.csr_array(sum(side.multiply(slope / on_link) for side, slope in each))
-        return Linearised(self._index(totals), self.posterior.tangent(values, deviations), link)
+        tangent = Linearised(self._index(totals), self.posterior, self.posterior.tangent(values, deviations))
+        return tangent if link is IDENTITY else through(tangent, link)
 
     def _deviations(self, totals: Floats, sums: Floats, centre: Draws) -> list[sparse.csr_array]:
         """A row with count w and value v adds w·(v − v̄)/Σw to the error of its subgroup's average v̄, on each side."""
         members = self.census(self.rows)
         k = sums.shape[1]
-        if self.rows.n * len(self.scenarios) * k > _MOST_NUMBERS / 4:  # each takes an index, and is copied
+        if self.rows.n * len(self.scenarios) * k > MOST_NUMBERS / 4:  # each takes an index, and is copied
             raise BayesFormulaError(
                 f"The design variance of {len(self.scenarios) * k:,} averages over these rows would not fit in memory. "
                 "Ask for fewer at a time with at=."
@@ -194,7 +193,7 @@ class Averaging:
         """Sum over every row in every draw if that is quick, and else by the first shortcut that proves as good."""
         draws, chains = self.posterior.draws.joint, self.posterior.draws.chains
         averages = len(self.scenarios) * int(np.prod(self.census.shape))
-        if len(draws) * averages > _MOST_NUMBERS:
+        if len(draws) * averages > MOST_NUMBERS:
             raise BayesFormulaError(
                 f"The draws of {averages:,} averages would not fit in memory. Ask for fewer with by= or at=."
             )
@@ -208,7 +207,7 @@ class Averaging:
         curve = not quick and len(self.scenarios) > _PILOT / 2 and self.rows.n <= _MOST_PILOTED
         found = self._from_few_scenarios(task, len(draws), [*shares, 1]) if curve else None
         totals, sums = found or self._from_few_rows(task, len(draws), shares)
-        return Drawn(self._index(totals), self._checked(totals, sums), chains)
+        return Drawn(self._index(totals), self.posterior, self._checked(totals, sums))
 
     def _from_few_rows(self, task: Callable[..., Sums], draws: int, shares: list[float]) -> tuple[Floats, Floats]:
         """Sum over a sample of the rows, which grows until at some draws the result is that of all rows."""

@@ -58,13 +58,13 @@ def marginal_means(
     if flag(back_transform, "back_transform"):
         table = _carried_back(means, alpha, ratios=False)
     elif posterior.model.family.implies_intercept:
-        probes = posterior.probes()
+        probes = posterior.probes
         draws = probes or posterior.draws.trace
         values = draws.linear(rows, offsets) - posterior.model.likelihood.latent_origin(draws)[:, None]
         latent = (
-            Linearised(means.index, posterior.tangent(values))
+            Linearised(means.index, posterior, posterior.tangent(values))
             if probes
-            else Drawn(means.index, values, posterior.draws.chains)
+            else Drawn(means.index, posterior, values)
         )
         table = _on_link_scale(posterior.model, latent, alpha)
     else:
@@ -101,10 +101,11 @@ def pairwise(
     names = pd.Index([f"{texts[i]} {sign} {texts[j]}" for i, j in zip(*pairs, strict=True)], name=name)
     first, second = ((np.arange(0, len(rows), len(texts))[:, None] + side).ravel() for side in pairs)
     outer = [axis.labels for axis in focal if axis not in compared]
-    differences = Linear(
-        pd.MultiIndex.from_product([*outer, names]) if outer else names,
-        posterior,
-        lambda part: (rows[first[part]] - rows[second[part]], offsets[first[part]] - offsets[second[part]]),
+    each = sparse.eye_array(len(rows), format="csr")
+    differences = (
+        Linear.of(labels_of(focal), posterior, rows, offsets)
+        .mapped(each[first] - each[second], np.zeros(len(first)))
+        .labelled(pd.MultiIndex.from_product([*outer, names]) if outer else names)
     )
     table = (
         _carried_back(differences, alpha, ratios=True)

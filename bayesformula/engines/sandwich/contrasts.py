@@ -228,6 +228,19 @@ class Tangent:
             np.concatenate([self.multipliers, multipliers, -np.ones(shared.shape[1])]),
         )
 
+    def mapped(self, matrix: sparse.csr_array, shift: Floats) -> "Tangent":
+        rest = sparse.csr_array(self.rest @ matrix.T)
+        return Tangent(self.contrasts, matrix @ self.value + shift, matrix @ self.gradient, rest, self.multipliers)
+
+    def plus(self, other: "Tangent") -> "Tangent":
+        """The errors of one fit's tangents are in one order. Those of the rows come last, and may be absent."""
+        short, long = sorted([self, other], key=lambda one: len(one.multipliers))
+        rest = short.rest.copy()
+        rest.resize(long.rest.shape)
+        return replace(
+            long, value=self.value + other.value, gradient=self.gradient + other.gradient, rest=rest + long.rest
+        )
+
     def marginals(self) -> Marginals:
         linear = self.contrasts.linear(self.gradient, self.value - self.gradient @ self.contrasts.centre)
         if not self.rest.count_nonzero():

@@ -140,9 +140,8 @@ class SandwichPosterior(Posterior):
             return self._coefficients.linear(matrix, shift)
         return self.contrasts.linear(np.eye(len(self.centre)) if matrix is None else matrix, shift)
 
-    def probes(self, population: bool = False) -> Draws | None:
-        if not self.sandwich.leverages and not population:
-            return None
+    @cached_property
+    def probes(self) -> Draws:
         points = self.contrasts.probes
         if scale := self.sandwich.sigma:  # log σ has the variance 1/(2·df)
             return self._as_draws(points[:, :-1], scale.estimate * np.exp(points[:, -1] / np.sqrt(2 * scale.df)))
@@ -227,8 +226,9 @@ class SandwichPosterior(Posterior):
 
     def _of_link(self) -> Predictor:
         drawn = replace(cast(PredictorFromDraws, super().predictor()), centre=self.centre)
-        if (probes := self.probes()) is None:
+        if not self.sandwich.leverages:
             return drawn
+        probes = self.probes
         ordered = self.model.likelihood.categories is not None
         at_centre = self._with_effects(probes.take(slice(1)))
         return TangentPredictor(drawn, self.contrasts, probes, at_centre, drawn.link, ordered)

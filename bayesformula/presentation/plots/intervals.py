@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from bayesformula.analysis.effects.averages import Answer
+from bayesformula.analysis.effects.answer import Answer
 from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError
