@@ -114,6 +114,12 @@ class Spec:
         """The groupings of the group terms, and the absorbed factors."""
         return list(dict.fromkeys([*(term.grouping for term in self.groups), *self.absorbed]))
 
+    @property
+    def group_columns(self) -> list[str]:
+        """The data columns that the groupings of the group terms read."""
+        parts = (part for term in self.groups for part in self.groupings[term.grouping].parts)
+        return list(dict.fromkeys(name for part in parts for name in part.inputs))
+
     @cached_property
     def smooths(self) -> Mapping[Term, Smooth]:
         """The terms that are ``s()`` or ``gp()``. They are the last ones."""

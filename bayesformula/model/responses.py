@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -18,6 +18,8 @@ from bayesformula.families.base import Outcomes, OutcomesOf, Rows
 from bayesformula.families.support import TINY
 from bayesformula.linear_predictor import linear_predictor, shifted, with_further
 from bayesformula.model.model import Model
+
+Groups: TypeAlias = bool | Literal["new"]
 
 _MOST_SIMULATED = 500_000_000  # numbers, 4 GB
 _LOG_NORMAL_SD = 4  # beyond which the closed form soon overflows, where the nodes do not
@@ -199,6 +201,15 @@ class _LinkScale(Outcomes):
 
 #: It takes the rows of any design. Unless they are forecast it holds no fitted row, so it can go to each partition.
 ResponsesOf: TypeAlias = Callable[[Design], Responses]
+
+
+def choice_of_groups(groups: object) -> Groups:
+    """Check the argument ``groups=`` of a prediction."""
+    if isinstance(groups, bool | np.bool_):
+        return bool(groups)
+    if isinstance(groups, str) and groups == "new":
+        return "new"
+    raise BayesFormulaError(f"groups must be True or False, or 'new', not {groups!r}.")
 
 
 def of_replicates(model: Model) -> Responses:

@@ -75,9 +75,10 @@ class Predictor(ABC):
 
     @abstractmethod
     def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
-        """Return the pair at m points where the main η is ``x @ β + offset``. The mean is averaged over new groups.
+        """Return the pair at m points where the main η is ``x @ β + offset`` and any group effects.
 
         A new observation there is like one of some `rows` of the responses, shape (choices, m), each equally likely.
+        The mean has the average of their fitted levels' effects, and is averaged over those of unseen levels.
         """
 
 
@@ -246,7 +247,7 @@ class PredictorFromDraws(Predictor):
         observed = self._observations(responses, eta, rows)
         variance = mean.var(axis=0) + responses.variance(self.draws, eta, rows).mean(axis=0)
         if responses.fresh_effects:
-            mean = outcomes.mean(self.draws, responses.predictors(self.draws, eta, rows, self.effect), rows)
+            mean = self._mean(responses, eta, rows)
         observation = _Observation(observed, self.chains, outcomes.moments(self.draws), variance, outcomes.discrete)
         return Empirical(mean, self.chains), observation
 
@@ -254,17 +255,25 @@ class PredictorFromDraws(Predictor):
         eta = self.draws.linear(x, offset)
         if self.absorbed is not None:  # whose effects are averaged over their levels
             eta += (self.absorbed.typical_shares @ self.draws.effects[-1][..., 0].T).T
+        if responses.design.spec.group_columns:
+            effects = replace(self.draws, coefficients=0 * self.draws.coefficients)
+            eta += sum(responses.eta(effects, like) - responses.design.offset[like] for like in rows) / len(rows)
         mean, observed = np.empty((2, *eta.shape))
         for choice, like in enumerate(rows):
             some = slice(choice, None, len(rows))
-            mean[some] = responses.mean(self.draws.take(some), eta[some], like)
+            mean[some] = self._take(some)._mean(responses, eta[some], like)
             observed[some] = self._take(some)._observations(responses, eta[some], like)
         if len(rows) > 1 and responses.outcomes.further:  # the means then differ between the rows
-            mean = np.mean([responses.mean(self.draws, eta, like) for like in rows], axis=0)
+            mean = np.mean([self._mean(responses, eta, like) for like in rows], axis=0)
         return Empirical(mean, self.chains), _Observation(observed, self.chains, discrete=responses.outcomes.discrete)
 
     def _take(self, some: slice | Booleans) -> "PredictorFromDraws":
         return replace(self, draws=self.draws.take(some), observation=self.observation[some], effect=self.effect[some])
+
+    def _mean(self, responses: Responses, eta: Floats, rows: Rows) -> Floats:
+        if not responses.fresh_effects:
+            return responses.mean(self.draws, eta, rows)
+        return responses.outcomes.mean(self.draws, responses.predictors(self.draws, eta, rows, self.effect), rows)
 
     def _observations(self, responses: Responses, eta: Floats, rows: Rows) -> Floats:
         every = responses.predictors(self.draws, eta, rows, self.effect)

@@ -19,6 +19,7 @@ from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError, UnavailableError, warn_of
 from bayesformula.families.base import RSquared
 from bayesformula.families.support import require_distribution
+from bayesformula.model.responses import Groups
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import draws_by_part
 from bayesformula.posterior.testing import submodel_tests
@@ -31,7 +32,7 @@ from bayesformula.results import evidence, score
 from bayesformula.results.effects import Effects
 from bayesformula.results.estimates import Estimates, answers_of
 from bayesformula.results.evidence import Hypothesis
-from bayesformula.results.prediction import Groups, Prediction, in_place, residuals, responses_to_predict, result_index
+from bayesformula.results.prediction import Prediction, in_place, residuals, responses_to_predict, result_index
 from bayesformula.results.score import Score
 from bayesformula.storage import fits
 

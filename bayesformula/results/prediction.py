@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,10 @@ from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError
 from bayesformula.families.support import require_distribution
 from bayesformula.model import Model
-from bayesformula.model.responses import Responses, ResponsesOf, of_fitted_rows, of_new_rows
+from bayesformula.model.responses import Groups, Responses, ResponsesOf, choice_of_groups, of_fitted_rows, of_new_rows
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import PooledPredictor, PooledResponses
 from bayesformula.posterior.predictor import COLUMNS, Predictor
-
-Groups: TypeAlias = bool | Literal["new"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,9 +98,7 @@ class Prediction:
 
 def responses_to_predict(model: Model, new: Any, weights: Any, groups: Groups) -> tuple[Design, ResponsesOf]:
     """Return the rows that the arguments of ``get_prediction`` stand for, and the distribution of their response."""
-    fresh = isinstance(groups, str) and groups == "new"
-    if not fresh and not isinstance(groups, bool | np.bool_):
-        raise BayesFormulaError(f"groups must be True or False, or 'new', not {groups!r}.")
+    fresh = choice_of_groups(groups) == "new"
     own = groups and not fresh
     # The subjects of a noise model are groups too.
     unrelated = not own and (bool(model.spec.groups) or model.likelihood.series.by is not None)

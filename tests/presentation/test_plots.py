@@ -363,6 +363,61 @@ def test_effects_of_bins_and_of_dates(data):
     assert "Feb" in dict(text_boxes(blm("y ~ I(day.dt.day_of_year)", dated).plot.effect("day")))
 
 
+def test_named_groups_have_the_curves_of_predict(data):
+    counts = data.assign(k=np.random.default_rng(0).poisson(np.exp(data.y / 4)), h=data.index // 15)
+    fit = blm("k ~ x + (1 | g) + (1 | h)", counts, family="poisson", group_prior=0.5)
+    (ax,) = fit.plot.effect("x", at={"g": "b"}).axes
+    cloud, curve = lines(ax)
+    assert_allclose(cloud, counts.loc[counts.g == "b", ["x", "k"]])
+    assert_allclose(curve[:, 1], fit.predict({"x": curve[:, 0], "g": "b", "h": 99}))
+    thin = lines(fit.plot.effect("x", at={"g": "b"}, groups=True).axes[0], linewidth=0.5)
+    assert_allclose([one[:, 1] for one in thin], [fit.predict({"x": curve[:, 0], "g": "b", "h": h}) for h in range(4)])
+    (ax,) = fit.plot.effect("x", groups="new").axes
+    assert_allclose(lines(ax)[1][:, 1], fit.predict({"x": curve[:, 0]}, groups=False))
+    band = ax.collections[1].get_paths()[0].vertices[:, 1]
+    ends = fit.get_prediction({"x": curve[:, 0]}, groups="new").conf_int().to_numpy()
+    assert_allclose([band.min(), band.max()], [ends.min(), ends.max()])
+    with pytest.raises(BayesFormulaError, match="names the grouping 'g'"):
+        fit.plot.effect("x", by="g", groups=False)
+
+
+def test_points_are_moved_to_the_values_of_a_numeric_by(fit, data):
+    cloud = np.vstack(lines(fit.plot.effect("x", by="z", at={"z": [1, 3]}).axes[0], linestyle="None"))
+    moved = data.y - fit.params["z"] * (data.z - np.where(data.z < 2, 1, 3))
+    assert_allclose(np.sort(cloud[:, 1]), np.sort(moved))
+
+
+def test_far_points_become_arrows_and_are_counted(data):
+    wild = data.assign(y=data.y.mask(data.index < 2, [900, -400] * 30))
+    plots = blm("y ~ x", wild, noise=noise.StudentT(4), draws=200).plot
+    (ax,) = plots.effect("x").axes
+    low, high = ax.get_ylim()
+    assert -20 < low < wild.y[2:].min() < wild.y[2:].max() < high < 20
+    assert_allclose(lines(ax, marker="^")[0], [[data.x[0], high]])
+    assert_allclose(lines(ax, marker="v")[0], [[data.x[1], low]])
+    assert "2 off the scale, as far as 900" in words(ax)
+
+
+def test_each_category_has_a_panel_with_a_curve_for_each_level_of_by(data):
+    graded = data.assign(grade=pd.qcut(data.y, 3, ["low", "mid", "top"]), arm=np.where(data.z > 2, "u", "v"))
+    fit = blm("grade ~ x + arm", graded, family="ordinal")
+    figure = fit.plot.effect("x", by="arm")
+    assert [ax.get_title() for ax in figure.axes] == ["low", "mid", "top"]
+    for ax in figure.axes:
+        for arm, curve in zip("uv", filter(len, lines(ax)), strict=True):
+            assert_allclose(curve[:, 1], fit.predict({"x": curve[:, 0], "arm": arm})[ax.get_title()], atol=1e-9)
+    assert_legible(figure)
+
+
+def test_a_surface_stops_where_the_data_do():
+    x, z = np.random.default_rng(0).uniform(size=(2, 600))
+    plots = blm("y ~ x + z", pd.DataFrame({"x": x, "z": 50 * z, "y": np.sin(9 * x) + z})[x + z < 1]).plot
+    corners = np.vstack([path.vertices for path in plots.effect(["x", "z"]).axes[0].collections[0].get_paths()])
+    assert 1.03 < (corners @ [1, 1 / 50]).max() < 1 + 0.1 * np.sqrt(2)
+    with pytest.raises(BayesFormulaError, match="too_far"):
+        plots.effect(["x", "z"], at={"x": [5, 6]})
+
+
 def test_sensitivity_rings_the_scale_at_which_the_evidence_is_even(data):
     def tested(g):
         return blm("y ~ I(g == 'b') + x", data.assign(y=data.y + data.z), priors.GPrior(g))

@@ -333,7 +333,7 @@ def tables(fit, _):
 def plots(fit, _):
     for name in ("residuals", "coefficients", "posterior", "autocorrelation"):
         drawn(getattr(fit.plot, name)())
-    drawn(fit.plot.effect("x", by="f" if fit.model.likelihood.categories is None else None))
+    drawn(fit.plot.effect("x", by="f"))
 
 
 @use(barred_by="categories", remedy="predict")

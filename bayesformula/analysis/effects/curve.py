@@ -1,7 +1,7 @@
 """The mean response and a new observation along one predictor, the others being held on the reference grid."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,11 +21,12 @@ from bayesformula.analysis.effects.reference_grid import (
 from bayesformula.arguments import tail_probability
 from bayesformula.arrays import chunks
 from bayesformula.design import Design
+from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.families.links import LOG
-from bayesformula.model.responses import of_new_rows
+from bayesformula.model.responses import Groups, of_new_rows
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import PooledResponses, stacked_model
-from bayesformula.posterior.predictor import COLUMNS, interval_table
+from bayesformula.posterior.predictor import COLUMNS, interval_table, mean_columns
 
 _CURVE_POINTS = 101
 _MOST_CELLS = 64
@@ -40,15 +41,17 @@ def effect_curve(
     at: At | None = None,
     category: int | None = None,
     points: int = _CURVE_POINTS,
+    groups: Groups | None = None,
 ) -> pd.DataFrame:
     """The response along a numeric column's range or a factor's levels, within each level of `by`.
 
     The first column holds the variable and the next `by`, under the data's names for them. Those of
     ``get_prediction`` follow, with the other predictors as in `marginal_means` and the observation that of a row
-    which has the median weight, belongs to new groups, and knows nothing of its neighbours' errors. The mean is
-    averaged over new groups, and under a log link it is then given by its posterior median. Where the spread
-    depends on another factor, each level is equally likely. Values of the variable itself in `at` give its range.
-    A response with categories needs the position of one, whose probability is then the mean.
+    which has the median weight and knows nothing of its neighbours' errors. Unless the call names its group, it
+    belongs to a new one, over which the mean is averaged. Under a log link the posterior median of that average
+    replaces a mean above the upper quartile. Where the spread depends on another factor, each level is equally likely.
+    Values of the variable itself in `at` give its range. A response with categories needs the position of one, whose
+    probability is then the mean.
     """
     model = posterior.model
     alpha = tail_probability(alpha)
@@ -63,24 +66,50 @@ def effect_curve(
     focal = grid.focal(by, [axis])
     refuse_absorbed(model, focal)
     rows, offsets = grid.rows(focal)
-    cells, choices = _cells(model.design, focal, at, np.random.default_rng(posterior.settings.seed))
-    responses = PooledResponses.of([of_new_rows(part.model, cells, unrelated=True)(cells) for part in posterior.parts])
+    own = own_groups(grid, variable, by, groups)
+    cells, choices = _cells(model.design, focal, at, own, np.random.default_rng(posterior.settings.seed))
+    each = [of_new_rows(part.model, cells, unrelated=True)(cells) for part in posterior.parts]
     if category is not None:
-        responses = responses.of_category(category)
+        each = [one.of_category(category) for one in each]
     predictor = posterior.predictor()
+    skewed = bool(model.spec.groups) and model.family.link_function is LOG
     table = np.empty((len(rows), len(COLUMNS)))
+    medians, quartiles = np.empty((2, len(rows)))
     for part in chunks(len(rows), DEPTH):
         like = np.arange(choices)[:, None] + choices * np.arange(part.start, part.stop)
-        mean, observation = predictor.at(rows[part], offsets[part], responses, like)
+        mean, observation = predictor.at(rows[part], offsets[part], PooledResponses.of(each), like)
         table[part] = interval_table(mean, observation, alpha)
-        # Under a log link, the far tail of a group sd would rule the posterior mean.
-        if model.spec.groups and model.family.link_function is LOG:
-            table[part, 0] = mean.interval(1.0)[0]
+        if skewed:
+            medians[part] = mean.interval(1.0)[0]
+            quartiles[part] = mean.interval(0.5)[1]
+        if groups == "new":
+            fresh = PooledResponses.of([replace(one, fresh_effects=True) for one in each])
+            table[part, 1:4] = mean_columns(predictor.at(rows[part], offsets[part], fresh, like)[0], alpha)[:, 1:]
+    if skewed and not np.all(table[:, 0] <= quartiles):  # the far tail of a group sd rules the mean
+        table[:, 0] = medians
     if model.likelihood.mean_only:
         table[:, -2:] = np.nan
     labels = labels_of(focal).to_frame(index=False).iloc[:, np.roll(np.arange(len(focal)), 1)]
     labels = labels.rename(columns={name: f"{name} (column)" for name in COLUMNS})
     return pd.concat([labels, pd.DataFrame(table, columns=COLUMNS)], axis=1)
+
+
+def own_groups(grid: ReferenceGrid, variable: str, by: Names | None, groups: Groups | None) -> list[str]:
+    """Return the grouping columns that a call sets to fitted levels, and whose effects its curve keeps.
+
+    By default they are kept only if the call names a column that nothing but a grouping reads.
+    """
+    if grid.groupings and groups in (False, "new"):
+        raise BayesFormulaError(
+            f"groups={groups!r} stands for groups that were not fitted, yet the call names the grouping "
+            f"{quoted(grid.groupings)}. Leave one of the two out."
+        )
+    if groups == "new" or not (groups or grid.groupings):
+        return []
+    named = {*grid.given, *(name for axis in grid.focal(by, []) for name in axis.settings)}
+    column = grid.column(variable)
+    named = named | {column} if grid.names_levels(variable) else named - {column}
+    return [name for name in grid.design.spec.group_columns if name in named]
 
 
 def _spanning(values: pd.Series, count: int) -> pd.Series:
@@ -94,15 +123,18 @@ def _spanning(values: pd.Series, count: int) -> pd.Series:
     return distinct.iloc[np.unique(np.linspace(0, len(distinct) - 1, count).astype(int))]
 
 
-def _cells(design: Design, focal: Sequence[Axis], at: At | None, rng: np.random.Generator) -> tuple[Design, int]:
+def _cells(
+    design: Design, focal: Sequence[Axis], at: At | None, own: Collection[str], rng: np.random.Generator
+) -> tuple[Design, int]:
     """Return rows for each point, over the levels of the other factors that shape the spread, and how many each has."""
     spec = design.spec
     layouts = [*(one.layout for one in spec.further.values()), *(term.layout for term in spec.groups)]
-    grid = replace(ReferenceGrid.of_everything(design), groupings=()).held(at)
+    grid = replace(ReferenceGrid.of_everything(design), groupings=design.spec.group_columns).held(at)
     given = {column for axis in focal for column in axis.settings}
     detached = grid.detached(focal)
     recipes = (detached.spec.factors[label].recipe for layout in layouts for label in layout.factors)
-    read = dict.fromkeys(grid.axes[c] for recipe in recipes for c in recipe.inputs if c not in given)
+    inputs = [*(name for recipe in recipes for name in recipe.inputs), *own]
+    read = dict.fromkeys(grid.axes[name] for name in inputs if name not in given)
     others = [axis for axis in read if len(axis) > 1]
     if math.prod(map(len, others)) <= _MOST_CELLS:
         picks = crossed(others)
@@ -119,11 +151,11 @@ def _cells(design: Design, focal: Sequence[Axis], at: At | None, rng: np.random.
         columns |= {name: v.array[np.tile(positions, points.shape[1])] for name, v in axis.settings.items()}
     for axis, positions in zip(focal, points, strict=True):
         for name, values in axis.settings.items():
-            own = grid.axes.get(name, axis)
-            if own.is_factor and own.name == name and values.dtype.kind == "f":
+            theirs = grid.axes.get(name, axis)
+            if theirs.is_factor and theirs.name == name and values.dtype.kind == "f":
                 # A number for the mean may be a factor for the spread: it takes the nearest level.
-                levels = own.settings[name]
+                levels = theirs.settings[name]
                 values = levels.iloc[np.abs(values.to_numpy()[:, None] - levels.to_numpy()).argmin(axis=1)]
             columns[name] = values.array[np.repeat(positions, cells)]
-    detached = detached.in_new_groups().with_spec(absorbed=())
+    detached = detached.in_new_groups(own).with_spec(absorbed=())
     return evaluated(detached, columns, noise_columns=True, weights=weights), cells

@@ -83,14 +83,15 @@ class ReferenceGrid:
 
     @classmethod
     def of_curve(cls, design: Design, variable: object, by: Names | None, at: At | None) -> "ReferenceGrid":
-        """Return the grid of the fixed terms, and of any term of a further formula that a call names, held `at`."""
+        """Return the grid of the fixed terms, and of any further term or grouping that a call names, held `at`."""
         spec = design.spec
         grid = cls.of_mean(design)
         named = set(map(str, [variable, *([] if by is None else listed(by)), *(at if isinstance(at, Mapping) else ())]))
         named -= {name for factor in grid.factors for name in factor.recipe.inputs}
         further = [spec.factors[label] for one in spec.further.values() for label in one.layout.factors]
         further += [spec.numbers[label] for one in spec.further.values() for label in one.offsets]
-        return cls(design, [*grid.factors, *(one for one in further if named & one.recipe.inputs.keys())]).held(at)
+        factors = [*grid.factors, *(one for one in further if named & one.recipe.inputs.keys())]
+        return cls(design, factors, groupings=[name for name in spec.group_columns if name in named]).held(at)
 
     @classmethod
     def of_everything(cls, design: Design) -> "ReferenceGrid":

@@ -1,11 +1,12 @@
 """The response along one variable, over the rows."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -14,16 +15,18 @@ from matplotlib.patheffects import withStroke
 from numpy.typing import NDArray
 from wcwidth import wcswidth
 
-from bayesformula.analysis.effects.curve import effect_curve
+from bayesformula.analysis.effects.curve import effect_curve, own_groups
 from bayesformula.analysis.effects.population import Census, codes_along
 from bayesformula.analysis.effects.reference_grid import At, Axis, ReferenceGrid, listed
 from bayesformula.analysis.estimates import typical_draw
 from bayesformula.analysis.transforms import Inverse, mean_name, no_inverse, transformed
-from bayesformula.arrays import Floats, Integers
-from bayesformula.design import Design
+from bayesformula.arrays import Floats, Integers, spaced
+from bayesformula.design import Design, Spec
+from bayesformula.design.columns import as_text
 from bayesformula.errors import BayesFormulaError
 from bayesformula.families.links import LOG
-from bayesformula.model.responses import of_fitted_rows
+from bayesformula.model import Model
+from bayesformula.model.responses import Groups, of_fitted_rows
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import stacked_model
 from bayesformula.posterior.predictor import COLUMNS
@@ -36,6 +39,8 @@ _MOST_STRANDS = 2 * len(style.PALETTE)
 _MOST_TOGETHER = 4  # curves in one panel; with more, each gets its own
 _MOST_PANELS = 40
 _MOST_NAMED = 60
+_MOST_GROUPS = 30  # that get a thin curve
+_FENCE = 3  # interquartile ranges beyond a quartile, past which a point is far out (Tukey, 1977)
 _CROWD = 1000  # points, which would hide a plain curve
 _CREDIBLE = ["mean_ci_lower", "mean_ci_upper"]
 _PREDICTIVE = ["obs_ci_lower", "obs_ci_upper"]
@@ -43,14 +48,16 @@ _PREDICTIVE = ["obs_ci_lower", "obs_ci_upper"]
 
 @dataclass(frozen=True)
 class Strand:
-    """One level of `by`. Places along the variable are numbers, dates or the positions of its levels."""
+    """One level of `by`, or one category. Its places are numbers, dates or the positions of a factor's levels."""
 
     level: object
+    panel: object  # None where all share one
     grid: NDArray[Any]
     curve: pd.DataFrame  # get_prediction's columns along the grid
     x: NDArray[Any]  # of the points
     y: Floats
     censoring: Floats | None = None  # of the points: 1 on the right, −1 on the left, and else 0
+    groups: list[Floats] = field(default_factory=list)  # the curves of some fitted groups
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,9 @@ class Effect:
     strands: list[Strand]
     partial: bool  # whether other predictors are held, so that a point is the curve with a row's residual
     probability: bool  # whether the curve is one, so that a new row has no band and the points are averages
+    about_groups: str  # a note on the group effects
     centre: str = "Mean"
+    limits: Floats | None = None  # of the response's axis, where some points lie beyond
 
     @property
     def shown(self) -> int:
@@ -73,6 +82,16 @@ class Effect:
     @property
     def censored(self) -> bool:
         return any(strand.censoring is not None and strand.censoring.any() for strand in self.strands)
+
+    def limited(self) -> "Effect":
+        """Set the ends of the response's axis if a few far points would otherwise flatten the curves."""
+        y = np.concatenate([strand.y for strand in self.strands])
+        bands = np.concatenate([strand.curve[_CREDIBLE + _PREDICTIVE].to_numpy().ravel() for strand in self.strands])
+        quartiles = np.quantile(y, [0.25, 0.75])
+        usual = y[np.abs(y - y.clip(*quartiles)) <= _FENCE * np.ptp(quartiles)]
+        core = np.append(bands[np.isfinite(bands)], usual)
+        ends = marks.limits(core, y, np.ptp(core) / 10)
+        return replace(self, limits=ends) if np.ptp(np.append(y, ends)) > 1.5 * np.ptp(ends) else self
 
     def carried_back(self, inverse: Inverse, response: str) -> "Effect":
         """Quantiles carry over, and the centre becomes the median of a new row."""
@@ -95,27 +114,34 @@ def effect(
     at: At | None,
     back_transform: bool,
     points: bool,
+    groups: Groups | None,
     ax: Axes | None,
 ) -> Figure:
     model = posterior.model
     if not isinstance(by, str | None):
         raise BayesFormulaError(f"by must be the name of one factor, not {by!r}.")
-    found = effect_and_rows(posterior, variable, by, alpha, at, back_transform, points)
-    count = len(found.strands)
-    response = style.label(found.response)
-    apart = found.levels is None and ax is None and by is not None and count > _MOST_TOGETHER
-    if count > (most := _MOST_PANELS if apart else _MOST_STRANDS):
-        raise BayesFormulaError(
-            f"by={by!r} has {count} levels, and this plot can tell only {most} apart. "
-            f"Leave it out, or see slopes() and marginal_means() with by={by!r}."
-        )
+    found = effect_and_rows(posterior, variable, by, alpha, at, back_transform, points, groups)
+    found = found.limited() if found.shown else found
+    count = len({strand.level for strand in found.strands})
+    notes = []
     whole: Axes | Figure
-    if apart:
-        whole, mean, new_rows = _panel_each(found, style.label(found.response, 22))
+    if found.strands[0].panel is not None:
+        if ax is not None:
+            raise BayesFormulaError(f"Each category has a panel, and ax holds one. Choose a level: at={{{by!r}: ...}}.")
+        notes.append(f"Each panel is one category of {style.label(model.spec.response)}.")
+    elif found.levels is None and ax is None and by is not None and count > _MOST_TOGETHER:
+        found = replace(found, by=None, strands=[replace(one, panel=one.level) for one in found.strands])
+        notes.append(f"Each panel is one level of {style.label(by)}.")
+    if count > (most := _MOST_PANELS if found.by is None else _MOST_STRANDS):
+        raise BayesFormulaError(
+            f"{by or found.by!r} has {count} levels, and this plot can tell only {most} apart. Choose some with at=."
+        )
+    if found.strands[0].panel is not None:
+        whole, mean, new_rows = _panel_each(found)
     else:
-        whole, mean, new_rows = (_along_number if found.levels is None else _across_levels)(ax, found, response)
+        whole, mean, new_rows = (_along_number if found.levels is None else _across_levels)(ax, found)
         if found.by is not None:
-            _name_strands(whole, found)
+            whole.add_artist(_name_strands(whole, found)).set_clip_on(False)  # so that it outlives the second legend
     point = Line2D([], [], color=style.GREY, marker="o", markersize=3.5, linestyle="")
     key = {f"{found.centre}, {marks.coverage(alpha)} interval": mean}
     if not found.probability and not model.likelihood.mean_only:
@@ -123,9 +149,6 @@ def effect(
     if found.shown:
         key["Partial residuals" if found.partial else "Data"] = point
     marks.legend(whole, key)
-    notes = []
-    if apart:
-        notes.append(f"Each panel is one level of {style.label(str(by))}.")
     held = [
         f"{name} = {', '.join(map(str, listed(values)))}"
         for name, values in (at or {}).items()
@@ -137,12 +160,14 @@ def effect(
         notes.append("Other numeric predictors are at their means, and other factors averaged.")
     if found.shown and found.probability:
         notes.append("Each point averages a bin of rows.")
-    elif found.shown and found.partial:
-        notes.append("Each point is the curve with a row's residual.")
     if found.censored:
         notes.append("An open triangle is censored, and points to where its value lies.")
-    if model.spec.groups:
-        notes.append("The mean is averaged over groups; new rows come from new groups.")
+    if found.limits is not None:
+        y = np.concatenate([strand.y for strand in found.strands])
+        far = y[y != y.clip(*found.limits)]
+        furthest = marks.roughly(far[np.abs(far - found.limits.mean()).argmax()])
+        notes.append(f"Arrows: {len(far):,} off the scale, as far as {furthest}.")
+    notes.append(found.about_groups)
     if model.design.weighted and not found.probability:
         notes.append("New rows have the median weight.")
     if found.shown:
@@ -150,26 +175,29 @@ def effect(
     return marks.finished(whole, *notes)
 
 
-def _panel_each(found: Effect, response: str) -> tuple[Figure, marks.Handle, marks.Handle]:
-    count = len(found.strands)
-    across = 3 if count <= 9 else 4
-    figure = style.new_figure(height=1 + 1.6 * math.ceil(count / across))
+def _panel_each(found: Effect) -> tuple[Figure, marks.Handle, marks.Handle]:
+    panels = list(dict.fromkeys(strand.panel for strand in found.strands))
+    count = len(panels)
+    across = min(count, 2 if count == 4 else 3 if count <= 9 else 4)
+    figure = style.new_figure(height=1.4 + 1.6 * math.ceil(count / across))
     axes = style.panels(figure, count, across)
-    titles = style.labels([strand.level for strand in found.strands], 80 // across)
-    for j, (ax, strand) in enumerate(zip(axes, found.strands, strict=True)):
+    for j, (ax, title) in enumerate(zip(axes, style.labels(panels, 70 // across), strict=True)):
         ax.sharex(axes[0])
         ax.sharey(axes[0])
-        _, mean, new_rows = _along_number(ax, replace(found, strands=[strand]), response)
-        ax.set_title(titles[j], fontsize="small")
+        own = replace(found, strands=[strand for strand in found.strands if strand.panel == panels[j]])
+        _, mean, new_rows = (_along_number if found.levels is None else _across_levels)(ax, own)
+        ax.set_title(title, fontsize="small")
         lowest = j + across >= count
         first = j % across == 0
         ax.tick_params(labelbottom=lowest, labelleft=first)
-        ax.set_xlabel(style.label(found.variable, 80 // across) if lowest else "", fontsize="small")
-        ax.set_ylabel(response if first else "", fontsize="small")
+        ax.set_xlabel(ax.get_xlabel() if lowest else "", fontsize="small")
+        ax.set_ylabel(ax.get_ylabel() if first else "", fontsize="small")
+    if found.by is not None:
+        _name_strands(axes[across - 1], own)
     return figure, mean, new_rows
 
 
-def _along_number(ax: Axes | None, found: Effect, response: str) -> tuple[Axes, marks.Handle, marks.Handle]:
+def _along_number(ax: Axes | None, found: Effect) -> tuple[Axes, marks.Handle, marks.Handle]:
     """The axes, and the legend's handles for the mean and for new rows."""
     ax = style.one_panel(ax, height=4.6)
     alone = len(found.strands) == 1
@@ -184,37 +212,40 @@ def _along_number(ax: Axes | None, found: Effect, response: str) -> tuple[Axes, 
             ax.plot(grid, curve[_PREDICTIVE].to_numpy(), color=colour, alpha=0.5, linewidth=0.6)
         # Points lie under every band, and a pale edge keeps the curve clear of a cloud in its own colour.
         ax.fill_between(grid, *curve[_CREDIBLE].to_numpy().T, alpha=0.3 if alone else 0.15, zorder=3.1, **band)
-        _points(ax, strand, style.GREY if alone else colour, found.shown, marker=marker, **_faint(found))
+        _points(ax, strand, style.GREY if alone else colour, found, found.shown, marker)
+        for own in strand.groups:
+            ax.plot(grid, own, color=colour, linewidth=0.5, alpha=0.6)
         edge = [withStroke(linewidth=4, foreground=ax.get_facecolor())] if found.shown > _CROWD else []
         ax.plot(grid, curve["mean"].to_numpy(), color=colour, linestyle=dashes, lw=1.8, zorder=3, path_effects=edge)
     marks.few_ticks(ax, dated=grid.dtype.kind == "M")
-    ax.set(xlabel=style.label(found.variable, 60), ylabel=response)
+    width, height = (int(11 * size) + 6 for size in marks.inches(ax))
+    ax.set(xlabel=style.label(found.variable, width), ylabel=style.label(found.response, height))
     colour = style.BLUE if alone else style.GREY
     mean = (Patch(color=colour, alpha=0.3, linewidth=0), Line2D([], [], color=colour, linewidth=1.8))
     wide = Patch(color=colour, alpha=0.1, linewidth=0) if alone else Line2D([], [], color=colour, linewidth=0.6)
     return ax, mean, wide
 
 
-def _points(ax: Axes, strand: Strand, colour: str, among: int, upright: bool = True, **look: Any) -> None:
+def _points(ax: Axes, strand: Strand, colour: str, found: Effect, among: int, shape: str, upright: bool = True) -> None:
     """A censored row is only a bound, so it is an open triangle that points to where its value lies."""
+    faint: dict[str, Any] = {"alpha": 0.18} if found.shown > _CROWD else {}
     x, y = (strand.x, strand.y) if upright else (strand.y, strand.x)
     sides = np.zeros(len(x)) if strand.censoring is None else strand.censoring
-    marks.dots(ax, x[sides == 0], y[sides == 0], colour, among, **look)
+    marks.dots(ax, x[sides == 0], y[sides == 0], colour, among, marker=shape, **faint)
     for side, marker in zip((1, -1), "^v" if upright else "><", strict=True):
         if (rows := sides == side).any():
-            bounds = marks.dots(ax, x[rows], y[rows], colour, among, **{**look, "marker": marker})
+            bounds = marks.dots(ax, x[rows], y[rows], colour, among, marker=marker, **faint)
             bounds.set(markerfacecolor="none", markeredgewidth=0.7)
+    if found.limits is not None:
+        marks.cut_off(ax, strand.x, strand.y, found.limits, colour, upright)
 
 
-def _faint(found: Effect) -> dict[str, Any]:
-    return {"alpha": 0.18} if found.shown > _CROWD else {}
-
-
-def _across_levels(ax: Axes | None, found: Effect, response: str) -> tuple[Axes, marks.Handle, marks.Handle]:
+def _across_levels(ax: Axes | None, found: Effect) -> tuple[Axes, marks.Handle, marks.Handle]:
     """Levels run along the x axis if their names fit there, and else down the y axis."""
     names = style.labels(() if found.levels is None else found.levels, 36)
     count = len(found.strands)
-    upright = len(names) * (max(map(wcswidth, names)) + 2) <= 64 or len(names) > _MOST_NAMED
+    room = 64 if ax is None else 10 * marks.inches(ax)[0]
+    upright = len(names) * (max(map(wcswidth, names)) + 2) <= room or len(names) > _MOST_NAMED
     ax = style.one_panel(ax, height=4.6 if upright else max(3.5, 1.8 + style.ROW * len(names) * count**0.5))
     lines = ax.vlines if upright else ax.hlines
     slot = 0.8 / count
@@ -229,13 +260,16 @@ def _across_levels(ax: Axes | None, found: Effect, response: str) -> tuple[Axes,
         if not found.probability:
             lines(at, *curve[_PREDICTIVE].to_numpy().T, color=colour, alpha=0.2, linewidth=9 * weight, zorder=2.5)
         shade = style.GREY if count == 1 else colour
-        _points(ax, replace(strand, x=jittered), shade, 4 * found.shown, upright, marker=marker, **_faint(found))
+        _points(ax, replace(strand, x=jittered), shade, found, 4 * found.shown, marker, upright)
+        for own in strand.groups:
+            ax.plot(*((at, own) if upright else (own, at)), color=colour, linewidth=0.5, alpha=0.6)
         lines(at, *curve[_CREDIBLE].to_numpy().T, color=colour, linewidth=3 * weight, zorder=3)
         hollow: dict[str, Any] = {"mfc": "white", "ms": 6 * weight, "mew": 1.4 * weight, "zorder": 4}
         means = curve["mean"].to_numpy()
         x, y = (at, means) if upright else (means, at)
         ax.plot(x, y, marker, color=colour, **hollow)
     title = style.label(found.variable, 40)
+    response = style.label(found.response)
     if not upright:
         marks.label_rows(ax, names)
     elif len(names) <= _MOST_NAMED:
@@ -250,12 +284,11 @@ def _across_levels(ax: Axes | None, found: Effect, response: str) -> tuple[Axes,
     return ax, mean, Patch(color=colour, alpha=0.2, linewidth=0)
 
 
-def _name_strands(ax: Axes, found: Effect) -> None:
+def _name_strands(ax: Axes, found: Effect) -> Artist:
     looks = map(style.look, range(len(found.strands)))
     handles = [Line2D([], [], color=c, marker=m, linestyle=d, markersize=4.5) for c, m, d in looks]
     names = style.labels([strand.level for strand in found.strands], 22)
-    key = marks.side_legend(ax, handles, names, style.label(found.by, 22))
-    ax.add_artist(key).set_clip_on(False)  # so that it outlives the second legend
+    return marks.side_legend(ax, handles, names, style.label(found.by, 22))
 
 
 def effect_and_rows(
@@ -266,6 +299,7 @@ def effect_and_rows(
     at: At | None = None,
     back_transform: bool = False,
     points: bool = True,
+    groups: Groups | None = None,
 ) -> Effect:
     """Residuals keep their group effects, as the curve's new rows do. Each category of a response has a strand."""
     model = posterior.model
@@ -275,54 +309,93 @@ def effect_and_rows(
     axis = reference.factor(column) if binary or reference.names_levels(variable) else None
     outer = None if by is None else reference.factor(by)
     categories = model.likelihood.categories
-    if categories is not None and by is not None:
-        raise BayesFormulaError(
-            f"Each category has a curve, so there is no room for by. Choose a level: at={{{by!r}: ...}}."
-        )
     positions: list[int | None] = [None] if categories is None else list(range(len(categories)))
-    curve = pd.concat([effect_curve(posterior, variable, by, alpha, at, position) for position in positions])
+    curve = pd.concat([effect_curve(posterior, variable, by, alpha, at, k, groups=groups) for k in positions])
     curve["mean"] = centres(curve)
     if axis is not None and binary:
         curve = curve[curve.iloc[:, 0].isin(axis.labels.astype(float))]
-    levels = [None] if outer is None else list(_labels(outer))
+    levels = [None] if outer is None else list(map(as_text, outer.labels))
+    keys = [(level, None) for level in levels]
     if categories is not None:
-        levels = list(categories)
+        keys = [(one, None) if by is None else (level, one) for one in categories for level in levels]
     strands = []
-    for level, rows in zip(levels, np.split(np.arange(len(curve)), len(levels)), strict=True):
+    for key, rows in zip(keys, np.split(np.arange(len(curve)), len(keys)), strict=True):
         grid = places(curve.iloc[rows, 0]) if axis is None else np.arange(len(rows))
-        strands.append(Strand(level, grid, curve.iloc[rows][COLUMNS], grid[:0], np.zeros(0)))
-    own = {*([column] if axis is None else axis.settings), *(() if outer is None else outer.settings)}
+        strands.append(Strand(*key, grid, curve.iloc[rows][COLUMNS], grid[:0], np.zeros(0)))
+    own = own_groups(reference, variable, by, groups)
     found = Effect(
         column if axis is None else axis.name,
         mean_name(model),
-        None if axis is None else _labels(axis),
+        None if axis is None else axis.labels.map(as_text),
         None if outer is None else outer.name,
         strands,
-        bool(model.spec.absorbed) or not own.issuperset(reference.axes.keys() - reference.computed.keys()),
+        _holds_others(model, reference, [*own, *([column] if axis is None else axis.settings)], outer),
         model.likelihood.of_probabilities,
+        about_groups(model.spec, own, groups),
     )
     if categories is not None:
-        return replace(found, response="Probability", by=model.spec.response)
-    if points:
-        found = _with_points(posterior, found, reference, axis, outer)
-    if not back_transform:
-        return found
+        found = replace(found, response="Probability", by=found.by or model.spec.response)
+    elif points:
+        found = _with_points(posterior, found, reference, axis, outer, own)
     inverse, name = transformed(model.spec)
-    if inverse is None and model.likelihood.linear:
+    if back_transform and inverse is None and model.likelihood.linear:
         raise no_inverse(model.spec, "")
-    return found if inverse is None else found.carried_back(inverse, name)
+    if back_transform and inverse is not None and categories is None:
+        found = found.carried_back(inverse, name)
+    others = [name for name in model.spec.group_columns if name not in (*own, column)]
+    if groups is not True or not others:
+        return found
+    # Each of some fitted groups has a curve within the levels of `by` that it was seen in.
+    design = model.design
+    codes = _strand_of_rows(design, reference, outer, own)
+    seen = design.frame[others].set_axis(codes)[codes >= 0].reset_index(names=[None]).drop_duplicates()
+    for code, *values in seen.iloc[spaced(len(seen), _MOST_GROUPS)].itertuples(index=False):
+        held = {**(at or {}), **dict(zip(others, values, strict=True))}
+        held |= {} if outer is None else {str(by): outer.labels[code]}
+        one = effect_and_rows(posterior, variable, by, alpha, held, back_transform, False, True)
+        for strand, its in zip(found.strands[code :: len(levels)], one.strands, strict=True):
+            strand.groups.append(its.curve["mean"].to_numpy())
+    note = f"Thin curves are those of {min(len(seen), _MOST_GROUPS)} of {len(seen):,} fitted groups."
+    return replace(found, about_groups=f"{found.about_groups} {note}")
+
+
+def about_groups(spec: Spec, own: list[str], groups: Groups | None) -> str:
+    """Say what a curve does with the group effects, where it keeps those of the columns `own`."""
+    kept = f"The effects of {style.label(' and '.join(own))} are included. " if own else ""
+    if len(own) == len(spec.group_columns):
+        return kept.strip()
+    interval = "its interval is that of one new group" if groups == "new" else "new rows come from new groups"
+    return f"{kept}The mean is averaged over {'other ' if own else ''}groups; {interval}."
+
+
+def _holds_others(model: Model, reference: ReferenceGrid, along: list[str], outer: Axis | None) -> bool:
+    """Whether the rows' means differ from the curve in what it holds fixed, so that the rows need adjusting."""
+    if outer is not None and (outer.is_factor or reference.data[outer.name].isin(outer.labels).all()):
+        along = [*along, *outer.settings]
+    read = reference.axes.keys() - reference.computed.keys()
+    if not model.likelihood.linear:  # the mean then depends on further formulas and on the variance between groups
+        read |= set(model.spec.in_new_groups().reads(response=False, noise=True))
+    return bool(model.spec.absorbed or read - set(along))
+
+
+def _strand_of_rows(design: Design, reference: ReferenceGrid, outer: Axis | None, own: list[str]) -> Integers:
+    """Each row's level of `by`, or −1 where it lies in none or outside the groups that ``at=`` chooses."""
+    codes = np.zeros(design.n, int) if outer is None else _codes(design, outer)
+    for name in reference.given.keys() & own:
+        codes = np.where(_codes(design, reference.given[name]) < 0, -1, codes)
+    return codes
 
 
 def _with_points(
-    posterior: Posterior, found: Effect, reference: ReferenceGrid, axis: Axis | None, outer: Axis | None
+    posterior: Posterior, found: Effect, reference: ReferenceGrid, axis: Axis | None, outer: Axis | None, own: list[str]
 ) -> Effect:
     """A row's residual is added to the curve or, under a log link, multiplies it."""
     model = posterior.shown.model
     design = model.design
     x = places(design.frame[found.variable]) if axis is None else _codes(design, axis)
-    codes = np.zeros(design.n, int) if outer is None else _codes(design, outer)
+    codes = _strand_of_rows(design, reference, outer, own)
     typical = typical_draw(posterior.shown)
-    responses = of_fitted_rows(model)(design.in_new_groups())  # absorbed effects stay, and so leave the residuals
+    responses = of_fitted_rows(model)(design.in_new_groups(own))  # absorbed effects stay, and so leave the residuals
     fitted = responses.mean(typical, responses.eta(typical), slice(None))[0]
     rows = np.arange(design.n) if found.probability else shown_rows(design.y - fitted, x.astype(float))
     counts = Census(model.counting, ())(design).counts
@@ -332,7 +405,7 @@ def _with_points(
         its = rows[(codes[rows] == j) & (x[rows] >= strand.grid.min()) & (x[rows] <= strand.grid.max())]
         y = design.y[its]
         if found.partial and len(its):
-            if axis is None and model.likelihood.linear and not model.spec.absorbed:
+            if axis is None and model.likelihood.linear and not model.spec.absorbed and not own:
                 level = [] if outer is None else [Axis(outer.labels[[j]], outer.settings.iloc[[j]], True)]
                 height = _curve_at(posterior, reference, level, design.frame[found.variable].iloc[its])
             else:
@@ -374,11 +447,6 @@ def _is_binary(reference: ReferenceGrid, column: str) -> bool:
     return values.dtype.kind in "iuf" and values.nunique() == 2
 
 
-def _labels(axis: Axis) -> pd.Index:
-    """Whole numbers lose their decimal point."""
-    return axis.labels.map(lambda label: str(label).removesuffix(".0") if isinstance(label, float) else label)
-
-
 def _codes(design: Design, axis: Axis) -> Integers:
     """Each row's position along a factor's axis, or −1. Among chosen values of a number, it is the nearest."""
     if axis.is_factor:
@@ -402,8 +470,6 @@ def partners(posterior: Posterior, most_levels: int) -> dict[str, str | None]:
             if len(inputs) == 2 and variable == inputs[0]:
                 return inputs[1]  # a surface
         others = (name for names in reads if variable in names for name in names if name != variable)
-        if posterior.model.likelihood.categories is not None:
-            return None  # each category has a curve already
         return next(filter(splits, others), None)
 
     return {variable: partner(variable) for variable in dict.fromkeys(name for names in reads for name in names)}

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from bayesformula.analysis.effects.reference_grid import At
 from bayesformula.arguments import Seed, count, flag, number, tail_probability
 from bayesformula.errors import BayesFormulaError
+from bayesformula.model.responses import Groups, choice_of_groups
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.testing import submodel_tests
 from bayesformula.presentation.plots import (
@@ -159,6 +160,8 @@ class Plots:
         at: At | None = None,
         back_transform: bool = False,
         points: bool = True,
+        groups: Groups | None = None,
+        too_far: float = 0.1,
         alpha: float = 0.05,
         ax: Axes | None = None,
     ) -> Figure:
@@ -173,14 +176,20 @@ class Plots:
             A numeric column or a factor. A number that has only two values is drawn as a factor. Two numeric
             columns, or a smooth's name such as ``"s(x, z)"``, give a surface.
         by : str, optional
-            A factor, or a number with two values. Each level gets a curve; with more than four and no `ax`,
-            also a panel. Any number will do that has values in `at`.
+            A factor, a grouping, or a number with two values. Each level gets a curve; with more than four and no
+            `ax`, also a panel. Any number will do that has values in `at`.
         at : mapping, optional
             As in ``marginal_means``. Values of `variable` itself give the range that is drawn, or the levels.
         back_transform : bool, default False
             Undo a response's ``log``, ``log2``, ``log10``, ``log1p`` or ``sqrt``. The curve is then the median.
         points : bool, default True
             False leaves out the rows.
+        groups : bool or "new", optional
+            As in ``predict``. False averages the curve over the group effects, and ``"new"`` gives it the interval of
+            one new group. True keeps the effects of any grouping that the call names, and adds thin curves for up to
+            30 levels of the others. The default is False, unless the call names a grouping.
+        too_far : float, default 0.1
+            A surface is blank beyond this distance from the rows, as a share of each column's range.
         alpha : float, default 0.05
         ax : Axes, optional
 
@@ -188,18 +197,20 @@ class Plots:
         -----
         The predictive band is that of a new row of median weight from a new group. It follows
         ``noise.Heteroscedastic``, and is stationary under ``noise.AR``. Under a log link a point is the curve times
-        y/μ. Successes and failures are averaged in up to 20 bins. An ordinal response has a curve for each category,
-        and no points.
+        y/μ, and where the far tail of a group sd rules the posterior mean, the curve is the posterior median.
+        Successes and failures are averaged in up to 20 bins. Points far beyond the bands become arrows at
+        the edge. A response with categories has no points, and for each category a curve or, with `by`, a panel.
         """
         back_transform = flag(back_transform, "back_transform")
         points = flag(points, "points")
         alpha = tail_probability(alpha)
+        groups = None if groups is None else choice_of_groups(groups)
         names = surface.plotted_columns(self._posterior.model.spec, variable, by, at)
         if len(names) == 1:
-            return effect.effect(self._posterior, names[0], by, alpha, at, back_transform, points, ax)
+            return effect.effect(self._posterior, names[0], by, alpha, at, back_transform, points, groups, ax)
         if back_transform or by not in (None, *names):
             raise BayesFormulaError("A surface takes neither by= nor back_transform=. Choose a level with at=.")
-        return surface.surface(self._posterior, names, alpha, at, points, ax)
+        return surface.surface(self._posterior, names, alpha, at, points, groups, number(too_far, "too_far", 0), ax)
 
     def forecast(
         self,

@@ -152,22 +152,13 @@ def _caterpillar(ax: Axes, found: Shrinkage, j: int) -> tuple[tuple[Artist, ...]
 
 def _cut_off(ax: Axes, found: Shrinkage, j: int) -> bool:
     """Set limits that a wild estimate cannot stretch, and point to it instead. Returns whether any is."""
-    low = found.lower[:, j].min()
-    high = found.upper[:, j].max()
+    core = np.array([found.lower[:, j].min(), found.upper[:, j].max(), 0])
     unpooled = found.unpooled[:, j]
-    reach = high - low
+    reach = np.ptp(core)
     if np.isfinite(unpooled).any():
         reach = max(reach, 4 * np.nanmedian(np.abs(unpooled)))
-    near = unpooled[(unpooled > low - reach) & (unpooled < high + reach)]
-    low = near.min(initial=min(low, 0))
-    high = near.max(initial=max(high, 0))
-    margin = (high - low) / 25
-    low -= margin
-    high += margin
-    for edge, marker, beyond in ((low, "<", unpooled < low), (high, ">", unpooled > high)):
-        if len(rows := np.flatnonzero(beyond)):
-            ax.plot([edge] * len(rows), rows, marker, color=style.RED, markersize=4, clip_on=False)
-    ax.set_xlim(low, high)
+    low, high = ends = marks.limits(core, unpooled, reach)
+    marks.cut_off(ax, np.arange(len(unpooled)), unpooled, ends, style.RED, upright=False)
     marks.few_ticks(ax)
     return bool(np.any((unpooled < low) | (unpooled > high)))
 

@@ -70,7 +70,7 @@ def finished(drawn: Axes | Figure, *notes: str) -> Figure:
         lines = textwrap.fill(text, int(_CHARACTERS_PER_INCH * drawn.get_figwidth()))
         drawn.supxlabel(lines, x=0.01, ha="left", fontsize=_NOTE_POINTS, color=GREY)
     elif text and isinstance(drawn, Axes):
-        lines = textwrap.fill(text, max(30, int(_CHARACTERS_PER_INCH * 0.85 * inches(drawn)[0])))
+        lines = textwrap.fill(text, max(34, int(_CHARACTERS_PER_INCH * 0.85 * inches(drawn)[0])))
         place: dict[str, Any] = {"xycoords": drawn.xaxis.label, "textcoords": "offset points", "ha": "center"}
         drawn.annotate(lines, (0.5, 0), (0, -5), va="top", fontsize=_NOTE_POINTS, color=GREY, **place)
     return with_fonts(drawn)
@@ -102,6 +102,22 @@ def dots(ax: Axes, x: Floats, y: Floats, colour: str, among: int | None = None, 
     opacity = np.interp(crowding, [1.5, 3.6], [0.8, 0.35])
     options = {"marker": "o", "alpha": opacity, "rasterized": len(x) > 1000, **options}
     return ax.plot(x, y, linestyle="", color=colour, markersize=size, markeredgewidth=0, **options)[0]
+
+
+def limits(core: Floats, values: Floats, reach: float) -> Floats:
+    """Return the ends of an axis that holds all of a `core`, and those values that lie within `reach` of it."""
+    near = np.append(core, values[(values > core.min() - reach) & (values < core.max() + reach)])
+    return np.asarray([near.min(), near.max()] + np.ptp(near) * np.array([-0.04, 0.04]))
+
+
+def cut_off(ax: Axes, places: Floats, values: Floats, ends: Floats, colour: str, upright: bool = True) -> None:
+    """Set the `ends` of the axis of some values, and draw an arrow at its edge for each value that lies beyond."""
+    low, high = ends
+    (ax.set_ylim if upright else ax.set_xlim)(low, high)
+    for edge, marker, beyond in zip((low, high), "v^" if upright else "<>", (values < low, values > high), strict=True):
+        if beyond.any():
+            at = places[beyond], np.full(beyond.sum(), edge)
+            ax.plot(*at[:: 1 if upright else -1], marker, color=colour, markersize=4, mew=0, clip_on=False, zorder=5)
 
 
 def label_rows(ax: Axes, names: Sequence[str]) -> float:

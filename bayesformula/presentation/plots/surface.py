@@ -6,14 +6,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy import spatial
 
-from bayesformula.analysis.effects.curve import effect_curve
+from bayesformula.analysis.effects.curve import effect_curve, own_groups
 from bayesformula.analysis.effects.reference_grid import At, ReferenceGrid
 from bayesformula.arrays import Floats
 from bayesformula.design import Spec
 from bayesformula.errors import BayesFormulaError
+from bayesformula.model.responses import Groups
 from bayesformula.posterior import Posterior
 from bayesformula.presentation.plots import marks, style
+from bayesformula.presentation.plots.effect import about_groups
 from bayesformula.presentation.plots.selection import places, shown_rows
 
 _LINES = 31  # values of each column; contours between them look smooth
@@ -34,14 +37,21 @@ def plotted_columns(spec: Spec, variable: Any, by: Any, at: At | None) -> list[A
 
 
 def surface(
-    posterior: Posterior, names: list[str], alpha: float, at: At | None, points: bool, ax: Axes | None
+    posterior: Posterior,
+    names: list[str],
+    alpha: float,
+    at: At | None,
+    points: bool,
+    groups: Groups | None,
+    too_far: float,
+    ax: Axes | None,
 ) -> Figure:
     """Draw the mean beside the width of its interval, or on the user's axes the mean alone.
 
-    The surface covers the range of both columns, or of their values in `at`.
+    The surface covers the range of both columns, or of their values in `at`, but for places `too_far` from any row.
     """
     model = posterior.model
-    grid = ReferenceGrid.of_mean(model.design).held(at)
+    grid = ReferenceGrid.of_curve(model.design, None, names, at)
     if len(names) != 2 or any(grid.names_levels(name) for name in names):
         raise BayesFormulaError(f"A surface needs two numeric columns, not {names!r}. Give a factor as by=.")
     if model.likelihood.categories is not None:
@@ -52,14 +62,21 @@ def surface(
     first, second = map(grid.column, names)
     values = grid.given[second].settings[second] if second in grid.given else grid.data[second]
     lines = values.min() + (values.max() - values.min()) * pd.Series(np.linspace(0, 1, _LINES))
-    table = effect_curve(posterior, first, second, alpha, {**(at or {}), second: lines}, points=_LINES)
+    table = effect_curve(posterior, first, second, alpha, {**(at or {}), second: lines}, points=_LINES, groups=groups)
     lower, upper, centre = table[["mean_ci_lower", "mean_ci_upper", "mean"]].to_numpy().T.reshape(3, _LINES, -1)
     if centre.shape[1] < 2 or values.min() == values.max():
         raise BayesFormulaError("A surface needs a range of each column. In at=, give each two values or none.")
     across = places(table.iloc[: centre.shape[1], 0])
+    x, z = (places(posterior.shown.model.design.frame[name]) for name in (first, second))
+    # As in mgcv's plots, distances are measured where each column's data span one unit.
+    data = np.column_stack([x.astype(float), z.astype(float)])
+    nodes = np.stack(np.meshgrid(across.astype(float), places(lines).astype(float)), axis=-1)
+    far = spatial.KDTree(data / np.ptp(data, axis=0)).query(nodes / np.ptp(data, axis=0))[0] > too_far
+    if far.all():
+        raise BayesFormulaError(f"No row lies within too_far={too_far:g} of the surface. Raise it, or change at=.")
 
     def contours(panel: Axes, heights: Floats, title: str, colours: str) -> None:
-        filled = panel.contourf(across, places(lines), np.ma.masked_invalid(heights), _LEVELS, cmap=colours)
+        filled = panel.contourf(across, places(lines), np.where(far, np.nan, heights), _LEVELS, cmap=colours)
         panel.figure.colorbar(filled, ax=panel).ax.tick_params(labelsize="small")
         panel.set(xlabel=style.label(first, 30), ylabel=style.label(second, 30))
         panel.set_title(title, fontsize="small")
@@ -68,19 +85,16 @@ def surface(
     shown = ["mean", "width"] if ax is None else ["mean"]
     whole, panels = style.panel_each(ax, shown, 2, style.WIDTH, 3.9)
     if ax is None:
-        contours(panels[1], upper - lower, f"Width of its {marks.coverage(alpha)} interval", "Greys")
+        contours(panels[1], upper - lower, f"Width of its {marks.coverage(alpha)} interval", "plasma")
         panels[1].set_ylabel("")
     centre = np.where(np.isfinite(centre), centre, (lower + upper) / 2)
     contours(panels[0], centre, f"Mean of {style.label(model.spec.response, 30)}", "viridis")
-    notes = []
+    notes = ["Places far from the data are blank." if far.any() else ""]
     if points:
-        x, z = (places(posterior.shown.model.design.frame[name]) for name in (first, second))
-        rows = shown_rows(x.astype(float), z.astype(float))
+        rows = shown_rows(*data.T)
         for panel in panels:
             marks.dots(panel, x[rows], z[rows], "black", 20 * len(rows), scalex=False, scaley=False)
         notes += ["Points show where the data lie.", marks.sample_note(posterior, len(rows))]
     if len(grid.axes) > 2:
         notes.append("Other variables are set as in marginal_means().")
-    if model.spec.groups:
-        notes.append("The mean is that of an average group.")
-    return marks.finished(whole, *notes)
+    return marks.finished(whole, *notes, about_groups(model.spec, own_groups(grid, first, None, groups), groups))
