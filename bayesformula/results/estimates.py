@@ -160,7 +160,10 @@ class Estimates(Formatted):
         width: float = 5.0,
         ax: "Axes | None" = None,
     ) -> "Figure":
-        """Each row's estimate and intervals. Along three or more values of a number, they form a curve and a band.
+        """Each row's estimate and intervals.
+
+        Three or more values of a number or a time run along the x axis, as a curve in a band unless the model reads
+        them as levels. So do their comparisons with one reference, which is drawn too, or with the value before.
 
         Parameters
         ----------

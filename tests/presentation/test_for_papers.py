@@ -12,6 +12,7 @@ from statsmodels.tsa.stattools import acf
 from bayesformula import BayesFormulaError, blm, noise, summary_table
 from bayesformula.presentation import report
 from bayesformula.presentation.plots.effect import effect_and_rows
+from bayesformula.presentation.plots.selection import places
 
 LABEL = r"<b>50% $a_^$ \x"
 
@@ -95,6 +96,32 @@ def test_estimates_are_drawn_as_rows_or_as_curves(fit):
     curves = fit.avg_predictions("arm", at={"x": [1, -1, 0]}, back_transform=True)
     line = curves.plot().axes[0].lines[1]
     assert_allclose(line.get_xydata(), curves.summary_frame()["median"].xs("b", level=1).sort_index().reset_index())
+
+
+@pytest.mark.parametrize(
+    "periods",
+    [
+        pd.Index([-2, -1, 0, 3]),
+        pd.Index([-0.5, 1e-7, 0.25, 2.5]),
+        pd.date_range("2020-01-01", periods=4, freq="QS"),
+        pd.date_range("2020-01-01", periods=4, freq="QS", tz="Europe/Paris"),
+        pd.period_range("2020Q1", periods=4, freq="Q"),
+        pd.to_timedelta([-1, 0, 1, 5], "D"),
+    ],
+)
+def test_comparisons_of_periods_run_along_the_x_axis(data, periods):
+    fit = blm("y ~ C(period)", data.assign(period=periods[data["t"] % 4]))
+    x = places(pd.Series(periods))
+    ratios = fit.avg_comparisons("period", reference=periods[1], comparison="ratio")
+    for answer, neutral in [(ratios, 1), (100 * (ratios - 1), 0)]:
+        drawn, reference, _ = answer.plot().axes[0].lines
+        assert list(drawn.get_xdata()) == list(x[[0, 2, 3]])
+        assert_allclose(drawn.get_ydata(), answer.summary_frame()["median"])
+        assert (reference.get_xdata()[0], reference.get_ydata()[0]) == (x[1], neutral)
+    means = fit.avg_predictions("period")
+    assert list(means.plot().axes[0].lines[0].get_xdata()) == list(x)
+    assert list(means.contrast("sequential").plot().axes[0].lines[0].get_xdata()) == list(x[1:])
+    assert len(means.contrast("pairwise").plot().axes[0].get_yticks()) == 6  # which have no one place
 
 
 def test_each_series_is_forecast_in_its_panel(data):

@@ -3,14 +3,16 @@
 import textwrap
 from collections.abc import Mapping
 from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation
+from numpy.typing import NDArray
 
-from bayesformula.analysis.effects.answer import Answer
+from bayesformula.analysis.effects.answer import Answer, label_text
 from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError
@@ -18,14 +20,14 @@ from bayesformula.model import Model
 from bayesformula.posterior import Posterior
 from bayesformula.presentation import answers
 from bayesformula.presentation.plots import marks, style
-from bayesformula.presentation.plots.selection import Which, clearest, named
+from bayesformula.presentation.plots.selection import Which, clearest, named, places
 
 _MOST_ROWS = 50
 _FEW_LEVELS = 10  # a factor with no more may well be the treatment
 _MOST_ESTIMATES = 80
 _MOST_SERIES = len(style.PALETTE)
-_MOST_CODES = 8  # more numbered levels than this are likelier to be months or waves
 _MANY_POINTS = 12  # beyond which a curve needs no marks
+_DODGE = 4 / 72  # inches between the intervals of different series at one place
 _CHARACTERS_PER_INCH = 11  # of an axis' label, allowing for the names beside the panel
 
 
@@ -107,6 +109,14 @@ def _without_wide_factors(model: Model, among: Integers, most: int) -> tuple[Int
     return among, omitted
 
 
+class _Scale(NamedTuple):
+    """Where the rows of an answer lie along the x axis."""
+
+    level: int  # of the index
+    places: NDArray[Any]
+    against: NDArray[Any] | None  # the place that each row is compared with
+
+
 def answer_plot(
     answer: Answer,
     alpha: float,
@@ -120,20 +130,21 @@ def answer_plot(
     names = answers.labels(answer, rename)
     index = values.index
     varying = [j for j in range(index.nlevels) if index.get_level_values(j).nunique() > 1]
-    along = [j for j in varying if _is_scale(index.get_level_values(j), answer.factors)]
-    others = [j for j in varying if j not in along[-1:]]
+    scale = next(filter(None, (_scale(answer, j) for j in reversed(varying))), None)
     measure = str(answer.measure if label is None else label)
     if len(varying) < index.nlevels and label is None and varying and answer.neutral is not None:
         shared = names.iloc[0, -1]
         if index.nlevels - 1 not in varying and shared not in measure:
             measure += f" ({shared})"
-    if along and len(_joined(names, others).unique()) <= _MOST_SERIES:
-        ax = style.one_panel(ax, width, 0.6 + 0.6 * width)
-        _curves(ax, values, names, along[-1], others)
+    series = _joined(names, [j for j in varying if scale and j != scale.level])
+    if scale and series.nunique() <= _MOST_SERIES:
+        ax = style.one_panel(ax, width, 0.9 + 0.55 * width)
+        note = _along(ax, answer, values, scale, series)
+        ax.set_xlabel(style.label(names.columns[scale.level], int(9 * width)), fontsize="small")
         ax.set_ylabel(_wrapped(measure, 0.8 * width), fontsize="small")
         if answer.neutral is not None:
             ax.axhline(answer.neutral, color=style.GREY, linewidth=0.7, zorder=1)
-        intervals = f"{marks.coverage(alpha)} interval"
+        intervals = f"{marks.coverage(alpha)} interval.{note}"
     else:
         if len(values) > _MOST_ESTIMATES:
             raise BayesFormulaError(
@@ -148,17 +159,34 @@ def answer_plot(
         ax.set_xlabel(_wrapped(measure, width), fontsize="small")
         if answer.neutral is not None:
             ax.axvline(answer.neutral, color=style.GREY, linewidth=0.7, zorder=1)
-        intervals = _widths(alpha)
-    return marks.finished(ax, f"{'Median' if answer.skewed else 'Mean'}, {intervals}.")
+        intervals = f"{_widths(alpha)}."
+    return marks.finished(ax, f"{'Median' if answer.skewed else 'Mean'}, {intervals}")
 
 
-def _is_scale(values: pd.Index, factors: frozenset[str]) -> bool:
-    """A few levels of a factor that are numbered 1, 2, 3 are codes, and a line through them would mean nothing."""
-    count = values.nunique()
-    numbered = set(values) in (set(range(count)), set(range(1, count + 1)))
-    if values.name in factors and numbered and count <= _MOST_CODES:
-        return False
-    return values.dtype.kind in "iufM" and count > 2
+def _scale(answer: Answer, level: int) -> _Scale | None:
+    """Place the labels at one level of an index, if they are three or more numbers or times, or compare such.
+
+    Comparisons, labelled as in ``"(-1) - 0"`` or ``"3 / 2"``, must be of one variable, and share a reference or be
+    between neighbours.
+    """
+    index = answer.quantities.index
+    labels = pd.Series(index.get_level_values(level).tolist())
+    if labels.dtype.kind in "iufmM" or isinstance(labels.dtype, pd.PeriodDtype):
+        return _Scale(level, places(labels), None) if labels.nunique() > 2 else None
+    sides = labels.astype(str).str.extract(r"^\(?(.+?)\)? [-/] \(?(.+?)\)?$").melt()["value"].fillna("")
+    if sides.str.match(r"\d{4}(-\d\d|Q\d)").all():  # a quarter becomes its first month, and a time loses its zone
+        sides = sides.str.replace(r"Q(\d)", lambda quarter: f"-{3 * int(quarter[1]) - 2:02}", regex=True)
+        sides = pd.to_datetime(sides.str[:19], "coerce", format="ISO8601")
+    elif sides.str.match(r"-?\d+ days").all():
+        sides = pd.to_timedelta(sides, errors="coerce")
+    else:
+        sides = pd.to_numeric(sides, errors="coerce")
+    variables = set(index.unique(0)) & answer.factors
+    if sides.isna().any() or len(variables) > 1:
+        return None
+    own, other = places(sides).reshape(2, -1)
+    steps = np.diff(sides.rank(method="dense").to_numpy().reshape(2, -1), axis=0)
+    return _Scale(level, own, other) if np.all(other == other[0]) or np.all(steps == -1) else None
 
 
 def _joined(names: pd.DataFrame, levels: list[int]) -> pd.Series:
@@ -178,23 +206,39 @@ def _wrapped(text: str, inches: float) -> str:
     return "\n".join(style.label(line, 200) for line in textwrap.wrap(text, int(_CHARACTERS_PER_INCH * inches)))
 
 
-def _curves(ax: Axes, values: pd.DataFrame, names: pd.DataFrame, along: int, others: list[int]) -> None:
-    codes, series = pd.factorize(_joined(names, others))
-    places = values.index.get_level_values(along)
-    handles = []
-    for j in range(len(series)):
+def _along(ax: Axes, answer: Answer, values: pd.DataFrame, scale: _Scale, series: pd.Series) -> str:
+    """Draw each series as a curve in a band or, if nothing lies between its places, as intervals. Return a note."""
+    codes, names = pd.factorize(series)
+    apart = scale.against is not None or values.index.names[scale.level] in answer.factors
+    handles: list[marks.Handle] = []
+    for j in range(len(names)):
         colour, marker, dashes = style.look(j)
         rows = np.flatnonzero(codes == j)
-        rows = rows[places[rows].argsort()]
-        part = values.iloc[rows]
-        ax.fill_between(places[rows], part["lower"], part["upper"], color=colour, alpha=0.18, linewidth=0)
-        look = {"color": colour, "linestyle": dashes, "marker": marker if len(rows) <= _MANY_POINTS else ""}
-        ax.plot(places[rows], part["centre"].to_numpy(), markersize=4, **look)
-        handles.append(Line2D([], [], markersize=4, **look))
-    ax.set_xlabel(style.label(names.columns[along]), fontsize="small")
-    marks.few_ticks(ax, dated=places.dtype.kind == "M")
-    if len(series) > 1:
-        marks.legend(ax, dict(zip(style.labels(series, 28), handles, strict=True)))
+        rows = rows[scale.places[rows].argsort()]
+        x = scale.places[rows]
+        centre, lower, upper = values[["centre", "lower", "upper"]].to_numpy()[rows].T
+        band = (ax.vlines if apart else ax.fill_between)(x, lower, upper, color=colour, linewidth=1.2 * apart)
+        (line,) = ax.plot(x, centre, color=colour, linestyle="" if apart else dashes, marker=marker, markersize=4)
+        if apart:
+            for artist in (band, line):
+                shift = ScaledTranslation(_DODGE * (j - (len(names) - 1) / 2), 0, ax.figure.dpi_scale_trans)
+                artist.set_transform(ax.transData + shift)
+        else:
+            band.set_alpha(0.18)
+            line.set_marker(marker if len(rows) <= _MANY_POINTS else "")
+        handles.append(line)
+    dated = scale.places.dtype.kind == "M"
+    marks.few_ticks(ax, 10, dated, whole=not dated and not np.any(scale.places % 1))
+    if len(names) > 1:
+        marks.legend(ax, dict(zip(style.labels(names, 28), handles, strict=True)))
+    if scale.against is None:
+        return ""
+    if np.any(scale.against != scale.against[0]):
+        return " Each is compared with the one before."
+    if answer.neutral is None:
+        return f" Each is compared with {label_text(pd.Series(scale.against)[0])}."
+    ax.plot(scale.against[:1], answer.neutral, "o", color=style.GREY, markerfacecolor="white", markersize=4.5)
+    return " The open point is the reference."
 
 
 def _draw_intervals(ax: Axes, centre: Floats, outer: Floats, inner: Floats | None = None) -> None:

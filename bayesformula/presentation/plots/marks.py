@@ -163,29 +163,30 @@ def label_points(ax: Axes, x: Floats, y: Floats, names: Sequence[str]) -> None:
         ).set_in_layout(False)
 
 
-def few_ticks(ax: Axes, most: int = 8, dated: bool = False) -> None:
+def few_ticks(ax: Axes, most: int = 8, dated: bool = False, whole: bool = False) -> None:
     """Numbers or dates along the x axis that stay apart, however narrow the panel becomes."""
     if dated:
         calendar: Any = dates
         locator = calendar.AutoDateLocator(minticks=2, maxticks=int(np.clip(2 * inches(ax)[0], 4, most)))
         ax.xaxis.set(major_locator=locator, major_formatter=calendar.ConciseDateFormatter(locator))
     else:
-        ax.xaxis.set_major_locator(_Apart(most))
+        ax.xaxis.set_major_locator(_Apart(most, whole))
         ax.ticklabel_format(axis="x", scilimits=(-3, 5))
 
 
 class _Apart(ticker.Locator):
     """Ticks at as many round numbers as have room. matplotlib's own rule ignores how long they are."""
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, most: int, whole: bool) -> None:
         self.most = most
+        self.whole = whole
 
     def __call__(self) -> Any:
         axis: Any = self.axis
         low, high = sorted(axis.get_view_interval())
         digit = 0.64 * axis.get_major_ticks(1)[0].label1.get_size() / 72 / inches(axis.axes)[0] * (high - low)
         for bins in range(self.most, 0, -1):
-            ticks = ticker.MaxNLocator(bins, steps=[1, 2, 5, 10]).tick_values(low, high)
+            ticks = ticker.MaxNLocator(bins, steps=[1, 2, 5, 10], integer=self.whole).tick_values(low, high)
             longest = max(map(len, axis.get_major_formatter().format_ticks(ticks)))
             if ticks[1] - ticks[0] > (longest + 1.5) * digit:
                 return ticks
