@@ -53,20 +53,20 @@ def row_names(posterior: Posterior) -> list[str]:
 
 def coefficients(posterior: Posterior) -> Marginals:
     """Return the marginals of the coefficients that results list, which leave out smooths and further predictors."""
-    listed, width = posterior.model.spec.listed, posterior.model.width
-    return posterior.linear(np.eye(listed, width) if listed < width else None)
+    listed, width = posterior.model.listed, posterior.model.width
+    return posterior.linear(1.0 * (listed[:, None] == np.arange(width)) if len(listed) < width else None)
 
 
 def summary_frame(posterior: Posterior, alpha: float) -> pd.DataFrame:
     frame = describe([coefficients(posterior), *posterior.parameters().values()], row_names(posterior), alpha)
-    hidden = slice(posterior.model.spec.listed, posterior.model.width)
+    hidden = np.delete(np.arange(posterior.model.width), posterior.model.listed)
     further = {name: np.delete(values, hidden) for name, values in posterior.further_columns().items()}
     return frame.assign(**further) if further else frame
 
 
 def as_frame(posterior: Posterior, draws: Draws) -> pd.DataFrame:
     """Draws with the columns of `row_names`."""
-    values = np.column_stack([draws.coefficients[:, : posterior.model.spec.listed], *draws.parameters.values()])
+    values = np.column_stack([draws.coefficients[:, posterior.model.listed], *draws.parameters.values()])
     return pd.DataFrame(values, columns=row_names(posterior))
 
 
@@ -192,8 +192,9 @@ def fitted_links(posterior: Posterior) -> Floats:
 def residual_df(model: Model) -> int:
     """Return the number of rows less the rank of the fixed terms, smooths aside, and less any cuts."""
     categories = model.likelihood.categories
-    cuts = 0 if categories is None else len(categories) - 1
-    return model.design.n - model.statistics.absorbed_rank - rank(model.statistics.x[:, : model.spec.listed]) - cuts
+    cuts = 0 if categories is None or model.spec.categories else len(categories) - 1
+    fixed = model.spec.log_odds * rank(model.statistics.x[:, : model.spec.listed])
+    return model.design.n - model.statistics.absorbed_rank - fixed - cuts
 
 
 def r_squared(posterior: Posterior) -> RSquared | None:

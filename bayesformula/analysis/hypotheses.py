@@ -192,7 +192,7 @@ def flat_reason(model: Model, rows: Floats) -> str | None:
     if not len(flat):
         return None
     return (
-        f"There is no Bayes factor, since the prior is flat for {quoted(model.spec.names[j] for j in flat)}. "
+        f"There is no Bayes factor, since the prior is flat for {quoted(model.names[j] for j in flat)}. "
         "Test under one that is not, such as prior=priors.Normal(sd={'Intercept': 10, '*': 1}) in your units."
     )
 

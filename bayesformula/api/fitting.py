@@ -1,7 +1,6 @@
 """`blm`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from bayesformula import families, priors
@@ -127,8 +126,7 @@ def blm(
                 "measurement that is censored on the right, pass family='gaussian'."
             )
         own = family.for_response(design)
-        if repeated := [name for name, text in own.formulas.items() if text is None]:
-            design = replace(design, spec=design.spec.repeated(repeated))
+        design = own.laid_out(design)
         prior = given or own.default_prior
         if sampling is not None:
             design = design.with_spec(sampling=SamplingColumns(sampling.columns, sampling.weighs))

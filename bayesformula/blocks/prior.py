@@ -146,6 +146,7 @@ class PriorBlock:
     subject: str = ""  # what it is for, such as its terms; it tells apart the summary rows of like blocks
     dispersed: bool = False  # whether its unit is the family's own spread, such as the root of a gamma's dispersion
     predictor: str = ""  # the further linear predictor whose name its summary rows carry
+    by_coefficient: bool = False  # whether it states each coefficient's own prior, in the data's units
 
     @property
     def k(self) -> int:
@@ -331,7 +332,7 @@ def _densities_merged(blocks: Sequence[PriorBlock]) -> tuple[PriorBlock, ...]:
     if not bases:
         return tuple(blocks)
     others = [block for block in blocks if not isinstance(block.variances, Densities)]
-    return *others, PriorBlock(_side_by_side(bases), Densities(tuple(densities)), scaled=False)
+    return *others, PriorBlock(_side_by_side(bases), Densities(tuple(densities)), scaled=False, by_coefficient=True)
 
 
 def _net_of_others(gram: Floats, sds: Floats, own: slice) -> Floats:

@@ -37,6 +37,8 @@ class GroupTerm:
         The observed levels; text such as ``"a1:b2"`` for ``a:b``.
     predictor
         The further linear predictor that it belongs to, such as ``"zero"``; empty for the main one.
+    category
+        In the main predictor, the level of a categorical response that this stands for.
     """
 
     name: str
@@ -48,15 +50,21 @@ class GroupTerm:
     layout: Layout = field(compare=False, repr=False)
     columns: slice = field(compare=False, repr=False)  # its share of the layout
     predictor: str = ""
+    category: str = ""
+
+    @property
+    def prefix(self) -> str:
+        """What its rows are marked with."""
+        return self.predictor or self.category
 
     @property
     def label(self) -> str:
         """The grouping as ``group_prior=`` and ``group_effects`` name it: ``site``, or ``zero[site]``."""
-        return prefixed(self.predictor, self.grouping)
+        return prefixed(self.prefix, self.grouping)
 
     def within(self, predictor: str) -> "GroupTerm":
         """Return a term of the main formula as one of a further predictor."""
-        return replace(self, name=prefixed(predictor, self.name), predictor=predictor)
+        return replace(self, name=prefixed(predictor, self.name), predictor=predictor, category="")
 
 
 @dataclass(frozen=True, eq=False)

@@ -143,7 +143,7 @@ def learn_spec(
         absorbed=tuple(absorbed),
         sampling=earlier.sampling if earlier else None,
         weighing=draft.weighing,
-    )
+    ).by_category(earlier.categories if earlier else ())
     return spec, Batches((replace(rows, values=values, codes=codes),)) if batches.in_memory else batches
 
 

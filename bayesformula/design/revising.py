@@ -115,7 +115,7 @@ def _own_draft(spec: Spec) -> Draft:
 
 
 def _draft(spec: Spec, text: str, formula: Formula, expressions: Mapping[str, Expression]) -> Draft:
-    further = {name: (one.formula, _formula_of(spec, name)) for name, one in spec.further.items()}
+    further = {name: (one.formula, _formula_of(spec, name)) for name, one in spec.stated_further.items()}
     columns = spec.noise_columns, spec.weights_column, spec.data_columns
     return Draft(text, formula, further, expressions, *columns, spec.layout.implied_intercept, spec.weighing)
 

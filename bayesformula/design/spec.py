@@ -54,6 +54,8 @@ class Spec:
         The group terms of all the formulas, the main one's first. All else describes the main formula alone.
     further
         The formulas of the family or the noise model, by the names of their predictors.
+    categories
+        The levels of an unordered response, for which the main formula is repeated: see `by_category`.
     """
 
     formula: str
@@ -73,6 +75,7 @@ class Spec:
     absorbed: tuple[str, ...] = ()  # among the groupings, the one with most levels first
     sampling: SamplingColumns | None = None
     weighing: Weighing = "precisions"
+    categories: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"Spec({self.formula!r})"
@@ -176,6 +179,32 @@ class Spec:
         groups = (*self.groups, *(term.within(name) for name in added for term in main))
         return replace(self, further={**self.further, **added}, groups=groups)
 
+    def by_category(self, categories: tuple[str, ...]) -> "Spec":
+        """Return it with the main formula repeated for the log odds of each category against the first.
+
+        The main predictor is that of the second category. Of three or more, the first has a predictor of group terms
+        alone, so that no category's effects differ in kind from the others'.
+        """
+        if not categories:
+            return self
+        main = [term for term in self.groups if not term.predictor]
+        further = dict.fromkeys(categories[2:], Further(self.formula, self.layout, ()))
+        if main and further:
+            further[categories[0]] = Further("~ 0", Layout.of([], False, self.factors), ())
+        groups = [replace(term, category=categories[1]) for term in main]
+        groups += [term.within(name) for name in further for term in main]
+        return replace(self, further=further, groups=tuple(groups), categories=categories)
+
+    @property
+    def log_odds(self) -> int:
+        """How many sets of coefficients the main formula has: one for each of the `categories` but the first."""
+        return max(len(self.categories) - 1, 1)
+
+    @property
+    def stated_further(self) -> Mapping[str, Further]:
+        """The `further` formulas that are written apart from the main one."""
+        return {} if self.categories else self.further
+
     @cached_property
     def variables(self) -> Mapping[str, pd.Index | None]:
         """Each column that the right side reads, with its levels if it acts as a factor or a grouping."""
@@ -250,7 +279,7 @@ class Spec:
         kept_groups = tuple(term for term in self.groups if term in wanted_groups)
         formula = self._write(kept, intercept, kept_groups)
         layout = Layout.of(kept, intercept, self.factors, self.layout.implied_intercept, self.layout.implied_margins)
-        return replace(self, formula=formula, layout=layout, groups=kept_groups)
+        return replace(self, formula=formula, layout=layout, groups=kept_groups).by_category(self.categories)
 
     def in_new_groups(self, but: Collection[str] = ()) -> "Spec":
         """Return it with groupings that read no column and give each row an unseen level, and with no series.
@@ -277,7 +306,10 @@ class Spec:
         Spacing and the order within an interaction do not matter, and ``g`` finds ``C(g)`` if nothing else
         is meant.
         """
-        every: list[Term | GroupTerm] = [*self.terms, *self.groups]
+        every: list[Term | GroupTerm] = [
+            *self.terms,
+            *(one for one in self.groups if one.category or not self.categories),
+        ]
         found = terms_named(str(text), every, self.factors)
         if len(found) == 1:
             return found[0]

@@ -3,6 +3,7 @@
 from bayesformula.families.base import Family
 from bayesformula.families.beta import Beta
 from bayesformula.families.binomial import Binomial
+from bayesformula.families.categorical import Categorical
 from bayesformula.families.choice import chosen as chosen
 from bayesformula.families.gamma import Gamma
 from bayesformula.families.gaussian.family import Gaussian, LogNormal
@@ -16,6 +17,7 @@ from bayesformula.namespace import show_public_names
 __all__ = [
     "Beta",
     "Binomial",
+    "Categorical",
     "Family",
     "Gamma",
     "Gaussian",

@@ -361,6 +361,11 @@ class Family(Described, ABC):
         """Return itself, or the variant that this form of response needs."""
         return self
 
+    def laid_out(self, design: Design) -> Design:
+        """Return the design with those of its predictors that repeat the main formula."""
+        repeated = [name for name, text in self.formulas.items() if text is None and name not in design.spec.further]
+        return replace(design, spec=design.spec.repeated(repeated)) if repeated else design
+
     @property
     def link_function(self) -> Link:
         """The link, which gives the scale of η. Its inverse is what ``back_transform`` applies."""

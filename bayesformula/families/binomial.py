@@ -73,7 +73,7 @@ class Binomial(RowwiseFamily):
         if response.levels is not None and len(response.levels) > 2:
             raise BayesFormulaError(
                 f"Binomial needs two outcomes, but {design.spec.response!r} has {quoted(response.levels)}. Name the "
-                "success, as in I(y == 'yes'), or use family='ordinal' if they have an order."
+                "success, as in I(y == 'yes'), or use family='categorical', or 'ordinal' if they have an order."
             )
         if response.trials is not None:
             remedy = "Write cbind(successes, trials - successes), and check that no row has more successes than trials."

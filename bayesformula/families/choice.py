@@ -6,6 +6,7 @@ from bayesformula.errors import BayesFormulaError, suggestion
 from bayesformula.families.base import Family
 from bayesformula.families.beta import Beta
 from bayesformula.families.binomial import Binomial
+from bayesformula.families.categorical import Categorical
 from bayesformula.families.gamma import Gamma
 from bayesformula.families.gaussian.family import Gaussian, LogNormal
 from bayesformula.families.negative_binomial import NegativeBinomial
@@ -24,6 +25,8 @@ _BY_NAME: dict[str, Callable[[], Family]] = {
     "beta": Beta,
     "weibull": Weibull,
     "ordinal": Ordinal,
+    "categorical": Categorical,
+    "multinomial": Categorical,
 }
 
 # By the lower-case names of statsmodels' family and link.

@@ -2,27 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-import pandas as pd
 
 from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.base import Block
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
-from bayesformula.families.base import Outcomes, OutcomesOf, Rows
-from bayesformula.families.distribution import Derivatives, Distribution
+from bayesformula.families.base import Rows
+from bayesformula.families.categories import CategoryLikelihood, OfCategories, observed_categories, require_several
+from bayesformula.families.distribution import Derivatives
 from bayesformula.families.links import OF_LINK, Latent, Link, of_probability, require_link
 from bayesformula.families.logarithms import log_product, softplus
-from bayesformula.families.rowwise import OWN, RowwiseFamily, RowwiseLikelihood, RowwiseOutcomes
+from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import TINY, bounded_exp, is_whole, require_form, require_values
 from bayesformula.numerics.sufficient import SufficientStatistics
 from bayesformula.priors.base import Regressors
 
-_MOST_CATEGORIES = 200  # more are a measurement, and their cuts would swamp the sampler
 _BEYOND = 1e30  # stands for an infinite cut, whose density then is 0 with no 0·∞ in any derivative
 _MODERATE = 150.0  # a bound on η and the cuts, within which products of their exponentials are floats
 
@@ -56,11 +55,9 @@ class Ordinal(RowwiseFamily):
         return "Odds ratios of a higher category" if self.link == "logit" else None
 
     def distribution(self, design: Design) -> "_Ordinal":
-        values, shares = design.learned("categories and cumulative shares", partial(_cumulative_shares, design))
-        levels = design.spec.left.levels
-        categories = pd.Index(values.astype(np.int64)) if levels is None else levels[values.astype(int)]
+        values, categories, shares = observed_categories(design)
         cuts = _Cuts(tuple(categories), OF_LINK[self.link].quantile(shares))
-        return (_Logit if self.link == "logit" else _Ordinal)(design, self.link, values, categories, cuts)
+        return (_Logit if self.link == "logit" else _Ordinal)(design, values, categories, self.link, cuts)
 
     def bind(self, design: Design) -> RowwiseLikelihood:
         return _Likelihood.of(self, design)
@@ -72,32 +69,17 @@ class Ordinal(RowwiseFamily):
             raise BayesFormulaError(
                 f"{design.spec.response!r} holds {quoted(left.levels)}, which have no order. Give them one with "
                 "factor(y, levels=c(...)) in the formula, or with pandas.Categorical(values, categories=[...], "
-                "ordered=True), lowest first."
+                "ordered=True), lowest first. If there is none, use family='categorical'."
             )
         remedy = "Make it an ordered categorical, or use a family for measurements."
         require_values(design, is_whole(design.y), "Ordinal needs ordered categories or whole numbers", remedy)
 
     def check(self, design: Design) -> None:
         self.check_rows(design)
-        categories = self.distribution(design).categories
-        name = design.spec.response
-        if len(categories) < 2:
-            raise ImproperPosteriorError(
-                f"{name!r} is {quoted(categories)} in every row, so there is no cut to place. Check the column."
-            )
-        if len(categories) > _MOST_CATEGORIES:
-            raise BayesFormulaError(
-                f"{name!r} has {len(categories):,} categories, and Ordinal takes {_MOST_CATEGORIES}. Merge "
-                "neighbours, or use a family for counts or measurements."
-            )
+        require_several(design, "Ordinal")
 
     def require_partitionable(self) -> None:
         raise not_on_partitions("The Ordinal family")
-
-
-def _cumulative_shares(design: Design) -> tuple[Floats, Floats]:
-    values, codes = np.unique(np.round(design.y), return_inverse=True)
-    return values, np.cumsum(np.bincount(codes, design.weights))[:-1] / design.weights.sum()
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,16 +135,11 @@ class _Cuts(Block):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Ordinal(Distribution):
+class _Ordinal(OfCategories):
     """A row's probability is P = F(upper) − F(lower), at its category's cuts less η."""
 
     link: str
-    values: Floats  # that stand for the categories: whole numbers themselves, and a factor's codes
-    categories: pd.Index
     cuts: _Cuts
-
-    discrete = True
-    unimodal = True
 
     @property
     def latent(self) -> Latent:
@@ -180,27 +157,23 @@ class _Ordinal(Distribution):
     def improper_parts(self) -> frozenset[str]:
         return frozenset(self.cuts.report(self.cuts.start()))
 
-    @cached_property
-    def _codes(self) -> Integers:
-        return np.searchsorted(self.values, np.round(self.observed))
-
     @property
     def ranks(self) -> int:
         return len(self.values)
 
     def outcome_ranks(self) -> tuple[Integers, Integers]:
-        return self._codes, self._codes
+        return self.codes, self.codes
 
     def rough_eta(self) -> Floats:
         """The latent value at the middle of each category's share."""
         shares = np.concatenate([[0], self.latent.cdf(self.cuts.marginal), [1]])
-        return self.latent.quantile((shares[1:] + shares[:-1]) / 2)[self._codes]
+        return self.latent.quantile((shares[1:] + shares[:-1]) / 2)[self.codes]
 
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return self._log_between(*self._ends(theta, eta, self._codes[rows]))
+        return self._log_between(*self._ends(theta, eta, self.codes[rows]))
 
     def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
-        codes = self._codes[rows]
+        codes = self.codes[rows]
         at_lower, at_upper = self._density_ratios(theta, eta, codes)
         jacobian = np.pad(self.cuts.jacobian(theta), ((0, 0), (1, 1), (0, 0)))
         in_theta = at_upper[..., None] * jacobian[:, codes + 1] - at_lower[..., None] * jacobian[:, codes]
@@ -208,23 +181,23 @@ class _Ordinal(Distribution):
 
     def gradient(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
         """A row depends on two cuts only, so the rows are summed by category before the chain rule takes them to θ."""
-        at_lower, at_upper = self._density_ratios(theta, eta, self._codes[rows])
+        at_lower, at_upper = self._density_ratios(theta, eta, self.codes[rows])
         members = self._members[rows]
         in_cuts = at_upper @ members[:, :-1] - at_lower @ members[:, 1:]
         return at_lower - at_upper, (in_cuts[:, None] @ self.cuts.jacobian(theta))[:, 0]
 
     def curvature(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        lower, upper = self._ends(theta, eta, self._codes[rows])
-        at_lower, at_upper = self._density_ratios(theta, eta, self._codes[rows])
+        lower, upper = self._ends(theta, eta, self.codes[rows])
+        at_lower, at_upper = self._density_ratios(theta, eta, self.codes[rows])
         return (at_upper - at_lower) ** 2 - at_upper * self.latent.slope(upper) + at_lower * self.latent.slope(lower)
 
     @cached_property
     def _members(self) -> Floats:
         """Each row's copies, in the column of its category."""
-        return np.asarray((self._codes[:, None] == np.arange(self.ranks)) * self.copies[:, None])
+        return np.asarray((self.codes[:, None] == np.arange(self.ranks)) * self.copies[:, None])
 
     def cdf_bounds(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
-        lower, upper = self._ends(theta, eta, self._codes[rows])
+        lower, upper = self._ends(theta, eta, self.codes[rows])
         return self.latent.cdf(lower), self.latent.cdf(upper)
 
     def probability(self, theta: Floats, eta: Floats, position: int) -> Floats:
@@ -277,7 +250,7 @@ class _Logit(_Ordinal):
     """Under the logit link P = F(upper)·F(−lower)·(1 − exp(−gap)), and the gap between the cuts is free of η."""
 
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        cuts, codes = self._padded(theta), self._codes[rows]
+        cuts, codes = self._padded(theta), self.codes[rows]
         of_gaps = np.log(_gap_factors(cuts)).take(codes, axis=1)
         if _are_moderate(cuts, eta):
             return of_gaps - np.log(np.multiply(*_inverse_tails(cuts, eta, codes)))
@@ -288,20 +261,20 @@ class _Logit(_Ordinal):
         cuts, copies = self._padded(theta), self.copies[rows]
         if not _are_moderate(cuts, eta):
             return super().log_likelihood(theta, eta, rows)
-        below, above = _inverse_tails(cuts, eta, self._codes[rows])
+        below, above = _inverse_tails(cuts, eta, self.codes[rows])
         below *= above
         return np.log(_gap_factors(cuts)) @ (np.ones(len(copies)) @ self._members[rows]) - log_product(below, copies)
 
     def gradient(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
         members = self._members[rows]
-        below, above = self._tails(theta, eta, self._codes[rows])
+        below, above = self._tails(theta, eta, self.codes[rows])
         of_gaps = (np.ones(len(members)) @ members) / _gap_factors(self._padded(theta))
         in_cuts = (of_gaps - below @ members)[:, :-1] - (of_gaps - above @ members)[:, 1:]
         below -= above
         return below, (in_cuts[:, None] @ self.cuts.jacobian(theta))[:, 0]
 
     def curvature(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        lower, upper = self._ends(theta, eta, self._codes[rows])
+        lower, upper = self._ends(theta, eta, self.codes[rows])
         return self.latent.bend_below(lower) + self.latent.bend_below(upper)
 
     def probability(self, theta: Floats, eta: Floats, position: int) -> Floats:
@@ -351,18 +324,12 @@ def _inverse_tails(cuts: Floats, eta: Floats, codes: Integers) -> tuple[Floats, 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Likelihood(RowwiseLikelihood):
+class _Likelihood(CategoryLikelihood):
     distribution: _Ordinal
 
     title = "Bayesian ordinal regression"
-    of_probabilities = True
-    picture = "categories"
     words = "An ordered category. The cuts are flat but in order, and take the place of an intercept."
     if_misshapen = "Look for a missing term, or one that acts unequally on the cuts, or try the other link."
-
-    @property
-    def categories(self) -> pd.Index:
-        return self.distribution.categories
 
     def regressors(self, statistics: SufficientStatistics) -> Regressors:
         """The cuts absorb the columns' means as an intercept would, so priors see the columns centred."""
@@ -384,54 +351,8 @@ class _Likelihood(RowwiseLikelihood):
         cuts = self.distribution.cuts
         return np.asarray(np.mean([draws.parameters[name] for name in cuts.report(cuts.start())], axis=0))
 
-    def coded(self, values: Floats) -> Floats:
-        codes = self.design.spec.left.codes
-        return values if codes is None else codes[values.astype(int)].astype(float)
-
-    def replicates(self) -> OutcomesOf:
-        return partial(_on_rows, self.distribution.on(self.design.emptied()))
-
     def facts(self) -> dict[str, str]:
-        names = [str(category) for category in self.categories]
-        shown = names if len(names) <= 12 else [*names[:3], "…", names[-1]]
-        return super().facts() | {"Order": " < ".join(shown)}
+        return super().facts() | {"Order": self.listing(" < ")}
 
     def equation(self, linear: str) -> str:
         return f"{self.distribution.link} P(y ≤ k) = cutₖ − {linear.replace('+', '−') or 0}"
-
-
-@dataclass(frozen=True, eq=False)
-class _Categories(RowwiseOutcomes):
-    distribution: _Ordinal
-
-    def of_category(self, position: int) -> Outcomes:
-        return _Indicator(self.distribution, position)
-
-
-@dataclass(frozen=True, eq=False)
-class _Indicator(Outcomes):
-    """1 where the response is one category, and else 0."""
-
-    distribution: _Ordinal
-    position: int
-
-    @property
-    def discrete(self) -> bool:
-        return True
-
-    def mean(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
-        return self.distribution.probability(draws.thetas[OWN], eta, self.position)
-
-    def variance(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
-        mean = self.mean(draws, eta, rows)
-        return mean * (1 - mean)
-
-    def quantile(self, draws: Draws, eta: Floats, rows: Rows, probability: Floats) -> Floats:
-        return np.asarray(probability > 1 - self.mean(draws, eta, rows), float)
-
-    def simulate(self, draws: Draws, eta: Floats, rng: np.random.Generator) -> Floats:
-        return self.quantile(draws, eta, slice(None), rng.random(eta.shape))
-
-
-def _on_rows(distribution: _Ordinal, design: Design) -> Outcomes:
-    return _Categories(distribution.on(design))

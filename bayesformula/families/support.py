@@ -29,7 +29,9 @@ def require_form(design: Design, family: object, *forms: Form) -> None:
             f"{name} is censored, which {family} does not allow for. Use family='gaussian', 'lognormal' or 'weibull'."
         )
     assert left.levels is not None
-    remedy = "family='binomial'" if len(left.levels) <= 2 else "family='ordinal' if they have an order"
+    remedy = (
+        "family='binomial'" if len(left.levels) <= 2 else "family='categorical', or 'ordinal' if they have an order"
+    )
     raise BayesFormulaError(
         f"{name!r} is a factor of text or categories ({quoted(left.levels, 3)}) where {family} needs numbers. "
         f"Convert the column, compare it with one level, as in I(g == 'a'), or use {remedy}."

@@ -118,10 +118,11 @@ def bind_group(
         typical=0.5 / spreads,
         origin=origin,
         prior_at_origin=prior_at_origin,
-        scaled=chosen[0] is None and (own is not None or relative) and not term.predictor,
+        scaled=chosen[0] is None and (own is not None or relative) and not term.prefix,
         lkj=asked.lkj,
         dispersed=relative and regressors.per_spread is not None,
         predictor=term.predictor,
+        category=term.category,
     )
 
 

@@ -11,6 +11,8 @@ from scipy import linalg
 
 from bayesformula import priors
 from bayesformula.arrays import Floats, Integers, placed
+from bayesformula.blocks.base import prefixed
+from bayesformula.blocks.categories import across_categories
 from bayesformula.blocks.groups import Group
 from bayesformula.blocks.prior import BoundPrior, joined
 from bayesformula.design import Design, GroupTerm, Spec, is_partitioned, not_on_partitions
@@ -73,7 +75,7 @@ class Model:
 
     @property
     def exog_names(self) -> list[str]:
-        return list(self.spec.names[: self.spec.listed])
+        return [self.names[j] for j in self.listed]
 
     @property
     def endog_names(self) -> str:
@@ -119,13 +121,15 @@ class Model:
         own = flat.any(axis=0)
         names = tuple(compress(bound.flat_names, np.ravel(own)))
         self.regressors.require_independent(self.statistics.x @ flat[:, own], names, "a flat prior")
+        if self.spec.categories and len(bound.centre) == len(self.spec.names):
+            bound = across_categories(bound, self.spec.categories)
         return {"": BoundPredictor("", self.regressors, self.prior, bound), **self.further}
 
     @cached_property
     def further(self) -> Mapping[str, BoundPredictor]:
-        """The `predictors` after the main one. Any others that the family has are a part of its θ."""
+        """The `predictors` after the main one. The family's others are a part of its θ, or share the main prior."""
         declared = {one.name: one for one in self.family.predictors}
-        return {name: declared[name].bind(self.design) for name in self.likelihood.further}
+        return {name: declared[name].bind(self.design) for name in self.likelihood.further if declared}
 
     @cached_property
     def width(self) -> int:
@@ -145,7 +149,17 @@ class Model:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The names of all the coefficients in β."""
-        return (*self.spec.names, *(name for one in self.further.values() for name in one.summary_rows.names))
+        main = (prefixed(category, name) for category in self.spec.categories[1:] or [""] for name in self.spec.names)
+        return (*main, *(name for one in self.further.values() for name in one.summary_rows.names))
+
+    @cached_property
+    def listed(self) -> Integers:
+        """Where the coefficients that results list lie in β: the main formula's, but for those of smooths."""
+        return (
+            np.arange(self.spec.log_odds * len(self.spec.names))
+            .reshape(self.spec.log_odds, -1)[:, : self.spec.listed]
+            .ravel()
+        )
 
     @cached_property
     def stacked_statistics(self) -> SufficientStatistics:
@@ -154,10 +168,11 @@ class Model:
         Each further predictor adds rows that have the cross-products of its own columns, and a response of 0.
         """
         root = self.statistics.root
-        for other in (one.regressors.data for one in self.further.values()):
+        others = [self.statistics] * (self.spec.log_odds - 1) + [one.regressors.data for one in self.further.values()]
+        for other in others:
             x = linalg.block_diag(root[:, :-1], other.x * abs(root[0, 0] / other.root[0, 0]))
             root = np.column_stack([x, np.append(root[:, -1], np.zeros(len(other.x)))])
-        return replace(self.statistics, root=root) if self.further else self.statistics
+        return replace(self.statistics, root=root) if others else self.statistics
 
     def family_rows(self, rows: Mapping[str, Floats], coefficients: Floats) -> dict[str, Floats]:
         """Return the summary's rows for the family's parameters, followed by the further predictors' coefficients."""
@@ -189,7 +204,7 @@ class Model:
     def _bound_group(self, term: GroupTerm) -> Group:
         key = grouping_key(term.label)
         asked = self.group_priors.get(key, priors.Group())
-        if term.predictor:
+        if term.predictor in self.further:
             predictor = self.further[term.predictor]
             regressors, prior, scale = predictor.regressors, predictor.prior, predictor.typical_sd
         else:
@@ -280,7 +295,7 @@ class Model:
             for term in self.spec.groups:
                 remedy = f"Write it as a fixed factor, C({term.grouping})."
                 raise not_on_partitions(f"The group term {term.name}", remedy)
-        design = extended(self.design, rows, weights)
+        design = self.family.laid_out(extended(self.design, rows, weights))
         if _repeats(self.design, design):
             warn(
                 f"The rows given to update() begin with the {self.design.n} that were fitted, which now count twice. "

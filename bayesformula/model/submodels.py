@@ -105,15 +105,16 @@ def shared_with(model: Model, part: Design) -> Shared:
 
 def prior_within(model: Model, part: Model) -> BoundPrior | None:
     """Return a sub-model's prior in terms of the model's own β, or None if its further predictors are others."""
-    further = model.width - len(model.spec.names)
-    if part.width - len(part.spec.names) != further:
+    copies = model.spec.log_odds
+    further = model.width - copies * len(model.spec.names)
+    if part.width - copies * len(part.spec.names) != further:
         return None
     if part.spec.structure == model.spec.structure:
         return part.bound
     shared, bound = shared_with(model, part.design), part.bound
-    moved = linalg.block_diag(shared.directions, np.eye(further))
+    moved = linalg.block_diag(*[shared.directions] * copies, np.eye(further))
     blocks = tuple(replace(block, basis=moved @ dense(block.basis)) for block in bound.blocks)
-    centre = np.append(shared.centre, np.zeros(further)) + moved @ bound.centre
+    centre = np.append(np.tile(shared.centre, copies), np.zeros(further)) + moved @ bound.centre
     return replace(bound, centre=centre, flat=moved @ bound.flat, blocks=blocks)
 
 
@@ -179,7 +180,7 @@ def constrained(model: Model, rows: Floats, values: Floats) -> Model | None:
     # A block that has lost every direction no longer has a scale to learn.
     blocks = (block if abs(block.basis).sum() else replace(block, variances=Variances()) for block in bound.blocks)
     bound = replace(bound, blocks=tuple(blocks))
-    if model.prior.spans_only:
+    if model.prior.spans_only and model.spec.log_odds == 1:
         p = len(model.spec.names)
         bound = replace(bound, centre=np.append(_nearest_zero(model, rows[:, :p], values), bound.centre[p:]))
     return rebound(model, bound)
@@ -187,15 +188,14 @@ def constrained(model: Model, rows: Floats, values: Floats) -> Model | None:
 
 def unnamed(model: Model, equalities: Floats, values: Floats, inequalities: Floats) -> Shared:
     """Return the main coefficients that change no combination of a hypothesis, about a point where it holds."""
-    p = len(model.spec.names)
-    equalities, inequalities = equalities[:, :p], inequalities[:, :p]
-    named = np.vstack([equalities, inequalities])
+    p, copies = len(model.spec.names), model.spec.log_odds
+    named = np.vstack([equalities, inequalities])[:, : copies * p].reshape(-1, p)  # a term is tested in all categories
     k = _rank(named)
     _, upper, order = linalg.qr(unit_columns(named.T)[0].T, mode="economic", pivoting=True)
     directions = np.zeros((len(order), len(order) - k))
     directions[order[k:]] = np.eye(len(order) - k)
     directions[order[:k]] = -solve_upper(upper[:k, :k], upper[:k, k:])
-    centre = _nearest_zero(model, equalities, values) if len(values) else np.zeros(len(order))
+    centre = _nearest_zero(model, equalities[:, :p], values) if len(values) and copies == 1 else np.zeros(len(order))
     return Shared(centre, directions, tuple(model.spec.names[j] for j in order[k:]))
 
 

@@ -63,7 +63,7 @@ def to_arviz(posterior: Posterior) -> Any:
             dims[term.grouping] = named(term.grouping)
             levels[dims[term.grouping]] = _labels(term.levels)
         for j, name in enumerate(term.coefficients):
-            variables[named(prefixed(term.predictor, f"{name}|{term.grouping}"))] = by_chain(
+            variables[named(prefixed(term.prefix, f"{name}|{term.grouping}"))] = by_chain(
                 effects[..., j].copy(), dims[term.grouping]
             )
 

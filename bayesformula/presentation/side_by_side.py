@@ -41,7 +41,7 @@ def side_by_side(fits: Mapping[str, Posterior], alpha: float | None, listing: Li
     for fit, frame in zip(fits.values(), frames, strict=True):
         model = fit.model
         entries = list(_entries(frame, alpha))
-        p = model.spec.listed
+        p = len(model.listed)
         if exponentiate:
             entries[:p] = _ratio_entries(ratio_frame(fit, level))
         coefficients.append(dict(zip(_coefficient_keys(model.spec.layout)[:p], entries[:p], strict=True)))
@@ -78,9 +78,9 @@ def _group_keys(model: Model) -> dict[str, Hashable]:
         grouping = grouping_key(term.label)
         by_name = dict(zip(term.layout.names, _coefficient_keys(term.layout), strict=True))
         for name, key in by_name.items():
-            keys[prefixed(term.predictor, f"sd({name}|{term.grouping})")] = (key, grouping)
+            keys[prefixed(term.prefix, f"sd({name}|{term.grouping})")] = (key, grouping)
         for one, other in itertools.permutations(by_name, 2):
-            keys[prefixed(term.predictor, f"cor({one},{other}|{term.grouping})")] = (
+            keys[prefixed(term.prefix, f"cor({one},{other}|{term.grouping})")] = (
                 frozenset([by_name[one], by_name[other]]),
                 grouping,
                 "cor",

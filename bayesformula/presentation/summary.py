@@ -122,7 +122,7 @@ def group_priors(model: Model) -> Iterator[str]:
                 sd = f"({sd})^2"
             yield f"{sd} = {prior.known:g}" if prior.known else f"{sd} ~ {prior}"
         if len(group.names) > 1:
-            yield f"correlations within {prefixed(group.predictor, group.grouping)} ~ LKJ({group.lkj:g})"
+            yield f"correlations within {prefixed(group.predictor or group.category, group.grouping)} ~ LKJ({group.lkj:g})"
 
 
 def sampler(posterior: Posterior) -> str:
@@ -133,7 +133,7 @@ def sampler(posterior: Posterior) -> str:
 
 def estimate_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float) -> list[Table]:
     """The coefficients with the other parameters below them, then what only some models have."""
-    p = posterior.model.spec.listed
+    p = len(posterior.model.listed)
     columns = numbers.estimate_columns(frame, alpha)
     # Most other parameters are positive by definition.
     signs: list[Cell] = [*map(numbers.probability, frame["p_positive"].iloc[:p]), *[""] * (len(frame) - p)]

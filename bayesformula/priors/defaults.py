@@ -101,7 +101,8 @@ class Weak(Vague):
     def of_slopes(self, regressors: Regressors, directions: Floats, constant: Floats) -> PriorBlock:
         """Return the block of what some `directions` span beyond their `constant`, which takes the slopes' means."""
         basis = directions @ orthonormal_complement(_precision_root(regressors, directions), constant)
-        variances = Variances() if regressors.spec.absorbed else self.widening(constant.shape[1] + regressors.cuts)
+        flat = constant.shape[1] * regressors.spec.log_odds + regressors.cuts
+        variances = Variances() if regressors.spec.absorbed else self.widening(flat)
         return PriorBlock(basis * self.scale * regressors.null_sd(), variances, scaled=False)
 
     def widening(self, flat: int) -> Variances:

@@ -94,7 +94,8 @@ class Normal(_ByCoefficient):
         bound = self.independent(regressors, proper, sd[proper], scaled=False)
         if root is not None:
             bound = replace(bound, blocks=(PriorBlock(np.eye(len(sd))[:, proper] @ root, scaled=False),))
-        return replace(bound, centre=np.where(proper, addressing.vector(self.mean, spec, "mean", 0.0), 0.0))
+        centre = np.where(proper, addressing.vector(self.mean, spec, "mean", 0.0), 0.0)
+        return replace(bound, centre=centre, blocks=tuple(replace(one, by_coefficient=True) for one in bound.blocks))
 
     def describe(self) -> str:
         name, spread = ("Sd", self.sd) if self.cov is None else ("Variance", self.cov)

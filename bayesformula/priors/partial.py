@@ -27,7 +27,8 @@ class PartialJZS(Prior):
     default for one predictor, and for two groups or one factor of any sizes.
 
     Under other families they are multivariate t with the scale r·u, and with 3 degrees of freedom, or for `Ordinal` 2
-    more than its cuts. The evidence is then finite under separation. u is σ for `Weibull`, √dispersion for `Gamma`,
+    more than its cuts, and for `Categorical` 1 more than its levels.
+    The evidence is then finite under separation. u is σ for `Weibull`, √dispersion for `Gamma`,
     √(dispersion/(ȳ(1 − ȳ))) for `Beta`, and else 1.
 
     As the prior of a fit, it leaves the intercept flat and treats all slopes as further columns.
@@ -88,7 +89,7 @@ class PartialJZS(Prior):
 
     def of_further(self, regressors: Regressors, basis: Floats) -> PriorBlock:
         """Return the block of the further columns, which `basis` makes orthonormal."""
-        df = 1 if regressors.normal_errors else 2 + max(regressors.cuts, 1)
+        df = 1 if regressors.normal_errors else 2 + max(regressors.cuts, regressors.spec.log_odds)
         g = self.g_prior(regressors.data.n, basis.shape[1], df)
         if regressors.per_spread:
             return PriorBlock(basis * regressors.per_spread(), g, scaled=False, dispersed=True)

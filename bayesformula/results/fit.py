@@ -68,7 +68,7 @@ class Fit(Effects):
         warn_of([*posterior.warnings, *smooths.basis_notes(posterior), *self.model.notes])
 
     def __repr__(self) -> str:
-        p = self.model.spec.listed
+        p = len(self.model.listed)
         return f"<Fit {self.formula!r}: {self.nobs} rows, {p} coefficients, {self.prior}, {self.method}>"
 
     if not TYPE_CHECKING:  # which would else accept any attribute
@@ -132,8 +132,8 @@ class Fit(Effects):
 
     def cov_params(self) -> pd.DataFrame:
         """The posterior covariance of the coefficients."""
-        p = self.model.spec.listed
-        return pd.DataFrame(self.posterior.cov()[:p, :p], self.model.exog_names, self.model.exog_names)
+        listed = self.model.listed
+        return pd.DataFrame(self.posterior.cov()[listed[:, None], listed], self.model.exog_names, self.model.exog_names)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Credible intervals of the coefficients, in columns 0 and 1."""

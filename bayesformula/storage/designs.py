@@ -41,7 +41,7 @@ def spec_record(spec: Spec) -> Record:
         "group_terms": _bars(spec, ""),
         "absorbed": list(spec.absorbed),
         "offsets": [_factor_record(spec.numbers[label]) for label in spec.offsets],
-        "further": {name: _further_record(spec, name) for name in spec.further},
+        "further": {name: _further_record(spec, name) for name in spec.stated_further},
         "factors": [_factor_record(factor) for factor in spec.factors.values()],
         "groupings": {name: _grouping_record(one) for name, one in spec.groupings.items()},
         "coefficients": list(spec.names),

@@ -120,12 +120,13 @@ def _model(record: Record, spec: Spec, data: Record, permission: Permission) -> 
     family = family.for_response(design)
     if family.formulas.keys() != spec.further.keys():
         raise ValueError("its design has a formula that its family lacks")
+    design = family.laid_out(design)
     prior = priors.chosen(said["prior"])
     ends = {label: Ends(*map(float, one)) for label, one in data["ends"].items()}
     statistics = replace(_statistics(data["statistics"], design), ends=ends)
     if permission.functions and design.in_memory and not gives_fitted_values(design, family, statistics, data):
         raise _changed(permission, "give other values than were fitted")
-    of_groups = group_priors(said["group_prior"] or None, spec)
+    of_groups = group_priors(said["group_prior"] or None, design.spec)
     default = said["default_prior"] and priors.chosen(said["default_prior"])
     return Model(design, family, prior, of_groups, statistics, sampling, prior, stated_default=default).under(prior)
 

@@ -51,8 +51,8 @@ class Fitted(NamedTuple):
         return cls(evidence, relative).with_draws(posterior.model, trace.take(_some(posterior, _REWEIGHTED)), chains)
 
     def with_draws(self, model: Model, draws: Draws, chains: int) -> "Fitted":
-        main, spread = draws.coefficients[:, model.spec.span("")], model.likelihood.spread(draws)
-        return self._replace(coefficients=main, sigma=draws.unit, spread=spread, chains=chains)
+        main = draws.coefficients[:, : model.spec.log_odds * len(model.spec.names)]
+        return self._replace(coefficients=main, sigma=draws.unit, spread=model.likelihood.spread(draws), chains=chains)
 
 
 def fitted(fitter: Fitter, model: Model) -> Fitted:

@@ -51,7 +51,7 @@ def prior_and_posterior(
     posterior: Posterior, which: Which, alpha: float, ax: Axes | None, rng: np.random.Generator
 ) -> Figure:
     model = posterior.model
-    p = model.spec.listed
+    p = len(model.listed)
     names = row_names(posterior)
     parameters = list(posterior.parameters())
     chosen = _by_default(posterior, parameters) if which is None else named(which, names, model)
@@ -94,7 +94,7 @@ def prior_and_posterior(
 
 def _by_default(posterior: Posterior, parameters: list[str]) -> Integers:
     """Positions among the summary's rows: the coefficients and σ or, without either, the other parameters."""
-    p = posterior.model.spec.listed
+    p = len(posterior.model.listed)
     if not p and not parameters:
         raise BayesFormulaError("The model has no coefficients or other parameters to plot. Add a term to see one.")
     shown = clearest(posterior, np.arange(p), p if p <= _MOST_PANELS else _FEW_PANELS)
@@ -274,7 +274,7 @@ def trace(posterior: Posterior, which: Which) -> Figure:
     r_hat = table["r_hat"].to_numpy()
     ess = table["ess_bulk"].to_numpy()
     spec = posterior.model.spec
-    fails = np.delete(posterior.draws.failures(), slice(spec.listed, posterior.model.width))
+    fails = np.delete(posterior.draws.failures(), np.delete(np.arange(posterior.model.width), posterior.model.listed))
     chosen = highest(fails + 1 / ess, _MOST_TRACES) if which is None else named(which, names, posterior.model)
     figure = style.new_figure(height=1.0 + 1.05 * len(chosen))
     axes = style.panels(figure, 2 * len(chosen), 2, width_ratios=[3, 1])
