@@ -36,7 +36,7 @@ class Group(Block):
     lkj: float = 1.0
     dispersed: bool = False  # whether that σ is the family's own spread, as it can be in a test
     predictor: str = ""  # the further linear predictor that it belongs to, if not to the main one
-    category: str = ""  # the level of a categorical response that the main one stands for
+    prefix: str = ""  # what its rows are marked with
 
     @cached_property
     def unknown(self) -> list[int]:
@@ -155,7 +155,7 @@ class Group(Block):
 
     def sd_name(self, coefficient: str) -> str:
         """Return the summary's name for the sd of one effect."""
-        return prefixed(self.predictor or self.category, f"sd({coefficient}|{self.grouping})")
+        return prefixed(self.prefix, f"sd({coefficient}|{self.grouping})")
 
     def rows(self, theta: Floats, sigma: Floats) -> dict[str, Floats]:
         """Summary rows for the unknown sds and the correlations."""
@@ -182,7 +182,7 @@ class Group(Block):
         return theta[:, [*self.unknown, *range(q, theta.shape[1])]]
 
     def _correlation_name(self, j: int, i: int) -> str:
-        return prefixed(self.predictor or self.category, f"cor({self.names[j]},{self.names[i]}|{self.grouping})")
+        return prefixed(self.prefix, f"cor({self.names[j]},{self.names[i]}|{self.grouping})")
 
 
 def correlation_root(correlations: Floats) -> Floats:

@@ -122,7 +122,7 @@ def bind_group(
         lkj=asked.lkj,
         dispersed=relative and regressors.per_spread is not None,
         predictor=term.predictor,
-        category=term.category,
+        prefix=term.prefix,
     )
 
 

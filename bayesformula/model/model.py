@@ -121,8 +121,6 @@ class Model:
         own = flat.any(axis=0)
         names = tuple(compress(bound.flat_names, np.ravel(own)))
         self.regressors.require_independent(self.statistics.x @ flat[:, own], names, "a flat prior")
-        if self.spec.categories and len(bound.centre) == len(self.spec.names):
-            bound = across_categories(bound, self.spec.categories)
         return {"": BoundPredictor("", self.regressors, self.prior, bound), **self.further}
 
     @cached_property
@@ -137,10 +135,18 @@ class Model:
         return int(self.spec.span(["", *self.likelihood.further][-1]).stop)
 
     @cached_property
+    def main_bound(self) -> BoundPrior:
+        """The prior of the main formula's coefficients, in all the categories for which it is repeated."""
+        bound = self.predictors[""].bound
+        if not self.spec.categories or len(bound.centre) > len(self.spec.names):
+            return bound
+        return across_categories(bound, self.spec.categories)
+
+    @cached_property
     def bound(self) -> BoundPrior:
         """The prior of β. The predictors' priors are independent, unless the main one has bound to all of β."""
-        if len((main := self.predictors[""].bound).centre) == self.width:
-            return main
+        if len(self.main_bound.centre) == self.width:
+            return self.main_bound
         columns = np.arange(self.width)
         return joined(
             [one.bound.embedded(columns[self.spec.span(k)], self.width) for k, one in self.predictors.items()]
@@ -155,11 +161,11 @@ class Model:
     @cached_property
     def listed(self) -> Integers:
         """Where the coefficients that results list lie in β: the main formula's, but for those of smooths."""
-        return (
-            np.arange(self.spec.log_odds * len(self.spec.names))
-            .reshape(self.spec.log_odds, -1)[:, : self.spec.listed]
-            .ravel()
-        )
+        return np.flatnonzero(np.tile(np.arange(len(self.spec.names)) < self.spec.listed, self.spec.log_odds))
+
+    def listed_of(self, columns: Sequence[int]) -> Integers:
+        """Return which of the `listed` coefficients belong to some columns of the main formula."""
+        return np.flatnonzero(np.isin(self.listed % max(len(self.spec.names), 1), columns))
 
     @cached_property
     def stacked_statistics(self) -> SufficientStatistics:

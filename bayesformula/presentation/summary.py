@@ -122,7 +122,7 @@ def group_priors(model: Model) -> Iterator[str]:
                 sd = f"({sd})^2"
             yield f"{sd} = {prior.known:g}" if prior.known else f"{sd} ~ {prior}"
         if len(group.names) > 1:
-            yield f"correlations within {prefixed(group.predictor or group.category, group.grouping)} ~ LKJ({group.lkj:g})"
+            yield f"correlations within {prefixed(group.prefix, group.grouping)} ~ LKJ({group.lkj:g})"
 
 
 def sampler(posterior: Posterior) -> str:

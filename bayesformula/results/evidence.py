@@ -170,8 +170,9 @@ def hypothesis(fit: Posterior, test_prior: PriorLike | None, statement: str) -> 
     """Weigh a statement under a prior, or that of the fit's tests. Its other parameters are refused by name."""
     model = fit.model
     parameters = list(fit.parameters())
+    names = model.names[: model.listed.max(initial=-1) + 1]
     try:
-        zeros, region = simplified(read_comparisons(statement, model.exog_names, parameters), model.width)
+        zeros, region = simplified(read_comparisons(statement, names, parameters), model.width)
     except ContradictionError:
         raise BayesFormulaError(
             f"The parts of {statement!r} contradict each other, or leave only a boundary. Check the "

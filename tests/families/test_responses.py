@@ -93,7 +93,7 @@ def test_an_implied_intercept_codes_factors_as_beside_one(formula):
         ("sick ~ x", "beta", "strictly between"),
         ("g ~ x", "ordinal", "no order"),
         ("time ~ x", "ordinal", "whole numbers"),
-        ("I(sick * 0) ~ x", "ordinal", "no cut"),
+        ("I(sick * 0) ~ x", "ordinal", "needs two categories"),
         ("cases ~ x + I(1 - x)", "ordinal", "cuts already"),
         ("Surv(time, sick + 1) ~ x", "weibull", "status == 2"),
         ("Surv(time, time, sick) ~ x", "weibull", "late entry"),

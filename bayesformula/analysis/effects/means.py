@@ -288,8 +288,9 @@ def contrast(posterior: Posterior, given: Any, alpha: float) -> pd.DataFrame:
             rows[j] = _weights(item, names, parameters)
         labels.append(item if isinstance(item, str) else _written(rows[j], names))
     index = given.index if isinstance(given, pd.DataFrame) else pd.Index(labels)
-    rows = np.pad(rows, [(0, 0), (0, len(posterior.model.spec.names) - len(names))])  # for any smooths
-    return Linear.of(index, posterior, rows, constants).table(alpha)
+    weights = np.zeros((len(rows), posterior.model.spec.log_odds * len(posterior.model.spec.names)))
+    weights[:, posterior.model.listed] = rows
+    return Linear.of(index, posterior, weights, constants).table(alpha)
 
 
 def _items(given: Any) -> list[Any]:

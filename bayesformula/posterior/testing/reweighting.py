@@ -110,7 +110,7 @@ def reweighted(fit: Fitted, old: Model, new: Model) -> Fitted | None:
     """The evidence of `new`, which is the `old` model under another prior; None where the draws cannot be trusted."""
     if len(fit.sigma) < FEWEST_DRAWS or not _differ_in_coefficients_alone(old, new):
         return None
-    before, after = old.predictors[""].bound, new.predictors[""].bound
+    before, after = old.main_bound, new.main_bound
 
     def log_weights(*draws: Floats) -> Floats:
         return log_density(after, *draws) - log_density(before, *draws)
@@ -170,7 +170,7 @@ def _log_normal_mixture(variances: Variances, z: Floats) -> Floats:
 def _differ_in_coefficients_alone(old: Model, new: Model) -> bool:
     """Tell whether only the coefficients' priors differ, and `log_density` can give both of those."""
     groups = [[(group.sds, group.scaled, group.lkj) for group in model.groups] for model in (old, new)]
-    before, after = old.predictors[""].bound, new.predictors[""].bound
+    before, after = old.main_bound, new.main_bound
     if groups[0] != groups[1] or before.sigma != after.sigma or not after.blocks:
         return False
     return all(

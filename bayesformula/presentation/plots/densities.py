@@ -167,7 +167,7 @@ def _of_coefficients(
     posterior: Posterior, columns: Integers, alpha: float, rng: np.random.Generator
 ) -> list[_Densities]:
     """Return the densities of some coefficients, on grids that span the posterior and reach towards the prior."""
-    p = len(posterior.model.spec.names)
+    p, columns = posterior.model.width, posterior.model.listed[columns]
     found = []
     if not posterior.has_one_prior:
         for j in columns:
@@ -273,8 +273,8 @@ def trace(posterior: Posterior, which: Which) -> Figure:
     table = summary_frame(posterior, 0.05)
     r_hat = table["r_hat"].to_numpy()
     ess = table["ess_bulk"].to_numpy()
-    spec = posterior.model.spec
-    fails = np.delete(posterior.draws.failures(), np.delete(np.arange(posterior.model.width), posterior.model.listed))
+    fails = posterior.draws.failures()
+    fails = np.append(fails[posterior.model.listed], fails[posterior.model.width :])
     chosen = highest(fails + 1 / ess, _MOST_TRACES) if which is None else named(which, names, posterior.model)
     figure = style.new_figure(height=1.0 + 1.05 * len(chosen))
     axes = style.panels(figure, 2 * len(chosen), 2, width_ratios=[3, 1])

@@ -89,7 +89,7 @@ def _working_rows(posterior: Posterior, predictor: str) -> tuple[Floats, Floats]
         precisions = likelihood.precisions(typical)
         return precisions, precisions * (model.design.y - fitted_values(posterior))
     slope, curvature = likelihood.slope_and_curvature(
-        typical, model.eta(typical), list(model.predictors).index(predictor)
+        typical, model.eta(typical), ["", *likelihood.further].index(predictor)
     )
     return np.maximum(curvature, 0), slope
 

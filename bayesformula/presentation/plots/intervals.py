@@ -36,12 +36,13 @@ def coefficients(posterior: Posterior, which: Which, alpha: float, standardize: 
     names = model.exog_names
     if not names:
         raise BayesFormulaError("The model has no coefficients to plot. See plot.posterior() for sigma.")
-    every = np.arange(int(model.spec.intercept and len(names) > 1), len(names))
+    every = model.listed_of(range(model.spec.intercept and model.spec.listed > 1, model.spec.listed))
     narrow, wide = _without_wide_factors(model, every, _MOST_ROWS)
     chosen = clearest(posterior, narrow, _MOST_ROWS) if which is None else named(which, names, model)
     marginals = posterior.linear()
     table = np.array([posterior.centre, *marginals.interval(alpha), *marginals.interval(0.5)])
-    centre, lower, upper, low, high = table[:, chosen] * (_units(posterior)[chosen] if standardize else 1)
+    columns = model.listed[chosen]
+    centre, lower, upper, low, high = table[:, columns] * (_units(posterior)[columns] if standardize else 1)
     own = ax is None
     labels = style.labels([names[j] for j in chosen], 48 if own else 36)
     width = style.WIDTH + 0.05 * max(0, max(map(len, labels)) - 24)  # so that long names leave room for the intervals
@@ -82,7 +83,7 @@ def _units(posterior: Posterior) -> Floats:
     units[whole] = (
         statistics.sds[whole] * np.sqrt(statistics.n) / abs(statistics.root[0, 0])
     )  # over the sum of the weights
-    return np.where(units > 0, units, 1.0)
+    return np.tile(np.where(units > 0, units, 1.0), design.spec.log_odds)
 
 
 def _is_step(design: Design, label: str) -> bool:
@@ -101,7 +102,7 @@ def _without_wide_factors(model: Model, among: Integers, most: int) -> tuple[Int
     factors = [term for term in spec.terms if any(spec.factors[label].levels is not None for label in term.factors)]
     omitted = []
     for term in sorted(factors, key=lambda term: -len(term.columns)):
-        rest = np.setdiff1d(among, term.columns)
+        rest = np.setdiff1d(among, model.listed_of(term.columns))
         if len(among) <= most or len(term.columns) <= _FEW_LEVELS or not len(rest):
             break
         among = rest

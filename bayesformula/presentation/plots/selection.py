@@ -27,7 +27,7 @@ def named(which: str | Sequence[str], names: Sequence[str], model: Model | None 
     for name in _listed(which):
         own = [names.index(name)] if name in names else []
         if not own and model is not None and (term := fixed_term(model.spec, name)):
-            own = [j for j in term.columns if j < model.spec.listed]
+            own = model.listed_of(term.columns).tolist()
         if not own:
             raise BayesFormulaError(f"which names {name!r}, which this plot lacks. {suggestion(name, names)}")
         found += own
@@ -72,7 +72,7 @@ def clearest(posterior: Posterior, among: Integers, most: int) -> Integers:
     marginals = posterior.linear()
     spread = marginals.sd if np.isfinite(marginals.sd).all() else np.ptp(marginals.interval(0.5), axis=0)
     with np.errstate(invalid="ignore", divide="ignore"):
-        return among[highest(np.abs(posterior.centre / spread)[among], most)]
+        return among[highest(np.abs(posterior.centre / spread)[posterior.model.listed[among]], most)]
 
 
 def shown_rows(*quantities: Floats) -> Integers:
