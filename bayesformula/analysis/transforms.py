@@ -13,7 +13,7 @@ from bayesformula.design.functions import FUNCTIONS
 from bayesformula.errors import BayesFormulaError, Note
 from bayesformula.families.links import LOG
 from bayesformula.model import Model
-from bayesformula.model.responses import of_fitted_rows
+from bayesformula.model.responses import fitted_outcomes, of_fitted_rows
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.stored import findings
 
@@ -94,6 +94,20 @@ def no_inverse(spec: Spec, remedy: str) -> BayesFormulaError:
         f"back_transform undoes log, log2, log10, log1p or sqrt of a column, and the response is {spec.response!r}. "
         f"Leave it out{remedy}."
     )
+
+
+def inverse_of_mean(posterior: Posterior) -> Inverse | None:
+    """Return what ``back_transform=True`` undoes in a mean, or None if μ is in the response's units already."""
+    model = posterior.model
+    inverse, outcomes = transformed(model.spec)[0], fitted_outcomes(model)
+    if inverse is None and outcomes.linear:
+        raise no_inverse(model.spec, "")
+    if inverse and (not outcomes.linear or np.isfinite(outcomes.moments(posterior.draws.joint))):
+        raise BayesFormulaError(
+            f"back_transform needs normal errors about {model.spec.response}; under others its inverse may have no "
+            "mean. Leave it out, or see marginal_means(back_transform=True) for medians."
+        )
+    return inverse
 
 
 def mean_notes(posterior: Posterior, inverse: Inverse | None = None) -> list[Note]:

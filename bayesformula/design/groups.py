@@ -1,6 +1,6 @@
 """Group terms, and the groupings that they vary by."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -80,7 +80,16 @@ class Grouping:
         """Return its level codes on new rows. Unseen levels are numbered on from the known ones."""
         if not rows.n or not self.parts:
             return len(self.levels) + np.arange(rows.n)
-        return self.groups.codes([_column(part, part.replay(rows, as_levels=True)) for part in self.parts])
+        return self.groups.codes(self.columns(rows))
+
+    def columns(self, rows: Rows) -> list[Column]:
+        """Return the value of each of its parts on some rows."""
+        return [_column(part, part.replay(rows, as_levels=True)) for part in self.parts]
+
+    def including(self, columns: Sequence[Column]) -> "Grouping":
+        """Return it with the unseen levels of some `columns` after its own."""
+        groups = self.groups.including(columns)
+        return replace(self, groups=groups, levels=groups.labels())
 
 
 def learn_grouping(name: str, parts: list[tuple[Recipe, Result]]) -> tuple[Grouping, Integers]:

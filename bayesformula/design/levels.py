@@ -133,6 +133,17 @@ class GroupLevels:
         known, new = np.split(joint, [len(self.combinations[0])])
         return np.asarray(pd.Index(np.append(known, np.setdiff1d(new, known))).get_indexer(new))
 
+    def including(self, columns: Sequence[Column]) -> "GroupLevels":
+        """Return these groups, followed by the unseen ones of other rows."""
+        groups, firsts = np.unique(self.codes(columns), return_index=True)
+        firsts = firsts[groups >= len(self.combinations[0])]
+        by_column, combinations = [], []
+        for column, levels, known in zip(columns, self.by_column, self.combinations, strict=True):
+            codes, unseen = recode(column, levels)
+            by_column.append(pd.Index([*levels, *unseen]))
+            combinations.append(np.append(known, codes[firsts]))
+        return GroupLevels(tuple(by_column), tuple(combinations))
+
 
 def _group_codes(column: Column, levels: pd.Index) -> Integers:
     """An unseen group is no error, so near misses are caught here."""

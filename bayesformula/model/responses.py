@@ -160,11 +160,12 @@ class Responses:
 
     def _unseen(self, draws: Draws, predictor: str, rows: Rows) -> Iterator[tuple[Floats, Integers, Floats]]:
         """For each of a predictor's terms with unseen levels, yield Λ, their codes from 0, and its values."""
-        for j, (term, group) in enumerate(zip(self.design.spec.groups, self.groups, strict=True)):
+        for j, term in enumerate(self.design.spec.groups):
             if term.predictor == predictor:
                 codes, values = self.design.group(term, rows)
-                if np.any(codes >= group.levels):
-                    yield group.root_in_units(draws.thetas[group_block(j)], draws.unit), codes - group.levels, values
+                if np.any(codes >= len(term.levels)):
+                    root = self.groups[j].root_in_units(draws.thetas[group_block(j)], draws.unit)
+                    yield root, codes - len(term.levels), values
 
 
 _hermite_rule = cache(special.roots_hermitenorm)
@@ -215,6 +216,11 @@ def choice_of_groups(groups: object) -> Groups:
 def of_replicates(model: Model) -> Responses:
     """The fitted rows over again."""
     return of_fitted_rows(model)(model.design)
+
+
+def fitted_outcomes(model: Model) -> Outcomes:
+    """Return the outcomes of the fitted rows, or of none of them if they are not in memory."""
+    return model.likelihood.replicates()(model.design if model.design.in_memory else model.design.emptied())
 
 
 def of_fitted_rows(model: Model) -> ResponsesOf:

@@ -26,6 +26,7 @@ class Purpose(IntEnum):
     ROW_WEIGHTS = 5
     ARVIZ = 6
     LOO = 11
+    UNSEEN_LEVELS = 20
 
 
 @dataclass(frozen=True)

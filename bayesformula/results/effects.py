@@ -25,6 +25,7 @@ class Effects:
         by: Names | None = None,
         at: At | None = None,
         data: Any = None,
+        weights: Any = None,
         back_transform: bool = False,
         groups: bool | None = None,
     ) -> Estimates:
@@ -42,8 +43,12 @@ class Effects:
             Average within the rows of each level of these columns, which the model reads or `data` holds.
         at : mapping, optional
             For some columns, a value to set in every row, or a list, of which each gets rows of the result.
-        data : DataFrame, optional
-            The rows to average over, in place of the fitted ones. They need no response.
+        data : DataFrame or "balanced", optional
+            The rows to average over, in place of the fitted ones. They need no response. ``"balanced"`` is the grid of
+            `marginal_means`, where group effects are zero. Under a link its cells' means are averaged.
+        weights : str or array, optional
+            How much each row counts, such as a census cell's size, in place of trials or survey weights. Rows of `data`
+            are then fixed, and add no design variance. A balanced grid takes ``"proportional"``.
         back_transform : bool, default False
             Where the response is ``log``, ``log2``, ``log10``, ``log1p`` or ``sqrt`` of y, average the mean of y
             itself. Under ``log`` that is exp(η + σ²/2) in each row.
@@ -57,7 +62,8 @@ class Effects:
         the levels of `by` before anything is set, so ``avg_comparisons("treated", by="treated")`` gives the effect
         among the treated and among the others. Rows of `data` count equally unless they have the columns that the
         fitted rows count by. `back_transform` rests on normal errors, so t errors are refused. Under a link,
-        ``groups=False`` differs from setting the group effects to zero.
+        ``groups=False`` differs from setting the group effects to zero. An unseen level takes one fresh effect in each
+        draw, which its rows and all the fit's other answers share.
 
         A linear average takes one pass over the rows, and is exact wherever the fit is. Any other sums every row in
         every draw if that is quick. Otherwise it uses a sample of the rows, or a few of the points of a curve, and
@@ -65,7 +71,8 @@ class Effects:
         posterior sds. Memory does not grow with rows × draws. A Dask frame is read partition by partition, and `by`
         must then name a factor of the model.
         """
-        return Estimates(Question(self.posterior, by, at, data, back_transform, groups, variable).predictions(variable))
+        question = Question(self.posterior, by, at, data, weights, back_transform, groups, variable)
+        return Estimates(question.predictions(variable))
 
     def avg_comparisons(
         self,
@@ -77,6 +84,7 @@ class Effects:
         step: Any = 1,
         at: At | None = None,
         data: Any = None,
+        weights: Any = None,
         back_transform: bool = False,
         groups: bool | None = None,
     ) -> Estimates:
@@ -93,7 +101,7 @@ class Effects:
             The level that the others are compared with; by default the first.
         step : float, default 1
             For dates, a duration.
-        by, at, data, back_transform, groups : optional
+        by, at, data, weights, back_transform, groups : optional
             As in `avg_predictions`. Values of `variable` in `at` choose its levels, or where the step starts.
 
         Notes
@@ -101,7 +109,7 @@ class Effects:
         A ratio warns if the average that it divides by may be zero or negative. Where a quantity is not linear,
         ``mean`` and ``sd`` describe the draws.
         """
-        question = Question(self.posterior, by, at, data, back_transform, groups, variable)
+        question = Question(self.posterior, by, at, data, weights, back_transform, groups, variable)
         return Estimates(question.comparisons(variable, comparison, reference, step))
 
     def avg_slopes(
@@ -111,6 +119,7 @@ class Effects:
         by: Names | None = None,
         at: At | None = None,
         data: Any = None,
+        weights: Any = None,
         back_transform: bool = False,
         groups: bool | None = None,
     ) -> Estimates:
@@ -120,7 +129,7 @@ class Effects:
         ----------
         variable : str
             The column, as it is named in the data.
-        by, at, data, back_transform, groups : optional
+        by, at, data, weights, back_transform, groups : optional
             As in `avg_predictions`.
 
         Notes
@@ -128,7 +137,8 @@ class Effects:
         A factor computed from the column, such as ``I(x > 0)``, keeps its level. A term that jumps at a row's value
         is refused.
         """
-        return Estimates(Question(self.posterior, by, at, data, back_transform, groups, variable).slopes(variable))
+        question = Question(self.posterior, by, at, data, weights, back_transform, groups, variable)
+        return Estimates(question.slopes(variable))
 
     def derive(self, expression: str | Sequence[str] | Mapping[str, str]) -> Estimates:
         """Any arithmetic of the rows of `summary_frame`, such as a turning point or a share of variance.

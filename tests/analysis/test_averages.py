@@ -98,7 +98,8 @@ def test_group_effects_are_each_rows_own_or_left_out(data):
     assert_allclose(means(fit.avg_slopes("x", groups=False)), fit.params["x"], rtol=1e-6)
     assert_allclose(means(fit.avg_predictions("g"))[3], fit.predict(data.assign(g=3)).mean())
     unseen = data.assign(g=data["g"] + 4)
-    assert_allclose(means(fit.avg_predictions(data=unseen)), fit.predict(unseen).mean())
+    found = fit.avg_predictions(data=unseen).summary_frame().iloc[0]
+    assert found["mean"] == pytest.approx(fit.predict(unseen).mean(), abs=4 * found["sd"] / np.sqrt(800))
 
 
 def test_a_row_stays_in_its_group_when_a_predictor_in_the_grouping_is_set(data):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,25 +14,45 @@ from scipy import sparse
 
 from bayesformula.analysis.effects.answer import Answer
 from bayesformula.analysis.effects.averaging import COMPARISONS, DIFFERENCE, Averaging, Comparison
-from bayesformula.analysis.effects.population import Census, counting_in, in_sample, split_by
-from bayesformula.analysis.effects.quantities import Pooled, Quantities
-from bayesformula.analysis.effects.reference_grid import At, Axis, Names, ReferenceGrid, listed, operand
-from bayesformula.analysis.effects.scenarios import Differencing, Scenario
-from bayesformula.analysis.effects.sums import MeanResponse
+from bayesformula.analysis.effects.balanced import Balanced
+from bayesformula.analysis.effects.population import Census, counting_by, counting_in, in_sample, split_by
+from bayesformula.analysis.effects.quantities import Pooled
+from bayesformula.analysis.effects.reference_grid import (
+    At,
+    Axis,
+    Names,
+    ReferenceGrid,
+    listed,
+    operand,
+    refuse_absorbed,
+)
+from bayesformula.analysis.effects.scenarios import UNCHANGED, Differencing, Scenario
+from bayesformula.analysis.effects.sums import Loadings, MeanResponse
+from bayesformula.analysis.effects.unseen import with_unseen_levels
 from bayesformula.analysis.estimates import pools_studies
-from bayesformula.analysis.transforms import Inverse, mean_name, mean_notes, no_inverse, transformed
+from bayesformula.analysis.transforms import Inverse, inverse_of_mean, mean_name, mean_notes, transformed
 from bayesformula.arguments import flag
-from bayesformula.arrays import Integers
 from bayesformula.design import Design
 from bayesformula.design.columns import as_text
 from bayesformula.design.levels import locate
 from bayesformula.errors import BayesFormulaError, quoted, suggestion, warn_of
-from bayesformula.families.base import Counting, Outcomes
+from bayesformula.families.base import Counting
 from bayesformula.families.links import LOG
-from bayesformula.model.responses import of_fitted_rows, of_new_rows
+from bayesformula.model.responses import fitted_outcomes, of_new_rows
 from bayesformula.posterior import Posterior
+from bayesformula.posterior.pooled import stacked_model
 
 _MOST_SCENARIOS = 50_000  # each takes a pass over the rows, and 4,000 draws of them all take 1.6 GB
+
+
+class _Plan(NamedTuple):
+    """What is done in every row, at each combination of ``at=``."""
+
+    axes: Sequence[Axis]  # that are set
+    labels: Sequence[pd.Index]  # of the results
+    changes: Sequence[Scenario] = UNCHANGED  # that are made at each point of the axes
+    comparison: Comparison | None = None
+    reference: int = 0  # among those points and changes, the one that the others are compared with
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +63,7 @@ class Question:
     by: Names | None
     at: At | None
     data: Any
+    weights: Any
     back_transform: bool
     groups: bool | None
     named: Names | None  # the predictors that are set, compared or differentiated
@@ -51,20 +72,20 @@ class Question:
         axes = [] if variable is None else [self._values_of(name) for name in listed(variable)]
         if len({axis.name for axis in axes}) < len(axes):
             raise BayesFormulaError(f"The call repeats a name in {variable!r}. Name each predictor once.")
-        scenarios, labels = self._scenarios(axes)
         facts = {"Set in every row": " and ".join(axis.name for axis in axes)} if axes else {}
-        averaging = self._averaging(scenarios, labels)
-        return self._answer(averaging, axes, "Average predictions", f"Average {self._scale}", facts, None)
+        plan = _Plan(axes, [axis.labels for axis in axes])
+        return self._answer(plan, "Average predictions", f"Average {self._scale}", facts, None)
 
     def comparisons(self, variable: str, comparison: str, reference: object, step: object) -> Answer:
         if not isinstance(comparison, str) or comparison not in COMPARISONS:
             raise BayesFormulaError(f"comparison cannot be {comparison!r}. {suggestion(comparison, COMPARISONS)}")
         kind = COMPARISONS[comparison]
         column = self._grid.column(variable)
-        if self._grid.names_levels(variable) or (self._is_indicator(column) and step == 1):
-            averaging, axes, words = self._between_levels(variable, kind, reference, step)
+        binned = self._balanced and self._grid.axes[column].is_factor  # so that a step would have no start
+        if self._grid.names_levels(variable) or binned or (self._is_indicator(column) and step == 1):
+            plan, words = self._between_levels(variable, kind, reference, step)
         else:
-            averaging, axes, words = self._over_a_step(column, kind, reference, step)
+            plan, words = self._over_a_step(column, kind, reference, step)
         facts = {"Compared": words}
         if kind is not DIFFERENCE:
             facts["Comparison"] = f"the {kind.title} of the two averages"
@@ -73,24 +94,19 @@ class Question:
         measure = f"{kind.title.capitalize()} {'in' if kind.neutral == 0 else 'of'} {self._scale}"
         if comparison == "odds_ratio":
             measure = "Odds ratio"
-        return self._answer(averaging, axes, f"Average comparisons: {kind.title}", measure, facts, kind.neutral)
+        return self._answer(plan, f"Average comparisons: {kind.title}", measure, facts, kind.neutral)
 
     def slopes(self, variable: str) -> Answer:
         grid = self._grid
         column = grid.numeric(variable, "avg_comparisons")
-        scenarios, labels = self._scenarios([])
-        slope = Differencing.of(grid, column)
-        averaging = self._averaging([replace(one, slope=slope) for one in scenarios], [*labels, pd.Index([column])])
+        slope = Scenario(slope=Differencing.of(grid, column, at_a_point=self._balanced is not None))
+        plan = _Plan([], [pd.Index([column])], [slope])
         facts = {"Slope": f"per unit of {column}"}
-        return self._answer(
-            averaging, [], "Average slopes", f"Change in {self._scale} per unit of {column}", facts, 0.0
-        )
+        return self._answer(plan, "Average slopes", f"Change in {self._scale} per unit of {column}", facts, 0.0)
 
     # What is compared
 
-    def _between_levels(
-        self, variable: str, kind: Comparison, reference: object, step: object
-    ) -> tuple[Averaging, list[Axis], str]:
+    def _between_levels(self, variable: str, kind: Comparison, reference: object, step: object) -> tuple[_Plan, str]:
         axis = self._grid.factor(variable)
         if step != 1:
             raise BayesFormulaError(f"step moves a number, and {axis.name!r} is a factor. Leave step out.")
@@ -112,13 +128,9 @@ class Question:
             )
         if not axis.is_factor and len(axis) == 2:
             names = pd.Index([axis.name])
-        scenarios, labels = self._scenarios([axis])
-        pairs = _within_each(len(scenarios), len(axis), others, base)
-        return self._averaging(scenarios, [*labels[:-1], names], kind, pairs), [axis], words
+        return _Plan([axis], [names], UNCHANGED, kind, base), words
 
-    def _over_a_step(
-        self, column: str, kind: Comparison, reference: object, step: Any
-    ) -> tuple[Averaging, list[Axis], str]:
+    def _over_a_step(self, column: str, kind: Comparison, reference: object, step: Any) -> tuple[_Plan, str]:
         if reference is not None:
             raise BayesFormulaError(
                 f"reference names a level, and {column!r} is a number. Start from a value with "
@@ -134,11 +146,8 @@ class Question:
             size = float(step)
         else:
             raise BayesFormulaError(f"step must be a finite number other than zero, not {step!r}.")
-        starts, labels = self._scenarios([])
-        scenarios = [one for start in starts for one in (start, replace(start, step=(column, size)))]
-        pairs = _within_each(len(scenarios), 2, np.array([1]), 0)
         words = f"{column} + {operand(as_text(size))} with {column}, in every row"
-        return self._averaging(scenarios, [*labels, pd.Index([column])], kind, pairs), [], words
+        return _Plan([], [pd.Index([column])], [Scenario(), Scenario(step=(column, size))], kind), words
 
     def _is_indicator(self, column: str) -> bool:
         values = self._grid.data[column]
@@ -154,19 +163,6 @@ class Question:
             )
         return grid.factor(name)
 
-    def _scenarios(self, inner: Sequence[Axis]) -> tuple[list[Scenario], list[pd.Index]]:
-        """Every combination of ``at=`` and the `inner` axes, and the labels of those that a table tells apart."""
-        outer = self._held(inner)
-        axes = [*outer, *inner]
-        if (size := math.prod(map(len, axes))) > _MOST_SCENARIOS:
-            raise BayesFormulaError(
-                f"The combinations of {quoted(axis.name for axis in axes)} number {size:,}, too many: an average may "
-                f"have {_MOST_SCENARIOS:,}. Choose fewer with at=, or pass a grid of rows to predict()."
-            )
-        scenarios = Scenario.crossing(axes)
-        shown = [axis for axis in outer if len(axis) > 1 or axis in self._set_by.values()]
-        return scenarios, [axis.labels for axis in (*shown, *inner)]
-
     def _held(self, inner: Sequence[Axis]) -> list[Axis]:
         """The other axes of ``at=``, first those that `by` names."""
         return [
@@ -176,8 +172,26 @@ class Question:
     # Over which rows
 
     @cached_property
+    def _balanced(self) -> Balanced | None:
+        if not isinstance(self.data, str):
+            return None
+        if self.data != "balanced":
+            raise BayesFormulaError(f"data is a table of rows, or 'balanced', not {self.data!r}.")
+        model = stacked_model(self.posterior)
+        design = model.design
+        if self.groups is not None and flag(self.groups, "groups") and model.spec.groups:
+            raise BayesFormulaError("The cells of a balanced grid belong to no group. Leave groups=True out.")
+        if self._linear:
+            grid = ReferenceGrid.of_mean(design)
+        elif model.spec.groups and self.groups is None:
+            grid = ReferenceGrid.of_everything(design.with_spec(groups=()))
+        else:
+            grid = ReferenceGrid.of_everything(design.in_new_groups())
+        return Balanced(model, grid.held(self.at), "equal" if self.weights is None else self.weights)
+
+    @cached_property
     def _grid(self) -> ReferenceGrid:
-        return ReferenceGrid.of_everything(self._fitted).held(self.at)
+        return self._balanced.grid if self._balanced else ReferenceGrid.of_everything(self._fitted).held(self.at)
 
     @cached_property
     def _by(self) -> list[str]:
@@ -190,7 +204,9 @@ class Question:
 
     @cached_property
     def _set_by(self) -> dict[str, Axis]:
-        """The names in `by` that ``at=`` gives values to."""
+        """The names in `by` that are set in every row: those that ``at=`` gives values to, or on a grid all."""
+        if self._balanced:
+            return dict(zip(self._by, self._grid.focal(self._by, []), strict=True))
         return {name: self._grid.given[name] for name in self._by if name in self._grid.given}
 
     @cached_property
@@ -231,63 +247,81 @@ class Question:
     @cached_property
     def _counting(self) -> Counting | None:
         model = self.posterior.model
-        fitted = model.counting
-        return fitted if self.data is None else counting_in(self.data, self._rows, fitted)
+        if self.weights is not None:
+            return counting_by(self.weights, self.data, model.design if self.data is None else self._rows)
+        return model.counting if self.data is None else counting_in(self.data, self._rows, model.counting)
 
-    def _averaging(
-        self,
-        scenarios: Sequence[Scenario],
-        labels: Sequence[pd.Index],
-        kind: Comparison | None = None,
-        pairs: Integers | None = None,
-    ) -> Averaging:
-        model = self.posterior.model
-        rows = self._rows
-        splits = [split_by(name, self._grid, rows, self.data) for name in self._by if name not in self._set_by]
-        mean = None
-        if not self._linear:
-            link = LOG if self._inverse and self._inverse.logarithm else model.family.link_function
-            responses = of_new_rows(model, rows, unrelated=True)
-            unseen = bool(model.spec.groups) and not self._own_groups
-            mean = MeanResponse(responses, self._inverse, model.likelihood.categories, link, unseen)
+    def _averagings(self, plan: _Plan) -> list[Averaging]:
+        """Return one for each completed frame, which is averaged over its own rows under its own posterior."""
+        outer = self._held(plan.axes)
+        axes = [*outer, *plan.axes]
+        if (size := math.prod(map(len, axes))) > _MOST_SCENARIOS:
+            raise BayesFormulaError(
+                f"The combinations of {quoted(axis.name for axis in axes)} number {size:,}, too many: an average may "
+                f"have {_MOST_SCENARIOS:,}. Choose fewer with at=, or pass a grid of rows to predict()."
+            )
+        scenarios = Scenario.crossing(axes, plan.changes)
+        labels = [*(axis.labels for axis in outer if len(axis) > 1 or axis in self._set_by.values()), *plan.labels]
+        pairs = None
+        if plan.comparison:
+            runs = np.arange(len(scenarios)).reshape(math.prod(map(len, outer)), -1)
+            others = np.delete(runs, plan.reference, axis=1)
+            pairs = np.array([others.ravel(), runs[:, plan.reference].repeat(others.shape[1])])
+        asked = scenarios, labels, plan.comparison, pairs
+        parts = self.posterior.parts
+        each = [self, *(replace(self, posterior=part) for part in parts[1:])]
+        if self._balanced is None:
+            found = [one._over_rows(*asked) for one in each]
+        else:
+            rows, census, means = self._on_grid(self._balanced, plan, axes)
+            found = [
+                Averaging(part, rows, census, one._mean(rows), *asked, balanced=means)
+                for part, one in zip(parts, each, strict=True)
+            ]
+        return [replace(one, frames=len(parts), learned=found[0].learned) for one in found]
+
+    def _over_rows(self, scenarios: Sequence[Scenario], *asked: Any) -> Averaging:
+        splits = [split_by(name, self._grid, self._rows, self.data) for name in self._by if name not in self._set_by]
         census = Census(self._counting, splits)
-        return Averaging(self.posterior.parts[0], rows, census, mean, scenarios, labels, kind, pairs, self._sampled)
+        rows = with_unseen_levels(self._rows, scenarios) if self._own_groups else self._rows
+        return Averaging(self.posterior.parts[0], rows, census, self._mean(rows), scenarios, *asked, self._sampled)
+
+    def _on_grid(self, balanced: Balanced, plan: _Plan, axes: Sequence[Axis]) -> tuple[Design, Census, Loadings | None]:
+        """Return the grid's cells and how they count, or where μ is η, its averages at once."""
+        self._grid.focal(self._by, plan.axes)  # which refuses a name that is given twice
+        if not self._linear:
+            cells = balanced.cells(axes, plan.changes)
+            return cells.design, Census(Counting(balanced.weights, lambda _: cells.counts, None), []), None
+        cancel = plan.comparison is DIFFERENCE or plan.changes[0].slope
+        refuse_absorbed(balanced.model, plan.axes if cancel else axes)
+        return balanced.model.design.with_spec(groups=()), Census(None, []), balanced.means(axes, plan.changes)
 
     @cached_property
     def _sampled(self) -> sparse.csr_array | None:
         """A survey's own rows stand for a population. Other rows are fixed."""
         model = self.posterior.model
-        if model.sampling is None or not model.sampling.weighs:
+        if model.sampling is None or not model.sampling.weighs or (self.data is not None and self.weights is not None):
             return None
         return in_sample(self.data, self._rows, model.design)
 
     # On which scale
 
     @cached_property
-    def _outcomes(self) -> Outcomes:
-        model = self.posterior.model
-        return of_fitted_rows(model)(model.design if model.design.in_memory else model.design.emptied()).outcomes
+    def _inverse(self) -> Inverse | None:
+        return inverse_of_mean(self.posterior) if flag(self.back_transform, "back_transform") else None
 
     @cached_property
-    def _inverse(self) -> Inverse | None:
-        spec = self.posterior.model.spec
-        if not flag(self.back_transform, "back_transform"):
-            return None
-        inverse, _ = transformed(spec)
-        if inverse is None and not self._outcomes.linear:
-            return None  # μ is in the response's units already
-        if inverse is None:
-            raise no_inverse(spec, "")
-        if not self._outcomes.linear or np.isfinite(self._outcomes.moments(self.posterior.draws.joint)):
-            raise BayesFormulaError(
-                f"back_transform needs normal errors about {spec.response}; under others its inverse may have no mean. "
-                "Leave it out, or see marginal_means(back_transform=True) for medians."
-            )
-        return inverse
-
-    @property
     def _linear(self) -> bool:
-        return self._outcomes.linear and self._inverse is None
+        return fitted_outcomes(self.posterior.model).linear and self._inverse is None
+
+    def _mean(self, rows: Design) -> MeanResponse | None:
+        if self._linear:
+            return None
+        model = self.posterior.model
+        link = LOG if self._inverse and self._inverse.logarithm else model.family.link_function
+        responses = of_new_rows(model, rows, unrelated=True)
+        unseen = bool(rows.spec.groups) and not self._own_groups
+        return MeanResponse(responses, self._inverse, model.likelihood.categories, link, unseen)
 
     @property
     def _scale(self) -> str:
@@ -299,8 +333,7 @@ class Question:
 
     def _answer(
         self,
-        averaging: Averaging,
-        inner: list[Axis],
+        plan: _Plan,
         title: str,
         measure: str,
         facts: dict[str, str],
@@ -308,6 +341,7 @@ class Question:
     ) -> Answer:
         posterior = self.posterior
         model = posterior.model
+        averagings = self._averagings(plan)
         scale = f"the mean of {self._scale}"
         if model.likelihood.categories is not None:
             scale = f"the probability of each category of {model.spec.response}"
@@ -316,26 +350,33 @@ class Question:
         elif self._inverse:
             scale += f", carried back from {model.spec.response}"
         facts = {"Scale": scale, **facts}
-        held = [f"{axis.name} = {', '.join(map(as_text, axis.labels[:12]))}" for axis in self._held(inner)]
-        if held:
+        given = [axis for axis in self._held(plan.axes) if axis in self._grid.given.values()]
+        if held := [f"{axis.name} = {', '.join(map(as_text, axis.labels[:12]))}" for axis in given]:
             facts["Held in every row"] = "; ".join(held)
-        facts["Averaged over"] = self._rows_in_words()
+        facts["Averaged over"] = self._rows_in_words(plan)
         if model.spec.groups:
-            facts["Group effects"] = "each row's own" if self._own_groups else "averaged over new groups"
-        skewed = not self._linear or averaging.comparison not in (None, DIFFERENCE)
+            facts["Group effects"] = self._groups_in_words(averagings[0].rows)
+        skewed = not self._linear or plan.comparison not in (None, DIFFERENCE)
         warn_of(notes := [*model.likelihood.prediction_notes(), *mean_notes(posterior, self._inverse)])
         cautions = [*(note.text for note in (*posterior.warnings, *notes)), *posterior.cautions()]
         factors = frozenset(model.spec.column_levels)
-        return Answer(self._in_each_part(averaging), title, measure, facts, neutral, skewed, cautions, factors)
+        quantities = Pooled.of([one.quantities() for one in averagings])
+        return Answer(quantities, title, measure, facts, neutral, skewed, cautions, factors)
 
-    def _in_each_part(self, first: Averaging) -> Quantities:
-        """Each completed frame is averaged over its own rows, under its own posterior."""
-        others = (replace(self, posterior=part) for part in self.posterior.parts[1:])
-        rest = (one._averaging(first.scenarios, first.labels, first.comparison, first.pairs) for one in others)
-        each = (replace(one, frames=len(self.posterior.parts), learned=first.learned) for one in (first, *rest))
-        return Pooled.of([one.quantities() for one in each])
+    def _groups_in_words(self, rows: Design) -> str:
+        if self._balanced and self.groups is None:
+            return "zero"
+        if not self._own_groups:
+            return "averaged over new groups"
+        terms = zip(rows.spec.groups, self.posterior.model.spec.groups, strict=True)
+        unseen = {ours.grouping: len(ours.levels) - len(fitted.levels) for ours, fitted in terms}
+        fresh = ", ".join(f"{count:,} of {name}" for name, count in unseen.items() if count)
+        return "each row's own" + (f"; fresh ones for unseen levels: {fresh}" if fresh else "")
 
-    def _rows_in_words(self) -> str:
+    def _rows_in_words(self, plan: _Plan) -> str:
+        if self._balanced:
+            weighing = self._balanced.weighing([*self._set_by.values(), *plan.axes])
+            return f"a balanced grid, with {weighing and weighing + ' and '}numbers at their means"
         rows = self._rows
         words = f"the {rows.n:,} fitted rows" if self.data is None else f"{rows.n:,} given rows"
         if self.data is not None and rows.counts.missing:
@@ -344,9 +385,3 @@ class Question:
         if within := [name for name in self._by if name not in self._set_by]:
             words += f", within each level of {' and '.join(within)}"
         return words + ("" if self._sampled is None else "; intervals are those of the population")
-
-
-def _within_each(scenarios: int, run: int, others: Integers, base: int) -> Integers:
-    """The pairs of `others` with `base`, in each `run` of the scenarios."""
-    starts = np.arange(0, scenarios, run)[:, None]
-    return np.array([(starts + others).ravel(), np.repeat(starts + base, len(others))])

@@ -14,6 +14,7 @@ from bayesformula.analysis.effects.population import Census, Members
 from bayesformula.analysis.effects.quantities import MOST_NUMBERS, Drawn, Linear, Linearised, Quantities
 from bayesformula.analysis.effects.scenarios import Scenario
 from bayesformula.analysis.effects.sums import Loadings, MeanResponse, Sums, row_values, sums_of_eta, sums_of_mean
+from bayesformula.analysis.effects.unseen import draws_for
 from bayesformula.arrays import Floats, Integers, spaced
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
@@ -116,11 +117,12 @@ class Averaging:
     comparison: Comparison | None = None
     pairs: Integers | None = None  # (2, m): each scenario that is compared, and its reference
     sampled: sparse.csr_array | None = None  # where the rows are a survey's, whose own error counts: see `in_sample`
+    balanced: Loadings | None = None  # the averages of η, where a balanced grid gives them without a pass over rows
     frames: int = 1  # the completed frames among which this is one
     learned: list[_Curve] = field(default_factory=list)  # which those frames share
 
     def quantities(self) -> Quantities:
-        if self.rows.spec.absorbed and (self.mean is not None or self.comparison not in (None, DIFFERENCE)):
+        if self.rows.spec.absorbed and self.mean is not None:
             for scenario in self.scenarios:
                 self.posterior.require_levels(scenario.parts(self.rows)[0][0].absorbed_indicators())
         probes = self.posterior.probes
@@ -129,10 +131,13 @@ class Averaging:
             return self._linearised(*self._from_few_rows(task, len(probes), []), probes)
         if self.mean is not None:
             return self._in_each_draw(self.mean)
-        totals, sums = self._over_rows(partial(sums_of_eta, scenarios=self.scenarios))
+        task_of_eta = partial(sums_of_eta, scenarios=self.scenarios)
+        totals, sums = (np.ones(1), self.balanced) if self.balanced else self._over_rows(task_of_eta)
+        if self.rows.spec.absorbed and self.comparison not in (None, DIFFERENCE):
+            self.posterior.require_levels(sparse.vstack(self._averagers(totals), format="csr") @ sums.effects[-1])
         index = self._index(totals)
         if self.comparison not in (None, DIFFERENCE) and not probes:
-            return Drawn(index, self.posterior, self._checked(totals, sums.at(self.posterior.draws.joint)[..., None]))
+            return Drawn(index, self.posterior, self._checked(totals, sums.at(self._draws)[..., None]))
         one, *reference = self._averagers(totals)
         loadings = sums.combined(one - reference[0] if reference else one)
         spec = self.rows.spec
@@ -140,12 +145,16 @@ class Averaging:
         if at_levels:
             self.posterior.require_levels(loadings.effects[-1])
         if any(one.count_nonzero() for one in loadings.effects[: len(spec.groups)]):
-            return Drawn(index, self.posterior, loadings.at(self.posterior.draws.joint))
+            return Drawn(index, self.posterior, loadings.at(self._draws))
         if at_levels:
             return Linear.of(index, self.posterior, loadings.fixed, loadings.shift, loadings.effects[-1])
         if probes:
             return self._linearised(totals, (probes.coefficients @ sums.fixed.T + sums.shift)[..., None], probes)
         return Linear.of(index, self.posterior, loadings.fixed, loadings.shift)
+
+    @property
+    def _draws(self) -> Draws:
+        return draws_for(self.posterior, self.rows.spec)
 
     def _linearised(self, totals: Floats, sums: Floats, probes: Draws) -> Quantities:
         """The averages go by their gradients, on a scale that keeps a probability or a ratio within its range."""
@@ -191,7 +200,7 @@ class Averaging:
 
     def _in_each_draw(self, mean: MeanResponse) -> Quantities:
         """Sum over every row in every draw if that is quick, and else by the first shortcut that proves as good."""
-        draws, chains = self.posterior.draws.joint, self.posterior.draws.chains
+        draws, chains = self._draws, self.posterior.draws.chains
         averages = len(self.scenarios) * int(np.prod(self.census.shape))
         if len(draws) * averages > MOST_NUMBERS:
             raise BayesFormulaError(

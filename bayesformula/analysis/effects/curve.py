@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from bayesformula.analysis.effects.balanced import Balanced
 from bayesformula.analysis.effects.quantities import DEPTH
 from bayesformula.analysis.effects.reference_grid import (
     At,
@@ -65,7 +66,7 @@ def effect_curve(
         axis = Axis.of(_spanning(axis.settings[column] if column in grid.given else values, points))
     focal = grid.focal(by, [axis])
     refuse_absorbed(model, focal)
-    rows, offsets = grid.rows(focal)
+    rows, offsets = (means := Balanced(model, grid).means(focal)).fixed, means.shift
     own = own_groups(grid, variable, by, groups)
     cells, choices = _cells(model.design, focal, at, own, np.random.default_rng(posterior.settings.seed))
     each = [of_new_rows(part.model, cells, unrelated=True)(cells) for part in posterior.parts]

@@ -1,9 +1,7 @@
 """Contrasts, and means, differences and slopes over a reference grid. Each is exact where the fit is."""
 
 import math
-import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -12,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from bayesformula.analysis.combinations import as_arrays, position_of, read_combination
-from bayesformula.analysis.effects.population import Census, Split, codes_along
+from bayesformula.analysis.effects.balanced import Balanced
 from bayesformula.analysis.effects.quantities import Drawn, Linear, Linearised, Quantities
 from bayesformula.analysis.effects.reference_grid import (
     At,
@@ -23,20 +21,16 @@ from bayesformula.analysis.effects.reference_grid import (
     operand,
     refuse_absorbed,
 )
-from bayesformula.analysis.effects.scenarios import Differencing, shrunk
+from bayesformula.analysis.effects.scenarios import Differencing, Scenario
 from bayesformula.analysis.transforms import no_inverse, transformed
 from bayesformula.arguments import flag, tail_probability
-from bayesformula.arrays import Booleans, Floats
-from bayesformula.design import Design
+from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.families.links import IDENTITY
 from bayesformula.model import Model
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import stacked_model
 
-_STENCIL = np.arange(-2, 3)
-_MOST_TRIES = 5  # of ever smaller steps; with more, round-off could hide a corner
-_MOST_NAMED = 3  # factors, in a header
 _MOST_PAIRS = 500_000  # those of 1,000 levels
 
 
@@ -50,17 +44,18 @@ def marginal_means(
     weights: str,
 ) -> pd.DataFrame:
     """A row for each level, within each level of `by`."""
-    grid = ReferenceGrid.of_mean(stacked_model(posterior).design).held(at)
+    balanced = _balanced(posterior, at, weights)
+    grid = balanced.grid
     focal = grid.focal(by, grid.compared(factor))
     refuse_absorbed(posterior.model, [*focal, *grid.given.values()])
-    rows, offsets = _rows(stacked_model(posterior), grid, focal, weights)
-    means = Linear.of(labels_of(focal), posterior, rows, offsets, averaged_levels(posterior.model, weights, len(rows)))
+    loadings = balanced.means(focal)
+    means = Linear.of(labels_of(focal), posterior, loadings.fixed, loadings.shift, *loadings.effects)
     if flag(back_transform, "back_transform"):
         table = _carried_back(means, alpha, ratios=False)
     elif posterior.model.family.implies_intercept:
         probes = posterior.probes
         draws = probes or posterior.draws.trace
-        values = draws.linear(rows, offsets) - posterior.model.likelihood.latent_origin(draws)[:, None]
+        values = draws.linear(loadings.fixed, loadings.shift) - posterior.model.likelihood.latent_origin(draws)[:, None]
         latent = (
             Linearised(means.index, posterior, posterior.tangent(values))
             if probes
@@ -69,7 +64,7 @@ def marginal_means(
         table = _on_link_scale(posterior.model, latent, alpha)
     else:
         table = _on_link_scale(posterior.model, means, alpha)
-    return _noted(table, grid, focal, _weighing(grid, focal, weights))
+    return _noted(table, grid, focal, balanced.weighing(focal))
 
 
 def pairwise(
@@ -82,7 +77,8 @@ def pairwise(
     weights: str,
 ) -> pd.DataFrame:
     """A row ``"a - b"``, or ``"a / b"``, for each pair of levels, within each level of `by`."""
-    grid = ReferenceGrid.of_mean(stacked_model(posterior).design).held(at)
+    balanced = _balanced(posterior, at, weights)
+    grid = balanced.grid
     sign = "/" if flag(back_transform, "back_transform") else "-"
     compared = grid.compared(factor)
     refuse_absorbed(posterior.model, compared)
@@ -93,7 +89,7 @@ def pairwise(
             f"The pairs of {name!r} number {count:,}, too many: pairwise gives at most {_MOST_PAIRS:,}. "
             "Choose some levels with at=, or use marginal_means."
         )
-    rows, offsets = _rows(stacked_model(posterior), grid, focal, weights)
+    rows, offsets = (means := balanced.means(focal)).fixed, means.shift
     texts = [operand(level) for level in labels_of(compared)]
     if len(texts) < 2:
         raise BayesFormulaError(f"{name!r} has one value here, so there is no pair. List two or more in at=.")
@@ -112,37 +108,24 @@ def pairwise(
         if back_transform
         else _on_link_scale(posterior.model, differences, alpha)
     )
-    return _noted(table, grid, focal, _weighing(grid, focal, weights) if weights != "equal" else "")
+    return _noted(table, grid, focal, balanced.weighing(focal) if weights != "equal" else "")
 
 
-def _rows(model: Model, grid: ReferenceGrid, focal: Sequence[Axis], weights: str) -> tuple[Floats, Floats]:
-    if not isinstance(weights, str) or weights not in ("equal", "proportional"):
-        raise BayesFormulaError(f"weights must be 'equal' or 'proportional', not {weights!r}.")
-    return grid.rows(focal, partial(_frequencies, model) if weights == "proportional" else None)
+def slopes(posterior: Posterior, variable: str, by: Names | None, alpha: float, at: At | None) -> pd.DataFrame:
+    """The derivative in a data column, at its mean or at each of its values in `at`, within each level of `by`."""
+    balanced = _balanced(posterior, at, "equal")
+    grid = balanced.grid
+    column = grid.numeric(variable, "pairwise")
+    *outer, _ = focal = grid.focal(None if by == variable and column in grid.given else by, [grid.axes[column]])
+    slope = balanced.means(focal, [Scenario(slope=Differencing.of(grid, column, at_a_point=True))])
+    index = labels_of(focal) if column in grid.given else labels_of(outer) if outer else pd.Index([column])
+    table = _on_link_scale(posterior.model, Linear.of(index, posterior, slope.fixed, slope.shift), alpha)
+    return _noted(table, grid, focal)
 
 
-def _frequencies(model: Model, axes: Sequence[Axis]) -> Floats:
-    """How much the fitted rows count in each combination of some factors' levels. A number's values count alike."""
-    factors = [axis for axis in axes if axis.is_factor]
-    census = Census(model.counting, [Split(axis.labels, partial(codes_along, axis)) for axis in factors])
-    totals = model.design.combined(partial(_totals, census), operator.add)
-    if not totals.any():
-        raise BayesFormulaError("No row has the levels in at=, so they have no proportions. Use weights='equal'.")
-    shape = [len(axis) if axis.is_factor else 1 for axis in axes]
-    return np.broadcast_to(totals.reshape(shape), [len(axis) for axis in axes]).ravel()
-
-
-def _totals(census: Census, design: Design) -> Floats:
-    return census(design).totals()
-
-
-def _weighing(grid: ReferenceGrid, focal: Sequence[Axis], weights: str) -> str:
-    """How the other factors are averaged, if there are any."""
-    axes = dict.fromkeys(grid.axes.values())
-    others = [axis.name for axis in axes if axis.is_factor and axis not in (*focal, *grid.given.values())]
-    if not others:
-        return ""
-    return f"{weights} weights on {', '.join(others) if len(others) <= _MOST_NAMED else f'{len(others)} other factors'}"
+def _balanced(posterior: Posterior, at: At | None, weights: str) -> Balanced:
+    model = stacked_model(posterior)
+    return Balanced(model, ReferenceGrid.of_mean(model.design).held(at), weights)
 
 
 def _carried_back(linear: Linear, alpha: float, *, ratios: bool) -> pd.DataFrame:
@@ -186,62 +169,6 @@ def _on_link_scale(model: Model, quantities: Quantities, alpha: float) -> pd.Dat
     return quantities.table(alpha).rename_axis(columns=None if link is IDENTITY else f"{link.name} scale")
 
 
-def slopes(posterior: Posterior, variable: str, by: Names | None, alpha: float, at: At | None) -> pd.DataFrame:
-    """The derivative in a data column, at its mean or at each of its values in `at`, within each level of `by`."""
-    grid = ReferenceGrid.of_mean(stacked_model(posterior).design)
-    column = grid.numeric(variable, "pairwise")
-    grid = grid.held(at)
-    points = grid.axes[column]
-    *outer, _ = focal = grid.focal(None if by == variable and column in grid.given else by, [points])
-    slope = _derivatives(posterior.model, grid, outer, column)
-    index = labels_of(focal) if column in grid.given else labels_of(outer) if outer else pd.Index([column])
-    table = _on_link_scale(posterior.model, Linear.of(index, posterior, slope[:, :-1], slope[:, -1]), alpha)
-    return _noted(table, grid, focal)
-
-
-def _derivatives(model: Model, grid: ReferenceGrid, outer: Sequence[Axis], column: str) -> Floats:
-    """The derivatives of [X, offset], with a row for each point of `outer` and then of the column.
-
-    Steps shrink until the slopes from the left and from the right agree, as they do unless a term is not smooth there.
-    """
-    points = grid.axes[column].settings[column].to_numpy(float)
-    steps = Differencing.of(grid, column).steps(points)
-    for left in reversed(range(_MOST_TRIES)):
-        try:
-            slope, rough = _differences(model, grid, outer, column, steps)
-        except BayesFormulaError:  # a step may reach where a term is undefined
-            if not left:
-                raise
-            rough = np.ones(len(points), bool)
-        if not rough.any():
-            return slope
-        steps = np.where(rough, shrunk(steps, points), steps)
-    raise BayesFormulaError(
-        f"The model has a corner or a jump where {column!r} is {points[rough][0]:.6g}, so it has no slope "
-        f"there. See plot.effect({column!r}), or take the slope on each side with at={{{column!r}: [...]}}."
-    )
-
-
-def _differences(
-    model: Model, grid: ReferenceGrid, outer: Sequence[Axis], column: str, steps: Floats
-) -> tuple[Floats, Booleans]:
-    """Central differences of fourth order, and at which points those from the left and the right disagree."""
-    points = grid.axes[column].settings[column].to_numpy(float)
-    sd = grid.outline.sd(grid.data[column])
-    stencil = Axis.of(pd.Series((points[:, None] + steps[:, None] * _STENCIL).ravel(), name=column))
-    near = np.column_stack(grid.rows([*outer, stencil]))
-    near = near.reshape(-1, len(points), len(_STENCIL), near.shape[1])
-    steps = steps[:, None]
-    rises = np.moveaxis(np.diff(near, axis=2), 2, 0) / steps
-    left = (3 * rises[1] - rises[0]) / 2
-    right = (3 * rises[2] - rises[3]) / 2
-    rows = grid.outline.landmarks
-    typical = np.append(model.statistics.sds / np.sqrt(rows.weights.mean()), rows.offset.std())
-    slack = 1e-4 * (np.abs(left) + typical / (sd or 1.0)) + 1e-13 * np.abs(near[:, :, 2]) / steps
-    slope = np.asarray((7 * (rises[1] + rises[2]) - rises[0] - rises[3]) / 12).reshape(-1, near.shape[-1])
-    return slope, np.asarray((np.abs(right - left) > slack).any(axis=(0, 2)))
-
-
 def _noted(table: pd.DataFrame, grid: ReferenceGrid, focal: Sequence[Axis], weighing: str = "") -> pd.DataFrame:
     """Add a header for what the rows do not show: where interacting numbers are held, and what is averaged over."""
     merged = dict.fromkeys(axis.name for axis in grid.given.values() if len(axis) > 1 and axis not in focal)
@@ -258,17 +185,6 @@ def _held_partners(grid: ReferenceGrid, focal: Sequence[Axis]) -> dict[str, floa
     partners = (name for names in reads if own.intersection(names) for name in names)
     values = {name: grid.axes[name].settings[name] for name in partners if name not in {*own, *grid.given}}
     return {name: float(one.iloc[0]) for name, one in values.items() if len(one) == 1 and one.dtype.kind == "f"}
-
-
-def averaged_levels(model: Model, weights: str, size: int) -> sparse.csr_array | None:
-    """The shares of the absorbed levels in each of `size` marginal means; None if there are none."""
-    if model.absorbed is None:
-        return None
-    shares = model.absorbed.typical_shares
-    if weights == "proportional":
-        counts = np.ones(model.design.n) if model.design.row_counts is None else model.design.row_counts
-        shares = sparse.csr_array((counts @ model.design.absorbed_indicators() / counts.sum())[None])
-    return shares[np.zeros(size, int)]
 
 
 def contrast(posterior: Posterior, given: Any, alpha: float) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from bayesformula.design.columns import Column, InputTable, clean
 from bayesformula.design.levels import find_levels, locate
 from bayesformula.design.partitioned.partitions import header
 from bayesformula.design.weights import DefaultWeights, read_weights, weights_columns
-from bayesformula.errors import BayesFormulaError, suggestion
+from bayesformula.errors import BayesFormulaError, quoted, suggestion
 from bayesformula.families.base import Counting
 
 _MOST_VALUES = 100  # of a number that makes subgroups; with more, it is surely a measurement
@@ -94,6 +94,38 @@ def counting_in(data: Any, rows: Design, fitted: Counting | None) -> Counting | 
     rows.require_in_memory(f"Counting the rows of data= by their {fitted.name}")
     counts = read_weights(weights, InputTable(data))[rows.positions]
     return fitted._replace(of=lambda _: counts)
+
+
+def counting_by(weights: Any, data: Any, rows: Design) -> Counting:
+    """Return how the `rows` count by ``weights=``, which is a column or a value for each row of `data` or of the fit.
+
+    The weights define a population, so a row that has one may not drop out of it.
+    """
+    rows.require_in_memory("weights=")
+    positions = rows.positions
+    if data is None and (isinstance(weights, str) or np.size(weights) == rows.n):
+        own = {} if rows.spec.weights_column is None else {rows.spec.weights_column: rows.rows.weights}
+        table, positions = InputTable(rows.frame.assign(**own)), np.arange(rows.n)
+        if isinstance(weights, str) and weights not in table.names:
+            raise BayesFormulaError(f"weights names {weights!r}, which the model does not read. Pass data= too.")
+    else:
+        table = InputTable(pd.DataFrame(index=rows.rows.input_index) if data is None else data)
+    counts = read_weights(weights, table)
+    dropped = np.bincount(positions, minlength=len(counts)) == 0
+    counts = np.where(dropped & (data is None), 0.0, counts)
+    if (missing := np.isnan(counts)).any():
+        raise BayesFormulaError(
+            f"The weights are missing in rows {quoted(table.index[missing])}. Fill them in; a zero leaves a row out."
+        )
+    if (lost := dropped & (counts > 0)).any():
+        raise BayesFormulaError(
+            f"Rows {quoted(table.index[lost])} of data have {counts[lost].sum() / counts.sum():.2%} of the weight, but "
+            f"lack a value ({rows.counts.worst_gaps()}). Fill it in, or drop them for the rest of the population."
+        )
+    if not counts.any():
+        raise BayesFormulaError("The weights are all zero, so there is nothing to average. Give some positive ones.")
+    shares = counts[positions] / counts.max()
+    return Counting(f"weights {weights!r}" if isinstance(weights, str) else "given weights", lambda _: shares, None)
 
 
 def in_sample(data: Any, rows: Design, fitted: Design) -> sparse.csr_array | None:

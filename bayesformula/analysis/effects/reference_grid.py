@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.analysis.effects.outline import Outline, outline
-from bayesformula.arrays import Floats, Integers, chunks
+from bayesformula.arrays import Integers
 from bayesformula.design import Design
 from bayesformula.design.columns import clean
 from bayesformula.design.factors import Factor
@@ -45,10 +45,6 @@ class Axis:
 
     def __len__(self) -> int:
         return len(self.labels)
-
-
-#: How much each combination of some axes counts, in the order of `crossed`.
-Shares: TypeAlias = Callable[[Sequence[Axis]], Floats]
 
 
 def require_few(number: int, what: str) -> None:
@@ -208,7 +204,7 @@ class ReferenceGrid:
             remedy = f"Name one, and the others with by=. marginal_means and pairwise also take a list: {parts}."
         if text in spec.absorbed:
             remedy = "It is absorbed, so its levels have no estimates. Write it before the bar as a fixed term."
-        elif any(text in recipe.inputs for recipe in spec.recipes(response=False, noise=False)):
+        elif text in spec.groupings or text in spec.variables:
             remedy = "It appears only in group terms: see group_effects(), or add it as a fixed term."
         terms = "terms" if self.groupings else "fixed terms"
         raise BayesFormulaError(f"The {terms} of {spec.formula!r} do not use a column {text!r}. {remedy}")
@@ -267,43 +263,6 @@ class ReferenceGrid:
             raise BayesFormulaError(f"The call repeats {quoted(repeated)}. Name each predictor once, by= included.")
         return axes
 
-    def rows(self, focal: Sequence[Axis], shares: Shares | None = None) -> tuple[Floats, Floats]:
-        """Return the row of X and the offset for each combination of the `focal` axes, averaged over the rest.
-
-        A term is averaged only over the factors that it reads, so the full grid is never built. Their
-        combinations count equally, or by their `shares`.
-        """
-        design = self.detached(focal)
-        spec = design.spec
-        p = len(spec.names)
-        axes = self.axes | {column: axis for axis in focal for column in axis.settings}
-        parts = [([spec.factors[label] for label in t.factors], list(t.columns)) for t in spec.terms]
-        parts.append(([spec.numbers[label] for label in spec.offsets], [p]))
-        alike: dict[tuple[Axis, ...], list[int]] = defaultdict(list)
-        for factors, positions in parts:
-            read = dict.fromkeys(axes[column] for factor in factors for column in factor.recipe.inputs)
-            others = [axis for axis in read if axis not in focal and len(axis) > 1]
-            alike[(*(axis for axis in focal if axis in read), *others)] += positions
-
-        grids = [crossed(varied) for varied in alike]
-        ends = np.cumsum([grid.shape[1] for grid in grids])
-        picks = {axis: np.zeros(ends[-1], int) for axis in axes.values()}
-        for varied, grid, end in zip(alike, grids, ends, strict=True):
-            for axis, positions_along in zip(varied, grid, strict=True):
-                picks[axis][end - grid.shape[1] : end] = positions_along
-        fixed = design.restricted(spec.terms, intercept=spec.intercept, groups=()).with_spec(absorbed=())
-        new = evaluated(fixed, {c: axis.settings[c].array[picks[axis]] for c, axis in axes.items()}, False)
-
-        out = np.ones((crossed(focal).shape[1], p + 1)).reshape(*map(len, focal), p + 1)
-        for (varied, positions), grid, end in zip(alike.items(), grids, ends, strict=True):
-            shape = [len(axis) if axis in varied else 1 for axis in focal]
-            others = [axis for axis in varied if axis not in focal]
-            weights = shares(others) if shares and others else np.ones(math.prod(map(len, others)))
-            means = _run_means(new, end - grid.shape[1], end, weights / weights.sum(), positions)
-            out[..., positions] = means.reshape(*shape, len(positions))
-        out = out.reshape(-1, p + 1)
-        return out[:, :p], out[:, p]
-
     def _chosen(self, name: str, values: list[Any]) -> Axis:
         """Some levels of a factor, or any values of a number or a time."""
         column = self.column(name)
@@ -331,7 +290,7 @@ class ReferenceGrid:
         return Axis(factor.levels.rename(name), self.data[list(factor.recipe.inputs)].iloc[firsts], True)
 
 
-def evaluated(design: Design, columns: dict[str, object], noise_columns: bool, weights: Floats | None = None) -> Design:
+def evaluated(design: Design, columns: Any, noise_columns: bool, weights: Any = None) -> Design:
     """The design at points that need not be among the data."""
     try:
         return design.for_new(pd.DataFrame(columns), weights, noise_columns=noise_columns)
@@ -369,18 +328,6 @@ def _distinct(values: pd.Series) -> Axis:
 def _is_quantity(factor: Factor, column: str) -> bool:
     recipe = factor.recipe
     return recipe.inputs[column].kind in ("number", "time") and column not in recipe.expression.declared
-
-
-def _run_means(design: Design, start: int, stop: int, weights: Floats, positions: list[int]) -> Floats:
-    """Some columns of [X, offset], averaged within each stretch of some rows that is as long as the `weights`."""
-    sums = np.zeros(((stop - start) // len(weights), len(positions)))
-    for part in chunks(stop - start, len(design.spec.names) + 1):
-        rows = slice(start + part.start, start + part.stop)
-        values = np.column_stack([design.x(rows), design.offset[rows]])[:, positions]
-        runs, places = np.divmod(np.arange(part.start, part.stop), len(weights))
-        run, firsts = np.unique(runs, return_index=True)
-        sums[run] += np.add.reduceat(values * weights[places, None], firsts)
-    return sums
 
 
 def refuse_absorbed(model: Model, axes: Iterable[Axis]) -> None:

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +55,11 @@ class Loadings:
         return cls(fixed, adder @ design.offset, tuple(effects))
 
     @classmethod
+    def summed(cls, members: Members, scenario: Scenario) -> "Loadings":
+        """Return the loadings of each subgroup's sum of η under a scenario."""
+        return reduce(operator.add, starmap(cls.of, _parts(members, scenario)))
+
+    @classmethod
     def stacked(cls, parts: Sequence["Loadings"]) -> "Loadings":
         by_term = zip(*(part.effects for part in parts), strict=True)
         effects = tuple(sparse.vstack(blocks, format="csr") for blocks in by_term)
@@ -84,10 +90,7 @@ def sums_of_eta(members: Members, scenarios: Sequence[Scenario]) -> Loadings:
     """
     changed = set().union(*(scenario.columns for scenario in scenarios))
     few = members.distinct(_read_beside(members.design.spec, changed)) if changed else members
-    sums = [
-        reduce(operator.add, (Loadings.of(rows, few.adder(factors)) for rows, factors in scenario.parts(few.design)))
-        for scenario in scenarios
-    ]
+    sums = [Loadings.summed(few, scenario) for scenario in scenarios]
     if few is members or scenarios[0].slope:
         return Loadings.stacked(sums)
     rest = Loadings.of(members.design, members.adder()) + Loadings.of(few.design, few.adder(-1.0))

@@ -15,6 +15,7 @@ from matplotlib.patheffects import withStroke
 from numpy.typing import NDArray
 from wcwidth import wcswidth
 
+from bayesformula.analysis.effects.balanced import Balanced
 from bayesformula.analysis.effects.curve import effect_curve, own_groups
 from bayesformula.analysis.effects.population import Census, codes_along
 from bayesformula.analysis.effects.reference_grid import At, Axis, ReferenceGrid, listed
@@ -435,8 +436,8 @@ def _binned(x: NDArray[Any], y: Floats, counts: Floats, are_levels: bool) -> dic
 def _curve_at(posterior: Posterior, reference: ReferenceGrid, level: list[Axis], values: pd.Series) -> Floats:
     """The curve at the rows' own values, which may lie where it bends between the points that are drawn."""
     codes, distinct = pd.factorize(values)
-    rows, offsets = reference.rows([*level, Axis.of(pd.Series(distinct, name=values.name))])
-    return np.asarray((rows @ posterior.centre[: rows.shape[1]] + offsets)[codes])
+    means = Balanced(posterior.model, reference).means([*level, Axis.of(pd.Series(distinct, name=values.name))])
+    return np.asarray((means.fixed @ posterior.centre[: means.fixed.shape[1]] + means.shift)[codes])
 
 
 def _is_binary(reference: ReferenceGrid, column: str) -> bool:
