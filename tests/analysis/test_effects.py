@@ -336,7 +336,7 @@ def test_sampled_effects_carry_their_diagnostics(sampled):
         ("slopes", ["y"], "do not use"),
         ("contrast", [[]], "at least one"),
         ("contrast", ["x", 95], "alpha"),
-        ("contrast", ["sigma"], r"sample\(\)\['sigma'\]"),
+        ("contrast", ["sigma"], r"derive\('sigma'\)"),
         ("contrast", [{"xx": 1}], "Did you mean 'x'"),
         *(("contrast", [weights], "7 numbers") for weights in ([1, -1], [0] * 7, {"x": np.nan}, {"x": "a"}, 3, None)),
         ("marginal_means", ["a * dose"], r"\['a', 'dose'\]"),
