@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from bayesformula.analysis.effects import means
+from bayesformula.analysis.effects import means, predictors
 from bayesformula.analysis.effects.averages import Question
 from bayesformula.analysis.effects.derived import derive
 from bayesformula.analysis.effects.reference_grid import At, Names
@@ -76,7 +76,7 @@ class Effects:
 
     def avg_comparisons(
         self,
-        variable: str,
+        variable: Names | None = None,
         *,
         by: Names | None = None,
         comparison: str = "difference",
@@ -92,9 +92,10 @@ class Effects:
 
         Parameters
         ----------
-        variable : str
+        variable : str or list of str, optional
             A factor has rows ``"b - a"`` or ``"b / a"``. A number has one under its own name: x + `step` against x,
-            or for a column of 0 and 1, 1 against 0.
+            or for a column of 0 and 1, 1 against 0. By default every predictor is compared in turn, and a list names
+            some. The variable is then the outer index.
         comparison : {"difference", "ratio", "lift", "odds_ratio"}, default "difference"
             Of the two averages. The lift is their ratio less 1.
         reference : optional
@@ -110,11 +111,13 @@ class Effects:
         ``mean`` and ``sd`` describe the draws.
         """
         question = Question(self.posterior, by, at, data, weights, back_transform, groups, variable)
-        return Estimates(question.comparisons(variable, comparison, reference, step))
+        if isinstance(variable, str):
+            return Estimates(question.comparisons(variable, comparison, reference, step))
+        return Estimates(predictors.comparisons(question, comparison, reference, step))
 
     def avg_slopes(
         self,
-        variable: str,
+        variable: Names | None = None,
         *,
         by: Names | None = None,
         at: At | None = None,
@@ -127,8 +130,8 @@ class Effects:
 
         Parameters
         ----------
-        variable : str
-            The column, as it is named in the data.
+        variable : str or list of str, optional
+            The column, as it is named in the data, or several. By default each numeric predictor has a row.
         by, at, data, weights, back_transform, groups : optional
             As in `avg_predictions`.
 
@@ -138,7 +141,7 @@ class Effects:
         is refused.
         """
         question = Question(self.posterior, by, at, data, weights, back_transform, groups, variable)
-        return Estimates(question.slopes(variable))
+        return Estimates(question.slopes(variable) if isinstance(variable, str) else predictors.slopes(question))
 
     def derive(self, expression: str | Sequence[str] | Mapping[str, str]) -> Estimates:
         """Any arithmetic of the rows of `summary_frame`, such as a turning point or a share of variance.

@@ -32,10 +32,10 @@ def _of(function: np.ufunc, *operands: object) -> "Estimates":
     def checked(one: object) -> Answer | float:
         if isinstance(one, Estimates):
             return one.answer
-        if isinstance(one, Real) and np.isfinite(float(one)):
+        if isinstance(one, Real):
             return float(one)
         raise BayesFormulaError(
-            f"Estimates combine with other Estimates and with finite numbers, not with {one!r:.60}. For a weighted "
+            f"Estimates combine with other Estimates and with numbers, not with {one!r:.60}. For a weighted "
             "sum of the rows, use contrast({'name': weights})."
         )
 

@@ -44,6 +44,8 @@ def computed(function: np.ufunc, *operands: Answer | float) -> Answer:
     """Return an elementwise function of answers and numbers."""
     answers = [one for one in operands if isinstance(one, Answer)]
     expression = _written(function, list(map(_name, operands)))
+    if not all(isinstance(one, Answer) or np.isfinite(one) for one in operands):
+        raise BayesFormulaError(f"Cannot compute {expression}: it takes finite numbers only.")
     index, sides = _paired(function, [one.quantities for one in answers])
     paired = iter(sides)
     arguments = [next(paired) if isinstance(one, Answer) else one for one in operands]

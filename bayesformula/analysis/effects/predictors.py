@@ -1,0 +1,82 @@
+"""Average comparisons or slopes of several predictors as one answer, with the variable as the outer index."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from bayesformula.analysis.effects.answer import Answer, common_facts, label_text
+from bayesformula.analysis.effects.arithmetic import joined
+from bayesformula.analysis.effects.averages import Question
+from bayesformula.analysis.effects.reference_grid import ReferenceGrid, listed
+from bayesformula.errors import BayesFormulaError, quoted
+
+
+def comparisons(question: Question, comparison: str, reference: object, step: object) -> Answer:
+    """Compare the levels of each factor, and move each number by the step."""
+    if reference is not None:
+        raise BayesFormulaError("reference names a level of one factor. Name that factor alone, or leave it out.")
+    grid = question._grid
+    names = _names(question, numeric=False)
+    steps = [1 if grid.names_levels(name) or question._is_indicator(grid.column(name)) else step for name in names]
+    answers = [question.comparisons(name, comparison, None, own) for name, own in zip(names, steps, strict=True)]
+    words = f"each level with the first, 1 with 0, or a number + {label_text(step)} with itself, in every row"
+    return _stacked(names, answers, "contrast", answers[0].measure, {"Compared": words})
+
+
+def slopes(question: Question) -> Answer:
+    """Differentiate in each numeric predictor."""
+    names = _names(question, numeric=True)
+    answers = list(map(question.slopes, names))
+    measure = answers[0].measure.removesuffix(f" of {question._grid.column(names[0])}")
+    return _stacked(names, answers, None, measure, {"Slope": "per unit of each variable"})
+
+
+def _names(question: Question, numeric: bool) -> list[str]:
+    """Return the predictors that the call lists, or else those of the model."""
+    grid = question._grid
+    names = _every_predictor(grid, numeric) if question.named is None else listed(question.named)
+    if not names:
+        kind = "numeric predictor" if numeric else "predictor"
+        raise BayesFormulaError(f"There is no {kind} to vary. Name one, or see avg_predictions().")
+    if len(set(map(grid.column, names))) < len(names):
+        raise BayesFormulaError(f"The call repeats a predictor in {quoted(names)}. Name each once.")
+    return names
+
+
+def _every_predictor(grid: ReferenceGrid, numeric: bool) -> list[str]:
+    """A column counts once, however many terms read it. An offset, a grouping or a held factor does not count."""
+    spec = grid.design.spec
+    offsets = {*spec.offsets, *(label for one in spec.further.values() for label in one.offsets)}
+    recipes = (factor.recipe for factor in grid.factors if factor.recipe.expression.label not in offsets)
+    axes = dict.fromkeys(grid.axes[column] for recipe in recipes for column in recipe.inputs)
+    if not numeric:
+        return [axis.name for axis in axes if len(axis) > 1 or not axis.is_factor]
+    numbers = {column for factor in grid.factors if factor.levels is None for column in factor.recipe.inputs}
+    return [axis.name for axis in axes if axis.name in numbers and not axis.is_factor]
+
+
+def _stacked(
+    names: list[str], answers: Sequence[Answer], inner: str | None, measure: str, facts: dict[str, str]
+) -> Answer:
+    """Each answer's level that names what was compared becomes the level `inner`, or is dropped."""
+    tables = []
+    for name, answer in zip(names, answers, strict=True):
+        index = answer.quantities.index
+        by_category = answer.quantities.fits[0].model.likelihood.categories is not None
+        own = index.nlevels - 1 - by_category
+        # A level is known by its stage in the index, and by its name, since at= may give only some answers a level.
+        levels: dict[tuple[int, str | None], list[object]] = {(0, "variable"): [str(name)] * len(index)}
+        for j, heading in enumerate(index.names):
+            if j != own or inner:
+                levels[2 + (j > own) - (j < own), inner if j == own else heading] = index.get_level_values(j).tolist()
+        tables.append(levels)
+    keys = sorted(dict.fromkeys(key for table in tables for key in table), key=lambda key: key[0])
+    columns = [[label for one in tables for label in one.get(key, [""] * len(one[keys[0]]))] for key in keys]
+    index = pd.MultiIndex.from_arrays(columns, names=[name for _, name in keys])
+    quantities = joined([one.quantities for one in answers])
+    return answers[0]._replace(
+        quantities=quantities.labelled(index if index.nlevels > 1 else index.get_level_values(0)),
+        measure=measure,
+        facts=common_facts(answers) | facts,
+        cautions=list(dict.fromkeys(text for one in answers for text in one.cautions)),
+    )
