@@ -1,6 +1,7 @@
 """What the package prints: short forms of numbers and of the objects that describe a model, and the progress bar."""
 
 import math
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -57,7 +58,27 @@ def heading(*priors: object) -> str:
     return f"under {whole if len(whole) <= 24 else ', '.join(families)}"
 
 
+def is_from_scipy(value: object) -> bool:
+    """Whether it is any kind of distribution of ``scipy.stats``, usable or not."""
+    return any(kind.__module__.startswith("scipy.stats") for kind in type(value).__mro__)
+
+
+def scipy_call(given: Any) -> str:
+    """Write a distribution of ``scipy.stats`` on one line, with short numbers."""
+    if not hasattr(given, "dist"):  # only a frozen one would print as an address
+        line = " ".join(re.sub(r",?\n *(?=[\])])|(?<=[\[(])\n *", "", str(given)).split())
+        return re.sub(r"\d+\.\d*(e[-+]\d+)?", lambda number: _short(float(number[0])), line)
+    arguments = [*map(_short, given.args), *(f"{name}={_short(value)}" for name, value in given.kwds.items())]
+    return f"stats.{given.dist.name}({', '.join(arguments)})"
+
+
+def _short(value: Any) -> str:
+    return str(value) if np.ndim(value) else f"{value:.4g}"
+
+
 def _abridged(value: object) -> str:
+    if is_from_scipy(value):
+        return scipy_call(value)
     if isinstance(value, Real) and not isinstance(value, bool):
         return f"{float(value):.0f}" if 1000 <= abs(float(value)) < 1e9 else f"{float(value):.3g}"
     if isinstance(value, Mapping):

@@ -58,7 +58,7 @@ def blm(
         An object from `priors`, or its lower-case name for its defaults. By default ``Reference()``
         under an uncensored ``Gaussian`` or ``LogNormal``, and else ``Weak()``.
         A mapping gives terms their own: a key is a term, a tuple of terms that share one prior, ``"Intercept"``, or
-        ``"*"`` for the other slopes, which otherwise keep the default. A value may be a frozen ``scipy.stats``
+        ``"*"`` for the other slopes, which otherwise keep the default. A value may be a continuous ``scipy.stats``
         distribution, which is then the density of each coefficient.
     family : Family or str, optional
         An object from `families`, its lower-case name, or statsmodels' family with the same link. By

@@ -16,12 +16,13 @@ from bayesformula.numerics.slice_step import first_in_slice, nested_steps
 _WIDTH = 16.0  # of the widest slice of a local, which spans seven orders of magnitude of its value
 _HALVINGS = 40  # so that the posterior may be 10¹¹ times narrower than the prior
 _ANGLE_HALVINGS = 12
+_GAP = 10.0  # a fall in the log density between two peaks, beyond which chains may never cross
 _PRESSED = 3.0  # a coordinate within up to so many conditional sds of a bound may count as pressed against it
 
 
 @dataclass(frozen=True)
 class Density:
-    """A frozen ``scipy.stats`` distribution of `anchor` + z, for `k` coordinates, with a map from ℝ to z."""
+    """A ``scipy.stats`` distribution of `anchor` + z, for `k` coordinates, with a map from ℝ to z."""
 
     distribution: Any
     k: int
@@ -47,7 +48,19 @@ class Density:
     @cached_property
     def spread(self) -> float:
         """The interquartile range."""
-        return float(np.ptp(self.distribution.ppf([0.25, 0.75])))
+        return float(np.ptp(self.quantile([0.25, 0.75])))
+
+    @cached_property
+    def has_gap(self) -> bool:
+        """Whether the density all but vanishes between two peaks, so that no step along a gradient could cross."""
+        with np.errstate(all="ignore"):
+            heights = self.log_density(self.value(np.linspace(-4, 4, 400))[0])
+        beside = np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
+        return bool(np.any(heights < beside - _GAP))
+
+    def quantile(self, probabilities: Floats | list[float]) -> Floats:
+        """Return quantiles of `anchor` + z, which SciPy's two interfaces call ``ppf`` and ``icdf``."""
+        return np.asarray((getattr(self.distribution, "ppf", None) or self.distribution.icdf)(probabilities))
 
     def log_density(self, z: Floats) -> Floats:
         """It is −inf on a bound, where the density itself may be infinite."""
@@ -197,7 +210,7 @@ class Densities(Variances):
 
     def _at_quantiles(self, probabilities: Floats) -> Floats:
         with np.errstate(divide="ignore"):
-            return _joined([one.local(one.distribution.ppf(p) - one.anchor) for one, p in self._split(probabilities)])
+            return _joined([one.local(one.quantile(p) - one.anchor) for one, p in self._split(probabilities)])
 
     @cached_property
     def _medians(self) -> Floats:

@@ -8,14 +8,15 @@ from bayesformula.arguments import require_instance
 from bayesformula.blocks.prior import BoundPrior
 from bayesformula.design import Spec, Term
 from bayesformula.errors import BayesFormulaError, quoted, suggestion
+from bayesformula.printing import is_from_scipy
 from bayesformula.priors.base import INTERCEPT, Prior, Regressors
 from bayesformula.priors.by_term import ByTerm, Share
 from bayesformula.priors.defaults import Reference
-from bayesformula.priors.informative import Distribution, NormalInverseGamma, is_from_scipy
+from bayesformula.priors.informative import Distribution, NormalInverseGamma
 from bayesformula.priors.scales import scale_prior
 from bayesformula.priors.shrinkage import Ridge
 
-#: A prior, its name, or a mapping from terms to those or to frozen ``scipy.stats`` distributions.
+#: A prior, its name, or a mapping from terms to those or to ``scipy.stats`` distributions.
 PriorLike: TypeAlias = Prior | str | Mapping[Any, Any]
 _OTHERS = "*"
 _MOST_NAMED = 4  # terms in the label of a share

@@ -13,7 +13,8 @@ from bayesformula.arrays import Floats
 from bayesformula.blocks.base import Conjugate, Known, ScalePrior
 from bayesformula.design import GroupTerm
 from bayesformula.errors import BayesFormulaError
-from bayesformula.printing import Described
+from bayesformula.printing import Described, is_from_scipy
+from bayesformula.priors.from_scipy import ScaleDensity
 
 
 class Checked(Described):
@@ -196,6 +197,8 @@ def scale_prior(value: object, name: str) -> ScalePrior:
         return value
     if isinstance(value, Real):
         return Known(number(value, name))
+    if is_from_scipy(value):
+        return ScaleDensity(value)
     require_instance(value, name)
     raise BayesFormulaError(
         f"{name} must be a positive number or a scale prior such as priors.HalfNormal(1), not {value!r}."

@@ -20,8 +20,10 @@ from bayesformula import families, noise, priors
 from bayesformula.blocks.base import Known
 from bayesformula.design.functions import Vector
 from bayesformula.errors import BayesFormulaError
+from bayesformula.printing import is_from_scipy, scipy_call
 from bayesformula.priors.by_term import ByTerm
 from bayesformula.priors.choice import TermMapping
+from bayesformula.priors.from_scipy import ScaleDensity
 from bayesformula.priors.informative import Distribution
 from bayesformula.storage import format_1
 
@@ -219,8 +221,10 @@ def _object_apart(value: Any) -> tuple[str, dict[str, Any]]:
             return "mapping", {"keys": [terms for terms, _ in value.entries], "values": [p for _, p in value.entries]}
         case ByTerm():  # another fit's prior
             return _object_apart(TermMapping(tuple((one.terms, one.prior) for one in value.shares if one.terms)))
-        case Distribution():
-            return "scipy", _scipy_apart(value)
+        case Distribution() | ScaleDensity():
+            return _scipy_apart(value.distribution)
+        case _ if is_from_scipy(value):
+            return _scipy_apart(value)
         case Known():
             return "float", {"text": repr(float(value.value))}
         case contrasts.CustomContrasts():
@@ -247,14 +251,24 @@ def _scipy_distribution(name: str, args: list[Any], kwds: Mapping[str, Any]) -> 
     return family(*args, **kwds)
 
 
-def _scipy_apart(prior: Distribution) -> dict[str, Any]:
-    frozen = prior.distribution
-    if type(_scipy_family(frozen.dist.name)) is not type(frozen.dist):
+def _scipy_apart(given: Any) -> tuple[str, dict[str, Any]]:
+    """A frozen distribution is stored by its name, and a random variable by the steps that built it."""
+    name = type(given).__name__
+    if hasattr(given, "dist") and type(_scipy_family(given.dist.name)) is type(given.dist):
+        return "scipy", {"name": given.dist.name, "args": list(given.args), "kwds": given.kwds}
+    if name not in _VARIABLES or not type(given).__module__.startswith("scipy."):
         raise BayesFormulaError(
-            f"The prior {prior} is not one of the named distributions of scipy.stats, so it cannot be stored without "
-            "code. Use one of those, or pickle this fit instead."
+            f"The prior {scipy_call(given)} cannot be stored without code. Use one of the named distributions of "
+            "scipy.stats, such as stats.gamma(2), or build it from stats.Normal, Uniform and Logistic by shifts, "
+            "scales, stats.truncate and stats.Mixture."
         )
-    return {"name": frozen.dist.name, "args": list(frozen.args), "kwds": frozen.kwds}
+    return "random variable", {"name": name, "arguments": [getattr(given, one) for one in _VARIABLES[name][1]]}
+
+
+def _random_variable(name: str, arguments: list[Any]) -> Any:
+    from scipy import stats  # it is slow to import
+
+    return _VARIABLES[name][0](stats, *arguments)
 
 
 def _scipy_family(name: str) -> Any:
@@ -264,6 +278,16 @@ def _scipy_family(name: str) -> Any:
     return family if isinstance(family, stats.rv_continuous) else None
 
 
+#: SciPy's random variables by class: how each is made from ``scipy.stats`` and some of its attributes, and those.
+_VARIABLES: dict[str, tuple[Callable[..., Any], list[str]]] = {
+    "StandardNormal": (lambda stats: stats.Normal(), []),
+    "Normal": (lambda stats, mu, sigma: stats.Normal(mu=mu, sigma=sigma), ["mu", "sigma"]),
+    "Uniform": (lambda stats, a, b: stats.Uniform(a=a, b=b), ["a", "b"]),
+    "Logistic": (lambda stats: stats.Logistic(), []),
+    "Mixture": (lambda stats, parts, weights: stats.Mixture(parts, weights=weights), ["components", "weights"]),
+    "TruncatedDistribution": (lambda stats, inner, lb, ub: stats.truncate(inner, lb, ub), ["_dist", "lb", "ub"]),
+    "ShiftedScaledDistribution": (lambda _, x, loc, scale: x * float(scale) + float(loc), ["_dist", "loc", "scale"]),
+}
 _MAKERS: dict[str, Callable[..., Any]] = {
     "missing": lambda time: pd.NaT if time else pd.NA,
     "float": lambda text: float(text),
@@ -293,4 +317,5 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "intervals": lambda left, right, closed, name: pd.IntervalIndex.from_arrays(left, right, closed, name),
     "object": _public_object,
     "scipy": _scipy_distribution,
+    "random variable": _random_variable,
 }

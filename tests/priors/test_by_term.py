@@ -158,6 +158,7 @@ def test_prior_draws_follow_each_terms_prior(data):
         ({"d": "ridge"}, "names 'd'"),
         ({"a:b": "ridge", "b : a": "jzs"}, "'a:b' twice"),
         ({"a": stats.poisson(2)}, "'a'.*discrete"),
+        ({"a": stats.Normal(mu=[0, 1], sigma=1)}, "arrays"),
         ({"a": stats.norm}, "Call it"),
         ({"a": stats.norm([0, 1])}, "arrays"),
         ({"a": stats.norm(0, -1)}, "no density"),

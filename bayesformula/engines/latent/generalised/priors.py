@@ -16,6 +16,7 @@ from bayesformula.blocks.prior import BoundPrior, dense
 from bayesformula.blocks.variances import Variances, Widening
 from bayesformula.engines.latent.generalised.coordinates import Coordinates
 from bayesformula.engines.latent.generalised.terms import STEP, Expansion, Term
+from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model
 
 _NEARLY_FLAT = 60.0  # the log variance of the stand-in for a widening prior, which is then flat to round-off
@@ -58,6 +59,11 @@ def unwarped(model: Model, coordinates: Coordinates) -> tuple[BoundPrior, Warp |
         return bound, None
     *others, block = bound.blocks
     assert isinstance(block.variances, Densities)
+    if any(density.has_gap for density in block.variances.densities):
+        raise BayesFormulaError(
+            f"A density in {model.prior} has a gap between two peaks, which the sampler of {model.family} cannot "
+            "cross. Mix in a wide component that bridges the gap, or fit each peak by itself and use compare()."
+        )
     # Each starts as near to a coefficient of zero as its bounds allow.
     norms = np.linalg.norm(model.stacked_statistics.x @ block.basis, axis=0) / abs(model.statistics.root[0, 0])
     lengths = np.square(dense(block.basis)).sum(axis=0)
