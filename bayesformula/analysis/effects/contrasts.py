@@ -14,7 +14,7 @@ from bayesformula.design.levels import locate
 from bayesformula.errors import BayesFormulaError, quoted, suggestion
 
 MOST_PAIRS = 500_000  # those of 1,000 levels
-_KINDS = ("pairwise", "reference", "sequential")
+_KINDS = {"pairwise": "each earlier one", "reference": "the reference", "sequential": "the one before"}
 
 
 def selected(answer: Answer, key: Any) -> Answer:
@@ -28,10 +28,12 @@ def selected(answer: Answer, key: Any) -> Answer:
     levels = found[0][1]
     if several or len(levels) == index.nlevels:
         return answer._replace(quantities=quantities)
-    chosen = (f"{index.names[j]} = {label_text(quantities.index[0][j])}" for j in levels)
-    within = ", ".join(filter(None, [answer.facts.get("Rows of"), *chosen]))
-    quantities = quantities.labelled(quantities.index.droplevel(levels))
-    return answer._replace(quantities=quantities, facts=answer.facts | {"Rows of": within})
+    chosen = ", ".join(f"{index.names[j]} = {label_text(quantities.index[0][j])}" for j in levels)
+    return answer._replace(
+        quantities=quantities.labelled(quantities.index.droplevel(levels)),
+        facts=answer.facts | {"Rows of": ", ".join(filter(None, [answer.facts.get("Rows of"), chosen]))},
+        expression=f"{answer.expression}[{chosen}]",
+    )
 
 
 def _rows_of(index: pd.Index, key: Any) -> tuple[Integers, list[int]]:
@@ -85,12 +87,13 @@ def contrasted(answer: Answer, kind: Any, over: object, reference: object) -> An
     levels = [index.get_level_values(j)[firsts[order]] for j in range(index.nlevels)]
     levels[level] = pd.Index(names, name=index.names[level])[contrasts[order]]
     quantities = answer.quantities.mapped(matrix[complete[order]], np.zeros(len(order)))
-    words = "the given weights" if isinstance(kind, Mapping) else f"{kind} differences"
+    rows = f"level of {index.names[level]}" if index.names[level] else "row"
+    words = f"a sum with a weight for each {rows}" if isinstance(kind, Mapping) else f"each {rows} less {_KINDS[kind]}"
     return answer._replace(
         quantities=quantities.labelled(pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]),
         title=f"Contrasts of {answer.title[0].lower()}{answer.title[1:]}",
         measure=f"Contrast of {answer.measure[0].lower()}{answer.measure[1:]}",
-        facts=answer.facts | {"Contrast": f"{words} over {index.names[level] or 'the rows'}"},
+        facts=answer.facts | {"Contrast": words},
         neutral=0.0,
         expression="",
     )

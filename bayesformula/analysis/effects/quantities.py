@@ -145,7 +145,11 @@ def _plus(one: Quantities, other: Quantities) -> Quantities:
 
 
 def _mapped(matrix: sparse.csr_array, shift: Floats, values: Floats) -> Floats:
-    mapped = values.take(matrix.indices, axis=1) * matrix.data if one_in_each_row(matrix) else values @ matrix.T
+    if one_in_each_row(matrix):  # which is several times as quick as the product
+        mapped = values.take(matrix.indices, axis=1)
+        mapped *= matrix.data
+    else:
+        mapped = values @ matrix.T
     mapped += shift
     return np.asarray(mapped)
 
