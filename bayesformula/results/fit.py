@@ -510,7 +510,7 @@ class Fit(Effects):
     def hypothesis(self, statement: str, prior: priors.PriorLike | None = None) -> Hypothesis:
         """The probability and Bayes factor of ``"x1 > x2 > 0"``, ``"abs(x) < 0.1"`` or ``"x1 = x2"``.
 
-        It speaks of coefficients. For σ and the other parameters, work on the draws of `sample`.
+        It speaks of coefficients. For σ and the other parameters, use `derive`, whose result has ``probability``.
 
         Notes
         -----
