@@ -14,6 +14,7 @@ from bayesformula.distributions.pooled import pooled
 from bayesformula.distributions.sampled import Empirical, Sampled
 from bayesformula.errors import BayesFormulaError, quoted, suggestion
 from bayesformula.families.base import RSquared
+from bayesformula.families.gaussian.outcomes import Inverse
 from bayesformula.families.links import IDENTITY
 from bayesformula.model import Model
 from bayesformula.model.groups import grouping_key
@@ -156,12 +157,7 @@ def ratio_name(model: Model) -> str:
     if model.family.ratios:
         return model.family.ratios
     inverse, column = transformed(model.spec)
-    if (
-        model.family.link_function is IDENTITY
-        and inverse is not None
-        and inverse.logarithm
-        and inverse.of_value(np.ones(1))[0] == np.e
-    ):
+    if model.family.link_function is IDENTITY and inverse == Inverse():
         return f"Ratios of the geometric mean of {column}"
     raise BayesFormulaError(
         f"exponentiate gives ratios under a log, logit or cloglog link, or where the response is log(y). This is "

@@ -1,19 +1,24 @@
 """Draws from the prior: of the parameters, and of the responses that they imply."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bayesformula.arrays import Floats
 from bayesformula.blocks.groups import group_block
 from bayesformula.blocks.prior import BoundPrior
 from bayesformula.distributions.draws import Draws
+from bayesformula.distributions.pooled import joined
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model
 from bayesformula.model.responses import Responses
 from bayesformula.model.submodels import involves_flat
 from bayesformula.posterior import Posterior
+from bayesformula.posterior.base import DEFAULT_SIZE
+from bayesformula.posterior.pooled import draws_by_part
 
 
-def prior_draws(model: Model, size: int, rng: np.random.Generator) -> Draws:
+def prior_draws(model: Model, size: int, rng: np.random.Generator, with_effects: bool = True) -> Draws:
     """Joint draws of everything from a wholly proper prior. The model need not have been fitted."""
     if model.spec.absorbed:
         raise BayesFormulaError(f"The absorbed {quoted(model.spec.absorbed)} are flat, so they cannot be drawn from.")
@@ -39,7 +44,7 @@ def prior_draws(model: Model, size: int, rng: np.random.Generator) -> Draws:
             theta = group.draw_prior(size, rng)
             thetas[group_block(term)] = theta
             parameters |= group.rows(theta, sigma)
-            standard = rng.standard_normal((size, group.levels, len(group.names)))
+            standard = rng.standard_normal((size, group.levels if with_effects else 0, len(group.names)))
             effects.append(standard @ group.root_in_units(theta, sigma).swapaxes(1, 2))
         parameters |= bound.variances.report_local(local, rng)
         spread = model.likelihood.spread(Draws(np.zeros((size, 0)), sigma, thetas=thetas))
@@ -47,6 +52,14 @@ def prior_draws(model: Model, size: int, rng: np.random.Generator) -> Draws:
     _require_finite(model, coefficients, sigma, *effects)
     error_scale = sigma if model.likelihood.has_sigma else None
     return Draws(coefficients, error_scale, model.family_rows(parameters, coefficients), thetas, tuple(effects))
+
+
+def sample_prior(posterior: Posterior, size: int | None, rng: np.random.Generator) -> Draws:
+    """Return prior draws in the order of the summary's rows. Each completed frame's prior gives an equal share."""
+    shares = draws_by_part(posterior, size or DEFAULT_SIZE, rng)
+    draws = joined([prior_draws(part.model, count, rng, with_effects=False) for part, count in shares])
+    draws = replace(draws, parameters={name: draws.parameters[name] for name in posterior.parameters()})
+    return draws.take(rng.permutation(len(draws)))
 
 
 def simulate_prior(model: Model, responses: Responses, size: int, rng: np.random.Generator) -> Floats:

@@ -1,16 +1,14 @@
 """A response such as ``log(y)``, the ways back to y, and a check of the means that are carried back."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from bayesformula.arrays import Floats
+from bayesformula.arguments import flag
 from bayesformula.design import Spec
 from bayesformula.design.functions import FUNCTIONS
 from bayesformula.errors import BayesFormulaError, Note
+from bayesformula.families.gaussian.outcomes import Inverse, Square
 from bayesformula.families.links import LOG
 from bayesformula.model import Model
 from bayesformula.model.responses import fitted_outcomes, of_fitted_rows
@@ -24,45 +22,13 @@ _PLAIN_RATIO = 1.2  # a smaller disagreement is not worth a warning
 _TAIL = 0.005  # of the replicates' means, within which the data's own does not lie by chance
 
 _NOTES: "WeakKeyDictionary[Posterior, list[Note]]" = WeakKeyDictionary()
-
-
-class Inverse(NamedTuple):
-    """What undoes a transform."""
-
-    of_value: Callable[[Floats], Floats]  # it never decreases, so quantiles carry over exactly
-    of_normal: Callable[[Floats, Floats], Floats]  # the mean of y, given the transform's normal mean and variance
-    logarithm: bool = False  # whether a difference becomes a ratio
-
-
-def _power(rate: float, mean: Floats, variance: Floats | float = 0.0) -> Floats:
-    """Return the mean of exp(rate · z) for a normal z, which is exp(rate · mean + rate² · variance / 2)."""
-    return np.asarray(np.exp(rate * (mean + rate * variance / 2)))
-
-
-def _of_logarithm(base: float) -> Inverse:
-    power = partial(_power, float(np.log(base)))
-    return Inverse(power, power, logarithm=True)
-
-
-def _mean_of_expm1(mean: Floats, variance: Floats) -> Floats:
-    return np.expm1(mean + variance / 2)
-
-
-def _square(root: Floats) -> Floats:
-    return np.maximum(root, 0) ** 2
-
-
-def _mean_of_square(mean: Floats, variance: Floats) -> Floats:
-    return mean**2 + variance
-
-
 _INVERSES: dict[object, Inverse] = {
-    FUNCTIONS["log"]: _of_logarithm(np.e),
-    np.log: _of_logarithm(np.e),
-    np.log2: _of_logarithm(2),
-    np.log10: _of_logarithm(10),
-    np.log1p: Inverse(np.expm1, _mean_of_expm1),
-    np.sqrt: Inverse(_square, _mean_of_square),
+    FUNCTIONS["log"]: Inverse(),
+    np.log: Inverse(),
+    np.log2: Inverse(np.log(2)),
+    np.log10: Inverse(np.log(10)),
+    np.log1p: Inverse(shift=1),
+    np.sqrt: Square(),
 }
 
 
@@ -96,8 +62,10 @@ def no_inverse(spec: Spec, remedy: str) -> BayesFormulaError:
     )
 
 
-def inverse_of_mean(posterior: Posterior) -> Inverse | None:
+def inverse_of_mean(posterior: Posterior, back_transform: bool) -> Inverse | None:
     """Return what ``back_transform=True`` undoes in a mean, or None if μ is in the response's units already."""
+    if not flag(back_transform, "back_transform"):
+        return None
     model = posterior.model
     inverse, outcomes = transformed(model.spec)[0], fitted_outcomes(model)
     if inverse is None and outcomes.linear:

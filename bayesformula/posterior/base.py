@@ -16,6 +16,7 @@ from bayesformula.distributions.draws import Draws, Joint, Marginals
 from bayesformula.distributions.region import Region
 from bayesformula.distributions.sampled import Empirical, Sampled, evenly
 from bayesformula.errors import BayesFormulaError, Note, quoted
+from bayesformula.families.links import Link
 from bayesformula.model import Model
 from bayesformula.model.absorbed import disconnected
 from bayesformula.model.rows_apart import leverage_one
@@ -257,9 +258,13 @@ class Posterior(ABC):
         """The posteriors of which this is the equal mixture. Whatever reads the rows must go through them."""
         return (self,)
 
-    def predictor(self) -> Predictor:
-        """Return what predicts any rows. It holds none of the fitted ones, so it can be sent to each partition."""
-        return PredictorFromDraws.of(self.model, self.draws, self.generator(Purpose.PREDICTION), self.settings.effort)
+    def predictor(self, link: Link | None = None) -> Predictor:
+        """Return what predicts any rows. It holds none of the fitted ones, so it can be sent to each partition.
+
+        A `link` is given where the outcomes are carried back from a transformed response. Its range holds their mean.
+        """
+        rng, effort = self.generator(Purpose.PREDICTION), self.settings.effort
+        return PredictorFromDraws.of(self.model, self.draws, link or self.model.family.link_function, rng, effort)
 
     def require_likelihood(self, what: str) -> None:
         """Refuse `what` if the rows have no joint distribution."""

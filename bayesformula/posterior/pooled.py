@@ -17,6 +17,7 @@ from bayesformula.distributions.pooled import PooledDraws, joined, pooled, share
 from bayesformula.distributions.region import Region
 from bayesformula.distributions.sampled import Empirical, Sampled, evenly
 from bayesformula.errors import BayesFormulaError, Note
+from bayesformula.families.links import Link
 from bayesformula.model import Model
 from bayesformula.model.responses import Responses, ResponsesOf
 from bayesformula.numerics.log_estimate import LogEstimate
@@ -179,8 +180,8 @@ class PooledPosterior(Posterior):
 
     # The rows
 
-    def predictor(self) -> Predictor:
-        return PooledPredictor(tuple(part.predictor() for part in self.frames))
+    def predictor(self, link: Link | None = None) -> Predictor:
+        return PooledPredictor(tuple(part.predictor(link) for part in self.frames))
 
     def left_out(self) -> LeftOut:
         raise BayesFormulaError(_NO_SCORE.format("loo()"))
@@ -256,9 +257,9 @@ class PooledResponses(Responses):
     parts: Sequence[Responses] = field(kw_only=True)
 
     @classmethod
-    def on(cls, frames: Sequence[tuple[ResponsesOf, Design]], design: Design) -> Responses:
+    def on(cls, frames: Sequence[tuple[Design, ResponsesOf]], design: Design) -> Responses:
         """Return the responses on each frame's own design, or on one partition of the new rows that they share."""
-        return cls.of([responses(own if own.in_memory else design) for responses, own in frames])
+        return cls.of([responses(own if own.in_memory else design) for own, responses in frames])
 
     @classmethod
     def of(cls, parts: Sequence[Responses]) -> Responses:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -99,8 +100,8 @@ class PredictorFromDraws(Predictor):
     tolerance: float  # of the shortcuts' checks, against that at the default number of draws
 
     @classmethod
-    def of(cls, model: Model, sampled: Sampled, rng: np.random.Generator, effort: float) -> "PredictorFromDraws":
-        draws, link = sampled.joint, model.family.link_function
+    def of(cls, model: Model, sampled: Sampled, link: Link, rng: np.random.Generator, effort: float) -> Self:
+        draws = sampled.joint
         observation, effect = ((rng.permutation(len(draws))[:, None] + 0.5) / len(draws) for _ in range(2))
         effect = special.ndtri(effect)
         return cls(draws, sampled.chains, link, sampled.centre, observation, effect, model.absorbed, effort**-0.5)

@@ -12,8 +12,7 @@ from bayesformula import priors
 from bayesformula.analysis import estimates, smooths
 from bayesformula.analysis.checks import predictive_checks
 from bayesformula.analysis.comparison import sensitivity
-from bayesformula.analysis.prior_predictive import simulate_prior
-from bayesformula.analysis.transforms import mean_notes
+from bayesformula.analysis.prior_predictive import sample_prior, simulate_prior
 from bayesformula.arguments import Seed, draw_count, flag, tail_probability
 from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError, UnavailableError, warn_of
@@ -32,7 +31,14 @@ from bayesformula.results import evidence, score
 from bayesformula.results.effects import Effects
 from bayesformula.results.estimates import Estimates, answers_of
 from bayesformula.results.evidence import Hypothesis
-from bayesformula.results.prediction import Prediction, in_place, residuals, responses_to_predict, result_index
+from bayesformula.results.prediction import (
+    Prediction,
+    in_place,
+    prediction,
+    residuals,
+    responses_to_predict,
+    result_index,
+)
 from bayesformula.results.score import Score
 from bayesformula.storage import fits
 
@@ -194,7 +200,7 @@ class Fit(Effects):
         summary = fit_summary(self.posterior, alpha, exponentiate=flag(exponentiate, "exponentiate"))
         return Listing.of([self.posterior], keep, drop, rename).applied(summary)
 
-    def sample(self, size: int | None = None, seed: Seed = 0) -> pd.DataFrame:
+    def sample(self, size: int | None = None, seed: Seed = 0, *, prior: bool = False) -> pd.DataFrame:
         """Joint posterior draws, with a column for each row of `summary_frame`.
 
         Parameters
@@ -204,10 +210,14 @@ class Fit(Effects):
             draws when asked for more than it has.
         seed : int, Generator or None, default 0
             None draws fresh entropy.
+        prior : bool, default False
+            Draw from the prior, which must be proper, in place of the posterior.
         """
         if size is not None:
             size = draw_count(size, self._unknowns())
-        return estimates.as_frame(self.posterior, self.posterior.sample(size, self.posterior.settings.seeded(seed)))
+        rng = self.posterior.settings.seeded(seed)
+        draws = sample_prior(self.posterior, size, rng) if flag(prior, "prior") else self.posterior.sample(size, rng)
+        return estimates.as_frame(self.posterior, draws)
 
     def group_effects(self, grouping: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
         """Each level's deviations from the coefficients: `summary_frame`'s columns by (level, coefficient).
@@ -264,7 +274,9 @@ class Fit(Effects):
         """
         return self._r_squared.fixed
 
-    def predict(self, new: Any = None, *, scale: str = "response", groups: Groups = True) -> pd.Series:
+    def predict(
+        self, new: Any = None, *, scale: str = "response", groups: Groups = True, back_transform: bool = False
+    ) -> pd.Series:
         """The posterior mean response for the rows of `new`, NaN where an input is missing.
 
         Under ``Ordinal`` it is a frame, with a column of probabilities for each category. For a Dask frame it is lazy.
@@ -272,17 +284,21 @@ class Fit(Effects):
 
         Parameters
         ----------
-        new, groups : optional
+        new, groups, back_transform : optional
             As in `get_prediction`.
         scale : {"response", "link"}
             ``"link"`` gives the posterior mean of the linear predictor η.
         """
         if not isinstance(scale, str) or scale not in ("response", "link"):
             raise BayesFormulaError(f"scale must be 'response' or 'link', not {scale!r}.")
-        prediction = self.get_prediction(new, groups=groups)
-        return prediction.linear_predictor if scale == "link" else prediction.predicted_mean
+        if scale == "link" and flag(back_transform, "back_transform"):
+            raise BayesFormulaError("scale='link' gives η, and back_transform the mean of y. Ask for one of them.")
+        found = self.get_prediction(new, groups=groups, back_transform=back_transform)
+        return found.linear_predictor if scale == "link" else found.predicted_mean
 
-    def get_prediction(self, new: Any = None, weights: Any = None, *, groups: Groups = True) -> Prediction:
+    def get_prediction(
+        self, new: Any = None, weights: Any = None, *, groups: Groups = True, back_transform: bool = False
+    ) -> Prediction:
         """Credible and predictive intervals, through the result's ``summary_frame(alpha)``.
 
         Parameters
@@ -299,21 +315,16 @@ class Fit(Effects):
             variance between groups. `new` then needs no grouping columns, nor those of ``noise.AR``.
             ``"new"`` also puts the fresh group effects into the mean's own interval, which is then the
             prediction interval of a meta-analysis.
+        back_transform : bool, default False
+            Where the response is ``log``, ``log2``, ``log10``, ``log1p`` or ``sqrt`` of y, predict y itself. Its mean
+            under ``log`` is exp(η + σ²/2), which rests on normal errors.
 
         Notes
         -----
         Beyond 2,000 rows, results that come from draws take shortcuts, each checked to be within Monte Carlo error.
         So a row's numbers can differ that much from those that it gets by itself, or from `predict`.
         """
-        warn_of(self.model.likelihood.prediction_notes())
-        if self.model.design.in_memory or self.model.design.rows_withheld:  # it takes no pass over a Dask frame
-            warn_of(mean_notes(self.posterior))
-        each = []
-        for part in self.posterior.parts:
-            design, responses = responses_to_predict(part.model, new, weights, groups)
-            likelihood = part.model.likelihood
-            each.append(Prediction(design, responses, part.predictor(), likelihood.categories, likelihood.mean_only))
-        return Prediction.pooled(each)
+        return prediction(self.posterior, new, weights, groups, back_transform)
 
     def simulate(
         self,

@@ -1,6 +1,6 @@
 """Predictions for the fitted rows or new ones, on the rows' own index."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesformula.analysis.transforms import inverse_of_mean, mean_notes, transformed
 from bayesformula.arguments import tail_probability
 from bayesformula.arrays import Floats
 from bayesformula.design import Design
-from bayesformula.errors import BayesFormulaError
+from bayesformula.errors import BayesFormulaError, warn_of
+from bayesformula.families.gaussian.outcomes import CarriedBack, Inverse
+from bayesformula.families.links import IDENTITY, LOG
 from bayesformula.families.support import require_distribution
 from bayesformula.model import Model
 from bayesformula.model.responses import Groups, Responses, ResponsesOf, choice_of_groups, of_fitted_rows, of_new_rows
 from bayesformula.posterior import Posterior
-from bayesformula.posterior.pooled import PooledPredictor, PooledResponses
+from bayesformula.posterior.pooled import PooledResponses
 from bayesformula.posterior.predictor import COLUMNS, Predictor
 
 
@@ -27,8 +30,9 @@ class Prediction:
     _design: Design
     _responses: ResponsesOf
     _predictor: Predictor
-    _categories: pd.Index | None = None
-    _mean_only: str | None = None
+    _response: str
+    _categories: pd.Index | None
+    _mean_only: str | None
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each row predicted, NaN where an input is missing. It is lazy for a Dask frame.
@@ -78,25 +82,31 @@ class Prediction:
             require_distribution(self._mean_only, "The interval of a new observation")
         return self.summary_frame(alpha)[COLUMNS[4:] if obs else COLUMNS[2:4]]
 
-    @classmethod
-    def pooled(cls, parts: Sequence["Prediction"]) -> "Prediction":
-        """The equal mixture of the predictions from several completed frames."""
-        if len(parts) == 1:
-            return parts[0]
-        responses = partial(PooledResponses.on, [(one._responses, one._design) for one in parts])
-        return replace(
-            parts[0], _responses=responses, _predictor=PooledPredictor(tuple(one._predictor for one in parts))
-        )
-
     def __repr__(self) -> str:
         rows = f"{len(result_index(self._design))} rows" if self._design.in_memory else "a Dask frame"
-        return f"<Prediction of {self._design.spec.response} for {rows}: see summary_frame()>"
+        return f"<Prediction of {self._response} for {rows}: see summary_frame()>"
 
     def _by_row(self, result: Callable[[Predictor, Responses], Any]) -> Any:
         return self._design.by_row(partial(_of_rows, result, self._predictor, self._responses))
 
 
-def responses_to_predict(model: Model, new: Any, weights: Any, groups: Groups) -> tuple[Design, ResponsesOf]:
+def prediction(posterior: Posterior, new: Any, weights: Any, groups: Groups, back_transform: bool) -> Prediction:
+    """Return the result of ``get_prediction``. That of several completed frames is their equal mixture."""
+    model, likelihood = posterior.model, posterior.model.likelihood
+    inverse = inverse_of_mean(posterior, back_transform)
+    warn_of(likelihood.prediction_notes())
+    if model.design.in_memory or model.design.rows_withheld:  # it takes no pass over a Dask frame
+        warn_of(mean_notes(posterior, inverse))
+    each = [responses_to_predict(part.model, new, weights, groups, inverse) for part in posterior.parts]
+    responses = partial(PooledResponses.on, each) if len(each) > 1 else each[0][1]
+    predictor = posterior.predictor(inverse and (LOG if inverse.logarithm else IDENTITY))
+    name = transformed(model.spec)[1] if inverse else model.spec.response
+    return Prediction(each[0][0], responses, predictor, name, likelihood.categories, likelihood.mean_only)
+
+
+def responses_to_predict(
+    model: Model, new: Any, weights: Any, groups: Groups, inverse: Inverse | None = None
+) -> tuple[Design, ResponsesOf]:
     """Return the rows that the arguments of ``get_prediction`` stand for, and the distribution of their response."""
     fresh = choice_of_groups(groups) == "new"
     own = groups and not fresh
@@ -107,7 +117,7 @@ def responses_to_predict(model: Model, new: Any, weights: Any, groups: Groups) -
         raise BayesFormulaError("weights describe the rows of new. Pass new too, or leave weights out.")
     design = fitted if new is None else fitted.for_new(new, fitted.default_weights if weights is None else weights)
     responses = of_fitted_rows(model) if new is None else of_new_rows(model, design, unrelated)
-    return design, partial(_with_fresh_effects, responses) if fresh else responses
+    return design, partial(_as_asked, responses, fresh, inverse)
 
 
 def result_index(design: Design) -> pd.Index:
@@ -124,8 +134,9 @@ def in_place(design: Design, values: Floats) -> Floats:
     return spread
 
 
-def _with_fresh_effects(responses: ResponsesOf, design: Design) -> Responses:
-    return replace(responses(design), fresh_effects=True)
+def _as_asked(responses: ResponsesOf, fresh: bool, inverse: Inverse | None, design: Design) -> Responses:
+    found = replace(responses(design), fresh_effects=fresh)
+    return replace(found, outcomes=CarriedBack(found.outcomes, inverse)) if inverse else found
 
 
 def residuals(posterior: Posterior) -> pd.Series:

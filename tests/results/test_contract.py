@@ -251,6 +251,12 @@ def effects(fit, _):
 
 
 @use()
+def balanced_grid(fit, _):
+    finite(fit.avg_comparisons("f", data="balanced").summary_frame())
+    finite(fit.avg_slopes("x", by="f", data="balanced").summary_frame())
+
+
+@use()
 def averages(fit, _):
     def average(data):
         counting = fit.model.counting
@@ -393,6 +399,11 @@ def marginal_likelihood_alone(fit, _):
 @use("proper", remedy="proper|sigma=|blm|flat|negativebinomial")
 def prior_draws(fit, _):
     finite(fit.simulate(size=9, prior=True))
+
+
+@use("proper", remedy="proper|sigma=|blm|flat|negativebinomial")
+def prior_parameters(fit, _):
+    assert list(fit.sample(9, prior=True).dropna(axis=1)) == list(fit.summary_frame().index)
 
 
 @use("groups", remedy=r"\(1 \| g\)")

@@ -30,13 +30,14 @@ from bayesformula.analysis.effects.scenarios import UNCHANGED, Differencing, Sce
 from bayesformula.analysis.effects.sums import Loadings, MeanResponse
 from bayesformula.analysis.effects.unseen import with_unseen_levels
 from bayesformula.analysis.estimates import pools_studies
-from bayesformula.analysis.transforms import Inverse, inverse_of_mean, mean_name, mean_notes, transformed
+from bayesformula.analysis.transforms import inverse_of_mean, mean_name, mean_notes, transformed
 from bayesformula.arguments import flag
 from bayesformula.design import Design
 from bayesformula.design.columns import as_text
 from bayesformula.design.levels import locate
 from bayesformula.errors import BayesFormulaError, quoted, suggestion, warn_of
 from bayesformula.families.base import Counting
+from bayesformula.families.gaussian.outcomes import Inverse
 from bayesformula.families.links import LOG
 from bayesformula.model.responses import fitted_outcomes, of_new_rows
 from bayesformula.posterior import Posterior
@@ -308,7 +309,7 @@ class Question:
 
     @cached_property
     def _inverse(self) -> Inverse | None:
-        return inverse_of_mean(self.posterior) if flag(self.back_transform, "back_transform") else None
+        return inverse_of_mean(self.posterior, self.back_transform)
 
     @cached_property
     def _linear(self) -> bool:

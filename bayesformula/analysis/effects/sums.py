@@ -13,10 +13,10 @@ from scipy import sparse
 
 from bayesformula.analysis.effects.population import Members
 from bayesformula.analysis.effects.scenarios import Scenario
-from bayesformula.analysis.transforms import Inverse
 from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.design import Design, Spec
 from bayesformula.distributions.draws import Draws
+from bayesformula.families.gaussian.outcomes import Inverse
 from bayesformula.families.links import Link
 from bayesformula.model.responses import Responses, ResponsesOf
 

@@ -29,6 +29,7 @@ from bayesformula.engines.conjugate.prediction import (
     on_own_scale,
 )
 from bayesformula.families.gaussian.likelihood import NormalLikelihood
+from bayesformula.families.links import Link
 from bayesformula.model import Model
 from bayesformula.model.absorbed import WithinStatistics
 from bayesformula.model.refusals import refusing_improper
@@ -104,8 +105,8 @@ class ClosedFormPosterior(Posterior):
     def sample(self, size: int | None, rng: np.random.Generator) -> Draws:
         return self.mixture.draw(size or DEFAULT_SIZE, rng)
 
-    def predictor(self) -> Predictor:
-        return on_own_scale(self, ClosedFormPredictor(self.mixture))
+    def predictor(self, link: Link | None = None) -> Predictor:
+        return on_own_scale(self, ClosedFormPredictor(self.mixture), link)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -224,8 +225,8 @@ class AbsorbedPosterior(ConjugatePosterior):
         variances = self._absorbed.projection.variances(shares)
         return self.mixture.linear(*self._absorbed.with_levels(x, offset, shares), variances)
 
-    def predictor(self) -> Predictor:
-        return on_own_scale(self, AbsorbedPredictor(self.mixture, self._absorbed))
+    def predictor(self, link: Link | None = None) -> Predictor:
+        return on_own_scale(self, AbsorbedPredictor(self.mixture, self._absorbed), link)
 
     def leverage(self) -> Floats | None:
         of_slopes = super().leverage()

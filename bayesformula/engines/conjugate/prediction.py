@@ -1,4 +1,4 @@
-"""Predictions in closed form under normal errors, also beside absorbed factors and for a response on the log scale."""
+"""Predictions in closed form under normal errors, also beside absorbed factors and for a transformed response."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,7 +10,8 @@ from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws, Marginals
 from bayesformula.families.base import Rows
-from bayesformula.families.gaussian.outcomes import Exponentiated, NormalOutcomes
+from bayesformula.families.gaussian.outcomes import CarriedBack, Inverse, NormalOutcomes
+from bayesformula.families.links import Link
 from bayesformula.linear_predictor import mean_linear_predictor
 from bayesformula.model.absorbed import WithinStatistics, require_determined
 from bayesformula.model.responses import Responses
@@ -58,10 +59,10 @@ class ClosedFormPredictor(Predictor):
         return self.mixture.linear(x, offset), self.mixture.linear(x, offset, noise=noise)
 
 
-def on_own_scale(posterior: Posterior, exact: Predictor, from_draws: Predictor | None = None) -> Predictor:
+def on_own_scale(posterior: Posterior, exact: Predictor, link: Link | None) -> Predictor:
     """Return the predictor of the response, given that of η with its normal errors."""
-    linear = posterior.model.likelihood.linear
-    return exact if linear else ExactOnLogScale(exact, from_draws or Posterior.predictor(posterior))
+    linear = posterior.model.likelihood.linear and link is None
+    return exact if linear else ExactQuantiles(exact, Posterior.predictor(posterior, link))
 
 
 def absorbed_means(design: Design, absorbed: WithinStatistics, centre: Floats) -> Floats:
@@ -94,10 +95,10 @@ class AbsorbedPredictor(ClosedFormPredictor):
 
 
 @dataclass(frozen=True, eq=False)
-class ExactOnLogScale(Predictor):
-    """Quantiles pass through exp, so those of a new observation are exact. Moments come from the draws."""
+class ExactQuantiles(Predictor):
+    """A new observation's quantiles pass exactly through a transform's inverse. Moments come from the draws."""
 
-    of_log: Predictor
+    exact: Predictor
     from_draws: Predictor
 
     @property
@@ -105,14 +106,14 @@ class ExactOnLogScale(Predictor):
         return self.from_draws.by_draws
 
     def means(self, responses: Responses) -> Floats:
-        return (self.of_log if responses.outcomes.linear else self.from_draws).means(responses)
+        return (self.exact if responses.outcomes.linear else self.from_draws).means(responses)
 
     def table(self, responses: Responses, alpha: float) -> Floats:
-        of_log = self.of_log.table(_logged(responses), alpha)
-        return np.hstack([self.from_draws.of_mean(responses, alpha), np.exp(of_log[:, 4:])])
+        ends = self.exact.table(_transformed(responses), alpha)[:, 4:]
+        return np.hstack([self.from_draws.of_mean(responses, alpha), _carried(responses).inverse.of_value(ends)])
 
     def observation_sds(self, responses: Responses) -> Floats:
-        next(self.of_log.marginals(_logged(responses)), None)  # which may refuse
+        next(self.exact.marginals(_transformed(responses)), None)  # which may refuse
         return self.from_draws.observation_sds(responses)
 
     def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
@@ -121,25 +122,30 @@ class ExactOnLogScale(Predictor):
         for mean, observation in self.from_draws.marginals(responses):
             rows = np.arange(first, first + len(observation.mean))
             part = slice(first, first + len(rows))
-            exact = self.of_log.at(design.x(part), design.offset[part], _logged(responses), rows[None])[1]
-            yield mean, _Exponential(exact, observation)
+            exact = self.exact.at(design.x(part), design.offset[part], _transformed(responses), rows[None])[1]
+            yield mean, _Observation(exact, observation, _carried(responses).inverse)
             first = part.stop
 
     def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
-        exact = self.of_log.at(x, offset, _logged(responses), rows)[1]  # first, since it may refuse
+        exact = self.exact.at(x, offset, _transformed(responses), rows)[1]  # first, since it may refuse
         mean, observation = self.from_draws.at(x, offset, responses, rows)
-        return mean, _Exponential(exact, observation)
+        return mean, _Observation(exact, observation, _carried(responses).inverse)
 
 
-def _logged(responses: Responses) -> Responses:
-    assert isinstance(responses.outcomes, Exponentiated)
-    return replace(responses, outcomes=responses.outcomes.of_log)
+def _carried(responses: Responses) -> CarriedBack:
+    assert isinstance(responses.outcomes, CarriedBack)
+    return responses.outcomes
+
+
+def _transformed(responses: Responses) -> Responses:
+    return replace(responses, outcomes=_carried(responses).transformed)
 
 
 @dataclass(frozen=True)
-class _Exponential:
-    of_log: Marginals
+class _Observation:
+    exact: Marginals
     drawn: Marginals
+    inverse: Inverse
 
     @property
     def mean(self) -> Floats:
@@ -150,8 +156,8 @@ class _Exponential:
         return self.drawn.sd
 
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
-        lower, upper = self.of_log.interval(alpha)
-        return np.exp(lower), np.exp(upper)
+        lower, upper = self.exact.interval(alpha)
+        return self.inverse.of_value(lower), self.inverse.of_value(upper)
 
     def exceeds(self, value: Floats | float) -> Floats:
-        return self.of_log.exceeds(np.log(np.maximum(value, np.finfo(float).tiny)))
+        return self.exact.exceeds(self.inverse.transform(value))

@@ -18,7 +18,7 @@ from bayesformula.distributions.region import Region, log_odds, mixture_mass
 from bayesformula.distributions.sampled import Sampled
 from bayesformula.engines.conflict import Information, approximate_conflicts
 from bayesformula.engines.conjugate.posterior import CHAINS, thinned_for_effects
-from bayesformula.engines.conjugate.prediction import ClosedFormPredictor, absorbed_means, on_own_scale
+from bayesformula.engines.conjugate.prediction import ClosedFormPredictor, ExactQuantiles, absorbed_means
 from bayesformula.engines.sandwich.contrasts import Contrasts, Product, Tangent, product
 from bayesformula.engines.sandwich.estimate import Sandwich, clusters_of, rests_on_one_cluster
 from bayesformula.engines.sandwich.testing import sandwich_tests
@@ -218,14 +218,14 @@ class SandwichPosterior(Posterior):
             mixture = replace(mixture, origin=mixture.origin + self.centre - mixture.centre)
         return log_odds(lambda part: mixture_mass(mixture, part), region)
 
-    def predictor(self) -> Predictor:
+    def predictor(self, link: Link | None = None) -> Predictor:
         if self.sandwich.sigma is None:
-            return self._of_link()
+            return self._of_link(link)
         exact = NormalSandwichPredictor(self.contrasts, self.sandwich, self.model.spec, self.model.absorbed)
-        return exact if self.model.likelihood.linear else on_own_scale(self, exact, self._of_link())
+        return exact if self.model.likelihood.linear and link is None else ExactQuantiles(exact, self._of_link(link))
 
-    def _of_link(self) -> Predictor:
-        drawn = replace(cast(PredictorFromDraws, super().predictor()), centre=self.centre)
+    def _of_link(self, link: Link | None) -> Predictor:
+        drawn = replace(cast(PredictorFromDraws, super().predictor(link)), centre=self.centre)
         if not self.sandwich.leverages:
             return drawn
         probes = self.probes

@@ -1,6 +1,6 @@
 """Errors about the linear predictor, in rows to be predicted."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from bayesformula.blocks.error_model import Forecast, Spread, Tails, theta_of
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
 from bayesformula.families.base import LAST_ERRORS, Outcomes, OutcomesOf, Rows
-from bayesformula.families.support import bounded_exp
+from bayesformula.families.support import TINY, bounded_exp
 from bayesformula.linear_predictor import linear_predictor
 from bayesformula.noise.base import ForNew
 
@@ -107,36 +107,88 @@ def on_new_rows(stages: Mapping[str, ForNew], tails: Tails, fitted: FittedSeries
     return NormalOutcomes(design, spread, forecast, tails, fitted)
 
 
-@dataclass(frozen=True, eq=False)
-class Exponentiated(Outcomes):
-    """These are the outcomes of y, where log y is normal or t."""
+@dataclass(frozen=True)
+class Inverse:
+    """y = exp(rate·z) − shift undoes a logarithm z. An inverse never decreases, so quantiles carry over exactly."""
 
-    of_log: Outcomes
+    rate: float = 1.0
+    shift: float = 0.0
+    exp: Callable[[Floats], Floats] = np.exp
+
+    @property
+    def logarithm(self) -> bool:
+        """Whether a difference in z is a ratio of y."""
+        return not self.shift
+
+    def transform(self, y: Floats | float) -> Floats:
+        return np.asarray(np.log(np.maximum(y + self.shift, TINY)) / self.rate)
+
+    def of_value(self, z: Floats) -> Floats:
+        return self.exp(self.rate * z) - self.shift
+
+    def of_normal(self, mean: Floats, variance: Floats) -> Floats:
+        """Return the mean of y, where z is normal."""
+        return self.of_value(mean + self.rate * variance / 2)
+
+    def variance(self, mean: Floats, variance: Floats) -> Floats:
+        """Return the variance of y, where z is normal."""
+        return np.asarray(np.expm1(self.rate**2 * variance) * (self.of_normal(mean, variance) + self.shift) ** 2)
+
+
+class Square(Inverse):
+    """y = z² undoes a square root. In a quantile, a negative root counts as zero."""
+
+    logarithm = False
+
+    def transform(self, y: Floats | float) -> Floats:
+        return np.asarray(np.sign(y) * np.sqrt(np.abs(y)))
+
+    def of_value(self, z: Floats) -> Floats:
+        return np.maximum(z, 0) ** 2
+
+    def of_normal(self, mean: Floats, variance: Floats) -> Floats:
+        return mean**2 + variance
+
+    def variance(self, mean: Floats, variance: Floats) -> Floats:
+        return 4 * mean**2 * variance + 2 * variance**2
+
+
+@dataclass(frozen=True, eq=False)
+class CarriedBack(Outcomes):
+    """These are the outcomes of y, where a transform of y is normal. Under t errors the median stands for the mean."""
+
+    transformed: Outcomes
+    inverse: Inverse
+
+    def __post_init__(self) -> None:
+        for name in ("further", "unaveraged"):
+            object.__setattr__(self, name, getattr(self.transformed, name))
 
     def mean(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
-        centre = self.of_log.mean(draws, eta, rows)
-        if np.isfinite(self.of_log.moments(draws)):
-            return np.exp(centre)
-        return bounded_exp(centre + self.of_log.variance(draws, eta, rows) / 2)
+        centre = self.transformed.mean(draws, eta, rows)
+        if not self.moments(draws):
+            return self.inverse.of_value(centre)
+        return self.inverse.of_normal(centre, self.transformed.variance(draws, eta, rows))
 
     def variance(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
-        if np.isfinite(self.of_log.moments(draws)):
-            return np.full(eta.shape, np.inf)
-        return np.asarray(np.expm1(self.of_log.variance(draws, eta, rows)) * self.mean(draws, eta, rows) ** 2)
+        centre = self.transformed.mean(draws, eta, rows)
+        if not self.moments(draws):
+            return np.full(centre.shape, np.inf)
+        return self.inverse.variance(centre, self.transformed.variance(draws, eta, rows))
 
     def quantile(self, draws: Draws, eta: Floats, rows: Rows, probability: Floats) -> Floats:
-        return bounded_exp(self.of_log.quantile(draws, eta, rows, probability))
+        return self.inverse.of_value(self.transformed.quantile(draws, eta, rows, probability))
 
     def simulate(self, draws: Draws, eta: Floats, rng: np.random.Generator) -> Floats:
-        return bounded_exp(self.of_log.simulate(draws, eta, rng))
+        return self.inverse.of_value(self.transformed.simulate(draws, eta, rng))
 
     def moments(self, draws: Draws) -> float:
-        return 0.0 if np.isfinite(self.of_log.moments(draws)) else np.inf
+        return 0.0 if np.isfinite(self.transformed.moments(draws)) else np.inf
 
     def afresh(self) -> Outcomes:
-        return Exponentiated(self.of_log.afresh())
+        return replace(self, transformed=self.transformed.afresh())
 
 
 def exponentiated(of_log: OutcomesOf, design: Design) -> Outcomes:
     """Return the outcomes of y on some rows, from those of log y."""
-    return Exponentiated(of_log(design))
+    return CarriedBack(of_log(design), Inverse(exp=bounded_exp))

@@ -20,11 +20,12 @@ from bayesformula.analysis.effects.curve import effect_curve, own_groups
 from bayesformula.analysis.effects.population import Census, codes_along
 from bayesformula.analysis.effects.reference_grid import At, Axis, ReferenceGrid, listed
 from bayesformula.analysis.estimates import typical_draw
-from bayesformula.analysis.transforms import Inverse, mean_name, no_inverse, transformed
+from bayesformula.analysis.transforms import mean_name, no_inverse, transformed
 from bayesformula.arrays import Floats, Integers, spaced
 from bayesformula.design import Design, Spec
 from bayesformula.design.columns import as_text
 from bayesformula.errors import BayesFormulaError
+from bayesformula.families.gaussian.outcomes import Inverse
 from bayesformula.families.links import LOG
 from bayesformula.model import Model
 from bayesformula.model.responses import Groups, of_fitted_rows
