@@ -108,6 +108,9 @@ class Densities(Variances):
     def means(self, local: Floats) -> Floats:
         return _joined([density.value(part)[0] for density, part in self._split(local)])
 
+    def log_density(self, theta: Floats, z: Floats) -> Floats:
+        return np.asarray(_joined([density.log_density(part) for density, part in self._split(z)]).sum(axis=-1))
+
     def plain_local(self) -> Floats:
         return self.near(np.zeros(self.local_size), 0.5**_HALVINGS * self._spreads)
 

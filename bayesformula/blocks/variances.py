@@ -44,6 +44,13 @@ class Variances(Block):
         """Return the means of z given the locals, shape (..., k). They are zero, and None, unless some are `direct`."""
         return None
 
+    def log_density(self, theta: Floats, z: Floats) -> Floats | None:
+        """Return log p(z | the θ that it reports) but for a constant, or None if hidden scales leave no closed form."""
+        if self.local_size or len(self.report(theta)) != self.size:
+            return None
+        log_variances = self.log_variances(theta, np.zeros(0))
+        return np.asarray(-(log_variances + z**2 * np.exp(-log_variances)).sum(axis=-1) / 2)
+
     # The density of z, shape (..., k), where v is `fixed` or a subclass integrates it out in closed form
 
     def log_marginal(self, z: Floats) -> Floats:
@@ -193,6 +200,9 @@ class Widening(Variances):
     def log_scale(self, theta: Floats) -> Floats:
         """Return log λ."""
         return np.asarray(np.logaddexp(0, theta) / self.nu)
+
+    def log_density(self, theta: Floats, z: Floats) -> Floats:
+        return self.log_marginal(z)
 
     def log_marginal(self, z: Floats) -> Floats:
         return np.asarray(np.log(self.nu / 2) - z.shape[-1] / 2 * np.log(2 * np.pi) + self._log_integral(z))

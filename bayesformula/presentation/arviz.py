@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.analysis.estimates import as_frame
+from bayesformula.analysis.log_prior import log_prior
 from bayesformula.arrays import Floats
 from bayesformula.blocks.base import prefixed
 from bayesformula.distributions.draws import Draws
@@ -75,6 +76,8 @@ def to_arviz(posterior: Posterior) -> Any:
     rows = {row: _labels(model.design.index)}
     attrs = {"inference_library": "bayesformula", "formula": str(model.spec.formula), "method": posterior.method}
     groups = {"posterior": xarray.Dataset(variables, sample | levels, attrs)}
+    if posterior.has_one_prior and (log_priors := log_prior(model, draws)):
+        groups["log_prior"] = xarray.Dataset({named(name): by_chain(one) for name, one in log_priors.items()}, sample)
     if len(posterior.parts) == 1:  # completed frames have no one set of observed rows
         log_likelihood = np.vstack(list(log_likelihoods(model, draws, rng))) + model.likelihood.log_jacobians
         observed, simulated, besides = _responses(model, of_replicates(model).simulate(draws, rng), response)

@@ -177,5 +177,10 @@ class _TermVariances(Variances):
     def log_variances(self, theta: Floats, local: Floats) -> Floats:
         return theta[..., self.owners]
 
+    def log_density(self, theta: Floats, z: Floats) -> Floats:
+        """With its g integrated out, each set of columns is multivariate Cauchy."""
+        members = np.eye(self.size)[self.owners]
+        return np.asarray(-np.log1p(z**2 @ members / (2 * self.scales)) @ (members.sum(axis=0) + 1) / 2)
+
     def sharing(self, k: int) -> Integers:
         return self.owners

@@ -102,6 +102,11 @@ class _Horseshoe(Variances):
         # τ itself has no posterior mean where the model can pass through every row.
         return {"log_global_scale": theta[..., 0]}
 
+    def log_density(self, theta: Floats, z: Floats) -> Floats:
+        """It is ∝ eˣE₁(x)/τ for x = z²/2τ² (Carvalho, Polson and Scott, 2010), and far out eˣE₁(x) is 1/(1 + x)."""
+        x = (z * np.exp(-theta)) ** 2 / 2
+        return np.asarray((np.where(x < 700, x + np.log(special.exp1(x)), -np.log1p(x)) - theta).sum(axis=-1))
+
     def refresh(self, theta: Floats, local: Floats, z: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """Update λ given z, and then τ given the products τλ, which complements the sampler's move given λ."""
         local = -np.log(_moved_precisions(np.exp(-2 * local), (z * np.exp(-theta)) ** 2 / 2, rng)) / 2

@@ -211,6 +211,9 @@ class _InverseGammas(Variances):
     def log_variances(self, theta: Floats, local: Floats) -> Floats:
         return local
 
+    def log_density(self, theta: Floats, z: Floats) -> Floats:
+        return np.asarray(-(self.df + 1) / 2 * np.log1p(z**2 / self.df).sum(axis=-1))
+
     def refresh(self, theta: Floats, local: Floats, z: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         return theta, np.log((self.df + z**2) / rng.chisquare(self.df + 1, z.shape))
 

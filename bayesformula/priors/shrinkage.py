@@ -180,6 +180,10 @@ class _Laplace(Variances):
         # The penalty itself has no posterior mean: the data never rule out that every slope is zero.
         return {"log_penalty": theta[..., 0]} if self.learned else {}
 
+    def log_density(self, theta: Floats, z: Floats) -> Floats:
+        log_penalty = theta if self.learned else 0.0
+        return np.asarray((log_penalty - np.exp(log_penalty) * np.abs(z)).sum(axis=-1))
+
     def refresh(self, theta: Floats, local: Floats, z: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         size = np.abs(z)
         if self.learned:

@@ -639,7 +639,7 @@ class Fit(Effects):
         fits.save(self.posterior, path, flag(rows, "rows"))
 
     def to_arviz(self) -> Any:
-        """ArviZ's container, with the posterior, log likelihood, predictive draws and observed data."""
+        """ArviZ's container, with the posterior, log prior, log likelihood, predictive draws and observed data."""
         self.model.design.require_in_memory("to_arviz()", "sample() gives the posterior draws.")
         return to_arviz(self.posterior)
 
