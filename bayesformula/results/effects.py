@@ -94,8 +94,8 @@ class Effects:
         ----------
         variable : str or list of str, optional
             A factor has rows ``"b - a"`` or ``"b / a"``. A number has one under its own name: x + `step` against x,
-            or for a column of 0 and 1, 1 against 0. By default every predictor is compared in turn, and a list names
-            some. The variable is then the outer index.
+            or for a column of 0 and 1, 1 against 0. By default every predictor but dates is compared in turn, and a
+            list names some. The variable is then the outer index.
         comparison : {"difference", "ratio", "lift", "odds_ratio"}, default "difference"
             Of the two averages. The lift is their ratio less 1.
         reference : optional

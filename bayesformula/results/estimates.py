@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -78,9 +78,15 @@ class Estimates(Formatted):
     def __abs__(self) -> "Estimates":
         return _of(np.abs, self)
 
-    def __array_ufunc__(self, function: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        real = "d" * function.nin + "->d" in function.types and function.nin <= 2 and function.signature is None
-        return _of(function, *operands) if real and method == "__call__" and not options else NotImplemented
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        real = "d" * ufunc.nin + "->d" in ufunc.types and ufunc.nin <= 2 and ufunc.signature is None
+        return _of(ufunc, *inputs) if real and method == "__call__" and not kwargs else NotImplemented
+
+    def __array_function__(self, function: Callable[..., Any], *_: object) -> NoReturn:
+        raise BayesFormulaError(
+            f"Estimates take only elementwise functions, and {function.__name__} is not one. For a sum or a mean of "
+            "the rows use contrast({'name': weights}), and for anything else the draws of sample()."
+        )
 
     def __getitem__(self, labels: Any) -> "Estimates":
         return Estimates(selected(self.answer, labels))

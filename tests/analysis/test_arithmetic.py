@@ -180,8 +180,9 @@ def test_contrasts_run_within_the_other_levels(data, fit):
     assert_allclose(frame(ranks.avg_comparisons()["a"]), wanted)
 
 
-def test_every_predictor_leaves_out_offsets_and_groupings(data):
-    fit = blm("y ~ a + d + log(x) + offset(w) + (1 | b)", data)
+def test_every_predictor_leaves_out_offsets_groupings_and_dates(data):
+    dated = data.assign(day=pd.date_range("2020-01-01", periods=len(data)))
+    fit = blm("y ~ a + d + log(x) + day.dt.month + offset(w) + (1 | b)", dated)
     every = fit.avg_comparisons(step=2, by="b")
     assert frame(every).index.unique("variable").tolist() == ["a", "d", "x"]
     assert_zero(every["x"] - fit.avg_comparisons("x", step=2, by="b"))
@@ -211,6 +212,7 @@ def test_a_rows_name_beats_a_functions(data):
         (lambda fit, a: a * [1, 2, 3], "contrast"),
         (lambda fit, a: np.ones(3) * a, "contrast"),
         (lambda fit, a: pd.Series([1, 2, 3]) * a, "contrast"),
+        (lambda fit, a: np.mean(a), "mean is not one"),
         (lambda fit, a: a + np.nan, "finite numbers"),
         (lambda fit, a: a / 0, "by zero"),
         (lambda fit, a: np.log(-a), "undefined in 100%"),

@@ -174,8 +174,9 @@ class Transformed(OfParts):
             if self.by_gradients:
                 yield _Scaled(linked, factor, shift, factor * linked.mean + shift, np.abs(factor) * linked.sd)
             else:
-                values = self.draws[:, rows]
-                yield _Scaled(linked, factor, shift, values.mean(axis=0), values.std(axis=0, ddof=1))
+                with np.errstate(over="ignore", invalid="ignore"):
+                    moments = self.draws[:, rows].mean(axis=0), self.draws[:, rows].std(axis=0, ddof=1)
+                yield _Scaled(linked, factor, shift, *moments)
 
     def sample(self, size: int | None, rng: np.random.Generator) -> Floats:
         return self.of_part(self.parts[0].sample(size, rng))

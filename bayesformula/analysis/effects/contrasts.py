@@ -27,7 +27,8 @@ def selected(answer: Answer, key: Any) -> Answer:
     quantities = answer.quantities.take(np.concatenate([rows for rows, _ in found]))
     levels = found[0][1]
     if several or len(levels) == index.nlevels:
-        return answer._replace(quantities=quantities)
+        chosen = ", ".join(map(label_text, key if several else [key]))
+        return answer._replace(quantities=quantities, expression=answer.expression and f"{answer.expression}[{chosen}]")
     chosen = ", ".join(f"{index.names[j]} = {label_text(quantities.index[0][j])}" for j in levels)
     return answer._replace(
         quantities=quantities.labelled(quantities.index.droplevel(levels)),

@@ -7,7 +7,7 @@ import pandas as pd
 from bayesformula.analysis.effects.answer import Answer, common_facts, label_text
 from bayesformula.analysis.effects.arithmetic import joined
 from bayesformula.analysis.effects.averages import Question
-from bayesformula.analysis.effects.reference_grid import ReferenceGrid, listed
+from bayesformula.analysis.effects.reference_grid import Axis, ReferenceGrid, listed
 from bayesformula.errors import BayesFormulaError, quoted
 
 
@@ -44,15 +44,19 @@ def _names(question: Question, numeric: bool) -> list[str]:
 
 
 def _every_predictor(grid: ReferenceGrid, numeric: bool) -> list[str]:
-    """A column counts once, however many terms read it. An offset, a grouping or a held factor does not count."""
+    """A column counts once, however many terms read it. Offsets, groupings, dates and held factors do not."""
     spec = grid.design.spec
     offsets = {*spec.offsets, *(label for one in spec.further.values() for label in one.offsets)}
     recipes = (factor.recipe for factor in grid.factors if factor.recipe.expression.label not in offsets)
     axes = dict.fromkeys(grid.axes[column] for recipe in recipes for column in recipe.inputs)
-    if not numeric:
-        return [axis.name for axis in axes if len(axis) > 1 or not axis.is_factor]
     numbers = {column for factor in grid.factors if factor.levels is None for column in factor.recipe.inputs}
-    return [axis.name for axis in axes if axis.name in numbers and not axis.is_factor]
+
+    def counts(axis: Axis) -> bool:
+        if axis.is_factor:
+            return not numeric and len(axis) > 1
+        return grid.data[axis.name].dtype.kind in "iuf" and (axis.name in numbers or not numeric)
+
+    return [axis.name for axis in axes if counts(axis)]
 
 
 def _stacked(
