@@ -19,6 +19,7 @@ from bayesformula.families.links import IDENTITY
 from bayesformula.model import Model
 from bayesformula.model.groups import grouping_key
 from bayesformula.model.responses import linear_predictors, of_replicates
+from bayesformula.noise import Unstructured
 from bayesformula.numerics.algebra import rank
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.base import DEFAULT_SIZE, BestModels
@@ -191,6 +192,20 @@ def residual_df(model: Model) -> int:
     cuts = 0 if categories is None or model.spec.categories else len(categories) - 1
     fixed = model.spec.log_odds * rank(model.statistics.x[:, : model.spec.listed])
     return model.design.n - model.statistics.absorbed_rank - fixed - cuts
+
+
+def sample_sizes(model: Model) -> dict[str, float]:
+    """Return the total of the trials or counting weights, and the number of subjects or series, where there are any."""
+    design = model.design
+    sizes = {}
+    if (counting := model.family.counting(design)) and not design.rows_withheld:
+        # The weighted column of ones has the total as its sum of squares, which spares a Dask frame a pass.
+        total = design.weights.sum() if design.in_memory else model.statistics.root[0, 0] ** 2
+        sizes["Trials" if counting.name == "trials" else "Sum of weights"] = round(float(total), 3)
+    if (by := model.likelihood.series.by) and design.in_memory:
+        repeated = any(isinstance(noise, Unstructured) for noise in model.family.noise)
+        sizes["Subjects" if repeated else "Series"] = design.column(by).iloc[design.positions].nunique()
+    return sizes
 
 
 def r_squared(posterior: Posterior) -> RSquared | None:

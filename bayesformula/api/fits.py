@@ -1,6 +1,7 @@
 """`compare`, `summary_table` and `load`: the entry points for fits that are already made."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import IO, Any
 
@@ -12,10 +13,11 @@ from bayesformula.arguments import flag, tail_probability
 from bayesformula.engines.stored import restored
 from bayesformula.errors import BayesFormulaError
 from bayesformula.files import opened
-from bayesformula.presentation.listing import Chosen, Listing, Renaming
+from bayesformula.presentation.listing import Chosen, Renaming
 from bayesformula.presentation.side_by_side import side_by_side
 from bayesformula.presentation.tables import Summary
 from bayesformula.results.average import Average
+from bayesformula.results.estimates import Estimates
 from bayesformula.results.fit import Fit
 from bayesformula.storage import archive, fits
 from bayesformula.storage.expressions import Permission
@@ -79,32 +81,39 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], prior: priors.PriorLike | N
 
 
 def summary_table(
-    fits: Mapping[str, Fit] | Sequence[Fit],
+    fits: Mapping[str, Fit | Estimates] | Sequence[Fit | Estimates],
     alpha: float | None = None,
     *,
     keep: Chosen = None,
     drop: Chosen = None,
     rename: Renaming = None,
     exponentiate: bool = False,
+    digits: int | None = None,
+    title: str | None = None,
 ) -> Summary:
-    """Set fits side by side, as a paper's regression table does.
+    """Set fits or estimates side by side, as a paper's regression table does.
 
     The fits may differ in their rows, responses and priors; the table says what each has.
 
     Parameters
     ----------
-    fits : mapping or list of Fit
-        By column heading. A list is headed "Model 1", "Model 2" and so on.
+    fits : mapping or list of Fit or Estimates
+        By column heading. A list is headed "Model 1", "Model 2" and so on. `Estimates` that print their medians, as
+        ratios do, have them here too, and the whole table then has intervals: of 95% unless `alpha` is given.
     alpha : float, optional
         Show intervals of probability 1 − alpha under the means, in place of the sds.
     keep, drop : str or list of str, optional
-        Terms or coefficients to list, or to leave out. A note says which are left out. `drop` also takes other
-        rows, such as ``"sigma"``.
+        Terms, coefficients or labels of estimates to list, or to leave out. A note says which are left out. `drop` also
+        takes other rows, such as ``"sigma"`` or ``"R-squared"``.
     rename : mapping, optional
-        New names for rows, or for terms, which then show in their coefficients and interactions.
+        New names for rows, responses, or terms, which then show in their coefficients and interactions.
     exponentiate : bool, default False
         Show each coefficient's exponential, such as an odds ratio, as its median over its interval: of 95% unless
-        `alpha` is given. The other parameters stay as they are.
+        `alpha` is given. The other parameters, and any `Estimates`, stay as they are.
+    digits : int, optional
+        Decimal places. By default each estimate goes on to the third figure of its sd.
+    title : str, optional
+        An empty one is left out, as for a LaTeX table that has a caption of its own.
 
     Returns
     -------
@@ -116,15 +125,16 @@ def summary_table(
     if not isinstance(fits, Mapping) or not fits:
         raise BayesFormulaError("fits must be a dict or list of one or more fits, such as {'a': fit_a}.")
     for name, fit in fits.items():
-        if not isinstance(fit, Fit):
-            raise BayesFormulaError(f"fits[{name!r}] has type {type(fit).__name__}. Pass only results of blm.")
-    posteriors = {str(name): fit.posterior for name, fit in fits.items()}
-    if len(posteriors) < len(fits):
+        if not isinstance(fit, Fit | Estimates):
+            raise BayesFormulaError(f"fits[{name!r}] has type {type(fit).__name__}. Pass only fits and Estimates.")
+    given = {str(name): fit.posterior if isinstance(fit, Fit) else fit.answer for name, fit in fits.items()}
+    if len(given) < len(fits):
         raise BayesFormulaError("Two of the names in fits print alike. Give each fit a name of its own.")
-    listing = Listing.of(list(posteriors.values()), keep, drop, rename)
-    if flag(exponentiate, "exponentiate") and alpha is None:
-        alpha = 0.05  # a ratio often has no sd
-    return side_by_side(posteriors, None if alpha is None else tail_probability(alpha), listing, exponentiate)
+    if flag(exponentiate, "exponentiate") and not any(isinstance(fit, Fit) for fit in fits.values()):
+        raise BayesFormulaError("exponentiate applies to a fit's coefficients. For Estimates, pass np.exp(estimates).")
+    alpha = None if alpha is None else tail_probability(alpha)
+    table = side_by_side(given, alpha, (keep, drop, rename), exponentiate, digits)
+    return table if title is None else replace(table, title=str(title))
 
 
 def load(

@@ -1,20 +1,24 @@
 """Which rows a table of parameters lists, and under which names: ``keep=``, ``drop=`` and ``rename=``."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from bayesformula.analysis.effects.answer import label_text
 from bayesformula.analysis.effects.reference_grid import listed
 from bayesformula.analysis.estimates import row_names
 from bayesformula.design import Spec, Term
 from bayesformula.errors import BayesFormulaError, quoted, suggestion
 from bayesformula.posterior import Posterior
+from bayesformula.presentation.footnotes import in_words
 from bayesformula.presentation.tables import Row, Summary
 
 Chosen: TypeAlias = str | Sequence[str] | None
-Renaming: TypeAlias = Mapping[str, object] | None
+Renaming: TypeAlias = Mapping[Any, object] | None
+#: The pieces of a label that belongs to no parameter, such as ``("Clusters", ": ", "state")``.
+Label: TypeAlias = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -26,24 +30,36 @@ class Listing:
     notes: list[str]  # what is left out
 
     @classmethod
-    def of(cls, fits: Sequence[Posterior], keep: Chosen, drop: Chosen, rename: Renaming) -> "Listing":
-        """A name must mean something in one of the fits. `keep` hides only coefficients."""
-        hidden = _named(fits, drop, "drop")
+    def of(
+        cls,
+        fits: Sequence[Posterior],
+        keep: Chosen,
+        drop: Chosen,
+        rename: Renaming,
+        answers: Sequence[Label] = (),
+        facts: Collection[Label] = (),
+    ) -> "Listing":
+        """Read the choices, for a table of some fits' parameters that may also have rows of `answers` and `facts`.
+
+        `keep` hides only coefficients and answers. Any piece of its label stands for an answer, and its heading for a
+        fact, which so stays when the coefficients of its factor are dropped.
+        """
+        rows = {name: {name} for fit in fits for name in row_names(fit)}
+        rows |= {"".join(label): {"".join(label), *label} for label in answers}
+        every = {"".join(label): {"".join(label), label[0]} for label in facts} | rows
+        hidden = _named(fits, every, drop, "drop")
         if keep is not None:
-            hidden |= {name for fit in fits for name in fit.model.spec.names} - _named(fits, keep, "keep")
-        rows = dict.fromkeys(name for fit in fits for name in row_names(fit))
+            estimates = {*(name for fit in fits for name in fit.model.spec.names), *map("".join, answers)}
+            hidden |= estimates - _named(fits, every, keep, "keep")
         if hidden and hidden.issuperset(rows):
             raise BayesFormulaError("keep and drop leave no row to show. Keep at least one.")
-        left_out: dict[str, None] = {}
-        covered = set()
-        for spec in (fit.model.spec for fit in fits):
-            for term in spec.terms:
-                if hidden.issuperset(own := [spec.names[j] for j in term.columns]):
-                    left_out[term.name] = None
-                    covered.update(own)
-        omitted = [*(name for name in rows if name in hidden - covered), *left_out]
-        notes = [f"In the model, but left out of the table: {quoted(omitted, 20)}."] if omitted else []
-        return cls(frozenset([*hidden, *left_out]), _labels(fits, rename), notes)
+        specs = [fit.model.spec for fit in fits]
+        terms = [(term.name, {spec.names[j] for j in term.columns}) for spec in specs for term in spec.terms]
+        left_out = dict.fromkeys(name for name, own in terms if own <= hidden)
+        alone = hidden.difference(*(own for _, own in terms if own <= hidden))
+        omitted = [*(name for name in rows if name in alone), *left_out]
+        notes = [f"Estimated but not shown: {in_words(quoted(omitted, 20))}."] if omitted else []
+        return cls(frozenset([*hidden, *left_out]), _labels(fits, rename, [*answers, *facts]), notes)
 
     def rows(self, rows: Iterable[Row]) -> list[Row]:
         """A row that continues another follows it, and a rule moves to the next row that is shown."""
@@ -76,49 +92,50 @@ def fixed_term(spec: Spec, name: str) -> Term | None:
     return None
 
 
-def _unknown(fits: Sequence[Posterior], argument: str, name: str) -> BayesFormulaError:
-    known = [one for fit in fits for one in (*(term.name for term in fit.model.spec.terms), *row_names(fit))]
-    return BayesFormulaError(
-        f"{argument} names {name!r}, which is no term or row of the table. {suggestion(name, known)}"
-    )
+def new_names(rename: Renaming, known: Collection[str], fits: Sequence[Posterior] = ()) -> dict[str, str]:
+    """Return ``rename=`` as text. Each of its keys must be `known`, or spell a term of one of the fits."""
+    if not isinstance(rename, Mapping | None):
+        raise BayesFormulaError(f"rename must map names to new ones, as in rename={{'x': 'Dose'}}, not {rename!r}.")
+    names = {label_text(old): str(new) for old, new in (rename or {}).items()}
+    for old in names:
+        if old not in known and not any(fixed_term(fit.model.spec, old) for fit in fits):
+            raise _unknown(fits, known, "rename", old)
+    return names
 
 
-def _named(fits: Sequence[Posterior], chosen: Chosen, argument: str) -> set[str]:
-    """The rows that some names stand for. A term stands for its coefficients."""
-    rows = {name for fit in fits for name in row_names(fit)}
+def _unknown(fits: Sequence[Posterior], rows: Iterable[str], argument: str, name: str) -> BayesFormulaError:
+    known = [*(term.name for fit in fits for term in fit.model.spec.terms), *rows]
+    return BayesFormulaError(f"{argument} names {name!r}, which the table lacks. {suggestion(name, known)}")
+
+
+def _named(fits: Sequence[Posterior], rows: Mapping[str, set[str]], chosen: Chosen, argument: str) -> set[str]:
+    """Return the rows that some names stand for. `rows` has each one's names, and a term names its coefficients."""
     found = set()
-    for name in map(str, [] if chosen is None else listed(chosen)):
-        own = rows & {name}
+    for name in map(label_text, [] if chosen is None else listed(chosen)):
+        own = {row for row, names in rows.items() if name in names}
         for spec in (fit.model.spec for fit in fits):
             if term := fixed_term(spec, name):
                 own.update(spec.names[j] for j in term.columns)
         if not own:
-            raise _unknown(fits, argument, name)
+            raise _unknown(fits, rows, argument, name)
         found |= own
     return found
 
 
-def _labels(fits: Sequence[Posterior], rename: Renaming) -> dict[str, str]:
+def _labels(fits: Sequence[Posterior], rename: Renaming, others: Sequence[Label]) -> dict[str, str]:
     """A new name for a factor or for one of its columns also shows in the interactions that hold it."""
-    if not isinstance(rename, Mapping | None):
-        raise BayesFormulaError(f"rename must map names to new ones, as in rename={{'x': 'Dose'}}, not {rename!r}.")
-    if not rename:
+    if rename is None:
         return {}
-    given = {str(old): str(new) for old, new in rename.items()}
-    known = {name for fit in fits for name in row_names(fit)}
-    labels: dict[str, str] = {}
+    known = [name for fit in fits for name in (*row_names(fit), *fit.model.spec.layout.factors)]
+    given = new_names(rename, [*known, *(name for label in others for name in (*label, "".join(label)))], fits)
+    labels = {"".join(label): "".join(given.get(piece, piece) for piece in label) for label in others}
     for spec in (fit.model.spec for fit in fits):
-        terms = {old: term.name for old in given if (term := fixed_term(spec, old))}
-        names = {name: given[old] for old, name in terms.items()} | given
-        known |= {*terms, *spec.layout.factors}
+        names = {term.name: new for old, new in given.items() if (term := fixed_term(spec, old))} | given
         labels |= {t.name: names.get(t.name, ":".join(names.get(one, one) for one in t.factors)) for t in spec.terms}
         for columns, product in spec.layout.products:
             parts = [[_part(name, label, names) for name in coding.names] for label, coding in product]
             joined = (":".join(reversed(backwards)) for backwards in itertools.product(*reversed(parts)))
             labels |= {old: names.get(old, new) for old, new in zip(spec.names[columns], joined, strict=True)}
-    for name in given:
-        if name not in known:
-            raise _unknown(fits, "rename", name)
     return labels | given
 
 

@@ -21,22 +21,19 @@ from bayesformula.analysis.checks import FAILS_BELOW, ONE_SIDED, predictive_chec
 from bayesformula.analysis.comparison import sensitivity
 from bayesformula.analysis.effects.answer import Answer
 from bayesformula.analysis.estimates import sampling_variances, summary_frame
-from bayesformula.design import Spec
 from bayesformula.errors import BayesFormulaError, Note, warn_of
 from bayesformula.files import destination, installed_version, write_page
 from bayesformula.model import Model
-from bayesformula.model.submodels import containing
 from bayesformula.numerics.diagnostics import ESS_LIMIT, R_HAT_LIMIT
-from bayesformula.numerics.log_estimate import LogEstimate, notes_of
+from bayesformula.numerics.log_estimate import notes_of
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.testing import submodel_tests
-from bayesformula.presentation import summary
+from bayesformula.presentation import footnotes, summary
 from bayesformula.presentation.answers import answer_summary
 from bayesformula.presentation.plots import Plots, style
 from bayesformula.presentation.plots.effect import partners
 from bayesformula.presentation.plots.intervals import answer_plot
 from bayesformula.presentation.plots.predictive import posterior_checks
-from bayesformula.presentation.summary import absorbed_in_words
 from bayesformula.presentation.tables import Table, escaping, formats, numbers
 from bayesformula.printing import Part
 from bayesformula.priors.smooths import described
@@ -45,6 +42,7 @@ _DPI = 192  # twice a browser's, for dense screens and print
 _MOST_EFFECTS = 8
 _MOST_CURVES = 6
 _MOST_DENSITIES = 12
+_OPENING = 25  # characters
 _TOP = 10  # models of an average
 ALPHA = 0.05
 
@@ -81,38 +79,33 @@ def _contents(posterior: Posterior, title: str | None, asked: Mapping[str, Answe
     model = posterior.model
     frame = summary_frame(posterior, ALPHA)
     has_ratios = model.family.ratios and model.spec.terms and model.spec.listed  # a smooth lists no coefficients
+    cautions = summary.cautions(posterior, frame)
+    further = {heading: [text for text in one.cautions if text not in cautions] for heading, one in asked.items()}
     return {
         "title": f"Regression of {model.spec.response}" if title is None else title,
         "answers": [_answer_section(heading, answer) for heading, answer in asked.items()],
-        "kind": posterior.title,
         "equation": _equation(model),
-        "computation": posterior.computation,
+        "posterior": posterior,
         "spec": model.spec,
         "design": model.design,
-        "frames": len(posterior.parts),
         "formula": summary.formula(model),
         "parts": _description(posterior),
+        "sizes": summary.sizes(posterior),
         "r_squared": [share.text for share in summary.r_squared(posterior).values()],
-        "cautions": summary.cautions(posterior, frame),
+        "cautions": [*cautions, *footnotes.cautions(further | {"": []})],
         "estimates": summary.estimate_tables(posterior, frame, ALPHA),
         "selects": posterior.inclusion is not None and bool(model.spec.terms),
         "models": summary.model_table(posterior, _TOP) if posterior.best_models(1) else None,
-        "facts": posterior.facts(),
         "link": model.family.link_function.name,
-        "of_probabilities": model.likelihood.of_probabilities,
-        "linear": model.likelihood.linear,
         "ratios": summary.ratio_tables(posterior, frame, ALPHA)[0] if has_ratios else None,
         "evidence": evidence_section(posterior),
         "strengths": summary.STRENGTHS,
-        "checks": _checks_section(posterior),
+        "checks": _checks_section(posterior, cautions),
         "rows_checked": posterior.shown.model.design.n,
         "limits": {"p": FAILS_BELOW, "r_hat": R_HAT_LIMIT, "ess": ESS_LIMIT},
         "pictures": Gallery(posterior),
-        "route": posterior.method,
-        "seed": posterior.settings.seed,
         "sampler": summary.sampler(posterior) if posterior.ran_chains else None,
         "diagnostics": summary.diagnostics(frame) if posterior.ran_chains else None,
-        "converged": posterior.ran_chains and posterior.draws.converged,
     }
 
 
@@ -126,11 +119,9 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["table_style"] = Markup(formats.STYLE)
-    versions = {library: installed_version(library) for library in _LIBRARIES}
-    environment.globals["versions"] = {"Python": platform.python_version(), **versions}
-    environment.filters["thousands"] = "{:,}".format
-    environment.filters["table"] = lambda table: Markup(formats.html_table(table))
+    versions = {"Python": platform.python_version()} | {library: installed_version(library) for library in _LIBRARIES}
+    environment.globals.update(table_style=Markup(formats.STYLE), versions=versions)
+    environment.filters.update(thousands="{:,}".format, table=lambda table: Markup(formats.html_table(table)))
     return environment
 
 
@@ -200,7 +191,7 @@ class Gallery:
 
 def _answer_section(heading: str, answer: Answer) -> dict[str, object]:
     drawn = picture(answer_plot, answer, ALPHA, None, None, _WIDTH, None)
-    return {"heading": heading, "summary": answer_summary(answer, ALPHA, None, None), "picture": drawn}
+    return {"heading": heading, "summary": answer_summary(answer, ALPHA, None, None, None), "picture": drawn}
 
 
 def _description(posterior: Posterior) -> Iterator[Part]:
@@ -210,7 +201,7 @@ def _description(posterior: Posterior) -> Iterator[Part]:
         if smooths := [term.name for term in regressors.spec.smooths]:
             yield Part(f"Smooths of {name}" if name else "Smooths", smooths, list(described(regressors)))
     if model.spec.absorbed:
-        words = [f"A flat effect for each level of {absorbed_in_words(model)}, with the intercept among them."]
+        words = [f"A flat effect for each level of {summary.absorbed(model)}, with the intercept among them."]
         yield Part("Absorbed effects α", [], words)
     if model.sampling is None:
         yield from model.likelihood.describe()
@@ -240,29 +231,31 @@ class ChecksSection(NamedTuple):
     table: Table | None
     readings: list[CheckReading]
     picture: Picture
-    refusal: str = ""
 
 
-def _checks_section(posterior: Posterior) -> ChecksSection:
-    """Return the checks with the numbers of ``fit.ppc()``, and a plain reading of each."""
+def _checks_section(posterior: Posterior, cautions: list[str]) -> ChecksSection:
+    """Return the checks with the numbers of ``fit.ppc()``, and a plain reading of each that repeats no advice."""
     rng = posterior.settings.seeded(0)
     try:
         checks = predictive_checks(posterior, None, rng)
     except BayesFormulaError as refusal:
-        return ChecksSection(None, [], Picture(refusal=str(refusal)), str(refusal))
+        return ChecksSection(None, [], Picture(refusal=str(refusal)))
     frame = checks.frame()
     headings = {"observed": "data", "lower": "2.5%", "upper": "97.5%"}
     columns = {heading: [numbers.number(value) for value in frame[name]] for name, heading in headings.items()}
     # As few as 100 replicates cannot vouch for a third decimal.
     columns["p"] = [numbers.probability(p, decimals=2) for p in frame["p_value"]]
-    readings = [_reading(*row) for row in frame[["p_value", "note"]].itertuples()]
+    said = {sentence for text in cautions for sentence in footnotes.sentences(text)}
+    readings = [_reading(name, p, note, said) for name, p, note in frame[["p_value", "note"]].itertuples()]
     table = Table.of(frame.index, columns, "The data against 95% of the replicates")
     return ChecksSection(table, readings, picture(posterior_checks, posterior, rng, checks))
 
 
-def _reading(statistic: str, p: float, note: str) -> CheckReading:
+def _reading(statistic: str, p: float, note: str, said: set[str]) -> CheckReading:
     if note:
-        return CheckReading(statistic, note, failed=True)
+        new = [sentence for sentence in footnotes.sentences(note) if sentence not in said]
+        said.update(new)
+        return CheckReading(statistic, " ".join(new) or "See above.", failed=True)
     if math.isnan(p):
         return CheckReading(statistic, "Not defined for this model.")
     if p < 0.025 or (p > 0.975 and statistic not in (*ONE_SIDED, "zeros")):  # zeros tie where there are none
@@ -271,21 +264,12 @@ def _reading(statistic: str, p: float, note: str) -> CheckReading:
     return CheckReading(statistic, _PASSES[statistic])
 
 
-class TermReading(NamedTuple):
-    """A verdict with all that qualifies it, so that it can be quoted alone."""
-
-    verdict: str
-    supported: bool  # whether the data favour the term clearly
-    fragile: bool  # whether another width of the prior would change the verdict
-    contained: bool  # whether an interaction holds the term
-
-
 @dataclass
 class EvidenceSection:
     """What there was time for, and notes on the rest."""
 
     table: Table | None = None
-    readings: dict[TermReading, list[str]] = field(default_factory=dict)  # the terms that share each
+    readings: dict[str, list[str]] = field(default_factory=dict)  # the terms that share each verdict
     tested_under: str = ""
     sensitivity: Table | None = None
     fragile: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # by their lowest and highest verdicts
@@ -297,7 +281,6 @@ class EvidenceSection:
 
 
 def evidence_section(posterior: Posterior) -> EvidenceSection:
-    """Warnings about the sub-models reach both the caller and the page's reader."""
     made = EvidenceSection()
     try:
         _fill(made, posterior)
@@ -325,7 +308,8 @@ def _fill(made: EvidenceSection, posterior: Posterior) -> None:
     if not found:
         return
     made.table = summary.bayes_factor_table(tests, found)
-    made.readings = _readings(model.spec, found, set())
+    for term in sorted(found, key=lambda term: -found[term].log):
+        made.readings.setdefault(summary.verdict(found[term].log), []).append(term)
     made.tested_under = str(tests.prior)
     made.prior = "" if type(tests.prior) is type(model.prior) else tests.prior.describe()
     logs = [one.log for one in found.values()]
@@ -333,9 +317,7 @@ def _fill(made: EvidenceSection, posterior: Posterior) -> None:
         variances = tests.model.predictors[""].bound.variances
         made.shared_scale = variances.common and variances.size > 0
     if rounds < len(_FEW_SCALES):
-        made.notes.append(
-            "Their sensitivity to the prior takes too long to be computed unasked. sensitivity() gives it."
-        )
+        made.notes.append("Their sensitivity to the prior takes too long to compute unasked. sensitivity() gives it.")
         return
     plotted = not tests.cost.sampled and rounds >= len(_SCALES) + len(_PLOTTED)
     frame, notes = sensitivity(tests, _SCALES if plotted else _FEW_SCALES)
@@ -343,25 +325,13 @@ def _fill(made: EvidenceSection, posterior: Posterior) -> None:
     columns = {f"× {scale:g}": [numbers.bayes_factor(log) for log in logs] for scale, logs in frame.iterrows()}
     made.sensitivity = Table.of(frame.columns, columns, "Bayes factors with the prior’s sd multiplied")
     made.fragile = _fragile(frame)
-    made.readings = _readings(model.spec, found, {term for terms in made.fragile.values() for term in terms})
     made.picture = picture(Plots(posterior).sensitivity, _PLOTTED) if plotted else None
 
 
 def _keep(made: EvidenceSection, notes: list[Note], posterior: Posterior) -> None:
-    new = [note for note in notes if note.text not in made.warnings and note not in posterior.warnings]
-    warn_of(new)
-    made.warnings += [note.text for note in new]
-
-
-def _readings(spec: Spec, found: dict[str, LogEstimate], fragile: set[str]) -> dict[TermReading, list[str]]:
-    contained = {term.name for term in spec.terms if containing(spec, term)}
-    readings: dict[TermReading, list[str]] = {}
-    for term in sorted(found, key=lambda term: -found[term].log):
-        log = found[term].log
-        supported = bool(log >= np.log(min(summary.STRENGTHS)))
-        reading = TermReading(summary.verdict(log), supported, term in fragile, term in contained)
-        readings.setdefault(reading, []).append(term)
-    return readings
+    """Warn the caller of each sub-model. The page has one warning of each kind, which its opening words tell."""
+    warn_of(new := [note for note in notes if note not in posterior.warnings])
+    made.warnings = list({text[:_OPENING]: text for text in (*made.warnings, *(note.text for note in new))}.values())
 
 
 def _fragile(frame: pd.DataFrame) -> dict[tuple[str, str], list[str]]:

@@ -1,12 +1,15 @@
-"""Several fits in one table, a column each."""
+"""Several fits or answers in one table, a column each."""
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from bayesformula.analysis import smooths
+from bayesformula.analysis.effects.answer import Answer
+from bayesformula.analysis.effects.quantities import Pooled
 from bayesformula.analysis.estimates import ratio_frame, ratio_name, summary_frame
 from bayesformula.blocks.base import prefixed
 from bayesformula.design.layout import Layout
@@ -14,58 +17,138 @@ from bayesformula.families.base import Likelihood
 from bayesformula.model import Model
 from bayesformula.model.groups import grouping_key
 from bayesformula.posterior import Posterior
-from bayesformula.presentation import summary
-from bayesformula.presentation.listing import Listing
-from bayesformula.presentation.summary import absorbed_in_words
+from bayesformula.presentation import answers, footnotes, summary
+from bayesformula.presentation.listing import Chosen, Label, Listing, Renaming, fixed_term
 from bayesformula.presentation.tables import Cell, Number, Row, Summary, Table, numbers
 
-
-class _Entry(NamedTuple):
-    """One parameter of one fit."""
-
-    name: str
-    mean: Cell = ""
-    spread: Cell = ""
-    lower: Cell = ""
-    upper: Cell = ""
+_INTERCEPT = frozenset(["Intercept"])
+_ABSORBED = "Fixed effects"
+#: The rows under the estimates come in this order, and any others after them.
+_ORDER = (
+    *("Response", _ABSORBED, "Observations", "Trials", "Sum of weights", "Subjects", "Series"),
+    *("Groups", "Clusters", "Strata", "Imputations", summary.R_SQUARED, summary.WITHIN),
+)
 
 
-def side_by_side(fits: Mapping[str, Posterior], alpha: float | None, listing: Listing, exponentiate: bool) -> Summary:
-    """Each mean over its sd or, given `alpha`, over its interval. Exponentials, which need `alpha`, give medians."""
-    level = 0.05 if alpha is None else alpha
-    frames = [summary_frame(fit, level) for fit in fits.values()]
-    spread = "sd" if alpha is None else f"{numbers.percent(1 - alpha)} interval"
-    # A coefficient named like another model's parameter still gets a row of its own.
-    coefficients = []
-    others = []
-    for fit, frame in zip(fits.values(), frames, strict=True):
-        model = fit.model
-        entries = list(_entries(frame, alpha))
-        p = len(model.listed)
-        if exponentiate:
-            entries[:p] = _ratio_entries(ratio_frame(fit, level))
-        coefficients.append(dict(zip(_coefficient_keys(model.spec.layout)[:p], entries[:p], strict=True)))
-        keys = _group_keys(model)
-        others.append({keys.get(entry.name, entry.name): entry for entry in entries[p:]})
-    sections = [*(listing.rows(_rows(part, spread, alpha)) for part in (coefficients, others)), list(_facts(fits))]
-    first, *later = filter(None, sections)
+class _Column(NamedTuple):
+    """What the table shows of a fit or an answer. Each estimate is its name, and the cells of `_entries`."""
+
+    estimates: Mapping[Any, Sequence[Any]]
+    parameters: Mapping[Any, Sequence[Any]]  # apart, as a coefficient may be named like another model's parameter
+    title: str
+    centres: str  # what the upper numbers are
+    quantity: Mapping[str, str]  # what an answer says of itself
+    fit: Posterior | None  # None for an answer that was computed from several
+    cautions: Sequence[str]
+
+
+def side_by_side(
+    given: Mapping[str, Posterior | Answer],
+    alpha: float | None,
+    choices: tuple[Chosen, Chosen, Renaming],
+    exponentiate: bool,
+    digits: int | None,
+) -> Summary:
+    """Set each estimate over its sd or, given `alpha`, its interval. The `choices` are keep, drop and rename."""
+    asked = [one for one in given.values() if isinstance(one, Answer)]
+    if alpha is None and (exponentiate or any(one.skewed for one in asked)):
+        alpha = 0.05  # a ratio often has no sd
+    columns = {
+        name: _of_answer(one, alpha, digits) if isinstance(one, Answer) else _of_fit(one, alpha, digits, exponentiate)
+        for name, one in given.items()
+    }
+    estimates, parameters, titles, *_ = zip(*columns.values(), strict=True)
+    fits = {name: one.fit for name, one in columns.items() if one.fit}
+    whole = {name: one for name, one in given.items() if isinstance(one, Posterior)}
+    facts = _facts(fits, whole, digits)
+    responses = {name: fit.model.spec.response for name, fit in fits.items()}
+    labels = [label for one in asked for label in _labels(one)]
+    listing = Listing.of(list(whole.values()), *choices, labels, [*facts, *zip(responses.values())])
+    for name, response in responses.items():
+        facts["Response",][name] = listing.labels.get(response, response)
+    below = (Row("".join(label), [cells.get(name, "") for name in given]) for label, cells in facts.items())
+    first, *later = filter(None, map(listing.rows, (_rows(estimates, alpha), _rows(parameters, alpha), below)))
     rows = first + [row._replace(ruled=i == 0) for section in later for i, row in enumerate(section)]
-    key = [f"Posterior means, each over its {spread}."]
+
+    spreads = "sds in parentheses" if alpha is None else f"{numbers.percent(1 - alpha)} credible intervals in brackets"
+    key = f"Posterior {footnotes.by_column({name: one.centres for name, one in columns.items()})}, with {spreads}."
+    findings = {name: [footnotes.sentences(text)[0] for text in one.cautions] for name, one in columns.items()}
+    notes = [
+        key + " The other parameters are means, and are not exponentiated." * (exponentiate and any(parameters)),
+        *listing.notes,
+        footnotes.note({name: one.quantity for name, one in columns.items()}),
+        footnotes.note({name: footnotes.likelihood(fits[name]) if name in fits else {} for name in given}),
+        footnotes.note({name: footnotes.priors(fits[name]) if name in fits else {} for name in given}),
+        *map(footnotes.in_words, footnotes.cautions(findings)),
+    ]
+    title = titles[0] if len(set(titles)) == 1 else "Posterior estimates" if asked else f"{Likelihood.title}s"
+    return Summary(title, (), [Table(list(given), rows)], list(filter(None, notes)))
+
+
+def _of_fit(fit: Posterior, alpha: float | None, digits: int | None, exponentiate: bool) -> _Column:
+    model = fit.model
+    frame = summary_frame(fit, alpha or 0.05)
+    entries = _entries(frame, alpha, digits, median=False)
+    p = len(model.listed)
+    centres = "means"
     if exponentiate:
-        key = [*_ratio_key(fits, spread)]
-        if any(others):
-            key.append("The other parameters are posterior means, and are not exponentiated.")
-    notes = [*key, *listing.notes, *_priors(fits)]
-    for (name, fit), frame in zip(fits.items(), frames, strict=True):
-        notes += [f"In {name}: {caution}" for caution in summary.cautions(fit, frame)]
-    titles = {fit.model.likelihood.title for fit in fits.values()}
-    title = titles.pop() if len(titles) == 1 else Likelihood.title
-    return Summary(f"{title}s", (), [Table(list(fits), rows)], notes)
+        entries[:p] = _entries(ratio_frame(fit, alpha or 0.05), alpha, digits, median=True)
+        ratios = ratio_name(model)
+        centres = f"medians of {ratios[0].lower()}{ratios[1:]}{' and their baseline' * model.spec.intercept}"
+    keys = _group_keys(model)
+    listed = _coefficient_keys(model.spec.layout)[: model.spec.listed]
+    estimates = dict(zip([*itertools.product(model.spec.categories[1:], listed)] or listed, entries[:p], strict=True))
+    parameters = {keys.get(entry[0], entry[0]): entry for entry in entries[p:]}
+    return _Column(estimates, parameters, f"{model.likelihood.title}s", centres, {}, fit, summary.cautions(fit, frame))
+
+
+def _of_answer(answer: Answer, alpha: float | None, digits: int | None) -> _Column:
+    """An answer that is labelled ``x`` shares the row of the coefficient ``x``."""
+    frame = answers.frame(answer, alpha or 0.05).set_axis(["".join(label) for label in _labels(answer)])
+    estimates = {frozenset(entry[:1]): entry for entry in _entries(frame, alpha, digits, answer.skewed)}
+    centres = "medians" if answer.skewed else "means"
+    quantity = {"Quantity": answer.measure, **answer.facts, "Scale": ""}  # the measure names the scale
+    if isinstance(answer.quantities, Pooled):
+        quantity["Imputations"] = str(len(answer.quantities.parts))
+    fit, *others = answer.quantities.fits
+    return _Column(estimates, {}, answer.title, centres, quantity, None if others else fit, answer.cautions)
+
+
+def _labels(answer: Answer) -> Iterator[Label]:
+    """Yield labels such as ``site: u, arm: b - a``. The headings keep the levels of two factors out of one row."""
+    texts = answers.labels(answer, None)
+    for row in texts.to_numpy().tolist():
+        pairs = zip(texts.columns, row, strict=True)
+        yield tuple(piece for name, text in pairs for piece in (", ", name, name and ": ", text) if piece)[1:]
+
+
+def _entries(frame: pd.DataFrame, alpha: float | None, digits: int | None, median: bool) -> list[Sequence[Any]]:
+    """Return each row's name, its estimate, the cell under that, and the ends of its interval."""
+    columns = numbers.estimate_columns(frame, alpha or 0.05, digits, median, numbers.without_exponent)
+    centres, *_, lowers, uppers = columns.values()
+    if alpha is None:  # CSV gets the bare value, since a spreadsheet reads (0.5) as −0.5
+        spreads = [sd._replace(text=f"({sd.text})") for sd in columns["sd"]]
+    else:
+        spreads = [Number(f"[{a.text}, {b.text}]", on_point=False) for a, b in zip(lowers, uppers, strict=True)]
+    return list(zip(frame.index, centres, spreads, lowers, uppers, strict=True))
+
+
+def _rows(columns: Sequence[Mapping[Hashable, Sequence[Any]]], alpha: float | None) -> Iterator[Row]:
+    """Yield two rows for each estimate that any column has. CSV has a row for each end of an interval."""
+    spread = "sd" if alpha is None else f"{numbers.percent(1 - alpha)} interval"
+    tails = [] if alpha is None else [numbers.percent(alpha / 2), numbers.percent(1 - alpha / 2)]
+    keys = dict.fromkeys(key for column in columns for key in column)
+    for key in sorted(keys, key=lambda key: key != _INTERCEPT):
+        names, centres, spreads, *ends = zip(*(column.get(key, [""] * 5) for column in columns), strict=True)
+        name = next(filter(None, names), "")
+        parts = [Row(f"{name} ({tail})", cells) for tail, cells in zip(tails, ends, strict=False)]
+        yield Row(name, centres)
+        yield Row(f"{name} ({spread})", spreads, continues=True, parts=parts)
 
 
 def _coefficient_keys(layout: Layout) -> list[Hashable]:
     """The parts of each coefficient's name as a set, so that ``x:z`` and ``z:x`` share a row."""
-    keys: list[Hashable] = ["Intercept"] if layout.intercept else []
+    keys: list[Hashable] = [_INTERCEPT] if layout.intercept else []
     for _, product in layout.products:
         keys += map(frozenset, itertools.product(*(coding.names for _, coding in reversed(product))))
     return keys
@@ -80,84 +163,51 @@ def _group_keys(model: Model) -> dict[str, Hashable]:
         for name, key in by_name.items():
             keys[prefixed(term.prefix, f"sd({name}|{term.grouping})")] = (key, grouping)
         for one, other in itertools.permutations(by_name, 2):
-            keys[prefixed(term.prefix, f"cor({one},{other}|{term.grouping})")] = (
-                frozenset([by_name[one], by_name[other]]),
-                grouping,
-                "cor",
-            )
+            pair = frozenset([by_name[one], by_name[other]])
+            keys[prefixed(term.prefix, f"cor({one},{other}|{term.grouping})")] = (pair, grouping, "cor")
     return keys
 
 
-def _entries(frame: pd.DataFrame, alpha: float | None) -> Iterator[_Entry]:
-    for name, *values in frame[["mean", "sd", "lower", "upper"]].itertuples():
-        mean, sd, lower, upper = numbers.aligned(values, numbers.spread(*values[1:]))
-        if alpha is None:  # CSV gets the bare value, since a spreadsheet reads (0.5) as −0.5
-            yield _Entry(name, mean, Number(f"({sd.text})", sd.value))
-        else:
-            yield _Entry(name, mean, Number(f"[{lower.text}, {upper.text}]", on_point=False), lower, upper)
+def _facts(fits: Mapping[str, Posterior], whole: Container[str], digits: int | None) -> dict[Label, dict[str, Cell]]:
+    """Return the rows under the estimates, each with the cells of the fits that have it.
 
-
-def _ratio_entries(ratios: pd.DataFrame) -> Iterator[_Entry]:
-    for name, median, lower, upper in ratios.itertuples():
-        centre, *ends = numbers.aligned([median, lower, upper], min(upper - lower, median))
-        yield _Entry(name, centre, Number(f"[{ends[0].text}, {ends[1].text}]", on_point=False), *ends)
-
-
-def _ratio_key(fits: Mapping[str, Posterior], spread: str) -> Iterator[str]:
-    """What the exponentials are, which may differ between fits."""
-    sharing: dict[str, list[str]] = {}
+    Only the `whole` fits, and not those behind an answer, say how well they fit.
+    """
+    rows: dict[Label, dict[str, Cell]] = {}
+    spellings: dict[frozenset[str], str] = {}
     for name, fit in fits.items():
-        sharing.setdefault(ratio_name(fit.model), []).append(name)
-    for kind, names in sharing.items():
-        where = f" in {', '.join(names)}" if len(sharing) > 1 else ""
-        yield f"{kind}{where}: posterior medians, each over its {spread}."
-    if any(fit.model.spec.intercept for fit in fits.values()):
-        yield "The intercept is the ratios' baseline."
+        for heading, factor, cell in (*_sample(fit), *(_goodness(fit, digits) if name in whole else ())):
+            key = grouping_key(re.sub(r"\b(?:C|factor)\(([^(),]+)\)", r"\1", factor))
+            label: Label = (heading, ": ", spellings.setdefault(key, factor)) if factor else (heading,)
+            rows.setdefault(label, {})[name] = cell
+    for label, cells in rows.items():
+        if label[0] == _ABSORBED:
+            cells |= {name: _unabsorbed(fit.model, label[-1]) for name, fit in fits.items() if name not in cells}
+    return dict(sorted(rows.items(), key=lambda row: (*_ORDER, row[0][0]).index(row[0][0])))
 
 
-def _rows(columns: Sequence[Mapping[Hashable, _Entry]], spread: str, alpha: float | None) -> Iterator[Row]:
-    keys = dict.fromkeys(key for column in columns for key in column)
-    for key in sorted(keys, key=lambda key: key != "Intercept"):
-        name = next(column[key].name for column in columns if key in column)
-        _, means, spreads, lowers, uppers = zip(*(column.get(key, _Entry(name)) for column in columns), strict=True)
-        ends = []
-        if alpha is not None:
-            ends.append(Row(f"{name} ({numbers.percent(alpha / 2)})", lowers))
-            ends.append(Row(f"{name} ({numbers.percent(1 - alpha / 2)})", uppers))
-        yield Row(name, means)
-        yield Row(f"{name} ({spread})", spreads, continues=True, parts=ends)
+def _sample(fit: Posterior) -> Iterator[tuple[str, str, Cell]]:
+    """Yield each fact's heading, the factor that it is about if any, and its cell."""
+    spec = fit.model.spec
+    yield "Response", "", spec.response
+    yield "Observations", "", numbers.whole(fit.model.design.n)
+    yield from ((heading, "", size) for heading, size in summary.sizes(fit).items())
+    yield from ((_ABSORBED, factor, "Yes") for factor in spec.absorbed)
+    yield from (("Groups", term.grouping, numbers.whole(len(term.levels))) for term in spec.groups)
+    for heading in ("Clusters", "Strata"):  # a stored fit has their numbers only as text
+        for factor, count in re.findall(r"(.+?) \((\d+)\)(?:, |$)", fit.facts().get(heading, "")):
+            yield heading, factor, numbers.whole(int(count))
+    if len(fit.parts) > 1:
+        yield "Imputations", "", numbers.whole(len(fit.parts))
 
 
-def _facts(fits: Mapping[str, Posterior]) -> Iterator[Row]:
-    yield Row("Response", [fit.model.spec.response for fit in fits.values()])
-    yield Row("Rows used", [numbers.whole(fit.model.design.n) for fit in fits.values()])
-    shares = [summary.r_squared(fit) for fit in fits.values()]
-    fixed = [share.get(summary.FIXED) or share.get(summary.R_SQUARED, "") for share in shares]
-    if any(fit.model.spec.groups for fit in fits.values()):
-        yield Row(summary.FIXED, fixed)
-        yield Row(summary.WITH_GROUPS, [share.get(summary.WITH_GROUPS, "") for share in shares])
-    elif any(shares):
-        yield Row(summary.R_SQUARED, fixed)
-    edfs = [smooths.effective_df(fit) for fit in fits.values()]
-    for name in dict.fromkeys(name for edf in edfs for name in edf.index):
-        yield Row(f"edf of {name}", [numbers.fixed(edf[name], 1) if name in edf else "" for edf in edfs])
-    yield Row("Route", [fit.method for fit in fits.values()])
+def _goodness(fit: Posterior, digits: int | None) -> Iterator[tuple[str, str, Cell]]:
+    for heading, share in summary.r_squared(fit).items():
+        yield heading, "", share if digits is None else numbers.fixed(share.value or 0, max(digits, 2))
+    yield from (("Effective df", str(curve), numbers.fixed(df, 1)) for curve, df in smooths.effective_df(fit).items())
 
 
-def _priors(fits: Mapping[str, Posterior]) -> Iterator[str]:
-    """Describe the priors in notes, since they would make the columns too wide."""
-    sharing: dict[str, list[str]] = {}
-    for name, fit in fits.items():
-        model = fit.model
-        parts = [str(model.prior)]
-        parts += model.family.options()
-        if model.sampling is not None:
-            parts.append(f"noise {model.sampling}")
-        if model.spec.absorbed:
-            parts.append(f"absorbed {absorbed_in_words(model)}")
-        if model.design.weighted:
-            parts.append("weighted rows")
-        if model.spec.groups:
-            parts.append(f"groups {summary.groupings(model)}")
-        sharing.setdefault("; ".join(parts), []).append(name)
-    return (f"Prior of {', '.join(names)}: {text}." for text, names in sharing.items())
+def _unabsorbed(model: Model, factor: str) -> str:
+    """Say whether a model has fixed effects of a factor all the same, as coefficients."""
+    term = fixed_term(model.spec, factor)
+    return "Dummies" if term and all(model.spec.factors[one].levels is not None for one in term.factors) else "No"

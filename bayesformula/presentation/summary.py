@@ -35,13 +35,13 @@ STRENGTHS = {3: "moderate", 10: "strong", 100: "very strong"}
 KEY = "A Bayes factor (BF) above 1 favours keeping a term; below 1, dropping it."
 
 
-def fit_summary(posterior: Posterior, alpha: float, *, top: int = TOP, exponentiate: bool = False) -> Summary:
-    """The header, estimates, diagnostics and, where they come quickly, Bayes factors."""
+def fit_summary(posterior: Posterior, alpha: float, exponentiate: bool, digits: int | None, top: int = TOP) -> Summary:
+    """Return the header, estimates, diagnostics and, where they come quickly, Bayes factors."""
     frame = estimates.summary_frame(posterior, alpha)
     tests, test_notes = _evidence(posterior, top)
-    tables = [*estimate_tables(posterior, frame, alpha), *tests]
+    tables = [*estimate_tables(posterior, frame, alpha, digits), *tests]
     if exponentiate:
-        tables[:1] = ratio_tables(posterior, frame, alpha)
+        tables[:1] = ratio_tables(posterior, frame, alpha, digits)
     if posterior.ran_chains:
         tables.append(diagnostics(frame))
     return Summary(posterior.title, _header(posterior), tables, [*cautions(posterior, frame), *test_notes])
@@ -54,9 +54,10 @@ def _header(posterior: Posterior) -> list[tuple[str, Cell]]:
     design = model.design
     facts: list[tuple[str, Cell]] = [
         ("Response", spec.response),
-        ("Route", posterior.method),
+        ("Method", posterior.method),
         ("Rows used", numbers.whole(design.n)),
         ("Rows dropped", _dropped(model)),
+        *sizes(posterior).items(),
         *r_squared(posterior).items(),
     ]
     # Group effects and smooths use up an unknown share of the rows.
@@ -70,7 +71,7 @@ def _header(posterior: Posterior) -> list[tuple[str, Cell]]:
     if design.counts.missing:
         facts.append(("Missing", design.counts.worst_gaps()))
     if spec.absorbed:
-        facts.append(("Absorbed", absorbed_in_words(model)))
+        facts.append(("Absorbed", absorbed(model)))
     if design.weighted:
         facts.append(("Weights", spec.weights_column or "given as an array"))
     if spec.groups:
@@ -91,6 +92,12 @@ def _dropped(model: Model) -> str:
     return ", ".join(f"{count} {reason}" for reason, count in counts.items() if count) or "0"
 
 
+def sizes(posterior: Posterior) -> dict[str, Number]:
+    """Return the size of the sample, where a row stands for several patients or a patient has several rows."""
+    found = findings(posterior).get("sizes") or estimates.sample_sizes(posterior.model)
+    return {name: Number(f"{size:.1f}".removesuffix(".0"), size) for name, size in found.items()}
+
+
 def r_squared(posterior: Posterior) -> dict[str, Number]:
     """Return R² by label. Group effects can explain nearly everything, so the fixed terms' share stands beside it."""
     shares = estimates.r_squared(posterior)
@@ -104,12 +111,17 @@ def r_squared(posterior: Posterior) -> dict[str, Number]:
 
 
 def _share(value: float) -> Number:
-    return numbers.number(value, 10 * max(1 - value, 1e-9))  # so that 0.9996 is not shown as 1.00
+    """Write 0.9996 so that it is not 1.00, and a share that is all but zero without an exponent."""
+    return numbers.number(value, 10 * max(1 - value, 1e-9), 3 if abs(value) < 1e-3 else None)
 
 
 def groupings(model: Model) -> str:
     levels = {term.grouping: len(term.levels) for term in model.spec.groups}
     return ", ".join(f"{name} ({count} levels)" for name, count in levels.items())
+
+
+def absorbed(model: Model) -> str:
+    return ", ".join(map("{} ({} levels)".format, model.spec.absorbed, model.spec.absorbed_sizes))
 
 
 def group_priors(model: Model) -> Iterator[str]:
@@ -131,12 +143,12 @@ def sampler(posterior: Posterior) -> str:
     return f"{chains} of {len(draws.trace) // draws.chains} draws, seed {posterior.settings.seed}"
 
 
-def estimate_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float) -> list[Table]:
+def estimate_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float, digits: int | None = None) -> list[Table]:
     """The coefficients with the other parameters below them, then what only some models have."""
     p = len(posterior.model.listed)
-    columns = numbers.estimate_columns(frame, alpha)
+    columns = numbers.estimate_columns(frame, alpha, digits)
     # Most other parameters are positive by definition.
-    signs: list[Cell] = [*map(numbers.probability, frame["p_positive"].iloc[:p]), *[""] * (len(frame) - p)]
+    signs = list(map(numbers.probability, frame["p_positive"].iloc[:p]))
     further = _further_columns(frame, p)
     caption = "Pooled estimates; 'missing' is the share of variance between the frames" if "missing" in further else ""
     tables = [Table.of(frame.index.tolist(), {**columns, "P(>0)": signs, **further}, caption, rule_at=p)]
@@ -148,7 +160,8 @@ def estimate_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float) -> 
         caption = "Smooths: effective degrees of freedom (edf; a line has 1), and basis size"
         tables.append(Table.of([curve.name for curve in curves], columns, caption))
     if shares := estimates.intraclass_correlations(posterior):
-        columns = numbers.estimate_columns(estimates.describe(shares.values(), shares, alpha, diagnose=False), alpha)
+        described = estimates.describe(shares.values(), shares, alpha, diagnose=False)
+        columns = numbers.estimate_columns(described, alpha, digits)
         caption = "Intraclass correlation (ICC): each grouping's share of variance"
         if not posterior.model.likelihood.linear:
             caption += " on the latent scale"
@@ -158,12 +171,12 @@ def estimate_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float) -> 
     return [*tables, *inclusion_table(posterior)]
 
 
-def ratio_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float) -> list[Table]:
+def ratio_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float, digits: int | None = None) -> list[Table]:
     """The coefficients' exponentials, then the other parameters as they are."""
     ratios = estimates.ratio_frame(posterior, alpha)
     p = len(ratios)
-    spreads = np.minimum(ratios["upper"] - ratios["lower"], ratios["median"])
-    columns: dict[str, Sequence[Cell]] = {**numbers.median_columns(ratios, spreads, alpha)}
+    columns: dict[str, Sequence[Cell]] = {}
+    columns |= numbers.estimate_columns(ratios, alpha, digits, median=True)
     columns["P(>1)"] = list(map(numbers.probability, frame["p_positive"].iloc[:p]))
     further = _further_columns(frame.iloc[:p], p)
     columns |= {heading.replace("=0", "=1"): cells for heading, cells in further.items()}
@@ -172,7 +185,7 @@ def ratio_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float) -> lis
         caption += "; the intercept is their baseline"
     tables = [Table.of(ratios.index, columns, caption)] if p else []
     if len(frame) > p:
-        others = numbers.estimate_columns(frame.iloc[p:], alpha)
+        others = numbers.estimate_columns(frame.iloc[p:], alpha, digits)
         tables.append(Table.of(frame.index[p:], others, "Other parameters, not exponentiated"))
     return tables
 
@@ -182,13 +195,9 @@ def _further_columns(frame: pd.DataFrame, p: int) -> dict[str, list[Cell]]:
     columns: dict[str, list[Cell]] = {}
     if "p_nonzero" in frame:
         # Without the mass at zero beside it, a small P(>0) would read as evidence of a negative coefficient.
-        zero = [numbers.probability(1 - value, certain=value in (0, 1)) for value in frame["p_nonzero"].iloc[:p]]
-        columns["P(=0)"] = [*zero, *[""] * (len(frame) - p)]
+        columns["P(=0)"] = [numbers.probability(1 - value, value in (0, 1)) for value in frame["p_nonzero"].iloc[:p]]
     if "df" in frame:
-        columns["df"] = [
-            *(numbers.fixed(value, int(value < 100)) for value in frame["df"].iloc[:p]),
-            *[""] * (len(frame) - p),
-        ]
+        columns["df"] = [numbers.fixed(value, int(value < 100)) for value in frame["df"].iloc[:p]]
     if "missing_information" in frame:
         columns["missing"] = [numbers.fixed(value, 2) for value in frame["missing_information"]]
     return columns
@@ -217,15 +226,9 @@ def cautions(posterior: Posterior, frame: pd.DataFrame) -> list[str]:
             f"The posterior of {quoted(heavy, 4)} has tails so heavy that a moment shown as inf or n/a does "
             "not exist. Read the intervals, which hold."
         )
-    said += model.family.cautions()
-    said += model.likelihood.cautions(estimates.r_squared(posterior))
-    return [
-        *said,
-        *overdispersion(posterior),
-        *weight_cautions(model),
-        *_many_dropped(model),
-        *model.given_prior.cautions(),
-    ]
+    said += [*model.family.cautions(), *model.likelihood.cautions(estimates.r_squared(posterior))]
+    said += [*overdispersion(posterior), *weight_cautions(model), *_many_dropped(model), *model.given_prior.cautions()]
+    return list(dict.fromkeys(said))
 
 
 def _many_dropped(model: Model) -> list[str]:
@@ -240,17 +243,12 @@ def _many_dropped(model: Model) -> list[str]:
 
 
 def _evidence(posterior: Posterior, top: int) -> tuple[list[Table], list[str]]:
-    """An average's best models, or else the tests of the terms; with notes."""
+    """Return an average's best models, or else any tests of the terms that come quickly, with notes."""
     if posterior.best_models(1):
         table, notes = model_table(posterior, top)
         return [table], notes
-    return ([], [posterior.untestable]) if posterior.untestable else _bayes_factors(posterior)
-
-
-def _bayes_factors(posterior: Posterior) -> tuple[list[Table], list[str]]:
-    """A table if there is one to show, and notes."""
-    if not posterior.model.spec.terms:
-        return [], []
+    if posterior.untestable or not posterior.model.spec.terms:
+        return [], [posterior.untestable] if posterior.untestable else []
     try:
         tests = submodel_tests(posterior).quick
         if tests is None and not posterior.ran_chains:
@@ -264,12 +262,6 @@ def _bayes_factors(posterior: Posterior) -> tuple[list[Table], list[str]]:
         return [], [f"No Bayes factors are shown, because bayes_factors() refuses this model. {refusal}"]
     notes = bayes_factor_notes(posterior.model, tests, found)
     return ([bayes_factor_table(tests, found)], [KEY, *notes]) if found else ([], notes)
-
-
-def absorbed_in_words(model: Model) -> str:
-    """The factors with their numbers of levels."""
-    spec = model.spec
-    return ", ".join(f"{name} ({size} levels)" for name, size in zip(spec.absorbed, spec.absorbed_sizes, strict=True))
 
 
 def weight_cautions(model: Model) -> list[str]:
@@ -327,7 +319,7 @@ def model_table(posterior: Posterior, top: int) -> tuple[Table, list[str]]:
             changes = (f"{'+' if terms[j] else '-'} {names[j]}" for j in np.flatnonzero(terms != present[0]))
             labels.append(" ".join(["best", *changes]))
     columns: dict[str, list[Cell]] = {
-        "probability": list(numbers.aligned(best.probability)),
+        "probability": list(map(numbers.number, best.probability)),
         "log BF": [numbers.fixed(log, 2) for log in best.log_bayes_factor],
     }
     return Table.of(labels, columns, f"The most probable models, with Bayes factors against {best.against}"), notes

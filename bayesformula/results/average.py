@@ -51,9 +51,8 @@ class Average(Fit):
         keep: Chosen = None,
         drop: Chosen = None,
         rename: Renaming = None,
+        digits: int | None = None,
     ) -> Summary:
         """The estimates, the terms' inclusion and the `top` models as tables, in the formats of any summary."""
-        listing = Listing.of([self.posterior], keep, drop, rename)
-        return listing.applied(
-            fit_summary(self.posterior, alpha, top=count(top, "top"), exponentiate=flag(exponentiate, "exponentiate"))
-        )
+        summary = fit_summary(self.posterior, alpha, flag(exponentiate, "exponentiate"), digits, count(top, "top"))
+        return Listing.of([self.posterior], keep, drop, rename).applied(summary)

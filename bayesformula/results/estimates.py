@@ -144,7 +144,12 @@ class Estimates(Formatted):
         return pd.Series(inside.clip(0, 1), quantities.index, name="probability")
 
     def summary(
-        self, alpha: float = 0.05, *, title: str | None = None, rename: Mapping[Any, Any] | None = None
+        self,
+        alpha: float = 0.05,
+        *,
+        title: str | None = None,
+        rename: Mapping[Any, Any] | None = None,
+        digits: int | None = None,
     ) -> Summary:
         """The table, with ``as_text``, ``as_html``, ``as_latex``, ``as_csv`` and ``as_markdown``.
 
@@ -154,8 +159,10 @@ class Estimates(Formatted):
         title : str, optional
         rename : mapping, optional
             New names for labels of the rows, such as ``"b - a"``, and for the headings over them.
+        digits : int, optional
+            Decimal places of the estimates, which then never have an exponent.
         """
-        return answers.answer_summary(self.answer, tail_probability(alpha), title, rename)
+        return answers.answer_summary(self.answer, tail_probability(alpha), title, rename, digits)
 
     def plot(
         self,

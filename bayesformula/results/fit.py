@@ -173,6 +173,7 @@ class Fit(Effects):
         keep: Chosen = None,
         drop: Chosen = None,
         rename: Renaming = None,
+        digits: int | None = None,
     ) -> Summary:
         """The fit as tables, with ``as_text``, ``as_html``, ``as_latex``, ``as_csv`` and ``as_markdown``.
 
@@ -186,6 +187,8 @@ class Fit(Effects):
             rows, such as ``"sigma"``.
         rename : mapping, optional
             New names for rows, or for terms, which then show in their coefficients and interactions.
+        digits : int, optional
+            Decimal places of the estimates, which then never have an exponent.
 
         Notes
         -----
@@ -194,10 +197,10 @@ class Fit(Effects):
         to about 20 terms on a few hundred rows, or 4 on 20,000, if their importance weights pass a check. No clock
         decides, so the summary is the same on every machine. Otherwise a note points to `bayes_factors`.
 
-        Estimates have at least three significant figures, and each row goes on to the third figure of its sd.
+        By default estimates have at least three significant figures, and go on to the third figure of their sd.
         Probabilities have three decimals. A moment that does not exist shows as ``inf`` or ``n/a``.
         """
-        summary = fit_summary(self.posterior, alpha, exponentiate=flag(exponentiate, "exponentiate"))
+        summary = fit_summary(self.posterior, alpha, flag(exponentiate, "exponentiate"), digits)
         return Listing.of([self.posterior], keep, drop, rename).applied(summary)
 
     def sample(self, size: int | None = None, seed: Seed = 0, *, prior: bool = False) -> pd.DataFrame:

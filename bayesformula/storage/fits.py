@@ -208,6 +208,7 @@ def _findings(posterior: Posterior, rows: bool) -> Record:
     shares = estimates.r_squared(posterior)
     return {
         "r_squared": shares and list(shares),
+        "sizes": estimates.sample_sizes(posterior.model),
         "edf": smooths.effective_df(posterior).tolist(),
         "basis_notes": [note.text for note in smooths.basis_notes(posterior)],
         "missed_means": [] if rows else [note.text for note in notes_to_store(posterior)],

@@ -41,7 +41,7 @@ def test_dropped_terms_leave_every_table_and_are_named(fit):
     summary = fit.summary(drop=["state", "Intercept"], rename={"arm": "Arm", "x": "Dose"})
     assert labels(summary.tables[0]) == ["Arm[T.b]", "Dose", "Arm[T.b]:Dose", "sigma"]
     assert labels(summary.tables[1]) == ["Arm", "Dose", "Arm:Dose"]
-    assert summary.notes[0] == "In the model, but left out of the table: 'Intercept', 'C(state)'."
+    assert summary.notes[0] == "Estimated but not shown: Intercept, C(state)."
     assert labels(fit.summary(keep="x:arm").tables[0]) == ["arm[T.b]:x", "sigma"]
     for options in ({"keep": ["dose"]}, {"drop": "dose"}, {"rename": {"dose": "Dose"}}):
         with pytest.raises(BayesFormulaError, match="names 'dose'"):
@@ -185,6 +185,6 @@ def test_a_report_opens_with_the_estimates(data, tmp_path, monkeypatch):
     page = (tmp_path / "fit.html").read_text(encoding="utf-8")
     assert "<b>" not in page
     assert page.index("<h2>&lt;b&gt;50%") < page.index("b - a") < page.index("<h2>Model and priors")
-    assert "That does not show that there is no effect" in page
+    assert page.count("Its absence does not show") == 1
     with pytest.raises(BayesFormulaError, match="has type DataFrame"):
         fit.report(tmp_path / "fit.html", estimates={"Means": fit.marginal_means("arm")})

@@ -24,7 +24,7 @@ def test_ratios_are_the_exponentials_of_the_quantiles():
     wanted = np.exp([ols.params["x"], *ols.conf_int().loc["x"]])
     assert_allclose(np.array([rows["x"], rows["x (2.5%)"], rows["x (97.5%)"]], float).T, [wanted, wanted])
     assert float(rows["sigma"][0]) == pytest.approx(fit.summary_frame().loc["sigma", "mean"])
-    assert "Ratios of the geometric mean of y in Model 1" in table.as_text()
+    assert "ratios of the geometric mean of y and their baseline for Model 1" in table.notes[0]
 
 
 def test_a_fit_without_ratios_is_refused():

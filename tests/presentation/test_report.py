@@ -86,8 +86,8 @@ def test_the_page_holds_the_analysis(exact, firms):
         "under PartialJZS(scale=0.5)",
         "r = 0.5/√(k + 1)",
         "under the prior PartialJZS(scale=0.5), there is very strong evidence for the model with it",
-        "The test leaves out the term’s interactions",
-        "The fit fails a check or has a warning, so this may mislead.",
+        "Interactions that contain a term are left out of its test.",
+        "Its intervals and Bayes factors may mislead.",
         "Autocorrelation fails.",
         f"numpy {metadata.version('numpy')}",
     ]:
@@ -222,7 +222,7 @@ def test_a_second_report_has_the_same_warnings(stack, tmp_path, undrawn):
     for name in ("first.html", "second.html"):
         fit.report(tmp_path / name)
         pages.append((tmp_path / name).read_text(encoding="utf-8"))
-    assert "in &#39;stackloss ~ 1&#39;" in pages[0]
+    assert pages[0].count("has not converged for") == 2  # the fit's own warning, and one for all of its sub-models
     assert pages[0] == pages[1]
 
 

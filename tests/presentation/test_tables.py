@@ -46,7 +46,7 @@ def columns(line):
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.lists(st.floats(-1e300, 1e300, allow_subnormal=False), min_size=1, max_size=6))
 def test_every_value_keeps_three_figures(values):
-    for value, cell in zip(values, numbers.aligned(values), strict=True):
+    for value, cell in zip(values, map(numbers.number, values), strict=True):
         assert float(cell.text) == pytest.approx(value, rel=5.001e-3, abs=0)
         assert not value or len(Decimal(cell.text).as_tuple().digits) >= 3
         assert len(cell.text) <= 11
@@ -64,7 +64,7 @@ def test_each_row_has_the_decimals_of_its_sd():
 
 
 def test_decimal_points_line_up():
-    summary = Summary("", tables=[Table.of("abcd", {"x": numbers.aligned([-120.5, 0.0312, 3e-7, 12.3])})])
+    summary = Summary("", tables=[Table.of("abcd", {"x": map(numbers.number, [-120.5, 0.0312, 3e-7, 12.3])})])
     for text in (summary.as_text(), summary.as_markdown()):
         units = [found.end() for line in text.splitlines() if (found := re.search(r"\d+", line))]
         assert units == units[:1] * 4

@@ -85,7 +85,7 @@ class VariationalPosterior(RunPosterior):
         return *self.notes, *convergence_notes(self.model, self.draws)
 
     def cautions(self) -> list[str]:
-        return ["The variational route is approximate. Check what matters with method='gibbs'."]
+        return ["The variational method is approximate. Check what matters with method='gibbs'."]
 
     @property
     def computation(self) -> str:

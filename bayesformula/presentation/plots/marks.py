@@ -37,7 +37,7 @@ def roughly(value: float) -> str:
 
 def estimate(centre: float, lower: float, upper: float) -> str:
     """``centre [lower, upper]``, to the third figure of the interval's width."""
-    cells = numbers.aligned([centre, lower, upper], upper - lower)
+    cells = [numbers.number(value, upper - lower) for value in (centre, lower, upper)]
     return numbers.with_true_minus("{}  [{}, {}]".format(*(cell.text for cell in cells)))
 
 

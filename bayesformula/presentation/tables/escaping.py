@@ -87,7 +87,7 @@ def html(cell: Cell) -> str:
 
 
 def latex(cell: Cell) -> str:
-    return _LIGATURE.sub(r"\1{}", with_symbols(_typeset(cell), _LATEX))
+    return _LIGATURE.sub(r"\1{}", _with_commands(_typeset(cell)))
 
 
 def markdown(cell: Cell) -> str:
@@ -107,11 +107,11 @@ def _typeset(cell: Cell) -> str:
     return with_true_minus(cell.text) if isinstance(cell, Number) else text(cell)
 
 
-def with_symbols(text: str, active: dict[str, str]) -> str:
-    """`text`, in which each character of `active` is replaced too. Other scripts are left to the document's font."""
+def _with_commands(text: str) -> str:
+    """Write active characters and symbols as LaTeX's commands. Other scripts are left to the document's font."""
     if text.isascii():
-        return text.translate(str.maketrans(active))
-    table = _SYMBOLS | _GREEK | active
+        return text.translate(str.maketrans(_LATEX))
+    table = _SYMBOLS | _GREEK | _LATEX
     if _ACCENTED_GREEK.search(text):  # it is prose, which needs a Greek font anyway
         table = {character: command for character, command in table.items() if character not in (*_GREEK, "ς")}
     # TeX has no combining accents, which is how some systems store é.

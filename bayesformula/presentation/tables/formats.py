@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from csv import writer
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple, Self
 
 import wcwidth
@@ -67,11 +68,9 @@ class Table:
         caption: str = "",
         rule_at: int | None = None,
     ) -> Self:
-        """Make a table from the cells of each column, with a new section from row `rule_at` on."""
-        rows = [
-            Row(str(label), cells, ruled=0 < i == rule_at)
-            for i, (label, *cells) in enumerate(zip(labels, *columns.values(), strict=True))
-        ]
+        """Make a table from columns of cells, of which short ones end in blanks. A section starts at row `rule_at`."""
+        cells: Iterable[Sequence[Cell]] = zip_longest(map(str, labels), *columns.values(), fillvalue="")
+        rows = [Row(str(label), own, ruled=0 < i == rule_at) for i, (label, *own) in enumerate(cells)]
         return cls(list(columns), rows, caption)
 
     @property
@@ -132,6 +131,10 @@ class Formatted(ABC):
 
     def _repr_html_(self) -> str:
         return self.as_html()
+
+    def _repr_latex_(self) -> str:
+        """A notebook prefers the HTML on screen. Its export to PDF takes this, and loads ``booktabs``."""
+        return self.as_latex()
 
 
 @dataclass(frozen=True, repr=False)
@@ -247,22 +250,17 @@ def _wrapped(cell: Cell, page: int, lead: str = "") -> list[str]:
 
 
 def _html(summary: Summary) -> str:
+    html = escaping.html
     parts = [f'<div class="{_CLASSES}">', f"<style>\n{STYLE}\n</style>"]
-    parts += [
-        f"<p><strong>{escaping.html(summary.title)}</strong></p>",
-        _html_header(summary.header),
-        *map(html_table, summary.tables),
-    ]
+    if summary.title:
+        parts.append(f"<p><strong>{html(summary.title)}</strong></p>")
+    if summary.header:
+        rows = (f'<tr><th scope="row">{html(key)}</th><td>{html(value)}</td></tr>' for key, value in summary.header)
+        parts += ['<table class="facts"><tbody>', *rows, "</tbody></table>"]
+    parts += map(html_table, summary.tables)
     if summary.notes:
-        parts += ['<ol class="notes">', *(f"<li>{escaping.html(note)}</li>" for note in summary.notes), "</ol>"]
-    return "\n".join([*filter(None, parts), "</div>"])
-
-
-def _html_header(header: Sequence[tuple[str, Cell]]) -> str:
-    rows = [
-        f'<tr><th scope="row">{escaping.html(key)}</th><td>{escaping.html(value)}</td></tr>' for key, value in header
-    ]
-    return "\n".join(['<table class="facts"><tbody>', *rows, "</tbody></table>"]) if rows else ""
+        parts += ['<ol class="notes">', *(f"<li>{html(note)}</li>" for note in summary.notes), "</ol>"]
+    return "\n".join([*parts, "</div>"])
 
 
 def html_table(table: Table) -> str:
@@ -281,7 +279,7 @@ def html_table(table: Table) -> str:
 
 
 def _latex(summary: Summary) -> str:
-    parts = [rf"\textbf{{{escaping.latex(summary.title)}}}\par\nopagebreak"]
+    parts = [rf"\textbf{{{escaping.latex(summary.title)}}}\par\nopagebreak"] if summary.title else []
     if summary.header:
         rows = [
             rf"{escaping.latex(key)} & \raggedright {escaping.latex(value)} \tabularnewline"
@@ -306,7 +304,7 @@ def _latex_table(table: Table) -> str:
 
 
 def _markdown(summary: Summary) -> str:
-    parts = [f"**{escaping.markdown(summary.title)}**"]
+    parts = [summary.title and f"**{escaping.markdown(summary.title)}**"]
     parts.append("\n".join(f"- {escaping.markdown(key)}: {escaping.markdown(value)}" for key, value in summary.header))
     for table in summary.tables:
         parts += [escaping.markdown(table.caption), _markdown_table(table)]

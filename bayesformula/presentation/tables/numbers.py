@@ -2,9 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from itertools import repeat
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from bayesformula.arguments import count
 from bayesformula.printing import exp_text
 
 if TYPE_CHECKING:
@@ -20,15 +23,23 @@ class Number(NamedTuple):
 
 
 Cell: TypeAlias = str | Number
+Writer: TypeAlias = Callable[[float, float, int | None], Number]
 
 UNDEFINED = Number("n/a")
 
 _FIXED = range(-4, 7)  # the powers of ten that are written without an exponent
 _MOST_FIGURES = 17  # that a float has
+_MOST_ZEROS = 15  # beyond which even a paper's table is better read with an exponent
+_NEGLIGIBLE = 1e-3  # of the spread
 
 
-def number(value: float, spread: float = 0.0) -> Number:
-    """Show three significant figures, and on to the third of the `spread`: 1000000.4123 ± 0.0213 is not 1000000."""
+def number(value: float, spread: float = 0.0, digits: int | None = None) -> Number:
+    """Show `digits` decimals, or else three significant figures and on to the third of the `spread`.
+
+    So 1000000.4123 ± 0.0213 is not shown as 1000000.
+    """
+    if digits is not None:
+        return fixed(value, digits)
     value = float(value)
     if math.isnan(value):
         return UNDEFINED
@@ -42,9 +53,14 @@ def number(value: float, spread: float = 0.0) -> Number:
     return Number(f"{value:.{first - last}e}", value)
 
 
-def aligned(values: Iterable[float], spread: float = 0.0) -> list[Number]:
-    """Values that share a `spread`, and so their decimals, unless one is so small that it needs more."""
-    return [number(value, spread) for value in values]
+def without_exponent(value: float, spread: float, digits: int | None) -> Number:
+    """Write a `number` out in full, as journals do. One that is tiny beside its `spread` gets no more decimals."""
+    if digits is None and abs(value) < _NEGLIGIBLE * spread < math.inf and _power(spread) > -_MOST_ZEROS:
+        digits = max(2 - _power(spread), 0)
+    shown = number(value, spread, digits)
+    if "e" in shown.text and abs(_power(value)) <= _MOST_ZEROS:
+        return shown._replace(text=f"{Decimal(shown.text):f}")
+    return shown
 
 
 def whole(value: float) -> Number:
@@ -77,24 +93,23 @@ def percent(share: float) -> str:
     return f"{100 * share:.14g}%"
 
 
-def spread(sd: float, lower: float, upper: float) -> float:
-    """The interval gives the scale where heavy tails leave no sd."""
-    return sd if math.isfinite(sd) else (upper - lower) / 4
+def estimate_columns(
+    frame: "pd.DataFrame", alpha: float, digits: int | None = None, median: bool = False, write: Writer = number
+) -> dict[str, Sequence[Number]]:
+    """Return a frame's means, sds and intervals under their headings, or its medians and intervals.
 
-
-def estimate_columns(frame: "pd.DataFrame", alpha: float) -> dict[str, Sequence[Number]]:
-    """Return a ``summary_frame``'s mean, sd and interval under their headings. Each row has the decimals of its sd."""
-    values = {name: frame[name].tolist() for name in ("mean", "sd", "lower", "upper")}
-    spreads = list(map(spread, values["sd"], values["lower"], values["upper"]))
-    headings = ["mean", "sd", percent(alpha / 2), percent(1 - alpha / 2)]
-    return {name: list(map(number, column, spreads)) for name, column in zip(headings, values.values(), strict=True)}
-
-
-def median_columns(frame: "pd.DataFrame", spreads: Iterable[float], alpha: float) -> dict[str, Sequence[Number]]:
-    """Return the median and interval of quantities that may have no mean. Each row has its spread's decimals."""
-    headings = {"median": "median", "lower": percent(alpha / 2), "upper": percent(1 - alpha / 2)}
-    spreads = list(spreads)
-    return {heading: list(map(number, frame[name], spreads)) for name, heading in headings.items()}
+    Each row has the decimals of its sd, or else of its interval. A frame without sds holds ratios, whose intervals can
+    be far wider than they are.
+    """
+    digits = None if digits is None else count(digits, "digits", 0, 30)
+    widths = frame["upper"] - frame["lower"]
+    if "sd" in frame:
+        spreads = frame["sd"].where((frame["sd"] < math.inf) & (not median), widths / 4)
+    else:
+        spreads = widths.clip(upper=frame["median"])
+    headings = {"median": "median"} if median else {"mean": "mean", "sd": "sd"}
+    headings |= {"lower": percent(alpha / 2), "upper": percent(1 - alpha / 2)}
+    return {heading: list(map(write, frame[name], spreads, repeat(digits))) for name, heading in headings.items()}
 
 
 def with_true_minus(text: str) -> str:
