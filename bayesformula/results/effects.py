@@ -226,7 +226,7 @@ class Effects:
         counts as zero. For any other transform, such as ``log(y + 5)``, apply the inverse to ``lower`` and ``upper``
         yourself.
         """
-        return means.marginal_means(self.posterior, factor, by, alpha, at, back_transform, weights)
+        return means.OnGrid(self.posterior, by, alpha, at, back_transform, weights).means(factor)
 
     def pairwise(
         self,
@@ -253,7 +253,7 @@ class Effects:
         Differences cannot be back-transformed from ``log1p``, ``sqrt`` or another link. There may be 500,000 rows,
         which are the pairs of 1,000 levels.
         """
-        return means.pairwise(self.posterior, factor, by, alpha, at, back_transform, weights)
+        return means.OnGrid(self.posterior, by, alpha, at, back_transform, weights).pairwise(factor)
 
     def slopes(
         self, variable: str, by: Names | None = None, alpha: float = 0.05, *, at: At | None = None
@@ -271,4 +271,4 @@ class Effects:
         -----
         It is refused where the formula has a corner or a jump at that value.
         """
-        return means.slopes(self.posterior, variable, by, alpha, at)
+        return means.OnGrid(self.posterior, by, alpha, at).slopes(variable)

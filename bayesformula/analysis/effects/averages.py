@@ -70,7 +70,7 @@ class Question:
     named: Names | None  # the predictors that are set, compared or differentiated
 
     def predictions(self, variable: Names | None) -> Answer:
-        axes = [] if variable is None else [self._values_of(name) for name in listed(variable)]
+        axes = [] if variable is None else [self._grid.factor(name) for name in listed(variable)]
         if len({axis.name for axis in axes}) < len(axes):
             raise BayesFormulaError(f"The call repeats a name in {variable!r}. Name each predictor once.")
         facts = {"Set in every row": " and ".join(axis.name for axis in axes)} if axes else {}
@@ -122,11 +122,8 @@ class Question:
         others = np.delete(np.arange(len(axis)), base)
         texts = [operand(level) for level in axis.labels]
         names = pd.Index([f"{texts[j]} {kind.sign} {texts[base]}" for j in others], name=axis.name)
-        words = f"each level of {axis.name} with {as_text(axis.labels[base])}, set in every row"
-        if len(axis) == 2:
-            words = (
-                f"{axis.name} = {as_text(axis.labels[others[0]])} with {as_text(axis.labels[base])}, set in every row"
-            )
+        which = f"{axis.name} = {as_text(axis.labels[others[0]])}" if len(axis) == 2 else f"each level of {axis.name}"
+        words = f"{which} with {as_text(axis.labels[base])}, set in every row"
         if not axis.is_factor and len(axis) == 2:
             names = pd.Index([axis.name])
         return _Plan([axis], [names], UNCHANGED, kind, base), words
@@ -154,21 +151,10 @@ class Question:
         values = self._grid.data[column]
         return values.dtype.kind in "iuf" and bool(values.isin([0, 1]).all())
 
-    def _values_of(self, name: str) -> Axis:
-        grid = self._grid
-        column = grid.column(name)
-        if not grid.axes[column].is_factor and column not in grid.given and grid.data[column].nunique() > 2:
-            raise BayesFormulaError(
-                f"{column!r} enters the model as a number, so it has no levels. Give its values with "
-                f"at={{{column!r}: [...]}}, or use avg_slopes({column!r})."
-            )
-        return grid.factor(name)
-
     def _held(self, inner: Sequence[Axis]) -> list[Axis]:
         """The other axes of ``at=``, first those that `by` names."""
-        return [
-            axis for axis in dict.fromkeys([*self._set_by.values(), *self._grid.given.values()]) if axis not in inner
-        ]
+        axes = dict.fromkeys([*self._set_by.values(), *self._grid.given.values()])
+        return [axis for axis in axes if axis not in inner]
 
     # Over which rows
 
@@ -229,17 +215,13 @@ class Question:
         design = self.posterior.model.design
         if not self._own_groups:
             design = design.in_new_groups()
-        if self._linear and design.spec.further:
-            design = replace(design, spec=replace(design.spec, further={}))
-        return design
+        return design.with_spec(further={}) if self._linear and design.spec.further else design
 
     @cached_property
     def _rows(self) -> Design:
-        fitted = self._fitted
         if self.data is None:
-            return fitted
-        if self._linear:
-            fitted = replace(fitted, spec=replace(fitted.spec, noise_columns=()))
+            return self._fitted
+        fitted = self._fitted.with_spec(noise_columns=()) if self._linear else self._fitted
         rows = fitted.for_new(self.data, fitted.default_weights)
         if not rows.n:
             raise BayesFormulaError("data has no complete row to average over. Check any filter that made it.")
@@ -332,14 +314,7 @@ class Question:
 
     # Words
 
-    def _answer(
-        self,
-        plan: _Plan,
-        title: str,
-        measure: str,
-        facts: dict[str, str],
-        neutral: float | None,
-    ) -> Answer:
+    def _answer(self, plan: _Plan, title: str, measure: str, facts: dict[str, str], neutral: float | None) -> Answer:
         posterior = self.posterior
         model = posterior.model
         averagings = self._averagings(plan)

@@ -1,6 +1,6 @@
 """Choosing the rows of an answer by label, and contrasts between them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -150,19 +150,25 @@ def _weighted(given: Mapping[Any, Any], labels: pd.Index) -> tuple[sparse.csr_ar
 
 
 def _weights(name: object, given: Any, labels: pd.Index) -> Floats:
-    """The weights come in the order of the labels, or by label."""
-    places = np.arange(len(labels))
-    values = given
-    if isinstance(given, Mapping) or (isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex)):
-        places = np.array([_place(label, labels) for label, _ in given.items()])
-        values = [value for _, value in given.items()]
-    try:
-        weights = np.asarray(values, float)
-    except (TypeError, ValueError):
-        weights = np.array(np.nan)
-    if weights.shape != places.shape or not np.isfinite(weights).all() or not weights.any() or places.min() < 0:
+    if (weights := weight_vector(given, len(labels), lambda label: _place(label, labels))) is None:
         raise BayesFormulaError(
             f"The contrast {name!r} needs finite weights that are not all zero: {len(labels)} of them, in the order "
             f"{quoted(labels)}, or a mapping from some of those labels. It has {given!r}."
         )
-    return np.bincount(places, weights, len(labels)).astype(float)
+    return weights
+
+
+def weight_vector(given: Any, size: int, place: Callable[[Any], int]) -> Floats | None:
+    """Read weights that come in order, or by labels that have a `place`. Return None if they make no contrast."""
+    places = np.arange(size)
+    values = given
+    if isinstance(given, Mapping) or (isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex)):
+        places = np.array([place(label) for label, _ in given.items()])
+        values = [value for _, value in given.items()]
+    try:
+        weights = np.asarray(values, float)
+    except (TypeError, ValueError):
+        return None
+    if weights.shape != places.shape or not np.isfinite(weights).all() or not weights.any() or places.min() < 0:
+        return None
+    return np.bincount(places, weights, size).astype(float)

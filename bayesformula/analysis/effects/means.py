@@ -1,7 +1,10 @@
 """Contrasts, and means, differences and slopes over a reference grid. Each is exact where the fit is."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -11,6 +14,7 @@ from scipy import sparse
 
 from bayesformula.analysis.combinations import as_arrays, position_of, read_combination
 from bayesformula.analysis.effects.balanced import Balanced
+from bayesformula.analysis.effects.contrasts import MOST_PAIRS, pairs, weight_vector
 from bayesformula.analysis.effects.quantities import Drawn, Linear, Linearised, Quantities
 from bayesformula.analysis.effects.reference_grid import (
     At,
@@ -31,112 +35,81 @@ from bayesformula.model import Model
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import stacked_model
 
-_MOST_PAIRS = 500_000  # those of 1,000 levels
+_WayBack = tuple[Callable[[Floats], Floats], str]  # an inverse, and a header for its results
 
 
-def marginal_means(
-    posterior: Posterior,
-    factor: Names,
-    by: Names | None,
-    alpha: float,
-    at: At | None,
-    back_transform: bool,
-    weights: str,
-) -> pd.DataFrame:
-    """A row for each level, within each level of `by`."""
-    balanced = _balanced(posterior, at, weights)
-    grid = balanced.grid
-    focal = grid.focal(by, grid.compared(factor))
-    refuse_absorbed(posterior.model, [*focal, *grid.given.values()])
-    loadings = balanced.means(focal)
-    means = Linear.of(labels_of(focal), posterior, loadings.fixed, loadings.shift, *loadings.effects)
-    if flag(back_transform, "back_transform"):
-        table = _carried_back(means, alpha, ratios=False)
-    elif posterior.model.family.implies_intercept:
-        probes = posterior.probes
-        draws = probes or posterior.draws.trace
-        values = draws.linear(loadings.fixed, loadings.shift) - posterior.model.likelihood.latent_origin(draws)[:, None]
-        latent = (
-            Linearised(means.index, posterior, posterior.tangent(values))
-            if probes
-            else Drawn(means.index, posterior, values)
-        )
-        table = _on_link_scale(posterior.model, latent, alpha)
-    else:
-        table = _on_link_scale(posterior.model, means, alpha)
-    return _noted(table, grid, focal, balanced.weighing(focal))
+@dataclass(frozen=True, eq=False)
+class OnGrid:
+    """The balanced averages of η, as frames. Each has a row for each result, within each level of `by`."""
+
+    posterior: Posterior
+    by: Names | None
+    alpha: float
+    at: At | None
+    back_transform: bool = False
+    weights: str = "equal"
+
+    def means(self, factor: Names) -> pd.DataFrame:
+        posterior, grid = self.posterior, self._balanced.grid
+        focal = grid.focal(self.by, grid.compared(factor))
+        refuse_absorbed(posterior.model, [*focal, *grid.given.values()])
+        rows = self._balanced.means(focal)
+        means: Quantities = Linear.of(labels_of(focal), posterior, rows.fixed, rows.shift, *rows.effects)
+        if posterior.model.family.implies_intercept:
+            draws = posterior.probes or posterior.draws.trace
+            values = draws.linear(rows.fixed, rows.shift) - posterior.model.likelihood.latent_origin(draws)[:, None]
+            means = Drawn(means.index, posterior, values)
+            if posterior.probes:
+                means = Linearised(means.index, posterior, posterior.tangent(values))
+        return _noted(self._table(means, _way_to_means), grid, focal, self._balanced.weighing(focal))
+
+    def pairwise(self, factor: Names) -> pd.DataFrame:
+        """Return a row ``"a - b"``, or ``"a / b"``, for each pair of levels."""
+        grid = self._balanced.grid
+        compared = grid.compared(factor)
+        refuse_absorbed(self.posterior.model, compared)
+        focal = grid.focal(self.by, compared)
+        outer = [axis.labels for axis in focal if axis not in compared]
+        name, levels, within = ":".join(axis.name for axis in compared), labels_of(compared), math.prod(map(len, outer))
+        if not 0 < (count := within * math.comb(len(levels), 2)) <= MOST_PAIRS:
+            found = f"{count:,} pairs, and pairwise gives at most {MOST_PAIRS:,}" if count else "one value, so no pair"
+            raise BayesFormulaError(f"Here {name!r} has {found}. Choose its values with at=, or use marginal_means.")
+        later_less_earlier, _ = pairs("pairwise", levels)
+        sign = " / " if self.back_transform else " - "
+        names = pd.Index(map(sign.join, itertools.combinations(map(operand, levels), 2)), name=name)
+        rows = self._balanced.means(focal)
+        means = Linear.of(labels_of(focal), self.posterior, rows.fixed, rows.shift)
+        differences = means.mapped(sparse.kron(-sparse.eye_array(within), later_less_earlier, "csr"), np.zeros(count))
+        index = pd.MultiIndex.from_product([*outer, names]) if outer else names
+        weighing = self._balanced.weighing(focal) if self.weights != "equal" else ""
+        return _noted(self._table(differences.labelled(index), _way_to_ratios), grid, focal, weighing)
+
+    def slopes(self, variable: str) -> pd.DataFrame:
+        """Return the derivative in a data column, at its mean or at each of its values in `at`."""
+        grid = self._balanced.grid
+        column = grid.numeric(variable, "pairwise")
+        by = None if self.by == variable and column in grid.given else self.by
+        *outer, _ = focal = grid.focal(by, [grid.axes[column]])
+        rows = self._balanced.means(focal, [Scenario(slope=Differencing.of(grid, column, at_a_point=True))])
+        index = labels_of(focal) if column in grid.given else labels_of(outer) if outer else pd.Index([column])
+        return _noted(self._table(Linear.of(index, self.posterior, rows.fixed, rows.shift), _way_to_means), grid, focal)
+
+    @cached_property
+    def _balanced(self) -> Balanced:
+        model = stacked_model(self.posterior)
+        return Balanced(model, ReferenceGrid.of_mean(model.design).held(self.at), self.weights)
+
+    def _table(self, quantities: Quantities, way_back: Callable[[Model], _WayBack]) -> pd.DataFrame:
+        """The header names the scale. Only quantiles are carried back, as the exponential of a t has no mean."""
+        link = self.posterior.model.family.link_function
+        if not flag(self.back_transform, "back_transform"):
+            return quantities.table(self.alpha).rename_axis(columns=None if link is IDENTITY else f"{link.name} scale")
+        inverse, header = way_back(self.posterior.model)
+        with np.errstate(over="ignore"):
+            return quantities.quantiles(tail_probability(self.alpha)).apply(inverse).rename_axis(columns=header)
 
 
-def pairwise(
-    posterior: Posterior,
-    factor: Names,
-    by: Names | None,
-    alpha: float,
-    at: At | None,
-    back_transform: bool,
-    weights: str,
-) -> pd.DataFrame:
-    """A row ``"a - b"``, or ``"a / b"``, for each pair of levels, within each level of `by`."""
-    balanced = _balanced(posterior, at, weights)
-    grid = balanced.grid
-    sign = "/" if flag(back_transform, "back_transform") else "-"
-    compared = grid.compared(factor)
-    refuse_absorbed(posterior.model, compared)
-    focal = grid.focal(by, compared)
-    name = ":".join(axis.name for axis in compared)
-    if (count := math.prod(map(len, focal)) * (math.prod(map(len, compared)) - 1) // 2) > _MOST_PAIRS:
-        raise BayesFormulaError(
-            f"The pairs of {name!r} number {count:,}, too many: pairwise gives at most {_MOST_PAIRS:,}. "
-            "Choose some levels with at=, or use marginal_means."
-        )
-    rows, offsets = (means := balanced.means(focal)).fixed, means.shift
-    texts = [operand(level) for level in labels_of(compared)]
-    if len(texts) < 2:
-        raise BayesFormulaError(f"{name!r} has one value here, so there is no pair. List two or more in at=.")
-    pairs = np.triu_indices(len(texts), 1)
-    names = pd.Index([f"{texts[i]} {sign} {texts[j]}" for i, j in zip(*pairs, strict=True)], name=name)
-    first, second = ((np.arange(0, len(rows), len(texts))[:, None] + side).ravel() for side in pairs)
-    outer = [axis.labels for axis in focal if axis not in compared]
-    each = sparse.eye_array(len(rows), format="csr")
-    differences = (
-        Linear.of(labels_of(focal), posterior, rows, offsets)
-        .mapped(each[first] - each[second], np.zeros(len(first)))
-        .labelled(pd.MultiIndex.from_product([*outer, names]) if outer else names)
-    )
-    table = (
-        _carried_back(differences, alpha, ratios=True)
-        if back_transform
-        else _on_link_scale(posterior.model, differences, alpha)
-    )
-    return _noted(table, grid, focal, balanced.weighing(focal) if weights != "equal" else "")
-
-
-def slopes(posterior: Posterior, variable: str, by: Names | None, alpha: float, at: At | None) -> pd.DataFrame:
-    """The derivative in a data column, at its mean or at each of its values in `at`, within each level of `by`."""
-    balanced = _balanced(posterior, at, "equal")
-    grid = balanced.grid
-    column = grid.numeric(variable, "pairwise")
-    *outer, _ = focal = grid.focal(None if by == variable and column in grid.given else by, [grid.axes[column]])
-    slope = balanced.means(focal, [Scenario(slope=Differencing.of(grid, column, at_a_point=True))])
-    index = labels_of(focal) if column in grid.given else labels_of(outer) if outer else pd.Index([column])
-    table = _on_link_scale(posterior.model, Linear.of(index, posterior, slope.fixed, slope.shift), alpha)
-    return _noted(table, grid, focal)
-
-
-def _balanced(posterior: Posterior, at: At | None, weights: str) -> Balanced:
-    model = stacked_model(posterior)
-    return Balanced(model, ReferenceGrid.of_mean(model.design).held(at), weights)
-
-
-def _carried_back(linear: Linear, alpha: float, *, ratios: bool) -> pd.DataFrame:
-    """Return quantiles on the response's scale. The exponential of a t variable has no mean to give."""
-    model = linear.posterior.model
-    inverse, header = _way_to_ratios(model) if ratios else _way_to_means(model)
-    with np.errstate(over="ignore"):
-        return linear.quantiles(tail_probability(alpha)).apply(inverse).rename_axis(columns=header)
-
-
-def _way_to_means(model: Model) -> tuple[Callable[[Floats], Floats], str]:
+def _way_to_means(model: Model) -> _WayBack:
     if model.likelihood.categories is not None:
         raise BayesFormulaError(
             "Ordered categories have no mean to carry back to. Leave back_transform out for the latent scale, or see "
@@ -151,7 +124,7 @@ def _way_to_means(model: Model) -> tuple[Callable[[Floats], Floats], str]:
     return inverse.of_value, f"{'geometric' if inverse.logarithm else 'back-transformed'} mean of {column}"
 
 
-def _way_to_ratios(model: Model) -> tuple[Callable[[Floats], Floats], str]:
+def _way_to_ratios(model: Model) -> _WayBack:
     if model.family.ratios:
         return np.exp, model.family.ratios.lower()
     inverse, column = transformed(model.spec)
@@ -161,12 +134,6 @@ def _way_to_ratios(model: Model) -> tuple[Callable[[Floats], Floats], str]:
             f"of a column, and it is {model.spec.response!r}. Leave it out for differences, or see avg_comparisons()."
         )
     return inverse.of_value, f"ratio of {column}"
-
-
-def _on_link_scale(model: Model, quantities: Quantities, alpha: float) -> pd.DataFrame:
-    """The header names a scale that is not the response's."""
-    link = model.family.link_function
-    return quantities.table(alpha).rename_axis(columns=None if link is IDENTITY else f"{link.name} scale")
 
 
 def _noted(table: pd.DataFrame, grid: ReferenceGrid, focal: Sequence[Axis], weighing: str = "") -> pd.DataFrame:
@@ -223,21 +190,13 @@ def _items(given: Any) -> list[Any]:
 
 def _weights(given: Any, names: Sequence[str], parameters: Sequence[str]) -> Floats:
     """Return a weight for each coefficient, from a vector or from a mapping by name."""
-    positions = list(range(len(names)))
-    values = given
-    if isinstance(given, Mapping) or (isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex)):
-        positions = [position_of(str(name), names, parameters) for name, _ in given.items()]
-        values = [value for _, value in given.items()]
-    try:
-        weights = np.asarray(values, float)
-    except (TypeError, ValueError):
-        weights = np.array(np.nan)
-    if weights.shape != (len(positions),) or not np.isfinite(weights).all() or not weights.any():
+    weights = weight_vector(given, len(names), lambda name: position_of(str(name), names, parameters))
+    if weights is None:
         raise BayesFormulaError(
             "A contrast is an expression such as 'x1 - x2', or finite weights that are not all zero: a mapping by "
             f"name, or {len(names)} numbers in the order {quoted(names)}. This is neither: {given!r}."
         )
-    return np.bincount(positions, weights, len(names)).astype(float)
+    return weights
 
 
 def _written(weights: Floats, names: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayesformula.analysis.effects.outline import Outline, outline
 from bayesformula.arrays import Integers
-from bayesformula.design import Design
+from bayesformula.design import Design, Spec
 from bayesformula.design.columns import clean
 from bayesformula.design.factors import Factor
 from bayesformula.design.levels import locate
@@ -73,9 +73,7 @@ class ReferenceGrid:
     @classmethod
     def of_mean(cls, design: Design) -> "ReferenceGrid":
         """Return the grid of the fixed terms and offsets."""
-        spec = design.spec
-        fixed = [spec.factors[label] for label in spec.layout.factors]
-        return cls(design, [*fixed, *(spec.numbers[label] for label in spec.offsets)])
+        return cls(design, _factors(design.spec, [""]))
 
     @classmethod
     def of_curve(cls, design: Design, variable: object, by: Names | None, at: At | None) -> "ReferenceGrid":
@@ -84,21 +82,17 @@ class ReferenceGrid:
         grid = cls.of_mean(design)
         named = set(map(str, [variable, *([] if by is None else listed(by)), *(at if isinstance(at, Mapping) else ())]))
         named -= {name for factor in grid.factors for name in factor.recipe.inputs}
-        further = [spec.factors[label] for one in spec.further.values() for label in one.layout.factors]
-        further += [spec.numbers[label] for one in spec.further.values() for label in one.offsets]
-        factors = [*grid.factors, *(one for one in further if named & one.recipe.inputs.keys())]
+        factors = [*grid.factors, *(one for one in _factors(spec, spec.further) if named & one.recipe.inputs.keys())]
         return cls(design, factors, groupings=[name for name in spec.group_columns if name in named]).held(at)
 
     @classmethod
     def of_everything(cls, design: Design) -> "ReferenceGrid":
         """Return the grid that also covers the group terms, their groupings and the further formulas."""
         spec = design.spec
-        layouts = [*(one.layout for one in spec.further.values()), *(term.layout for term in spec.groups)]
-        others = [spec.factors[label] for layout in layouts for label in layout.factors]
-        others += [spec.numbers[label] for one in spec.further.values() for label in one.offsets]
+        varying = (spec.factors[label] for term in spec.groups for label in term.layout.factors)
         parts = (part for name in spec.grouped_by for part in spec.groupings[name].parts)
         groupings = [part.expression.subject for part in parts if part.expression.subject]
-        return cls(design, [*cls.of_mean(design).factors, *others], groupings=groupings)
+        return cls(design, [*_factors(spec, ["", *spec.further]), *varying], groupings=groupings)
 
     def held(self, at: At | None) -> "ReferenceGrid":
         """Hold some predictors at given values, in place of their mean or of all their levels."""
@@ -217,8 +211,8 @@ class ReferenceGrid:
         distinct = self.data[column].drop_duplicates()
         if len(distinct) > 2:
             raise BayesFormulaError(
-                f"{column!r} enters the model as a number, so it has no levels. Use slopes({column!r}), give a "
-                f"table its values with at={{{column!r}: [...]}}, or write C({column}) in the formula."
+                f"{column!r} enters the model as a number, so it has no levels. Give its values with "
+                f"at={{{column!r}: [...]}}, use avg_slopes({column!r}) or slopes({column!r}), or write C({column})."
             )
         return Axis.of(distinct.sort_values())
 
@@ -317,6 +311,13 @@ def listed(given: Any) -> list[Any]:
     """One value or several, as a list."""
     given = given[()] if isinstance(given, np.ndarray) else given
     return list(given) if pd.api.types.is_list_like(given) else [given]
+
+
+def _factors(spec: Spec, predictors: Iterable[str]) -> list[Factor]:
+    """Return those of the fixed terms and the offsets of some linear predictors."""
+    own = list(map(spec.of_predictor, predictors))
+    fixed = [spec.factors[label] for one in own for label in one.layout.factors]
+    return fixed + [spec.numbers[label] for one in own for label in one.offsets]
 
 
 def _distinct(values: pd.Series) -> Axis:
