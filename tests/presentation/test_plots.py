@@ -414,7 +414,7 @@ def test_a_surface_stops_where_the_data_do():
     plots = blm("y ~ x + z", pd.DataFrame({"x": x, "z": 50 * z, "y": np.sin(9 * x) + z})[x + z < 1]).plot
     corners = np.vstack([path.vertices for path in plots.effect(["x", "z"]).axes[0].collections[0].get_paths()])
     assert 1.03 < (corners @ [1, 1 / 50]).max() < 1 + 0.1 * np.sqrt(2)
-    with pytest.raises(BayesFormulaError, match="too_far"):
+    with pytest.raises(BayesFormulaError, match="range of both"):
         plots.effect(["x", "z"], at={"x": [5, 6]})
 
 

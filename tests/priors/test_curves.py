@@ -154,7 +154,7 @@ def test_a_surface_is_drawn_at_its_predictions(variable):
     fit = blm("y ~ s(x, a)", DATA)
     grid = pd.MultiIndex.from_product([np.linspace(-1, 2, 31), np.linspace(0, 1, 31)], names=["x", "a"])
     heights = fit.predict(grid.to_frame(index=False))
-    figure = fit.plot.effect(variable, at={"x": [-1, 2], "a": [0, 1]}, too_far=9)
+    figure = fit.plot.effect(variable, at={"x": [-1, 2], "a": [0, 1]})
     contours = figure.axes[0].collections[0]
     assert (figure.axes[0].get_xlabel(), figure.axes[0].get_ylabel()) == ("x", "a")
     assert_allclose([contours.zmin, contours.zmax], [heights.min(), heights.max()])

@@ -78,16 +78,13 @@ class Effect:
     limits: Floats | None = None  # of the response's axis, where some points lie beyond
 
     @property
-    def shown(self) -> int:
-        return sum(len(strand.y) for strand in self.strands)
-
-    @property
-    def censored(self) -> bool:
-        return any(strand.censoring is not None and strand.censoring.any() for strand in self.strands)
+    def y(self) -> Floats:
+        """The heights of all the points."""
+        return np.concatenate([strand.y for strand in self.strands])
 
     def limited(self) -> "Effect":
         """Set the ends of the response's axis if a few far points would otherwise flatten the curves."""
-        y = np.concatenate([strand.y for strand in self.strands])
+        y = self.y
         bands = np.concatenate([strand.curve[_CREDIBLE + _PREDICTIVE].to_numpy().ravel() for strand in self.strands])
         quartiles = np.quantile(y, [0.25, 0.75])
         usual = y[np.abs(y - y.clip(*quartiles)) <= _FENCE * np.ptp(quartiles)]
@@ -95,35 +92,11 @@ class Effect:
         ends = marks.limits(core, y, np.ptp(core) / 10)
         return replace(self, limits=ends) if np.ptp(np.append(y, ends)) > 1.5 * np.ptp(ends) else self
 
-    def carried_back(self, inverse: Inverse, response: str) -> "Effect":
-        """Quantiles carry over, and the centre becomes the median of a new row."""
-        strands = [
-            replace(
-                one,
-                curve=pd.DataFrame(inverse.of_value(one.curve.to_numpy()), columns=COLUMNS),
-                y=inverse.of_value(one.y),
-            )
-            for one in self.strands
-        ]
-        return replace(self, response=response, strands=strands, centre="Median")
 
-
-def effect(
-    posterior: Posterior,
-    variable: str,
-    by: str | None,
-    alpha: float,
-    at: At | None,
-    back_transform: bool,
-    points: bool,
-    groups: Groups | None,
-    ax: Axes | None,
-) -> Figure:
+def draw(posterior: Posterior, found: Effect, by: str | None, alpha: float, at: At | None, ax: Axes | None) -> Figure:
     model = posterior.model
-    if not isinstance(by, str | None):
-        raise BayesFormulaError(f"by must be the name of one factor, not {by!r}.")
-    found = effect_and_rows(posterior, variable, by, alpha, at, back_transform, points, groups)
-    found = found.limited() if found.shown else found
+    shown = len(found.y)
+    found = found.limited() if shown else found
     count = len({strand.level for strand in found.strands})
     notes = []
     whole: Axes | Figure
@@ -144,36 +117,32 @@ def effect(
         whole, mean, new_rows = (_along_number if found.levels is None else _across_levels)(ax, found)
         if found.by is not None:
             whole.add_artist(_name_strands(whole, found)).set_clip_on(False)  # so that it outlives the second legend
-    point = Line2D([], [], color=style.GREY, marker="o", markersize=3.5, linestyle="")
     key = {f"{found.centre}, {marks.coverage(alpha)} interval": mean}
     if not found.probability and not model.likelihood.mean_only:
         key[f"{marks.coverage(alpha)} of new rows"] = new_rows
-    if found.shown:
+    if shown:
+        point = Line2D([], [], color=style.GREY, marker="o", markersize=3.5, linestyle="")
         key["Partial residuals" if found.partial else "Data"] = point
     marks.legend(whole, key)
-    held = [
-        f"{name} = {', '.join(map(str, listed(values)))}"
-        for name, values in (at or {}).items()
-        if name not in (variable, by)
-    ]
+    held = {name: listed(values) for name, values in (at or {}).items() if name not in (found.variable, by)}
     if held:
-        notes.append(f"At {style.label('; '.join(held), 120)}.")
+        settings = "; ".join(f"{name} = {', '.join(map(as_text, values))}" for name, values in held.items())
+        notes.append(f"At {style.label(settings, 120)}.")
     if found.partial:
         notes.append("Other numeric predictors are at their means, and other factors averaged.")
-    if found.shown and found.probability:
+    if shown and found.probability:
         notes.append("Each point averages a bin of rows.")
-    if found.censored:
+    if any(strand.censoring is not None and strand.censoring.any() for strand in found.strands):
         notes.append("An open triangle is censored, and points to where its value lies.")
     if found.limits is not None:
-        y = np.concatenate([strand.y for strand in found.strands])
-        far = y[y != y.clip(*found.limits)]
+        far = found.y[found.y != found.y.clip(*found.limits)]
         furthest = marks.roughly(far[np.abs(far - found.limits.mean()).argmax()])
         notes.append(f"Arrows: {len(far):,} off the scale, as far as {furthest}.")
     notes.append(found.about_groups)
     if model.design.weighted and not found.probability:
         notes.append("New rows have the median weight.")
-    if found.shown:
-        notes.append(marks.sample_note(posterior, None if found.probability or at else found.shown))
+    if shown:
+        notes.append(marks.sample_note(posterior, None if found.probability or at else shown))
     return marks.finished(whole, *notes)
 
 
@@ -214,10 +183,10 @@ def _along_number(ax: Axes | None, found: Effect) -> tuple[Axes, marks.Handle, m
             ax.plot(grid, curve[_PREDICTIVE].to_numpy(), color=colour, alpha=0.5, linewidth=0.6)
         # Points lie under every band, and a pale edge keeps the curve clear of a cloud in its own colour.
         ax.fill_between(grid, *curve[_CREDIBLE].to_numpy().T, alpha=0.3 if alone else 0.15, zorder=3.1, **band)
-        _points(ax, strand, style.GREY if alone else colour, found, found.shown, marker)
+        _points(ax, strand, style.GREY if alone else colour, found, marker)
         for own in strand.groups:
             ax.plot(grid, own, color=colour, linewidth=0.5, alpha=0.6)
-        edge = [withStroke(linewidth=4, foreground=ax.get_facecolor())] if found.shown > _CROWD else []
+        edge = [withStroke(linewidth=4, foreground=ax.get_facecolor())] if len(found.y) > _CROWD else []
         ax.plot(grid, curve["mean"].to_numpy(), color=colour, linestyle=dashes, lw=1.8, zorder=3, path_effects=edge)
     marks.few_ticks(ax, dated=grid.dtype.kind == "M")
     width, height = (int(11 * size) + 6 for size in marks.inches(ax))
@@ -228,9 +197,10 @@ def _along_number(ax: Axes | None, found: Effect) -> tuple[Axes, marks.Handle, m
     return ax, mean, wide
 
 
-def _points(ax: Axes, strand: Strand, colour: str, found: Effect, among: int, shape: str, upright: bool = True) -> None:
+def _points(ax: Axes, strand: Strand, colour: str, found: Effect, shape: str, upright: bool = True) -> None:
     """A censored row is only a bound, so it is an open triangle that points to where its value lies."""
-    faint: dict[str, Any] = {"alpha": 0.18} if found.shown > _CROWD else {}
+    faint: dict[str, Any] = {"alpha": 0.18} if len(found.y) > _CROWD else {}
+    among = len(found.y) * (1 if found.levels is None else 4)  # the points of a level lie closer together
     x, y = (strand.x, strand.y) if upright else (strand.y, strand.x)
     sides = np.zeros(len(x)) if strand.censoring is None else strand.censoring
     marks.dots(ax, x[sides == 0], y[sides == 0], colour, among, marker=shape, **faint)
@@ -262,7 +232,7 @@ def _across_levels(ax: Axes | None, found: Effect) -> tuple[Axes, marks.Handle, 
         if not found.probability:
             lines(at, *curve[_PREDICTIVE].to_numpy().T, color=colour, alpha=0.2, linewidth=9 * weight, zorder=2.5)
         shade = style.GREY if count == 1 else colour
-        _points(ax, replace(strand, x=jittered), shade, found, 4 * found.shown, marker, upright)
+        _points(ax, replace(strand, x=jittered), shade, found, marker, upright)
         for own in strand.groups:
             ax.plot(*((at, own) if upright else (own, at)), color=colour, linewidth=0.5, alpha=0.6)
         lines(at, *curve[_CREDIBLE].to_numpy().T, color=colour, linewidth=3 * weight, zorder=3)
@@ -305,6 +275,8 @@ def effect_and_rows(
 ) -> Effect:
     """Residuals keep their group effects, as the curve's new rows do. Each category of a response has a strand."""
     model = posterior.model
+    if not isinstance(by, str | None):
+        raise BayesFormulaError(f"by must be the name of one factor, not {by!r}.")
     reference = ReferenceGrid.of_curve(stacked_model(posterior).design, variable, by, at)
     column = reference.column(variable)
     binary = _is_binary(reference, column) and column not in reference.given  # nothing is known between its values
@@ -343,7 +315,9 @@ def effect_and_rows(
     if back_transform and inverse is None and model.likelihood.linear:
         raise no_inverse(model.spec, "")
     if back_transform and inverse is not None and categories is None:
-        found = found.carried_back(inverse, name)
+        undo = inverse.of_value  # quantiles carry over, and the centre becomes the median of a new row
+        strands = [replace(one, curve=one.curve.apply(undo), y=undo(one.y)) for one in found.strands]
+        found = replace(found, response=name, strands=strands, centre="Median")
     others = [name for name in model.spec.group_columns if name not in (*own, column)]
     if groups is not True or not others:
         return found
@@ -363,11 +337,12 @@ def effect_and_rows(
 
 def about_groups(spec: Spec, own: list[str], groups: Groups | None) -> str:
     """Say what a curve does with the group effects, where it keeps those of the columns `own`."""
-    kept = f"The effects of {style.label(' and '.join(own))} are included. " if own else ""
+    columns = spec.in_new_groups(own).group_columns
+    kept = f"The effects of {style.label(' and '.join(columns))} are included. " if columns else ""
     if len(own) == len(spec.group_columns):
         return kept.strip()
     interval = "its interval is that of one new group" if groups == "new" else "new rows come from new groups"
-    return f"{kept}The mean is averaged over {'other ' if own else ''}groups; {interval}."
+    return f"{kept}The mean is averaged over {'other ' if kept else ''}groups; {interval}."
 
 
 def _holds_others(model: Model, reference: ReferenceGrid, along: list[str], outer: Axis | None) -> bool:

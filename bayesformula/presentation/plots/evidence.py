@@ -22,6 +22,7 @@ from bayesformula.presentation.summary import STRENGTHS
 from bayesformula.presentation.tables import numbers
 
 _MOST_TERMS = 2 * len(style.PALETTE)
+_LEADING = "terms that are most probable"
 _WEAK = np.log(min(STRENGTHS))
 _LINEAR = 2.0  # the y axis is linear in the log Bayes factor up to about here, and logarithmic beyond
 
@@ -121,25 +122,14 @@ def inclusion(posterior: Posterior, terms: int, ax: Axes | None) -> Figure:
     if "mcse" in frame:
         ends = np.clip(probability + np.outer([-2, 2], frame["mcse"]), 0, 1)
         key["± 2 Monte Carlo errors"] = ax.hlines(rows, *ends, color=style.BLUE, linewidth=1.6)
-    for row, (value, sure) in enumerate(zip(probability, settled, strict=True)):
-        text = ("always" if value else "never") if sure else numbers.probability(value).text
-        ax.annotate(
-            text,
-            (1, row),
-            (4.2 * size, 0),
-            xycoords=ax.get_yaxis_transform(),
-            textcoords="offset points",
-            ha="right",
-            va="center",
-            size=size - 0.5,
-            color=style.GREY,
-        )
+    texts = [numbers.probability(value).text for value in probability]
+    marks.number_rows(ax, rows, np.where(settled, np.where(probability, "always", "never"), texts), size)
     ax.grid(axis="x", color=style.LIGHT, linewidth=0.5)
     ax.set(xlim=(0, 1), axisbelow=True, xlabel="Probability that the term is in the model")
     ax.xaxis.set_major_locator(ticker.MultipleLocator(0.25))
     ax.xaxis.set_major_formatter("{x:g}")
     marks.legend(ax, key)
-    return marks.finished(ax, _selection(posterior, shown))
+    return marks.finished(ax, marks.selection_note(len(shown), len(posterior.model.spec.terms), _LEADING))
 
 
 def models(posterior: Posterior, top: int, terms: int, ax: Axes | None) -> Figure:
@@ -174,7 +164,8 @@ def models(posterior: Posterior, top: int, terms: int, ax: Axes | None) -> Figur
     marks.legend(ax, key)
     total = best.total
     which = f"All {total} models" if len(signs) == total else f"The {len(signs)} most probable models"
-    return marks.finished(ax, f"{which}, best first, each as wide as it is probable.", _selection(posterior, shown))
+    selection = marks.selection_note(len(shown), len(posterior.model.spec.terms), _LEADING)
+    return marks.finished(ax, f"{which}, best first, each as wide as it is probable.", selection)
 
 
 def _most_probable(posterior: Posterior, terms: int) -> Integers:
@@ -185,8 +176,3 @@ def _most_probable(posterior: Posterior, terms: int) -> Integers:
         ranked.columns.intersection(["posterior", "log_bayes_factor"]).tolist(), ascending=False, na_position="first"
     )
     return np.asarray(ranked.index[:terms])
-
-
-def _selection(posterior: Posterior, shown: Integers) -> str:
-    total = len(posterior.model.spec.terms)
-    return f"The leading {len(shown)} of {total} terms are shown." if len(shown) < total else ""

@@ -161,7 +161,6 @@ class Plots:
         back_transform: bool = False,
         points: bool = True,
         groups: Groups | None = None,
-        too_far: float = 0.1,
         alpha: float = 0.05,
         ax: Axes | None = None,
     ) -> Figure:
@@ -174,7 +173,8 @@ class Plots:
         ----------
         variable : str or pair of str
             A numeric column or a factor. A number that has only two values is drawn as a factor. Two numeric
-            columns, or a smooth's name such as ``"s(x, z)"``, give a surface.
+            columns, or a smooth's name such as ``"s(x, z)"``, give a surface. It is blank beyond a tenth of their
+            ranges from any row, unless `at` gives both ranges.
         by : str, optional
             A factor, a grouping, or a number with two values. Each level gets a curve; with more than four and no
             `ax`, also a panel. Any number will do that has values in `at`.
@@ -188,8 +188,6 @@ class Plots:
             As in ``predict``. False averages the curve over the group effects, and ``"new"`` gives it the interval of
             one new group. True keeps the effects of any grouping that the call names, and adds thin curves for up to
             30 levels of the others. The default is False, unless the call names a grouping.
-        too_far : float, default 0.1
-            A surface is blank beyond this distance from the rows, as a share of each column's range.
         alpha : float, default 0.05
         ax : Axes, optional
 
@@ -207,10 +205,11 @@ class Plots:
         groups = None if groups is None else choice_of_groups(groups)
         names = surface.plotted_columns(self._posterior.model.spec, variable, by, at)
         if len(names) == 1:
-            return effect.effect(self._posterior, names[0], by, alpha, at, back_transform, points, groups, ax)
+            found = effect.effect_and_rows(self._posterior, names[0], by, alpha, at, back_transform, points, groups)
+            return effect.draw(self._posterior, found, by, alpha, at, ax)
         if back_transform or by not in (None, *names):
             raise BayesFormulaError("A surface takes neither by= nor back_transform=. Choose a level with at=.")
-        return surface.surface(self._posterior, names, alpha, at, points, groups, number(too_far, "too_far", 0), ax)
+        return surface.surface(self._posterior, names, alpha, at, points, groups, ax)
 
     def forecast(
         self,
@@ -303,9 +302,8 @@ class Plots:
         alpha : float, default 0.05
         ax : Axes, optional
         """
-        exponentiate = flag(exponentiate, "exponentiate")
-        width = number(width, "width", 1, 100)
-        return meta_analysis.forest(self._posterior, by, order, tail_probability(alpha), exponentiate, label, width, ax)
+        scale = meta_analysis.Scale(flag(exponentiate, "exponentiate"), label, number(width, "width", 1, 100))
+        return meta_analysis.forest(self._posterior, by, order, tail_probability(alpha), scale, ax)
 
     def funnel(
         self,
@@ -328,10 +326,8 @@ class Plots:
         exponentiate, label, width, alpha, ax : optional
             As in `forest`.
         """
-        residuals = flag(residuals, "residuals")
-        exponentiate = flag(exponentiate, "exponentiate")
-        width = number(width, "width", 1, 100)
-        return meta_analysis.funnel(self._posterior, residuals, tail_probability(alpha), exponentiate, label, width, ax)
+        scale = meta_analysis.Scale(flag(exponentiate, "exponentiate"), label, number(width, "width", 1, 100))
+        return meta_analysis.funnel(self._posterior, flag(residuals, "residuals"), tail_probability(alpha), scale, ax)
 
     def inclusion(self, *, terms: int = 30, ax: Axes | None = None) -> Figure:
         """Each term's posterior probability of being in the model against its prior one, for `bma` and ``SpikeSlab``.

@@ -10,13 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesformula.analysis.estimates import fitted_values, group_terms, typical_draw
-from bayesformula.arrays import Booleans, Floats
+from bayesformula.arrays import Floats
 from bayesformula.posterior import Posterior
 from bayesformula.presentation.plots import marks, style
 from bayesformula.presentation.plots.selection import Which, named
 
 _MOST_LEVELS = 400
-
 _MOST_NAMED = 50
 _ACROSS = 3
 
@@ -47,17 +46,9 @@ def shrinkage(posterior: Posterior, grouping: str | None, which: Which, alpha: f
     kept = np.argsort(means[:, chosen[0]], kind="stable")[ranks]
     draws = np.concatenate([effects[j][:, kept] for j in found], axis=-1)[..., chosen]
     lower, upper = np.quantile(draws, [alpha / 2, 1 - alpha / 2], axis=0)
-    unpooled = means + _least_squares_by_level(posterior, found)
-    return Shrinkage(
-        terms[0].label,
-        [names[j] for j in chosen],
-        terms[0].levels[kept],
-        len(means),
-        means[kept][:, chosen],
-        lower,
-        upper,
-        unpooled[kept][:, chosen],
-    )
+    mean, unpooled = np.array([means, means + _least_squares_by_level(posterior, found)])[:, kept][..., chosen]
+    names = [names[j] for j in chosen]
+    return Shrinkage(terms[0].label, names, terms[0].levels[kept], len(means), mean, lower, upper, unpooled)
 
 
 def _least_squares_by_level(posterior: Posterior, terms: list[int]) -> Floats:
@@ -72,7 +63,9 @@ def _least_squares_by_level(posterior: Posterior, terms: list[int]) -> Floats:
     gram = products[..., :-1]
     score = products[..., -1:]
     solved = np.full(score.shape, np.nan)
-    determined = _well_conditioned(gram)
+    lengths = np.sqrt(np.diagonal(gram, axis1=1, axis2=2))
+    lengths = np.where(lengths > 0, lengths, 1.0)
+    determined = np.linalg.eigvalsh(gram / lengths[:, None] / lengths[..., None])[:, 0] > 1e-12
     solved[determined] = np.linalg.solve(gram[determined], score[determined])
     return solved[..., 0]
 
@@ -92,12 +85,6 @@ def _working_rows(posterior: Posterior, predictor: str) -> tuple[Floats, Floats]
         typical, model.eta(typical), ["", *likelihood.further].index(predictor)
     )
     return np.maximum(curvature, 0), slope
-
-
-def _well_conditioned(gram: Floats) -> Booleans:
-    lengths = np.sqrt(np.diagonal(gram, axis1=1, axis2=2))
-    lengths = np.where(lengths > 0, lengths, 1.0)
-    return np.asarray(np.linalg.eigvalsh(gram / lengths[:, None] / lengths[..., None])[:, 0] > 1e-12)
 
 
 def groups(posterior: Posterior, grouping: str | None, which: Which, alpha: float, ax: Axes | None) -> Figure:

@@ -119,12 +119,7 @@ class _Scale(NamedTuple):
 
 
 def answer_plot(
-    answer: Answer,
-    alpha: float,
-    label: str | None,
-    rename: Mapping[object, object] | None,
-    width: float,
-    ax: Axes | None,
+    answer: Answer, alpha: float, label: str | None, rename: Mapping[Any, Any] | None, width: float, ax: Axes | None
 ) -> Figure:
     values = answers.frame(answer, alpha)
     values["centre"] = values["median"] if answer.skewed else values["mean"].fillna(values["median"])
@@ -195,11 +190,8 @@ def _joined(names: pd.DataFrame, levels: list[int]) -> pd.Series:
     columns = []
     for j in levels:
         texts = names.iloc[:, j]
-        bare = (
-            names.columns[j]
-            and pd.to_numeric(texts.replace({"True": "1", "False": "0"}), errors="coerce").notna().all()
-        )
-        columns.append(f"{names.columns[j]} = " + texts if bare else texts)
+        bare = pd.to_numeric(texts.replace({"True": "1", "False": "0"}), errors="coerce").notna().all()
+        columns.append(f"{names.columns[j]} = " + texts if bare and names.columns[j] else texts)
     return pd.Series([", ".join(parts) for parts in zip(*columns, strict=True)] or [""] * len(names))
 
 
@@ -211,6 +203,7 @@ def _along(ax: Axes, answer: Answer, values: pd.DataFrame, scale: _Scale, series
     """Draw each series as a curve in a band or, if nothing lies between its places, as intervals. Return a note."""
     codes, names = pd.factorize(series)
     apart = scale.against is not None or values.index.names[scale.level] in answer.factors
+    dodge = min(_DODGE, marks.inches(ax)[0] / len(values) / 2)
     handles: list[marks.Handle] = []
     for j in range(len(names)):
         colour, marker, dashes = style.look(j)
@@ -222,7 +215,7 @@ def _along(ax: Axes, answer: Answer, values: pd.DataFrame, scale: _Scale, series
         (line,) = ax.plot(x, centre, color=colour, linestyle="" if apart else dashes, marker=marker, markersize=4)
         if apart:
             for artist in (band, line):
-                shift = ScaledTranslation(_DODGE * (j - (len(names) - 1) / 2), 0, ax.figure.dpi_scale_trans)
+                shift = ScaledTranslation(dodge * (j - (len(names) - 1) / 2), 0, ax.figure.dpi_scale_trans)
                 artist.set_transform(ax.transData + shift)
         else:
             band.set_alpha(0.18)

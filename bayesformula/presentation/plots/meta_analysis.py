@@ -1,6 +1,7 @@
 """The forest and funnel plots of a meta-analysis. An estimate is an array of its centre, lower and upper end."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,16 +30,15 @@ _PLAIN = 1e4  # beyond this size, or below its inverse, exponents are shorter
 _ROOM_FOR_NUMBERS = 4.5  # inches
 
 
-def forest(
-    posterior: Posterior,
-    by: str | None,
-    order: str | None,
-    alpha: float,
-    exponentiate: bool,
-    label: str | None,
-    width: float,
-    ax: Axes | None,
-) -> Figure:
+class Scale(NamedTuple):
+    """The x axis, along which the estimates run."""
+
+    exponentiate: bool
+    label: str | None
+    width: float  # of the figure, in inches
+
+
+def forest(posterior: Posterior, by: str | None, order: str | None, alpha: float, x: Scale, ax: Axes | None) -> Figure:
     model = posterior.model
     design = model.design
     errors = _standard_errors(model, "plot.forest()")
@@ -46,14 +46,14 @@ def forest(
         raise BayesFormulaError(
             f"A forest plot names at most {_MOST_STUDIES} rows, not {design.n:,}. See plot.funnel() or plot.groups()."
         )
-    shown = np.exp if exponentiate else np.positive
+    shown = np.exp if x.exponentiate else np.positive
     own = design.y + np.outer([0, 1, -1], special.ndtri(alpha / 2) * errors)
-    studies = np.array(style.labels(_names(model), int(5 * width)))
+    studies = np.array(style.labels(_names(model), int(5 * x.width)))
     names: list[str] = []  # of the plot's lines, from the top
     places = np.empty(design.n)  # each study's line
     headings = []
     summaries = {}  # by line
-    for heading, rows in _subgroups(model, by, order, int(5 * width)):
+    for heading, rows in _subgroups(model, by, order, int(5 * x.width)):
         if by is not None:
             headings.append(len(names))
             names.append(heading)
@@ -65,8 +65,8 @@ def forest(
     last = len(names)
     summaries[last], new_study = pooled_effect(posterior, np.arange(design.n), [], alpha)
     names += ["Pooled effect"] if new_study is None else ["Pooled effect", "New study"]
-    numbered = ax is None and width >= _ROOM_FOR_NUMBERS
-    ax = style.one_panel(ax, width, 1.9 + style.ROW * len(names))
+    numbered = ax is None and x.width >= _ROOM_FOR_NUMBERS
+    ax = style.one_panel(ax, x.width, 1.9 + style.ROW * len(names))
     ax.axvline(shown(0), color=style.GREY, linewidth=0.7)
     heights = places - (0 if new_study is None else _APART)
     line = ax.hlines(heights, *shown(own[1:]), color=style.GREY, linewidth=1)
@@ -90,7 +90,7 @@ def forest(
     for place in summaries:
         ticks[place].set_fontstyle("italic")
     ax.spines["left"].set_visible(False)
-    _axis_of_estimates(ax, model.spec.response, exponentiate, label)
+    _axis_of_estimates(ax, model.spec.response, x)
     if numbered:
         numbers = shown(np.vstack([own.T, *summaries.values()]))
         marks.number_rows(ax, [*places, *summaries], _in_words(numbers), size)
@@ -101,25 +101,17 @@ def forest(
     return marks.finished(ax, *notes, marks.sample_note(posterior))
 
 
-def funnel(
-    posterior: Posterior,
-    residuals: bool,
-    alpha: float,
-    exponentiate: bool,
-    label: str | None,
-    width: float,
-    ax: Axes | None,
-) -> Figure:
+def funnel(posterior: Posterior, residuals: bool, alpha: float, x: Scale, ax: Axes | None) -> Figure:
     model = posterior.model
     design = model.design
     errors = _standard_errors(model, "plot.funnel()")
-    shown = np.exp if exponentiate else np.positive
+    shown = np.exp if x.exponentiate else np.positive
     pooled, new_study = pooled_effect(posterior, np.arange(design.n), [], alpha)
     values = design.y - posterior.linear(design.x(), design.offset).interval(1.0)[0] if residuals else design.y
     centre = 0.0 if residuals else pooled[0]
     heights = np.linspace(0, 1.08 * errors.max(), 50)
     reach = np.outer([1, -1], special.ndtri(alpha / 2) * heights)
-    ax = style.one_panel(ax, width, 1.6 + 0.55 * width)
+    ax = style.one_panel(ax, x.width, 1.6 + 0.55 * x.width)
     key: dict[str, marks.Handle] = {
         "Fitted" if residuals else "Pooled": ax.axvline(shown(centre), color=style.BLUE, linewidth=1.2),
         "Sampling error": ax.fill_betweenx(heights, *shown(centre + reach), color=style.LIGHT, linewidth=0),
@@ -129,8 +121,8 @@ def funnel(
         key["Plus heterogeneity"] = ax.plot(shown(centre + wider).T, heights, "--", color=style.RED, linewidth=1)[0]
     ax.scatter(shown(values), errors, 4 + _areas(errors), style.ink(), alpha=0.7, linewidths=0, zorder=3)
     ax.set_ylim(heights[-1], 0)
-    ax.set_ylabel("Standard error of the logarithm" if exponentiate else "Standard error", fontsize="small")
-    _axis_of_estimates(ax, model.spec.response + (" less fitted" if residuals else ""), exponentiate, label)
+    ax.set_ylabel("Standard error of the logarithm" if x.exponentiate else "Standard error", fontsize="small")
+    _axis_of_estimates(ax, model.spec.response + (" less fitted" if residuals else ""), x)
     marks.legend(ax, key)
     notes = [f"Limits are for {marks.coverage(alpha)} of studies. Points grow with precision."]
     if model.spec.terms and not residuals:
@@ -225,11 +217,11 @@ def _in_words(estimates: Floats) -> list[str]:
     return [with_true_minus("{}  [{}, {}]".format(*row)) for row in texts]
 
 
-def _axis_of_estimates(ax: Axes, response: str, exponentiate: bool, label: str | None) -> None:
+def _axis_of_estimates(ax: Axes, response: str, x: Scale) -> None:
     """Label the x axis. That of ratios is logarithmic, with fewer numbers the more decades there are."""
-    default = f"exp({response})" if exponentiate else response
-    ax.set_xlabel(style.label(default if label is None else label, 70), fontsize="small")
-    if not exponentiate:
+    default = f"exp({response})" if x.exponentiate else response
+    ax.set_xlabel(style.label(default if x.label is None else x.label, 70), fontsize="small")
+    if not x.exponentiate:
         marks.few_ticks(ax)
         return
     ax.set_xscale("log")

@@ -148,11 +148,8 @@ def prior_replicates(model: Model, rng: np.random.Generator) -> tuple[Curves, Fl
         replicates = simulate_prior(model, responses, part.stop - part.start, rng)
         statistics.append(_response_statistics(replicates))
         curves += [np.quantile(one, grid) for one in replicates[: _CURVES - len(curves)]]
-    return (
-        Curves(grid, np.quantile(y, grid), np.array(curves)),
-        _response_statistics(y[None])[0],
-        np.vstack(statistics),
-    )
+    observed = _response_statistics(y[None])[0]
+    return Curves(grid, np.quantile(y, grid), np.array(curves)), observed, np.vstack(statistics)
 
 
 def _response_statistics(values: Floats) -> Floats:

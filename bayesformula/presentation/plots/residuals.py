@@ -1,11 +1,11 @@
 """Four views of the standardised residuals."""
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
+from bayesformula.analysis.effects.answer import label_text
 from bayesformula.analysis.estimates import fitted_links, typical_draw
 from bayesformula.arrays import Floats, varies
 from bayesformula.model.responses import quantile_residuals
@@ -33,7 +33,7 @@ def residuals(posterior: Posterior, alpha: float, notable: int, rng: np.random.G
     worst = np.flatnonzero(surprise >= 2)
     worst = worst[np.argsort(-surprise[worst], kind="stable")[:notable]]
     shown = np.union1d(shown_rows(residual, fitted, last), worst)
-    names = style.labels(_row_names(model.design.index[worst]), 22)
+    names = style.labels(map(label_text, model.design.index[worst]), 22)
     figure = style.new_figure(height=6.0)
     against_fitted, quantiles, scale, fourth = style.panels(figure, 4, 2, wspace=0.05, hspace=0.06)
     trends: list[Floats] = []
@@ -77,12 +77,6 @@ def residuals(posterior: Posterior, alpha: float, notable: int, rng: np.random.G
     if model.spec.groups:
         notes.append("Shrinkage of the groups can tilt the first panel upwards.")
     return marks.finished(figure, *notes, marks.sample_note(posterior, len(shown)))
-
-
-def _row_names(index: pd.Index) -> list[str]:
-    """Return labels as text, in which dates lose a time of midnight and a MultiIndex its brackets."""
-    parts = [index.get_level_values(j).astype(str) for j in range(index.nlevels)]
-    return [", ".join(map(str, row)) for row in zip(*parts, strict=True)]
 
 
 def _quantiles(ax: Axes, expected: Floats, observed: Floats, alpha: float) -> None:

@@ -21,6 +21,7 @@ from bayesformula.presentation.plots.selection import places, shown_rows
 
 _LINES = 31  # values of each column; contours between them look smooth
 _LEVELS = 12
+_TOO_FAR = 0.1  # from the nearest row, where each column's data span one unit, as in mgcv's plots
 
 
 def plotted_columns(spec: Spec, variable: Any, by: Any, at: At | None) -> list[Any]:
@@ -43,12 +44,11 @@ def surface(
     at: At | None,
     points: bool,
     groups: Groups | None,
-    too_far: float,
     ax: Axes | None,
 ) -> Figure:
     """Draw the mean beside the width of its interval, or on the user's axes the mean alone.
 
-    The surface covers the range of both columns, or of their values in `at`, but for places `too_far` from any row.
+    The surface stops where the data do, unless `at` gives the range of both columns.
     """
     model = posterior.model
     grid = ReferenceGrid.of_curve(model.design, None, names, at)
@@ -68,12 +68,12 @@ def surface(
         raise BayesFormulaError("A surface needs a range of each column. In at=, give each two values or none.")
     across = places(table.iloc[: centre.shape[1], 0])
     x, z = (places(posterior.shown.model.design.frame[name]) for name in (first, second))
-    # As in mgcv's plots, distances are measured where each column's data span one unit.
     data = np.column_stack([x.astype(float), z.astype(float)])
     nodes = np.stack(np.meshgrid(across.astype(float), places(lines).astype(float)), axis=-1)
-    far = spatial.KDTree(data / np.ptp(data, axis=0)).query(nodes / np.ptp(data, axis=0))[0] > too_far
+    far = spatial.KDTree(data / np.ptp(data, axis=0)).query(nodes / np.ptp(data, axis=0))[0] > _TOO_FAR
+    far &= not {first, second} <= grid.given.keys()
     if far.all():
-        raise BayesFormulaError(f"No row lies within too_far={too_far:g} of the surface. Raise it, or change at=.")
+        raise BayesFormulaError("No row lies near the surface. To draw it anyway, give at= the range of both columns.")
 
     def contours(panel: Axes, heights: Floats, title: str, colours: str) -> None:
         filled = panel.contourf(across, places(lines), np.where(far, np.nan, heights), _LEVELS, cmap=colours)
