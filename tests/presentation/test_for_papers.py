@@ -124,6 +124,15 @@ def test_comparisons_of_periods_run_along_the_x_axis(data, periods):
     assert len(means.contrast("pairwise").plot().axes[0].get_yticks()) == 6  # which have no one place
 
 
+def test_comparisons_of_different_variables_share_no_axis(data):
+    fit = blm("y ~ C(dose) + C(wave) + x", data.assign(dose=data["t"] % 3, wave=data["t"] // 30))
+    (ax,) = fit.avg_comparisons(["dose", "wave"]).plot().axes
+    assert ax.get_yticklabels()[0].get_text() == "dose, 1 - 0"
+    every = fit.avg_comparisons()
+    assert "x" in [text.get_text() for text in every.plot().axes[0].get_yticklabels()]
+    assert list(every["wave"].plot().axes[0].lines[0].get_xdata()) == [1, 2, 3]
+
+
 def test_each_series_is_forecast_in_its_panel(data):
     fit = blm("y ~ 1", data, noise=noise.AR(time="t", by="site"))
     new = pd.DataFrame({"t": [122, 120, 121, 120], "site": list("wwwu")})

@@ -192,7 +192,7 @@ def _joined(names: pd.DataFrame, levels: list[int]) -> pd.Series:
         texts = names.iloc[:, j]
         bare = pd.to_numeric(texts.replace({"True": "1", "False": "0"}), errors="coerce").notna().all()
         columns.append(f"{names.columns[j]} = " + texts if bare and names.columns[j] else texts)
-    return pd.Series([", ".join(parts) for parts in zip(*columns, strict=True)] or [""] * len(names))
+    return pd.Series([", ".join(dict.fromkeys(parts)) for parts in zip(*columns, strict=True)] or [""] * len(names))
 
 
 def _wrapped(text: str, inches: float) -> str:
