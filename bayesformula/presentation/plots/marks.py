@@ -110,7 +110,7 @@ def limits(core: Floats, values: Floats, reach: float) -> Floats:
     return np.asarray([near.min(), near.max()] + np.ptp(near) * np.array([-0.04, 0.04]))
 
 
-def cut_off(ax: Axes, places: Floats, values: Floats, ends: Floats, colour: str, upright: bool = True) -> None:
+def cut_off(ax: Axes, places: Any, values: Floats, ends: Floats, colour: str, upright: bool = True) -> None:
     """Set the `ends` of the axis of some values, and draw an arrow at its edge for each value that lies beyond."""
     low, high = ends
     (ax.set_ylim if upright else ax.set_xlim)(low, high)

@@ -68,9 +68,11 @@ def surface(
         raise BayesFormulaError("A surface needs a range of each column. In at=, give each two values or none.")
     across = places(table.iloc[: centre.shape[1], 0])
     x, z = (places(posterior.shown.model.design.frame[name]) for name in (first, second))
-    data = np.column_stack([x.astype(float), z.astype(float)])
+    data = np.array([x.astype(float), z.astype(float)])
     nodes = np.stack(np.meshgrid(across.astype(float), places(lines).astype(float)), axis=-1)
-    far = spatial.KDTree(data / np.ptp(data, axis=0)).query(nodes / np.ptp(data, axis=0))[0] > _TOO_FAR
+    rows = shown_rows(*data)
+    spans = np.ptp(data, axis=1)
+    far = spatial.KDTree(data.T[rows] / spans).query(nodes / spans)[0] > _TOO_FAR
     far &= not {first, second} <= grid.given.keys()
     if far.all():
         raise BayesFormulaError("No row lies near the surface. To draw it anyway, give at= the range of both columns.")
@@ -91,7 +93,6 @@ def surface(
     contours(panels[0], centre, f"Mean of {style.label(model.spec.response, 30)}", "viridis")
     notes = ["Places far from the data are blank." if far.any() else ""]
     if points:
-        rows = shown_rows(*data.T)
         for panel in panels:
             marks.dots(panel, x[rows], z[rows], "black", 20 * len(rows), scalex=False, scaley=False)
         notes += ["Points show where the data lie.", marks.sample_note(posterior, len(rows))]
