@@ -25,7 +25,6 @@ from bayesformula.arrays import Floats, Integers, spaced
 from bayesformula.design import Design, Spec
 from bayesformula.design.columns import as_text
 from bayesformula.errors import BayesFormulaError
-from bayesformula.families.gaussian.outcomes import Inverse
 from bayesformula.families.links import LOG
 from bayesformula.model import Model
 from bayesformula.model.responses import Groups, of_fitted_rows
