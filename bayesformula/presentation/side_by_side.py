@@ -118,7 +118,11 @@ def _labels(answer: Answer) -> Iterator[Label]:
     """Yield labels such as ``site: u, arm: b - a``. The headings keep the levels of two factors out of one row."""
     texts = answers.labels(answer, None)
     for row in texts.to_numpy().tolist():
-        pairs = zip(texts.columns, row, strict=True)
+        pairs = list(zip(texts.columns, row, strict=True))
+        if texts.columns[0] == "variable":  # one of many predictors gets the label that it would have alone
+            others = [(name, text) for name, text in pairs[1:] if text and name != "contrast"]
+            contrast = dict(pairs).get("contrast", row[0])
+            pairs = [*others, ("" if contrast == row[0] else row[0], contrast)]
         yield tuple(piece for name, text in pairs for piece in (", ", name, name and ": ", text) if piece)[1:]
 
 
@@ -179,7 +183,7 @@ def _facts(fits: Mapping[str, Posterior], whole: Container[str], digits: int | N
         for heading, factor, cell in (*_sample(fit), *(_goodness(fit, digits) if name in whole else ())):
             key = grouping_key(re.sub(r"\b(?:C|factor)\(([^(),]+)\)", r"\1", factor))
             label: Label = (heading, ": ", spellings.setdefault(key, factor)) if factor else (heading,)
-            rows.setdefault(label, {})[name] = cell
+            rows.setdefault(label, {})[name] = cell._replace(on_point=False) if isinstance(cell, Number) else cell
     for label, cells in rows.items():
         if label[0] == _ABSORBED:
             cells |= {name: _unabsorbed(fit.model, label[-1]) for name, fit in fits.items() if name not in cells}

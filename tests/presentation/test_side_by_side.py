@@ -122,6 +122,13 @@ def test_answers_share_rows_by_their_labels_and_headings(fit):
         summary_table([answers["Raw"]], exponentiate=True)
 
 
+def test_every_predictor_at_once_shares_the_rows_of_each_alone(fit):
+    answers = [fit.avg_comparisons(), fit.avg_comparisons("arm"), fit.avg_slopes(), fit.avg_slopes("income")]
+    rows = cells(summary_table(answers))
+    assert list(map(bool, rows["arm: >9 - <5"])) == [True, True, False, False]
+    assert list(map(bool, rows["income"])) == [True, False, True, True]
+
+
 def test_a_ratio_has_its_median_and_brings_intervals(fit):
     ratio = fit.avg_comparisons("arm", comparison="ratio")
     table = summary_table({"Ratio": ratio, "Fit": fit})

@@ -293,10 +293,11 @@ def _latex(summary: Summary) -> str:
 
 
 def _latex_table(table: Table) -> str:
-    grid = table.grid(escaping.latex, lambda gap: rf"\phantom{{{gap}}}")
+    centred = any(row.continues for row in table.rows)  # as journals set estimates over their errors
+    grid = table.grid(escaping.latex, lambda gap: "" if centred else rf"\phantom{{{gap}}}")
     headings, *body = (" & ".join(row) + r" \\" for row in grid)
     lines = [rf"{escaping.latex(table.caption)}\par\nopagebreak\smallskip"] if table.caption else []
-    alignment = "".join("r" if numeric else "l" for numeric in table.numeric)
+    alignment = "".join(("c" if centred else "r") if numeric else "l" for numeric in table.numeric)
     lines += [rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}", r"\toprule", headings, r"\midrule"]
     for row, line in zip(table.rows, body, strict=True):
         lines += [r"\midrule", line] if row.ruled else [line]
