@@ -9,9 +9,11 @@ from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any, cast
+from typing import IO, Any, TypeAlias, cast
 
 from bayesformula.errors import BayesFormulaError
+
+PathOrBinaryFile: TypeAlias = str | os.PathLike[str] | IO[bytes] | io.BufferedIOBase
 
 
 def installed_version(library: str) -> str:

@@ -1,16 +1,18 @@
 """scikit-learn estimators."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import Any, Self
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bayesformula import families, priors
 from bayesformula.api.fitting import blm
+from bayesformula.arguments import Seed, whole_seed
 from bayesformula.arrays import Floats
-from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, UnavailableError
+from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, UnavailableError, suggestion
 from bayesformula.noise.base import Noise, chosen
 from bayesformula.noise.sampling import Sampling, sampling_in
 from bayesformula.results.fit import Fit
@@ -23,7 +25,7 @@ except ImportError as cause:
 
 __all__ = ["BayesianClassifier", "BayesianRegressor"]
 
-_MOST_REPEATED = 200_000_000  # cells
+_MOST_CELLS = 200_000_000  # once rows are repeated, or sparse features are filled in
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -31,7 +33,28 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     formula: str | None
     intercept_: Any
-    random_state: int | np.random.RandomState | None
+    _means: Floats  # of the coefficients; a classifier has a row for each of its intercepts
+    random_state: Seed | np.random.RandomState
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The estimator's arguments, and if `deep` those of its prior, family and noise, such as ``prior__penalty``."""
+        own: dict[str, Any] = super().get_params(deep=False)
+        return own | {f"{name}__{key}": one for name in own if deep for key, one in _arguments(own[name]).items()}
+
+    def set_params(self, **params: Any) -> Self:
+        """Set arguments. One such as ``prior__penalty`` goes into a copy of the prior, which may be given by name."""
+        super().set_params(**{key: value for key, value in params.items() if "__" not in key})
+        for (name, *path), value in ((key.split("__"), value) for key, value in params.items() if "__" in key):
+            held = self.get_params(deep=False).get(name)
+            if isinstance(held, str) and name in ("prior", "family"):
+                held = priors.chosen(held) if name == "prior" else families.chosen(held)
+            super().set_params(**{name: _changed(held, name, path, value)})
+        return self
 
     @property
     def coef_(self) -> Floats:
@@ -42,12 +65,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """
         validation.check_is_fitted(self, "fit_")
         spec = self.fit_.model.spec
-        slopes: dict[str, float] = {}
+        columns: dict[str, int] = {}
         misfits = list(spec.offsets)
         for term in spec.terms:
             expression = spec.factors[term.factors[0]].recipe.expression
             if len(term.factors) == len(term.columns) == 1 and expression.code is None:
-                slopes[expression.reads[0]] = self.fit_.posterior.centre[term.columns[0]]
+                columns[expression.reads[0]] = term.columns[0]
             else:
                 misfits.append(term.name)
         if misfits:
@@ -55,7 +78,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 f"coef_ holds one coefficient for each feature, which the term {misfits[0]!r} does not fit into. "
                 "Read fit_.params, or build the columns earlier in the pipeline."
             )
-        return np.array([slopes.get(name, 0.0) for name in self._features()])
+        return np.insert(self._means, 0, 0.0, axis=-1)[..., [columns.get(name, -1) + 1 for name in self._features()]]
 
     def _frame(self, X: Any, y: Any, reset: bool) -> pd.DataFrame:
         """X with the names that the formula uses."""
@@ -72,9 +95,16 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return list(getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)]))
 
     def _numbers(self, X: Any, fitting: bool) -> Any:
+        if sparse.issparse(X) and np.prod(X.shape, dtype=float) > _MOST_CELLS:
+            raise BayesFormulaError(
+                f"Sparse features are filled in, and those of shape {X.shape} would pass {_MOST_CELLS:,} cells. Select "
+                "some earlier in the pipeline, or pass a factor as one column of a table."
+            )
+        X = X.toarray() if sparse.issparse(X) else X
         return validation.check_array(X, dtype=float, ensure_min_samples=1 + fitting, estimator=self, input_name="X")
 
     def _right_side(self, frame: pd.DataFrame, reserved: Iterable[str]) -> str:
+        """Return the formula's right side. The default leaves out the `reserved` columns."""
         if self.formula is None:
             unused = set(reserved) | {name for name, column in frame.items() if _is_constant(column)}
             return "." + "".join(f" - `{name}`" for name in frame if name in unused)
@@ -85,25 +115,28 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             )
         return self.formula.strip().removeprefix("~")
 
-    def _with_response(self, frame: pd.DataFrame, y: Any, reserved: Iterable[str] = ()) -> tuple[str, pd.DataFrame]:
-        """The whole formula and its data. The default formula leaves out the `reserved` columns."""
+    def _fit(self, frame: pd.DataFrame, y: Any, fallback: priors.Prior, reserved: Iterable[str], **options: Any) -> Fit:
+        """Fit the model, under the `fallback` where the default prior has no posterior."""
         response = "y"
         while response in frame.columns:
             response += "_"
-        return f"{response} ~ {self._right_side(frame, reserved)}", frame.assign(**{response: y})
-
-    def _blm(self, formula: str, data: pd.DataFrame, **options: Any) -> Callable[[Any], Fit]:
-        """Return `blm` as a function of the prior alone, so that a second prior gets the same seed."""
+        model = f"{response} ~ {self._right_side(frame, reserved)}", frame.assign(**{response: y})
         state = self.random_state
-        seed = int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else state
-        return partial(blm, formula, data, group_prior=self.group_prior, draws=self.draws, seed=seed, **options)
-
-    def _keep(self, fit: Fit) -> Self:
+        seed = int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else whole_seed(state)
+        options |= {"group_prior": self.group_prior, "draws": self.draws, "seed": seed}
+        try:
+            fit = blm(*model, self.prior, **options)
+        except ImproperPosteriorError as refusal:
+            if self.prior is not None:
+                raise
+            try:
+                fit = blm(*model, fallback, **options)
+            except BayesFormulaError:
+                raise refusal from None
         _require_complete(fit.model.design.counts.missing)
         self.fit_ = fit
         self.prior_ = fit.prior
-        self.intercept_ = float(fit.posterior.centre[0]) if fit.model.spec.intercept else 0.0
-        return self
+        return fit
 
 
 class BayesianRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
@@ -114,15 +147,14 @@ class BayesianRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     formula : str, optional
         A right-hand side, such as ``"log(x) + g"``. The columns of an array are ``x0``, ``x1`` and so on.
         By default, every column that varies.
-    prior : Prior or str, optional
+    prior : Prior, str or mapping, optional
         By default ``Reference()``, whose predictions are those of least squares. Where that has no posterior
         (collinear columns, too few rows or a perfect fit), the default is ``Ridge()`` with a vague proper
-        prior on σ. A prior that you name is never replaced.
-    noise : Noise or list of Noise, optional
+        prior on σ. Where the errors are not normal, it is as in `BayesianClassifier`. A prior that you name is never
+        replaced.
+    noise, family, group_prior, draws
         As in `blm`.
-    group_prior, draws
-        As in `blm`.
-    random_state : int, RandomState or None, default 0
+    random_state : int, Generator, RandomState or None, default 0
         The seed of a sampled fit.
 
     Attributes
@@ -140,16 +172,18 @@ class BayesianRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     def __init__(
         self,
         formula: str | None = None,
-        prior: priors.Prior | str | None = None,
+        prior: priors.PriorLike | None = None,
         noise: Noise | Sampling | Sequence[Noise] | None = None,
         *,
+        family: families.Family | str | Any = None,
         group_prior: Any = None,
         draws: int | None = None,
-        random_state: int | np.random.RandomState | None = 0,
+        random_state: Seed | np.random.RandomState = 0,
     ) -> None:
         self.formula = formula
         self.prior = prior
         self.noise = noise
+        self.family = family
         self.group_prior = group_prior
         self.draws = draws
         self.random_state = random_state
@@ -159,7 +193,7 @@ class BayesianRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
         Parameters
         ----------
-        X : array or table of shape (rows, features)
+        X : array, sparse matrix or table of shape (rows, features)
             A table may hold text and categories. Columns that the model reads may not have gaps.
         y : array of shape (rows,)
         sample_weight : array of whole numbers, optional
@@ -172,6 +206,8 @@ class BayesianRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         BayesianRegressor
             Itself.
         """
+        if isinstance(family := families.chosen(self.family), families.Ordinal | families.Categorical):
+            raise BayesFormulaError(f"{family} predicts categories, not a mean. Use BayesianClassifier, or blm.")
         frame = self._frame(X, y, reset=True)
         y = validation.check_array(y, ensure_2d=False, dtype=float, input_name="y")
         y = validation.column_or_1d(y, warn=True)
@@ -182,18 +218,20 @@ class BayesianRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         weights = None if weights is None else np.asarray(weights)[rows]
         sampling = sampling_in(self.noise)
         reserved = sampling.columns if sampling else [name for noise in chosen(self.noise) for name in noise.columns]
-        fit = self._blm(*self._with_response(frame, y, reserved), noise=self.noise, weights=weights)
-        try:
-            result = fit(self.prior)
-        except ImproperPosteriorError as refusal:
-            if self.prior is not None:
-                raise
-            try:
-                result = fit(priors.Ridge(sigma=priors.InverseGamma(1e-6, 1e-12 * (float(y.var()) or 1.0))))
-            except BayesFormulaError:
-                raise refusal from None
-        return self._keep(result)
+        fallback = priors.Ridge(penalty=1)
+        if isinstance(family, families.Gaussian | families.LogNormal) and family.sigma is None:
+            fallback = priors.Ridge(sigma=priors.InverseGamma(1e-6, 1e-12 * (float(y.var()) or 1.0)))
+        fit = self._fit(frame, y, fallback, reserved, family=family, noise=self.noise, weights=weights)
+        self._means = fit.posterior.centre
+        self.intercept_ = float(self._means[0]) if fit.model.spec.intercept else 0.0
+        return self
 
+    @overload
+    def predict(self, X: Any, return_std: Literal[False] = False) -> Floats: ...
+    @overload
+    def predict(self, X: Any, return_std: Literal[True]) -> tuple[Floats, Floats]: ...
+    @overload
+    def predict(self, X: Any, return_std: bool) -> Floats | tuple[Floats, Floats]: ...
     def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
         """The posterior mean response for each row.
 
@@ -217,7 +255,7 @@ class BayesianRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
             cause = "it must hold whole numbers from 0 up"
         elif np.any(counts != 1) and any(noise.stage == "correlation" for noise in errors):
             cause = "it has no meaning under correlated errors"
-        elif counts.max() > 1 and counts.sum() * frame.shape[1] > _MOST_REPEATED:
+        elif counts.max() > 1 and counts.sum() * frame.shape[1] > _MOST_CELLS:
             cause = f"its {counts.sum():,.0f} rows would not fit in memory"
         if cause:
             raise BayesFormulaError(
@@ -228,39 +266,41 @@ class BayesianRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 
 class BayesianClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """`blm` under the binomial family, as a scikit-learn classifier of two classes.
+    """`blm` as a scikit-learn classifier: under the binomial family for two classes, and the categorical for more.
 
     Parameters
     ----------
     formula : str, optional
         As in `BayesianRegressor`.
-    prior : Prior or str, optional
+    prior : Prior, str or mapping, optional
         By default ``Weak()``. Where that has no posterior (collinear columns or too few rows), the default is
         ``Ridge(penalty=1)``, as in ``LogisticRegression`` on standardised columns.
         A prior that you name is never replaced.
     link : {"logit", "probit", "cloglog"}
+        More than two classes need the logit.
     group_prior, draws
         As in `blm`.
-    random_state : int, RandomState or None, default 0
+    random_state : int, Generator, RandomState or None, default 0
 
     Attributes
     ----------
-    classes_ : array of shape (2,)
-        In order. The model is of the second's probability.
+    classes_ : array of shape (classes,)
+        In order. Of two, the model is of the second's probability.
     fit_, prior_, n_features_in_, feature_names_in_
         As in `BayesianRegressor`.
-    intercept_ : array of shape (1,)
+    intercept_ : array of shape (1,) or (classes,)
+        Of more than two classes each has an intercept and a row of `coef_`, which sum to zero over the classes.
     """
 
     def __init__(
         self,
         formula: str | None = None,
-        prior: priors.Prior | str | None = None,
+        prior: priors.PriorLike | None = None,
         link: str = "logit",
         *,
         group_prior: Any = None,
         draws: int | None = None,
-        random_state: int | np.random.RandomState | None = 0,
+        random_state: Seed | np.random.RandomState = 0,
     ) -> None:
         self.formula = formula
         self.prior = prior
@@ -269,19 +309,14 @@ class BayesianClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.draws = draws
         self.random_state = random_state
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model.
 
         Parameters
         ----------
-        X : array or table of shape (rows, features)
+        X : array, sparse matrix or table of shape (rows, features)
         y : array of shape (rows,)
-            Labels of two classes.
+            Labels of two or more classes.
         sample_weight : array, optional
             How many times each row counts.
 
@@ -296,42 +331,67 @@ class BayesianClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         multiclass.check_classification_targets(y)
         weights = None if sample_weight is None else _counts(sample_weight, len(frame))
         classes, codes = np.unique(y, return_inverse=True)
-        if len(classes) > 2:
-            raise BayesFormulaError(
-                f"Only binary classification is supported, and y has {len(classes)} classes. Wrap the classifier in "
-                "sklearn.multiclass.OneVsRestClassifier."
-            )
         if weights is not None:  # so that a column which varies only in rows of weight zero counts as constant
             frame, codes, weights = frame[weights != 0], codes[weights != 0], weights[weights != 0]
         if len(np.unique(codes)) < 2:
-            raise BayesFormulaError("y has only one class. Add rows of the other.")
-        fit = self._blm(*self._with_response(frame, codes), family=families.Binomial(self.link), weights=weights)
-        try:
-            self._keep(fit(self.prior))
-        except ImproperPosteriorError:
-            if self.prior is not None:
-                raise
-            self._keep(fit(priors.Ridge(penalty=1)))
-        self.intercept_ = np.array([self.intercept_])
+            raise BayesFormulaError("y has only one class. Add rows of another.")
+        family: families.Family = families.Binomial(self.link)
+        if len(classes) > 2:
+            if self.link != "logit":
+                raise BayesFormulaError(f"y has {len(classes)} classes, which need link='logit', not {self.link!r}.")
+            family, y = families.Categorical(), pd.Categorical.from_codes(codes, classes)
+        fit = self._fit(frame, y if len(classes) > 2 else codes, priors.Ridge(1), (), family=family, weights=weights)
         self.classes_ = classes
+        self._seen = np.unique(codes)
+        self._means = fit.posterior.centre.reshape(len(self._seen) - 1, -1)  # of the log odds against the first class
+        if len(classes) > 2:
+            against_first = np.insert(self._means, 0, 0.0, axis=0)
+            self._means = np.zeros((len(classes), against_first.shape[1]))
+            self._means[self._seen] = against_first - against_first.mean(axis=0)
+        self.intercept_ = self._means[:, 0] if fit.model.spec.intercept else np.zeros(len(self._means))
         return self
 
-    @property
-    def coef_(self) -> Floats:
-        """As in `BayesianRegressor`, but of shape (1, features), as scikit-learn's classifiers have it."""
-        return super().coef_[None]
-
     def predict_proba(self, X: Any) -> Floats:
-        """The posterior mean probability of each of `classes_`, shape (rows, 2)."""
+        """The posterior mean probability of each of `classes_`, shape (rows, classes)."""
         validation.check_is_fitted(self, "fit_")
-        second = self.fit_.predict(self._frame(X, "no_validation", reset=False)).to_numpy()
-        _require_complete(int(np.isnan(second).sum()))
-        return np.column_stack([1 - second, second])
+        found = self.fit_.predict(self._frame(X, "no_validation", reset=False)).to_numpy()
+        shares = np.zeros((len(found), len(self.classes_)))
+        shares[:, self._seen] = np.column_stack([1 - found, found]) if found.ndim == 1 else found
+        _require_complete(int(np.isnan(shares).any(axis=1).sum()))
+        return shares
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithm of `predict_proba`. It stays finite where that rounds to zero."""
+        return np.log(self.predict_proba(X).clip(min=np.finfo(float).tiny))
+
+    def decision_function(self, X: Any) -> Floats:
+        """The log odds of the second of two classes in `predict_proba`, shape (rows,); of more, `predict_log_proba`."""
+        logs = self.predict_log_proba(X)
+        return logs[:, 1] - logs[:, 0] if len(self.classes_) == 2 else logs
 
     def predict(self, X: Any) -> Any:
-        """The more probable class of each row."""
-        likelier = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likelier]
+        """The most probable class of each row."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+
+def _arguments(held: Any) -> dict[str, Any]:
+    """Return the arguments with which a prior, family or noise model was made. Anything else has none."""
+    return (
+        {one.name: getattr(held, one.name) for one in fields(held) if one.init and one.repr}
+        if is_dataclass(held)
+        else {}
+    )
+
+
+def _changed(held: Any, name: str, path: Sequence[str], value: Any) -> Any:
+    """Return a copy of what `name` holds, with the argument at the end of a `path` set to the value."""
+    if not path:
+        return value
+    if path[0] not in (arguments := _arguments(held)):
+        remedy = suggestion(path[0], arguments) if arguments else "Give an object first, as in prior=priors.Ridge()."
+        raise BayesFormulaError(f"{name}={held!r} has no parameter {path[0]!r}. {remedy}")
+    return replace(held, **{path[0]: _changed(arguments[path[0]], path[0], path[1:], value)})
 
 
 def _counts(sample_weight: Any, rows: int) -> Floats:

@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, special
 from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.utils import estimator_checks
 
@@ -45,10 +47,35 @@ def test_collinear_columns_fall_back_only_from_the_default():
         BayesianClassifier(prior="weak").fit(doubled, LABELS)
 
 
-@pytest.mark.parametrize(("y", "message"), [(np.arange(80) % 3, "Only binary"), (np.ones(80), "one class")])
-def test_it_needs_two_classes(y, message):
+@pytest.mark.parametrize(("y", "message"), [(np.arange(80) % 3, "link='logit'"), (np.ones(80), "one class")])
+def test_a_probit_needs_two_classes(y, message):
     with pytest.raises(BayesFormulaError, match=message):
-        BayesianClassifier().fit(X, y)
+        BayesianClassifier(link="probit").fit(X, y)
+
+
+def test_several_classes_agree_with_maximum_likelihood():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(2000, 2))
+    y = np.array(["c", "a", "b"])[(x @ [[0, 1, -1], [0, 0.5, 0.5]] + [0, 1, 0] + rng.gumbel(size=(2000, 3))).argmax(1)]
+    ours, theirs = BayesianClassifier().fit(sparse.coo_array(x), y), LogisticRegression(C=1e9).fit(x, y)
+    quarter_sd = ours.fit_.summary_frame()["sd"].min() / 4
+    assert_allclose(ours.coef_, theirs.coef_, atol=quarter_sd)
+    assert_allclose(ours.intercept_, theirs.intercept_, atol=quarter_sd)
+    assert_allclose(ours.predict_proba(x), theirs.predict_proba(x), atol=quarter_sd)
+    assert_allclose(special.softmax(ours.decision_function(x), axis=1), ours.predict_proba(x))
+
+
+def test_a_class_without_weight_keeps_its_column():
+    y = np.arange(80) % 4
+    classifier = BayesianClassifier().fit(X, y, sample_weight=y != 1)
+    without = BayesianClassifier().fit(X[y != 1], y[y != 1])
+    assert_allclose(classifier.predict_proba(X), np.insert(without.predict_proba(X), 1, 0, axis=1), atol=0.02)
+
+
+def test_decision_values_are_log_odds_that_stay_finite():
+    classifier = BayesianClassifier().fit(X, LABELS)
+    assert_allclose(special.expit(classifier.decision_function(X)), classifier.predict_proba(X)[:, 1])
+    assert np.isfinite(classifier.decision_function(X * 1e6)).all()
 
 
 def test_a_weight_of_zero_leaves_a_row_out_though_a_column_then_stops_varying():

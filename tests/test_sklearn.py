@@ -9,6 +9,7 @@ import pytest
 import statsmodels.formula.api as smf
 from dense import example, matrix
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn import base, linear_model, model_selection
 from sklearn.utils import estimator_checks
 
@@ -72,6 +73,33 @@ def test_a_search_over_formulas_and_priors():
     grid = {"formula": ["b", "a + g"], "prior": ["jzs", priors.Normal(sd=1e-4)]}
     search = model_selection.GridSearchCV(BayesianRegressor(), grid, cv=3, error_score="raise")
     assert search.fit(data.drop(columns="y"), data["y"]).best_params_ == {"formula": "a + g", "prior": "jzs"}
+
+
+def test_a_search_reaches_into_a_prior_and_leaves_it_alone():
+    data, prior = example(), priors.Ridge(1, sigma=priors.HalfNormal(1))
+    model = BayesianRegressor(prior=prior, noise=noise.StudentT(4))
+    assert model.get_params()["prior__penalty"] == 1
+    model.set_params(prior__penalty=3, prior__sigma__scale=2, noise__df=5)
+    assert (model.prior, model.noise) == (priors.Ridge(3, sigma=priors.HalfNormal(2)), noise.StudentT(5))
+    assert prior == priors.Ridge(1, sigma=priors.HalfNormal(1))
+    grid = {"prior": ["ridge"], "prior__penalty": [1e-3, 1e6]}
+    search = model_selection.GridSearchCV(BayesianRegressor(), grid, cv=2).fit(data[["a"]], data["a"] + data["b"] / 9)
+    assert search.best_estimator_.prior_ == priors.Ridge(1e-3)
+    for given, message in [(None, "Give an object"), (prior, "Did you mean 'penalty'")]:
+        with pytest.raises(BayesFormulaError, match=message):
+            BayesianRegressor(prior=given).set_params(prior__penalti=1)
+
+
+def test_a_family_on_sparse_features_equals_blm():
+    data = example().assign(y=np.arange(24) % 5)
+    x = sparse.csr_array(data[["a", "b"]])
+    fit = blm("y ~ a + b", data, family="poisson")
+    assert_allclose(BayesianRegressor(family="poisson").fit(x, data["y"]).predict(x), fit.predict())
+    assert BayesianRegressor(family="poisson").fit(sparse.hstack([x, x]), data["y"]).prior_ == priors.Ridge(1)
+    with pytest.raises(BayesFormulaError, match="BayesianClassifier"):
+        BayesianRegressor(family="ordinal").fit(x, data["y"])
+    with pytest.raises(BayesFormulaError, match="filled in"):
+        BayesianRegressor().fit(sparse.coo_array((24, 10**8)), data["y"])
 
 
 def test_refusals():

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from os import PathLike
-from typing import IO, Any
+from typing import Any
 
 import pandas as pd
 
@@ -12,7 +11,7 @@ from bayesformula.analysis.comparison import comparison
 from bayesformula.arguments import flag, tail_probability
 from bayesformula.engines.stored import restored
 from bayesformula.errors import BayesFormulaError
-from bayesformula.files import opened
+from bayesformula.files import PathOrBinaryFile, opened
 from bayesformula.presentation.listing import Chosen, Renaming
 from bayesformula.presentation.side_by_side import side_by_side
 from bayesformula.presentation.tables import Summary
@@ -138,7 +137,7 @@ def summary_table(
 
 
 def load(
-    path: str | PathLike[str] | IO[bytes],
+    path: PathOrBinaryFile,
     functions: Mapping[str, Callable[..., Any]] | None = None,
     trusted: bool = False,
 ) -> Fit:

@@ -18,6 +18,7 @@ from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError, UnavailableError, warn_of
 from bayesformula.families.base import RSquared
 from bayesformula.families.support import require_distribution
+from bayesformula.files import PathOrBinaryFile
 from bayesformula.model.responses import Groups
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import draws_by_part
@@ -626,7 +627,7 @@ class Fit(Effects):
 
         write_report(self.posterior, path, title, answers_of(estimates))
 
-    def save(self, path: str | PathLike[str] | IO[bytes], rows: bool = True) -> None:
+    def save(self, path: PathOrBinaryFile, rows: bool = True) -> None:
         """Write the fit to one file, which `load` reads in this and any later version.
 
         Parameters
