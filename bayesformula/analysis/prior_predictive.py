@@ -117,7 +117,10 @@ def _require_proper(model: Model) -> None:
     bound = model.bound
     flat = list(bound.flat_names)
     remedies = []
-    if flat:
+    lines = [name for name in flat if any(term.name in name for term in model.spec.smooths)]
+    if lines:
+        remedies.append("each curve a fixed basis, such as ns(x, df=4), since the straight line in s(x) is flat")
+    if len(flat) > len(lines):
         remedies.append("every coefficient a spread, as in priors.Normal(sd={'Intercept': 10, '*': 1}, sigma=...)")
     if not bound.sigma.proper:
         flat.append("sigma")

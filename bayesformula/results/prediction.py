@@ -99,7 +99,7 @@ def prediction(posterior: Posterior, new: Any, weights: Any, groups: Groups, bac
         warn_of(mean_notes(posterior, inverse))
     each = [responses_to_predict(part.model, new, weights, groups, inverse) for part in posterior.parts]
     responses = partial(PooledResponses.on, each) if len(each) > 1 else each[0][1]
-    predictor = posterior.predictor(inverse and (LOG if inverse.logarithm else IDENTITY))
+    predictor = posterior.predictor(None if inverse is None else LOG if inverse.logarithm else IDENTITY)
     name = transformed(model.spec)[1] if inverse else model.spec.response
     return Prediction(each[0][0], responses, predictor, name, likelihood.categories, likelihood.mean_only)
 

@@ -62,6 +62,13 @@ def test_a_logarithm_carried_back_is_the_log_normal_model(data, options):
     assert np.all(np.abs(ours["mean"] - theirs["mean"]) < 4 * theirs["mean_se"] * np.sqrt(2 / 4000))
 
 
+@pytest.mark.parametrize("name", UNDONE)
+def test_the_quantiles_of_a_mixture_over_frames_carry_over(name):
+    fit = blm(f"{name}(y) ~ x", [DATA, DATA.assign(x=DATA["x"][::-1].array)])
+    ends = fit.get_prediction(NEW).conf_int(obs=True)
+    assert_allclose(fit.get_prediction(NEW, back_transform=True).conf_int(obs=True), UNDONE[name](ends))
+
+
 def test_what_cannot_be_carried_back_is_refused():
     for fit, options, words in [
         (blm("log(y + 1) ~ x", DATA), {}, "back_transform undoes"),

@@ -88,6 +88,16 @@ def test_each_family_of_coefficients(data, rng, prior):
     assert_follows(drawn, direct(type(prior).__name__, rng, data["x"].to_numpy()))
 
 
+@pytest.mark.filterwarnings("ignore::bayesformula.ConvergenceWarning")
+def test_a_fit_samples_its_prior_in_the_columns_of_its_summary(data):
+    prior = priors.Normal(mean=1, sd={"Intercept": 5, "x": 2}, sigma=priors.HalfNormal(3))
+    fit = blm("y ~ x", data, prior, noise=noise.AR(), draws=50)
+    draws = fit.sample(prior=True)
+    assert list(draws) == list(fit.summary_frame().index)
+    for name, law in {"x": stats.norm(1, 2), "sigma": stats.halfnorm(scale=3), "ar[1]": stats.uniform(-1, 2)}.items():
+        assert stats.kstest(draws[name], law.cdf).pvalue > 0.001
+
+
 def test_conjugate_coefficients_share_their_sigma(data, rng):
     prior = priors.NormalInverseGamma([1, 2], cov=[[4, 3], [3, 9]], shape=2, scale=3)
     draws = prior_draws(unfitted("y ~ x", data, prior), SIZE, rng)

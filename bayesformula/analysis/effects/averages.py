@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -250,24 +250,20 @@ class Question:
             runs = np.arange(len(scenarios)).reshape(math.prod(map(len, outer)), -1)
             others = np.delete(runs, plan.reference, axis=1)
             pairs = np.array([others.ravel(), runs[:, plan.reference].repeat(others.shape[1])])
-        asked = scenarios, labels, plan.comparison, pairs
         parts = self.posterior.parts
-        each = [self, *(replace(self, posterior=part) for part in parts[1:])]
-        if self._balanced is None:
-            found = [one._over_rows(*asked) for one in each]
-        else:
-            rows, census, means = self._on_grid(self._balanced, plan, axes)
-            found = [
-                Averaging(part, rows, census, one._mean(rows), *asked, balanced=means)
-                for part, one in zip(parts, each, strict=True)
-            ]
+        asked = partial(Averaging, scenarios=scenarios, labels=labels, comparison=plan.comparison, pairs=pairs)
+        grid = self._on_grid(self._balanced, plan, axes) if self._balanced else None
+        found = []
+        for part in parts:
+            one = self if part is parts[0] else replace(self, posterior=part)
+            rows, census, means = grid or (*one._population(scenarios), None)
+            found.append(asked(part, rows, census, one._mean(rows), sampled=one._sampled, balanced=means))
         return [replace(one, frames=len(parts), learned=found[0].learned) for one in found]
 
-    def _over_rows(self, scenarios: Sequence[Scenario], *asked: Any) -> Averaging:
-        splits = [split_by(name, self._grid, self._rows, self.data) for name in self._by if name not in self._set_by]
-        census = Census(self._counting, splits)
-        rows = with_unseen_levels(self._rows, scenarios) if self._own_groups else self._rows
-        return Averaging(self.posterior.parts[0], rows, census, self._mean(rows), scenarios, *asked, self._sampled)
+    def _population(self, scenarios: Sequence[Scenario]) -> tuple[Design, Census]:
+        rows = self._rows
+        splits = [split_by(name, self._grid, rows, self.data) for name in self._by if name not in self._set_by]
+        return with_unseen_levels(rows, scenarios) if self._own_groups else rows, Census(self._counting, splits)
 
     def _on_grid(self, balanced: Balanced, plan: _Plan, axes: Sequence[Axis]) -> tuple[Design, Census, Loadings | None]:
         """Return the grid's cells and how they count, or where μ is η, its averages at once."""
@@ -283,7 +279,8 @@ class Question:
     def _sampled(self) -> sparse.csr_array | None:
         """A survey's own rows stand for a population. Other rows are fixed."""
         model = self.posterior.model
-        if model.sampling is None or not model.sampling.weighs or (self.data is not None and self.weights is not None):
+        fixed = isinstance(self.data, str) or (self.data is not None and self.weights is not None)
+        if fixed or model.sampling is None or not model.sampling.weighs:
             return None
         return in_sample(self.data, self._rows, model.design)
 

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from bayesformula.analysis.combinations import as_arrays, position_of, read_combination
 from bayesformula.analysis.effects.balanced import Balanced
-from bayesformula.analysis.effects.contrasts import MOST_PAIRS, pairs, weight_vector
+from bayesformula.analysis.effects.contrasts import MOST_PAIRS, weight_vector
 from bayesformula.analysis.effects.quantities import Drawn, Linear, Linearised, Quantities
 from bayesformula.analysis.effects.reference_grid import (
     At,
@@ -74,12 +74,12 @@ class OnGrid:
         if not 0 < (count := within * math.comb(len(levels), 2)) <= MOST_PAIRS:
             found = f"{count:,} pairs, and pairwise gives at most {MOST_PAIRS:,}" if count else "one value, so no pair"
             raise BayesFormulaError(f"Here {name!r} has {found}. Choose its values with at=, or use marginal_means.")
-        later_less_earlier, _ = pairs("pairwise", levels)
+        first, second = (sparse.eye_array(len(levels), format="csr")[side] for side in np.triu_indices(len(levels), 1))
         sign = " / " if self.back_transform else " - "
         names = pd.Index(map(sign.join, itertools.combinations(map(operand, levels), 2)), name=name)
         rows = self._balanced.means(focal)
         means = Linear.of(labels_of(focal), self.posterior, rows.fixed, rows.shift)
-        differences = means.mapped(sparse.kron(-sparse.eye_array(within), later_less_earlier, "csr"), np.zeros(count))
+        differences = means.mapped(sparse.kron(sparse.eye_array(within), first - second, "csr"), np.zeros(count))
         index = pd.MultiIndex.from_product([*outer, names]) if outer else names
         weighing = self._balanced.weighing(focal) if self.weights != "equal" else ""
         return _noted(self._table(differences.labelled(index), _way_to_ratios), grid, focal, weighing)

@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -64,8 +65,8 @@ class Differencing:
         """
         points = design.frame[self.column].to_numpy(float)
         low, high = self.ends
-        steps = _STEP * np.where((low >= 0) & (points > 0), points.clip(_STEP * self.reach, self.reach), self.reach)
-        steps = _resolved(2.0 ** np.floor(np.log2(steps)) / (_SHRINKAGE if self.at_a_point else 1), points)
+        reach = np.where((low >= 0) & (points > 0), points.clip(_STEP * self.reach, self.reach), self.reach)
+        steps = _resolved(2.0 ** np.floor(np.log2(_STEP * reach)) / (_SHRINKAGE if self.at_a_point else 1), points)
         inwards = bool(self.ranges) and not self.at_a_point
         down = ~((low <= points) & (points - steps <= low) & inwards)
         up = ~((points <= high) & (points + steps >= high) & inwards) | ~down
@@ -79,8 +80,9 @@ class Differencing:
 
         for left in reversed(range(_MOST_TRIES_AT_A_POINT if self.at_a_point else _MOST_TRIES)):
             try:
-                above, below, widths = whole = around(1)
-                unsettled = {label: self._unsettled(label, whole, around) for label in self.ranges}
+                sides = cache(around)
+                above, below, widths = sides(1)
+                unsettled = {label: self._unsettled(label, sides) for label in self.ranges}
             except BayesFormulaError:  # a step may reach where a term is undefined
                 if not left:
                     raise
@@ -95,13 +97,13 @@ class Differencing:
             f"avg_comparisons({self.column!r}, step=...), or take the slope on each side with at=."
         )
 
-    def _unsettled(self, label: str, whole: _Sides, around: Callable[..., _Sides]) -> Booleans:
+    def _unsettled(self, label: str, around: Callable[..., _Sides]) -> Booleans:
         """Find the rows in which a factor needs a shorter step.
 
         At a point, the slope to the right must be the central one. Among many rows only a steep slope is checked, as
         that of ``log1p(x)`` at zero if x runs to thousands, and halving the step must leave it as it is.
         """
-        slope, typical = _slope(label, *whole), self.ranges[label] / self.reach
+        slope, typical = _slope(label, *around(1)), self.ranges[label] / self.reach
         if self.at_a_point:
             faults = np.abs(slope - _slope(label, *around(1, 0))) > _CORNER * (np.abs(slope) + typical)
         elif (faults := np.abs(slope) > _STEEP * typical).any():
@@ -135,7 +137,8 @@ class Scenario:
             [{name: clean(name, values.iloc[[j]]) for name, values in axis.settings.items()} for j in range(len(axis))]
             for axis in axes
         ]
-        return [cls(dict(ChainMap(*chosen[::-1])), one.step, one.slope) for *chosen, one in product(*along, changes)]
+        points = (dict(ChainMap(*reversed(chosen))) for chosen in product(*along))
+        return [cls(values, one.step, one.slope) for values in points for one in changes]
 
     @property
     def columns(self) -> set[str]:

@@ -10,8 +10,8 @@ from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws, Marginals
 from bayesformula.families.base import Rows
-from bayesformula.families.gaussian.outcomes import CarriedBack, Inverse, NormalOutcomes
-from bayesformula.families.links import Link
+from bayesformula.families.gaussian.outcomes import CarriedBack, NormalOutcomes
+from bayesformula.families.links import Link, Linked
 from bayesformula.linear_predictor import mean_linear_predictor
 from bayesformula.model.absorbed import WithinStatistics, require_determined
 from bayesformula.model.responses import Responses
@@ -123,13 +123,13 @@ class ExactQuantiles(Predictor):
             rows = np.arange(first, first + len(observation.mean))
             part = slice(first, first + len(rows))
             exact = self.exact.at(design.x(part), design.offset[part], _transformed(responses), rows[None])[1]
-            yield mean, _Observation(exact, observation, _carried(responses).inverse)
+            yield mean, _Observation(exact, _carried(responses).inverse.link, observation)
             first = part.stop
 
     def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
         exact = self.exact.at(x, offset, _transformed(responses), rows)[1]  # first, since it may refuse
         mean, observation = self.from_draws.at(x, offset, responses, rows)
-        return mean, _Observation(exact, observation, _carried(responses).inverse)
+        return mean, _Observation(exact, _carried(responses).inverse.link, observation)
 
 
 def _carried(responses: Responses) -> CarriedBack:
@@ -142,10 +142,10 @@ def _transformed(responses: Responses) -> Responses:
 
 
 @dataclass(frozen=True)
-class _Observation:
-    exact: Marginals
+class _Observation(Linked):
+    """Its quantiles are carried back exactly, and its moments are those of the draws."""
+
     drawn: Marginals
-    inverse: Inverse
 
     @property
     def mean(self) -> Floats:
@@ -154,10 +154,3 @@ class _Observation:
     @property
     def sd(self) -> Floats:
         return self.drawn.sd
-
-    def interval(self, alpha: float) -> tuple[Floats, Floats]:
-        lower, upper = self.exact.interval(alpha)
-        return self.inverse.of_value(lower), self.inverse.of_value(upper)
-
-    def exceeds(self, value: Floats | float) -> Floats:
-        return self.exact.exceeds(self.inverse.transform(value))

@@ -12,7 +12,8 @@ from bayesformula.blocks.error_model import Forecast, Spread, Tails, theta_of
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
 from bayesformula.families.base import LAST_ERRORS, Outcomes, OutcomesOf, Rows
-from bayesformula.families.support import TINY, bounded_exp
+from bayesformula.families.links import Link
+from bayesformula.families.support import bounded_exp
 from bayesformula.linear_predictor import linear_predictor
 from bayesformula.noise.base import ForNew
 
@@ -120,8 +121,10 @@ class Inverse:
         """Whether a difference in z is a ratio of y."""
         return not self.shift
 
-    def transform(self, y: Floats | float) -> Floats:
-        return np.asarray(np.log(np.maximum(y + self.shift, TINY)) / self.rate)
+    @property
+    def link(self) -> Link:
+        """The transform together with its inverse."""
+        return Link("log", self.of_value, lambda y: np.log(y + self.shift) / self.rate)
 
     def of_value(self, z: Floats) -> Floats:
         return self.exp(self.rate * z) - self.shift
@@ -140,8 +143,9 @@ class Square(Inverse):
 
     logarithm = False
 
-    def transform(self, y: Floats | float) -> Floats:
-        return np.asarray(np.sign(y) * np.sqrt(np.abs(y)))
+    @property
+    def link(self) -> Link:
+        return Link("sqrt", self.of_value, np.sqrt)
 
     def of_value(self, z: Floats) -> Floats:
         return np.maximum(z, 0) ** 2
