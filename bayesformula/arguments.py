@@ -3,9 +3,10 @@
 import math
 import secrets
 from collections.abc import Callable
+from dataclasses import fields, is_dataclass
 from functools import wraps
 from numbers import Integral, Real
-from typing import ParamSpec, TypeAlias, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -91,6 +92,12 @@ def require_instance(value: object, name: str) -> None:
     """Refuse a class whose parentheses were forgotten."""
     if isinstance(value, type):
         raise BayesFormulaError(f"{name} was given the class {value.__name__}. Call it, as in {value.__name__}(...).")
+
+
+def made_with(value: Any) -> dict[str, Any]:
+    """Return the public arguments of a prior, a family or a noise model. What is no dataclass has none."""
+    own = fields(value) if is_dataclass(value) else ()
+    return {one.name: getattr(value, one.name) for one in own if one.init and one.repr}
 
 
 def tail_probability(alpha: object) -> float:

@@ -1,7 +1,7 @@
 """scikit-learn estimators."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal, Self, overload
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy import sparse
 
 from bayesformula import families, priors
 from bayesformula.api.fitting import blm
-from bayesformula.arguments import Seed, whole_seed
+from bayesformula.arguments import Seed, made_with, whole_seed
 from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, UnavailableError, suggestion
 from bayesformula.noise.base import Noise, chosen
@@ -44,16 +44,15 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The estimator's arguments, and if `deep` those of its prior, family and noise, such as ``prior__penalty``."""
         own: dict[str, Any] = super().get_params(deep=False)
-        return own | {f"{name}__{key}": one for name in own if deep for key, one in _arguments(own[name]).items()}
+        return own | {f"{name}__{key}": one for name in own if deep for key, one in made_with(own[name]).items()}
 
     def set_params(self, **params: Any) -> Self:
         """Set arguments. One such as ``prior__penalty`` goes into a copy of the prior, which may be given by name."""
         super().set_params(**{key: value for key, value in params.items() if "__" not in key})
         for (name, *path), value in ((key.split("__"), value) for key, value in params.items() if "__" in key):
-            held = self.get_params(deep=False).get(name)
-            if isinstance(held, str) and name in ("prior", "family"):
+            if isinstance(held := getattr(self, name, None), str) and name in ("prior", "family"):
                 held = priors.chosen(held) if name == "prior" else families.chosen(held)
-            super().set_params(**{name: _changed(held, name, path, value)})
+            setattr(self, name, _changed(held, name, path, value))
         return self
 
     @property
@@ -362,7 +361,7 @@ class BayesianClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of `predict_proba`. It stays finite where that rounds to zero."""
-        return np.log(self.predict_proba(X).clip(min=np.finfo(float).tiny))
+        return np.asarray(np.log(self.predict_proba(X).clip(min=np.finfo(float).tiny)))
 
     def decision_function(self, X: Any) -> Floats:
         """The log odds of the second of two classes in `predict_proba`, shape (rows,); of more, `predict_log_proba`."""
@@ -375,20 +374,11 @@ class BayesianClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self.classes_[likeliest]
 
 
-def _arguments(held: Any) -> dict[str, Any]:
-    """Return the arguments with which a prior, family or noise model was made. Anything else has none."""
-    return (
-        {one.name: getattr(held, one.name) for one in fields(held) if one.init and one.repr}
-        if is_dataclass(held)
-        else {}
-    )
-
-
 def _changed(held: Any, name: str, path: Sequence[str], value: Any) -> Any:
     """Return a copy of what `name` holds, with the argument at the end of a `path` set to the value."""
     if not path:
         return value
-    if path[0] not in (arguments := _arguments(held)):
+    if path[0] not in (arguments := made_with(held)):
         remedy = suggestion(path[0], arguments) if arguments else "Give an object first, as in prior=priors.Ridge()."
         raise BayesFormulaError(f"{name}={held!r} has no parameter {path[0]!r}. {remedy}")
     return replace(held, **{path[0]: _changed(arguments[path[0]], path[0], path[1:], value)})

@@ -34,7 +34,7 @@ def _terms(model: Model, draws: Draws) -> Iterator[tuple[str, Floats]]:
     of_coefficients = np.zeros(len(draws))
     names = iter(bound.variances.report(bound.variances.start()))
     for part in bound.placed:
-        theta = np.zeros((len(draws), part.variances.size))
+        theta: Floats = np.zeros((len(draws), part.variances.size))
         if own := [next(names) for _ in part.variances.report(theta)]:
             theta = _inverted(part.variances, np.column_stack([draws.parameters[name] for name in own]))
             yield _span(own), _of_rows(part.variances, theta, sigma)
@@ -43,12 +43,11 @@ def _terms(model: Model, draws: Draws) -> Iterator[tuple[str, Floats]]:
             of_coefficients += np.nan if found is None else found - log_units[:, part.z].sum(axis=1)
     yield "coefficients", of_coefficients
 
-    blocks = {**model.likelihood.blocks, **{group_block(j): group for j, group in enumerate(model.groups)}}
-    rows = {name: block.rows(draws.thetas[name], sigma) for name, block in blocks.items() if block.size}
+    rows = {name: block.rows(draws.thetas[name], sigma) for name, block in model.blocks.items() if block.size}
     if "sigma" in draws.parameters and not any("sigma" in one for one in rows.values()):
         yield "sigma", _of_rows(LogSigma(bound.sigma, 1.0), np.log(sigma)[:, None], sigma)
     for name, reported in rows.items():
-        yield _span(reported), _of_rows(blocks[name], draws.thetas[name], sigma)
+        yield _span(reported), _of_rows(model.blocks[name], draws.thetas[name], sigma)
     for j, (group, effects) in enumerate(zip(model.groups, draws.effects, strict=False)):
         root = group.root_in_units(draws.thetas[group_block(j)], sigma)
         squares = np.square(np.linalg.solve(root, effects.mT)).sum(axis=(1, 2))
@@ -64,7 +63,7 @@ def _standardised(model: Model, draws: Draws) -> tuple[Floats, Floats]:
     follow = [model.spec.span(name).start for name, one in model.further.items() if one.centred]
     free = np.setdiff1d(directions.nonzero()[0], follow)
     z = np.full((len(draws), directions.shape[1]), np.nan)
-    if len(free) == z.shape[1]:  # else a prior of the user's own has more coordinates than the coefficients determine
+    if len(free) == z.shape[1]:  # else the prior has more coordinates than the coefficients determine
         z = splu(directions[free].tocsc()).solve((draws.coefficients - bound.centre).T[free]).T
     units = bound.units(draws.unit) * np.where(bound.dispersed_coordinates, model.likelihood.spread(draws)[:, None], 1)
     return z[:, bound.flat.shape[1] :] / units, np.log(units)

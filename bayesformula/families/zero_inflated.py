@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class ZeroInflated(CountFamily):
         always has an intercept. Its rows are called ``zero[age]`` and ``zero[sd(Intercept|site)]``.
     """
 
-    family: Poisson | NegativeBinomial
+    family: Poisson | NegativeBinomial | Any  # a name becomes its family
     zero: str = "~ 1"
 
     zero_prior = Weak()

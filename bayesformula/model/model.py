@@ -11,9 +11,9 @@ from scipy import linalg
 
 from bayesformula import priors
 from bayesformula.arrays import Floats, Integers, placed
-from bayesformula.blocks.base import prefixed
+from bayesformula.blocks.base import Block, prefixed
 from bayesformula.blocks.categories import across_categories
-from bayesformula.blocks.groups import Group
+from bayesformula.blocks.groups import Group, group_block
 from bayesformula.blocks.prior import BoundPrior, joined
 from bayesformula.design import Design, GroupTerm, Spec, is_partitioned, not_on_partitions
 from bayesformula.design.batches import Batches
@@ -206,6 +206,11 @@ class Model:
     def groups(self) -> tuple[Group, ...]:
         """The group terms of every predictor, in the order of the spec's."""
         return tuple(map(self._bound_group, self.spec.groups))
+
+    @property
+    def blocks(self) -> dict[str, Block]:
+        """The blocks whose unknowns the response depends on, given the coefficients, by their names in the draws."""
+        return {**self.likelihood.blocks, **{group_block(j): group for j, group in enumerate(self.groups)}}
 
     def _bound_group(self, term: GroupTerm) -> Group:
         key = grouping_key(term.label)

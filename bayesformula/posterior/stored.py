@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 
 from bayesformula.arrays import Floats, Integers
-from bayesformula.blocks.base import Block
-from bayesformula.blocks.groups import group_block
 from bayesformula.design.batches import not_stored
 from bayesformula.distributions.draws import Draws
 from bayesformula.distributions.region import Region
@@ -208,18 +206,13 @@ def restored_evidence(record: Record | None) -> LogEstimate | None:
     return None if record is None else LogEstimate(record["log"], record["error"], restored_notes(record["notes"]))
 
 
-def _blocks(model: Model) -> dict[str, Block]:
-    """Return the blocks whose unknowns the response depends on, given the coefficients."""
-    return {**model.likelihood.blocks, **{group_block(j): group for j, group in enumerate(model.groups)}}
-
-
 def _parameters_record(draws: Draws, model: Model) -> Record:
     """θ is not kept, since its coordinates serve the samplers and may change with them.
 
     The coefficients of further predictors are among the rows.
     """
     unlisted: dict[str, Floats] = {}
-    for name, block in _blocks(model).items():
+    for name, block in model.blocks.items():
         if block.size:
             unlisted |= block.unlisted_rows(draws.thetas[name])
     for name, predictor in model.further.items():
@@ -243,7 +236,7 @@ def _parameters(record: Record, model: Model) -> Draws:
     for predictor in model.further.values():
         rows, own = predictor.summary_rows.separated(rows, len(sigma))
         coefficients = np.hstack([coefficients, own])
-    thetas = {name: block.from_rows(rows, sigma) for name, block in _blocks(model).items()}
+    thetas = {name: block.from_rows(rows, sigma) for name, block in model.blocks.items()}
     return Draws(coefficients, sigma if model.likelihood.has_sigma else None, record["parameters"], thetas)
 
 

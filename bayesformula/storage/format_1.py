@@ -4,13 +4,14 @@ Each class here is such a default, made explicit. A fit that is saved again keep
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bayesformula import families, noise, priors
+from bayesformula.arguments import made_with
 from bayesformula.arrays import Floats
 from bayesformula.blocks.prior import PriorBlock
 from bayesformula.blocks.variances import Variances
@@ -163,9 +164,7 @@ def _explicit_prior(prior: priors.Prior, normal: bool) -> priors.Prior:
 
 
 def _former(value: Any) -> Any:
-    return _FORMER[type(value)](
-        **{one.name: getattr(value, one.name) for one in fields(value) if one.init and one.repr}
-    )
+    return _FORMER[type(value)](**made_with(value))
 
 
 def with_ends(data: Record, design: Design) -> Record:

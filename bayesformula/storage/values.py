@@ -7,7 +7,7 @@ import datetime
 import math
 import zoneinfo
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -17,6 +17,7 @@ import pandas as pd
 from formulaic.transforms import contrasts
 
 from bayesformula import families, noise, priors
+from bayesformula.arguments import made_with
 from bayesformula.blocks.base import Known
 from bayesformula.design.functions import Vector
 from bayesformula.errors import BayesFormulaError
@@ -230,7 +231,7 @@ def _object_apart(value: Any) -> tuple[str, dict[str, Any]]:
         case contrasts.CustomContrasts():
             arguments = {"contrasts": value.contrasts, "names": value.contrast_names}
         case _ if type(value) in _NAMES:
-            arguments = {one.name: getattr(value, one.name) for one in fields(value) if one.init and one.repr}
+            arguments = made_with(value)
         case _:
             raise BayesFormulaError(
                 f"The fit holds a {type(value).__name__}, which cannot be stored without code. A file takes numbers, "
@@ -248,7 +249,7 @@ def _public_object(name: str, arguments: Mapping[str, Any]) -> Any:
 def _scipy_distribution(name: str, args: list[Any], kwds: Mapping[str, Any]) -> Any:
     if (family := _scipy_family(name)) is None:
         raise ValueError(f"scipy.stats has no continuous distribution {name!r}")
-    return family(*args, **kwds)
+    return family(*map(float, args), **{key: float(one) for key, one in kwds.items()})
 
 
 def _scipy_apart(given: Any) -> tuple[str, dict[str, Any]]:
@@ -279,13 +280,14 @@ def _scipy_family(name: str) -> Any:
 
 
 #: SciPy's random variables by class: how each is made from ``scipy.stats`` and some of its attributes, and those.
+#: Their parameters are single numbers, since arrays of a few bytes could broadcast to any size.
 _VARIABLES: dict[str, tuple[Callable[..., Any], list[str]]] = {
     "StandardNormal": (lambda stats: stats.Normal(), []),
-    "Normal": (lambda stats, mu, sigma: stats.Normal(mu=mu, sigma=sigma), ["mu", "sigma"]),
-    "Uniform": (lambda stats, a, b: stats.Uniform(a=a, b=b), ["a", "b"]),
+    "Normal": (lambda stats, mu, sigma: stats.Normal(mu=float(mu), sigma=float(sigma)), ["mu", "sigma"]),
+    "Uniform": (lambda stats, a, b: stats.Uniform(a=float(a), b=float(b)), ["a", "b"]),
     "Logistic": (lambda stats: stats.Logistic(), []),
     "Mixture": (lambda stats, parts, weights: stats.Mixture(parts, weights=weights), ["components", "weights"]),
-    "TruncatedDistribution": (lambda stats, inner, lb, ub: stats.truncate(inner, lb, ub), ["_dist", "lb", "ub"]),
+    "TruncatedDistribution": (lambda stats, x, a, b: stats.truncate(x, float(a), float(b)), ["_dist", "lb", "ub"]),
     "ShiftedScaledDistribution": (lambda _, x, loc, scale: x * float(scale) + float(loc), ["_dist", "loc", "scale"]),
 }
 _MAKERS: dict[str, Callable[..., Any]] = {

@@ -8,6 +8,7 @@ import pytest
 from scipy import special, stats
 
 from bayesformula import BayesFormulaError, blm, load, priors
+from bayesformula.storage.values import Decoder
 
 # Many short chains are quick, but often miss the r_hat limit.
 pytestmark = pytest.mark.filterwarnings("ignore::bayesformula.ConvergenceWarning")
@@ -84,6 +85,19 @@ def test_a_random_variable_is_stored_and_drawn_from(variable):
     assert str(loaded.summary()) == str(fit.summary())
     drawn = loaded.simulate({"x": [1.0]}, size=1000, prior=True)
     assert stats.kstest(np.ravel(drawn), variable.cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        {"$": "random variable", "name": "Normal", "arguments": [[[0.0]] * 9, [1.0] * 9]},
+        {"$": "random variable", "name": "make_distribution", "arguments": []},
+        {"$": "scipy", "name": "norm", "args": [[[0.0]] * 9, [1.0] * 9], "kwds": {}},
+    ],
+)
+def test_a_file_makes_only_listed_distributions_of_single_numbers(stored):
+    with pytest.raises((TypeError, KeyError)):
+        Decoder(np.zeros, 100).decode(stored)
 
 
 def test_a_random_variable_prints_on_one_line_and_one_that_holds_code_is_not_stored():
