@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesformula.analysis.cross_validation import Levels, groupings, reader
 from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Design
 from bayesformula.design.columns import clean
-from bayesformula.design.levels import codes_among, find_levels
+from bayesformula.design.levels import codes_among, find_levels, is_constant_within
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model
 from bayesformula.numerics.algebra import least_squares, triangle, unit_columns
@@ -74,6 +75,24 @@ def matching_rows(first: Design, second: Design, names: Names) -> Matching:
     )
 
 
+def matching_levels(
+    designs: Mapping[Hashable, Design], matchings: Mapping[Hashable, Matching], by: str
+) -> dict[Hashable, Levels]:
+    """Give each design's rows their levels in the `reader` of `by`, with whose rows they have been matched."""
+    first = reader(designs, by)
+    labels, codes = Levels.of(designs[first], by)
+    for name, (order, certain) in matchings.items():
+        if by in groupings(designs[name]):
+            own = Levels.of(designs[name], by).codes[order]
+            certain = is_constant_within(own, codes) and is_constant_within(codes, own)
+        if not certain:
+            raise BayesFormulaError(
+                f"The rows of {Names(first, name)} cannot be given the same levels of {by!r}: they differ in it, or "
+                "are in another order and cannot be told apart. Fit both to one frame, and keep its index if you sort."
+            )
+    return {name: Levels(labels, codes[np.argsort(order)]) for name, (order, _) in matchings.items()}
+
+
 def require_same_observations(first: Model, second: Model, order: Integers, names: Names) -> None:
     """Refuse two models whose rows have equal responses, but whose likelihoods are of different things."""
     if first.likelihood.discrete != second.likelihood.discrete:
@@ -122,7 +141,7 @@ def unshared_improper_part(models: Mapping[Hashable, Model], orders: Mapping[Has
             )
         ours = _flat_columns(reference)
         theirs = _flat_columns(model)
-        if unlike := [part for part in ours if not _same_column(ours[part], theirs[part][orders[name]])]:
+        if unlike := [part for part in ours if not _same_column(ours[part][orders[first]], theirs[part][orders[name]])]:
             return (
                 f"{quoted(unlike)} has a flat prior in both {names}, but on different columns, so the priors "
                 "do not cancel. Give it the same values in both, or a proper prior."

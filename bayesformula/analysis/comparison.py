@@ -1,5 +1,7 @@
 """Models scored by their left-out predictions and by their evidence, and how that depends on the prior."""
 
+import html
+import textwrap
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 
@@ -9,19 +11,21 @@ from scipy import optimize, special
 
 from bayesformula.analysis.comparable import (
     Names,
+    matching_levels,
     matching_rows,
     require_same_observations,
     shared_columns,
     unshared_improper_part,
 )
+from bayesformula.analysis.cross_validation import Levels, group_level_differences, left_out, prediction_task, reader
 from bayesformula.arguments import number
 from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Term
 from bayesformula.errors import BayesFormulaError, Note, quoted, warn, warn_of
+from bayesformula.model import Model
 from bayesformula.numerics.algebra import triangle
 from bayesformula.numerics.log_estimate import LogEstimate, notes_of
 from bayesformula.posterior import Posterior
-from bayesformula.posterior.loo import LeftOut
 from bayesformula.posterior.testing import Tests, submodel_tests
 from bayesformula.posterior.testing.partial import in_unit_of
 from bayesformula.printing import heading, progress_bar
@@ -31,28 +35,6 @@ _MOST_NEWTON_STEPS = 200  # ten or so are usual
 _STACKING_TOLERANCE = 1e-10  # in the mean log density
 _FINE = 2 ** (np.arange(-12, 13) / 4)  # from 1/8 to 8, closely enough to plot as a curve
 _FEW = np.array([0.25, 0.5, 1, 2, 4])  # each costs a run of the sampler per term
-
-
-def left_out(posterior: Posterior) -> LeftOut:
-    """A row that cannot be predicted from the others gets NaN and a warning."""
-    found = posterior.left_out()
-    index = posterior.model.design.index
-    formula = posterior.model.spec.formula
-    if np.isnan(found.elpd).any():
-        warn(
-            f"In {formula!r} there is no left-out prediction for row(s) {quoted(index[np.isnan(found.elpd)])}, so elpd "
-            "is NaN. Without such a row the posterior is improper, as when it has leverage 1 and alone "
-            "determines a flat coefficient. Merge rare levels, or use proper priors, such as prior='ridge'."
-        )
-    if found.pareto_k is not None and len(doubtful := index[found.pareto_k > found.k_limit]):
-        warn(
-            f"Pareto k is above {found.k_limit:.2g} for {len(doubtful)} of {len(index)} rows in {formula!r} "
-            f"({quoted(doubtful)}): each moves the posterior so far that its elpd is unreliable, and "
-            "probably too high. Check those rows, see ppc() for a model that allows for outliers, refit with more "
-            "draws, or refit without each and predict it."
-        )
-    jacobians = posterior.model.likelihood.log_jacobians
-    return found._replace(elpd=found.elpd + jacobians, lppd=found.lppd + jacobians)
 
 
 def evidence_of_y(posterior: Posterior) -> LogEstimate:
@@ -65,24 +47,41 @@ def standard_error(pointwise: Floats) -> float:
     return float(np.sqrt(len(pointwise)) * pointwise.std(ddof=1)) if len(pointwise) > 1 else np.nan
 
 
-def comparison(fits: Mapping[Hashable, Posterior], prior: Prior | None) -> pd.DataFrame:
+class Comparison(pd.DataFrame):  # type: ignore[misc]
+    """A frame that prints what its scores predict below itself."""
+
+    @property
+    def _constructor(self) -> type["Comparison"]:
+        return Comparison
+
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *textwrap.wrap(self.attrs.get("predicts", ""), 100)])
+
+    def _repr_html_(self) -> str | None:
+        table = super()._repr_html_()
+        return table and f"{table}<p>{html.escape(self.attrs.get('predicts', ''))}</p>"
+
+
+def comparison(fits: Mapping[Hashable, Posterior], prior: Prior | None, by: str | None = None) -> pd.DataFrame:
     """The table of ``compare``."""
     designs = {name: fit.model.design for name, fit in fits.items()}
     for design in designs.values():
         design.require_in_memory("compare()", "bayes_factor() tests nested models there.")
-    first = next(iter(fits))
+    first = next(iter(fits)) if by is None else reader(designs, by)
     matchings = {name: matching_rows(designs[first], design, Names(first, name)) for name, design in designs.items()}
     orders = {name: matching.order for name, matching in matchings.items()}
     for name, fit in fits.items():
         require_same_observations(fits[first].model, fit.model, orders[name], Names(first, name))
+    levels = {} if by is None else matching_levels(designs, matchings, by)
     tests = {name: submodel_tests(fit, prior) for name, fit in fits.items() if not fit.untestable}
     models = [one.model for one in tests.values()]
     widest = max(models, key=lambda model: (model.width, model.spec.formula), default=fits[first].model)
     tests = {name: one.of_other(in_unit_of(widest, one.model.against(models))) for name, one in tests.items()}
-    pointwise = np.array([left_out(fit).elpd[orders[name]] for name, fit in fits.items()])
+    scores = {name: left_out(fit, levels.get(name)).elpd for name, fit in fits.items()}
+    pointwise = np.array([elpd if levels else elpd[orders[name]] for name, elpd in scores.items()])
     said = [note for fit in fits.values() for note in fit.warnings]
-    table = pd.DataFrame(_evidence(fits, tests, orders, said) | _prediction(pointwise), index=list(fits))
-    if unpaired := [name for name, matching in matchings.items() if not matching.certain]:
+    table = Comparison(_evidence(fits, tests, orders, said) | _prediction(pointwise), index=list(fits))
+    if unpaired := [name for name, matching in matchings.items() if not matching.certain and not levels]:
         table[["se_diff", "stacking_weight"]] = np.nan
         warn(
             f"The rows of {quoted(unpaired)} are in another order than those of {first!r}, and some "
@@ -91,7 +90,26 @@ def comparison(fits: Mapping[Hashable, Posterior], prior: Prior | None) -> pd.Da
         )
     named = {str(one.prior): one.prior for one in tests.values()}
     table.attrs["prior"] = ", ".join(named)
+    table.attrs["predicts"] = _in_words({name: fit.model for name, fit in fits.items()}, orders, levels)
     return table.rename_axis(columns=heading(*named.values())) if named else table
+
+
+def _in_words(
+    models: Mapping[Hashable, Model], orders: Mapping[Hashable, Integers], levels: Mapping[Hashable, Levels]
+) -> str:
+    """Say what each elpd predicts, and where leaving out rows may answer the wrong question."""
+    tasks: dict[str, list[Hashable]] = {}
+    for name, model in models.items():
+        tasks.setdefault(prediction_task(model, levels.get(name)), []).append(name)
+    words = [f"elpd{f' of {quoted(names)}' * (len(tasks) > 1)} predicts {task}." for task, names in tasks.items()]
+    if any("in time" in task for task in tasks):
+        words.append("Such interpolation flatters correlated errors, so judge forecasts by predict() on later rows.")
+    if not levels and (groupings := group_level_differences(models, orders)):
+        words.append(
+            f"The models differ in a term at the level of {quoted(groupings)}, for which a level's other rows can "
+            f"stand in. To score new levels, pass by={groupings[0]!r}."
+        )
+    return " ".join(words)
 
 
 def stacking_weights(pointwise: Floats) -> Floats:

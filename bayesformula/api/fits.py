@@ -22,7 +22,9 @@ from bayesformula.storage import archive, fits
 from bayesformula.storage.expressions import Permission
 
 
-def compare(fits: Mapping[str, Fit] | Sequence[Fit], prior: priors.PriorLike | None = None) -> pd.DataFrame:
+def compare(
+    fits: Mapping[str, Fit] | Sequence[Fit], prior: priors.PriorLike | None = None, *, by: str | None = None
+) -> pd.DataFrame:
     """Set models of the same data against each other, by their evidence and by how well they predict.
 
     They may differ in terms, priors, noise, groups, weights and offsets, and need not be nested.
@@ -35,6 +37,8 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], prior: priors.PriorLike | N
         For all the Bayes factors. By default each fit's own, and in place of ``Reference()``
         ``PartialJZS()``, which leaves flat the columns that all the fits span.
         The predictive scores always describe the fits as they are.
+    by : str, optional
+        A column that any of the models reads. The predictive scores then leave out its levels, as in `Fit.loo`.
 
     Returns
     -------
@@ -49,6 +53,7 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], prior: priors.PriorLike | N
         - ``stacking_weight``: the model's share in the mixture that best predicts left-out rows.
 
         ``attrs["prior"]`` names the priors of the Bayes factors, and so does the printed header.
+        ``attrs["predicts"]`` says what ``elpd`` predicts, and is printed below the table.
 
     Raises
     ------
@@ -76,7 +81,7 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], prior: priors.PriorLike | N
         if len(given) < len(fits):
             raise BayesFormulaError("Some of the fits share a formula. Name them, as in {'a': fit_a, 'b': fit_b}.")
     chosen = None if prior is None else priors.chosen(prior)
-    return comparison({name: fit.posterior for name, fit in given.items()}, chosen)
+    return comparison({name: fit.posterior for name, fit in given.items()}, chosen, by)
 
 
 def summary_table(

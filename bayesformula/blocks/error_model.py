@@ -269,15 +269,22 @@ class ErrorModel:
     def _scaling_by_weights(self) -> tuple[Floats, Floats]:
         return self._scaling(self._log_sd_by_weights)
 
-    def log_conditionals(self, thetas: Thetas, sigma: Floats, errors: Floats, rng: np.random.Generator) -> Floats:
-        """Return each error's log density given all the others, for S draws, shape (S, n)."""
+    def log_conditionals(
+        self, thetas: Thetas, sigma: Floats, errors: Floats, rng: np.random.Generator | None
+    ) -> Floats:
+        """Return each error's log density given all the others, for S draws, shape (S, n).
+
+        Without `rng` it is given only those before it, so that the sum over a series is its joint density.
+        """
         white = self.white_over_sigma(thetas, sigma, errors)
         tails = theta_of(thetas, "tails", sigma.shape)
         log_density = self.tails.log_density(tails, white) - self.log_sd(thetas) - np.log(sigma)[:, None]
         if self.correlation.series is None:
             return np.asarray(log_density)
-        precisions = self.tails.draw_precisions(tails, white, rng)
+        precisions = self.tails.draw_precisions(tails, white, rng) if rng else np.ones(1)
         own, precision, score = self.correlation.influence(theta_of(thetas, "correlation"), white, precisions)
+        if rng is None:
+            return np.asarray(log_density + np.log(own))
         # Later rows see this one through a normal density, which multiplies its own and is normalised with it.
         seen = precision > _UNSEEN * own**2
         variance = own**2 / np.where(seen, precision, own**2)

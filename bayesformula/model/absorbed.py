@@ -60,18 +60,6 @@ class WithinStatistics(SufficientStatistics):
         """The fitted rows, less their fit."""
         return _less_fit(chunks, self.projection, self.on_levels)
 
-    def without(self, row: int, chunks: Iterable[RowChunk]) -> SufficientStatistics:
-        """The `chunks`, which are already less their fit, without one row: as if it had a dummy of its own."""
-        projection = self.projection
-        x, y, weights = map(np.concatenate, zip(*chunks, strict=True))
-        own = projection.indicators(slice(row, row + 1)).T.toarray() * weights[row]
-        dummy = (np.arange(self.n) == row) - (projection.indicators() @ projection.solve(own))[:, 0]
-        length = weights @ dummy**2
-        x = x - np.outer(dummy, (weights * dummy) @ x / length)
-        y = y - dummy * ((weights * dummy) @ y / length)
-        root = sufficient_statistics(lambda: [(x, y, weights)]).root
-        return replace(self, root=root, n=self.n - 1, log_det=self.log_det - float(np.log(length)) / 2)
-
     @property
     def unexplained(self) -> Floats:
         """1 − each row's leverage in the absorbed factors; tiny, but not zero, for a row that they fit exactly."""

@@ -109,7 +109,7 @@ class AR(Noise):
                 f"No series has two rows under {self}, so the data say nothing of their correlation. Check by=."
             )
         if self.continuous:
-            return self._stage(series, times)
+            return ContinuousAutoregression(series, times, design.learned("median gap", lambda: np.median(distances)))
         spacing = np.gcd.reduce(distances)
         if spacing != 1:
             raise BayesFormulaError(
@@ -187,7 +187,7 @@ class AR(Noise):
 
     def _stage(self, series: Integers, times: Times) -> SerialCorrelation:
         if self.continuous:
-            return ContinuousAutoregression(series, times)
+            return ContinuousAutoregression(series, times, 1.0)  # any unit will do for rows that only forecast
         return Autoregression(series, times, self.order, self.season or 0)
 
     def _timeline(self, design: Design) -> Timeline:

@@ -8,7 +8,7 @@ pattern of gaps share one factor.
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -16,7 +16,7 @@ from scipy import special
 from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.error_model import Chart
 from bayesformula.noise.band import Band
-from bayesformula.noise.serial import SerialCorrelation, Times, gaps
+from bayesformula.noise.serial import SerialCorrelation, Times
 
 _CURVED_ORDER = 4  # from which the partial autocorrelations of a persistent series are far from jointly normal
 _OPERATIONS_PER_GAP = 30  # two exponentials, a root and a logarithm
@@ -100,17 +100,13 @@ class ContinuousAutoregression(SerialCorrelation):
     This is the Ornstein–Uhlenbeck process. Given the last error e, the next is N(r·e, σ²(1 − r²)) with r = ρᵈ.
     """
 
+    median_gap: float
+
     advice = "Check the by= of AR, add a group term for each series, or look for a curve that the formula lacks."
 
     @property
     def size(self) -> int:
         return 1
-
-    @cached_property
-    def median_gap(self) -> float:
-        """Any will do for the last rows alone, which only forecast."""
-        distances = gaps(self.codes, self.times)[0]
-        return float(np.median(distances)) if len(distances) else 1.0
 
     def log_prior(self, theta: Floats) -> Floats:
         return np.asarray((special.log_expit(theta) + special.log_expit(-theta))[..., 0])

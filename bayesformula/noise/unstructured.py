@@ -322,6 +322,11 @@ class Unstructured(Noise):
                 f"{_MOST_VISITS} visits. Check that time comes first and by second. For times of measurement, use "
                 f"noise.AR(1, time={self.time!r}, by={self.by!r}, continuous=True), or round them to planned visits."
             )
+        if len(empty := visits.categories[visits.value_counts() == 0]):
+            raise BayesFormulaError(
+                f"No row is left at {self.time} = {quoted(empty)}, whose sd and correlations are its own. Leave out "
+                f"whole subjects, with by={self.by!r}."
+            )
         distances, rows = gaps(subjects, visits.codes.astype(int))
         if not len(distances):
             raise BayesFormulaError(

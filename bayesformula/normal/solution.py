@@ -265,6 +265,18 @@ class Solution:
         return Mixture(*self.spectrum.axes, grid.weights, parts, self.df, moments, scalar, self.spectrum.unseen)
 
 
+def log_evidence_of(data: SufficientStatistics, prior: BoundPrior) -> float:
+    """Return that of some rows, or NaN if they leave the posterior improper."""
+    try:
+        return (
+            Solution(Spectrum.of(data, prior)).log_evidence
+            if rank(data.x @ prior.flat) == len(prior.flat.T)
+            else np.nan
+        )
+    except DivergenceError:
+        return np.nan
+
+
 def best_log_variance(solution: Solution) -> float:
     """The u at which ``log_joint`` is highest; ±inf where it only rises towards one end."""
     singular = solution.spectrum.singular

@@ -13,7 +13,7 @@ FEWEST_DRAWS = 25  # which leave just enough for the tail
 _LIGHT_TAILED = 0.3  # of 4,000 weights, none is over 12 times their mean
 _MANY_ROWS = 5000  # beyond which light-tailed weights are left as they are, since smoothing would hardly change them
 _SHORTEST_TAIL = 5  # weights, below which no shape can be fitted
-_FINITE_VARIANCE = 0.5  # the Pareto k below which the weights have a variance
+FINITE_VARIANCE = 0.5  # the Pareto k below which the weights have a variance
 
 
 def k_limit(draws: int) -> float:
@@ -55,7 +55,7 @@ def smoothed(
                 # A chain's repeated draws can tie a quarter of the tail, and then no shape fits.
                 fits = np.isfinite(shape) & ~np.isnan(below)
                 # The fitted shape ignores scale, so a few clusters of nearly equal weights look like a heavy tail.
-                used = fits & ~(light[fitted] & (shape > _FINITE_VARIANCE))
+                used = fits & ~(light[fitted] & (shape > FINITE_VARIANCE))
                 elpd[rows][fitted[used]] = (above - below)[used]
                 k[rows][fitted[used]] = shape[used]
         advance(len(ordered))

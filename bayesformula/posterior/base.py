@@ -288,7 +288,12 @@ class Posterior(ABC):
 
     def leverage_one(self) -> Booleans:
         """The rows without which the posterior would be improper."""
-        return leverage_one(self.model)
+        return leverage_one(self.smallest)
+
+    @property
+    def smallest(self) -> Model:
+        """The model whose flat coefficients the rows must determine. In an average it has the fewest terms."""
+        return self.model
 
     @cached_property
     def shown(self) -> "Posterior":

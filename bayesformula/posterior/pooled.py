@@ -29,7 +29,7 @@ from bayesformula.priors import Prior
 
 _MOST_ERROR = 0.15  # of a mean, in posterior sds, from the frames being few; it moves a 2.5% tail to about 3.5%
 _FRAME_ESS = 1200  # with fewer effective draws, a frame would often fail its r_hat by chance
-_NO_SCORE = (
+NO_SCORE = (
     "A fit to several completed frames has no {}: the imputed values were drawn with every row in view, so no row can "
     "be left out. Compare models by predict() on held-out rows."
 )
@@ -184,10 +184,10 @@ class PooledPosterior(Posterior):
         return PooledPredictor(tuple(part.predictor(link) for part in self.frames))
 
     def left_out(self) -> LeftOut:
-        raise BayesFormulaError(_NO_SCORE.format("loo()"))
+        raise BayesFormulaError(NO_SCORE.format("loo()"))
 
     def within(self) -> Within:
-        raise BayesFormulaError(_NO_SCORE.format("waic()"))
+        raise BayesFormulaError(NO_SCORE.format("waic()"))
 
     @cached_property
     def shown(self) -> Posterior:

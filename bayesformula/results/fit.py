@@ -422,8 +422,15 @@ class Fit(Effects):
         header = f"on a sample of {used:,} of {self.nobs:,} rows" if used < self.nobs else None
         return checks.frame().rename_axis(columns=header)
 
-    def loo(self) -> Score:
+    def loo(self, by: str | None = None) -> Score:
         """Leave-one-out cross-validation: exact where the fit is not sampled, else by Pareto smoothing.
+
+        Parameters
+        ----------
+        by : str, optional
+            A column that the model reads, or a grouping such as ``"school:class"``. Each of its levels is then
+            predicted jointly from the others, with fresh effects for itself and for groups nested in it. A level whose
+            Pareto k is above 0.5 is refitted, and so is every level if errors correlate across them.
 
         Notes
         -----
@@ -432,12 +439,12 @@ class Fit(Effects):
         left-out prediction. Its value and the totals are NaN, with a warning; merge the level, or use a proper prior.
 
         In a sampled Gaussian fit, coefficients and group effects are first integrated out where that is affordable,
-        so small groups and high leverage do no harm. Under normal errors, a row with a high Pareto k is tried again
-        with the draws moved towards the posterior without it. Large fits use 1,000 of their draws, and past 5,000
+        so small groups and high leverage do no harm. Under normal errors, the model is refitted without each row of
+        high Pareto k, where that is quick. Large fits use 1,000 of their draws, and past 5,000
         rows only uneven weights are smoothed. A high k is common under ``Horseshoe`` with more columns than rows.
         """
         self.model.design.require_in_memory("loo()", _HOLD_OUT)
-        return score.loo(self.posterior)
+        return score.loo(self.posterior, by)
 
     def waic(self) -> Score:
         """The widely applicable information criterion, on the scale of `loo`.

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesformula.analysis.comparison import left_out, standard_error
+from bayesformula.analysis.comparison import standard_error
+from bayesformula.analysis.cross_validation import Levels, left_out, prediction_task, reader
 from bayesformula.arrays import Floats
 from bayesformula.errors import warn
 from bayesformula.posterior import Posterior
@@ -16,12 +17,16 @@ _WAIC_LIMIT = 0.4
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Score:
-    """How well a model is expected to predict new rows.
+    """How well a model is expected to predict new rows, or new levels of a column.
 
     Attributes
     ----------
     method : str
         How it was estimated.
+    predicts : str
+        What is predicted from what, in words.
+    by : str or None
+        The column whose levels were left out. They then take the place of rows in all that follows.
     pointwise : Series
         Each row's share of `elpd`, on the data's index.
     pointwise_p_eff : Series
@@ -36,6 +41,8 @@ class Score:
     """
 
     method: str
+    predicts: str
+    by: str | None
     pointwise: pd.Series
     pointwise_p_eff: pd.Series
     pareto_k: pd.Series | None
@@ -58,17 +65,19 @@ class Score:
         return float(self.pointwise_p_eff.sum(skipna=False))
 
     def __repr__(self) -> str:
-        n = len(self.pointwise)
+        n, units = len(self.pointwise), "rows" if self.by is None else "levels"
         lines = [
-            f"{self.method[0].upper()}{self.method[1:]}, {n:,} rows",
+            f"{self.method[0].upper()}{self.method[1:]}, {n:,} {units}",
+            f"  Predicts {self.predicts}.",
             f"  elpd   {self.elpd:.2f} (se {self.se:.2f})",
-            f"  p_eff  {self.p_eff:.2f}",
         ]
+        if self.by is None or not np.isnan(self.p_eff):
+            lines.append(f"  p_eff  {self.p_eff:.2f}")
         if missing := int(self.pointwise.isna().sum()):
-            lines.append(f"  No score for {missing:,} of the rows; see pointwise.")
+            lines.append(f"  No score for {missing:,} of the {units}; see pointwise.")
         if self.pareto_k is not None:
             count = len(self.unreliable)
-            verdict = f"above {self.k_limit:.2g} or unknown for {count:,} of the rows" if count else "reliable"
+            verdict = f"above {self.k_limit:.2g} or unknown for {count:,} of the {units}" if count else "reliable"
             largest = self.pareto_k.max()
             finding = "No Pareto k was fitted" if np.isnan(largest) else f"Largest Pareto k {largest:.2f}"
             lines.append(f"  {finding}: {verdict}.")
@@ -78,13 +87,18 @@ class Score:
         return "\n".join(lines)
 
 
-def loo(posterior: Posterior) -> Score:
-    """Score each row by its log density given all the others, with the prior held fixed."""
-    method, elpd, lppd, k, k_limit = left_out(posterior)
-    index = posterior.model.design.index
+def loo(posterior: Posterior, by: str | None = None) -> Score:
+    """Score each row or level by its log density given all the others, with the prior held fixed."""
+    design = posterior.model.design
+    if by is not None:
+        reader({"": design}, by)
+    levels = None if by is None else Levels.of(design, by)
+    method, elpd, lppd, k, k_limit = left_out(posterior, levels)
+    index = design.index if levels is None else levels.labels
     fitted = None if k is None else pd.Series(k, index, name="pareto_k").where(np.isfinite(k))
     unreliable = index[:0] if k is None else index[k > k_limit]
-    return Score(method, *_by_row(index, elpd, lppd - elpd), fitted, k_limit, unreliable)
+    task = prediction_task(posterior.model, levels)
+    return Score(method, task, by, *_by_row(index, elpd, lppd - elpd), fitted, k_limit, unreliable)
 
 
 def waic(posterior: Posterior) -> Score:
@@ -97,7 +111,8 @@ def waic(posterior: Posterior) -> Score:
             "density is infinite and WAIC is NaN. Use loo()."
         )
     elpd = np.where(np.isinf(lppd), np.nan, lppd + model.likelihood.log_jacobians - variance)
-    return Score(method, *_by_row(model.design.index, elpd, variance), None, 0.7, model.design.index[:0])
+    index = model.design.index
+    return Score(method, prediction_task(model), None, *_by_row(index, elpd, variance), None, 0.7, index[:0])
 
 
 def _by_row(index: pd.Index, elpd: Floats, p_eff: Floats) -> tuple[pd.Series, pd.Series]:

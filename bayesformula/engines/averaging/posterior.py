@@ -14,7 +14,6 @@ from bayesformula.engines.averaging.candidates import Candidates
 from bayesformula.engines.averaging.space import AveragedMoments, Diagnostics, Models, SearchResult
 from bayesformula.errors import BayesFormulaError, ConvergenceWarning, Note, quoted
 from bayesformula.model import Model
-from bayesformula.model.rows_apart import leverage_one
 from bayesformula.numerics.diagnostics import ESS_LIMIT, R_HAT_LIMIT
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior import Fitter, Posterior
@@ -133,9 +132,9 @@ class AveragedPosterior(Posterior):
         terms = tuple(term for term in model.spec.terms if term.name in named)
         return self.refit(replace(self.candidates, model=model, named=terms), self.fitter.own(model))
 
-    def leverage_one(self) -> Booleans:
-        """Flag the rows that have a leverage of one in the smallest model."""
-        return leverage_one(self.candidates.smallest)
+    @property
+    def smallest(self) -> Model:
+        return self.candidates.smallest
 
     # Words
 

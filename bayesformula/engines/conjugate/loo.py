@@ -13,14 +13,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesformula.arrays import Booleans, Floats, Integers, chunks, log_sum, placed
+from bayesformula.arrays import Booleans, Floats, chunks, log_sum, placed
 from bayesformula.distributions.marginals import t_cdf, t_log_density
 from bayesformula.engines.base import normal_likelihood
 from bayesformula.model import Model
-from bayesformula.model.rows_apart import CANCELLED, Apart, leverage_one
+from bayesformula.model.rows_apart import CANCELLED, Apart, leverage_one, without
 from bayesformula.normal.solution import Solution, Spectrum
 from bayesformula.numerics.divergence import DivergenceError
-from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
+from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics
 
 _NEGLIGIBLE = 1e-9  # the weight of a node at the edge of the grid
 _ENDLESS = 1e-4  # its share of an integral that does not converge
@@ -92,8 +92,8 @@ def left_out(model: Model, solution: Solution) -> Floats:
         elpd[chunk.rows] = chunk.elpd
         trusted[chunk.rows] = chunk.trusted
     elpd[~trusted | undetermined] = np.nan
-    for row, without in _afresh(model, ~trusted & ~undetermined):
-        elpd[row] = solution.log_evidence - without.log_evidence
+    for row, others in _afresh(model, ~trusted & ~undetermined):
+        elpd[row] = solution.log_evidence - others.log_evidence
     return elpd
 
 
@@ -108,9 +108,9 @@ def normal_scores(model: Model, solution: Solution) -> Floats:
     scores[~trusted] = np.nan
     wanted = ~trusted & ~undetermined
     rows = dict(zip(np.flatnonzero(wanted).tolist(), _picked(model, wanted), strict=False))
-    for row, without in _afresh(model, wanted):
+    for row, others in _afresh(model, wanted):
         x, y = rows[row]
-        error = without.posterior.linear(-x[None], y, noise=np.ones(1))
+        error = others.posterior.linear(-x[None], y, noise=np.ones(1))
         with np.errstate(divide="ignore"):
             log_weights = np.log(error.weights)[:, None]
         scores[row] = _normal_score(error.df, error.location / error.scale, log_weights)[0]
@@ -208,7 +208,7 @@ class _Nodes:
         if len(self.solution.spectrum.top) > self.model.bound.flat.shape[1]:  # pseudo-rows pull on any row
             return np.zeros(self.model.design.n, bool)
         found = np.concatenate([chunk.limit[1] <= CANCELLED for chunk in self.chunks()])
-        found[found] = Apart(self.model, np.flatnonzero(found)).indispensable(self.model.statistics)
+        found[found] = Apart.singly(self.model, found).indispensable()
         return found
 
     def _resolves(self, log_weights: Floats) -> Booleans:
@@ -227,14 +227,23 @@ class _Nodes:
 
 def _afresh(model: Model, wanted: Booleans) -> Iterator[tuple[int, Solution]]:
     """Return the model without each wanted row, under the same prior, where that is proper."""
-    rows = np.flatnonzero(wanted)
-    for row, data in zip(rows, whitened_without(model, rows), strict=True):
+    rows = np.flatnonzero(wanted).tolist()
+    if model.likelihood.correlated or model.absorbed:
+        remaining = (_statistics_without(model, row) for row in rows)
+    else:
+        remaining = (others for _, others in Apart.singly(model, wanted).each())
+    for row, data in zip(rows, remaining, strict=True):
         solution = Solution(Spectrum.of(data, model.bound))
         try:
             _ = solution.grid
         except DivergenceError:
             continue
-        yield int(row), solution
+        yield row, solution
+
+
+def _statistics_without(model: Model, row: int) -> SufficientStatistics:
+    others, log_volume = without(model, np.arange(model.design.n) == row)
+    return replace(others.regressors.data, log_det=others.regressors.data.log_det + log_volume)
 
 
 def _picked(model: Model, wanted: Booleans) -> Iterator[tuple[Floats, float]]:
@@ -275,30 +284,3 @@ def conditional_rows(model: Model) -> Iterator[RowChunk]:
     white = likelihood.errors.whiten({}, np.vstack([design.x().T, likelihood.target])[None])[0]
     columns, log_root = likelihood.errors.correlation.given_others(np.zeros((1, 0)), white)
     yield columns[0, :-1].T, columns[0, -1], log_root[0] + np.log(design.weights) / 2
-
-
-def whitened_without(model: Model, rows: Integers) -> Iterator[SufficientStatistics]:
-    """Yield the sufficient statistics without each of some rows in turn, whitened by the known covariance."""
-    likelihood = normal_likelihood(model)
-    if not likelihood.correlated:
-        yield from map(Apart(model, rows).without, range(len(rows)))
-    else:
-        yield from (_correlated_without(model, int(row)) for row in rows)
-
-
-def _correlated_without(model: Model, row: int) -> SufficientStatistics:
-    """A row with a flat coefficient of its own says nothing, so project out its whitened indicator."""
-    design = model.design
-    likelihood = normal_likelihood(model)
-    correlation = likelihood.errors.correlation
-    nothing = np.zeros(0)
-    indicator, log_det = correlation.whiten(nothing, np.eye(1, design.n, row))
-    length = np.linalg.norm(indicator)
-
-    def whiten(values: Floats) -> Floats:
-        white = correlation.whiten(nothing, np.insert(values, row, 0.0, axis=0).T)[0].T
-        return np.asarray(white - indicator.T @ (indicator @ white) / length**2)
-
-    x, y, weights = (np.delete(each, row, 0) for each in (design.x(), likelihood.target, design.weights))
-    data = sufficient_statistics(lambda: [(x, y, weights)], whiten)
-    return replace(data, log_det=data.log_det + float(log_det - np.log(length)))

@@ -9,22 +9,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.engines.latent.gaussian.target import GaussianTarget
 from bayesformula.engines.latent.run import Run
 from bayesformula.engines.latent.target import State
-from bayesformula.numerics.pareto import smoothed
 from bayesformula.numerics.solver.dense import ByColumns, ByRows, column_less
 from bayesformula.numerics.solver.nested import Products
 from bayesformula.numerics.solver.plan import Plan
-
-_MOST_MOVES = 15  # of the draws for one row; each can cover three or four posterior sds
-_SETTLED = 0.4  # in posterior sds
-_WIDENING = 0.5  # over √d: a proposal wider than the target keeps the weights bounded
-_MOST_FAILED = 0.01  # share of the draws
-_NO_WEIGHT = 100  # below the largest log weight
 
 
 @dataclass(frozen=True)
@@ -68,45 +60,6 @@ class Integrated:
             if heavy:
                 state.precisions = self.target.draw_precisions(state.theta, state.points, rng)
             yield self._log_density(state)
-
-    def moment_matched(self, which: Integers, rows: Integers, passes: int) -> Iterator[tuple[int, float, float]]:
-        """Yield the row, elpd and Pareto k for as many of `rows` as so many `passes` over the draws allow.
-
-        The draws of θ are moved to where the posterior without the row lies (Paananen, Piironen, Bürkner and Vehtari,
-        2021). After a linear map T, 1/p(yᵢ | the others) is the mean of |T|·p(Tθ, the others)/p(θ, y). Errors must be
-        normal, and everything must be integrated out.
-        """
-        states = self.run.states.take(which)
-        theta = states.theta
-        if not theta.size or not len(rows) or passes < 2:
-            return
-        centre, sd = theta.mean(axis=0), theta.std(axis=0)
-        stretch = 1 + _WIDENING / np.sqrt(len(centre))
-        log_before = self.run.target.log_heights(states)
-        for row, log_density in zip(rows, self._of_rows(states, rows).T, strict=True):
-            goal = special.softmax(-log_density) @ theta
-            for _ in range(_MOST_MOVES):
-                passes -= 1
-                if passes <= 0:
-                    return
-                moved = replace(states, theta=goal + stretch * (theta - centre))
-                with np.errstate(all="ignore"):
-                    log_ratio = self.run.target.log_heights(moved) - log_before - self._of_rows(moved, row)
-                # Scales so extreme that the algebra fails have no weight to speak of.
-                failed = ~np.isfinite(log_ratio)
-                if failed.mean() > _MOST_FAILED:
-                    break
-                floor = log_ratio[~failed].max() - _NO_WEIGHT
-                log_ratio = np.where(failed, floor, np.maximum(log_ratio, floor))
-                before, goal = goal, special.softmax(log_ratio) @ moved.theta
-                if np.all(np.abs(goal - before) <= _SETTLED * sd):
-                    values = -log_ratio[:, None] - len(centre) * np.log(stretch)
-                    elpd, k = smoothed([values], len(values), 1, lambda rows: None)
-                    yield int(row), float(elpd[0]), float(k[0])
-                    break
-
-    def _of_rows(self, states: State, rows: Integers) -> Floats:
-        return np.concatenate([self._log_density(states.take(part))[:, rows] for part in self._chunks(len(states))])
 
     @property
     def _system_width(self) -> int:

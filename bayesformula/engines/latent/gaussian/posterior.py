@@ -34,11 +34,13 @@ from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.numerics.threads import one_blas_thread
 from bayesformula.posterior import Fitter
 from bayesformula.posterior.loo import ENOUGH_DRAWS, OPERATIONS, LeftOut, by_importance_sampling, thinned
+from bayesformula.posterior.loo_levels import refitted
 from bayesformula.posterior.settings import DEFAULT_DRAWS, Purpose, Settings
 
 _GOOD_ERROR = 0.07  # of the log mass of a region
 _BUDGET = 2e9  # element-wise operations for that, about two seconds
 _FEWEST_SWEEPS = 100  # of each chain, whatever they cost
+_REFITTING = 4  # times the usual work of leaving rows out, for refits
 _BEARABLE = 40  # times the usual work of leaving rows out, where nothing less will do
 
 
@@ -189,13 +191,11 @@ class GaussianPosterior(SampledPosterior):
         if effort > _BEARABLE:
             return
         yield (found := by_importance_sampling(self, full.log_densities, full.cost))
-        # With more shrunken coefficients than rows, the trouble lies in their local scales, which do not move.
+        # With more shrunken coefficients than rows, too many rows are in doubt to refit without each.
         if not errors.tails.heavy and self.model.bound.variances.local_size < self.model.design.n:
             assert found.pareto_k is not None
-            which = thinned(self, full.cost)
-            for row, elpd, k in full.moment_matched(
-                which, doubtful_rows(found), int(4 * OPERATIONS / full.cost / len(which))
-            ):
-                if k <= found.k_limit:
-                    found.elpd[row], found.pareto_k[row] = elpd, k
+            passes = _REFITTING * OPERATIONS / full.cost / len(thinned(self, full.cost))  # a refit costs about one
+            worst = doubtful_rows(found)[: int(passes)]
+            for row, elpd in refitted(self, np.arange(self.model.design.n), worst):
+                found.elpd[row], found.pareto_k[row] = elpd, -np.inf
             yield found

@@ -19,6 +19,7 @@ from bayesformula.families.base import Rows
 from bayesformula.families.rowwise import OWN, RowwiseLikelihood
 from bayesformula.linear_predictor import shifted
 from bayesformula.model import Model
+from bayesformula.numerics.pareto import FINITE_VARIANCE
 from bayesformula.numerics.projection import indicators
 from bayesformula.posterior.loo import LeftOut, WithDraws, by_importance_sampling
 
@@ -27,7 +28,6 @@ from bayesformula.posterior.loo import LeftOut, WithDraws, by_importance_samplin
 _NODES = np.linspace(-1, 1, 33)
 _REACH = 8.0  # prior sds
 _LEAST_LOG_DENSITY = -1e8  # so that one row's can be taken from a sum again
-_SAFE_K = 0.5  # the Pareto k below which plain weights have a finite variance
 _OPERATIONS = 40  # for each node, row and draw
 
 
@@ -35,7 +35,7 @@ def with_integration(posterior: WithDraws, plain: LeftOut) -> LeftOut:
     """Return the `plain` result, with new values for the rows of each level in which a Pareto k is high."""
     model = posterior.model
     codes = max(model.groups, key=lambda group: group.levels).codes
-    wanted = np.isin(codes, codes[np.asarray(plain.pareto_k) > _SAFE_K])
+    wanted = np.isin(codes, codes[np.asarray(plain.pareto_k) > FINITE_VARIANCE])
     rows = np.flatnonzero(wanted)
 
     def log_densities(which: Integers, rng: np.random.Generator) -> Iterator[Floats]:
