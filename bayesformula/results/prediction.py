@@ -153,7 +153,7 @@ def residuals(posterior: Posterior) -> pd.Series:
 def _require_one_mean(categories: pd.Index | None, what: str) -> None:
     if categories is not None:
         raise BayesFormulaError(
-            f"{what} needs a response with one mean, and ordered categories have a probability each. Use predict() "
+            f"{what} needs a response with one mean, and categories have a probability each. Use predict() "
             "for those, simulate() for new responses, and plot.residuals() or ppc() for quantile residuals."
         )
 

@@ -1,8 +1,9 @@
 """The log likelihood of rows that are held in memory, or read afresh for each evaluation."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
+from itertools import product
 from operator import add
 from typing import NamedTuple, TypeVar
 
@@ -61,27 +62,44 @@ class Effects:
         return [(positions.copy(), None if (values == 1).all() else values.copy()) for positions, values in pairs]
 
 
-class FurtherColumns(NamedTuple):
-    """A further predictor's columns, for those coordinates that it depends on."""
+class Columns(NamedTuple):
+    """One predictor is ``x @ u + offset``, where u are the coordinates along some axes that it depends on."""
 
-    coordinates: Integers
-    x: Floats  # (n, len(coordinates))
+    axes: Floats  # (r, coordinates), orthonormal
+    x: Floats  # (n, r)
     offset: Floats
+    #: Where the design's columns D are mostly zeros, it is quicker to take x as ``(D − means) @ matrix``.
+    dummies: tuple[sparse.csr_array, Floats, Floats] | None
 
+    @classmethod
+    def of(cls, design: Design, predictor: str, coordinates: Coordinates, stretch: slice, several: bool) -> "Columns":
+        own, span = design.further[predictor] if predictor else design, design.spec.span(predictor)
+        axes = np.eye(coordinates.size)
+        if several:
+            axes = axes[coordinates.matrix[span].any(axis=0)]
+            if len(axes) > len(own.spec.names):  # as where a prior ties the predictors together
+                axes = np.linalg.qr(coordinates.matrix[span].T).Q.T
+            coordinates = replace(coordinates, matrix=coordinates.matrix @ axes.T)
+        columns, dummies = own.x(stretch), None
+        if columns.shape[1] > _MANY_COLUMNS and np.count_nonzero(columns) < _SPARSE * columns.size:
+            dummies = sparse.csr_array(columns), coordinates.means[span], coordinates.matrix[span]
+        x, shift = coordinates.columns(columns, span)
+        return cls(axes, x, shift + own.offset[stretch], dummies)
 
-class _Dummies(NamedTuple):
-    """Columns that are mostly zeros, which give those of the coordinates as ``(x − means) @ matrix``."""
-
-    x: sparse.csr_array
-    means: Floats
-    matrix: Floats
-
-    def eta(self, coordinates: Floats) -> Floats:
-        coefficients = self.matrix @ coordinates.T
-        return np.ascontiguousarray((self.x @ coefficients - self.means @ coefficients).T)
+    def eta(self, u: Floats, out: Floats) -> None:
+        if self.dummies:
+            x, means, matrix = self.dummies
+            out[:] = (x @ (coefficients := matrix @ u.T) - means @ coefficients).T
+        else:
+            np.matmul(u, self.x.T, out=out)
+        out += self.offset
 
     def pulled_back(self, score: Floats) -> Floats:
-        return np.asarray((score @ self.x - np.outer(score.sum(axis=1), self.means)) @ self.matrix)
+        """Take derivatives in the predictor to those in u."""
+        if not self.dummies:
+            return score @ self.x
+        x, means, matrix = self.dummies
+        return np.asarray((score @ x - np.outer(score.sum(axis=1), means)) @ matrix)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,11 +108,8 @@ class Rows(Term):
 
     distribution: Distribution
     stretch: slice
-    x: Floats  # (n, coordinates): of the main predictor
-    offset: Floats
+    columns: tuple[Columns, ...]  # of each predictor
     effects: tuple[Effects, ...] = ()
-    further: tuple[FurtherColumns, ...] = ()
-    dummies: _Dummies | None = None  # the same as `x`, where that is quicker
 
     @classmethod
     def of(
@@ -104,22 +119,17 @@ class Rows(Term):
         effects: tuple[Effects, ...] = (),
         stretch: slice = slice(None),
     ) -> "Rows":
-        design = distribution.design
-        further = []
-        for name in distribution.further:
-            own, span = design.further[name], design.spec.span(name)
-            x, shift = coordinates.columns(own.x(stretch), span)
-            used = np.flatnonzero(coordinates.matrix[span].any(axis=0))
-            further.append(FurtherColumns(used, x[:, used], shift + own.offset[stretch]))
-        columns, dummies = design.x(stretch), None
-        if (p := columns.shape[1]) > _MANY_COLUMNS and np.count_nonzero(columns) < _SPARSE * columns.size:
-            dummies = _Dummies(sparse.csr_array(columns), coordinates.means[:p], coordinates.matrix[:p])
-        x, shift = coordinates.columns(columns)
-        return cls(distribution, stretch, x, shift + design.offset[stretch], effects, tuple(further), dummies)
+        names = "", *distribution.further
+        columns = (Columns.of(distribution.design, name, coordinates, stretch, len(names) > 1) for name in names)
+        return cls(distribution, stretch, tuple(columns), effects)
 
     @property
     def rows(self) -> int:
-        return len(self.x)
+        return len(self.columns[0].x)
+
+    @property
+    def _several(self) -> bool:
+        return len(self.columns) > 1
 
     @cached_property
     def copies(self) -> Floats:
@@ -128,7 +138,8 @@ class Rows(Term):
     @cached_property
     def own(self) -> slice:
         """Where the family's θ lies in a point."""
-        return slice(self.x.shape[1], self.x.shape[1] + self.distribution.block.size)
+        start = self.columns[0].axes.shape[1]
+        return slice(start, start + self.distribution.block.size)
 
     def z_of(self, values: Sequence[Floats]) -> sparse.csr_array:
         """Return Z from each group term's values, shape (m, q). Row i belongs to the levels of row i mod n."""
@@ -141,15 +152,14 @@ class Rows(Term):
     def eta(self, points: Floats) -> Floats:
         """Return the linear predictors, as the distribution takes them."""
         main = points[:, : self.own.start]
-        eta = self.dummies.eta(main) if self.dummies else main @ self.x.T
-        eta += self.offset
-        if self.further:
-            eta = np.stack([eta, *(points[:, coordinates] @ x.T + offset for coordinates, x, offset in self.further)])
-        return self._plus_effects(eta, points)
+        eta = np.empty((len(self.columns), len(points), self.rows))
+        for out, one in zip(eta, self.columns, strict=True):
+            one.eta(main @ one.axes.T if self._several else main, out)
+        return self._plus_effects(eta if self._several else eta[0], points)
 
     def _plus_effects(self, eta: Floats, points: Floats) -> Floats:
         for one, k in self._effects_by_predictor:
-            one.add_to(eta[k] if self.further else eta, points)
+            one.add_to(eta[k] if self._several else eta, points)
         return eta
 
     def log_density(self, points: Floats) -> Floats:
@@ -181,7 +191,7 @@ class Rows(Term):
                 score = score * self.copies
             gradient[some, : self.own.start] = self._to_coordinates(score)
             if self.effects:
-                by_row = score.mT.reshape(-1, len(own)) if self.further else score.T
+                by_row = score.mT.reshape(-1, len(own)) if self._several else score.T
                 gradient[some, self.own.stop :] = (self._z_transposed @ by_row).T
         return gradient
 
@@ -192,7 +202,7 @@ class Rows(Term):
     def curvature(self, points: Floats) -> tuple[Floats, Working | None]:
         """Return the mean curvature. With group terms it is that of a least-squares problem, so never negative."""
         sums = (self.distribution.curvature(own, eta, self.stretch).sum(-2) for _, own, eta in self._in_chunks(points))
-        count = 1 + len(self.further)
+        count = len(self.columns)
         weights = np.reshape(self.copies * sum(sums) / len(points), (count, count, -1))
         mixed, of_own = self._own_curvatures(points[:: -(-len(points) // _DIFFERENCED)])
         if self.effects:
@@ -200,14 +210,12 @@ class Rows(Term):
             curvature = working.columns.T @ (working.weights[:, None] * working.columns)
             curvature[self.own, self.own] += absolute(of_own - curvature[self.own, self.own])
             return curvature, working
-        curvature = np.zeros((self.own.stop, self.own.stop))
-        curvature[self.own, self.own] = of_own
-        for j, (left, x) in enumerate(self._columns):
-            curvature[left, self.own] += x.T @ mixed[j]
-            for k, (right, other) in enumerate(self._columns):
-                curvature[np.ix_(left, right)] += _cross_products(x, weights[j, k], other)
-        curvature[self.own, : self.own.start] = curvature[: self.own.start, self.own].T
-        return curvature, None
+        blocks: dict[tuple[int, int], Floats] = {}
+        for (j, left), (k, right) in product(enumerate(self.columns), repeat=2):
+            blocks[j, k] = _cross_products(left.x, weights[j, k], right.x) if j <= k else blocks[k, j].T
+        within = np.block([[blocks[j, k] for k in range(count)] for j in range(count)])
+        cross = self._to_coordinates(mixed.mT)
+        return np.block([[self._along_axes(self._along_axes(within).T), cross.T], [cross, of_own]]), None
 
     def _working(self, curvatures: Floats, mixed: Floats) -> Working:
         """Give each row one pseudo-row for each predictor, from a root of its K×K curvature.
@@ -219,17 +227,12 @@ class Rows(Term):
         values = tuple(
             (loadings[:, k, :, None] * one.values).reshape(-1, one.q) for one, k in self._effects_by_predictor
         )
-        if not self.further and not mixed.size:
-            return Working(weights, self.x, values)
+        if not self._several and not mixed.size:
+            return Working(weights, self.columns[0].x, values)
         count, n = mixed.shape[:2]
-        span = np.zeros((count, n, count + self.own.start))
-        span[..., :count] = loadings.mT
-        for k, (coordinates, x) in enumerate(self._columns):
-            span[..., count + coordinates] += loadings[:, k, :, None] * x
-        span = span.reshape(count * n, -1)
-        cross = np.vstack([mixed.sum(axis=1), np.zeros((self.own.start, mixed.shape[2]))])
-        for (coordinates, x), own in zip(self._columns, mixed, strict=True):
-            cross[count + coordinates] += x.T @ own
+        columns = np.concatenate([loadings[:, k, :, None] * one.x for k, one in enumerate(self.columns)], axis=-1)
+        span = np.hstack([loadings.mT.reshape(count * n, -1), self._along_axes(columns.reshape(count * n, -1))])
+        cross = np.vstack([mixed.sum(axis=1), self._to_coordinates(mixed.mT).T])
         gram = span.T @ (weights[:, None] * span)
         slopes = np.linalg.lstsq(np.nan_to_num(gram), np.nan_to_num(cross), rcond=None)[0]
         return Working(weights, np.hstack([span[:, count:], span @ slopes]), values)
@@ -237,7 +240,7 @@ class Rows(Term):
     def _own_curvatures(self, points: Floats) -> tuple[Floats, Floats]:
         """Return −∂²/∂η∂θ of each row, shape (K, n, size), and −∂²/∂θ² of them all."""
         own = points[:, self.own]
-        mixed = np.zeros((1 + len(self.further), len(self.x), own.shape[1]))
+        mixed = np.zeros((len(self.columns), self.rows, own.shape[1]))
         of_own = np.zeros((own.shape[1], own.shape[1]))
         if not own.size:
             return mixed, of_own
@@ -251,14 +254,15 @@ class Rows(Term):
 
     def _to_coordinates(self, score: Floats) -> Floats:
         """Take derivatives in the predictors to those in the coordinates, by the chain rule."""
-        main = score[0] if self.further else score
-        total: Floats = self.dummies.pulled_back(main) if self.dummies else main @ self.x
-        for (coordinates, x, _), own in zip(self.further, score[1:], strict=False):
-            total[:, coordinates] += own @ x
-        return total
+        pairs = zip(self.columns, score if score.ndim == 3 else [score], strict=True)
+        return self._along_axes(np.hstack([one.pulled_back(own) for one, own in pairs]))
+
+    def _along_axes(self, values: Floats) -> Floats:
+        """Take derivatives in the u of all the `columns`, on the last axis, to those in the coordinates."""
+        return values @ self._axes if self._several else values
 
     def _in_chunks(self, points: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
-        step = max(_CACHED_CELLS // len(self.x), 4, self.x.shape[1] // 8)  # wide columns are best read for many points
+        step = max(_CACHED_CELLS // self.rows, 4, self.own.start // 8)  # wide columns are best read for many points
         for start in range(0, len(points), step):
             some = slice(start, start + step)
             yield some, points[some, self.own], self.eta(points[some])
@@ -268,9 +272,8 @@ class Rows(Term):
         return bool((self.copies != 1).any())
 
     @cached_property
-    def _columns(self) -> list[tuple[Integers, Floats]]:
-        """Each predictor's coordinates and columns."""
-        return [(np.arange(self.own.start), self.x), *((one.coordinates, one.x) for one in self.further)]
+    def _axes(self) -> Floats:
+        return np.vstack([one.axes for one in self.columns])
 
     @cached_property
     def _effects_by_predictor(self) -> list[tuple[Effects, int]]:
@@ -280,7 +283,7 @@ class Rows(Term):
     @cached_property
     def _z_transposed(self) -> sparse.csr_array:
         """It takes the scores of all the predictors, end to end, to those of the effects."""
-        places = np.eye(1 + len(self.further))
+        places = np.eye(len(self.columns))
         z = self.z_of([np.kron(places[:, [k]], one.values) for one, k in self._effects_by_predictor])
         z.eliminate_zeros()
         return sparse.csr_array(z.T)

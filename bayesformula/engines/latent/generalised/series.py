@@ -171,11 +171,12 @@ def _uncertain(rows: Streamed, sample: Rows, root: Floats) -> Integers:
 
 
 def _variances(root: Floats, rows: Rows) -> Floats:
-    return np.asarray(np.square(rows.x @ root.T).sum(axis=1))
+    loadings = (one.x @ (one.axes @ root.T) for one in rows.columns)
+    return np.asarray(sum(np.vecdot(one, one) for one in loadings))
 
 
 def _beyond(root: Floats, limit: float, rows: Rows) -> tuple[int, Integers]:
-    return len(rows.x), np.flatnonzero(_variances(root, rows) > limit)
+    return rows.rows, np.flatnonzero(_variances(root, rows) > limit)
 
 
 def _followed(first: tuple[int, Integers], second: tuple[int, Integers]) -> tuple[int, Integers]:

@@ -148,10 +148,10 @@ class GeneralisedTarget(Density, Target):
         if not isinstance(rows, Rows) or self.warp:
             return starts[:1]
         misses = rows.distribution.rough_eta() - rows.eta(centre[None]).reshape(-1, rows.rows)[0]
-        used = np.flatnonzero(rows.x.any(axis=0))
+        axes, x, *_ = rows.columns[0]
         for start in starts[1:]:
-            some = rng.choice(rows.rows, min(len(used) + 1, rows.rows), replace=False)
-            start[used] += np.linalg.lstsq(rows.x[np.ix_(some, used)], misses[some])[0]
+            some = rng.choice(rows.rows, min(x.any(axis=0).sum() + 1, rows.rows), replace=False)
+            start[: self.own.start] += np.linalg.lstsq(x[some], misses[some])[0] @ axes
             start[self.own] -= rng.uniform(0, _SMALLER, self.dense - self.own.start)
         return starts
 

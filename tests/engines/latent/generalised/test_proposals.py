@@ -123,7 +123,7 @@ def test_sparse_dummies_give_the_same_density_and_gradient(family):
     model = blm("y ~ x + C(g)", data, family=family).model
     (rows,) = GeneralisedTarget.of(model).with_every_row().likelihood
     points = 0.1 * np.random.default_rng(0).standard_normal((3, rows.own.stop))
-    assert rows.dummies
-    dense = replace(rows, dummies=None)
+    assert rows.columns[0].dummies
+    dense = replace(rows, columns=(rows.columns[0]._replace(dummies=None),))
     assert rows.log_density(points) == pytest.approx(dense.log_density(points))
     assert rows.gradient(points) == pytest.approx(dense.gradient(points))
