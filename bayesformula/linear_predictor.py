@@ -56,10 +56,12 @@ def linear_predictor(
     return total
 
 
-def mean_linear_predictor(design: Design, centre: Floats, effects: Sequence[Floats] = ()) -> Floats:
-    """Return the main predictor at one vector of coefficients, and at the mean of each group term's `effects`."""
+def mean_linear_predictor(
+    design: Design, centre: Floats, effects: Sequence[Floats] = (), predictor: str = ""
+) -> Floats:
+    """Return one predictor at one vector of coefficients, and at the mean of each group term's `effects`."""
     means = [drawn.mean(axis=0, keepdims=True) for drawn in effects]
-    return np.asarray(linear_predictor(design, centre[None], means)[0])
+    return np.asarray(linear_predictor(design, centre[None], means, predictor=predictor)[0])
 
 
 def with_further(

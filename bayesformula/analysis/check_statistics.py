@@ -54,11 +54,14 @@ class Statistic(NamedTuple):
     limit: Callable[[Floats], Floats] | None = None
 
 
-def statistics(posterior: Posterior) -> dict[str, Statistic]:
-    """Return the statistics that apply to the model, by name. One that is undefined for its rows gives NaN."""
+def statistics(posterior: Posterior, fitted: Floats | None = None) -> dict[str, Statistic]:
+    """Return the statistics that apply to the model, by name. One that is undefined for its rows gives NaN.
+
+    The `fitted` values are by default those of the main η.
+    """
     design = posterior.model.design
     order = posterior.model.likelihood.sequence
-    fitted = fitted_links(posterior)[order]
+    fitted = (fitted_links(posterior) if fitted is None else fitted)[order]
     # Rows that were left out keep their places, or else each would put a season out of step.
     times = design.positions - design.positions[0]
     if not isinstance(order, slice) or times[-1] >= 2 * design.n:

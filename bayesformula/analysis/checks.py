@@ -1,11 +1,12 @@
 """Posterior predictive checks of the standardised residuals."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesformula.analysis.check_statistics import (
     COUNT_STATISTICS,
@@ -15,9 +16,12 @@ from bayesformula.analysis.check_statistics import (
     numeric_predictors,
     statistics,
 )
+from bayesformula.analysis.estimates import typical_draw
 from bayesformula.arrays import Floats
+from bayesformula.distributions.draws import Draws
 from bayesformula.families.base import Failure
-from bayesformula.model.responses import quantile_residuals
+from bayesformula.families.categories import CategoryLikelihood
+from bayesformula.model.responses import linear_predictors, of_replicates, quantile_residuals
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import draws_by_part
 
@@ -67,17 +71,23 @@ def predictive_checks(posterior: Posterior, size: int | None, rng: np.random.Gen
     totals: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))  # by name and place
     tables = []
     of_counts = []
-    for part, count in draws_by_part(posterior, size or int(np.clip(_CELLS // n, 100, 4000)), rng):
+    for part, count in draws_by_part(
+        posterior, size or int(np.clip(_CELLS // n // posterior.model.spec.log_odds, 100, 4000)), rng
+    ):
         model = part.shown.model
         skipped = () if _has_an_order(part) else _IN_ORDER
-        chosen = {name: one for name, one in statistics(part.shown).items() if name not in skipped}
         draws = part.shown.draw(count, rng)
         if model.likelihood.counts:
             of_counts.append(count_statistics(model, draws, rng))
-        chunks = (residuals[:, model.likelihood.sequence] for residuals in quantile_residuals(model, draws, rng))
-        sides = _beside_replicates(chosen, chunks, count, by_limits, rng)
+        if model.spec.categories:
+            places, sides = _by_category(part.shown, draws, skipped, rng)
+        else:
+            chosen = {name: one for name, one in statistics(part.shown).items() if name not in skipped}
+            chunks = (residuals[:, model.likelihood.sequence] for residuals in quantile_residuals(model, draws, rng))
+            places = {name: one.places for name, one in chosen.items()}
+            sides = _beside_replicates(chosen, chunks, count, by_limits, rng)
         for name, values in sides[0].items():
-            for place, total in zip(chosen[name].places, values.sum(axis=0), strict=True):
+            for place, total in zip(places[name], values.sum(axis=0), strict=True):
                 totals[name][place] += total
         tables.append([_worst(side) for side in sides])
     observed, replicated = (pd.concat(side, join="inner", ignore_index=True) for side in zip(*tables, strict=True))
@@ -119,6 +129,34 @@ def _beside_replicates(
     return [
         {name: np.vstack([one[name] for one in side])[:size] for name in chosen} for side in (of_data, of_replicates)
     ]
+
+
+def _by_category(
+    posterior: Posterior, draws: Draws, skipped: Sequence[str], rng: np.random.Generator
+) -> tuple[dict[str, Sequence[str]], list[dict[str, Floats]]]:
+    """Return the places and the statistics of unordered categories, in the data and in simulated replicates.
+
+    A category's residual is its indicator less its probability. The outlier is −log of the least likely response.
+    """
+    model, every = posterior.model, slice(None)
+    assert isinstance(model.likelihood, CategoryLikelihood)
+    outcomes, values = of_replicates(model).outcomes, model.likelihood.distribution.values
+    each, typical = [outcomes.of_category(k) for k in range(len(values))], typical_draw(posterior)
+    names = [name for name in ("curvature", *_IN_ORDER) if name not in skipped]
+    logits = (special.logit(one.mean(typical, model.eta(typical), every)[0].clip(1e-9, 1 - 1e-9)) for one in each)
+    chosen = [{name: one for name, one in statistics(posterior, x).items() if name in names} for x in logits]
+    sides: list[defaultdict[str, list[Floats]]] = [defaultdict(list), defaultdict(list)]
+    for some, eta in linear_predictors(model, draws):
+        chances = np.array([one.mean(some, eta, every) for one in each])
+        for side, y in zip(sides, (model.design.y, outcomes.simulate(some, eta, rng)), strict=True):
+            indicators = np.round(y) == values[:, None, None]
+            side["outlier"].append(-np.log((chances * indicators).sum(axis=0).min(axis=1, keepdims=True)))
+            found = list(map(_evaluated, chosen, indicators - chances))
+            for name in found[0]:
+                side[name].append(np.hstack([one[name] for one in found]))
+    places: dict[str, Sequence[str]] = {"outlier": [""]}
+    places |= {name: [place for one in chosen for place in one[name].places] for name in chosen[0]}
+    return places, [{name: np.vstack(parts) for name, parts in side.items()} for side in sides]
 
 
 def _has_an_order(posterior: Posterior) -> bool:

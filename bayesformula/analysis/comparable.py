@@ -193,8 +193,8 @@ def _flat_columns(model: Model) -> dict[str, Floats]:
     """The column that each flat coefficient multiplies, and that each flat sd scales."""
     design = model.design
     bound = model.bound
-    if model.further:
-        columns = np.sum([model.columns(name) @ bound.flat for name in model.predictors], axis=0)
+    if further := model.likelihood.further:
+        columns = np.sum([model.columns(name) @ bound.flat for name in ("", *further)], axis=0)
     else:
         columns = np.vstack([x @ bound.flat for x, *_ in design.chunks()])
     found = dict(zip(bound.flat_names, columns.T, strict=True))

@@ -1,6 +1,7 @@
 """How much each smooth bends, and whether its basis lets it bend enough."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -15,6 +16,8 @@ from bayesformula.design import Design, Spec, Term
 from bayesformula.design.revising import enlarged
 from bayesformula.design.smooths.smooth import Smooth, SmoothBasis
 from bayesformula.errors import ImproperPosteriorError, Note
+from bayesformula.families.rowwise import RowwiseLikelihood
+from bayesformula.families.support import TINY
 from bayesformula.linear_predictor import linear_predictor
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import PooledPosterior, stacked_model
@@ -53,7 +56,14 @@ def curves(posterior: Posterior) -> Iterator[Curve]:
             )
             for position, (name, penalised, lines) in enumerate(parts):
                 columns = [first + j for j in (*penalised, *lines)]
-                yield Curve(prefixed(predictor, name), term, smooth, position, columns, predictor)
+                yield Curve(
+                    prefixed(predictor or "".join(spec.categories[1:2]), name),
+                    term,
+                    smooth,
+                    position,
+                    columns,
+                    predictor,
+                )
 
 
 def effective_df(posterior: Posterior) -> pd.Series:
@@ -86,7 +96,9 @@ def _from_statistics(posterior: Posterior) -> Floats:
 
 
 def _from_rows(posterior: Posterior) -> Floats:
-    return np.concatenate([_shares(posterior, k, name) for k, name in enumerate(posterior.model.predictors)])
+    return np.concatenate(
+        [_shares(posterior, k, name) for k, name in enumerate(("", *posterior.model.likelihood.further))]
+    )
 
 
 def _shares(posterior: Posterior, position: int, predictor: str) -> Floats:
@@ -102,16 +114,21 @@ def _shares(posterior: Posterior, position: int, predictor: str) -> Floats:
     own = (own - own.mean(axis=0)).T / (len(own) - 1)
     # Row j holds the covariance of coefficient j with each row's η.
     with_effects = [np.tensordot(own, effects, 1) for effects in draws.effects]
-    covariances = linear_predictor(design, own @ draws.coefficients, with_effects, predictor=predictor) - its.offset
-    typical = typical_draw(posterior)
+    of_eta = partial(linear_predictor, design, own @ draws.coefficients, with_effects)
+    covariances, typical = of_eta(predictor=predictor) - its.offset, typical_draw(posterior)
+    if shown.spec.log_odds > 1:  # the information ties each category's η to the others'
+        assert isinstance(shown.likelihood, RowwiseLikelihood)
+        ties = shown.likelihood.distribution.curvature(np.zeros((1, 0)), shown.eta(typical), slice(None))[position]
+        pairs = zip(("", *shown.likelihood.further), ties / np.maximum(ties[position], TINY), strict=True)
+        covariances = np.asarray(sum(tie * of_eta(predictor=name) for name, tie in pairs))
     values = np.vstack([its.x()[:, listed:].T, np.ones(design.n), covariances])
     white, weights = shown.likelihood.information(typical, shown.eta(typical), values, position)
-    columns, (constant,), of_eta = np.split(white, [len(own), len(own) + 1])
+    columns, (constant,), with_eta = np.split(white, [len(own), len(own) + 1])
     if its.spec.intercept or shown.regressors.centred:  # a flat intercept, or flat cuts, take up the constant
         columns -= np.outer(columns @ (weights * constant) / (constant**2 @ weights), constant)
     whole = posterior.model.statistics.root[0, 0] ** 2 / design.weights.sum()  # as these may be a sample of the rows
     scale = 1.0 if design is posterior.model.design else whole
-    return np.append(np.zeros(listed), scale * (columns * of_eta) @ weights)
+    return np.append(np.zeros(listed), scale * (columns * with_eta) @ weights)
 
 
 def with_enough_basis(posterior: Posterior) -> Posterior:

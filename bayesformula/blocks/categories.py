@@ -37,7 +37,7 @@ def _of_utilities(block: PriorBlock, categories: Sequence[str]) -> Iterator[Prio
     m, variances, basis = len(categories) - 1, block.variances, dense(block.basis)
     if isinstance(variances, Inclusions):
         variances = replace(variances, sizes=m * variances.sizes)
-    elif m > 1 and (variances.local_size or variances.sharing(block.k).any()):
+    elif m > 1 and (variances.local_size or variances.log_variances(variances.start(), np.zeros(0)).size > 1):
         for category, loadings in zip(categories, np.vstack([-np.ones(m), np.eye(m)]) / np.sqrt(2), strict=True):
             yield replace(block, basis=np.kron(loadings[:, None], basis), predictor=category)
         return

@@ -1,6 +1,6 @@
 """What a model has learned from its formula and training rows, and its replay on any other rows."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.arrays import Integers
+from bayesformula.blocks.base import prefixed
 from bayesformula.design.batches import Source, open_source
 from bayesformula.design.columns import Column
 from bayesformula.design.factors import Factor, ResponseFactor, source_of
@@ -199,6 +200,10 @@ class Spec:
     def log_odds(self) -> int:
         """How many sets of coefficients the main formula has: one for each of the `categories` but the first."""
         return max(len(self.categories) - 1, 1)
+
+    def rows_of(self, names: Sequence[str]) -> list[str]:
+        """Return what results call some coefficients of the main formula, in each of the `log_odds`."""
+        return [prefixed(category, name) for category in self.categories[1:] or [""] for name in names]
 
     @property
     def stated_further(self) -> Mapping[str, Further]:

@@ -53,7 +53,7 @@ def approximate_conflicts(
     first = len(gram) - 1 - bound.basis.shape[1]
     pairs = zip(bound.blocks, bound.placed, strict=True)
     of_main: list[tuple[tuple[PriorBlock, ...], slice]] = [
-        ((block,), part.z) for block, part in pairs if not abs(block.basis[len(model.spec.names) :]).sum()
+        ((block,), part.z) for block, part in pairs if not abs(block.basis[model.main_width :]).sum()
     ]
     spectra = []
     for blocks, z in of_main or [((), slice(0, 0))]:
@@ -141,7 +141,7 @@ def _of_densities(model: Model, spectrum: Spectrum) -> str | None:
 
 
 def _name(model: Model, bound: BoundPrior, coordinate: int) -> str:
-    return repr(model.spec.names[int(abs(bound.basis[:, [coordinate]]).argmax())])
+    return repr(model.names[int(abs(bound.basis[:, [coordinate]]).argmax())])
 
 
 def _far_outside(culprit: str) -> str:

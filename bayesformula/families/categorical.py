@@ -85,8 +85,7 @@ class _Categorical(OfCategories):
             odds -= (shift := odds.max(axis=0))
         return np.exp(odds, out=odds), odds.sum(axis=0), shift
 
-    def _cumulative(self, eta: Floats) -> Floats:
-        """Return P(y ≤ each level but the last)."""
+    def cumulative(self, theta: Floats, eta: Floats) -> Floats:
         odds, total, _ = self._odds(eta)
         return np.asarray(np.roll(odds, 1, axis=0)[:-1].cumsum(axis=0) / total)
 
@@ -112,23 +111,16 @@ class _Categorical(OfCategories):
         odds, total, _ = self._odds(eta)
         return np.asarray(odds[position - 1] / total)
 
-    def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        """Return the mean of the `values`."""
-        return np.asarray(self.values[-1] - np.tensordot(np.diff(self.values), self._cumulative(eta), 1))
-
-    def variance(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        square = self.values[-1] ** 2 - np.tensordot(np.diff(self.values**2), self._cumulative(eta), 1)
-        return np.asarray(square - self.mean(theta, eta, rows) ** 2)
-
     def cdf(self, theta: Floats, eta: Floats, rows: Rows, value: Floats) -> Floats:
         odds, total, _ = self._odds(eta)
         return np.asarray((odds * (np.roll(self.values, -1)[:, None, None] <= value)).sum(axis=0) / total)
 
     def cdf_bounds(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
-        return self.cdf(theta, eta, rows, self.observed[rows] - 0.5), self.cdf(theta, eta, rows, self.observed[rows])
+        y = self.observed[rows]
+        return self.cdf(theta, eta, rows, y - 0.5), self.cdf(theta, eta, rows, y + 0.5)
 
     def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
-        return np.asarray(self.values[(probability > self._cumulative(eta)).sum(axis=0)])
+        return np.asarray(self.values[(probability > self.cumulative(theta, eta)).sum(axis=0)])
 
 
 class _Likelihood(CategoryLikelihood):
@@ -139,6 +131,10 @@ class _Likelihood(CategoryLikelihood):
         "levels, unless it states each coefficient's own distribution."
     )
     if_misshapen = "Look for a missing term or interaction."
+
+    def residual_notes(self) -> list[str]:
+        fitted = f"They take the levels in their listed order, and fitted values are those of {self.categories[1]}."
+        return [*super().residual_notes(), fitted]
 
     def facts(self) -> dict[str, str]:
         return super().facts() | {"Levels": f"{self.listing(', ')}; log odds are against {self.categories[0]}"}

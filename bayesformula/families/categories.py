@@ -1,6 +1,7 @@
 """What the families of ordered and unordered categories share: a probability for each, in place of one mean."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -62,6 +63,22 @@ class OfCategories(Distribution):
     @abstractmethod
     def probability(self, theta: Floats, eta: Floats, position: int) -> Floats:
         """Return the probability of one category."""
+
+    @abstractmethod
+    def cumulative(self, theta: Floats, eta: Floats) -> Iterable[Floats]:
+        """Return P(y ≤ each category but the last), in their listed order."""
+
+    def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        """Return the mean of the `values`."""
+        return self._expected(self.values, theta, eta)
+
+    def variance(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        above_least = self.values - self.values[0]
+        return self._expected(above_least**2, theta, eta) - self._expected(above_least, theta, eta) ** 2
+
+    def _expected(self, scores: Floats, theta: Floats, eta: Floats) -> Floats:
+        steps = zip(np.diff(scores), self.cumulative(theta, eta), strict=True)
+        return np.asarray(scores[-1] - sum(step * below for step, below in steps))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

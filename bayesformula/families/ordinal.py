@@ -1,6 +1,6 @@
 """Ordered categories, as stretches of a latent scale."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -205,13 +205,8 @@ class _Ordinal(OfCategories):
         lower, upper = self._ends(theta, eta, np.array([position]))
         return self.latent.cdf(np.minimum(upper, -lower)) - self.latent.cdf(np.minimum(lower, -upper))
 
-    def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        """Return the mean of the `values`."""
-        return self._expected(self.values, theta, eta)
-
-    def variance(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        above_least = self.values - self.values[0]
-        return self._expected(above_least**2, theta, eta) - self._expected(above_least, theta, eta) ** 2
+    def cumulative(self, theta: Floats, eta: Floats) -> Iterable[Floats]:
+        return (self.latent.cdf(cut[:, None] - eta) for cut in self.cuts.cuts(theta).T)
 
     def cdf(self, theta: Floats, eta: Floats, rows: Rows, value: Floats) -> Floats:
         reached = np.broadcast_to(np.searchsorted(self.values, value, side="right"), eta.shape)
@@ -220,10 +215,6 @@ class _Ordinal(OfCategories):
     def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
         latent = eta + self.latent.quantile(probability)
         return np.asarray(self.values[sum(latent > cut[:, None] for cut in self.cuts.cuts(theta).T)])
-
-    def _expected(self, scores: Floats, theta: Floats, eta: Floats) -> Floats:
-        steps = zip(np.diff(scores), self.cuts.cuts(theta).T, strict=True)
-        return np.asarray(scores[0] + sum(step * self.latent.cdf(eta - cut[:, None]) for step, cut in steps))
 
     def _padded(self, theta: Floats) -> Floats:
         ends = np.full((len(theta), 1), _BEYOND)

@@ -40,7 +40,9 @@ def group_priors(given: GroupPrior, spec: Spec) -> dict[frozenset[str], priors.G
     """
     if given is None:
         return {}
-    groupings = {grouping_key(term.label): term.label for term in spec.groups}
+    named = [(term.label, term) for term in spec.groups]
+    named += [(term.grouping, term) for term in spec.groups if term.category]  # which then speaks of every category
+    groupings = {grouping_key(name): name for name, _ in named}
     if not groupings:
         raise BayesFormulaError("group_prior was given, but the formula has no group term such as (1 | g).")
     if not isinstance(given, Mapping):
@@ -49,7 +51,7 @@ def group_priors(given: GroupPrior, spec: Spec) -> dict[frozenset[str], priors.G
                 "group_prior was given, but the main formula has no group term. Name the grouping, as in "
                 f"group_prior={{{spec.groups[0].label!r}: ...}}."
             )
-        return dict.fromkeys((grouping_key(term.label) for term in main), _checked(given, main))
+        return dict.fromkeys((grouping_key(term.grouping) for term in main), _checked(given, main))
     found = {}
     for name, one in given.items():
         key = grouping_key(name)
@@ -58,7 +60,7 @@ def group_priors(given: GroupPrior, spec: Spec) -> dict[frozenset[str], priors.G
                 f"group_prior names {name!r}, which is not a grouping. {suggestion(name, groupings.values())}"
             )
         if one is not None:
-            found[key] = _checked(one, [term for term in spec.groups if grouping_key(term.label) == key])
+            found[key] = _checked(one, [term for label, term in named if grouping_key(label) == key])
     return found
 
 

@@ -11,7 +11,7 @@ from scipy import linalg
 
 from bayesformula import priors
 from bayesformula.arrays import Floats, Integers, placed
-from bayesformula.blocks.base import Block, prefixed
+from bayesformula.blocks.base import Block
 from bayesformula.blocks.categories import across_categories
 from bayesformula.blocks.groups import Group, group_block
 from bayesformula.blocks.prior import BoundPrior, joined
@@ -30,6 +30,7 @@ from bayesformula.model.groups import bind_group, differing_groupings, grouping_
 from bayesformula.noise.sampling import Sampling
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
 from bayesformula.priors.base import Prior, Regressors, ends_of
+from bayesformula.priors.by_row import placed_by_row
 from bayesformula.priors.scales import Jeffreys
 from bayesformula.priors.smooths import beside_smooths, straightened
 
@@ -134,13 +135,18 @@ class Model:
         """The number of coefficients in β."""
         return int(self.spec.span(["", *self.likelihood.further][-1]).stop)
 
+    @property
+    def main_width(self) -> int:
+        """The number of leading coefficients in β that are the main formula's, in all the categories."""
+        return self.spec.log_odds * len(self.spec.names)
+
     @cached_property
     def main_bound(self) -> BoundPrior:
         """The prior of the main formula's coefficients, in all the categories for which it is repeated."""
         bound = self.predictors[""].bound
         if not self.spec.categories or len(bound.centre) > len(self.spec.names):
             return bound
-        return across_categories(bound, self.spec.categories)
+        return across_categories(bound, self.spec.categories, self.prior.of_rows(self.regressors))
 
     @cached_property
     def bound(self) -> BoundPrior:
@@ -155,8 +161,8 @@ class Model:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The names of all the coefficients in β."""
-        main = (prefixed(category, name) for category in self.spec.categories[1:] or [""] for name in self.spec.names)
-        return (*main, *(name for one in self.further.values() for name in one.summary_rows.names))
+        further = (name for one in self.further.values() for name in one.summary_rows.names)
+        return (*self.spec.rows_of(self.spec.names), *further)
 
     @cached_property
     def listed(self) -> Integers:
@@ -214,7 +220,8 @@ class Model:
 
     def _bound_group(self, term: GroupTerm) -> Group:
         key = grouping_key(term.label)
-        asked = self.group_priors.get(key, priors.Group())
+        shared = self.group_priors.get(grouping_key(term.grouping)) if self.spec.categories else None
+        asked = self.group_priors.get(key, shared or priors.Group())
         if term.predictor in self.further:
             predictor = self.further[term.predictor]
             regressors, prior, scale = predictor.regressors, predictor.prior, predictor.typical_sd
@@ -256,7 +263,7 @@ class Model:
         """The same rows and terms under another prior. The prior on σ stays, unless it names its own."""
         family = self.family if prior.sigma is None else self.family.with_sigma(prior.sigma)
         default = self.default_prior
-        whole = beside_smooths(prior.placed(self.spec, default), self.spec, default)
+        whole = beside_smooths(placed_by_row(prior, self.spec, default), self.spec, default)
         model = replace(self, family=family, given_prior=whole)
         if family is self.family:  # then these parts, which know nothing of the prior, need not be bound again
             vars(model).update({name: vars(self)[name] for name in vars(self).keys() & _FREE_OF_PRIOR})

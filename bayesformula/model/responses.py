@@ -22,6 +22,7 @@ from bayesformula.model.model import Model
 Groups: TypeAlias = bool | Literal["new"]
 
 _MOST_SIMULATED = 500_000_000  # numbers, 4 GB
+_SOBOL_PAIRS = 128  # which average a probability to about 0.002 over effects with sds of 1, and to 0.005 at 2
 _LOG_NORMAL_SD = 4  # beyond which the closed form soon overflows, where the nodes do not
 _MOST_NODES = 24  # which average a logistic curve to about 0.002 over effects with an sd of 4
 
@@ -37,6 +38,7 @@ class Responses:
     outcomes: Outcomes
     groups: Sequence[Group]
     fresh_effects: bool = False  # whether the interval of μ is that of one unseen level, not of their average
+    predictor: str = ""  # see `on_link_scale`
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -47,9 +49,9 @@ class Responses:
         """Return them as if they owed nothing to the observed residuals."""
         return replace(self, outcomes=self.outcomes.afresh())
 
-    def on_link_scale(self) -> "Responses":
-        """Return them with the main η itself for the mean."""
-        return self if self.outcomes.linear else replace(self, outcomes=_LinkScale())
+    def on_link_scale(self, predictor: str = "") -> "Responses":
+        """Return them with the main η itself for the mean. `Predictor.means` also takes that of another predictor."""
+        return self if self.outcomes.linear else replace(self, outcomes=_LinkScale(), predictor=predictor)
 
     def of_category(self, position: int) -> "Responses":
         """Whether the response is one of the likelihood's `categories`, so that the mean is its probability."""
@@ -171,10 +173,25 @@ class Responses:
 _hermite_rule = cache(special.roots_hermitenorm)
 
 
+@cache
+def _normal_points(dimensions: int) -> Floats:
+    """Return opposite pairs of Sobol points that have exactly the mean and the covariance of standard normals."""
+    from scipy.stats import qmc
+
+    size = max(_SOBOL_PAIRS, 2 ** (2 * dimensions).bit_length())
+    points = special.ndtri(qmc.Sobol(dimensions, seed=0).random(size))
+    left, _, right = np.linalg.svd(points, full_matrices=False)
+    return np.sqrt(size) * np.vstack([left @ right, -left @ right])
+
+
 def _over_normals(function: Callable[[Floats], Floats], eta: Floats, sds: Mapping[int, Floats]) -> Floats:
-    """Average a function over independent normal shifts of some predictors, by Gauss–Hermite quadrature."""
+    """Average a function over independent normal shifts of some predictors, by Gauss–Hermite or Sobol points."""
     if not sds:
         return function(eta)
+    if len(sds) > 2:  # a grid would have too many nodes
+        scales = np.stack(np.broadcast_arrays(*(sds.get(k, 0.0) for k in range(len(eta)))))
+        points = _normal_points(len(eta))[..., None, None]
+        return np.asarray(sum(function(eta + point * scales) for point in points) / len(points))
     (k, sd), *others = sds.items()
     # Narrow effects need few nodes: these give the mean of a logistic or an exponential curve to five digits.
     nodes, weights = _hermite_rule(int(np.fmin(3 + 3 * sd.max() + 2 * sd.max() ** 2, _MOST_NODES)))

@@ -105,9 +105,8 @@ def shared_with(model: Model, part: Design) -> Shared:
 
 def prior_within(model: Model, part: Model) -> BoundPrior | None:
     """Return a sub-model's prior in terms of the model's own β, or None if its further predictors are others."""
-    copies = model.spec.log_odds
-    further = model.width - copies * len(model.spec.names)
-    if part.width - copies * len(part.spec.names) != further:
+    copies, further = model.spec.log_odds, model.width - model.main_width
+    if part.width - part.main_width != further:
         return None
     if part.spec.structure == model.spec.structure:
         return part.bound
@@ -189,7 +188,9 @@ def constrained(model: Model, rows: Floats, values: Floats) -> Model | None:
 def unnamed(model: Model, equalities: Floats, values: Floats, inequalities: Floats) -> Shared:
     """Return the main coefficients that change no combination of a hypothesis, about a point where it holds."""
     p, copies = len(model.spec.names), model.spec.log_odds
-    named = np.vstack([equalities, inequalities])[:, : copies * p].reshape(-1, p)  # a term is tested in all categories
+    named = np.vstack([equalities, inequalities])[:, : model.main_width].reshape(
+        -1, p
+    )  # a term is tested in all categories
     k = _rank(named)
     _, upper, order = linalg.qr(unit_columns(named.T)[0].T, mode="economic", pivoting=True)
     directions = np.zeros((len(order), len(order) - k))

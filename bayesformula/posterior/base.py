@@ -144,8 +144,8 @@ class Posterior(ABC):
         model = self.model
         flat = model.bound.flat_names
         words = [model.prior.describe()]
-        if 0 < len(flat) < len(model.spec.names):
-            words.append(f"Here the prior is flat for {quoted(flat, 12)}.")
+        if 0 < len(flat) < model.main_width:
+            words.append(f"Here the prior is flat for {quoted(dict.fromkeys(flat), 12)}.")
         return [Part("Coefficients β", model.prior.lines(), words)]
 
     def further_columns(self) -> dict[str, Floats]:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesformula.blocks.base import prefixed
 from bayesformula.distributions.sampled import Sampled
 from bayesformula.errors import ConvergenceWarning, Note, quoted
 from bayesformula.model import Model
@@ -14,8 +13,7 @@ from bayesformula.numerics.diagnostics import ESS_LIMIT, R_HAT_LIMIT
 def convergence_notes(model: Model, draws: Sampled, cause: Callable[[], str | None] = lambda: None) -> tuple[Note, ...]:
     """Empty if all is well. An engine may know of a `cause` that more draws would not mend."""
     spec = model.spec
-    main = [*spec.names[: spec.listed], *(term.name for term in spec.smooths for _ in term.columns)]
-    names = [prefixed(category, name) for category in spec.categories[1:] or [""] for name in main]
+    names = spec.rows_of([*spec.names[: spec.listed], *(term.name for term in spec.smooths for _ in term.columns)])
     for name, predictor in model.further.items():
         own = predictor.regressors.spec
         names += [

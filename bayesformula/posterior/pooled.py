@@ -52,7 +52,7 @@ class PooledPosterior(Posterior):
             with in_frame(number):
                 if categories is not None and not categories.equals(model.likelihood.categories):
                     raise BayesFormulaError(
-                        f"{model.spec.response!r} has other categories than in the first frame, so the cuts differ. "
+                        f"{model.spec.response!r} has other categories than in the first frame, so the models differ. "
                         "Impute only categories that were observed, or merge the rare ones."
                     )
                 related = partial(fitter.related, number, method=fitter.settings.method)
@@ -268,8 +268,8 @@ class PooledResponses(Responses):
     def afresh(self) -> Responses:
         return self.of([part.afresh() for part in self.parts])
 
-    def on_link_scale(self) -> Responses:
-        return self.of([part.on_link_scale() for part in self.parts])
+    def on_link_scale(self, predictor: str = "") -> Responses:
+        return self.of([part.on_link_scale(predictor) for part in self.parts])
 
     def of_category(self, position: int) -> Responses:
         return self.of([part.of_category(position) for part in self.parts])

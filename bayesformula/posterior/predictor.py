@@ -113,7 +113,7 @@ class PredictorFromDraws(Predictor):
     def means(self, responses: Responses) -> Floats:
         if responses.outcomes.linear:
             require_determined(responses.design, self.absorbed)
-            return mean_linear_predictor(responses.design, self.centre, self.draws.effects)
+            return mean_linear_predictor(responses.design, self.centre, self.draws.effects, responses.predictor)
         return self._summaries(replace(responses, fresh_effects=False), None)[:, 0]
 
     def of_mean(self, responses: Responses, alpha: float) -> Floats:

@@ -49,12 +49,15 @@ class Listing:
         every = {"".join(label): {"".join(label), label[0]} for label in facts} | rows
         hidden = _named(fits, every, drop, "drop")
         if keep is not None:
-            estimates = {*(name for fit in fits for name in fit.model.spec.names), *map("".join, answers)}
+            estimates = {
+                *(name for fit in fits for name in fit.model.names[: fit.model.main_width]),
+                *map("".join, answers),
+            }
             hidden |= estimates - _named(fits, every, keep, "keep")
         if hidden and hidden.issuperset(rows):
             raise BayesFormulaError("keep and drop leave no row to show. Keep at least one.")
         specs = [fit.model.spec for fit in fits]
-        terms = [(term.name, {spec.names[j] for j in term.columns}) for spec in specs for term in spec.terms]
+        terms = [(term.name, _rows_of(spec, term)) for spec in specs for term in spec.terms]
         left_out = dict.fromkeys(name for name, own in terms if own <= hidden)
         alone = hidden.difference(*(own for _, own in terms if own <= hidden))
         omitted = [*(name for name in rows if name in alone), *left_out]
@@ -82,6 +85,10 @@ class Listing:
     def _renamed(self, row: Row, name: str) -> Row:
         label = self.labels.get(name, name) + row.label.removeprefix(name)
         return row._replace(label=label, parts=[self._renamed(part, name) for part in row.parts])
+
+
+def _rows_of(spec: Spec, term: Term) -> set[str]:
+    return set(spec.rows_of([spec.names[j] for j in term.columns]))
 
 
 def fixed_term(spec: Spec, name: str) -> Term | None:
@@ -115,7 +122,7 @@ def _named(fits: Sequence[Posterior], rows: Mapping[str, set[str]], chosen: Chos
         own = {row for row, names in rows.items() if name in names}
         for spec in (fit.model.spec for fit in fits):
             if term := fixed_term(spec, name):
-                own.update(spec.names[j] for j in term.columns)
+                own |= _rows_of(spec, term)
         if not own:
             raise _unknown(fits, rows, argument, name)
         found |= own
@@ -135,7 +142,8 @@ def _labels(fits: Sequence[Posterior], rename: Renaming, others: Sequence[Label]
         for columns, product in spec.layout.products:
             parts = [[_part(name, label, names) for name in coding.names] for label, coding in product]
             joined = (":".join(reversed(backwards)) for backwards in itertools.product(*reversed(parts)))
-            labels |= {old: names.get(old, new) for old, new in zip(spec.names[columns], joined, strict=True)}
+            new = [names.get(*pair) for pair in zip(spec.names[columns], joined, strict=True)]
+            labels |= dict(zip(spec.rows_of(spec.names[columns]), spec.rows_of(new), strict=True))
     return labels | given
 
 

@@ -239,6 +239,10 @@ class Prior(Checked, ABC):
         """The same prior with the defaults that depend on the data filled in."""
         return self
 
+    def of_rows(self, regressors: Regressors) -> list[tuple[str, BoundPrior]]:
+        """Return the priors that take the place of `bind` for some coefficients of single categories."""
+        return []
+
     def check(self, spec: Spec, bound: BoundPrior) -> None:
         """Refuse it if some of it does nothing in the model that the user wrote."""
 

@@ -21,6 +21,8 @@ class Share(NamedTuple):
     prior: Prior
     label: str
     whole: bool = False  # whether the intercept is the prior's too, as it would be in a model of these terms alone
+    category: str = ""  # the one level of a categorical response for which it takes the place of the other shares
+    column: str = ""  # the one coefficient that it then speaks of, if not of all
 
     def present(self, spec: Spec) -> list[Term]:
         """Return those of the share's terms that a model or sub-model has."""
@@ -57,12 +59,22 @@ class ByTerm(Prior):
         parts: dict[int, BoundPrior] = {}
         # Priors that depend on spans are made orthogonal to the flat columns of the others, so they come last.
         for position, share in sorted(enumerate(self.shares), key=lambda pair: pair[1].prior.spans_only):
+            if share.category:
+                continue
             part = parts[position] = self._bound(share, regressors)
             is_slope = [name != INTERCEPT.name or not regressors.spec.intercept for name in part.flat_names]
             if any(is_slope):
                 before = x[:, :0] if regressors.controls is None else regressors.controls
                 regressors = replace(regressors, controls=np.hstack([before, x @ part.flat[:, is_slope]]))
         return joined([parts[position] for position in sorted(parts)])
+
+    def of_rows(self, regressors: Regressors) -> list[tuple[str, BoundPrior]]:
+        found = []
+        for share in (share for share in self.shares if share.category):
+            columns = [j if share.column in ("", name) else -1 for j, name in enumerate(regressors.spec.names)]
+            found.append((share.category, self._bound(share, regressors).embedded(np.array(columns), len(columns))))
+            share.prior.check(share.view(regressors.spec), found[-1][1])
+        return found
 
     def _bound(self, share: Share, regressors: Regressors) -> BoundPrior:
         """One share's prior, in terms of all the coefficients."""
@@ -89,7 +101,7 @@ class ByTerm(Prior):
         return self._with([share.prior.resolved(view) for share, view in zip(self.shares, views, strict=True)])
 
     def check(self, spec: Spec, bound: BoundPrior) -> None:
-        for share in self.shares:
+        for share in (share for share in self.shares if not share.category):
             view = share.view(spec)
             flat = tuple(name for name in bound.flat_names if name in view.names[view.intercept and not share.whole :])
             share.prior.check(view, replace(bound, flat_names=flat))

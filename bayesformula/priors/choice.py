@@ -84,7 +84,7 @@ class TermMapping(Prior):
         raise TypeError("A mapping is placed in a model before it is bound.")
 
     def placed(self, spec: Spec, default: Prior) -> Prior:
-        entries = [([_term_name(name, spec) for name in names], prior) for names, prior in self.entries]
+        entries = [([term_name(name, spec) for name in names], prior) for names, prior in self.entries]
         named = [name for names, _ in entries for name in names]
         if twice := sorted({name for name in named if named.count(name) > 1}):
             raise BayesFormulaError(f"prior names {quoted(twice)} twice. Give each term one prior.")
@@ -112,7 +112,7 @@ class TermMapping(Prior):
         return ByTerm((Share(tuple(flat), flat_prior, _label(flat), whole), *shares))
 
 
-def _term_name(name: str, spec: Spec) -> str:
+def term_name(name: str, spec: Spec) -> str:
     """Return the name of the term that a key means, as the model spells it."""
     if name == _OTHERS or (name == INTERCEPT.name and spec.intercept):
         return name

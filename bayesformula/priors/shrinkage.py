@@ -55,7 +55,7 @@ class Ridge(Shrinkage):
 
     def tail_df(self, regressors: Regressors) -> int:
         """Return the degrees of freedom of the prior of a learned penalty^−½."""
-        return 1 if regressors.normal_errors else TAIL_DF + max(regressors.cuts, 1)
+        return 1 if regressors.normal_errors else TAIL_DF + max(regressors.cuts, regressors.spec.log_odds)
 
     def describe(self) -> str:
         penalty = "learned, with 1/√penalty ~ HalfCauchy(1), or half-t where the errors are not normal"
@@ -75,8 +75,9 @@ class Ridge(Shrinkage):
         if self.penalty != "evidence" or not regressors.slopes.any():
             return self
         bound = self.bind(regressors)
-        if unknown_scalars(bound) > 1:
-            raise BayesFormulaError("penalty='evidence' needs a known or conjugate sigma. Use penalty=None.")
+        if unknown_scalars(bound) > 1 or regressors.spec.categories:
+            need = "a numeric response" if regressors.spec.categories else "a known or conjugate sigma"
+            raise BayesFormulaError(f"penalty='evidence' needs {need}. Use penalty=None.")
         spectrum = Spectrum.of(regressors.data, bound)
         try:
             log_variance = best_log_variance(Solution(spectrum))

@@ -65,6 +65,9 @@ class WithSmooths(Prior):
         straight = self.straight.resolved(straightened(regressors)[0])
         return replace(self, straight=straight, given=straight if self.given is self.straight else self.given)
 
+    def of_rows(self, regressors: Regressors) -> list[tuple[str, BoundPrior]]:
+        return self.straight.of_rows(regressors)
+
     def check(self, spec: Spec, bound: BoundPrior) -> None:
         self.straight.check(spec, bound)
 

@@ -47,7 +47,7 @@ class Prediction:
         DataFrame
             ``mean`` and ``mean_se``, the posterior mean and sd of the mean response; ``mean_ci_lower`` and
             ``mean_ci_upper``, its interval; ``obs_ci_lower`` and ``obs_ci_upper``, that of a new observation.
-            Under ``Ordinal`` each row has a line for each category, with the first four columns for its probability.
+            For categories, each row has a line for each category, with the first four columns for its probability.
             A Poisson or fractional model under a sandwich has only a mean, so its last two columns are NaN.
         """
         if self._categories is not None:
@@ -57,13 +57,13 @@ class Prediction:
 
     @property
     def predicted_mean(self) -> pd.Series:
-        """The posterior mean of the mean response; under ``Ordinal``, a frame of the categories' probabilities."""
+        """The posterior mean of the mean response; for categories, a frame of their probabilities."""
         return self._by_row(_means if self._categories is None else partial(_probabilities, self._categories))
 
     @property
     def linear_predictor(self) -> pd.Series:
-        """The posterior mean of η."""
-        return self._by_row(_links)
+        """The posterior mean of η; under ``Categorical``, a frame of the log odds against the first level."""
+        return self._by_row(partial(_log_odds, self._categories) if self._design.spec.categories else _links)
 
     @property
     def se_obs(self) -> pd.Series:
@@ -175,6 +175,14 @@ def _means(predictor: Predictor, responses: Responses) -> pd.Series:
 
 def _links(predictor: Predictor, responses: Responses) -> pd.Series:
     return _means(predictor, responses.on_link_scale())
+
+
+def _log_odds(categories: pd.Index, predictor: Predictor, responses: Responses) -> pd.DataFrame:
+    first, _, *others = responses.design.spec.categories
+    table = pd.concat([_means(predictor, responses.on_link_scale(name)) for name in ("", *others)], axis=1)
+    if first in responses.names:
+        table -= _means(predictor, responses.on_link_scale(first)).to_numpy()[:, None]
+    return table.set_axis(categories[1:].tolist(), axis=1)
 
 
 def _probabilities(categories: pd.Index, predictor: Predictor, responses: Responses) -> pd.DataFrame:

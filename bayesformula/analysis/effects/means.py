@@ -97,6 +97,11 @@ class OnGrid:
     @cached_property
     def _balanced(self) -> Balanced:
         model = stacked_model(self.posterior)
+        if model.spec.log_odds > 1:
+            raise BayesFormulaError(
+                "Unordered categories have no single scale for marginal means or slopes. For their probabilities, use "
+                "avg_predictions(), avg_comparisons() or avg_slopes() with data='balanced'; for log odds, contrast()."
+            )
         return Balanced(model, ReferenceGrid.of_mean(model.design).held(self.at), self.weights)
 
     def _table(self, quantities: Quantities, way_back: Callable[[Model], _WayBack]) -> pd.DataFrame:
@@ -112,7 +117,7 @@ class OnGrid:
 def _way_to_means(model: Model) -> _WayBack:
     if model.likelihood.categories is not None:
         raise BayesFormulaError(
-            "Ordered categories have no mean to carry back to. Leave back_transform out for the latent scale, or see "
+            "Categories have no mean to carry back to. Leave back_transform out for the latent scale, or see "
             "avg_predictions() for each category's probability."
         )
     link = model.family.link_function
@@ -171,7 +176,7 @@ def contrast(posterior: Posterior, given: Any, alpha: float) -> pd.DataFrame:
             rows[j] = _weights(item, names, parameters)
         labels.append(item if isinstance(item, str) else _written(rows[j], names))
     index = given.index if isinstance(given, pd.DataFrame) else pd.Index(labels)
-    weights = np.zeros((len(rows), posterior.model.spec.log_odds * len(posterior.model.spec.names)))
+    weights = np.zeros((len(rows), posterior.model.main_width))
     weights[:, posterior.model.listed] = rows
     return Linear.of(index, posterior, weights, constants).table(alpha)
 

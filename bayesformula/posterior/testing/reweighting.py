@@ -51,7 +51,7 @@ class Fitted(NamedTuple):
         return cls(evidence, relative).with_draws(posterior.model, trace.take(_some(posterior, _REWEIGHTED)), chains)
 
     def with_draws(self, model: Model, draws: Draws, chains: int) -> "Fitted":
-        main = draws.coefficients[:, : model.spec.log_odds * len(model.spec.names)]
+        main = draws.coefficients[:, : model.main_width]
         return self._replace(coefficients=main, sigma=draws.unit, spread=model.likelihood.spread(draws), chains=chains)
 
 

@@ -2,17 +2,20 @@
 
 Let some slopes of size t put every row on the right side of m flat cuts, of which a binary response has one: its
 intercept. Each cut then fits anywhere in a gap that widens with t, so p(y | t) grows as tᵐ. The evidence diverges
-unless the prior probability of a size beyond t falls faster than that.
+unless the prior probability of a size beyond t falls faster than that. Unordered categories that fall into m + 1
+separated sets leave m intercepts free in the same way.
 """
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import optimize, sparse
+from scipy.sparse import csgraph
 
 from bayesformula.arrays import Floats, Integers, spaced
 from bayesformula.blocks.prior import PriorBlock, dense
 from bayesformula.errors import ImproperPosteriorError
+from bayesformula.families.categories import OfCategories
 from bayesformula.families.distribution import Distribution
 from bayesformula.model import Model
 
@@ -24,12 +27,13 @@ _STEEPEST = 1e7  # slope of a standardised column. A gap that needs a steeper on
 
 def has_infinite_evidence(model: Model, distribution: Distribution, blocks: Sequence[PriorBlock]) -> bool:
     """Whether one of some `blocks` of the model's prior can separate the outcomes, and has too heavy a tail."""
-    if not distribution.ranks or not (distribution.location.any() or "Intercept" in model.bound.flat_names):
+    outcomes = len(model.spec.categories) or distribution.ranks
+    if not outcomes or not (distribution.location.any() or "Intercept" in model.bound.flat_names):
         return False
     return any(
         _separates(distribution, np.hstack([model.bound.flat, basis]), block.variances.decay)
         for block in blocks
-        if block.variances.decay < distribution.ranks
+        if block.variances.decay < outcomes
         for basis in _growing_together(block)
     )
 
@@ -53,11 +57,40 @@ def _separates(distribution: Distribution, directions: Floats, decay: float) -> 
     size = _FIRST_ROWS + _GROWTH * directions.shape[1]
     while True:
         some = distribution.on(design.take(spaced(design.n, size)))
-        if _gaps(some.design.x() @ directions, *some.outcome_ranks(), some.ranks - 1) < decay:
+        if isinstance(some, OfCategories) and not some.ranks:
+            gaps = _separated_sets(some, directions) - 1
+        else:
+            gaps = _gaps(some.design.x() @ directions, *some.outcome_ranks(), some.ranks - 1)
+        if gaps < decay:
             return False
         if size >= design.n:
             return True
         size *= _GROWTH
+
+
+def _standardised(columns: Floats) -> Floats:
+    """Leave out any constant, for which the cuts or intercepts stand in."""
+    sds = columns.std(axis=0)
+    varying = sds > _ROUND_OFF * np.abs(columns).max(axis=0)
+    return np.asarray((columns - columns.mean(axis=0))[:, varying] / sds[varying])
+
+
+def _separated_sets(distribution: OfCategories, directions: Floats) -> int:
+    """Count the sets of unordered categories that some utilities u, linear in the columns, keep apart in every row.
+
+    A linear programme maximises Σ gapⱼₖ within [0, 1], with uⱼ ≥ uₖ + gapⱼₖ in the rows of category j.
+    """
+    design, count = distribution.design, len(distribution.values)
+    used = directions.reshape(count - 1, len(design.spec.names), -1).any(axis=(0, 2))
+    x = np.column_stack([np.ones(design.n), _standardised(design.x()[:, used])])
+    rows, others = np.nonzero(distribution.codes[:, None] != np.arange(count))
+    each, own = sparse.eye_array(count, format="csr"), distribution.codes[rows]
+    behind = [(each[others] - each[own]).multiply(column[rows, None]) for column in x.T]
+    constraints = sparse.hstack([*behind, sparse.eye_array(count**2, format="csr")[count * own + others]])
+    bounds = [(-_STEEPEST, _STEEPEST)] * count * x.shape[1] + [(0, 1)] * count**2
+    found = optimize.linprog([-(low == 0) for low, _ in bounds], constraints, np.zeros(len(rows)), bounds=bounds)
+    overlaps = found.x[-(count**2) :].reshape(count, count) < 0.5 if found.success else np.ones((1, 1))
+    return int(csgraph.connected_components(overlaps, directed=False)[0])
 
 
 def _gaps(columns: Floats, lowest: Integers, highest: Integers, cuts: int) -> int:
@@ -65,9 +98,7 @@ def _gaps(columns: Floats, lowest: Integers, highest: Integers, cuts: int) -> in
 
     It maximises Σ gapₖ within [0, 1], with η ≤ startₖ for outcomes of rank k and η ≥ startₖ + gapₖ for those of k + 1.
     """
-    sds = columns.std(axis=0)
-    varying = sds > _ROUND_OFF * np.abs(columns).max(axis=0)  # the cuts stand in for a constant
-    columns = (columns - columns.mean(axis=0))[:, varying] / sds[varying]
+    columns = _standardised(columns)
     below = lowest < cuts
     above = highest > 0
     identity = sparse.eye_array(cuts, format="csr")
