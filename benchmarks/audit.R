@@ -1,5 +1,5 @@
 # The maximum likelihood side of audit.py, with Wald intervals. It writes a row for each data set and quantity.
-for (package in c("MASS", "survival", "nlme", "lme4", "mgcv", "glmmTMB", "metafor", "survey", "sandwich")) {
+for (package in c("MASS", "nnet", "survival", "nlme", "lme4", "mgcv", "glmmTMB", "metafor", "survey", "sandwich")) {
   suppressMessages(library(package, character.only = TRUE))
 }
 given <- as.list(commandArgs(TRUE))
@@ -16,6 +16,7 @@ quantities <- function(d) {
   environment(f) <- environment()
   fit <- eval(parse(text = given$call))
   b <- if (inherits(fit, "glmmTMB")) fixef(fit)$cond else if (inherits(fit, "merMod")) fixef(fit) else coef(fit)
+  if (inherits(fit, "multinom")) b <- setNames(c(t(b)), make.unique(rep(colnames(b), nrow(b))))
   v <- attr(fit, "variance")
   if (is.null(v)) v <- if (inherits(fit, "glmmTMB")) vcov(fit)$cond else as.matrix(vcov(fit))
   v <- v[seq_along(b), seq_along(b), drop = FALSE]

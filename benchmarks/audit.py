@@ -72,7 +72,7 @@ def _quantities(scenario: Scenario, whole: pd.DataFrame, seen: pd.DataFrame, rng
     fit = blm(scenario.formula, impute(seen) if scenario.imputed else seen, family=response.family, **scenario.options)
     frame = fit.summary_frame().rename(lambda name: name.replace(" ", ""))
     for name, truth in (scenario.slopes | scenario.others).items():
-        yield "estimates", name, truth, *frame.loc[name, ["mean", "lower", "upper"]]
+        yield "estimates", name, truth, *frame.loc[response.rows.format(name), ["mean", "lower", "upper"]]
     if scenario.null:
         yield "test", "p", 0.0, fit.bayes_factor(drop=scenario.null).log, np.nan, np.nan
     if response.mean is None:

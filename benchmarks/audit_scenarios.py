@@ -24,6 +24,7 @@ class Response(NamedTuple):
     peer: str
     left: str = "y"
     continuous: bool = False
+    rows: str = "{}"  # what the summary calls a slope of η
 
 
 def _normal(rng: Generator, eta: Array, rows: pd.DataFrame) -> Array:
@@ -61,6 +62,16 @@ def _ordinal(*cuts: float) -> Response:
         return {"y": np.digitize(eta + rng.logistic(size=len(eta)), cuts)}
 
     return Response("ordinal", draw, None, "polr(update(f, factor(.) ~ .), d, Hess = TRUE)")
+
+
+def _choices(*others: float) -> Response:
+    """η is the log odds of level 1 against level 0. Each further level has some log odds less η/2."""
+
+    def draw(rng: Generator, eta: Array, rows: pd.DataFrame) -> dict[str, Any]:
+        utilities = np.column_stack([0 * eta, eta, *(one - eta / 2 for one in others)])
+        return {"y": (utilities + rng.gumbel(size=utilities.shape)).argmax(axis=1)}
+
+    return Response("categorical", draw, None, "multinom(f, d, Hess = TRUE, trace = FALSE)", rows="1[{}]")
 
 
 def _plain(family: Any, draw: Callable[[Generator, Array], Array], mean: Any, peer: str, **more: Any) -> Response:
@@ -602,6 +613,10 @@ FRESH = [
         _nulls(4),
         sets=100,
     ),
+    Scenario(
+        "Categorical, 5 levels, one rare, n 120", _choices(0, -1, -3), 120, _with(), {"treated": 1, "x": 0.8}, sets=100
+    ),
+    Scenario("Categorical, 3 levels, slope 8, n 300", _choices(0), 300, _with(), {"x": 8}, sets=100),
     Scenario(
         "Log-normal, 90% censored",
         _normal_times("lognormal", 0.1),

@@ -136,6 +136,13 @@ def cohort(rng: Generator) -> pd.DataFrame:
     return data.assign(days=np.minimum(life, followed), died=1 * (life < followed))
 
 
+def purchases(rng: Generator) -> pd.DataFrame:
+    """20,000 choices among five brands."""
+    data = numeric(rng, 20_000, 6)
+    utility = data.to_numpy() @ rng.normal(0, 0.4, (6, 5)) + rng.gumbel(size=(20_000, 5))
+    return data.assign(y=as_text(pd.Series(utility.argmax(axis=1))))
+
+
 class Workload(NamedTuple):
     simulate: Callable[[Generator], pd.DataFrame]
     formula: str
@@ -191,5 +198,8 @@ EVERYDAY = {
     "survival": Workload(
         cohort, "Surv(days, died) ~ age + male + x1 + x2", {"family": "weibull"},
         "survival", "survreg({}, data)", 0.25),
+    "choices": Workload(
+        purchases, "y ~ x1 + x2 + x3 + x4 + x5 + x6", {"family": "categorical"},
+        "nnet", "multinom({}, data, Hess = TRUE, trace = FALSE)", 2),
 }
 # fmt: on

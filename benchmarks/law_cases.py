@@ -28,6 +28,7 @@ RESPONSES: dict[str, tuple[str, Any]] = {
     "gamma": ("y", "gamma"),
     "beta": ("y", "beta"),
     "ordinal": ("y", "ordinal"),
+    "categorical": ("y", "categorical"),
     "weibull": ("Surv(y, event)", "weibull"),
     "censored lognormal": ("Surv(y, event)", "lognormal"),
     "censored gaussian": ("Surv(y, event)", "gaussian"),
@@ -77,6 +78,11 @@ class Case:
     @property
     def formula(self) -> str:
         return f"{RESPONSES[self.response][0]} ~ {' + '.join(self.terms)}{' | g' * self.absorbed}"
+
+    @property
+    def slope(self) -> str:
+        """The row of x."""
+        return "1[x]" if self.response == "categorical" else "x"
 
     def has(self, *parts: str) -> bool:
         return any(part in term for term in self.terms for part in parts)
@@ -157,6 +163,7 @@ def _response(response: str, eta: np.ndarray, rng: Generator) -> dict[str, np.nd
         "gamma": rng.gamma(3, np.exp(eta) / 3),
         "beta": rng.beta(8 * chance, 8 * (1 - chance)).clip(0.001, 0.999),
         "ordinal": np.digitize(eta + rng.logistic(size=len(eta)), [-0.5, 0.5, 1.5]),
+        "categorical": (np.outer(eta, [0, 1, -1]) + rng.gumbel(size=(len(eta), 3))).argmax(axis=1),
     }
     return {"y": by_name["zero-inflated" if response == "zeros by group" else response]}
 
@@ -219,7 +226,7 @@ def answers(fit: Fit, case: Case, new: pd.DataFrame, levels: tuple[Any, Any] = (
     if not fit.posterior.model.likelihood.discrete:
         asked["new rows"] = intervals(predicted, linear, ["obs_ci_lower", "obs_ci_upper"])
     if not case.has(":x"):
-        asked["slope"] = intervals(lambda alpha: fit.summary_frame(alpha).loc[["x"]], closed)
+        asked["slope"] = intervals(lambda alpha: fit.summary_frame(alpha).loc[[case.slope]], closed)
     asked |= {
         f"test of {term}": test(term) for term in case.terms if term in ("f", "dose", "d:f", "s(z)", "gp(z)", "(1 | g)")
     }

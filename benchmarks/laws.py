@@ -193,8 +193,8 @@ def update_in_stages(case: Case, rng: Generator) -> tuple[Answers, Answers]:
 def independent_data(case: Case, rng: Generator) -> tuple[Answers, Answers]:
     """The correlation between two fits' draws has the sd 1/√ESS."""
     fits = case.fit(), replace(case, data=simulated(case.response, rng)).fit()
-    draws = [fit.sample()["x"].rank()[:4000] for fit in fits]
-    effective = min(fit.summary_frame().get("ess_bulk", pd.Series({"x": 4000}))["x"] for fit in fits)
+    draws = [fit.sample()[case.slope].rank()[:4000] for fit in fits]
+    effective = min(fit.summary_frame().get("ess_bulk", pd.Series({"x": 4000}))[case.slope] for fit in fits)
     errors = np.array([min(effective, 4000) ** -0.5])
     return {"draws": Answer(np.corrcoef(*draws)[0, 1:], errors)}, {"draws": Answer(np.zeros(1), np.zeros(1))}
 

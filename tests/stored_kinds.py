@@ -102,6 +102,10 @@ KINDS = {
     "beta": kind("share ~ x", family="beta"),
     "weibull": kind("Surv(positive, event) ~ x", family="weibull"),
     "ordinal": kind("grade ~ x", family="ordinal"),
+    "categorical": kind("f ~ x", family="categorical", prior={"c[x]": priors.Normal(sd=1)}),
+    "categories_by_group": kind(
+        "f ~ s(x, k=4) + (1 | g)", family="categorical", group_prior={"g": priors.HalfNormal(1), "a[g]": 0.5}
+    ),
     "smooth": kind("y ~ f + s(x, k=4)"),
     "gp": kind("y ~ gp(x, k=3)"),
     "absorbed": kind("y ~ x | g + t", new=SEEN),

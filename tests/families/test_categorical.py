@@ -61,7 +61,7 @@ def test_few_rows_give_the_posterior_and_the_evidence_of_quadrature():
 
 @pytest.mark.parametrize(
     ("formula", "prior"),
-    [("y ~ x + f", None), ("y ~ f + s(x, k=5) + (1 | g)", None), ("y ~ x + f", "lasso"), ("y ~ f", "anova")],
+    [("y ~ x + f", None), ("y ~ f + s(x, k=8) + (1 | g)", None), ("y ~ x + f", "lasso"), ("y ~ f", "anova")],
 )
 def test_no_level_is_special(formula, prior):
     data = DATA[:40]
@@ -107,10 +107,10 @@ def test_rows_are_found_by_name_beside_a_smooth():
     assert "\ncar[Intercept]" not in table
 
 
-def test_the_smooths_of_many_rows_use_up_their_coefficients():
-    """Each level's edf must count the information that ties it to the others, or it would exceed its three columns."""
-    data = simulated(1000, bend=1.5)
-    assert (fitted("y ~ s(x, k=4)", data).edf < 3 * (1 + 4.5 * np.sqrt(2 / 2000))).all()
+def test_the_edf_of_all_levels_add_up_to_the_effective_parameters():
+    """Each must count the information that ties it to the other levels, or their sum would be a third too large."""
+    fit = fitted("y ~ s(x, k=10)", simulated(1000, bend=0.5))
+    assert 2 + fit.edf.sum() == pytest.approx(fit.loo().p_eff, rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ N = 12
 ALL = slice(None)
 RNG = np.random.default_rng(0)
 ETA = RNG.normal(0.3, 0.8, (3, N))
-BOTH = np.stack([ETA, np.random.default_rng(5).normal(0, 0.4, ETA.shape)])
+SEVERAL = np.stack([ETA, *np.random.default_rng(5).normal(0, 0.4, (2, *ETA.shape))])
 DATA = pd.DataFrame(
     {
         "x": RNG.normal(size=N),
@@ -83,6 +83,14 @@ class Graded:
 
     def var(self):
         return (self.masses * self.grades**2).sum(axis=0) - self.mean() ** 2
+
+
+class Chosen(Graded):
+    """The same values with no order, and the log odds of the last three against the first."""
+
+    def __init__(self, eta, _):
+        self.masses = special.softmax([0 * eta[0], *eta], axis=0)
+        self.grades = self.values[:, None, None]
 
 
 def negative_binomial(eta, rows):
@@ -179,13 +187,18 @@ CASES = {
     ),
     "ordinal": Case(families.Ordinal(), "grade", lambda eta, rows: Graded(special.expit, eta, rows)),
     "ordinal probit": Case(families.Ordinal("probit"), "grade", lambda eta, rows: Graded(special.ndtr, eta, rows)),
+    "categorical": Case(families.Categorical(), "grade", Chosen),
 }
 
 
 def distribution_of(case):
     family = case.family.with_noise(case.noise) if case.noise else case.family
     design = build_design(f"{case.response} ~ x", DATA, weights=case.weights, further=family.formulas)
-    return family.for_response(design).distribution(design)
+    return family.for_response(design).distribution(family.laid_out(design))
+
+
+def predictors_of(distribution):
+    return SEVERAL[: 1 + len(distribution.further)] if distribution.further else ETA
 
 
 @pytest.fixture(params=CASES)
@@ -195,7 +208,7 @@ def bound(request):
     ours = distribution_of(case)
     theta = ours.block.start() + np.random.default_rng(1).normal(0, 0.3, (len(ETA), ours.block.size))
     rows = {name: values[:, None] for name, values in ours.block.report(theta).items()}
-    eta = BOTH if ours.further else ETA
+    eta = predictors_of(ours)
     return ours, theta, eta, case.reference(eta, rows), case.units
 
 
@@ -269,7 +282,7 @@ def test_the_quick_sums_agree_with_each_row_also_far_out(name, weights, stretch)
     ours = distribution_of(CASES[name]._replace(weights=CASES[name].weights or weights))
     theta = ours.block.start() + np.random.default_rng(1).normal(0, 0.3, (len(ETA), ours.block.size))
     for rows in (np.arange(3 * N) % N, np.array([0]), np.array([2, 3])):
-        eta = shifted(BOTH if ours.further else ETA, 0, (stretch - 1) * ETA)[..., rows]
+        eta = shifted(predictors_of(ours), 0, (stretch - 1) * ETA)[..., rows]
         wanted = ours.log_density(theta, eta, rows) @ ours.copies[rows]
         assert_allclose(ours.log_likelihood(theta, eta, rows), wanted, rtol=1e-12, atol=1e-11)
         if stretch < 100:
@@ -301,7 +314,9 @@ def test_the_negative_binomial_keeps_its_digits_at_any_shape(shape):
 def test_what_is_called_unimodal_is_concave_in_eta(bound):
     ours, theta, eta, *_ = bound
     if ours.unimodal and "Beta" not in type(ours).__name__:  # whose log density is linear in η far out
-        assert all((ours.curvature(theta, eta + shift, ALL) >= 0).all() for shift in (-8, 0, 8))
+        for shift in (-8, 0, 8):
+            curvature = ours.curvature(theta, eta + shift, ALL)
+            assert ((np.linalg.eigvalsh(curvature.T) if ours.further else curvature) >= 0).all()
 
 
 @pytest.mark.parametrize("far", [-40, 40])

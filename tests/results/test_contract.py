@@ -101,6 +101,10 @@ KINDS = {
     "beta": generalised("chains", "share", "beta"),
     "weibull": generalised("chains", "Surv(amount, event)", "weibull"),
     "ordinal": generalised("chains categories", "grade", "ordinal"),
+    "categorical": generalised("chains categories unordered", "grade", "categorical"),
+    "categories by group": generalised(
+        "chains categories unordered groups", "grade", "categorical", more="+ s(z, k=4) + (1 | g)"
+    ),
     "zero-inflated": generalised("chains imputed", "count", families.ZeroInflated("poisson", "~ z"), data=COMPLETED),
     "zeros by group": generalised(
         "chains groups", "count", families.ZeroInflated("poisson", "~ s(z, k=4) + (1 | g)"), more="+ (1 | g)"
@@ -158,6 +162,11 @@ def grouping_of(fit):
     return ["g", *(term.label for term in fit.model.spec.groups if term.grouping == "g")][-1]
 
 
+def row(fit, name):
+    """Return the name of a coefficient, in the last level of an unordered response."""
+    return fit.model.spec.rows_of([name])[-1]
+
+
 def drawn(figure):
     assert any(axes.has_data() for axes in figure.axes)
 
@@ -170,9 +179,10 @@ def estimates(fit, _):
     assert_allclose(np.diag(fit.cov_params()), fit.bse**2)
     assert_allclose(fit.tvalues * fit.bse, fit.params)
     assert fit.pvalues.isna().all()
-    assert len(fit.edf) == f"{fit.formula} {fit.model.family.formulas}".count("s(z")
-    assert fit.tvalues["x"] > 2
-    rank = 2 + (6 if fit.model.absorbed else "Intercept" in fit.params) + round(fit.edf.sum())
+    copies = fit.model.spec.log_odds
+    assert len(fit.edf) == copies * f"{fit.formula} {fit.model.family.formulas}".count("s(z")
+    assert fit.tvalues[row(fit, "x")] > 2
+    rank = copies * (2 + (6 if fit.model.absorbed else row(fit, "Intercept") in fit.params)) + round(fit.edf.sum())
     cuts = sum(name.startswith("cut[") for name in fit.summary_frame().index)
     assert (fit.nobs, fit.df_resid) == (N, N - rank - cuts)
     assert all(str(part) in repr(fit) for part in (fit.formula, fit.prior, fit.method))
@@ -205,7 +215,7 @@ def prediction(fit, _):
     frame = fit.get_prediction(DATA).summary_frame()
     assert_allclose([np.ravel(fit.predict(DATA)), frame["mean"]], [np.ravel(fit.fittedvalues)] * 2)
     first, second = (fit.predict(DATA.assign(f=level), scale="link") for level in "ab")
-    assert_allclose(second - first, fit.params["f[T.b]"])
+    assert_allclose(pd.DataFrame(second - first).iloc[:, -1], fit.params[row(fit, "f[T.b]")])
 
 
 @use(barred_by="categories", remedy="predict")
@@ -242,11 +252,19 @@ def unseen_rows(fit, _):
     assert_allclose(np.ravel(fit.predict(groups=False)), wanted["mean"])
 
 
-@use()
+@use(barred_by="unordered", remedy="avg_predictions")
 def effects(fit, _):
-    difference = fit.contrast("-f[T.b]").to_numpy()
+    difference = fit.contrast(f"-{row(fit, 'f[T.b]')}").to_numpy()
     assert_allclose(fit.pairwise("f"), difference)
-    assert_allclose(-np.diff(fit.marginal_means("f")["mean"]), difference[:, 0])
+
+
+@use(barred_by="unordered", remedy="avg_predictions")
+def marginal_means(fit, _):
+    assert_allclose(np.diff(fit.marginal_means("f")["mean"]), fit.contrast("f[T.b]")["mean"])
+
+
+@use(barred_by="unordered", remedy="avg_slopes")
+def slopes(fit, _):
     assert_allclose(fit.slopes("x")["mean"], fit.params["x"], rtol=1e-6)
 
 
@@ -301,7 +319,7 @@ def sensitivity_plot(fit, _):
 
 @use(barred_by="average imputed", remedy="blm|hypothesis")
 def hypothesis(fit, _):
-    result = fit.hypothesis("x > f[T.b]")
+    result = fit.hypothesis(f"{row(fit, 'x')} > {row(fit, 'f[T.b]')}")
     assert result.probability > 0.5
     finite(result.log_bayes_factor)
 
@@ -365,7 +383,7 @@ def stored(fit, _):
 
 @use(barred_by="sandwich", remedy="sample")
 def arviz(fit, _):
-    assert "x" in fit.to_arviz()["posterior"]
+    assert row(fit, "x") in fit.to_arviz()["posterior"]
 
 
 @use()
