@@ -35,4 +35,4 @@ def test_a_fit_without_ratios_is_refused():
 @pytest.mark.parametrize(("term", "is_curve"), [("C(diet)", False), ("diet", True)])
 def test_no_line_is_drawn_through_the_codes_of_a_factor(term, is_curve):
     figure = blm(f"y ~ x * {term}", DATA).avg_slopes("x", by="diet").plot()
-    assert (figure.axes[0].get_xlabel() == "diet") is is_curve
+    assert (figure.axes[0].lines[0].get_linestyle() != "None") is is_curve

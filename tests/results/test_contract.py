@@ -269,6 +269,15 @@ def slopes(fit, _):
 
 
 @use()
+def arithmetic(fit, _):
+    rows = fit.summary_frame()
+    name = fit.params.index[-1]
+    assert_allclose(fit.derive(f"2 * `{name}`").summary_frame()["upper"], 2 * rows.loc[name, "upper"], rtol=1e-6)
+    finite(fit.derive([f"exp(`{name}` / 9) * `{row}`" for row in rows.index]).summary_frame()["median"])
+    assert_allclose((fit.avg_comparisons()["f"] - fit.avg_comparisons("f")).sample(), 0, atol=1e-8)
+
+
+@use()
 def balanced_grid(fit, _):
     finite(fit.avg_comparisons("f", data="balanced").summary_frame())
     finite(fit.avg_slopes("x", by="f", data="balanced").summary_frame())
@@ -437,6 +446,11 @@ def group_plot(fit, _):
 @use("studies", remedy=r"\(1 \| ")
 def forest_plot(fit, _):
     drawn(fit.plot.forest())
+
+
+@use("studies", remedy=r"\(1 \| ")
+def funnel_plot(fit, _):
+    drawn(fit.plot.funnel())
 
 
 @use("selects", remedy="spikeslab")

@@ -38,6 +38,7 @@ class Answer(NamedTuple):
     cautions: list[str]
     factors: frozenset[str]  # the columns that the model reads as levels
     expression: str = ""  # how it was computed from other answers, if it was
+    anchored: bool = True  # whether a row that compared the reference with itself would be at `neutral`
 
 
 def computed(function: np.ufunc, *operands: Answer | float) -> Answer:
@@ -74,6 +75,7 @@ def computed(function: np.ufunc, *operands: Answer | float) -> Answer:
         list(dict.fromkeys(cautions)),
         frozenset().union(*(one.factors for one in answers)),
         expression,
+        all(one.anchored and len(one.quantities) == len(index) for one in answers),
     )
 
 

@@ -70,7 +70,7 @@ class Question:
     named: Names | None  # the predictors that are set, compared or differentiated
 
     def predictions(self, variable: Names | None) -> Answer:
-        axes = [] if variable is None else [self._grid.factor(name) for name in listed(variable)]
+        axes = [] if variable is None else [self.grid.factor(name) for name in listed(variable)]
         if len({axis.name for axis in axes}) < len(axes):
             raise BayesFormulaError(f"The call repeats a name in {variable!r}. Name each predictor once.")
         facts = {"Set in every row": " and ".join(axis.name for axis in axes)} if axes else {}
@@ -81,9 +81,9 @@ class Question:
         if not isinstance(comparison, str) or comparison not in COMPARISONS:
             raise BayesFormulaError(f"comparison cannot be {comparison!r}. {suggestion(comparison, COMPARISONS)}")
         kind = COMPARISONS[comparison]
-        column = self._grid.column(variable)
-        binned = self._balanced and self._grid.axes[column].is_factor  # so that a step would have no start
-        if self._grid.names_levels(variable) or binned or (self._is_indicator(column) and step == 1):
+        column = self.grid.column(variable)
+        binned = self._balanced and self.grid.axes[column].is_factor  # so that a step would have no start
+        if self.grid.names_levels(variable) or binned or (self.grid.is_indicator(column) and step == 1):
             plan, words = self._between_levels(variable, kind, reference, step)
         else:
             plan, words = self._over_a_step(column, kind, reference, step)
@@ -98,7 +98,7 @@ class Question:
         return self._answer(plan, f"Average comparisons: {kind.title}", measure, facts, kind.neutral)
 
     def slopes(self, variable: str) -> Answer:
-        grid = self._grid
+        grid = self.grid
         column = grid.numeric(variable, "avg_comparisons")
         slope = Scenario(slope=Differencing.of(grid, column, at_a_point=self._balanced is not None))
         plan = _Plan([], [pd.Index([column])], [slope])
@@ -108,7 +108,7 @@ class Question:
     # What is compared
 
     def _between_levels(self, variable: str, kind: Comparison, reference: object, step: object) -> tuple[_Plan, str]:
-        axis = self._grid.factor(variable)
+        axis = self.grid.factor(variable)
         if step != 1:
             raise BayesFormulaError(f"step moves a number, and {axis.name!r} is a factor. Leave step out.")
         if len(axis) < 2:
@@ -134,7 +134,7 @@ class Question:
                 f"reference names a level, and {column!r} is a number. Start from a value with "
                 f"at={{{column!r}: ...}}, and give the distance as step=."
             )
-        if self._grid.data[column].dtype.kind not in "iuf":
+        if self.grid.data[column].dtype.kind not in "iuf":
             if not isinstance(step, timedelta | np.timedelta64):
                 raise BayesFormulaError(
                     f"{column!r} holds times. Give step a duration, such as pandas.Timedelta(days=7)."
@@ -147,13 +147,9 @@ class Question:
         words = f"{column} + {operand(as_text(size))} with {column}, in every row"
         return _Plan([], [pd.Index([column])], [Scenario(), Scenario(step=(column, size))], kind), words
 
-    def _is_indicator(self, column: str) -> bool:
-        values = self._grid.data[column]
-        return values.dtype.kind in "iuf" and bool(values.isin([0, 1]).all())
-
     def _held(self, inner: Sequence[Axis]) -> list[Axis]:
         """The other axes of ``at=``, first those that `by` names."""
-        axes = dict.fromkeys([*self._set_by.values(), *self._grid.given.values()])
+        axes = dict.fromkeys([*self._set_by.values(), *self.grid.given.values()])
         return [axis for axis in axes if axis not in inner]
 
     # Over which rows
@@ -177,7 +173,8 @@ class Question:
         return Balanced(model, grid.held(self.at), "equal" if self.weights is None else self.weights)
 
     @cached_property
-    def _grid(self) -> ReferenceGrid:
+    def grid(self) -> ReferenceGrid:
+        """The predictors that the question may name."""
         return self._balanced.grid if self._balanced else ReferenceGrid.of_everything(self._fitted).held(self.at)
 
     @cached_property
@@ -193,8 +190,8 @@ class Question:
     def _set_by(self) -> dict[str, Axis]:
         """The names in `by` that are set in every row: those that ``at=`` gives values to, or on a grid all."""
         if self._balanced:
-            return dict(zip(self._by, self._grid.focal(self._by, []), strict=True))
-        return {name: self._grid.given[name] for name in self._by if name in self._grid.given}
+            return dict(zip(self._by, self.grid.focal(self._by, []), strict=True))
+        return {name: self.grid.given[name] for name in self._by if name in self.grid.given}
 
     @cached_property
     def _own_groups(self) -> bool:
@@ -262,12 +259,12 @@ class Question:
 
     def _population(self, scenarios: Sequence[Scenario]) -> tuple[Design, Census]:
         rows = self._rows
-        splits = [split_by(name, self._grid, rows, self.data) for name in self._by if name not in self._set_by]
+        splits = [split_by(name, self.grid, rows, self.data) for name in self._by if name not in self._set_by]
         return with_unseen_levels(rows, scenarios) if self._own_groups else rows, Census(self._counting, splits)
 
     def _on_grid(self, balanced: Balanced, plan: _Plan, axes: Sequence[Axis]) -> tuple[Design, Census, Loadings | None]:
         """Return the grid's cells and how they count, or where μ is η, its averages at once."""
-        self._grid.focal(self._by, plan.axes)  # which refuses a name that is given twice
+        self.grid.focal(self._by, plan.axes)  # which refuses a name that is given twice
         if not self._linear:
             cells = balanced.cells(axes, plan.changes)
             return cells.design, Census(Counting(balanced.weights, lambda _: cells.counts, None), []), None
@@ -323,7 +320,7 @@ class Question:
         elif self._inverse:
             scale += f", carried back from {model.spec.response}"
         facts = {"Scale": scale, **facts}
-        given = [axis for axis in self._held(plan.axes) if axis in self._grid.given.values()]
+        given = [axis for axis in self._held(plan.axes) if axis in self.grid.given.values()]
         if held := [f"{axis.name} = {', '.join(map(as_text, axis.labels[:12]))}" for axis in given]:
             facts["Held in every row"] = "; ".join(held)
         facts["Averaged over"] = self._rows_in_words(plan)

@@ -97,6 +97,7 @@ def contrasted(answer: Answer, kind: Any, over: object, reference: object) -> An
         facts=answer.facts | {"Contrast": words},
         neutral=0.0,
         expression="",
+        anchored=True,
     )
 
 

@@ -15,9 +15,9 @@ def comparisons(question: Question, comparison: str, reference: object, step: ob
     """Compare the levels of each factor, and move each number by the step."""
     if reference is not None:
         raise BayesFormulaError("reference names a level of one factor. Name that factor alone, or leave it out.")
-    grid = question._grid
+    grid = question.grid
     names = _names(question, numeric=False)
-    steps = [1 if grid.names_levels(name) or question._is_indicator(grid.column(name)) else step for name in names]
+    steps = [1 if grid.names_levels(name) or grid.is_indicator(grid.column(name)) else step for name in names]
     answers = [question.comparisons(name, comparison, None, own) for name, own in zip(names, steps, strict=True)]
     words = f"each level with the first, 1 with 0, or a number + {label_text(step)} with itself, in every row"
     return _stacked(names, answers, "contrast", answers[0].measure, {"Compared": words})
@@ -27,13 +27,13 @@ def slopes(question: Question) -> Answer:
     """Differentiate in each numeric predictor."""
     names = _names(question, numeric=True)
     answers = list(map(question.slopes, names))
-    measure = answers[0].measure.removesuffix(f" of {question._grid.column(names[0])}")
+    measure = answers[0].measure.removesuffix(f" of {question.grid.column(names[0])}")
     return _stacked(names, answers, None, measure, {"Slope": "per unit of each variable"})
 
 
 def _names(question: Question, numeric: bool) -> list[str]:
     """Return the predictors that the call lists, or else those of the model."""
-    grid = question._grid
+    grid = question.grid
     names = _every_predictor(grid, numeric) if question.named is None else listed(question.named)
     if not names:
         kind = "numeric predictor" if numeric else "predictor"

@@ -229,7 +229,7 @@ def _along(ax: Axes, answer: Answer, values: pd.DataFrame, scale: _Scale, series
         return ""
     if np.any(scale.against != scale.against[0]):
         return " Each is compared with the one before."
-    if answer.neutral is None:
+    if answer.neutral is None or not answer.anchored:
         return f" Each is compared with {label_text(pd.Series(scale.against)[0])}."
     ax.plot(scale.against[:1], answer.neutral, "o", color=style.GREY, markerfacecolor="white", markersize=4.5)
     return " The open point is the reference."

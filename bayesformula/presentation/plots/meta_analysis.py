@@ -132,8 +132,6 @@ def funnel(posterior: Posterior, residuals: bool, alpha: float, x: Scale, ax: Ax
 
 def _standard_errors(model: Model, what: str) -> Floats:
     model.design.require_in_memory(what)
-    if model.spec.absorbed:
-        raise BayesFormulaError(f"{what} has no pooled effect beside absorbed factors. Write them before the '|'.")
     variances = estimates.sampling_variances(model)
     if variances is None:
         raise BayesFormulaError(
@@ -141,6 +139,8 @@ def _standard_errors(model: Model, what: str) -> Floats:
             "(1 | study)', data, priors.Reference(sigma=1), weights=1 / variances), or with noise.Covariance in place "
             "of the weights. For other fits, see plot.groups() and plot.residuals()."
         )
+    if model.spec.absorbed:
+        raise BayesFormulaError(f"{what} has no pooled effect beside absorbed factors. Write them before the '|'.")
     return np.sqrt(variances)
 
 
