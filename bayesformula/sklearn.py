@@ -83,11 +83,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """X with the names that the formula uses."""
         if hasattr(X, "to_pandas"):
             X = X.to_pandas()
-        if isinstance(X, pd.DataFrame) and X.size:
-            validation.validate_data(self, X, y, reset=reset, skip_check_array=True)
-        else:
+        if not (isinstance(X, pd.DataFrame) and X.size):
             X = self._numbers(X, reset)
-            validation.validate_data(self, X, y, reset=reset, skip_check_array=True)
+        validation.validate_data(self, X, y, reset=reset, skip_check_array=True)
         return pd.DataFrame(X).set_axis(self._features(), axis=1)
 
     def _features(self) -> list[str]:

@@ -160,6 +160,8 @@ def ratio_name(model: Model) -> str:
     inverse, column = transformed(model.spec)
     if model.family.link_function is IDENTITY and inverse == Inverse():
         return f"Ratios of the geometric mean of {column}"
+    if pools_studies(model) or sampling_variances(model) is not None:  # only the user knows if these are logarithms
+        return f"Ratios whose logarithm is {model.spec.response}"
     raise BayesFormulaError(
         f"exponentiate gives ratios under a log, logit or cloglog link, or where the response is log(y). This is "
         f"{model.family} for {model.spec.response!r}. Leave it out, or see avg_comparisons(comparison='ratio')."

@@ -1,8 +1,9 @@
 """The notes under a table for a paper: its priors, errors and cautions, each said once and without Python."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
+from bayesformula.analysis.estimates import pools_studies
 from bayesformula.noise import Clustered, Survey
 from bayesformula.posterior import Posterior
 from bayesformula.presentation.summary import group_priors
@@ -58,11 +59,14 @@ def by_column(texts: Mapping[str, str]) -> str:
     return "; ".join(f"{text} for {', '.join(names)}" if names else text for text, names in sharing.items() if text)
 
 
-def note(facts: Mapping[str, Mapping[str, str]]) -> str:
-    """Join the columns' facts in one note, with a sentence for each topic."""
-    topics = dict.fromkeys(topic for own in facts.values() for topic, text in own.items() if text)
-    said = {topic: {name: in_words(own.get(topic, "")) for name, own in facts.items()} for topic in topics}
-    return " ".join(f"{topic}: {by_column(texts)}." for topic, texts in said.items())
+def note(facts: Mapping[str, Sequence[Mapping[str, str]]]) -> str:
+    """Join the facts of each column's fits in one note, with a sentence for each topic."""
+    said = []
+    for topic in dict.fromkeys(topic for own in facts.values() for one in own for topic in one if one[topic]):
+        each = {name: dict.fromkeys(one[topic] for one in own if topic in one) for name, own in facts.items()}
+        texts = {name: in_words(" | ".join(own)).replace(" | ", ", and ") for name, own in each.items()}
+        said.append(f"{topic}: {by_column(texts)}.")
+    return " ".join(said)
 
 
 def priors(posterior: Posterior) -> dict[str, str]:
@@ -71,6 +75,7 @@ def priors(posterior: Posterior) -> dict[str, str]:
     sigma = model.family.sigma_prior
     facts = {f"Prior on {k or 'the'} coefficients": ", ".join(one.prior.lines()) for k, one in model.predictors.items()}
     if model.likelihood.has_sigma and not isinstance(sigma, Jeffreys):
+        facts = {topic: re.sub(r"(, )?sigma=([\d.e+-]+|\w+\([^()]*\))", "", text) for topic, text in facts.items()}
         facts["Prior on sigma"] = f"known to be {sigma.known:g}" if sigma.known else str(sigma)
     facts["Priors on the group terms"] = ", ".join(group_priors(model))
     return facts | {"Prior on the models averaged": posterior.facts().get("Model prior", "")}
@@ -87,6 +92,8 @@ def likelihood(posterior: Posterior) -> dict[str, str]:
         facts["Errors"] = f"heteroscedasticity-robust (HC{sampling.kind[-1]})"
     elif isinstance(sampling, Survey):
         facts["Errors"] = "from the survey’s design, with sampling weights"
+    elif pools_studies(model) and not model.likelihood.correlated:
+        facts["Errors"] = "normal, of known variances"
     if model.design.weighted:
         facts["Weights"] = model.spec.weights_column or "one for each row"
     return facts

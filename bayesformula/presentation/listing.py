@@ -49,20 +49,18 @@ class Listing:
         every = {"".join(label): {"".join(label), label[0]} for label in facts} | rows
         hidden = _named(fits, every, drop, "drop")
         if keep is not None:
-            estimates = {
-                *(name for fit in fits for name in fit.model.names[: fit.model.main_width]),
-                *map("".join, answers),
-            }
-            hidden |= estimates - _named(fits, every, keep, "keep")
+            coefficients = (name for fit in fits for name in fit.model.names[: fit.model.main_width])
+            hidden |= {*coefficients, *map("".join, answers)} - _named(fits, every, keep, "keep")
         if hidden and hidden.issuperset(rows):
             raise BayesFormulaError("keep and drop leave no row to show. Keep at least one.")
         specs = [fit.model.spec for fit in fits]
         terms = [(term.name, _rows_of(spec, term)) for spec in specs for term in spec.terms]
         left_out = dict.fromkeys(name for name, own in terms if own <= hidden)
         alone = hidden.difference(*(own for _, own in terms if own <= hidden))
-        omitted = [*(name for name in rows if name in alone), *left_out]
+        labels = _labels(fits, rename, [*answers, *facts])
+        omitted = [labels.get(name, name) for name in (*(name for name in rows if name in alone), *left_out)]
         notes = [f"Estimated but not shown: {in_words(quoted(omitted, 20))}."] if omitted else []
-        return cls(frozenset([*hidden, *left_out]), _labels(fits, rename, [*answers, *facts]), notes)
+        return cls(frozenset([*hidden, *left_out]), labels, notes)
 
     def rows(self, rows: Iterable[Row]) -> list[Row]:
         """A row that continues another follows it, and a rule moves to the next row that is shown."""

@@ -164,9 +164,8 @@ class Gallery:
         return picture(getattr(self._plots, name))
 
     def coefficients(self) -> Picture:
-        return picture(
-            self._plots.coefficients, standardize=any(levels is None for levels in self._spec.variables.values())
-        )
+        has_numbers = any(levels is None for levels in self._spec.variables.values())
+        return picture(self._plots.coefficients, standardize=has_numbers)
 
     def posterior(self) -> Picture | None:
         """Draw the densities if there is a prior to set against them, and few enough panels to read."""

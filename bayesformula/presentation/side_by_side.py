@@ -10,7 +10,13 @@ import pandas as pd
 from bayesformula.analysis import smooths
 from bayesformula.analysis.effects.answer import Answer
 from bayesformula.analysis.effects.quantities import Pooled
-from bayesformula.analysis.estimates import ratio_frame, ratio_name, summary_frame
+from bayesformula.analysis.estimates import (
+    intraclass_correlations,
+    pools_studies,
+    ratio_frame,
+    ratio_name,
+    summary_frame,
+)
 from bayesformula.blocks.base import prefixed
 from bayesformula.design.layout import Layout
 from bayesformula.families.base import Likelihood
@@ -19,7 +25,7 @@ from bayesformula.model.groups import grouping_key
 from bayesformula.posterior import Posterior
 from bayesformula.presentation import answers, footnotes, summary
 from bayesformula.presentation.listing import Chosen, Label, Listing, Renaming, fixed_term
-from bayesformula.presentation.tables import Cell, Number, Row, Summary, Table, numbers
+from bayesformula.presentation.tables import Cell, Number, Row, Summary, Table, escaping, numbers
 
 _INTERCEPT = frozenset(["Intercept"])
 _ABSORBED = "Fixed effects"
@@ -38,7 +44,7 @@ class _Column(NamedTuple):
     title: str
     centres: str  # what the upper numbers are
     quantity: Mapping[str, str]  # what an answer says of itself
-    fit: Posterior | None  # None for an answer that was computed from several
+    fits: Sequence[Posterior]  # an answer may be computed from several
     cautions: Sequence[str]
 
 
@@ -58,15 +64,14 @@ def side_by_side(
         for name, one in given.items()
     }
     estimates, parameters, titles, *_ = zip(*columns.values(), strict=True)
-    fits = {name: one.fit for name, one in columns.items() if one.fit}
+    behind = {name: one.fits for name, one in columns.items()}
+    fits = {(name, j): fit for name, own in behind.items() for j, fit in enumerate(own)}
     whole = {name: one for name, one in given.items() if isinstance(one, Posterior)}
     facts = _facts(fits, whole, digits)
-    responses = {name: fit.model.spec.response for name, fit in fits.items()}
     labels = [label for one in asked for label in _labels(one)]
-    listing = Listing.of(list(whole.values()), *choices, labels, [*facts, *zip(responses.values())])
-    for name, response in responses.items():
-        facts["Response",][name] = listing.labels.get(response, response)
-    below = (Row("".join(label), [cells.get(name, "") for name in given]) for label, cells in facts.items())
+    listing = Listing.of(list(whole.values()), *choices, labels, [*facts, *zip(facts["Response",].values())])
+    facts["Response",] = {key: listing.labels.get(response, response) for key, response in facts["Response",].items()}
+    below = (Row("".join(label), [_cell(cells, *one) for one in behind.items()]) for label, cells in facts.items())
     first, *later = filter(None, map(listing.rows, (_rows(estimates, alpha), _rows(parameters, alpha), below)))
     rows = first + [row._replace(ruled=i == 0) for section in later for i, row in enumerate(section)]
 
@@ -76,9 +81,9 @@ def side_by_side(
     notes = [
         key + " The other parameters are means, and are not exponentiated." * (exponentiate and any(parameters)),
         *listing.notes,
-        footnotes.note({name: one.quantity for name, one in columns.items()}),
-        footnotes.note({name: footnotes.likelihood(fits[name]) if name in fits else {} for name in given}),
-        footnotes.note({name: footnotes.priors(fits[name]) if name in fits else {} for name in given}),
+        footnotes.note({name: [one.quantity] for name, one in columns.items()}),
+        footnotes.note({name: list(map(footnotes.likelihood, own)) for name, own in behind.items()}),
+        footnotes.note({name: list(map(footnotes.priors, own)) for name, own in behind.items()}),
         *map(footnotes.in_words, footnotes.cautions(findings)),
     ]
     title = titles[0] if len(set(titles)) == 1 else "Posterior estimates" if asked else f"{Likelihood.title}s"
@@ -99,7 +104,8 @@ def _of_fit(fit: Posterior, alpha: float | None, digits: int | None, exponentiat
     listed = _coefficient_keys(model.spec.layout)[: model.spec.listed]
     estimates = dict(zip([*itertools.product(model.spec.categories[1:], listed)] or listed, entries[:p], strict=True))
     parameters = {keys.get(entry[0], entry[0]): entry for entry in entries[p:]}
-    return _Column(estimates, parameters, f"{model.likelihood.title}s", centres, {}, fit, summary.cautions(fit, frame))
+    title = "Bayesian meta-analyses" if pools_studies(model) else f"{model.likelihood.title}s"
+    return _Column(estimates, parameters, title, centres, {}, [fit], summary.cautions(fit, frame))
 
 
 def _of_answer(answer: Answer, alpha: float | None, digits: int | None) -> _Column:
@@ -107,11 +113,11 @@ def _of_answer(answer: Answer, alpha: float | None, digits: int | None) -> _Colu
     frame = answers.frame(answer, alpha or 0.05).set_axis(["".join(label) for label in _labels(answer)])
     estimates = {frozenset(entry[:1]): entry for entry in _entries(frame, alpha, digits, answer.skewed)}
     centres = "medians" if answer.skewed else "means"
-    quantity = {"Quantity": answer.measure, **answer.facts, "Scale": ""}  # the measure names the scale
+    quantity = {"Quantity": "" if answer.measure in (*frame.index, "Value") else answer.measure, **answer.facts}
+    quantity |= dict.fromkeys(["Scale", "Computed", "Slope"], "")  # which the measure says
     if isinstance(answer.quantities, Pooled):
         quantity["Imputations"] = str(len(answer.quantities.parts))
-    fit, *others = answer.quantities.fits
-    return _Column(estimates, {}, answer.title, centres, quantity, None if others else fit, answer.cautions)
+    return _Column(estimates, {}, answer.title, centres, quantity, answer.quantities.fits, answer.cautions)
 
 
 def _labels(answer: Answer) -> Iterator[Label]:
@@ -120,9 +126,11 @@ def _labels(answer: Answer) -> Iterator[Label]:
     for row in texts.to_numpy().tolist():
         pairs = list(zip(texts.columns, row, strict=True))
         if texts.columns[0] == "variable":  # one of many predictors gets the label that it would have alone
-            others = [(name, text) for name, text in pairs[1:] if text and name != "contrast"]
-            contrast = dict(pairs).get("contrast", row[0])
-            pairs = [*others, ("" if contrast == row[0] else row[0], contrast)]
+            contrast = dict(pairs).get("contrast", "+1")
+            by_a_unit = row[0] not in answer.factors and contrast in ("+1", "1 - 0", "1 / 0")
+            pairs = [(name, text) for name, text in pairs[1:] if text and name != "contrast"]
+            place = len(pairs) - (texts.columns[-1] == answer.quantities.fits[0].model.spec.response)
+            pairs.insert(place, ("", row[0]) if by_a_unit else (row[0], contrast))
         yield tuple(piece for name, text in pairs for piece in (", ", name, name and ": ", text) if piece)[1:]
 
 
@@ -172,15 +180,15 @@ def _group_keys(model: Model) -> dict[str, Hashable]:
     return keys
 
 
-def _facts(fits: Mapping[str, Posterior], whole: Container[str], digits: int | None) -> dict[Label, dict[str, Cell]]:
-    """Return the rows under the estimates, each with the cells of the fits that have it.
+def _facts(fits: Mapping[Any, Posterior], whole: Container[str], digits: int | None) -> dict[Label, dict[Any, Any]]:
+    """Return the rows under the estimates, each with the cells of the fits that have it, by column and position.
 
     Only the `whole` fits, and not those behind an answer, say how well they fit.
     """
-    rows: dict[Label, dict[str, Cell]] = {}
+    rows: dict[Label, dict[Any, Cell]] = {}
     spellings: dict[frozenset[str], str] = {}
     for name, fit in fits.items():
-        for heading, factor, cell in (*_sample(fit), *(_goodness(fit, digits) if name in whole else ())):
+        for heading, factor, cell in (*_sample(fit), *(_goodness(fit, digits) if name[0] in whole else ())):
             key = grouping_key(re.sub(r"\b(?:C|factor)\(([^(),]+)\)", r"\1", factor))
             label: Label = (heading, ": ", spellings.setdefault(key, factor)) if factor else (heading,)
             rows.setdefault(label, {})[name] = cell._replace(on_point=False) if isinstance(cell, Number) else cell
@@ -188,6 +196,12 @@ def _facts(fits: Mapping[str, Posterior], whole: Container[str], digits: int | N
         if label[0] == _ABSORBED:
             cells |= {name: _unabsorbed(fit.model, label[-1]) for name, fit in fits.items() if name not in cells}
     return dict(sorted(rows.items(), key=lambda row: (*_ORDER, row[0][0]).index(row[0][0])))
+
+
+def _cell(cells: Mapping[Any, Cell], column: str, fits: Sequence[Posterior]) -> Cell:
+    """List a fact of each of a column's fits in turn, or once if they all share it."""
+    own = [cells.get((column, j), "") for j in range(len(fits))]
+    return own[0] if len(set(own)) == 1 else "; ".join(escaping.text(cell) or "none" for cell in own)
 
 
 def _sample(fit: Posterior) -> Iterator[tuple[str, str, Cell]]:
@@ -206,7 +220,10 @@ def _sample(fit: Posterior) -> Iterator[tuple[str, str, Cell]]:
 
 
 def _goodness(fit: Posterior, digits: int | None) -> Iterator[tuple[str, str, Cell]]:
-    for heading, share in summary.r_squared(fit).items():
+    shares = summary.r_squared(fit)
+    if pools_studies(fit.model) and (between := intraclass_correlations(fit)):
+        shares = {"I-squared": numbers.number(sum(one.mean[0] for one in between.values()))}
+    for heading, share in shares.items():
         yield heading, "", share if digits is None else numbers.fixed(share.value or 0, max(digits, 2))
     yield from (("Effective df", str(curve), numbers.fixed(df, 1)) for curve, df in smooths.effective_df(fit).items())
 

@@ -175,8 +175,7 @@ def ratio_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float, digits
     """The coefficients' exponentials, then the other parameters as they are."""
     ratios = estimates.ratio_frame(posterior, alpha)
     p = len(ratios)
-    columns: dict[str, Sequence[Cell]] = {}
-    columns |= numbers.estimate_columns(ratios, alpha, digits, median=True)
+    columns: dict[str, Sequence[Cell]] = {**numbers.estimate_columns(ratios, alpha, digits, median=True)}
     columns["P(>1)"] = list(map(numbers.probability, frame["p_positive"].iloc[:p]))
     further = _further_columns(frame.iloc[:p], p)
     columns |= {heading.replace("=0", "=1"): cells for heading, cells in further.items()}
@@ -354,11 +353,8 @@ def bayes_factor_notes(model: Model, tests: Tests, found: dict[str, LogEstimate]
     if found and any(containing(model.spec, term) for term in model.spec.terms):
         said.append("Interactions that contain a term are left out of its test.")
     if found and type(tests.prior.stated) is not type(model.prior.stated):
-        reason = (
-            "so wide a prior suits no test"
-            if model.predictors[""].bound.blocks
-            else "flat priors have no Bayes factors"
-        )
+        proper = model.predictors[""].bound.blocks
+        reason = "so wide a prior suits no test" if proper else "flat priors have no Bayes factors"
         said.append(f"Estimates use {model.prior}; {reason}.")
     if unsupported := [term.name for term in tests.unsupported]:
         said.append(f"No Bayes factor for {quoted(unsupported, 4)}: too few clusters bear on its coefficients.")

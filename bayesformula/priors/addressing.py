@@ -26,9 +26,7 @@ def checked(values: Values, name: str, *, spread: bool = False, matrix: bool = F
     except (TypeError, ValueError):
         numbers = np.array(np.nan)
     if numbers.ndim == 2 and matrix and not mapping:
-        covariance_root(
-            numbers if not isinstance(values, pd.DataFrame) else _square(values, name).to_numpy(float), name
-        )
+        covariance_root(_square(values, name).to_numpy(float) if isinstance(values, pd.DataFrame) else numbers, name)
         return values.copy() if isinstance(values, pd.DataFrame) else numbers
     if numbers.ndim > 1 or not np.all(numbers > 0 if spread else np.isfinite(numbers)):
         kind = "positive" if spread else "finite"

@@ -189,7 +189,7 @@ def test_every_predictor_leaves_out_offsets_groupings_and_dates(data):
     assert_zero(every["d"] - fit.avg_comparisons("d", by="b"))
     assert frame(fit.avg_slopes()).index.tolist() == ["d", "x"]
     held = fit.avg_comparisons(at={"a": ["p", "q"]})
-    assert frame(held).index.tolist()[:3] == [("a", "", "q - p"), ("d", "p", "d"), ("d", "q", "d")]
+    assert frame(held).index.tolist()[:3] == [("a", "", "q - p"), ("d", "p", "1 - 0"), ("d", "q", "1 - 0")]
 
 
 def test_a_ratio_warns_where_its_denominator_may_change_sign(fit):

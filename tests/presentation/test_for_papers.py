@@ -129,8 +129,21 @@ def test_comparisons_of_different_variables_share_no_axis(data):
     (ax,) = fit.avg_comparisons(["dose", "wave"]).plot().axes
     assert ax.get_yticklabels()[0].get_text() == "dose, 1 - 0"
     every = fit.avg_comparisons()
-    assert "x" in [text.get_text() for text in every.plot().axes[0].get_yticklabels()]
+    assert "x, +1" in [text.get_text() for text in every.plot().axes[0].get_yticklabels()]
     assert list(every["wave"].plot().axes[0].lines[0].get_xdata()) == [1, 2, 3]
+    assert (
+        every["wave"].plot().axes[0].get_xlabel() == fit.avg_comparisons(["wave"]).plot().axes[0].get_xlabel() == "wave"
+    )
+
+
+def test_a_plot_of_estimates_says_what_its_rows_and_series_are(data):
+    fit = blm("y ~ x + arm * site + member", data.assign(member=np.where(data["t"] % 2, "yes", "no")))
+    (ax,) = fit.avg_comparisons("arm", by="member").contrast("pairwise").plot().axes
+    assert ax.get_yticklabels()[0].get_text() == "yes - no, b - a"
+    (ax,) = fit.avg_comparisons("arm", by="member", comparison="ratio").plot().axes
+    assert (ax.get_yticklabels()[0].get_text(), ax.get_xscale()) == ("member = no", "log")
+    (ax,) = fit.avg_predictions("x", at={"x": [0, 1, 2]}, by="site").plot().axes
+    assert ax.get_legend().get_title().get_text() == "site"
 
 
 def test_each_series_is_forecast_in_its_panel(data):

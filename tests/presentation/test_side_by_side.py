@@ -114,7 +114,7 @@ def test_answers_share_rows_by_their_labels_and_headings(fit):
     assert float(rows["arm: >9 - <5"][0]) == pytest.approx(smf.ols(raw.formula, DATA).fit().params["arm[T.>9]"])
     assert float(rows["income"][2]) == pytest.approx(float(rows["income"][1]))
     assert rows["arm: <5, region: 3"][4]
-    assert rows["Observations"] == ["120", "120", "120", "", "120"]
+    assert rows["Observations"] == ["120", "120", "120", "120", "120"]
     assert "textbf" not in table.as_latex()
     chosen = summary_table(answers, keep="region", drop="<5", rename={"region": "Region"})
     assert next(iter(cells(chosen))) == "arm: >9, Region: 0"
@@ -127,6 +127,56 @@ def test_every_predictor_at_once_shares_the_rows_of_each_alone(fit):
     rows = cells(summary_table(answers))
     assert list(map(bool, rows["arm: >9 - <5"])) == [True, True, False, False]
     assert list(map(bool, rows["income"])) == [True, False, True, True]
+
+
+def test_every_predictor_says_its_step_and_alone_has_its_own_labels():
+    data = DATA.assign(big=(DATA["trials"] > 25) * 1, day=pd.Timestamp("2020-01-01") + pd.to_timedelta(ROWS % 2, "D"))
+    fit = blm("y ~ trials + big + C(day)", data)
+    every = fit.avg_comparisons(step=5, comparison="ratio")
+    assert [row.cells[0] for row in every.summary().tables[0].rows] == ["+5", "1 / 0", "2020-01-02 / 2020-01-01"]
+    rows = cells(summary_table([every, fit]))
+    assert (all(rows["trials: +5"]), all(rows["big"])) == (False, True)
+    for name in ("trials", "big", "day"):
+        chosen = fit.avg_comparisons(by="day")[name]
+        pd.testing.assert_frame_equal(chosen.summary_frame(), fit.avg_comparisons(name, by="day").summary_frame())
+
+
+def test_every_predictor_shares_the_rows_of_each_category():
+    fit = blm("rank ~ trials + arm", DATA.assign(rank=DATA["cured"] % 3), family="ordinal", draws=200)
+    rows = cells(summary_table([fit.avg_comparisons(), fit.avg_slopes(), fit.avg_slopes("trials")]))
+    assert all(rows["trials, rank: 2"])
+
+
+def test_an_answer_of_several_fits_lists_their_samples():
+    first = blm("y ~ arm | year", DATA[:48], noise=noise.Clustered("firm")).avg_comparisons("arm")
+    second = blm("y ~ arm", DATA[48:]).avg_comparisons("arm")
+    table = summary_table({"A | B": first - second, "A": first}, rename={"y": "Yield"})
+    rows = cells(table)
+    assert (rows["Response"], rows["Observations"]) == (["Yield", "Yield"], ["48; 72", "48"])
+    assert (rows["Fixed effects: year"], rows["Clusters: firm"]) == (["Yes; No", "Yes"], ["12; none", "12"])
+    assert "Errors: cluster-robust (CR2), and normal, independent for A | B;" in table.notes[2]
+    assert "Computed" not in table.notes[1]
+
+
+def test_a_meta_analysis_has_ratios_and_heterogeneity():
+    studies = DATA[::4].assign(precision=DATA["trials"], y=DATA["y"] / 10)
+    fit = blm("y ~ 1 + (1 | firm)", studies, priors.Reference(sigma=1), weights="precision")
+    table = summary_table([fit], exponentiate=True)
+    rows = values(table)
+    assert float(rows["Intercept"][0]) == pytest.approx(np.exp(fit.sample()["Intercept"].median()), rel=0.01)
+    assert float(rows["I-squared"][0]) == pytest.approx(float(values(fit.summary())["firm"][0]))
+    assert not any("R-squared" in label for label in rows)
+    assert "Prior on the coefficients: flat. Prior on sigma: known to be 1." in table.notes[2]
+
+
+def test_what_is_left_out_goes_by_its_new_name(fit):
+    assert summary_table([fit], drop="arm", rename={"arm": "Dose"}).notes[1] == "Estimated but not shown: Dose."
+
+
+def test_latex_sets_a_long_table_in_parts_that_fit_a_page():
+    parts = summary_table([blm("y ~ C(firm)", DATA)]).as_latex().split(r"\begin{tabular}")[1:]
+    assert [part.count("C(firm)") for part in parts] == [17, 12]
+    assert all("Model 1" in part and part.split("\\midrule\n")[1][0] != " " for part in parts)
 
 
 def test_a_ratio_has_its_median_and_brings_intervals(fit):

@@ -23,6 +23,7 @@ _SHARED_ROWS = (
     "can be too wide or too narrow: take both answers from one fit."
 )
 _SIGNS: dict[np.ufunc, str] = {np.add: "+", np.subtract: "-", np.multiply: "*", np.divide: "/", np.power: "**"}
+_MIDNIGHT = re.compile(r"(?<=-\d\d-\d\d) 00:00:00(?= [-/] |$)")
 _LONGEST = 120  # characters of an expression in a header
 
 
@@ -92,10 +93,10 @@ def common_facts(answers: Sequence[Answer], separator: str = " | ") -> dict[str,
 
 
 def label_text(label: object) -> str:
-    """Return a row's label as a table prints it. A computed value loses its round-off."""
+    """Return a row's label as a table prints it. A computed value loses its round-off, and a date its midnight."""
     if isinstance(label, tuple):
         return ", ".join(map(label_text, label))
-    return as_text(float(f"{label:.12g}") if isinstance(label, float) else label)
+    return _MIDNIGHT.sub("", as_text(float(f"{label:.12g}") if isinstance(label, float) else label))
 
 
 def _paired(function: np.ufunc, sides: list[Quantities]) -> tuple[pd.Index, list[Quantities]]:

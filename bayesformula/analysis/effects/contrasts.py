@@ -30,11 +30,22 @@ def selected(answer: Answer, key: Any) -> Answer:
         chosen = ", ".join(map(label_text, key if several else [key]))
         return answer._replace(quantities=quantities, expression=answer.expression and f"{answer.expression}[{chosen}]")
     chosen = ", ".join(f"{index.names[j]} = {label_text(quantities.index[0][j])}" for j in levels)
+    rest = quantities.index.droplevel(levels)
+    if index.names[0] == "variable" and 0 in levels and "contrast" in rest.names:
+        rest = _as_alone(rest, quantities.index[0][0], answer)
     return answer._replace(
-        quantities=quantities.labelled(quantities.index.droplevel(levels)),
+        quantities=quantities.labelled(rest),
         facts=answer.facts | {"Rows of": ", ".join(filter(None, [answer.facts.get("Rows of"), chosen]))},
         expression=f"{answer.expression}[{chosen}]",
     )
+
+
+def _as_alone(index: pd.Index, variable: str, answer: Answer) -> pd.Index:
+    """Label the comparisons of one predictor of several as they would be alone, where a number's has its name."""
+    changes = index.unique("contrast")
+    number = variable not in answer.factors and len(changes) == 1
+    rows = pd.Series(0, index).rename({changes[0]: variable} if number else {}, level="contrast")
+    return rows.rename_axis(index={"contrast": None if number else variable}).index
 
 
 def _rows_of(index: pd.Index, key: Any) -> tuple[Integers, list[int]]:

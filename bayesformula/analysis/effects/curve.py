@@ -19,7 +19,6 @@ from bayesformula.analysis.effects.reference_grid import (
     labels_of,
     refuse_absorbed,
 )
-from bayesformula.arguments import tail_probability
 from bayesformula.arrays import chunks
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError, quoted
@@ -55,7 +54,6 @@ def effect_curve(
     probability is then the mean.
     """
     model = posterior.model
-    alpha = tail_probability(alpha)
     grid = ReferenceGrid.of_curve(stacked_model(posterior).design, variable, by, at)
     column = grid.column(variable)
     axis = grid.axes[column]

@@ -7,7 +7,8 @@ import pandas as pd
 from bayesformula.analysis.effects.answer import Answer, common_facts, label_text
 from bayesformula.analysis.effects.arithmetic import joined
 from bayesformula.analysis.effects.averages import Question
-from bayesformula.analysis.effects.reference_grid import Axis, ReferenceGrid, listed
+from bayesformula.analysis.effects.averaging import COMPARISONS
+from bayesformula.analysis.effects.reference_grid import Axis, ReferenceGrid, listed, operand
 from bayesformula.errors import BayesFormulaError, quoted
 
 
@@ -17,10 +18,14 @@ def comparisons(question: Question, comparison: str, reference: object, step: ob
         raise BayesFormulaError("reference names a level of one factor. Name that factor alone, or leave it out.")
     grid = question.grid
     names = _names(question, numeric=False)
-    steps = [1 if grid.names_levels(name) or grid.is_indicator(grid.column(name)) else step for name in names]
-    answers = [question.comparisons(name, comparison, None, own) for name, own in zip(names, steps, strict=True)]
-    words = f"each level with the first, 1 with 0, or a number + {label_text(step)} with itself, in every row"
-    return _stacked(names, answers, "contrast", answers[0].measure, {"Compared": words})
+    by_levels = {name for name in names if grid.names_levels(name) or grid.is_indicator(grid.column(name))}
+    answers = [question.comparisons(name, comparison, None, 1 if name in by_levels else step) for name in names]
+    sign = COMPARISONS[comparison].sign
+    changes = dict.fromkeys(names, f"+{operand(label_text(step))}")
+    for axis in (grid.factor(name) for name in names if name in by_levels):
+        changes[axis.name] = f" {sign} ".join(operand(label_text(one)) for one in axis.labels[1::-1])
+    words = f"each level with the first, or a number + {label_text(step)} with itself, in every row"
+    return _stacked(names, answers, changes, answers[0].measure, {"Compared": words})
 
 
 def slopes(question: Question) -> Answer:
@@ -28,7 +33,7 @@ def slopes(question: Question) -> Answer:
     names = _names(question, numeric=True)
     answers = list(map(question.slopes, names))
     measure = answers[0].measure.removesuffix(f" of {question.grid.column(names[0])}")
-    return _stacked(names, answers, None, measure, {"Slope": "per unit of each variable"})
+    return _stacked(names, answers, {}, measure, {"Slope": "per unit of each variable"})
 
 
 def _names(question: Question, numeric: bool) -> list[str]:
@@ -60,9 +65,9 @@ def _every_predictor(grid: ReferenceGrid, numeric: bool) -> list[str]:
 
 
 def _stacked(
-    names: list[str], answers: Sequence[Answer], inner: str | None, measure: str, facts: dict[str, str]
+    names: list[str], answers: Sequence[Answer], changes: dict[str, str], measure: str, facts: dict[str, str]
 ) -> Answer:
-    """Each answer's level that names what was compared becomes the level `inner`, or is dropped."""
+    """What each answer compared becomes the level ``contrast``, which gives a number's `changes`. Slopes have none."""
     tables = []
     for name, answer in zip(names, answers, strict=True):
         index = answer.quantities.index
@@ -71,8 +76,10 @@ def _stacked(
         # A level is known by its stage in the index, and by its name, since at= may give only some answers a level.
         levels: dict[tuple[int, str | None], list[object]] = {(0, "variable"): [str(name)] * len(index)}
         for j, heading in enumerate(index.names):
-            if j != own or inner:
-                levels[2 + (j > own) - (j < own), inner if j == own else heading] = index.get_level_values(j).tolist()
+            if j != own:
+                levels[1 if j < own else 3, heading] = index.get_level_values(j).tolist()
+            elif changes:
+                levels[2, "contrast"] = list(index.get_level_values(j)) if heading else [changes[name]] * len(index)
         tables.append(levels)
     keys = sorted(dict.fromkeys(key for table in tables for key in table), key=lambda key: key[0])
     columns = [[label for one in tables for label in one.get(key, [""] * len(one[keys[0]]))] for key in keys]

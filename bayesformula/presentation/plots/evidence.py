@@ -45,9 +45,7 @@ def prior_sensitivity(tests: Tests, scales: Sequence[float] | None, which: Which
     ax.axhspan(-_WEAK, _WEAK, color=style.LIGHT, alpha=0.6, linewidth=0)
     ax.axhline(0, color=style.GREY, linewidth=0.7)
     ax.axvline(1, color=style.ink(), linewidth=0.7, linestyle=":")
-    ax.annotate(
-        "in use", (1, 1), (0, 2), ax.get_xaxis_transform(), "offset points", ha="center", va="bottom", size="small"
-    )
+    ax.text(1, 1.01, "in use", transform=ax.get_xaxis_transform(), ha="center", va="bottom", size="small")
     handles = []
     changes = []
     for j, (_, logs) in enumerate(table.items()):

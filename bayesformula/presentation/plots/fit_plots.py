@@ -38,6 +38,7 @@ class Plots:
 
     def __init__(self, fit: Posterior) -> None:
         self._posterior = fit
+        self._seeded = fit.settings.seeded
 
     def __repr__(self) -> str:
         return f"<Plots: {', '.join(self._calls())}>"
@@ -71,9 +72,7 @@ class Plots:
         fitted values back. Clean data have some labelled rows too.
         """
         notable = count(notable, "notable", at_least=0)
-        return residuals.residuals(
-            self._posterior, tail_probability(alpha), notable, self._posterior.settings.seeded(seed)
-        )
+        return residuals.residuals(self._posterior, tail_probability(alpha), notable, self._seeded(seed))
 
     def ppc(self, prior: bool = False, *, seed: Seed = 0) -> Figure:
         """Replicates of the response over the data, and the statistics of ``fit.ppc()``.
@@ -86,7 +85,7 @@ class Plots:
         seed : int, Generator or None, default 0
         """
         draw = predictive.prior_checks if flag(prior, "prior") else predictive.posterior_checks
-        return draw(self._posterior, self._posterior.settings.seeded(seed))
+        return draw(self._posterior, self._seeded(seed))
 
     def coefficients(
         self, which: Which = None, *, alpha: float = 0.05, standardize: bool = False, ax: Axes | None = None
@@ -121,9 +120,7 @@ class Plots:
         seed : int, Generator or None, default 0
             For the draws from which the prior's curve is smoothed.
         """
-        return densities.prior_and_posterior(
-            self._posterior, which, tail_probability(alpha), ax, self._posterior.settings.seeded(seed)
-        )
+        return densities.prior_and_posterior(self._posterior, which, tail_probability(alpha), ax, self._seeded(seed))
 
     def trace(self, which: Which = None) -> Figure:
         """A sampled fit's chains, with their densities and diagnostics.
@@ -265,9 +262,7 @@ class Plots:
             For the randomised residuals of a discrete response.
         """
         lags = None if lags is None else count(lags, "lags")
-        return series.autocorrelation(
-            self._posterior, lags, by, tail_probability(alpha), self._posterior.settings.seeded(seed), ax
-        )
+        return series.autocorrelation(self._posterior, lags, by, tail_probability(alpha), self._seeded(seed), ax)
 
     def forest(
         self,

@@ -126,14 +126,7 @@ def _caterpillar(ax: Axes, found: Shrinkage, j: int) -> tuple[tuple[Artist, ...]
     interval = ax.hlines(rows, found.lower[:, j], found.upper[:, j], color=colour, linewidth=width)
     if few:  # a slanted tie, which the interval does not hide
         ax.plot([mean, unpooled], [rows, rows + 0.3], color=style.RED, linewidth=0.7)
-    alone = ax.plot(
-        unpooled,
-        rows + 0.3 if few else rows,
-        "x",
-        color=style.RED,
-        markersize=size,
-        markeredgewidth=1.2 if few else 0.6,
-    )[0]
+    (alone,) = ax.plot(unpooled, rows + 0.3 * few, "x", color=style.RED, markersize=size, mew=1.2 if few else 0.6)
     return (interval, ax.plot(mean, rows, "o", color=style.BLUE, markersize=size)[0]), alone
 
 

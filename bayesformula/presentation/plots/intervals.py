@@ -80,9 +80,7 @@ def _units(posterior: Posterior) -> Floats:
     # A Dask frame shows only a sample, but the sds of whole columns are known from all its rows.
     statistics = posterior.model.statistics
     whole = [j for term in layout.terms if len(term.factors) == 1 and term.factors[0] in sds for j in term.columns]
-    units[whole] = (
-        statistics.sds[whole] * np.sqrt(statistics.n) / abs(statistics.root[0, 0])
-    )  # over the sum of the weights
+    units[whole] = statistics.sds[whole] * np.sqrt(statistics.n) / abs(statistics.root[0, 0])  # which is √Σw
     return np.tile(np.where(units > 0, units, 1.0), design.spec.log_odds)
 
 
@@ -115,7 +113,8 @@ class _Scale(NamedTuple):
 
     level: int  # of the index
     places: NDArray[Any]
-    against: NDArray[Any] | None  # the place that each row is compared with
+    against: NDArray[Any] | None = None  # the place that each row is compared with
+    of_variable: bool = False  # whether the outermost level names the variable, as for a list of predictors
 
 
 def answer_plot(
@@ -128,15 +127,16 @@ def answer_plot(
     varying = [j for j in range(index.nlevels) if index.get_level_values(j).nunique() > 1]
     scale = next(filter(None, (_scale(answer, j) for j in reversed(varying))), None)
     measure = str(answer.measure if label is None else label)
-    if len(varying) < index.nlevels and label is None and varying and answer.neutral is not None:
-        shared = names.iloc[0, -1]
-        if index.nlevels - 1 not in varying and shared not in measure:
-            measure += f" ({shared})"
-    series = _joined(names, [j for j in varying if scale and j != scale.level])
+    if label is None and answer.neutral is not None and varying and varying[-1] < index.nlevels - 1:
+        measure += "" if names.iloc[0, -1] in measure else f" ({names.iloc[0, -1]})"  # what every row compares
+    others = [j for j in varying if scale and j != scale.level]
+    series = _joined(names, others)
+    series.name = ", ".join(name for name in names.columns[others] if name and f"{name} = " not in series[0])
     if scale and series.nunique() <= _MOST_SERIES:
         ax = style.one_panel(ax, width, 0.9 + 0.55 * width)
         note = _along(ax, answer, values, scale, series)
-        ax.set_xlabel(style.label(names.columns[scale.level], int(9 * width)), fontsize="small")
+        along = names.iloc[0, 0] if scale.of_variable else names.columns[scale.level]
+        ax.set_xlabel(style.label(along, int(9 * width)), fontsize="small")
         ax.set_ylabel(_wrapped(measure, 0.8 * width), fontsize="small")
         if answer.neutral is not None:
             ax.axhline(answer.neutral, color=style.GREY, linewidth=0.7, zorder=1)
@@ -144,17 +144,21 @@ def answer_plot(
     else:
         if len(values) > _MOST_ESTIMATES:
             raise BayesFormulaError(
-                f"There are {len(values):,} estimates, and a plot names only {_MOST_ESTIMATES}. Choose some with at=."
+                f"There are {len(values):,} estimates, and a plot names only {_MOST_ESTIMATES}. Choose some with at=, "
+                "or by their labels, as in estimates[['a', 'b']]."
             )
         ax = style.one_panel(ax, width, 1.1 + style.ROW * len(values))
         inner = answer.quantities.quantiles(0.5) if alpha < 0.5 else values
         ends = (table[["lower", "upper"]].to_numpy().T for table in (values, inner))
         _draw_intervals(ax, values["centre"].to_numpy(), *ends)
         ax.spines["left"].set_visible(False)
-        marks.label_rows(ax, style.labels(_joined(names, varying or [index.nlevels - 1]), int(6 * width)))
+        room = int(max(6 * width, 10 * width - 14))  # characters; a narrow figure keeps most for the intervals
+        marks.label_rows(ax, style.labels(_joined(names, varying or list(range(index.nlevels))), room))
         ax.set_xlabel(_wrapped(measure, width), fontsize="small")
         if answer.neutral is not None:
             ax.axvline(answer.neutral, color=style.GREY, linewidth=0.7, zorder=1)
+        if answer.neutral == 1 and answer.skewed and values["lower"].min() > 0:
+            marks.log_ticks(ax)  # so that a halving is as far from 1 as a doubling
         intervals = f"{_widths(alpha)}."
     return marks.finished(ax, f"{'Median' if answer.skewed else 'Mean'}, {intervals}")
 
@@ -168,7 +172,7 @@ def _scale(answer: Answer, level: int) -> _Scale | None:
     index = answer.quantities.index
     labels = pd.Series(index.get_level_values(level).tolist())
     if labels.dtype.kind in "iufmM" or isinstance(labels.dtype, pd.PeriodDtype):
-        return _Scale(level, places(labels), None) if labels.nunique() > 2 else None
+        return _Scale(level, places(labels)) if labels.nunique() > 2 else None
     sides = labels.astype(str).str.extract(r"^\(?(.+?)\)? [-/] \(?(.+?)\)?$").melt()["value"].fillna("")
     if sides.str.match(r"\d{4}(-\d\d|Q\d)").all():  # a quarter becomes its first month, and a time loses its zone
         sides = sides.str.replace(r"Q(\d)", lambda quarter: f"-{3 * int(quarter[1]) - 2:02}", regex=True)
@@ -177,22 +181,22 @@ def _scale(answer: Answer, level: int) -> _Scale | None:
         sides = pd.to_timedelta(sides, errors="coerce")
     else:
         sides = pd.to_numeric(sides, errors="coerce")
-    variables = set(index.unique(0)) & answer.factors
-    if sides.isna().any() or len(variables) > 1:
+    listed = (index.names[0], index.names[level]) == ("variable", "contrast")
+    if sides.isna().any() or (listed and len(index.unique(0)) > 1):
         return None
     own, other = places(sides).reshape(2, -1)
     steps = np.diff(sides.rank(method="dense").to_numpy().reshape(2, -1), axis=0)
-    return _Scale(level, own, other) if np.all(other == other[0]) or np.all(steps == -1) else None
+    return _Scale(level, own, other, listed) if np.all(other == other[0]) or np.all(steps == -1) else None
 
 
 def _joined(names: pd.DataFrame, levels: list[int]) -> pd.Series:
-    """Each row's labels at some levels of the index. A bare number is told by its column's name."""
+    """Each row's labels at some levels of the index. A bare number, yes or no is told by its column's name."""
     columns = []
     for j in levels:
         texts = names.iloc[:, j]
-        bare = pd.to_numeric(texts.replace({"True": "1", "False": "0"}), errors="coerce").notna().all()
+        bare = texts.str.fullmatch(r"-?[\d.]+(e[-+]\d+)?|true|false|yes|no|y|n", case=False).all()
         columns.append(f"{names.columns[j]} = " + texts if bare and names.columns[j] else texts)
-    return pd.Series([", ".join(dict.fromkeys(parts)) for parts in zip(*columns, strict=True)] or [""] * len(names))
+    return pd.Series([", ".join(filter(None, parts)) for parts in zip(*columns, strict=True)] or [""] * len(names))
 
 
 def _wrapped(text: str, inches: float) -> str:
@@ -224,7 +228,7 @@ def _along(ax: Axes, answer: Answer, values: pd.DataFrame, scale: _Scale, series
     dated = scale.places.dtype.kind == "M"
     marks.few_ticks(ax, 10, dated, whole=not dated and not np.any(scale.places % 1))
     if len(names) > 1:
-        marks.legend(ax, dict(zip(style.labels(names, 28), handles, strict=True)))
+        marks.legend(ax, dict(zip(style.labels(names, 28), handles, strict=True)), style.label(series.name))
     if scale.against is None:
         return ""
     if np.any(scale.against != scale.against[0]):

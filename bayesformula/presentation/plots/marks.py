@@ -76,12 +76,13 @@ def finished(drawn: Axes | Figure, *notes: str) -> Figure:
     return with_fonts(drawn)
 
 
-def legend(over: Axes | Figure, entries: Mapping[str, Handle]) -> None:
+def legend(over: Axes | Figure, entries: Mapping[str, Handle], title: str = "") -> None:
     """A key above a figure or a panel, where it hides nothing."""
     width = over.get_figwidth() if isinstance(over, Figure) else inches(over)[0]
     fits = sum(len(text) + 7 for text in entries) < 15 * width
     options: dict[str, Any] = {"frameon": False, "fontsize": "small", "handlelength": 1.6, "columnspacing": 1.4}
     options["ncols"] = len(entries) if fits else max(1, int(15 * width / (max(map(len, entries)) + 7)))
+    options |= {"title": title or None, "title_fontsize": "small"}
     handles: list[Any] = list(entries.values())
     if isinstance(over, Figure):
         over.legend(handles, list(entries), loc="outside upper center", **options)
@@ -172,6 +173,16 @@ def few_ticks(ax: Axes, most: int = 8, dated: bool = False, whole: bool = False)
     else:
         ax.xaxis.set_major_locator(_Apart(most, whole))
         ax.ticklabel_format(axis="x", scilimits=(-3, 5))
+
+
+def log_ticks(ax: Axes) -> None:
+    """Make the x axis logarithmic, with fewer numbers the more decades there are."""
+    ax.set_xscale("log")
+    decades = np.ptp(np.log10(ax.get_xlim()))
+    room = inches(ax)[0] / decades
+    powers = ticker.LogLocator(subs=(1, 2, 5) if room > 1.6 else (1, 3) if room > 1.1 else (1,))
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]) if decades < 0.7 else powers)
+    ax.xaxis.set(major_formatter="{x:g}", minor_formatter=ticker.NullFormatter())
 
 
 class _Apart(ticker.Locator):

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
@@ -48,12 +47,12 @@ def forest(posterior: Posterior, by: str | None, order: str | None, alpha: float
         )
     shown = np.exp if x.exponentiate else np.positive
     own = design.y + np.outer([0, 1, -1], special.ndtri(alpha / 2) * errors)
-    studies = np.array(style.labels(_names(model), int(5 * x.width)))
+    studies = np.array(style.labels(_names(model), max(20, int(5 * x.width))))
     names: list[str] = []  # of the plot's lines, from the top
     places = np.empty(design.n)  # each study's line
     headings = []
     summaries = {}  # by line
-    for heading, rows in _subgroups(model, by, order, int(5 * x.width)):
+    for heading, rows in _subgroups(model, by, order, max(20, int(5 * x.width))):
         if by is not None:
             headings.append(len(names))
             names.append(heading)
@@ -218,18 +217,7 @@ def _in_words(estimates: Floats) -> list[str]:
 
 
 def _axis_of_estimates(ax: Axes, response: str, x: Scale) -> None:
-    """Label the x axis. That of ratios is logarithmic, with fewer numbers the more decades there are."""
+    """Label the x axis. That of ratios is logarithmic."""
     default = f"exp({response})" if x.exponentiate else response
     ax.set_xlabel(style.label(default if x.label is None else x.label, 70), fontsize="small")
-    if not x.exponentiate:
-        marks.few_ticks(ax)
-        return
-    ax.set_xscale("log")
-    decades = np.ptp(np.log10(ax.get_xlim()))
-    if decades < 0.7:
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
-    else:
-        room = marks.inches(ax)[0] / decades
-        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if room > 1.6 else (1, 3) if room > 1.1 else (1,)))
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.xaxis.set_minor_formatter(ticker.NullFormatter())
+    (marks.log_ticks if x.exponentiate else marks.few_ticks)(ax)

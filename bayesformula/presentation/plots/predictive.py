@@ -63,9 +63,7 @@ def posterior_checks(posterior: Posterior, rng: np.random.Generator, checks: Che
         p_value = marks.probability(row["p_value"])
         title = str(name).replace("_within", "\nwithin")
         title += f"\np={p_value}" if p_value[0].isdigit() else f"\np{p_value}"
-        if fails:
-            title += ", fails"
-        ax.set_title(title, fontsize="small", color=style.RED if fails else style.ink())
+        ax.set_title(title + ", fails" * fails, fontsize="small", color=style.RED if fails else style.ink())
     subject = "standardised residuals" if posterior.model.likelihood.linear else "quantile residuals"
     if posterior.model.likelihood.counts:
         subject += " and of the counts"
@@ -129,10 +127,8 @@ def _window(replicated: Floats, observed: Floats) -> tuple[float, float]:
     finite = replicated[np.isfinite(replicated)]
     least, low, high, most = np.quantile(finite if len(finite) else observed, [0, 0.1, 0.9, 1])
     reach = high - low
-    low = max(least, low - reach)
-    high = min(most, high + reach)
-    low = min(low, observed.min())
-    high = max(high, observed.max())
+    low = min(max(least, low - reach), observed.min())
+    high = max(min(most, high + reach), observed.max())
     margin = 0.03 * (high - low) if high - low > 1e-9 * max(abs(low), abs(high), 1e-290) else abs(high) / 2 or 0.5
     return low - margin, high + margin
 

@@ -17,7 +17,7 @@ from bayesformula.model.responses import Groups
 from bayesformula.posterior import Posterior
 from bayesformula.presentation.plots import marks, style
 from bayesformula.presentation.plots.effect import about_groups
-from bayesformula.presentation.plots.selection import places, shown_rows
+from bayesformula.presentation.plots.selection import centres, places, shown_rows
 
 _LINES = 31  # values of each column; contours between them look smooth
 _LEVELS = 12
@@ -63,6 +63,7 @@ def surface(
     values = grid.given[second].settings[second] if second in grid.given else grid.data[second]
     lines = values.min() + (values.max() - values.min()) * pd.Series(np.linspace(0, 1, _LINES))
     table = effect_curve(posterior, first, second, alpha, {**(at or {}), second: lines}, points=_LINES, groups=groups)
+    table["mean"] = centres(table)
     lower, upper, centre = table[["mean_ci_lower", "mean_ci_upper", "mean"]].to_numpy().T.reshape(3, _LINES, -1)
     if centre.shape[1] < 2 or values.min() == values.max():
         raise BayesFormulaError("A surface needs a range of each column. In at=, give each two values or none.")
@@ -89,7 +90,6 @@ def surface(
     if ax is None:
         contours(panels[1], upper - lower, f"Width of its {marks.coverage(alpha)} interval", "plasma")
         panels[1].set_ylabel("")
-    centre = np.where(np.isfinite(centre), centre, (lower + upper) / 2)
     contours(panels[0], centre, f"Mean of {style.label(model.spec.response, 30)}", "viridis")
     notes = ["Places far from the data are blank." if far.any() else ""]
     if points:

@@ -18,6 +18,8 @@ from bayesformula.presentation.tables.numbers import Cell, Number
 _UNITS = re.compile(r"\D*\d*")  # a number up to its decimal point
 _PAGE = 78
 _GAP = 2
+_ROWS_OF_A_PAGE = 48  # LaTeX would let more run off its foot, so they are set in parts
+_ROWS_OF_A_PART = 36  # even, so that an estimate stays over its sd
 _ROOMY = 11  # a column and its gap, where the page has room
 
 # Colours are inherited, so that it reads on a dark notebook too.
@@ -298,8 +300,10 @@ def _latex_table(table: Table) -> str:
     headings, *body = (" & ".join(row) + r" \\" for row in grid)
     lines = [rf"{escaping.latex(table.caption)}\par\nopagebreak\smallskip"] if table.caption else []
     alignment = "".join(("c" if centred else "r") if numeric else "l" for numeric in table.numeric)
-    lines += [rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}", r"\toprule", headings, r"\midrule"]
-    for row, line in zip(table.rows, body, strict=True):
+    head = [rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}", r"\toprule", headings, r"\midrule"]
+    for i, (row, line) in enumerate(zip(table.rows, body, strict=True)):
+        if not i or (len(body) > _ROWS_OF_A_PAGE and not i % _ROWS_OF_A_PART):
+            lines += [r"\bottomrule", r"\end{tabular}\par\medskip", *head] if i else head
         lines += [r"\midrule", line] if row.ruled else [line]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
 
