@@ -160,7 +160,7 @@ def ratio_name(model: Model) -> str:
     inverse, column = transformed(model.spec)
     if model.family.link_function is IDENTITY and inverse == Inverse():
         return f"Ratios of the geometric mean of {column}"
-    if pools_studies(model) or sampling_variances(model) is not None:  # only the user knows if these are logarithms
+    if is_meta_analysis(model):  # only the user knows if these are logarithms
         return f"Ratios whose logarithm is {model.spec.response}"
     raise BayesFormulaError(
         f"exponentiate gives ratios under a log, logit or cloglog link, or where the response is log(y). This is "
@@ -240,23 +240,25 @@ def typical_draw(posterior: Posterior) -> Draws:
     )
 
 
-def pools_studies(model: Model) -> bool:
-    """Whether the rows are estimates with known variances or covariances, whose true values vary by group."""
+def is_meta_analysis(model: Model) -> bool:
+    """Whether the rows are estimates with known variances or covariances."""
     likelihood = model.likelihood
     known = model.family.sigma_prior.known and (model.design.weighted or (likelihood.normal and likelihood.correlated))
-    return bool(known and likelihood.linear and any(not term.predictor for term in model.spec.groups))
+    return bool(known and likelihood.linear)
+
+
+def pools_studies(model: Model) -> bool:
+    """Whether the model is a meta-analysis whose true values vary by group."""
+    return is_meta_analysis(model) and any(not term.predictor for term in model.spec.groups)
 
 
 def sampling_variances(model: Model) -> Floats | None:
     """Return each row's known variance if the model is a meta-analysis, and else None."""
     likelihood = model.likelihood
     design = model.design
-    sigma = model.family.sigma_prior.known
-    if not (sigma and likelihood.linear and likelihood.normal and design.in_memory):
+    if not (is_meta_analysis(model) and likelihood.normal and design.in_memory):
         return None
-    if not (design.weighted or likelihood.correlated):
-        return None
-    draw = Draws(np.zeros((1, model.width)), np.array([sigma]))
+    draw = Draws(np.zeros((1, model.width)), np.array([model.family.sigma_prior.known]))
     return np.asarray(of_replicates(model).outcomes.variance(draw, np.zeros((1, design.n)), slice(None))[0])
 
 

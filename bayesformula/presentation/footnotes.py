@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from bayesformula.analysis.estimates import pools_studies
+from bayesformula.analysis.estimates import is_meta_analysis
 from bayesformula.noise import Clustered, Survey
 from bayesformula.posterior import Posterior
 from bayesformula.presentation.summary import group_priors
@@ -31,7 +31,7 @@ def in_words(text: str) -> str:
     """Rewrite the calls that priors, families and noise models print as: ``GPrior(g=4)`` is Zellner’s g (g = 4)."""
     text = _CALL.sub(lambda call: _WORDS.get(call[1], _HUMP.sub("-", call[1])) + " (", text).replace(" ()", "")
     text = re.sub(r"(?<=\w)=(?=\s)", "", re.sub(r"(?<=\w)=(?=[^\s=])", " = ", text))
-    return re.sub(r"(?<![\w(])(?:'([^']*)'|<(\d[\dx]* (?:values|matrix))>)", r"\1\2", text)
+    return re.sub(r"(?:matrix = )?(?<![\w(])(?:'([^']*)'|<(\d[\dx]* (?:values|matrix))>)", r"\1\2", text)
 
 
 def sentences(text: str) -> list[str]:
@@ -92,7 +92,7 @@ def likelihood(posterior: Posterior) -> dict[str, str]:
         facts["Errors"] = f"heteroscedasticity-robust (HC{sampling.kind[-1]})"
     elif isinstance(sampling, Survey):
         facts["Errors"] = "from the survey’s design, with sampling weights"
-    elif pools_studies(model) and not model.likelihood.correlated:
+    elif is_meta_analysis(model) and model.likelihood.normal and not model.likelihood.correlated:
         facts["Errors"] = "normal, of known variances"
     if model.design.weighted:
         facts["Weights"] = model.spec.weights_column or "one for each row"

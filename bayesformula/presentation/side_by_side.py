@@ -7,16 +7,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from bayesformula.analysis import smooths
+from bayesformula.analysis import estimates, smooths
 from bayesformula.analysis.effects.answer import Answer
 from bayesformula.analysis.effects.quantities import Pooled
-from bayesformula.analysis.estimates import (
-    intraclass_correlations,
-    pools_studies,
-    ratio_frame,
-    ratio_name,
-    summary_frame,
-)
 from bayesformula.blocks.base import prefixed
 from bayesformula.design.layout import Layout
 from bayesformula.families.base import Likelihood
@@ -63,7 +56,7 @@ def side_by_side(
         name: _of_answer(one, alpha, digits) if isinstance(one, Answer) else _of_fit(one, alpha, digits, exponentiate)
         for name, one in given.items()
     }
-    estimates, parameters, titles, *_ = zip(*columns.values(), strict=True)
+    leading, parameters, titles, *_ = zip(*columns.values(), strict=True)
     behind = {name: one.fits for name, one in columns.items()}
     fits = {(name, j): fit for name, own in behind.items() for j, fit in enumerate(own)}
     whole = {name: one for name, one in given.items() if isinstance(one, Posterior)}
@@ -72,7 +65,7 @@ def side_by_side(
     listing = Listing.of(list(whole.values()), *choices, labels, [*facts, *zip(facts["Response",].values())])
     facts["Response",] = {key: listing.labels.get(response, response) for key, response in facts["Response",].items()}
     below = (Row("".join(label), [_cell(cells, *one) for one in behind.items()]) for label, cells in facts.items())
-    first, *later = filter(None, map(listing.rows, (_rows(estimates, alpha), _rows(parameters, alpha), below)))
+    first, *later = filter(None, map(listing.rows, (_rows(leading, alpha), _rows(parameters, alpha), below)))
     rows = first + [row._replace(ruled=i == 0) for section in later for i, row in enumerate(section)]
 
     spreads = "sds in parentheses" if alpha is None else f"{numbers.percent(1 - alpha)} credible intervals in brackets"
@@ -92,32 +85,32 @@ def side_by_side(
 
 def _of_fit(fit: Posterior, alpha: float | None, digits: int | None, exponentiate: bool) -> _Column:
     model = fit.model
-    frame = summary_frame(fit, alpha or 0.05)
+    frame = estimates.summary_frame(fit, alpha or 0.05)
     entries = _entries(frame, alpha, digits, median=False)
     p = len(model.listed)
     centres = "means"
     if exponentiate:
-        entries[:p] = _entries(ratio_frame(fit, alpha or 0.05), alpha, digits, median=True)
-        ratios = ratio_name(model)
+        entries[:p] = _entries(estimates.ratio_frame(fit, alpha or 0.05), alpha, digits, median=True)
+        ratios = estimates.ratio_name(model)
         centres = f"medians of {ratios[0].lower()}{ratios[1:]}{' and their baseline' * model.spec.intercept}"
     keys = _group_keys(model)
     listed = _coefficient_keys(model.spec.layout)[: model.spec.listed]
-    estimates = dict(zip([*itertools.product(model.spec.categories[1:], listed)] or listed, entries[:p], strict=True))
+    rows = dict(zip([*itertools.product(model.spec.categories[1:], listed)] or listed, entries[:p], strict=True))
     parameters = {keys.get(entry[0], entry[0]): entry for entry in entries[p:]}
-    title = "Bayesian meta-analyses" if pools_studies(model) else f"{model.likelihood.title}s"
-    return _Column(estimates, parameters, title, centres, {}, [fit], summary.cautions(fit, frame))
+    title = "Bayesian meta-analyses" if estimates.is_meta_analysis(model) else f"{model.likelihood.title}s"
+    return _Column(rows, parameters, title, centres, {}, [fit], summary.cautions(fit, frame))
 
 
 def _of_answer(answer: Answer, alpha: float | None, digits: int | None) -> _Column:
     """An answer that is labelled ``x`` shares the row of the coefficient ``x``."""
     frame = answers.frame(answer, alpha or 0.05).set_axis(["".join(label) for label in _labels(answer)])
-    estimates = {frozenset(entry[:1]): entry for entry in _entries(frame, alpha, digits, answer.skewed)}
+    rows = {frozenset(entry[:1]): entry for entry in _entries(frame, alpha, digits, answer.skewed)}
     centres = "medians" if answer.skewed else "means"
     quantity = {"Quantity": "" if answer.measure in (*frame.index, "Value") else answer.measure, **answer.facts}
     quantity |= dict.fromkeys(["Scale", "Computed", "Slope"], "")  # which the measure says
     if isinstance(answer.quantities, Pooled):
         quantity["Imputations"] = str(len(answer.quantities.parts))
-    return _Column(estimates, {}, answer.title, centres, quantity, answer.quantities.fits, answer.cautions)
+    return _Column(rows, {}, answer.title, centres, quantity, answer.quantities.fits, answer.cautions)
 
 
 def _labels(answer: Answer) -> Iterator[Label]:
@@ -221,7 +214,7 @@ def _sample(fit: Posterior) -> Iterator[tuple[str, str, Cell]]:
 
 def _goodness(fit: Posterior, digits: int | None) -> Iterator[tuple[str, str, Cell]]:
     shares = summary.r_squared(fit)
-    if pools_studies(fit.model) and (between := intraclass_correlations(fit)):
+    if estimates.typical_variance(fit.model) and (between := estimates.intraclass_correlations(fit)):
         shares = {"I-squared": numbers.number(sum(one.mean[0] for one in between.values()))}
     for heading, share in shares.items():
         yield heading, "", share if digits is None else numbers.fixed(share.value or 0, max(digits, 2))

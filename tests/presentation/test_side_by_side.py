@@ -167,6 +167,11 @@ def test_a_meta_analysis_has_ratios_and_heterogeneity():
     assert float(rows["I-squared"][0]) == pytest.approx(float(values(fit.summary())["firm"][0]))
     assert not any("R-squared" in label for label in rows)
     assert "Prior on the coefficients: flat. Prior on sigma: known to be 1." in table.notes[2]
+    common = blm("y ~ 1", studies, priors.Reference(sigma=1), noise=noise.Covariance(np.diag(1 / studies["precision"])))
+    table = summary_table([common], exponentiate=True)
+    pooled = np.average(studies["y"], weights=studies["precision"])
+    assert float(values(table)["Intercept"][0]) == pytest.approx(np.exp(pooled))
+    assert table.notes[1] == "Errors: known covariance (30x30 matrix)."
 
 
 def test_what_is_left_out_goes_by_its_new_name(fit):

@@ -278,7 +278,7 @@ class Plots:
         """A meta-analysis: each study's own and shrunken interval, the pooled effect and the prediction interval.
 
         The rows must have known variances: ``sigma=1``, with their inverses as ``weights`` or with
-        ``noise.Covariance``.
+        ``noise.Covariance``. They are named by the finest grouping, or else by the data's index.
 
         Parameters
         ----------
