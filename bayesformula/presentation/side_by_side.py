@@ -65,7 +65,8 @@ def side_by_side(
     listing = Listing.of(list(whole.values()), *choices, labels, [*facts, *zip(facts["Response",].values())])
     facts["Response",] = {key: listing.labels.get(response, response) for key, response in facts["Response",].items()}
     below = (Row("".join(label), [_cell(cells, *one) for one in behind.items()]) for label, cells in facts.items())
-    first, *later = filter(None, map(listing.rows, (_rows(leading, alpha), _rows(parameters, alpha), below)))
+    above = (_rows(list(_aligned(section, listing)), alpha) for section in (leading, parameters))
+    first, *later = filter(None, map(listing.rows, (*above, below)))
     rows = first + [row._replace(ruled=i == 0) for section in later for i, row in enumerate(section)]
 
     spreads = "sds in parentheses" if alpha is None else f"{numbers.percent(1 - alpha)} credible intervals in brackets"
@@ -136,6 +137,17 @@ def _entries(frame: pd.DataFrame, alpha: float | None, digits: int | None, media
     else:
         spreads = [Number(f"[{a.text}, {b.text}]", on_point=False) for a, b in zip(lowers, uppers, strict=True)]
     return list(zip(frame.index, centres, spreads, lowers, uppers, strict=True))
+
+
+def _aligned(columns: Sequence[Mapping[Any, Any]], listing: Listing) -> Iterator[dict[Any, Any]]:
+    """Yield each column with one key for the estimates that are shown under one name, unless it has two of them."""
+    keys: dict[str, Hashable] = {}
+    for column in columns:
+        rows = {}
+        for key, entry in column.items():
+            same = key if entry[0] in listing.hidden else keys.setdefault(listing.labels.get(entry[0], entry[0]), key)
+            rows[key if same in column or same in rows else same] = entry
+        yield rows
 
 
 def _rows(columns: Sequence[Mapping[Hashable, Sequence[Any]]], alpha: float | None) -> Iterator[Row]:

@@ -174,6 +174,16 @@ def test_a_meta_analysis_has_ratios_and_heterogeneity():
     assert table.notes[1] == "Errors: known covariance (30x30 matrix)."
 
 
+def test_one_new_name_puts_the_estimates_of_different_columns_in_one_row(fit):
+    answers = [fit.avg_comparisons("arm", comparison=kind) for kind in ("difference", "ratio")]
+    names = dict.fromkeys(["arm: >9 - <5", "arm: >9 / <5", "arm[T.>9]", "income"], "Effect")
+    table = summary_table([*answers, fit], rename=names, drop="income")
+    wanted = [answer.summary_frame()["median"].iloc[0] for answer in (*answers, answers[0])]
+    assert_allclose(np.array(values(table)["Effect"], float), wanted)
+    rows = summary_table([*answers, fit], rename=names).tables[0].rows
+    assert sum(bool(cell) for row in rows if row.label == "Effect" for cell in row.cells) == 4
+
+
 def test_what_is_left_out_goes_by_its_new_name(fit):
     assert summary_table([fit], drop="arm", rename={"arm": "Dose"}).notes[1] == "Estimated but not shown: Dose."
 
