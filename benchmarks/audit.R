@@ -1,5 +1,5 @@
 # The maximum likelihood side of audit.py, with Wald intervals. It writes a row for each data set and quantity.
-for (package in c("MASS", "nnet", "survival", "nlme", "lme4", "mgcv", "glmmTMB", "metafor", "survey", "sandwich")) {
+for (package in c("MASS", "survival", "nlme", "lme4", "mgcv", "glmmTMB", "metafor", "survey", "sandwich")) {
   suppressMessages(library(package, character.only = TRUE))
 }
 given <- as.list(commandArgs(TRUE))

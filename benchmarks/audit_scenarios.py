@@ -71,7 +71,7 @@ def _choices(*others: float) -> Response:
         utilities = np.column_stack([0 * eta, eta, *(one - eta / 2 for one in others)])
         return {"y": (utilities + rng.gumbel(size=utilities.shape)).argmax(axis=1)}
 
-    return Response("categorical", draw, None, "multinom(f, d, Hess = TRUE, trace = FALSE)", rows="1[{}]")
+    return Response("categorical", draw, None, "nnet::multinom(f, d, Hess = TRUE, trace = FALSE)", rows="1[{}]")
 
 
 def _plain(family: Any, draw: Callable[[Generator, Array], Array], mean: Any, peer: str, **more: Any) -> Response:

@@ -296,8 +296,9 @@ def check(seed: int, quick: bool = False) -> tuple[str, Case, list[str]]:
 
 
 def _is_slow(case: Case) -> bool:
-    sampled_errors = case.noise in ("t", "heteroscedastic", "spread by group", "ar", "unstructured")
-    return case.has("gp(") or case.prior in COLUMN_PRIORS or sampled_errors + case.has("|") + case.has("s(z)") > 1
+    costly = case.noise in ("t", "heteroscedastic", "spread by group", "ar", "unstructured")
+    costly |= case.response == "categorical"
+    return case.has("gp(") or case.prior in COLUMN_PRIORS or costly + case.has("|") + case.has("s(z)") > 1
 
 
 def _is_fitted(case: Case) -> bool:

@@ -106,6 +106,10 @@ class Outcomes(ABC):
         """The order below which the response may have moments."""
         return np.inf
 
+    def mean_over(self, eta: Floats, shifts: Floats) -> Floats | None:
+        """Return μ averaged over M `shifts` of the predictors, shape (S, M, K), if that has a quick form."""
+        return None
+
     def afresh(self) -> "Outcomes":
         """The same rows as if no fitted row had been observed."""
         return self

@@ -7,14 +7,16 @@ from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from bayesformula.arrays import Floats, Integers
+from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
 from bayesformula.families.base import Outcomes, OutcomesOf, Rows
 from bayesformula.families.distribution import Distribution
 from bayesformula.families.rowwise import OWN, RowwiseLikelihood, RowwiseOutcomes
+from bayesformula.families.support import bounded_exp
 
 _MOST_CATEGORIES = 200  # more are a measurement, and their parameters would swamp the sampler
 
@@ -131,6 +133,14 @@ class _Indicator(Outcomes):
 
     def mean(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
         return self.distribution.probability(draws.thetas[OWN], eta, self.position)
+
+    def mean_over(self, eta: Floats, shifts: Floats) -> Floats:
+        """Only unordered categories have several predictors. A shift multiplies their odds, alike in every row."""
+        odds, mean = special.softmax(eta, axis=0).swapaxes(0, 1), np.empty(eta.shape[1:])
+        for some in chunks(len(mean), 32 * shifts.shape[1] * mean.shape[1]):  # which stay in the cache
+            factors = bounded_exp(shifts[some])
+            mean[some] = (factors[:, None, :, self.position - 1] @ np.reciprocal(factors @ odds[some]))[:, 0]
+        return mean * odds[:, self.position - 1] / shifts.shape[1]
 
     def variance(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
         mean = self.mean(draws, eta, rows)

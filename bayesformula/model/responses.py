@@ -89,6 +89,10 @@ class Responses:
         sds = {} if self.outcomes.linear else self._unseen_sds(draws, rows, but=self.outcomes.unaveraged)
         if 0 in sds and sds[0].max() < _LOG_NORMAL_SD and self._is_exponential(draws.take(slice(1)), every, rows):
             every = shifted(every, 0, sds.pop(0) ** 2 / 2)
+        if len(sds) == len(self.names) > 2 and all(sd.shape[1] == 1 for sd in sds.values()):
+            shifts = np.stack(list(sds.values()), axis=-1) * _normal_points(len(sds))
+            if (mean := self.outcomes.mean_over(every, shifts)) is not None:
+                return mean
         return self._averaged(partial(self.outcomes.mean, draws, rows=rows), every, sds)
 
     def variance(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:

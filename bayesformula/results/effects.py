@@ -32,7 +32,7 @@ class Effects:
         """The mean response μ, averaged over the rows after `variable` is set to each of its levels in every row.
 
         Each row keeps its other predictors, its offset and its group effects. Rows count equally, or by their survey
-        weights, trials or counting weights; precision weights play no part. An ordinal response has a row for each
+        weights, trials or counting weights; precision weights play no part. A response of categories has a row for each
         category. Under ``noise.Survey`` the fitted rows stand for the population, so their design variance is added.
 
         Parameters

@@ -283,7 +283,7 @@ class Fit(Effects):
     ) -> pd.Series:
         """The posterior mean response for the rows of `new`, NaN where an input is missing.
 
-        Under ``Ordinal`` it is a frame, with a column of probabilities for each category. For a Dask frame it is lazy.
+        For categories it is a frame, with a column of probabilities for each. For a Dask frame it is lazy.
         Under CR2, the default of ``noise.Clustered``, it is the mean response at the estimate.
 
         Parameters
@@ -382,7 +382,8 @@ class Fit(Effects):
         ``seasonality`` (the largest autocorrelation past lag one). Factors add ``level_spread`` (how much their
         size differs between levels). Factors and groupings add ``autocorrelation_within`` (between successive rows
         of one level). Other families use randomised quantile residuals, and counts add ``dispersion`` (the mean squared
-        Pearson residual) and ``zeros`` (their share).
+        Pearson residual) and ``zeros`` (their share). ``Categorical`` has the worst curvature and autocorrelations of
+        each level's indicator less its probability, and its ``outlier`` is −log of the least likely response.
         On a Dask frame they are those of a fixed sample of at most 20,000 rows, as the header states.
 
         Parameters
