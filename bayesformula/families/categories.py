@@ -137,10 +137,10 @@ class _Indicator(Outcomes):
     def mean_over(self, eta: Floats, shifts: Floats) -> Floats:
         """Only unordered categories have several predictors. A shift multiplies their odds, alike in every row."""
         odds, mean = special.softmax(eta, axis=0).swapaxes(0, 1), np.empty(eta.shape[1:])
-        for some in chunks(len(mean), 32 * shifts.shape[1] * mean.shape[1]):  # which stay in the cache
+        for some in chunks(len(mean), 32 * shifts.shape[1] * eta.shape[2]):  # which stay in the cache
             factors = bounded_exp(shifts[some])
             mean[some] = (factors[:, None, :, self.position - 1] @ np.reciprocal(factors @ odds[some]))[:, 0]
-        return mean * odds[:, self.position - 1] / shifts.shape[1]
+        return np.asarray(mean * odds[:, self.position - 1] / shifts.shape[1])
 
     def variance(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
         mean = self.mean(draws, eta, rows)
