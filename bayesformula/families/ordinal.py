@@ -334,6 +334,10 @@ class _Likelihood(CategoryLikelihood):
             )
         return replace(super().regressors(statistics), cuts=self.distribution.ranks - 1)
 
+    def require_proper(self, flat_intercept: bool) -> None:
+        if np.ptp(self.distribution.codes) < self.distribution.ranks - 1:
+            raise ImproperPosteriorError("No row is left in the lowest or the highest category, so a cut has no bound.")
+
     def residual_variance(self, draws: Draws) -> Floats:
         return np.full(len(draws), self.distribution.latent.variance)
 

@@ -59,6 +59,8 @@ def left_out_levels(posterior: Posterior, levels: Integers) -> LeftOut:
     method, elpd, lppd, k, limit = _from_draws(posterior, levels)
     assert k is not None
     required = exact or bool(np.isnan(elpd).all())
+    if len(with_events := np.unique(levels[model.design.y > model.design.y.min()])) == 1:
+        k[with_events] = np.inf  # the others may leave the posterior improper, which the weights need not show
     elpd[~scored] = k[~scored] = np.nan
     # A model average has no one prior to hold fixed, so its doubtful levels keep their Pareto k.
     wanted = np.flatnonzero(scored & (exact | (k > min(FINITE_VARIANCE, limit))) & posterior.has_one_prior)
@@ -146,7 +148,7 @@ class _OwnEffects:
     def __init__(self, model: Model, levels: Integers, centre: Draws) -> None:
         self.model = model
         self.of_level = indicators([levels], [levels.max() + 1])
-        n, names = model.design.n, list(model.predictors) if model.groups else [""]
+        n, names = model.design.n, ["", *model.likelihood.further]
         # Every effect has its level of rows or −1, the first position of its group's effects, and its coefficient.
         columns, about, position, coefficient = [sparse.csc_array((len(names) * n, 0))], [np.zeros((3, 0), int)], 0, 0
         for group in model.groups:

@@ -19,6 +19,7 @@ def panel():
     data["size"] = rng.normal(size=12)[data["site"]]
     eta = 0.5 * data["x"] + data["size"] + rng.normal(size=12)[data["site"]]
     data["y"], data["count"] = eta + rng.normal(size=72), rng.poisson(np.exp(1 + eta / 2))
+    data["kind"] = pd.qcut(data["y"], 3, labels=list("abc"))
     return data.sample(66, random_state=0)
 
 
@@ -106,6 +107,7 @@ def test_autocorrelated_errors_by_series_and_across_them(panel, by):
     [
         ("count ~ x + (x | site) + (1 | site:ward)", {"family": "poisson"}),
         ("count ~ x + (1 | site)", {"family": families.NegativeBinomial(), "weights": "w"}),
+        ("kind ~ x + (1 | site)", {"family": "categorical"}),
         ("y ~ s(x) + (1 | site)", {"noise": [noise.StudentT(4), noise.Heteroscedastic("~ size")]}),
         ("y ~ x + (1 | site)", {"noise": noise.Heteroscedastic("~ (1 | site)")}),
     ],
@@ -163,6 +165,14 @@ def test_refusals(panel, formula, options, by, message):
 def test_a_level_that_alone_determines_a_coefficient_has_no_score(panel):
     with pytest.warns(BayesFormulaWarning, match=r"no left-out prediction for level\(s\) 4,"):
         score = blm("y ~ x + I(site == 4) + (1 | site)", panel).loo(by="site")
+    assert score.pointwise.isna().tolist() == [site == 4 for site in range(12)]
+
+
+@pytest.mark.parametrize(("response", "family"), [("rare", "poisson"), ("I(1 * (y > 0) + 2 * rare)", "ordinal")])
+def test_a_level_with_every_event_or_the_whole_top_category_has_no_score(panel, response, family):
+    panel["rare"] = 1 * ((panel["site"] == 4) & (panel["t"] < 3))
+    with pytest.warns(BayesFormulaWarning, match=r"no left-out prediction for level\(s\) 4,"):
+        score = blm(f"{response} ~ x + (1 | site)", panel, family=family).loo(by="site")
     assert score.pointwise.isna().tolist() == [site == 4 for site in range(12)]
 
 

@@ -5,7 +5,7 @@ with error r/q and variance σ²/q. Dividing the node's weight by that density g
 without the row. The few rows for which this loses digits or leaves the grid are solved afresh.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -39,7 +39,6 @@ class _Chunk(NamedTuple):
 class _LeftOut(NamedTuple):
     """Each of m rows is predicted without itself."""
 
-    rows: slice
     elpd: Floats  # (m,)
     t: Floats  # (K, m): the error over its scale
     log_weights: Floats  # (K, m)
@@ -85,28 +84,15 @@ def _given_all_rows(unexplained: Floats | None, chunk: _Chunk) -> _Chunk:
 
 def left_out(model: Model, solution: Solution) -> Floats:
     """log p(yᵢ | the other rows); NaN where those leave the posterior improper."""
-    undetermined = leverage_one(model)
-    elpd = np.empty(model.design.n)
-    trusted = np.empty(model.design.n, bool)
-    for chunk in _Nodes(model, solution).left_out():
-        elpd[chunk.rows] = chunk.elpd
-        trusted[chunk.rows] = chunk.trusted
-    elpd[~trusted | undetermined] = np.nan
-    for row, others in _afresh(model, ~trusted & ~undetermined):
+    elpd, wanted = _from_nodes(model, solution, lambda chunk: chunk.elpd)
+    for row, others in _afresh(model, wanted):
         elpd[row] = solution.log_evidence - others.log_evidence
     return elpd
 
 
 def normal_scores(model: Model, solution: Solution) -> Floats:
     """Return the normal quantile of each row's place in its left-out predictive distribution; else 0."""
-    undetermined = leverage_one(model)
-    scores = np.empty(model.design.n)
-    trusted = np.empty(model.design.n, bool)
-    for chunk in _Nodes(model, solution).left_out():
-        scores[chunk.rows] = _normal_score(solution.df - 1, chunk.t, chunk.log_weights)
-        trusted[chunk.rows] = chunk.trusted
-    scores[~trusted] = np.nan
-    wanted = ~trusted & ~undetermined
+    scores, wanted = _from_nodes(model, solution, lambda one: _normal_score(solution.df - 1, one.t, one.log_weights))
     rows = dict(zip(np.flatnonzero(wanted).tolist(), _picked(model, wanted), strict=False))
     for row, others in _afresh(model, wanted):
         x, y = rows[row]
@@ -114,7 +100,15 @@ def normal_scores(model: Model, solution: Solution) -> Floats:
         with np.errstate(divide="ignore"):
             log_weights = np.log(error.weights)[:, None]
         scores[row] = _normal_score(error.df, error.location / error.scale, log_weights)[0]
-    return np.where(undetermined | np.isnan(scores), 0.0, scores)
+    return np.where(np.isnan(scores), 0.0, scores)
+
+
+def _from_nodes(model: Model, solution: Solution, of: Callable[[_LeftOut], Floats]) -> tuple[Floats, Booleans]:
+    """Return each row's value, or NaN where the nodes do not give it; and which of those can be solved afresh."""
+    determined = ~leverage_one(model)
+    each = [(of(chunk), chunk.trusted) for chunk in _Nodes(model, solution).left_out()]
+    values, trusted = map(np.concatenate, zip(*each, strict=True))
+    return np.where(trusted & determined, values, np.nan), ~trusted & determined
 
 
 @dataclass(frozen=True)
@@ -199,7 +193,7 @@ class _Nodes:
                 )
                 if len(log_weights) > 1:
                     trusted &= self._resolves(log_weights) & ~self._may_hide_a_mode(*chunk.limit)
-            yield _LeftOut(chunk.rows, chunk.log_jacobian - total, t, log_weights, trusted)
+            yield _LeftOut(chunk.log_jacobian - total, t, log_weights, trusted)
 
     def _saturated(self) -> Booleans:
         """Return the rows that least squares fits exactly, whatever their response."""
