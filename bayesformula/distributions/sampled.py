@@ -49,7 +49,7 @@ class Empirical:
         return lower, upper
 
     def exceeds(self, value: Floats | float) -> Floats:
-        return np.asarray((self.values > value).mean(axis=0))
+        return np.where(np.isnan(self.values[0]), np.nan, (self.values > value).mean(axis=0))
 
     @property
     def r_hat(self) -> Floats:

@@ -101,8 +101,8 @@ class Estimates(Formatted):
             for each name, from weights in the order of the labels, as in ``{"trend": [-1, 0, 1]}``, or by label.
         over : str, optional
             The level of the index whose labels are compared, within each combination of the other levels. By default
-            it is the innermost that varies, other than the categories of the response. A subgroup that lacks a label
-            has no contrast that needs it.
+            it is the innermost that varies within them, other than the categories of the response. A subgroup that
+            lacks a label has no contrast that needs it.
         reference : optional
             For ``"reference"``, the label to use in place of the first.
         """
@@ -140,7 +140,8 @@ class Estimates(Formatted):
         high = np.inf if below is None or below == np.inf else number(below, "below", -np.inf)
         if low >= high:
             raise BayesFormulaError(f"No value is above {low:g} and below {high:g}. For both tails, add two calls.")
-        inside = quantities.exceeds(low) - quantities.exceeds(high)
+        least, most = np.sort([quantities.exceeds(low), quantities.scaled(-1.0).exceeds(-high)], axis=0)
+        inside = least - (1 - most)
         return pd.Series(inside.clip(0, 1), quantities.index, name="probability")
 
     def summary(

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from bayesformula import BayesFormulaError, BayesFormulaWarning, blm, bma, impute, load, noise, priors
+from bayesformula.analysis.effects import averaging
 from bayesformula.engines.latent import run
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesformula.ConvergenceWarning")
@@ -45,6 +46,10 @@ def fit(data):
 
 def frame(estimates):
     return estimates.summary_frame()[COLUMNS]
+
+
+def frame_of(fit, expression):
+    return fit.derive(expression).summary_frame().iloc[0]
 
 
 def assert_zero(estimates, within=1e-7):
@@ -137,6 +142,16 @@ def test_draws_stay_paired_where_only_some_keep_their_group_effects(data, monkey
         assert_zero(here + one.derive("log(exp(x))") - there)
 
 
+def test_thinned_averages_of_completed_frames_stay_paired_beside_another_fit(data, monkeypatch):
+    """The other fit has fewer draws still. Thinning moves the draws by a constant, which leaves almost no spread."""
+    fit = blm("s ~ x", [data.assign(x=data["x"] + j / 10) for j in range(7)], family="binomial")
+    whole = fit.avg_predictions()
+    monkeypatch.setattr(averaging, "_QUICK", 0)
+    monkeypatch.setattr(averaging, "_TOLERANCE", 0)
+    thinned, other = fit.avg_predictions(), blm("s ~ x", data, family="binomial", draws=70).derive("exp(x)")
+    assert frame((whole * other - thinned * other) / other)["sd"].item() < 0.1 * frame(whole)["sd"].item()
+
+
 def test_a_sum_over_exact_fits_has_the_convolution_of_their_t_distributions(data):
     parts = [blm("y ~ x", rows, priors.Reference()) for rows in (data[:8], data[8:14])]
     gap = parts[0].derive("x") - parts[1].derive("x")
@@ -163,6 +178,41 @@ def test_shared_rows_are_told_by_their_values(data):
     whole, first, second = (blm("y ~ x", rows.reset_index()).derive("x") for rows in (data, data[:200], data[200:]))
     assert "independent" in str(whole - second)
     assert "independent" not in str(first - second)
+    assert "independent" in str(whole - blm("y ~ x", data.rename(index="id {}".format)).derive("x"))
+    odd, even = (blm("d ~ a", data[j::2]).derive("Intercept") for j in (0, 1))
+    assert "independent" not in str(odd - even)
+
+
+def test_levels_pair_by_name_where_their_labels_are_alike(data):
+    fit = blm("y ~ d * s", data)
+    assert_zero(fit.avg_predictions(["d", "s"]) - fit.avg_predictions(["s", "d"]))
+
+
+def test_a_point_mass_is_neither_above_nor_below_itself(data):
+    fit = bma("y ~ x + w", data)
+    slope, negative = fit.derive("w"), frame_of(fit, "-w")["p_positive"]
+    assert negative == pytest.approx(np.mean(fit.sample(40_000)["w"] < 0), abs=4 * np.sqrt(0.25 / 40_000))
+    assert slope.probability(below=0).item() == pytest.approx(negative)
+    assert frame_of(fit, "100 * (1 - exp(w))")["p_positive"] == pytest.approx(negative)
+    assert (100 * np.expm1(slope)).probability(-1e9, 0).item() == pytest.approx(negative)
+
+
+def test_a_sandwich_takes_a_scale_on_the_log_scale(data):
+    fit = blm("y ~ x", data[:15], family="gamma", noise=noise.Clustered("g"))
+    ends = ["lower", "upper"]
+    assert_allclose(frame_of(fit, "dispersion")[ends], fit.summary_frame().loc["dispersion", ends], rtol=0.03)
+
+
+def test_a_parameter_joins_an_average_that_does_not_read_the_further_formula(data):
+    fit = blm("y ~ x", data, noise=noise.Heteroscedastic("~ (1 | a)"), draws=50)
+    assert_zero(fit.derive("x") - fit.avg_comparisons("x"))
+
+
+def test_contrasts_keep_the_order_of_labels_that_the_first_subgroup_lacks(data):
+    rows = data[(data["b"] == "v") | (data["a"] != "p")]
+    cells = blm("y ~ a + b", rows).avg_predictions(by=["b", "a"])
+    assert_zero(cells.contrast({"trend": [-1, 0, 1]}) - (cells["v", "r"] - cells["v", "p"]))
+    assert frame(cells.contrast("sequential")).index.tolist() == [("u", "r - q"), ("v", "q - p"), ("v", "r - q")]
 
 
 def test_contrasts_run_within_the_other_levels(data, fit):
@@ -174,6 +224,8 @@ def test_contrasts_run_within_the_other_levels(data, fit):
     assert_zero(cells["v", "q"] - cells["q"]["v"])
     some = cells[[("u", "p"), ("u", "q"), ("v", "q"), ("v", "r")]].contrast("pairwise")
     assert frame(some).index.tolist() == [("u", "q - p"), ("v", "r - q")]
+    each = fit.avg_comparisons(["x", "d"], by="b")
+    assert_zero(each.contrast("pairwise")["v - u"] - (each["v"] - each["u"]))
     ranks = blm("rank ~ a + x", data, family="ordinal")
     wanted = frame(ranks.avg_comparisons("a"))
     pd.testing.assert_frame_equal(frame(ranks.avg_predictions("a").contrast("reference")), wanted, atol=1e-9)

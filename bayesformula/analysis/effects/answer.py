@@ -8,16 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesformula.analysis.effects.arithmetic import SURELY, applied
+from bayesformula.analysis.effects.arithmetic import MAY_DIVIDE_BY_ZERO, SURELY, applied
 from bayesformula.analysis.effects.quantities import Quantities, fits_of
 from bayesformula.design.columns import as_text
 from bayesformula.errors import BayesFormulaError, quoted, warn
 from bayesformula.posterior import Posterior
 
-MAY_DIVIDE_BY_ZERO = (
-    "The quantity that a ratio divides by may be zero or change its sign, so the ratio can mislead, and its mean and "
-    "sd mean nothing. A difference is safe."
-)
 _SHARED_ROWS = (
     "The fits may share rows, but their answers are assumed to be independent. If they do share rows, the interval "
     "can be too wide or too narrow: take both answers from one fit."
@@ -101,31 +97,26 @@ def label_text(label: object) -> str:
 
 def _paired(function: np.ufunc, sides: list[Quantities]) -> tuple[pd.Index, list[Quantities]]:
     """Return the labels of the result, and the sides with a row for each."""
-    if len(sides) == 1 or sides[0].index.equals(sides[1].index):
-        return sides[0].index, sides
-    first, second = sides
-    if len(first) == len(second) == 1:
-        return _single_label(function, first.index, second.index), sides
-    if len(first) == 1 or len(second) == 1:
-        index = max(sides, key=len).index
-        return index, [side if len(side) > 1 else side.take([0] * len(index)) for side in sides]
-    own, other = first.index, second.index
-    if isinstance(other, pd.MultiIndex) and len(set(other.names)) == other.nlevels and {*other.names} == {*own.names}:
+    own, other = sides[0].index, sides[-1].index
+    if isinstance(other, pd.MultiIndex) and len({*other.names}) == other.nlevels and {*other.names} == {*own.names}:
         other = other.reorder_levels(own.names)
+    if own.equals(other):
+        return own, sides
+    if len(own) == len(other) == 1:
+        label = _written(function, [label_text(own[0]), label_text(other[0])])
+        return pd.Index([label], name=own.name if own.name == other.name else None), sides
+    if len(own) == 1 or len(other) == 1:
+        index = max(own, other, key=len)
+        return index, [side if len(side) > 1 else side.take([0] * len(index)) for side in sides]
     ours, theirs = (pd.Index(list(map(label_text, index))) for index in (own, other))
     if ours.is_unique and theirs.is_unique and set(ours) == set(theirs):
-        return own, [first, second.take(theirs.get_indexer(ours))]
+        return own, [sides[0], sides[1].take(theirs.get_indexer(ours))]
     lone = ours.symmetric_difference(theirs, sort=False)
     cause = f"only one side has {quoted(lone)}" if len(lone) else "some are repeated"
     raise BayesFormulaError(
         f"The two sides' labels do not pair: {cause}. Both need the same labels, or one a single row. Choose rows "
         "first, as in a[['p', 'q']], or a['p'], which also drops that level of the index."
     )
-
-
-def _single_label(function: np.ufunc, first: pd.Index, second: pd.Index) -> pd.Index:
-    name = first.name if first.name == second.name else None
-    return pd.Index([_written(function, [label_text(first[0]), label_text(second[0])])], name=name)
 
 
 def _name(operand: Answer | float) -> str:
@@ -166,15 +157,17 @@ def _neutral(function: np.ufunc, operands: Sequence[Answer | float]) -> float | 
 
 
 def _may_share_rows(first: Posterior, second: Posterior) -> bool:
-    """Two fits share no rows if no label is in both, or if no row has the same values in the columns that both read."""
+    """Rows are told by their values in the columns that both fits read, and by whether any row label is in both."""
     designs = first.model.design, second.model.design
     if not all(design.in_memory for design in designs):
         return True
     one, other = (design.frame for design in designs)
-    if not one.index.isin(other.index).any():
-        return False
-    common = [name for name in one if name in other]
-    if not common:
-        return True
-    hashes = [pd.util.hash_pandas_object(frame[common], index=False) for frame in (one, other)]
-    return bool(hashes[0].isin(hashes[1]).any())
+    labelled = bool(one.index.isin(other.index).any())
+    if not (common := [name for name in one if name in other]):
+        return labelled
+    ours, theirs = (pd.util.hash_pandas_object(frame[common], index=False) for frame in (one, other))
+    if labelled:
+        return bool(ours.isin(theirs).any())
+    # Rows can be equal by chance, but not most of a fit's rows if each of them occurs once.
+    same = ours.drop_duplicates(keep=False).isin(theirs.drop_duplicates(keep=False))
+    return bool(2 * same.sum() > min(len(one), len(other)))

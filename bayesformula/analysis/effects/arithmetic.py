@@ -21,6 +21,7 @@ from bayesformula.analysis.effects.quantities import (
     Pairing,
     Pooled,
     Quantities,
+    Scaled,
     fits_of,
     one_in_each_row,
 )
@@ -32,6 +33,10 @@ from bayesformula.families.links import LOG, Link, Linked
 Operand = Quantities | float
 
 SURELY = 0.995  # the probability from which a quantity counts as positive: its 99% interval then excludes zero
+MAY_DIVIDE_BY_ZERO = (
+    "What a ratio divides by may be zero or negative, or change its sign, so the ratio can mislead, and its mean and "
+    "sd mean nothing. A difference is safe."
+)
 _STEP = 1e-5  # of an interquartile range, for a central difference
 _LEAST_STEP = 1e-9  # of the value itself, which leaves the difference seven digits
 _RANGE = "probability() shows how much lies outside the function's range. Choose other rows, or take a difference."
@@ -79,9 +84,8 @@ def through(quantities: Quantities, link: Link) -> Quantities:
         return replace(quantities, parts=[through(part, link) for part in quantities.parts])
     if isinstance(quantities, Drawn | Computed):
         return _finite(Computed.of(link.inverse, [quantities], len(quantities)))
-    count = len(quantities)
     inner = reduce(operator.add, quantities.terms)
-    return Transformed(quantities.index, [inner], link, np.ones(count), np.zeros(count))
+    return Transformed(quantities.index, [inner], link, np.ones(len(inner)), np.zeros(len(inner)))
 
 
 def joined(parts: Sequence[Quantities]) -> Quantities:
@@ -172,11 +176,11 @@ class Transformed(OfParts):
             rows = slice(rows.stop, rows.stop + len(part.mean))
             factor, shift = self.factor[rows], self.shift[rows]
             if self.by_gradients:
-                yield _Scaled(linked, factor, shift, factor * linked.mean + shift, np.abs(factor) * linked.sd)
+                yield Scaled(linked, factor, shift, factor * linked.mean + shift, np.abs(factor) * linked.sd)
             else:
                 with np.errstate(over="ignore", invalid="ignore"):
                     moments = self.draws[:, rows].mean(axis=0), self.draws[:, rows].std(axis=0, ddof=1)
-                yield _Scaled(linked, factor, shift, *moments)
+                yield Scaled(linked, factor, shift, *moments)
 
     def sample(self, size: int | None, rng: np.random.Generator) -> Floats:
         return self.of_part(self.parts[0].sample(size, rng))
@@ -186,25 +190,6 @@ class Transformed(OfParts):
             return reduce(operator.add, self.terms).mapped(matrix, shift)
         part = self.parts[0].take(matrix.indices)
         return Transformed(part.index, [part], self.link, matrix @ self.factor, matrix @ self.shift + shift)
-
-
-@dataclass(frozen=True)
-class _Scaled:
-    """The marginals of ``factor * inner + shift``, where the factor may be negative."""
-
-    inner: Marginals
-    factor: Floats
-    shift: Floats
-    mean: Floats
-    sd: Floats
-
-    def interval(self, alpha: float) -> tuple[Floats, Floats]:
-        lower, upper = np.sort(self.factor * np.array(self.inner.interval(alpha)) + self.shift, axis=0)
-        return lower, upper
-
-    def exceeds(self, value: Floats | float) -> Floats:
-        above = self.inner.exceeds((value - self.shift) / self.factor)
-        return np.where(self.factor > 0, above, 1 - above)
 
 
 @dataclass(frozen=True, eq=False)

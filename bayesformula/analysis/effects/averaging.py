@@ -9,9 +9,16 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
-from bayesformula.analysis.effects.arithmetic import SURELY, through
+from bayesformula.analysis.effects.arithmetic import MAY_DIVIDE_BY_ZERO, SURELY, through
 from bayesformula.analysis.effects.population import Census, Members
-from bayesformula.analysis.effects.quantities import MOST_NUMBERS, Drawn, Linear, Linearised, Quantities
+from bayesformula.analysis.effects.quantities import (
+    MOST_NUMBERS,
+    Drawn,
+    Linear,
+    Linearised,
+    Quantities,
+    draws_per_frame,
+)
 from bayesformula.analysis.effects.scenarios import Scenario
 from bayesformula.analysis.effects.sums import Loadings, MeanResponse, Sums, row_values, sums_of_eta, sums_of_mean
 from bayesformula.analysis.effects.unseen import draws_for
@@ -23,12 +30,10 @@ from bayesformula.errors import BayesFormulaError, warn
 from bayesformula.families.links import IDENTITY, LOG, Link
 from bayesformula.families.support import TINY
 from bayesformula.posterior import Posterior
-from bayesformula.posterior.settings import DEFAULT_DRAWS
 
 _Sum = TypeVar("_Sum", Loadings, Sums)
 
 _QUICK = 50_000_000  # evaluations of μ, which take a fifth of a second
-_FRAMES_WORTH = 2  # of draws, which many completed frames share where that is not quick
 _FIRST_SAMPLE = 32, 1000  # rows; between these it costs what the pass over all rows does
 _GROWTH = 4  # of the sample, each time that it proves too small
 _CHECKS = 8  # draws at which all rows are summed
@@ -37,10 +42,6 @@ _MOST_PILOTED = 100_000  # rows, past which that costs more than it saves
 _TOLERANCE = 0.02  # posterior sds, which is about the Monte Carlo error of a mean at the default number of draws
 _CANCELLED = 1e-12  # a share of an absorbed effect that only round-off leaves in a difference
 _COMPLEX_STEP = 1e-100  # far below any average
-_MAY_DIVIDE_BY_ZERO = (
-    "The average that a ratio divides by may be zero or negative, so the ratio can mislead, and its mean and sd mean "
-    "nothing. comparison='difference' is safe."
-)
 
 
 class Comparison(NamedTuple):
@@ -166,7 +167,7 @@ class Averaging:
             top, bottom = (self.posterior.tangent(side).marginals().exceeds(0.0) for side in sides)
             link = self.comparison.link if min(top.min(), bottom.min()) > SURELY else IDENTITY
             if bottom.min() <= SURELY:
-                warn(_MAY_DIVIDE_BY_ZERO)
+                warn(MAY_DIVIDE_BY_ZERO)
         with np.errstate(divide="ignore", invalid="ignore"):
             values = _finite(link.of_mean(self._compared(totals, sums)))
         deviations = None
@@ -200,16 +201,15 @@ class Averaging:
 
     def _in_each_draw(self, mean: MeanResponse) -> Quantities:
         """Sum over every row in every draw if that is quick, and else by the first shortcut that proves as good."""
-        draws, chains = self._draws, self.posterior.draws.chains
+        draws = self._draws
         averages = len(self.scenarios) * int(np.prod(self.census.shape))
         if len(draws) * averages > MOST_NUMBERS:
             raise BayesFormulaError(
                 f"The draws of {averages:,} averages would not fit in memory. Ask for fewer with by= or at=."
             )
         quick = self.frames * len(draws) * self.rows.n * len(self.scenarios) * mean.evaluations <= _QUICK
-        if not quick and self.frames > _FRAMES_WORTH:
-            length = (self.posterior.settings.draws or DEFAULT_DRAWS) * _FRAMES_WORTH // self.frames
-            draws = draws.thinned(max(length, _PILOT) * chains)
+        if not quick and (fewer := draws_per_frame(self.posterior, self.frames)) < len(draws):
+            draws = draws.thinned(fewer)
         samples = np.clip(self.rows.n // 200, *_FIRST_SAMPLE) * _GROWTH ** np.arange(0 if quick else 12)
         shares = list(samples[_GROWTH * samples < self.rows.n] / self.rows.n)
         task = partial(sums_of_mean, mean=mean, draws=draws)
@@ -295,7 +295,7 @@ class Averaging:
     def _checked(self, totals: Floats, sums: Floats) -> Floats:
         values = _finite(self._compared(totals, sums))
         if self.comparison not in (None, DIFFERENCE) and (self._sides(totals, sums)[1] <= 0).any():
-            warn(_MAY_DIVIDE_BY_ZERO)
+            warn(MAY_DIVIDE_BY_ZERO)
         return values
 
     def _index(self, totals: Floats) -> pd.Index:

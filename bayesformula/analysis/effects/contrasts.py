@@ -1,6 +1,8 @@
 """Choosing the rows of an answer by label, and contrasts between them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -78,12 +80,11 @@ def contrasted(answer: Answer, kind: Any, over: object, reference: object) -> An
     """Return contrasts along one level of the index, within each combination of the other levels."""
     index = answer.quantities.index
     level = _level(answer, over)
-    codes, labels = index.get_level_values(level).factorize()
+    outer, within = _combinations(index, range(level, index.nlevels)), _combinations(index, [level])
+    codes, labels = _in_order(index.get_level_values(level), within)
     if reference is not None and kind != "reference":
         raise BayesFormulaError("reference= goes with contrast('reference'). Leave it out.")
-    weights, names = _weighted(kind, labels) if isinstance(kind, Mapping) else pairs(kind, labels, reference)
-    table = index.to_frame(index=False, name=range(index.nlevels))
-    outer, within = (_combinations(table.drop(columns=table.columns[level:stop])) for stop in (None, level + 1))
+    weights, names = _weighted(kind, labels) if isinstance(kind, Mapping) else _pairs(kind, labels, reference)
     # There is a cell for each label within each combination of the other levels, and a cell may lack its row.
     cells = within * len(labels) + codes
     if len(np.unique(cells)) < len(cells):
@@ -100,7 +101,7 @@ def contrasted(answer: Answer, kind: Any, over: object, reference: object) -> An
     levels[level] = pd.Index(names, name=index.names[level])[contrasts[order]]
     quantities = answer.quantities.mapped(matrix[complete[order]], np.zeros(len(order)))
     rows = f"level of {index.names[level]}" if index.names[level] else "row"
-    words = f"a sum with a weight for each {rows}" if isinstance(kind, Mapping) else f"each {rows} less {_KINDS[kind]}"
+    words = f"a weighted sum of {quoted(labels)}" if isinstance(kind, Mapping) else f"each {rows} less {_KINDS[kind]}"
     return answer._replace(
         quantities=quantities.labelled(pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]),
         title=f"Contrasts of {answer.title[0].lower()}{answer.title[1:]}",
@@ -113,7 +114,7 @@ def contrasted(answer: Answer, kind: Any, over: object, reference: object) -> An
 
 
 def _level(answer: Answer, over: object) -> int:
-    """By default it is the innermost level whose labels vary. The response's categories come last in that choice."""
+    """By default it is the innermost level that varies within the others. The response's categories come last."""
     index = answer.quantities.index
     if over is not None:
         if over not in index.names:
@@ -121,16 +122,29 @@ def _level(answer: Answer, over: object) -> int:
             raise BayesFormulaError(f"over names {over!r}, which is no level of the index. {remedy}")
         return list(index.names).index(over)
     responses = {fit.model.spec.response for fit in answer.quantities.fits}
-    varying = [j for j in range(index.nlevels) if index.get_level_values(j).nunique() > 1]
+    varying = [j for j in range(index.nlevels) if _combinations(index, [j]).max() + 1 < len(index)]
     return max(varying or [0], key=lambda j: (index.names[j] not in responses, j))
 
 
-def _combinations(table: pd.DataFrame) -> Integers:
-    """Number the distinct rows of a table in the order in which they first appear."""
-    return pd.MultiIndex.from_frame(table).factorize()[0] if table.shape[1] else np.zeros(len(table), int)
+def _combinations(index: pd.Index, without: Container[int]) -> Integers:
+    """Number the combinations of an index's levels, but for some, in the order in which they first appear."""
+    kept = (index.get_level_values(j) for j in range(index.nlevels) if j not in without)
+    return np.asarray(pd.MultiIndex.from_arrays([np.zeros(len(index)), *kept]).factorize()[0])
 
 
-def pairs(kind: Any, labels: pd.Index, reference: object = None) -> tuple[sparse.csr_array, list[str]]:
+def _in_order(labels: pd.Index, within: Integers) -> tuple[Integers, pd.Index]:
+    """Number the labels in an order that every subgroup keeps, if there is one. The first may lack some of them."""
+    codes, distinct = labels.factorize()
+    sorter = TopologicalSorter[int]()
+    for code, before in zip(codes.tolist(), pd.Series(codes).groupby(within).shift(fill_value=-1), strict=True):
+        sorter.add(code, before)
+    with suppress(CycleError):
+        order = list(sorter.static_order())[1:]  # after the −1 that stands before each subgroup
+        codes, distinct = np.argsort(order)[codes], distinct[order]
+    return codes, distinct
+
+
+def _pairs(kind: Any, labels: pd.Index, reference: object = None) -> tuple[sparse.csr_array, list[str]]:
     """Return the weights and the names of the differences of later labels less earlier ones."""
     if not isinstance(kind, str) or kind not in _KINDS:
         raise BayesFormulaError(
@@ -158,16 +172,13 @@ def pairs(kind: Any, labels: pd.Index, reference: object = None) -> tuple[sparse
 def _weighted(given: Mapping[Any, Any], labels: pd.Index) -> tuple[sparse.csr_array, Sequence[str]]:
     if not given:
         raise BayesFormulaError("The mapping of contrasts is empty. Give one, as in {'trend': [-1, 0, 1]}.")
-    return sparse.csr_array([_weights(name, one, labels) for name, one in given.items()]), list(map(str, given))
-
-
-def _weights(name: object, given: Any, labels: pd.Index) -> Floats:
-    if (weights := weight_vector(given, len(labels), lambda label: _place(label, labels))) is None:
+    rows = {name: weight_vector(one, len(labels), lambda label: _place(label, labels)) for name, one in given.items()}
+    if bad := [name for name, weights in rows.items() if weights is None]:
         raise BayesFormulaError(
-            f"The contrast {name!r} needs finite weights that are not all zero: {len(labels)} of them, in the order "
-            f"{quoted(labels)}, or a mapping from some of those labels. It has {given!r}."
+            f"The contrast {bad[0]!r} needs finite weights that are not all zero: {len(labels)} of them, in the order "
+            f"{quoted(labels)}, or a mapping from some of those labels. It has {given[bad[0]]!r}."
         )
-    return weights
+    return sparse.csr_array(list(rows.values())), list(map(str, given))
 
 
 def weight_vector(given: Any, size: int, place: Callable[[Any], int]) -> Floats | None:

@@ -10,11 +10,12 @@ import pandas as pd
 
 from bayesformula.analysis.combinations import scan
 from bayesformula.analysis.effects.answer import Answer, computed
-from bayesformula.analysis.effects.arithmetic import joined
+from bayesformula.analysis.effects.arithmetic import joined, through
 from bayesformula.analysis.effects.quantities import Drawn, Linear, Linearised, Pooled, Quantities
 from bayesformula.analysis.effects.reference_grid import listed
 from bayesformula.analysis.estimates import as_frame, row_names
 from bayesformula.errors import BayesFormulaError
+from bayesformula.families.links import LOG
 from bayesformula.posterior import Posterior
 
 _FUNCTIONS = {"exp": np.exp, "log": np.log, "sqrt": np.sqrt, "abs": np.abs}
@@ -94,7 +95,10 @@ def _parameter(posterior: Posterior, position: int) -> Answer:
 
     def of(part: Posterior) -> Quantities:
         if part.probes is not None:
-            return Linearised(index, part, part.tangent(as_frame(part, part.probes).to_numpy()[:, [position]]))
+            values = as_frame(part, part.probes).to_numpy()[:, [position]]
+            if coefficient or "[" in index[0]:
+                return Linearised(index, part, part.tangent(values))
+            return through(Linearised(index, part, part.tangent(np.log(values))), LOG)  # a scale, such as σ
         if coefficient:
             return Linear.of(index, part, np.eye(1, part.model.width, position), np.zeros(1))
         return Drawn(index, part, as_frame(part, part.draws.trace).to_numpy()[:, [position]])

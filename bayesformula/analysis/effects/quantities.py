@@ -15,16 +15,19 @@ import pandas as pd
 from scipy import sparse
 
 from bayesformula.analysis.estimates import describe
-from bayesformula.arrays import Floats, chunks, spaced
+from bayesformula.arrays import Floats, chunks, padded, spaced
 from bayesformula.distributions.draws import Draws, Joint, Marginals
 from bayesformula.distributions.pooled import pooled
 from bayesformula.distributions.sampled import Empirical, evenly
 from bayesformula.errors import BayesFormulaError
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.base import DEFAULT_SIZE
+from bayesformula.posterior.settings import DEFAULT_DRAWS
 
 DEPTH = 1000  # about as many numbers as a posterior holds for one quantity
 MOST_NUMBERS = 200_000_000  # in the draws of one answer, which take 1.6 GB
+_FRAMES_WORTH = 2  # of draws, which many completed frames share in a costly average
+_FEWEST_DRAWS = 48  # of each chain of each of those frames
 _SUM_DRAWS = 100_000  # for the quantiles of a sum over fits, which are then within 0.01 sds
 _SUM_NUMBERS = 4_000_000  # in those draws, unless that leaves fewer than the usual number
 
@@ -61,9 +64,13 @@ class Quantities(ABC):
     def at(self, pairing: Pairing) -> Floats:
         """Return the values at the fits' own draws, which every other answer of those fits shares."""
 
-    @abstractmethod
     def marginals(self) -> Iterator[Marginals]:
         """Yield the marginals of a slice of the quantities at a time, since they may be very many."""
+        yield self._marginals
+
+    @cached_property
+    def _marginals(self) -> Marginals:
+        return Empirical(self.draws, self.fits[0].draws.chains)
 
     def sample(self, size: int | None, rng: np.random.Generator) -> Floats:
         """Return joint draws, of shape (size, m)."""
@@ -181,9 +188,6 @@ class Drawn(_OfOneFit):
             values = values[spaced(len(values), pairing.size)]
         return pairing.shuffled(values, self.posterior)
 
-    def marginals(self) -> Iterator[Marginals]:
-        yield Empirical(self.values, self.posterior.draws.chains)
-
 
 @dataclass(frozen=True, eq=False)
 class Linear(_OfOneFit):
@@ -210,8 +214,7 @@ class Linear(_OfOneFit):
 
     @property
     def size(self) -> int:
-        draws = self.posterior.draws
-        return len(draws.trace if self.levels is None else draws.joint)
+        return len(self.posterior.draws.trace if self.levels is None else self.posterior.draws.joint)
 
     def at(self, pairing: Pairing) -> Floats:
         return self._drawn.at(pairing)
@@ -233,7 +236,7 @@ class Linear(_OfOneFit):
         return replace(self, index=pd.RangeIndex(len(shift)), shift=matrix @ self.shift + shift, mix=matrix @ self.mix)
 
     def plus(self, other: "Linear") -> "Linear":
-        matrix = self.mix @ self.matrix + other.mix @ other.matrix
+        matrix = np.add(*(padded(one.mix @ one.matrix, self.posterior.model.width) for one in (self, other)))
         shares = [one.mix @ one.levels for one in (self, other) if one.levels is not None]
         levels = reduce(operator.add, shares) if shares else None
         return Linear.of(self.index, self.posterior, matrix, self.shift + other.shift, levels)
@@ -255,15 +258,10 @@ class Linearised(_OfOneFit):
 
     joint: Joint
 
-    @property
-    def size(self) -> int:
-        return DEFAULT_SIZE
+    size = DEFAULT_SIZE
 
     def at(self, pairing: Pairing) -> Floats:
         return pairing.shuffled(self.sample(pairing.size, self.posterior.settings.generator()), self.posterior)
-
-    def marginals(self) -> Iterator[Marginals]:
-        yield self._marginals
 
     def sample(self, size: int | None, rng: np.random.Generator) -> Floats:
         return self.joint.sample(size or DEFAULT_SIZE, rng)
@@ -314,9 +312,6 @@ class Computed(OfParts):
         with np.errstate(all="ignore"):
             return self.function(*(part.at(pairing) for part in self.parts))
 
-    def marginals(self) -> Iterator[Marginals]:
-        yield Empirical(self.draws, self.fits[0].draws.chains)
-
 
 @dataclass(frozen=True, eq=False)
 class Sum(OfParts):
@@ -328,9 +323,6 @@ class Sum(OfParts):
 
     def at(self, pairing: Pairing) -> Floats:
         return np.asarray(sum(part.at(pairing) for part in self.parts))
-
-    def marginals(self) -> Iterator[Marginals]:
-        yield self._marginals
 
     def sample(self, size: int | None, rng: np.random.Generator) -> Floats:
         return np.asarray(sum(part.sample(size or DEFAULT_SIZE, rng) for part in self.parts))
@@ -347,20 +339,28 @@ class Sum(OfParts):
         width = len(self) + max(fit.model.width for fit in self.fits)
         size = int(np.clip(_SUM_NUMBERS // width, DEFAULT_SIZE, _SUM_DRAWS))
         values = self.sample(size, self.fits[0].settings.generator())
-        return _WithMoments(Empirical(values, 1), means.sum(axis=1), np.linalg.norm(sds, axis=1))
+        return Scaled(Empirical(values, 1), 1.0, 0.0, means.sum(axis=1), np.linalg.norm(sds, axis=1))
 
 
 @dataclass(frozen=True)
-class _WithMoments:
-    drawn: Empirical
+class Scaled:
+    """The marginals of ``factor * inner + shift``, with a mean and an sd that are found in another way."""
+
+    inner: Marginals
+    factor: Floats | float
+    shift: Floats | float
     mean: Floats
     sd: Floats
 
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
-        return self.drawn.interval(alpha)
+        lower, upper = np.sort(self.factor * np.array(self.inner.interval(alpha)) + self.shift, axis=0)
+        return lower, upper
 
     def exceeds(self, value: Floats | float) -> Floats:
-        return np.where(np.isnan(self.sd), np.nan, self.drawn.exceeds(value))
+        """Under a negative factor the bound moves down by one float, so that a point mass on it does not count."""
+        bound = (value - self.shift) / self.factor
+        above = self.inner.exceeds(np.where(self.factor > 0, bound, np.nextafter(bound, -np.inf)))
+        return np.where(self.factor > 0, above, 1 - above)
 
 
 @dataclass(frozen=True, eq=False)
@@ -381,11 +381,12 @@ class Pooled(OfParts):
         return self.parts[0].fits
 
     def at(self, pairing: Pairing) -> Floats:
-        """The frames take turns."""
+        """The frames take turns. Every answer is thinned by way of the draws that a costly average keeps."""
         values = np.empty((pairing.size, len(self)))
         for turn, part in enumerate(self.parts):
             own = slice(turn, None, len(self.parts))
-            values[own] = part.at(Pairing(part.fits, pairing.size))[own]
+            kept = max(pairing.size, draws_per_frame(part.fits[0], len(self.parts)))
+            values[own] = part.at(Pairing(part.fits, kept))[spaced(kept, pairing.size)[own]]
         return pairing.shuffled(values, self.fits[0])
 
     def marginals(self) -> Iterator[Marginals]:
@@ -401,6 +402,13 @@ class Pooled(OfParts):
 
     def plus(self, other: "Pooled") -> "Pooled":
         return Pooled(self.index, list(map(operator.add, self.parts, other.parts)))
+
+
+def draws_per_frame(posterior: Posterior, frames: int) -> int:
+    """Return how many of its joint draws one of several completed frames gives to a costly average."""
+    length = max((posterior.settings.draws or DEFAULT_DRAWS) * _FRAMES_WORTH // frames, _FEWEST_DRAWS)
+    joint = len(posterior.draws.joint)
+    return min(length * posterior.draws.chains, joint) if frames > _FRAMES_WORTH else joint
 
 
 def _require_memory(size: int, rows: int) -> None:

@@ -55,7 +55,7 @@ def draws_for(posterior: Posterior, spec: Spec) -> Draws:
     A fresh effect depends only on the fit, the term and the level's label, so all the answers of a fit share it.
     """
     draws, groups, settings = posterior.draws.joint, posterior.model.groups, posterior.settings
-    effects = []
+    effects = list(draws.effects[: len(spec.groups)])
     for j, term in enumerate(spec.groups):
         labels, shape = term.levels[groups[j].levels :], (len(draws), len(term.coefficients))
         if len(labels) * np.prod(shape) > 2 * MOST_EFFECTS:
@@ -67,7 +67,5 @@ def draws_for(posterior: Posterior, spec: Spec) -> Draws:
         normals = [stream.generator(Purpose.UNSEEN_LEVELS).standard_normal(shape) for stream in streams]
         if normals:
             root = groups[j].root_in_units(draws.thetas[group_block(j)], draws.unit)
-            effects.append(np.hstack([draws.effects[j], np.stack(normals, axis=1) @ root.mT]))
-        else:
-            effects.append(draws.effects[j])
+            effects[j] = np.hstack([effects[j], np.stack(normals, axis=1) @ root.mT])
     return replace(draws, effects=(*effects, *draws.effects[len(groups) :])) if groups else draws
