@@ -124,6 +124,13 @@ def test_under_a_sandwich_a_function_goes_by_its_gradient(data):
     assert_allclose(ratio, odds.summary_frame(exponentiate=True).loc[["x"]], rtol=1e-7)
 
 
+def test_a_gradient_warns_where_the_function_turns(data):
+    fit = blm("y ~ d + w", data, noise=noise.Clustered("g"))
+    assert_zero(abs(fit.derive("d")) - fit.derive("d"))
+    with pytest.warns(BayesFormulaWarning, match="turns"):
+        fit.derive("abs(w)")
+
+
 def test_separate_averages_of_a_survey_share_their_rows(data):
     """The mean of x errs alike in both averages, so that error cancels in their difference."""
     fit = blm("y ~ d + x", data, noise=noise.Survey("w", "g"))

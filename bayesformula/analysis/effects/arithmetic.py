@@ -27,7 +27,7 @@ from bayesformula.analysis.effects.quantities import (
 )
 from bayesformula.arrays import Floats
 from bayesformula.distributions.draws import Marginals
-from bayesformula.errors import BayesFormulaError
+from bayesformula.errors import BayesFormulaError, warn
 from bayesformula.families.links import LOG, Link, Linked
 
 Operand = Quantities | float
@@ -38,6 +38,7 @@ MAY_DIVIDE_BY_ZERO = (
     "sd mean nothing. A difference is safe."
 )
 _STEP = 1e-5  # of an interquartile range, for a central difference
+_REACH = 1.5 / _STEP  # steps, which come to about two sds
 _LEAST_STEP = 1e-9  # of the value itself, which leaves the difference seven digits
 _RANGE = "probability() shows how much lies outside the function's range. Choose other rows, or take a difference."
 
@@ -135,14 +136,20 @@ def _tangent(function: Callable[..., Floats], operands: Sequence[Operand]) -> Qu
     varying = {j: one for j, one in enumerate(operands) if isinstance(one, Quantities)}
     points = [_centre(one) if isinstance(one, Quantities) else (one, 0.0) for one in operands]
 
-    def moved(which: int, sign: int) -> Floats:
-        return function(*(centre + sign * step * (j == which) for j, (centre, step) in enumerate(points)))
+    def moved(which: int, steps: float) -> Floats:
+        return function(*(centre + steps * step * (j == which) for j, (centre, step) in enumerate(points)))
 
     with np.errstate(all="ignore"):
         value = moved(0, 0)
         slopes = {j: (moved(j, 1) - moved(j, -1)) / (2 * points[j][1]) for j in varying}
+        rises = [[moved(j, end + 1) - moved(j, end) for end in (-_REACH, _REACH)] for j in varying]
     if not np.isfinite([value, *slopes.values()]).all():
         raise BayesFormulaError(f"it is infinite or undefined at some row's estimate. {_RANGE}")
+    if not all(np.all(lower * upper >= 0) for lower, upper in rises):
+        warn(
+            "Under a sandwich a function goes by its gradient, and this one turns or is undefined within the interval "
+            "of its argument, so its own interval is wrong. Apply it to the draws of sample() instead."
+        )
     about_zero = (term for j, one in varying.items() for term in one.scaled(slopes[j], -slopes[j] * points[j][0]).terms)
     return reduce(operator.add, about_zero).scaled(1.0, value)
 
