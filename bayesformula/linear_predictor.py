@@ -68,7 +68,7 @@ def with_further(
     eta: Floats, design: Design, further: Sequence[str], draws: Draws, rows: slice | Integers = slice(None)
 ) -> Floats:
     """Return the main predictor `eta` as a family takes it: by itself, or above the `further` ones, (K, S, rows)."""
-    if not further:
+    if not further or eta.ndim == 3:  # which then holds them all
         return eta
     return np.stack([eta, *(linear_predictor(design, draws.coefficients, draws.effects, rows, k) for k in further)])
 

@@ -256,14 +256,22 @@ class PredictorFromDraws(Predictor):
         eta = self.draws.linear(x, offset)
         if self.absorbed is not None:  # whose effects are averaged over their levels
             eta += (self.absorbed.typical_shares @ self.draws.effects[-1][..., 0].T).T
-        if responses.design.spec.group_columns:
+        spec = responses.design.spec
+        if spec.log_odds > 1:  # every category's predictor is taken at x, and not in the rows
+            eta = np.zeros((len(responses.names), *eta.shape))
+            eta[: spec.log_odds] = (
+                self.draws.coefficients.reshape(len(self.draws), spec.log_odds, -1).swapaxes(0, 1) @ x.T
+            )
+        if spec.group_columns:
             effects = replace(self.draws, coefficients=0 * self.draws.coefficients)
-            eta += sum(responses.eta(effects, like) - responses.design.offset[like] for like in rows) / len(rows)
-        mean, observed = np.empty((2, *eta.shape))
+            for like in rows:
+                own = responses.eta(effects, like) - responses.design.offset[like]
+                eta += (responses.predictors(effects, own, like) if eta.ndim == 3 else own) / len(rows)
+        mean, observed = np.empty((2, *eta.shape[-2:]))
         for choice, like in enumerate(rows):
             some = slice(choice, None, len(rows))
-            mean[some] = self._take(some)._mean(responses, eta[some], like)
-            observed[some] = self._take(some)._observations(responses, eta[some], like)
+            mean[some] = self._take(some)._mean(responses, eta[..., some, :], like)
+            observed[some] = self._take(some)._observations(responses, eta[..., some, :], like)
         if len(rows) > 1 and responses.outcomes.further:  # the means then differ between the rows
             mean = np.mean([self._mean(responses, eta, like) for like in rows], axis=0)
         return Empirical(mean, self.chains), _Observation(observed, self.chains, discrete=responses.outcomes.discrete)

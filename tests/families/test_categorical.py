@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from bayesformula import BayesFormulaError, blm, noise, priors, summary_table
+from bayesformula.analysis.effects.curve import effect_curve
 
 LEVELS = ["bike", "bus", "car"]
 
@@ -61,7 +62,13 @@ def test_few_rows_give_the_posterior_and_the_evidence_of_quadrature():
 
 @pytest.mark.parametrize(
     ("formula", "prior"),
-    [("y ~ x + f", None), ("y ~ f + s(x, k=8) + (1 | g)", None), ("y ~ x + f", "lasso"), ("y ~ f", "anova")],
+    [
+        ("y ~ x + f", None),
+        ("y ~ f + s(x, k=8)", None),
+        ("y ~ f + (1 | g)", None),
+        ("y ~ x + f", "lasso"),
+        ("y ~ f", "anova"),
+    ],
 )
 def test_no_level_is_special(formula, prior):
     data = DATA[:40]
@@ -145,6 +152,21 @@ def test_predictions_allow_for_the_effects_of_every_level():
     utility = np.pad(utility, [(1, 0), (0, 0)]) + sds * np.random.default_rng(0).normal(size=(100, *sds.shape))
     wanted = special.softmax(utility, axis=1).mean(axis=(0, 2))
     assert_allclose(fit.predict(new, groups=False).iloc[0], wanted, atol=0.005)  # as the Sobol points allow
+
+
+def test_curves_and_averages_treat_the_other_factors_alike_in_every_level():
+    fit = fitted("y ~ x + f + (1 | g)")
+    cells = pd.DataFrame({"x": DATA["x"].min(), "f": list("abc"), "g": 3})
+    draws = fit.posterior.draws.joint
+    x = dict.fromkeys(fit.model.spec.names, 1 / 3) | {"Intercept": 1, "x": cells["x"][0]}
+    fixed = np.pad(draws.coefficients.reshape(-1, 2, 4) @ list(x.values()), [(0, 0), (0, 1)])
+    effects = np.column_stack([one[:, 3, 0] for one in draws.effects])
+    wanted = np.roll(special.softmax(fixed + effects, axis=1).mean(axis=0), 1)
+    curves = [effect_curve(fit.posterior, "x", None, 0.05, {"g": 3}, category=k) for k in range(3)]
+    assert_allclose([curve["mean"][0] for curve in curves], wanted)
+    plain = fitted()
+    balanced = plain.avg_predictions(data="balanced").summary_frame()["mean"]
+    assert_allclose(balanced, plain.predict(cells.assign(x=DATA["x"].mean())).mean())
 
 
 def test_checks_find_a_curve_in_one_level_and_nothing_else():

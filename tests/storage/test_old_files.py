@@ -31,7 +31,7 @@ def numbers(fit, new):
     intervals = fit.get_prediction(new).summary_frame().drop(columns="mean_se")
     tables = {
         "coefficients": frame.loc[fit.params.index, ["mean", "sd", "lower", "upper"]],
-        "link": fit.predict(new, scale="link").to_frame(),
+        "link": pd.DataFrame(fit.predict(new, scale="link")),
         "parameters": frame.drop(fit.params.index)[["lower", "upper"]],
         "predictions": intervals[[*intervals.columns[-2:], *intervals.columns[:-2]]],
     }
@@ -74,7 +74,7 @@ def test_a_file_gives_its_numbers(name, suffix):
         else:
             assert_allclose(found[table], wanted, rtol=1e-6, atol=1e-9, err_msg=table)
     if suffix == ".fit":
-        assert_allclose(fit.predict(scale="link").sum(), known["sum of fitted links"], rtol=1e-6)
+        assert_allclose(fit.predict(scale="link").to_numpy().sum(), known["sum of fitted links"], rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def add_files(name):
         "rows": list(fit.summary_frame().index),
         "new": columns,
         "tables": {table: values.to_numpy().tolist() for table, values in numbers(fit, frame_of(columns)).items()},
-        "sum of fitted links": fit.predict(scale="link").sum(),
+        "sum of fitted links": fit.predict(scale="link").to_numpy().sum(),
     }
     folder = HERE / f"format_{FORMAT}"
     folder.mkdir(exist_ok=True)

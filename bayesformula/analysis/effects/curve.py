@@ -127,7 +127,7 @@ def _cells(
 ) -> tuple[Design, int]:
     """Return rows for each point, over the levels of the other factors that shape the spread, and how many each has."""
     spec = design.spec
-    layouts = [*(one.layout for one in spec.further.values()), *(term.layout for term in spec.groups)]
+    layouts = [*(one.layout for one in spec.stated_further.values()), *(term.layout for term in spec.groups)]
     grid = replace(ReferenceGrid.of_everything(design), groupings=design.spec.group_columns).held(at)
     given = {column for axis in focal for column in axis.settings}
     detached = grid.detached(focal)

@@ -65,6 +65,8 @@ def posterior_checks(posterior: Posterior, rng: np.random.Generator, checks: Che
         title += f"\np={p_value}" if p_value[0].isdigit() else f"\np{p_value}"
         ax.set_title(title + ", fails" * fails, fontsize="small", color=style.RED if fails else style.ink())
     subject = "standardised residuals" if posterior.model.likelihood.linear else "quantile residuals"
+    if posterior.model.spec.categories:
+        subject = "residuals of each level"
     if posterior.model.likelihood.counts:
         subject += " and of the counts"
     return marks.finished(
