@@ -51,7 +51,7 @@ def _terms(model: Model, draws: Draws) -> Iterator[tuple[str, Floats]]:
     for j, (group, effects) in enumerate(zip(model.groups, draws.effects, strict=False)):
         root = group.root_in_units(draws.thetas[group_block(j)], sigma)
         squares = np.square(np.linalg.solve(root, effects.mT)).sum(axis=(1, 2))
-        name = prefixed(group.predictor, f"{_span(group.names)}|{group.grouping}")
+        name = prefixed(group.prefix, f"{_span(group.names)}|{group.grouping}")
         yield name, -squares / 2 - group.levels * np.linalg.slogdet(root)[1]
 
 

@@ -71,7 +71,7 @@ def marginal_evidence(posterior: Posterior) -> LogEstimate:
             "Use bayes_factor(), in which they cancel."
         )
     posterior.require_likelihood("A marginal likelihood")
-    if flat := [name for name in posterior.model.predictors[""].bound.flat_names if name != "Intercept"]:
+    if flat := [name for name in posterior.model.main_bound.flat_names if name != "Intercept"]:
         raise BayesFormulaError(
             f"There is no marginal likelihood while {quoted(flat)} have flat priors. Fit with a proper prior such "
             "as prior='jzs', or use bayes_factor(), which picks one."

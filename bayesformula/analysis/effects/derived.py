@@ -78,7 +78,7 @@ def _read(posterior: Posterior, text: str) -> Answer:
     if not isinstance(answer, Answer):
         raise BayesFormulaError(f"{text!r} names no row of summary_frame(). Name at least one, as in 'x1 / x2'.")
     # No effect has a value only where coefficients alone enter, and they can all be zero.
-    others = (j for token in tokens if token.value for j in token.value.weights if j >= posterior.model.spec.listed)
+    others = (j for token in tokens if token.value for j in token.value.weights if j >= len(posterior.model.listed))
     return answer if next(others, None) is None else answer._replace(neutral=None)
 
 
