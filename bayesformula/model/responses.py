@@ -185,7 +185,7 @@ def _normal_points(dimensions: int) -> Floats:
     size = max(_SOBOL_PAIRS, 2 ** (2 * dimensions).bit_length())
     points = special.ndtri(qmc.Sobol(dimensions, seed=0).random(size))
     left, _, right = np.linalg.svd(points, full_matrices=False)
-    return np.vstack([left @ right, -left @ right]) * math.sqrt(size)
+    return np.asarray(math.sqrt(size) * np.vstack([left @ right, -left @ right]))
 
 
 def _over_normals(function: Callable[[Floats], Floats], eta: Floats, sds: Mapping[int, Floats]) -> Floats:
