@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -24,14 +23,13 @@ from bayesformula.posterior.pooled import PooledPosterior, stacked_model
 from bayesformula.posterior.stored import findings
 
 _NEARLY_FULL = 0.85  # of k − 1; past it the basis does the smoothing, and the prior does not
+_CLOSE = 0.05  # of k − 1; a curve's degrees of freedom have about a tenth of this as their Monte Carlo error
 _FALSE_ALARMS = 1e-5  # the chance that sound residuals look patterned on one grid
 _ROWS_PER_CELL = 3  # in the finest grid
 _LARGEST_GROWN = 100  # a k that is doubled no further unless the user says so
 _MOST_COLUMNS = 250  # likewise; the sampler slows with their cube
 _SEED = 738_291_046  # of randomised residuals; a small one could repeat the numbers that simulated data are made of
 _FAR = 0.1  # of the range that a basis was learned on
-
-_SIGNS: WeakKeyDictionary[Posterior, dict[Term, str]] = WeakKeyDictionary()
 
 
 class Curve(NamedTuple):
@@ -154,13 +152,20 @@ def with_enough_basis(posterior: Posterior) -> Posterior:
 
 
 def _outgrown(posterior: Posterior) -> list[Term]:
-    """The smooths whose default basis is too small, and can be doubled at little cost."""
-    smooths = {curve.term: curve.smooth for curve in curves(posterior)}
-    return [
-        term
-        for term in _too_small(posterior)
-        if not smooths[term].given_k and smooths[term].k < _LARGEST_GROWN and 2 * len(term.columns) <= _MOST_COLUMNS
+    """The smooths whose default basis is too small, and can be doubled at little cost.
+
+    A close call is decided by a fit with the default seed and draws, so that the model does not depend on those.
+    """
+    free = [
+        curve
+        for curve in curves(posterior)
+        if not curve.smooth.given_k and curve.smooth.k < _LARGEST_GROWN and 2 * len(curve.term.columns) <= _MOST_COLUMNS
     ]
+    if free and not isinstance(posterior, PooledPosterior) and (usual := posterior.fitter.usual()) != posterior.fitter:
+        edf = effective_df(posterior)
+        if any(abs(edf[curve.name] / (curve.smooth.k - 1) - _NEARLY_FULL) < _CLOSE for curve in free):
+            posterior.memo["signs"] = _signs(usual.fit(posterior.model))
+    return [term for term in _too_small(posterior) if any(curve.term == term for curve in free)]
 
 
 def basis_notes(posterior: Posterior) -> list[Note]:
@@ -216,9 +221,9 @@ def _too_small(posterior: Posterior) -> dict[Term, str]:
     """The signs that a basis is too small, in words. A fit, its warnings and its summary all ask for them."""
     if not any(curves(posterior)):
         return {}
-    if (first := posterior.parts[0]) not in _SIGNS:
-        _SIGNS[first] = _signs(first)
-    return _SIGNS[first]
+    if "signs" not in (first := posterior.parts[0]).memo:
+        first.memo["signs"] = _signs(first)
+    return dict(first.memo["signs"])
 
 
 def _signs(posterior: Posterior) -> dict[Term, str]:

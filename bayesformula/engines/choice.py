@@ -54,6 +54,9 @@ class Chooser:
     def own(self, model: Model) -> "Chooser":
         return Chooser(replace(self.settings, stream=(fingerprint(model),)))
 
+    def usual(self) -> "Chooser":
+        return Chooser(replace(self.settings, seed=Settings.seed, draws=Settings.draws, chains=Settings.chains))
+
     def related(self, *stream: int, method: str = "auto", brief: bool = False, draws: int | None = None) -> "Chooser":
         own = self.settings
         return Chooser(

@@ -56,6 +56,9 @@ class Fitter(Protocol):
     def own(self, model: Model) -> "Fitter":
         """The fitter of a model that a user will hold, with a random stream that no other such model shares."""
 
+    def usual(self) -> "Fitter":
+        """The same, with the default seed, draws and chains."""
+
     def related(self, *stream: int, method: str = "auto", brief: bool = False, draws: int | None = None) -> "Fitter":
         """Return the fitter of another model. Fits with different streams have independent Monte Carlo errors."""
 
@@ -294,6 +297,11 @@ class Posterior(ABC):
     def smallest(self) -> Model:
         """The model whose flat coefficients the rows must determine. In an average it has the fewest terms."""
         return self.model
+
+    @cached_property
+    def memo(self) -> dict[str, Any]:
+        """What an analysis has worked out from it and will be asked for again."""
+        return {}
 
     @cached_property
     def shown(self) -> "Posterior":

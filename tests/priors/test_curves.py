@@ -1,5 +1,6 @@
 """Fits with smooths against dense algebra, and all that is reported of them."""
 
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -194,3 +195,14 @@ def test_a_basis_does_not_grow_until_it_can_pass_through_every_event():
     with pytest.warns(BayesFormulaWarning, match="too small for the data"):
         fit = blm("Surv(y, event) ~ s(z)", data, family="weibull", weights="w")
     assert fit.summary_frame().loc["sigma", "lower"] > 0.1
+
+
+def test_the_seed_does_not_decide_whether_a_basis_grows(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=500)
+    data = pd.DataFrame({"x": x, "y": rng.poisson(np.exp(1.2 + np.sin(5 * x)))})
+    fits = [blm("y ~ s(x)", data, family="poisson", seed=seed) for seed in range(6)]
+    k = fits[0].model.spec.smooths[fits[0].model.spec.terms[-1]].k
+    shares = [fit.edf.iloc[0] / (k - 1) for fit in fits]
+    monkeypatch.setattr("bayesformula.analysis.smooths._NEARLY_FULL", np.median(shares))  # half of the seeds pass it
+    assert len({blm("y ~ s(x)", data, family="poisson", seed=seed).posterior.centre.size for seed in range(6)}) == 1
