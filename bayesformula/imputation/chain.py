@@ -5,13 +5,13 @@ draws the parameters of its regression, which makes the imputations proper in Ru
 """
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 from scipy import linalg, special
 from scipy.sparse import csgraph
 
-from bayesformula.arrays import Floats, Integers, log_sum
+from bayesformula.arrays import Booleans, Floats, Integers, log_sum
 from bayesformula.imputation.regression import Predictors, Regression
 from bayesformula.imputation.tables import Variable, predictors_of
 
@@ -21,6 +21,9 @@ _TIED = 0.6  # the squared correlation above which two columns that are both mis
 _MOST_PATTERNS = 8  # of the gaps in a set of tied columns, as each pattern needs regressions of its own
 _MANY_LEVELS = 10  # beside a wide factor, one with more is drawn by Bayes' rule too
 _CONCENTRATIONS = np.geomspace(1e-3, 1e4, 15)  # of a Dirichlet prior: from one factor nested in another to no relation
+_NESTED = 0.05  # the most that a factor may vary within the levels of a nested one, as a share of what chance gives
+_UNLIKELY = 5.0  # the least that chance must give, as it then leaves no variation about once in a thousand tables
+_EXCLUDED = -1e3  # the log chance of a level that a nested factor rules out; it is finite, as all levels may be
 _JITTER = 1e-6  # is added to correlations, so that exact copies do not break the algebra
 
 Step = tuple[Variable, Integers, frozenset[Variable]]  # a variable, some of its gaps, and the variables to ignore
@@ -38,6 +41,8 @@ class Chain:
         self.incomplete = [one for one in variables if one.gaps.any()]
         self.steps: list[Step] = [(one, np.flatnonzero(one.gaps), frozenset()) for one in self.incomplete]
         self._regressions: dict[Hashable, Regression] = {}
+        pairs = permutations([one for one in variables if one.levels], 2)
+        self._nested = {pair: cells for pair in pairs if (cells := _nesting(*pair)) is not None}
 
     def cycle(self) -> None:
         """Redraw every gap once."""
@@ -47,7 +52,16 @@ class Chain:
     def redrawn(self, variable: Variable, rows: Integers, ignored: frozenset[Variable]) -> Integers:
         """New sources for some gaps come from a regression on the rows that have a value."""
         others = [one for one in self.sources if one is not variable and one not in ignored]
-        return self.predicted(variable, others, variable.observed, rows, np.ones(1))[:, 0]
+        return self.predicted(variable, others, variable.observed, rows, np.ones(1), ignored)[:, 0]
+
+    def exclusions(self, factor: Variable, rows: Integers, ignored: frozenset[Variable]) -> Floats:
+        """Return log chances, shape (rows, levels), that keep nested factors, such as school and district, in step."""
+        total = np.zeros((len(rows), factor.levels))
+        for (inner, outer), cells in self._nested.items():
+            other, possible = (outer, cells.T) if factor is inner else (inner, cells)
+            if factor in (inner, outer) and other not in ignored:
+                total += _EXCLUDED * ~possible[other.values[self.sources[other][rows]].astype(int)]
+        return total
 
     def untie(self, first: Collection[Variable] = ()) -> None:
         """Arrange the steps so that columns which nearly determine each other are drawn as one block.
@@ -96,12 +110,18 @@ class Chain:
         return self._regressions[key]
 
     def predicted(
-        self, variable: Variable, others: Sequence[Variable], fitted: Integers, rows: Integers, stretches: Floats
+        self,
+        variable: Variable,
+        others: Sequence[Variable],
+        fitted: Integers,
+        rows: Integers,
+        stretches: Floats,
+        ignored: frozenset[Variable],
     ) -> Integers:
         """A regression on the `fitted` rows gives some `rows` a source for each factor that `stretches` the error."""
         # Bayes' rule assumes more of the other columns, so it serves only where regressions would have few events.
         if variable.wide or (variable.levels > _MANY_LEVELS and any(one.wide for one in others)):
-            log_chances = self._discriminants(variable, others, fitted, rows)
+            log_chances = self._discriminants(variable, others, fitted, rows) + self.exclusions(variable, rows, ignored)
             return variable.nearest_donors(draw_index(log_chances[:, None].repeat(len(stretches), axis=1), self.rng))
         predictors = self.predictors(others)
         seen, unseen = predictors.take(fitted), predictors.take(rows)
@@ -109,7 +129,8 @@ class Chain:
         keys = [(variable, *others, level) for level in range(variable.levels or 1)]
         regressions = [self.regression(key, predictors) for key in keys]
         if variable.levels:
-            drawn = _levels(regressions, seen, values, unseen, len(stretches), self.rng)
+            logits = _levels(regressions, seen, values, unseen, self.rng) + self.exclusions(variable, rows, ignored)
+            drawn = draw_index(logits[:, None].repeat(len(stretches), axis=1), self.rng).astype(float)
         else:
             means, errors = _numbers(regressions[0], seen, values, unseen, len(stretches), self.rng)
             drawn = means + stretches * errors
@@ -125,7 +146,7 @@ class Chain:
         codes = factor.values[self.sources[factor]].astype(int)
         counts = np.bincount(codes[fitted], minlength=factor.levels)
         total = np.tile(np.log(self.rng.gamma(counts)), (len(rows), 1))
-        outer = [one for one in others if one.levels and _is_nested(factor, one)]
+        outer = [one for one in others if (factor, one) in self._nested]
         earlier = [one for one in others if one.levels > _MANY_LEVELS or one in outer]
         for one in earlier:
             theirs = one.values[self.sources[one]].astype(int)
@@ -158,11 +179,20 @@ class Chain:
         return total
 
 
-def _is_nested(inner: Variable, outer: Variable) -> bool:
-    """Tell whether each level of one factor was observed with only one level of another."""
+def _nesting(inner: Variable, outer: Variable) -> Booleans | None:
+    """Flag the pairs of levels that may go together, if one factor has gaps and all but determines the other.
+
+    Variation is measured by Gini's sum of squares. A level that was never seen with the other factor may go with any.
+    """
     both = np.flatnonzero(~(inner.gaps | outer.gaps))
-    codes = inner.values[both]
-    return len(np.unique(codes * outer.levels + outer.values[both])) == len(np.unique(codes))
+    if not 0 < len(both) < len(inner.gaps):
+        return None
+    pairs = inner.values[both] * outer.levels + outer.values[both]
+    table = np.bincount(pairs, minlength=inner.levels * outer.levels).reshape(inner.levels, -1)
+    sizes = table.sum(axis=1, keepdims=True)
+    within = len(both) - np.sum(table**2 / sizes.clip(1))
+    by_chance = (len(both) - np.count_nonzero(sizes)) * (1 - np.sum((table.sum(axis=0) / len(both)) ** 2))
+    return (table > 0) | (sizes == 0) if by_chance > _UNLIKELY and within < _NESTED * by_chance else None
 
 
 def _log_shares(table: Integers, rng: np.random.Generator) -> Floats:
@@ -208,12 +238,7 @@ def _numbers(
 
 
 def _levels(
-    regressions: Sequence[Regression],
-    seen: Predictors,
-    codes: Floats,
-    unseen: Predictors,
-    count: int,
-    rng: np.random.Generator,
+    regressions: Sequence[Regression], seen: Predictors, codes: Floats, unseen: Predictors, rng: np.random.Generator
 ) -> Floats:
     """Given the other levels' logits, one level of a multinomial regression is logistic (Holmes and Held, 2006)."""
     logits = np.array([seen.times(one.drawn) for one in regressions])
@@ -221,8 +246,7 @@ def _levels(
         offset = -log_sum(np.delete(logits, level, axis=0))
         regressions[level].draw_logistic(seen, 1.0 * (codes == level), offset, rng)
         logits[level] = seen.times(regressions[level].drawn)
-    wanted = np.column_stack([unseen.times(one.drawn) for one in regressions])
-    return draw_index(wanted[:, None].repeat(count, axis=1), rng).astype(float)
+    return np.column_stack([unseen.times(one.drawn) for one in regressions])
 
 
 def nearest(among: Floats, targets: Floats) -> Integers:

@@ -142,7 +142,7 @@ class CompatibleChain(Chain):
         eta, rough = analysis.eta(design), analysis.rough_eta(design)
         if variable in self.right:
             others = [one for one in self.right if one is not variable]
-            proposed = self.predicted(variable, others, np.arange(self.n), rows, _STRETCHES)
+            proposed = self.predicted(variable, others, np.arange(self.n), rows, _STRETCHES, ignored)
             candidates = np.column_stack([current[rows], proposed])
             column = self.columns[variable.name].take(candidates.ravel())
             tried = design.take(rows.repeat(candidates.shape[1])).with_columns([column])
@@ -165,6 +165,8 @@ class CompatibleChain(Chain):
         log_priors[:, 0] = self._log_priors[variable][rows]
         log_priors[:, 1:] = _LOG_PRIORS if variable in self.right and not variable.levels else 0
         log_weights = np.nan_to_num(log_weights, nan=-np.inf).reshape(candidates.shape) + log_priors
+        if variable.levels:
+            log_weights += np.take_along_axis(self.exclusions(variable, rows, ignored), variable.values[candidates], 1)
         chosen = np.arange(len(rows)), draw_index(log_weights, self.rng)
         self._log_priors[variable][rows] = log_priors[chosen]
         return np.asarray(candidates[chosen])

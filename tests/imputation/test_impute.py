@@ -210,3 +210,24 @@ def test_a_factor_of_many_levels_keeps_the_slope_of_a_rare_indicator(levels):
     formula = "y ~ x + rare + C(g)"
     fit = blm(formula, impute(full.assign(g=full["g"].mask(lost)), formula, m=5))
     assert fit.params["rare"] == pytest.approx(blm(formula, full).params["rare"], abs=2 * fit.bse["rare"])
+
+
+@pytest.mark.parametrize("lacking", [["school"], ["district"], ["school", "district"]])
+@pytest.mark.parametrize(("schools", "formula"), [(18, None), (40, None), (18, "y ~ (1 | school)")])
+def test_a_school_stays_within_its_district(schools, formula, lacking):
+    rng = np.random.default_rng(9)
+    school = np.arange(600) % schools
+    full = pd.DataFrame({"school": school, "district": school % 6}).astype(str)
+    lost = rng.random((600, len(lacking))) < 0.3
+    lost[:schools] = False  # so that every school is seen with its district
+    data = full.assign(y=rng.normal(school % 6), **full[lacking].mask(lost))
+    for frame in impute(data, formula, m=2):
+        assert (frame["school"].astype(int) % 6 == frame["district"].astype(int)).all()
+
+
+def test_a_few_pupils_of_other_districts_do_not_undo_the_nesting():
+    rng = np.random.default_rng(10)
+    school = rng.integers(18, size=600)
+    data = pd.DataFrame({"school": school, "district": (school + (np.arange(600) < 5)) % 6}).astype(str)
+    frame = impute(data.assign(school=data["school"].mask(np.arange(600) >= 400)), m=2)[0].astype(int)[400:]
+    assert (frame["school"] % 6 == frame["district"]).mean() > 0.95
