@@ -1,6 +1,5 @@
 """Fits with smooths against dense algebra, and all that is reported of them."""
 
-
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
