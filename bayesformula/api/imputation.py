@@ -12,7 +12,7 @@ from bayesformula import families, priors
 from bayesformula.arguments import MOST_CELLS, Seed, count, flag, generator
 from bayesformula.arrays import Booleans, Integers
 from bayesformula.design import Design, Spec, build_design, is_partitioned, not_on_partitions
-from bayesformula.design.columns import Column, InputTable
+from bayesformula.design.columns import InputTable
 from bayesformula.design.formula import Bar
 from bayesformula.design.groups import group_terms
 from bayesformula.design.layout import Layout
@@ -35,6 +35,7 @@ _CYCLES = 10  # between frames; each leaves a share of the last frame that is ab
 _AT_THE_ENDS = 0.2  # the share of a measurement's gaps that may get its least or greatest value without a warning
 _FEW_GAPS = 20  # may do so by chance, whatever their share
 _BY_CHANCE = 3  # gaps at the ends of a range, times 1 more than the gaps for each observed value
+_FAR_OUT = 4.0  # sds from a predictor's mean, where too few values are observed to stand in for a gap
 _FLAT = 100.0  # the sd of absorbed effects, in sds of the response
 
 
@@ -100,7 +101,7 @@ def impute(
     known: list[str] = []
     if formula is not None:
         analyst = Analyst(formula, family)
-        known = list(analyst.features(analyst.design(frames[0]).spec, list(table.names)))
+        known = [formula, *analyst.features(analyst.design(frames[0]).spec, list(table.names))]
         frames = analyst.redrawn(frames, list(table.names), gaps, rng, progress) if gaps else frames
     checksums = [checksum(one.column(name)) for one in map(InputTable, frames) for name in gaps]
     checksums += [checksum(InputTable(frames[0]).column(name)) for name in table.names if name not in gaps]
@@ -197,8 +198,8 @@ class Analyst:
         features = self.features(spec, unchanged or reads)
         parts = [words for key, words in features.items() if key not in known]
         if memory and not known:
-            clipped = [name for name in reads if name in memory.gaps and _was_clipped(tables[0].column(name), memory)]
-            parts += [f"values beyond the observed range of {name}" for name in clipped]
+            clipped = [name for name in reads if name in memory.gaps and _lacked_values(name, tables, memory, spec)]
+            parts += [f"values in the tails or beyond the observed range of {name}" for name in clipped]
         if not (unknown := ", ".join(dict.fromkeys(parts))):
             return frames, ""
         names = [name for name in (*(memory.names if memory else ()), *reads) if all(name in t.names for t in tables)]
@@ -322,10 +323,14 @@ def _in_a_compound_response(spec: Spec, gaps: Iterable[str]) -> list[str]:
     return [name for name in gaps if name in left and len(left) > 1]
 
 
-def _was_clipped(column: Column, memory: Memory) -> bool:
-    """Tell whether more gaps were given an end of the observed range than chance would put there."""
+def _lacked_values(name: str, tables: Sequence[InputTable], memory: Memory, spec: Spec) -> bool:
+    """Tell whether too many gaps were given an end of the observed range, or most frames put one far out in a tail."""
+    column = tables[0].column(name)
     if column.kind != "number" or checksum(column) not in memory.checksums:
         return False
-    gaps = memory.flags(column.name, len(column.values))
-    seen, imputed = column.values[~gaps], column.values[gaps]
-    return piled_at_the_ends(seen, imputed) > _BY_CHANCE * (1 + len(imputed) / len(seen))
+    gaps = memory.flags(name, len(column.values))
+    seen, imputed = column.values[~gaps], np.array([table.column(name).values[gaps] for table in tables])
+    far = np.mean(np.abs(imputed - seen.mean()) > _FAR_OUT * seen.std(), axis=0).max() > 0.5
+    if far and name not in spec.left.recipe.inputs and len(np.unique(seen)) > 2:
+        return True
+    return piled_at_the_ends(seen, imputed) > _BY_CHANCE * (len(tables) + imputed.size / len(seen))

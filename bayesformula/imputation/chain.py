@@ -13,9 +13,11 @@ from scipy.sparse import csgraph
 
 from bayesformula.arrays import Booleans, Floats, Integers, log_sum
 from bayesformula.imputation.regression import Predictors, Regression
+from bayesformula.imputation.skew import log_density
 from bayesformula.imputation.tables import Variable, predictors_of
 
 _NEIGHBOURS = 0.1  # the share of the rows, on each side of a gap's fitted value, that may lend it a residual
+_FEWEST = 5  # such rows, where the window narrows
 _BLUR = 0.3  # the sd of the noise in a lent residual, over that of its neighbours; it fills in the tails
 _TIED = 0.6  # the squared correlation above which two columns that are both missing would hold each other in place
 _MOST_PATTERNS = 8  # of the gaps in a set of tied columns, as each pattern needs regressions of its own
@@ -24,6 +26,11 @@ _CONCENTRATIONS = np.geomspace(1e-3, 1e4, 15)  # of a Dirichlet prior: from one 
 _NESTED = 0.05  # the most that a factor may vary within the levels of a nested one, as a share of what chance gives
 _UNLIKELY = 5.0  # the least that chance must give, as it then leaves no variation about once in a thousand tables
 _EXCLUDED = -1e3  # the log chance of a level that a nested factor rules out; it is finite, as all levels may be
+_SELECTIVE = 2.0  # the rows times the variance of their propensities, below which a wrong regression does little harm
+_NEWTON = 3  # draws of a propensity's regression, which bring it to its mode
+_INTERACTING = 5  # the most columns whose slopes may change with the propensity
+_CHANGING = 0.05  # the p-value under which they are taken to do so
+_MOST_PROPENSITY = 0.95  # a quantile of the observed rows, beyond which too few are left to learn from
 _JITTER = 1e-6  # is added to correlations, so that exact copies do not break the algebra
 
 Step = tuple[Variable, Integers, frozenset[Variable]]  # a variable, some of its gaps, and the variables to ignore
@@ -41,6 +48,7 @@ class Chain:
         self.incomplete = [one for one in variables if one.gaps.any()]
         self.steps: list[Step] = [(one, np.flatnonzero(one.gaps), frozenset()) for one in self.incomplete]
         self._regressions: dict[Hashable, Regression] = {}
+        self._propensities: dict[Hashable, tuple[Floats, Integers] | None] = {}
         pairs = permutations([one for one in variables if one.levels], 2)
         self._nested = {pair: cells for pair in pairs if (cells := _nesting(*pair)) is not None}
 
@@ -50,9 +58,28 @@ class Chain:
             self.sources[variable][rows] = self.redrawn(variable, rows, ignored)
 
     def redrawn(self, variable: Variable, rows: Integers, ignored: frozenset[Variable]) -> Integers:
-        """New sources for some gaps come from a regression on the rows that have a value."""
-        others = [one for one in self.sources if one is not variable and one not in ignored]
-        return self.predicted(variable, others, variable.observed, rows, np.ones(1), ignored)[:, 0]
+        """New sources for some gaps come from a regression on the rows that have a value.
+
+        A regression is never quite right, and errs most in rows unlike those that it was fitted to. So where the gaps
+        are such rows, its slopes may change with the propensity to be a gap, which makes it doubly robust.
+        """
+        others = self._others(variable, ignored)
+        seen, predictors = variable.observed, self.predictors(others)
+        if propensity := self._propensities.get((variable, ignored)):
+            chances = _chances(predictors.x @ propensity[0], seen)
+            further = (chances - chances.mean()) / (chances.std() or 1) * predictors.x.T[propensity[1]]
+            predictors = self.predictors(others, list(further[..., None]))
+        if variable.levels:
+            chances = self.log_chances(variable, others, predictors, seen, rows)
+            return variable.nearest_donors(draw_index(chances + self.exclusions(variable, rows, ignored), self.rng))
+        regression, values = self.regression((variable, ignored), predictors), variable.values[seen].astype(float)
+        regression.draw_linear(predictors.take(seen), values, self.rng)
+        means = predictors.times(regression.drawn)
+        errors = lent(means[seen], values, means[rows], 1, self.rng)
+        return variable.nearest_donors(means[rows] + errors[:, 0])
+
+    def _others(self, variable: Variable, ignored: frozenset[Variable]) -> list[Variable]:
+        return [one for one in self.sources if one is not variable and one not in ignored]
 
     def exclusions(self, factor: Variable, rows: Integers, ignored: frozenset[Variable]) -> Floats:
         """Return log chances, shape (rows, levels), that keep nested factors, such as school and district, in step."""
@@ -68,6 +95,7 @@ class Chain:
 
         Where a row lacks both a column and its copy, each would only ever repeat the other. So the earlier one is
         drawn without regard to the later one, which then follows it. Those that are named `first` are earlier.
+        Each step then learns the propensity of its gaps.
         """
         self.steps = []
         for tied in self._tied_sets():
@@ -80,6 +108,9 @@ class Chain:
                 for pattern in np.unique(later[variable.gaps], axis=0):
                     rows = np.flatnonzero(variable.gaps & (later == pattern).all(axis=1))
                     self.steps.append((variable, rows, frozenset(tied[j + 1 + k] for k in np.flatnonzero(pattern))))
+        for variable, _, ignored in self.steps:
+            x = self.predictors(self._others(variable, ignored)).x
+            self._propensities[variable, ignored] = _propensity(variable, x, self.rng)
 
     def _tied_sets(self) -> list[list[Variable]]:
         """Two columns are tied by the same gaps, or by a high canonical correlation, alone or given the others."""
@@ -105,36 +136,33 @@ class Chain:
 
     def regression(self, key: Hashable, predictors: Predictors) -> Regression:
         """A regression is kept from one cycle to the next under its key."""
+        key = key, len(predictors.owners)
         if key not in self._regressions:
             self._regressions[key] = Regression(predictors.owners)
         return self._regressions[key]
 
-    def predicted(
-        self,
-        variable: Variable,
-        others: Sequence[Variable],
-        fitted: Integers,
-        rows: Integers,
-        stretches: Floats,
-        ignored: frozenset[Variable],
-    ) -> Integers:
-        """A regression on the `fitted` rows gives some `rows` a source for each factor that `stretches` the error."""
+    def log_chances(
+        self, factor: Variable, others: Sequence[Variable], predictors: Predictors, fitted: Integers, rows: Integers
+    ) -> Floats:
+        """A regression on the `fitted` rows gives the log chances of each level in some `rows`, less a constant.
+
+        Given the other levels' logits, one level of a multinomial regression is logistic (Holmes and Held, 2006).
+        """
         # Bayes' rule assumes more of the other columns, so it serves only where regressions would have few events.
-        if variable.wide or (variable.levels > _MANY_LEVELS and any(one.wide for one in others)):
-            log_chances = self._discriminants(variable, others, fitted, rows) + self.exclusions(variable, rows, ignored)
-            return variable.nearest_donors(draw_index(log_chances[:, None].repeat(len(stretches), axis=1), self.rng))
-        predictors = self.predictors(others)
-        seen, unseen = predictors.take(fitted), predictors.take(rows)
-        values = variable.values[self.sources[variable][fitted]].astype(float)
-        keys = [(variable, *others, level) for level in range(variable.levels or 1)]
-        regressions = [self.regression(key, predictors) for key in keys]
-        if variable.levels:
-            logits = _levels(regressions, seen, values, unseen, self.rng) + self.exclusions(variable, rows, ignored)
-            drawn = draw_index(logits[:, None].repeat(len(stretches), axis=1), self.rng).astype(float)
-        else:
-            means, errors = _numbers(regressions[0], seen, values, unseen, len(stretches), self.rng)
-            drawn = means + stretches * errors
-        return variable.nearest_donors(drawn)
+        if factor.wide or (factor.levels > _MANY_LEVELS and any(one.wide for one in others)):
+            return self._discriminants(factor, others, fitted, rows)
+        seen, unseen, codes = (
+            predictors.take(fitted),
+            predictors.take(rows),
+            factor.values[self.sources[factor][fitted]],
+        )
+        regressions = [self.regression((factor, *others, level), predictors) for level in range(factor.levels)]
+        logits = np.array([seen.times(one.drawn) for one in regressions])
+        for level in range(factor.levels <= 2, factor.levels):  # of two levels, the first keeps a logit of zero
+            offset = -log_sum(np.delete(logits, level, axis=0))
+            regressions[level].draw_logistic(seen, 1.0 * (codes == level), offset, self.rng)
+            logits[level] = seen.times(regressions[level].drawn)
+        return np.column_stack([unseen.times(one.drawn) for one in regressions])
 
     def _discriminants(self, factor: Variable, others: Sequence[Variable], fitted: Integers, rows: Integers) -> Floats:
         """Return log p(level) + log p(the other columns | level), shape (rows, levels), at a draw of the parameters.
@@ -168,7 +196,9 @@ class Chain:
                 regression = self.regression((factor, *others, "column", one), predictors)
                 scores = further[-1] if one.normal_scores is None else one.normal_scores[self.sources[one]]
                 regression.draw_linear(predictors.take(fitted), scores[fitted, 0], self.rng)
-                total -= ((scores[rows] - at_each_level(regression.drawn, predictors)) / regression.sigma) ** 2 / 2
+                residuals = (scores[:, 0] - predictors.times(regression.drawn))[fitted]
+                errors = scores[rows] - at_each_level(regression.drawn, predictors)
+                total += log_density(errors, residuals, residuals, self.rng)
             # Each level of a factor is a logistic regression among the rows that have no earlier level.
             for level in range(one.levels - 1):
                 left, events = fitted[values[fitted] >= level], 1.0 * (values == level)
@@ -177,6 +207,30 @@ class Chain:
                 logits = at_each_level(regression.drawn, predictors)
                 total += (values[rows, None] >= level) * (events[rows, None] * logits - np.logaddexp(0, logits))
         return total
+
+
+def _propensity(variable: Variable, x: Floats, rng: np.random.Generator) -> tuple[Floats, Integers] | None:
+    """Regress the gaps on x, and pick its columns that best predict the values, whose slopes may then change.
+
+    That widens the intervals, so it gives None if gaps are spread evenly or a number shows no such change.
+    """
+    (n, p), seen = x.shape, variable.observed
+    predictors = Predictors(x, np.zeros((n, 0)), np.arange(p))
+    regression = Regression(predictors.owners)
+    for _ in range(_NEWTON):
+        regression.draw_logistic(predictors, 1.0 * variable.gaps, np.zeros(n), rng)
+    chances, values = _chances(x @ regression.mode, seen), variable.columns[seen]
+    if n * chances.var() <= _SELECTIVE + p * variable.gaps.var():
+        return None
+    picked = np.append(0, 1 + np.argsort(-np.abs(x[seen, 1:].T @ values).max(axis=1))[:_INTERACTING])
+    bases = (linalg.orth(columns[seen]) for columns in (x, np.hstack([x, chances[:, None] * x[:, picked]])))
+    before, after = (np.var(values - basis @ (basis.T @ values)) + _JITTER for basis in bases)
+    changes = special.chdtrc(len(picked), (len(seen) - p) * np.log(before / after)) < _CHANGING
+    return (regression.mode, picked) if variable.levels or changes else None
+
+
+def _chances(logits: Floats, seen: Integers) -> Floats:
+    return np.asarray(special.expit(logits.clip(max=np.quantile(logits[seen], _MOST_PROPENSITY))))
 
 
 def _nesting(inner: Variable, outer: Variable) -> Booleans | None:
@@ -212,41 +266,28 @@ def _log_shares(table: Integers, rng: np.random.Generator) -> Floats:
     return np.asarray(logs - log_sum(logs))
 
 
-def _numbers(
-    regression: Regression, seen: Predictors, values: Floats, unseen: Predictors, count: int, rng: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """A gap takes its drawn mean plus the residual of a row with a similar mean (Schenker and Taylor, 1996).
+def lent(
+    fitted: Floats, values: Floats, means: Floats, count: int, rng: np.random.Generator, logged: bool = False
+) -> Floats:
+    """Each of some gaps' `means` gets `count` residuals of rows with a similar mean (Schenker and Taylor, 1996).
 
     So the errors need be neither normal nor equally spread. The rows that lend residuals are a bootstrap sample, as
-    the distribution of the errors is uncertain too.
+    the distribution of the errors is uncertain too. Where the values are `logged`, or nearly so, a mean that is too
+    high at one end would throw gaps far out, so the windows narrow towards the ends.
     """
-    regression.draw_linear(seen, values, rng)
     n = len(values)
-    fitted = seen.times(regression.drawn)
     lenders = rng.integers(n, size=n)
     lenders = lenders[fitted[lenders].argsort()]
     residuals = (values - fitted)[lenders]
-    means = unseen.times(regression.drawn)[:, None]
     # A gap is placed anywhere among equal means, lest a few rows serve a whole cell of some factors.
-    first, last = (fitted[lenders].searchsorted(means, side) for side in ("left", "right"))
+    first, last = (fitted[lenders].searchsorted(means[:, None], side) for side in ("left", "right"))
     places = rng.integers(first, last, size=(len(means), count), endpoint=True)
-    reach = int(np.ceil(max(_NEIGHBOURS * n, np.sqrt(n))))
-    lent, one, other = residuals[
+    widest = int(np.ceil(max(_NEIGHBOURS * n, np.sqrt(n))))
+    reach = np.minimum(places, n - places).clip(_FEWEST, widest) if logged else widest
+    main, one, other = residuals[
         rng.integers((places - reach).clip(0), (places + reach).clip(max=n), (3, *places.shape))
     ]
-    return means, np.sqrt(1 - _BLUR**2) * lent + _BLUR * (one - other) / np.sqrt(2)
-
-
-def _levels(
-    regressions: Sequence[Regression], seen: Predictors, codes: Floats, unseen: Predictors, rng: np.random.Generator
-) -> Floats:
-    """Given the other levels' logits, one level of a multinomial regression is logistic (Holmes and Held, 2006)."""
-    logits = np.array([seen.times(one.drawn) for one in regressions])
-    for level in range(len(regressions) <= 2, len(regressions)):  # of two levels, the first keeps a logit of zero
-        offset = -log_sum(np.delete(logits, level, axis=0))
-        regressions[level].draw_logistic(seen, 1.0 * (codes == level), offset, rng)
-        logits[level] = seen.times(regressions[level].drawn)
-    return np.column_stack([unseen.times(one.drawn) for one in regressions])
+    return np.asarray(np.sqrt(1 - _BLUR**2) * main + _BLUR * (one - other) / np.sqrt(2))
 
 
 def nearest(among: Floats, targets: Floats) -> Integers:

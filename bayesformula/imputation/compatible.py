@@ -5,7 +5,8 @@ A gap in a predictor x is drawn, given the other predictors z, the response y an
     p(x | z) · p(y | x, z) · p(a | x, z, y).
 
 A regression for the first factor proposes candidates. One of those, or the current value, is then chosen in proportion
-to the other two factors, which leaves that distribution unchanged. A gap in y is proposed by the model itself.
+to the other two factors, which leaves that distribution unchanged. A skewed x is regressed on a transformed scale, and
+errors that are plainly not normal get a density of their own. A gap in y is proposed by the model itself.
 """
 
 from bisect import bisect
@@ -20,15 +21,19 @@ from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.design import Design
 from bayesformula.design.columns import Column, InputTable
 from bayesformula.errors import BayesFormulaError
-from bayesformula.imputation.chain import Chain, draw_index, nearest
+from bayesformula.imputation.chain import Chain, draw_index, lent, nearest
+from bayesformula.imputation.regression import Predictors
+from bayesformula.imputation.skew import log_density, transformed, without_curve
 from bayesformula.imputation.tables import Variable
 
-# Each gap has this many candidates in each cycle, which one evaluation of the formula serves. Some have errors three
-# times as wide, and prior odds so low that only an extreme response chooses them. No residual may reach that far.
-_STRETCHES = np.repeat([1.0, 3.0], 8)
-_LOG_PRIORS = np.log(np.repeat([1.0, 0.005], 8))
+_CANDIDATES = 16  # for each gap in each cycle, which one evaluation of the formula serves
+_AFRESH = 8  # of a number's candidates come from its regression, and the others from a random walk
+_STEPS = np.geomspace(0.02, 0.5, 20)  # the sizes of that walk's steps, in sds of the regression's errors
+_BETWEEN = 1000  # even steps across a column's range, which a gap may take where the observed values are sparse
 _FURTHER = np.expm1(np.linspace(0, 3, 301)[1:])  # the values past an end of a column's range, as shares of that range
 _FIRST_CYCLES = 2  # after which a response has kept its value with a chance of 1 in 289
+_TAIL = 1.0  # sds from the mean of a skewed predictor, beyond which a gap may belong much further out
+_WALKING = 8  # cycles in which it can walk there
 _CYCLES = 20  # of a chain from a frame's own values; more than without a model, since a gap may keep its value
 _SETTLING = 5  # of those cycles, whose drift says nothing of the autocorrelation
 _FEWEST_STARTS = 3  # chains from different frames, which disagree where some gaps seldom move
@@ -43,6 +48,7 @@ class Analysis(Protocol):
 
     #: What the latest rows gave for the parameters, with as little as may be of the noise of a draw.
     estimates: Floats
+    normal: bool  # whether its errors are, with none censored
 
     def redraw(self, design: Design, rng: np.random.Generator) -> None:
         """Draw the parameters given all the completed rows."""
@@ -52,6 +58,9 @@ class Analysis(Protocol):
 
     def log_densities(self, design: Design, eta: Floats) -> Floats:
         """The log density of each row's response."""
+
+    def residuals(self, design: Design, eta: Floats) -> Floats:
+        """Each row's error over its sd, if the model is `normal`."""
 
     def simulate(self, design: Design, count: int, rng: np.random.Generator) -> Floats:
         """Some responses for each row, shape (rows, count), in the units of ``design.y``."""
@@ -79,6 +88,7 @@ class CompatibleChain(Chain):
         self.read = [one for one in variables if one.name in self.columns]
         self.right = [one for one in self.read if one.name in right]
         self._with_every_value: dict[Variable, Design] = {}
+        self._scales: dict[Variable, Floats] = {}  # a predictor's values, as `transformed`
         self._trace: list[Floats] = []  # the model's estimates, cycle by cycle
 
     def advance(self, table: InputTable) -> None:
@@ -105,7 +115,6 @@ class CompatibleChain(Chain):
 
     def _restart(self, table: InputTable) -> None:
         """Go on from the values of a completed table, for long enough to leave them behind."""
-        self._log_priors = {one: np.zeros(self.n) for one in self.incomplete}  # of the candidates that were chosen
         for variable in self.incomplete:
             values = table.column(variable.name).take(self.design.positions).series()
             firsts = values.iloc[variable.observed].drop_duplicates()
@@ -116,41 +125,62 @@ class CompatibleChain(Chain):
         self.design = self.design.with_columns(changed).recoded(self.design.spec)
         if not self._trace:
             self.untie(first=self.read)
-        # The chain is slow to forget responses that were held within their range, so its start ignores them.
+        # The chain is slow to forget responses and tails that were held within their range, so its start ignores them.
         for one in self.read:
             if one not in self.right and one.gaps.any():
                 for _ in range(_FIRST_CYCLES):
                     self.cycle(one.observed)
+        skewed = [one for one in self.right if one.normal_scores is not None]
+        if np.any(far := [one.gaps & (np.abs(one.values[self.sources[one]]) > _TAIL) for one in skewed]):
+            for _ in range(_WALKING):
+                self.cycle(np.flatnonzero(~np.any(far, axis=0)))
         for _ in range(_SETTLING):
             self.cycle()
 
     def cycle(self, fitted: Integers | None = None) -> None:
         """Draw the parameters given some `fitted` rows, or all, and then every gap."""
         self.analysis.redraw(self.design if fitted is None else self.design.take(fitted), self.rng)
+        fitted = np.arange(self.n) if fitted is None else fitted
         for variable, rows, ignored in self.steps:
             if variable not in self.read:
                 self.sources[variable][rows] = self.redrawn(variable, rows, ignored)
                 continue
-            self.sources[variable][rows] = self._chosen(variable, rows, ignored)
+            self.sources[variable][rows] = self._chosen(variable, rows, ignored, fitted)
             self.design = self.design.with_columns([self.columns[variable.name].take(self.sources[variable])])
             if variable not in self.right:
                 self.design = self.design.recoded(self.design.spec)  # which evaluates the response too
 
-    def _chosen(self, variable: Variable, rows: Integers, ignored: frozenset[Variable]) -> Integers:
+    def _chosen(self, variable: Variable, rows: Integers, ignored: frozenset[Variable], fitted: Integers) -> Integers:
         """The new sources of some gaps in a column that the model reads."""
         design, analysis, current = self.design, self.analysis, self.sources[variable]
-        eta, rough = analysis.eta(design), analysis.rough_eta(design)
+        eta, rough, repeated = analysis.eta(design), analysis.rough_eta(design), rows.repeat(1 + _CANDIDATES)
         if variable in self.right:
             others = [one for one in self.right if one is not variable]
-            proposed = self.predicted(variable, others, np.arange(self.n), rows, _STRETCHES, ignored)
+            scores = [one.normal_scores[self.sources[one]] for one in others if one.normal_scores is not None]
+            predictors = self.predictors(others, scores)
+            if variable.levels:
+                chances = self.log_chances(variable, others, predictors, np.arange(self.n), rows)
+                chances += self.exclusions(variable, rows, ignored)
+                proposed = variable.nearest_donors(draw_index(chances[:, None].repeat(_CANDIDATES, axis=1), self.rng))
+            else:
+                proposed, log_priors = self._numbers(variable, predictors, rows)
             candidates = np.column_stack([current[rows], proposed])
             column = self.columns[variable.name].take(candidates.ravel())
-            tried = design.take(rows.repeat(candidates.shape[1])).with_columns([column])
+            tried = design.take(repeated).with_columns([column])
             moved = analysis.eta(tried)
             log_weights = analysis.log_densities(tried, moved)
+            if analysis.normal:  # then the errors' own density takes the place of the normal one
+                errors = analysis.residuals(tried, moved)
+                both = np.append(analysis.residuals(design, eta), errors)  # the rows, and then the candidates
+                if (scale := self._scales.get(variable, variable.values)) is not variable.values:
+                    sources, x = np.append(current, candidates), np.vstack([predictors.x, predictors.x[repeated]])
+                    x = np.column_stack([x, variable.values[sources], np.append(eta, moved)])
+                    both = without_curve(both, scale[sources], x, fitted, self.rng)
+                log_weights += errors**2 / 2
+                log_weights += log_density(both[self.n :], both[fitted], both[variable.observed], self.rng)
             moving, fixed = eta, rough
         else:
-            simulated = analysis.simulate(design.take(rows), len(_STRETCHES), self.rng)
+            simulated = analysis.simulate(design.take(rows), _CANDIDATES, self.rng)
             every = self._responses(variable)
             proposed = variable.donors[nearest(every.y[variable.donors], simulated)]
             candidates = np.column_stack([current[rows], proposed])
@@ -160,16 +190,34 @@ class CompatibleChain(Chain):
         if auxiliary := [one for one in self.sources if one not in self.read and one not in ignored]:
             now = np.column_stack([variable.columns[current], moving])
             then = np.column_stack([variable.columns[candidates.ravel()], moved])
-            log_weights += self._auxiliary(variable, auxiliary, fixed, now, then, rows.repeat(candidates.shape[1]))
-        log_priors = np.zeros(candidates.shape)
-        log_priors[:, 0] = self._log_priors[variable][rows]
-        log_priors[:, 1:] = _LOG_PRIORS if variable in self.right and not variable.levels else 0
-        log_weights = np.nan_to_num(log_weights, nan=-np.inf).reshape(candidates.shape) + log_priors
+            log_weights += self._auxiliary(variable, auxiliary, fixed, now, then, repeated)
+        log_weights = np.nan_to_num(log_weights, nan=-np.inf).reshape(candidates.shape)
         if variable.levels:
             log_weights += np.take_along_axis(self.exclusions(variable, rows, ignored), variable.values[candidates], 1)
-        chosen = np.arange(len(rows)), draw_index(log_weights, self.rng)
-        self._log_priors[variable][rows] = log_priors[chosen]
-        return np.asarray(candidates[chosen])
+        walks = variable in self.right and not variable.levels
+        chosen = draw_index(log_weights[:, : 1 + _AFRESH] if walks else log_weights, self.rng)
+        if walks:  # a gap far out in a tail is never drawn afresh, so one that stays takes a step of the walk
+            log_weights[:, 1 : 1 + _AFRESH] = -np.inf
+            chosen = np.where(chosen > 0, chosen, draw_index(log_weights + log_priors, self.rng))
+        return np.asarray(candidates[np.arange(len(rows)), chosen])
+
+    def _numbers(self, variable: Variable, predictors: Predictors, rows: Integers) -> tuple[Integers, Floats]:
+        """Return new candidates for some gaps, and log p(x | z) at the current value and at each of those.
+
+        The walk's candidates lie about a random centre as the current value does, so that all are exchangeable.
+        """
+        if variable not in self._scales:
+            self._scales[variable] = transformed(variable.values, variable.observed, predictors.x)
+        scale, regression = self._scales[variable], self.regression(variable, predictors)
+        values = scale[self.sources[variable]]
+        regression.draw_linear(predictors, values, self.rng)
+        means = predictors.times(regression.drawn)
+        residuals, widths = values - means, regression.sigma * self.rng.choice(_STEPS, (len(rows), 1))
+        steps = widths * self.rng.standard_normal((len(rows), 1 + _CANDIDATES - _AFRESH))
+        afresh = lent(means, values, means[rows], _AFRESH, self.rng, logged=scale is not variable.values)
+        errors = np.column_stack([residuals[rows], afresh, residuals[rows, None] + steps[:, :1] + steps[:, 1:]])
+        proposed = variable.donors[nearest(scale[variable.donors], means[rows, None] + errors[:, 1:])]
+        return proposed, log_density(errors, residuals, residuals[variable.observed], self.rng)
 
     def _responses(self, variable: Variable) -> Design:
         """Return a design with a row for each value that the response's column may take."""
@@ -221,7 +269,7 @@ def with_values(design: Design, column: Column) -> Design:
 
 
 def widened(design: Design, name: str, gaps: Booleans, check: Callable[[Design], None], counts: bool) -> Column:
-    """Return a numeric column, followed by further values beyond its observed range.
+    """Return a numeric column, followed by values beside those observed only once, and beyond the observed range.
 
     The most extreme values are often the missing ones, and holding them within the range biases the slopes. An end
     that several rows share is taken as a bound, except of `counts`. So are zero, and the first value that the formula
@@ -240,7 +288,11 @@ def widened(design: Design, name: str, gaps: Booleans, check: Callable[[Design],
         return False
 
     low, high = float(seen.min()), float(seen.max())
-    values = [column.values]
+    distinct, times = np.unique(seen, return_counts=True)
+    between = np.linspace(low, high, _BETWEEN)[1:-1]
+    between = between[np.minimum(times[:-1], times[1:])[distinct.searchsorted(between) - 1] == 1]
+    between = (between if np.any(seen % 1) else pd.unique(between.round())).astype(seen.dtype)
+    values = [column.values] if not len(between) or is_refused(between) else [column.values, between]
     for end, further in ((low, low - (high - low) * _FURTHER), (high, high + (high - low) * _FURTHER)):
         further = further if np.any(seen % 1) else pd.unique(further.round())
         limits = np.finfo(seen.dtype) if seen.dtype.kind == "f" else np.iinfo(seen.dtype)

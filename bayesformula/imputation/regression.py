@@ -48,7 +48,7 @@ class Regression:
     def __init__(self, owners: Integers) -> None:
         self.drawn = np.zeros(len(owners))
         self.sigma = 1.0
-        self._mode: Floats = np.zeros(len(owners))
+        self.mode: Floats = np.zeros(len(owners))
         self._widths = np.bincount(owners).clip(min=1)
         self._variances = np.where(owners == 0, _INTERCEPT_VARIANCE, 1.0)
 
@@ -65,13 +65,13 @@ class Regression:
 
     def draw_logistic(self, predictors: Predictors, events: Floats, offset: Floats, rng: np.random.Generator) -> None:
         """The coefficients come from Laplace's approximation, with σ = 1."""
-        reached = _Logistic.at(predictors, events, offset, self._variances, self._mode)
+        reached = _Logistic.at(predictors, events, offset, self._variances, self.mode)
         for _ in range(_STEPS):
             start = replace(reached, variances=self._variances)
             reached = ascend(partial(_Logistic.at, predictors, events, offset, self._variances), start, 0.0, steps=1)
             self._learn(predictors.owners, start.normal, 1.0, _MOST_LOGIT_VARIANCE, len(events))
-        self._mode = reached.point
-        self.drawn = self._mode + start.normal.deviation(rng)
+        self.mode = reached.point
+        self.drawn = self.mode + start.normal.deviation(rng)
 
     def _learn(self, owners: Integers, normal: "_Coefficients", error_variance: float, most: float, n: int) -> None:
         """No prior sd falls below one over the number of predictors, so a few predictors are hardly shrunk."""

@@ -106,8 +106,11 @@ class Variable:
 
 
 def piled_at_the_ends(seen: Floats | Integers, imputed: Floats | Integers) -> int:
-    """Count the imputed values at an end of the range that was observed only once. Many such must lie beyond it."""
-    lone = [end for end in (seen.min(), seen.max()) if np.sum(seen == end) == 1]
+    """Count the imputed values at an end of the range that was observed only once. Many such must lie beyond it.
+
+    An end that is all but zero does not count, as no gap may pass zero.
+    """
+    lone = [end for end in (seen.min(), seen.max()) if np.sum(seen == end) == 1 and abs(end) > seen.std() / 10]
     return int(np.isin(imputed, lone).sum())
 
 

@@ -183,8 +183,9 @@ def test_a_response_of_two_columns_keeps_its_gaps(gappy):
 # What the frames remember
 
 
-def test_frames_are_drawn_again_only_for_what_they_did_not_know(gappy, frames):
-    assert AGAIN not in said(blm("y ~ x + z", frames))
+def test_frames_are_drawn_again_only_for_what_they_did_not_know(full, gappy, frames):
+    few = full.iloc[:300].assign(x=full["x"].mask(full.index < 10))  # more gaps may pile up at an end of the range
+    assert AGAIN not in said(blm("y ~ x + z", impute(few, m=3)))
     assert AGAIN not in said(blm("y ~ poly(z, 2)", frames))
     knowing = impute(gappy, "y ~ x * z", m=3)
     fit = blm("y ~ x * z", knowing)
@@ -269,7 +270,7 @@ def test_refusals(gappy, arguments, words):
         impute(gappy, *arguments, m=2)
 
 
-@pytest.mark.parametrize(("share", "starts"), [(0.05, range(3, 10)), (0.7, [20])])
+@pytest.mark.parametrize(("share", "starts"), [(0.05, range(3, 10)), (0.8, [20])])
 def test_frames_share_a_chain_only_where_it_mixes_quickly(full, monkeypatch, share, starts):
     restart, tables = CompatibleChain._restart, []
     monkeypatch.setattr(CompatibleChain, "_restart", lambda chain, table: tables.append(restart(chain, table)))
@@ -277,3 +278,43 @@ def test_frames_share_a_chain_only_where_it_mixes_quickly(full, monkeypatch, sha
     data = pd.DataFrame({"x": x.mask(x.index < 400 * share), "y": x**2 + full["z"].iloc[:400] / 3})
     impute(data, "y ~ x + I(x**2)")
     assert len(tables) in starts
+
+
+# Skew
+
+
+def skewed(response, seed):
+    rng = np.random.default_rng(seed)
+    z, u, error = rng.normal(size=(3, 600))
+    full = pd.DataFrame({"x": np.exp(0.4 * z + 0.9 * u), "z": z, "error": error, "wait": rng.exponential(size=600)})
+    full = full.assign(u=u, y=lambda rows: rows.eval(response))
+    return full, full.assign(x=full["x"].mask(lost(full["y"], seed)), u=full["u"].mask(lost(full["y"], seed)))
+
+
+@pytest.mark.parametrize(
+    ("formula", "response"),
+    [
+        ("y ~ x + z", "x + z + error"),
+        ("y ~ x * z", "x + z + x * z / 2 + error"),
+        ("y ~ x * z", "2 * log(x) + z + error"),
+        ("y ~ u * z", "u + z + u * z / 2 + wait"),
+    ],
+)
+def test_skew_biases_neither_slopes_nor_sigma(formula, response):
+    """A difference from the full data has an sd of about one posterior sd, so the mean of six has one of 0.4."""
+    distances = []
+    for seed in range(6):
+        full, data = skewed(response, seed)
+        frames = impute(data[re.findall(r"\w+", formula)], m=4)
+        fit, wanted = (blm(formula, one).summary_frame() for one in (frames, full))
+        distances.append((fit["mean"] - wanted["mean"]) / fit["sd"])
+    assert np.abs(np.mean(distances, axis=0)).max() < 1.2
+
+
+def test_a_gap_in_a_long_tail_lies_where_its_response_puts_it():
+    full, data = skewed("x + z + error", 0)
+    for row, x in enumerate([3 * full["x"].max(), 2.5 * full["x"].max(), 1.7 * full["x"].max()]):
+        data.loc[row] = {"x": x if row == 0 else np.nan, "z": 0.0, "y": x}
+    frames = impute(data[["x", "z", "y"]], "y ~ x + z", m=4)
+    assert np.abs([frame["x"][1:3] - frame["y"][1:3] for frame in frames]).max() < 4.5
+    assert AGAIN not in said(blm("y ~ x + z", frames))

@@ -212,6 +212,21 @@ def test_a_factor_of_many_levels_keeps_the_slope_of_a_rare_indicator(levels):
     assert fit.params["rare"] == pytest.approx(blm(formula, full).params["rare"], abs=2 * fit.bse["rare"])
 
 
+@pytest.mark.parametrize("levels", [3, 40])
+def test_skewed_errors_beside_an_incomplete_factor_keep_sigma(levels):
+    """A regression of the factor that took no account of the skew would leave σ about 5% too low."""
+    rng = np.random.default_rng(8)
+    n, ratios = 3000, []
+    for _ in range(4):
+        codes, z = rng.integers(levels, size=n), rng.normal(size=n)
+        y = 4 * codes / levels + z + rng.exponential(size=n)
+        full = pd.DataFrame({"g": [f"g{code}" for code in codes], "z": z, "y": y})
+        data = full.assign(g=full["g"].mask(rng.random(n) < 0.05 + 0.6 * full["y"].rank(pct=True)))
+        sigmas = [blm("y ~ g + z", one).summary_frame().loc["sigma", "mean"] for one in (impute(data, m=4), full)]
+        ratios.append(sigmas[0] / sigmas[1])
+    assert np.mean(ratios) == pytest.approx(1, abs=0.025)  # one ratio has an sd of about 0.016
+
+
 @pytest.mark.parametrize("lacking", [["school"], ["district"], ["school", "district"]])
 @pytest.mark.parametrize(("schools", "formula"), [(18, None), (40, None), (18, "y ~ (1 | school)")])
 def test_a_school_stays_within_its_district(schools, formula, lacking):

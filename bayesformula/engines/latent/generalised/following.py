@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from bayesformula.design import Design
 from bayesformula.engines.latent.generalised.approximation import conditional_mode
 from bayesformula.engines.latent.generalised.target import GeneralisedTarget
 from bayesformula.engines.latent.target import State
+from bayesformula.families.gaussian.by_row import GaussianByRow
+from bayesformula.families.location_scale import LocationScale
 from bayesformula.families.rowwise import OWN
 from bayesformula.linear_predictor import linear_predictor, with_further
 from bayesformula.model import Model
@@ -30,6 +33,7 @@ class Follower:
 
     def __init__(self, model: Model, rng: np.random.Generator) -> None:
         self._target = GeneralisedTarget.of(model)
+        self.normal = isinstance(model.family, GaussianByRow) and not model.family.censored
         self._mode = self._target.first_point()
         self._theta, self._local = self._target.first_scales()
         for _ in range(_WARM_UP):
@@ -67,6 +71,11 @@ class Follower:
         distribution = self._target.distribution.on(design)
         every = with_further(eta[None], design, distribution.further, self._draw)
         return np.array(distribution.log_density(self._draw.thetas[OWN], every, slice(None))[0])
+
+    def residuals(self, design: Design, eta: Floats) -> Floats:
+        """Each row's error over its sd, if the model is `normal`."""
+        distribution = cast(LocationScale, self._target.distribution.on(design))
+        return np.asarray(distribution.standardised(self._draw.thetas[OWN], eta[None], slice(None))[0][0])
 
     def simulate(self, design: Design, count: int, rng: np.random.Generator) -> Floats:
         """Some responses for each row, shape (rows, count)."""
