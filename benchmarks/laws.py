@@ -141,7 +141,9 @@ def multiple_of_a_predictor(case: Case, rng: Generator) -> tuple[Answers, Answer
     if case.has("|") or case.noise == "unstructured":  # these sds' priors scale with sd(y), which may move a test by ½
         tests = {name: one for name, one in found.items() if name.startswith("test") and one}
         found |= {name: one._replace(errors=one.errors + 0.5 / LIMIT) for name, one in tests.items()}
-    moved = ("predictions", "new rows", "average", "marginal means", "test of x")
+    moved = ["predictions", "new rows", "average", "marginal means", "test of x"]
+    if case.absorbed and case.has("|"):  # the sd of an absorbed grouping is its prior, as blm warns
+        moved.append("parameters")
     return without(asked(case), *moved), without(found, *moved)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bayesformula.design import Design, Term
+from bayesformula.design.levels import is_constant_within
 from bayesformula.errors import BayesFormulaError, Note
 from bayesformula.families.base import Family
 from bayesformula.families.binomial import Binomial
@@ -26,7 +27,7 @@ def refuse_tiny_sets(design: Design, family: Family) -> None:
 def formula_notes(design: Design, family: Family) -> list[Note]:
     """A warning of each term that misleads."""
     inflated = [_inflation(design, term, size) for term, size in _small_sets(design, family).items()]
-    return [*map(Note, inflated), *_far_origins(design, family)]
+    return [*map(Note, inflated), *_far_origins(design, family), *_fixed_and_random(design)]
 
 
 def are_small_sets(family: Family, count: int, size: float) -> bool:
@@ -84,3 +85,23 @@ def _far_origins(design: Design, family: Family) -> list[Note]:
                 for name in np.array(term.coefficients)[np.abs(anchors) > FAR * spreads]
             ]
     return notes
+
+
+def _fixed_and_random(design: Design) -> list[Note]:
+    """Warn of each random intercept whose levels all have fixed effects too, so that the data say nothing of its sd."""
+    spec = design.spec
+    terms = [term for term in spec.groups if not term.predictor and "Intercept" in term.coefficients]
+    if not terms or not design.in_memory:
+        return []
+    factors = [term.factors[0] for term in spec.terms if len(term.factors) == 1]
+    fixed = {name: design.rows.values[name] for name in factors if spec.factors[name].levels is not None}
+    fixed |= {name: design.rows.codes[name] for name in spec.absorbed}
+    return [
+        Note(
+            f"The fixed effects of {name} already set every level of {term.grouping} apart, so the sd of its random "
+            "intercept rests on the prior alone. Keep either those fixed effects or that random intercept."
+        )
+        for term in terms
+        for name, codes in fixed.items()
+        if is_constant_within(design.rows.codes[term.grouping], codes)
+    ]
