@@ -174,6 +174,7 @@ def absorbed_or_dummies(case: Case, rng: Generator) -> tuple[Answers, Answers]:
     sides = asked(replace(case, absorbed=True)), asked(replace(case, terms=(*case.terms, "g"), absorbed=False))
     levels = ("predictions", "new rows", "average", "marginal means")  # a sandwich gives absorbed effects no variance
     levels += IN_RESPONSE_UNITS * (case.response == "lognormal")
+    levels += ("parameters",) * (case.noise == "clustered")  # the clusters' dummies count against σ's df
     return tuple(without(side, *levels) for side in sides) if case.noise else sides  # type: ignore[return-value]
 
 
