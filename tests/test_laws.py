@@ -12,6 +12,13 @@ def test_a_random_model_obeys_a_law(seed):
     assert not breaches, case
 
 
+def test_a_bayes_factor_is_not_taken_from_uneven_weights():
+    """Here a spline's tail nearly separates three categories, and the proposals can miss half of the evidence."""
+    _, case, breaches = laws.check(1066)
+    assert case.formula.endswith("x + d + bs(z, df=4)")
+    assert not breaches
+
+
 def first_breach(law):
     seeds = range(list(laws.LAWS).index(law), 12 * len(laws.LAWS), len(laws.LAWS))
     return next((found for seed in seeds if (found := laws.check(seed, quick=True)[2])), None)

@@ -43,6 +43,9 @@ _DRAWS_PER_UNKNOWN = 3  # effective ones, with which the weighted moments count 
 #: Few proposals can miss a skewed posterior's tail. So the error must be under this with no credit for their pairing.
 #: Half of that error is added to the one reported, which would be too small whenever the tail is missed.
 _UNPAIRED_ERROR = 0.04
+#: The weights' variance over their squared mean may be this much, which leaves 30% of the proposals effective. Less
+#: even weights have a tail that a large batch can miss as well, with half of the evidence.
+_MOST_VARIANCE = 2.3
 #: The skewness of a family's θ from which it has a plateau that proposals miss, as that of nearly Poisson counts has.
 _MOST_SKEWNESS = 1.5
 
@@ -110,7 +113,7 @@ class Restricted:
                 needed = len(t) * settings.effort * np.max([found.error / TEST_ERROR, unpaired / _UNPAIRED_ERROR]) ** 2
                 if not np.isfinite(needed + found.log):
                     break
-                if needed < len(t):
+                if needed < len(t) and unpaired**2 * logs.size < _MOST_VARIANCE:
                     return LogEstimate(found.log, float(np.hypot(found.error, unpaired / 2)))
                 if needed > _WORTH_ADAPTING * settings.effort and len(t) >= _WORTH_ADAPTING / 3:
                     centre, root = _adapted(centre, root, scores, special.softmax(logs.ravel()))
