@@ -31,9 +31,9 @@ from bayesformula.posterior.testing import submodel_tests
 from bayesformula.presentation import footnotes, summary
 from bayesformula.presentation.answers import answer_summary
 from bayesformula.presentation.plots import Plots, style
-from bayesformula.presentation.plots.effect import partners
 from bayesformula.presentation.plots.intervals import answer_plot
 from bayesformula.presentation.plots.predictive import posterior_checks
+from bayesformula.presentation.plots.strands import partners
 from bayesformula.presentation.tables import Table, escaping, formats, numbers
 from bayesformula.printing import Part
 from bayesformula.priors.smooths import described

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from bayesformula import BayesFormulaError, blm, bma, compare, noise
 from bayesformula.design import build_design
 from bayesformula.noise.timeline import Timeline
-from bayesformula.presentation.plots.effect import effect_and_rows
+from bayesformula.presentation.plots.strands import effect_and_rows
 
 DAYS = pd.date_range("2022-03-26", periods=3)
 PARIS = DAYS.tz_localize("Europe/Paris")

@@ -11,8 +11,8 @@ from statsmodels.tsa.stattools import acf
 
 from bayesformula import BayesFormulaError, blm, noise, summary_table
 from bayesformula.presentation import report
-from bayesformula.presentation.plots.effect import effect_and_rows
 from bayesformula.presentation.plots.selection import places
+from bayesformula.presentation.plots.strands import effect_and_rows
 
 LABEL = r"<b>50% $a_^$ \x"
 

@@ -18,7 +18,7 @@ import bayesformula as bf
 from bayesformula import noise, priors
 from bayesformula.posterior.testing import submodel_tests
 from bayesformula.presentation import report, summary
-from bayesformula.presentation.plots.effect import partners
+from bayesformula.presentation.plots.strands import partners
 
 LABEL = "<script>$10_$20</script> & co"
 

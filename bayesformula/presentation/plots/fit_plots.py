@@ -25,6 +25,7 @@ from bayesformula.presentation.plots import (
     surface,
 )
 from bayesformula.presentation.plots.selection import Which
+from bayesformula.presentation.plots.strands import effect_and_rows
 from bayesformula.priors import Prior
 
 
@@ -202,7 +203,7 @@ class Plots:
         groups = None if groups is None else choice_of_groups(groups)
         names = surface.plotted_columns(self._posterior.model.spec, variable, by, at)
         if len(names) == 1:
-            found = effect.effect_and_rows(self._posterior, names[0], by, alpha, at, back_transform, points, groups)
+            found = effect_and_rows(self._posterior, names[0], by, alpha, at, back_transform, points, groups)
             return effect.draw(self._posterior, found, by, alpha, at, ax)
         if back_transform or by not in (None, *names):
             raise BayesFormulaError("A surface takes neither by= nor back_transform=. Choose a level with at=.")

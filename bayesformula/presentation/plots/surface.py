@@ -16,8 +16,8 @@ from bayesformula.errors import BayesFormulaError
 from bayesformula.model.responses import Groups
 from bayesformula.posterior import Posterior
 from bayesformula.presentation.plots import marks, style
-from bayesformula.presentation.plots.effect import about_groups
 from bayesformula.presentation.plots.selection import centres, places, shown_rows
+from bayesformula.presentation.plots.strands import about_groups
 
 _LINES = 31  # values of each column; contours between them look smooth
 _LEVELS = 12
