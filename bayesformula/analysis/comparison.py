@@ -47,12 +47,12 @@ def standard_error(pointwise: Floats) -> float:
     return float(np.sqrt(len(pointwise)) * pointwise.std(ddof=1)) if len(pointwise) > 1 else np.nan
 
 
-class Comparison(pd.DataFrame):  # type: ignore[misc]
+class ComparisonTable(pd.DataFrame):  # type: ignore[misc]
     """A frame that prints what its scores predict below itself."""
 
     @property
-    def _constructor(self) -> type["Comparison"]:
-        return Comparison
+    def _constructor(self) -> type["ComparisonTable"]:
+        return ComparisonTable
 
     def __repr__(self) -> str:
         return "\n".join([super().__repr__(), *textwrap.wrap(self.attrs.get("predicts", ""), 100)])
@@ -80,7 +80,7 @@ def comparison(fits: Mapping[Hashable, Posterior], prior: Prior | None, by: str 
     scores = {name: left_out(fit, levels.get(name)).elpd for name, fit in fits.items()}
     pointwise = np.array([elpd if levels else elpd[orders[name]] for name, elpd in scores.items()])
     said = [note for fit in fits.values() for note in fit.warnings]
-    table = Comparison(_evidence(fits, tests, orders, said) | _prediction(pointwise), index=list(fits))
+    table = ComparisonTable(_evidence(fits, tests, orders, said) | _prediction(pointwise), index=list(fits))
     if unpaired := [name for name, matching in matchings.items() if not matching.certain and not levels]:
         table[["se_diff", "stacking_weight"]] = np.nan
         warn(

@@ -258,6 +258,7 @@ class Linked:
 
 IDENTITY = Link("identity", np.positive, np.positive)
 LOG = Link("log", np.exp, np.log)
+LOG1P = Link("log1p", np.expm1, np.log1p)
 
 
 def of_probability(name: str) -> Link:

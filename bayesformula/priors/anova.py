@@ -178,7 +178,7 @@ class _TermVariances(Variances):
         return theta[..., self.owners]
 
     def log_density(self, theta: Floats, z: Floats) -> Floats:
-        """With its g integrated out, each set of columns is multivariate Cauchy."""
+        """The coefficients that share a g are multivariate Cauchy once that g is integrated out."""
         members = np.eye(self.size)[self.owners]
         return np.asarray(-np.log1p(z**2 @ members / (2 * self.scales)) @ (members.sum(axis=0) + 1) / 2)
 

@@ -28,7 +28,7 @@ from bayesformula.analysis.effects.quantities import (
 from bayesformula.arrays import Floats
 from bayesformula.distributions.draws import Marginals
 from bayesformula.errors import BayesFormulaError, warn
-from bayesformula.families.links import LOG, Link, Linked
+from bayesformula.families.links import LOG, LOG1P, Link, Linked
 
 Operand = Quantities | float
 
@@ -45,7 +45,7 @@ _RANGE = "probability() shows how much lies outside the function's range. Choose
 #: These functions increase over the whole line, so quantiles pass through them exactly.
 _INCREASING: dict[object, Link] = {
     np.exp: LOG,
-    np.expm1: Link("log1p", np.expm1, np.log1p),
+    np.expm1: LOG1P,
     special.expit: Link("logit", special.expit, special.logit),
 }
 

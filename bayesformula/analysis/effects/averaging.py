@@ -27,7 +27,7 @@ from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
 from bayesformula.distributions.sampled import Empirical
 from bayesformula.errors import BayesFormulaError, warn
-from bayesformula.families.links import IDENTITY, LOG, Link
+from bayesformula.families.links import IDENTITY, LOG, LOG1P, Link
 from bayesformula.families.support import TINY
 from bayesformula.posterior import Posterior
 
@@ -71,7 +71,7 @@ DIFFERENCE = Comparison("difference", "-", np.subtract, 0.0, IDENTITY)
 COMPARISONS = {
     "difference": DIFFERENCE,
     "ratio": Comparison("ratio", "/", np.divide, 1.0, LOG),
-    "lift": Comparison("lift", "/", _lift, 0.0, Link("log1p", np.expm1, np.log1p)),
+    "lift": Comparison("lift", "/", _lift, 0.0, LOG1P),
     "odds_ratio": Comparison("odds ratio", "/", _odds_ratio, 1.0, LOG),
 }
 

@@ -114,7 +114,7 @@ def contrasted(answer: Answer, kind: Any, over: object, reference: object) -> An
 
 
 def _level(answer: Answer, over: object) -> int:
-    """By default it is the innermost level that varies within the others. The response's categories come last."""
+    """Return the level to compare: by default the innermost that varies within the others, categories last."""
     index = answer.quantities.index
     if over is not None:
         if over not in index.names:
