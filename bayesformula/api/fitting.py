@@ -15,7 +15,7 @@ from bayesformula.engines.choice import Chooser
 from bayesformula.errors import BayesFormulaError
 from bayesformula.families.base import Family
 from bayesformula.model import Model
-from bayesformula.model.absorbed import refuse_wide_factors
+from bayesformula.model.absorbed import informative, refuse_wide_factors
 from bayesformula.model.doubts import refuse_tiny_sets
 from bayesformula.model.groups import GroupPrior, group_priors
 from bayesformula.model.model import weighing_of
@@ -130,6 +130,7 @@ def blm(
         prior = given or own.default_prior
         if sampling is not None:
             design = design.with_spec(sampling=SamplingColumns(sampling.columns, sampling.weighs))
+        design = informative(design, own)
         if design.in_memory and prior in (own.default_prior, priors.Reference()):
             refuse_tiny_sets(design, own)
             refuse_wide_factors(design.spec)

@@ -11,6 +11,7 @@ from typing import Any, TypeGuard
 import numpy as np
 import pandas as pd
 
+from bayesformula.arrays import Booleans
 from bayesformula.design.batches import Batches, not_on_partitions, not_stored
 from bayesformula.design.columns import Column, InputTable
 from bayesformula.design.design import Design
@@ -41,16 +42,22 @@ def extended(design: Design, data: Any, weights: Any = None) -> Design:
     if weights is None and design.batches.weighted:
         raise BayesFormulaError("The fit was given an array of weights. Pass weights= for the new rows too.")
     rows = spec.select(data, weights, response=True, noise=True)
-    old = design.batches.parts
+    old = tuple(part.usable or part if isinstance(part, Rows) else part for part in design.batches.parts)
     kinds = dict(old[0].emptied().columns) if spec.noise_columns else {}
     kinds |= {name: like for recipe in spec.recipes() for name, like in recipe.inputs.items()}
     if isinstance(rows, Rows):
         # New rows may make a margin vary within the absorbed levels, and then it needs its columns.
-        if not spec.layout.implied_margins and (applied := _applied(spec, kinds, rows)):
+        settled = not spec.layout.implied_margins and not (spec.absorbed and design.counts.uninformative)
+        if settled and (applied := _applied(spec, kinds, rows)):
             return Design(spec, Batches((*old, applied)))
     elif not rows.reduced(partial(_has_new_levels, spec, kinds), or_):
         return Design(spec, Batches((*old, rows)))
     return Design(*learn_spec(_own_draft(spec), Batches((*old, rows)), spec))
+
+
+def without(design: Design, uninformative: Booleans) -> Design:
+    """Return the other rows, with only the levels that they have. Transforms keep their state."""
+    return Design(*learn_spec(_own_draft(design.spec), Batches((design.rows.without(uninformative),)), design.spec))
 
 
 def enlarged(design: Design, smooths: Iterable[Term]) -> Design:

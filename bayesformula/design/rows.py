@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesformula.arrays import Floats, Integers, weighted_median
+from bayesformula.arrays import Booleans, Floats, Integers, weighted_median
 from bayesformula.design.columns import Column, InputTable
 from bayesformula.design.levels import stack
 from bayesformula.design.weights import Trials, read_weights
@@ -30,6 +30,7 @@ class Counts:
     gaps: Counter[str] = field(default_factory=Counter)  # by column
     # For each stretch of rows, evenly spaced quantiles of its weights, and how many rows each stands for.
     weights: tuple[tuple[Floats, float], ...] = field(default=(), compare=False)
+    uninformative: int = 0  # see `Rows.without`
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*(getattr(self, name) + getattr(other, name) for name in vars(self)))
@@ -72,6 +73,7 @@ class Rows:
     values: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # by factor
     codes: Mapping[str, Integers] = field(default_factory=dict)  # by grouping
     gaps: Counter[str] = field(default_factory=Counter)
+    usable: "Rows | None" = None  # these and the uninformative ones, if there are any
 
     @property
     def n(self) -> int:
@@ -79,14 +81,15 @@ class Rows:
 
     @cached_property
     def counts(self) -> Counts:
-        missing = len(self.input_index) - self.n - self.n_zero_weight
+        usable = (self.usable or self).n
+        missing = len(self.input_index) - usable - self.n_zero_weight
         if not self.n:
             return Counts(0, self.n_zero_weight, missing, self.gaps)
         kept: Floats = np.ones(1)
         if self.weights is not None:
             size = min(self.n, _WEIGHTS_KEPT)
             kept = np.sort(self.weights)[(2 * np.arange(size) + 1) * self.n // (2 * size)]
-        return Counts(self.n, self.n_zero_weight, missing, self.gaps, ((kept, self.n / len(kept)),))
+        return Counts(self.n, self.n_zero_weight, missing, self.gaps, ((kept, self.n / len(kept)),), usable - self.n)
 
     @property
     def weighted(self) -> bool:
@@ -116,6 +119,18 @@ class Rows:
             following = np.searchsorted(self.positions, np.arange(len(self.input_index)))
             whole[name] = new[name].take(following.clip(max=self.n - 1))
         return replace(self, columns={**self.columns, **new}, unmasked={**self.unmasked, **whole})
+
+    def without(self, uninformative: Booleans) -> "Rows":
+        """Return the other rows, with nothing evaluated. They remember these, to which an update may give a meaning."""
+        kept = np.flatnonzero(~uninformative)
+        bare = replace(self, values={}, codes={})
+        return replace(
+            bare,
+            positions=self.positions[kept],
+            weights=None if self.weights is None else self.weights[kept],
+            columns={name: column.take(kept) for name, column in self.columns.items()},
+            usable=self.usable or bare,
+        )
 
     def take(self, positions: Integers) -> "Rows":
         """Some of the used rows as a table of their own, with nothing evaluated. The positions increase."""

@@ -14,7 +14,7 @@ from typing import ClassVar, Literal, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from bayesformula.arrays import Floats, Integers
+from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.blocks.base import Block, Known, ScalePrior
 from bayesformula.design import Design
 from bayesformula.design.weights import Trials, Weighing
@@ -369,6 +369,13 @@ class Family(Described, ABC):
         """Return the design with those of its predictors that repeat the main formula."""
         repeated = [name for name, text in self.formulas.items() if text is None and name not in design.spec.further]
         return replace(design, spec=design.spec.repeated(repeated)) if repeated else design
+
+    def uninformative(self, design: Design) -> Booleans | None:
+        """Mark the rows that absorbed effects fit exactly, and which so say nothing about the coefficients.
+
+        They are left out before the fit, and it is asked only once. None means that no row can be of that kind.
+        """
+        return None
 
     @property
     def link_function(self) -> Link:

@@ -12,7 +12,9 @@ from scipy import linalg, sparse
 
 from bayesformula.arrays import Floats, Integers, placed
 from bayesformula.design import Design, Spec
+from bayesformula.design.revising import without
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
+from bayesformula.families.base import Family
 from bayesformula.numerics.algebra import rank, triangle
 from bayesformula.numerics.projection import Projection
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
@@ -82,6 +84,22 @@ class WithinStatistics(SufficientStatistics):
         if projection.determines(equal).all():
             return equal
         return sparse.csr_array(projection.level_weights[None] / projection.weights.sum())
+
+
+def informative(design: Design, family: Family) -> Design:
+    """Leave out the rows that say nothing once the factors are absorbed: see `Family.uninformative`."""
+    if not design.spec.absorbed:
+        return design
+    family.check_rows(design)
+    uninformative = family.uninformative(design)
+    if uninformative is None or not uninformative.any():
+        return design
+    if uninformative.all():
+        raise ImproperPosteriorError(
+            f"The absorbed {quoted(design.spec.absorbed)} fit {design.spec.response} exactly in all {design.n} rows, "
+            "so nothing is left to learn from. Absorb only factors within whose levels the response varies."
+        )
+    return without(design, uninformative)
 
 
 def projection_of(design: Design) -> Projection:

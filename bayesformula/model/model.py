@@ -23,7 +23,7 @@ from bayesformula.distributions.draws import Draws
 from bayesformula.errors import Note, warn
 from bayesformula.families.base import Counting, Family, Likelihood
 from bayesformula.linear_predictor import BoundPredictor, linear_predictor, with_further
-from bayesformula.model.absorbed import WithinStatistics, refuse_explained, within_statistics
+from bayesformula.model.absorbed import WithinStatistics, informative, refuse_explained, within_statistics
 from bayesformula.model.combinations import refuse_combinations
 from bayesformula.model.doubts import formula_notes
 from bayesformula.model.groups import bind_group, differing_groupings, grouping_key
@@ -313,7 +313,7 @@ class Model:
             for term in self.spec.groups:
                 remedy = f"Write it as a fixed factor, C({term.grouping})."
                 raise not_on_partitions(f"The group term {term.name}", remedy)
-        design = self.family.laid_out(extended(self.design, rows, weights))
+        design = informative(self.family.laid_out(extended(self.design, rows, weights)), self.family)
         if _repeats(self.design, design):
             warn(
                 f"The rows given to update() begin with the {self.design.n} that were fitted, which now count twice. "

@@ -88,8 +88,9 @@ def formula(model: Model) -> str:
 
 
 def _dropped(model: Model) -> str:
-    counts = {"missing": model.design.counts.missing, "zero weight": model.design.counts.zero_weight}
-    return ", ".join(f"{count} {reason}" for reason, count in counts.items() if count) or "0"
+    counts = model.design.counts
+    reasons = {"missing": counts.missing, "zero weight": counts.zero_weight, "uninformative": counts.uninformative}
+    return ", ".join(f"{count} {reason}" for reason, count in reasons.items() if count) or "0"
 
 
 def sizes(posterior: Posterior) -> dict[str, Number]:

@@ -206,7 +206,10 @@ def _column(record: Record) -> Column:
 
 def rows_record(design: Design) -> Record:
     """The cleaned columns that the model reads."""
-    return _rows_record(design.rows)
+    rows = design.rows
+    if rows.usable is None:
+        return _rows_record(rows)
+    return {**_rows_record(rows.usable), "uninformative": ~np.isin(rows.usable.positions, rows.positions)}
 
 
 def withheld_record(design: Design, spec: Spec, learned: Record) -> Record:
@@ -221,6 +224,7 @@ def withheld_record(design: Design, spec: Spec, learned: Record) -> Record:
         "used": counts.n,
         "zero_weight": counts.zero_weight,
         "missing": counts.missing,
+        "uninformative": counts.uninformative,
         "gaps": counts.gaps,
         "median_weight": design.median_weight,
         "learned": learned,
@@ -230,10 +234,11 @@ def withheld_record(design: Design, spec: Spec, learned: Record) -> Record:
 def restored_design(spec: Spec, record: Record) -> Design:
     """Return the design of either record. With rows, this is where the formula is first evaluated."""
     if "kinds" not in record:
-        return Design.of(spec, _rows(record))
+        rows = _rows(record)
+        return Design.of(spec, rows.without(record["uninformative"]) if "uninformative" in record else rows)
     weights = ((np.array([record["median_weight"]]), record["used"]),)
     counts = Counts(record["used"], record["zero_weight"], record["missing"], Counter(record["gaps"]), weights)
-    withheld = Withheld(_rows(record["kinds"]), counts)
+    withheld = Withheld(_rows(record["kinds"]), replace(counts, uninformative=record.get("uninformative", 0)))
     return Design(spec, Batches((withheld,)), memory=Memory(record["learned"], instead_of_rows=True))
 
 
