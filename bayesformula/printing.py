@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import MISSING, fields
+from dataclasses import fields
 from numbers import Real
 from threading import RLock
 from typing import Any, NamedTuple
@@ -46,7 +46,7 @@ class Described:
             for field in fields(this)
             if field.repr
             and (value := getattr(self, field.name)) is not None
-            and not (field.kw_only and field.default is not MISSING and value is field.default)
+            and not (field.kw_only and type(value) is type(field.default) and value == field.default)
             and not (value is True and field.default is True)
         ]
         return f"{type(self).__name__}({', '.join(shown)})"

@@ -9,23 +9,35 @@ import numpy as np
 from scipy import special
 
 from bayesformula.arrays import Floats
-from bayesformula.blocks.base import Block
 from bayesformula.design import Design
 from bayesformula.families.base import Rows
-from bayesformula.families.dispersion import PRIOR_IN_WORDS, Dispersion, precision, require_spread
-from bayesformula.families.distribution import Derivatives, Distribution
+from bayesformula.families.dispersion import (
+    PRIOR_IN_WORDS,
+    Dispersed,
+    DispersedFamily,
+    main_of,
+    require_spread,
+    trigamma,
+)
+from bayesformula.families.distribution import Distribution
 from bayesformula.families.links import Link, of_probability
-from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
+from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.families.support import TINY, bounded_exp, require_values
 
 _NEARLY_ONE = np.nextafter(1, 0)
 
 
 @dataclass(frozen=True, repr=False)
-class Beta(RowwiseFamily):
+class Beta(DispersedFamily):
     """The response is beta with shapes μ/dispersion and (1 − μ)/dispersion, and logit μ = η.
 
     √dispersion ~ HalfStudentT(3, 1). The dispersion is one over the precision φ of R's ``betareg``.
+
+    Parameters
+    ----------
+    dispersion : str, optional
+        A right side for the log dispersion, such as ``"~ x + s(day) + (1 | site)"``, with the grammar of the main
+        formula. The row ``dispersion`` is then that at the columns' means, and the slopes are ``log_dispersion[x]``.
     """
 
     @property
@@ -37,7 +49,7 @@ class Beta(RowwiseFamily):
         return "Odds ratios of the mean"
 
     def distribution(self, design: Design) -> Distribution:
-        return _Beta(design)
+        return _Beta(design, self.dispersion is not None)
 
     def bind(self, design: Design) -> RowwiseLikelihood:
         return _Likelihood.of(self, design)
@@ -60,14 +72,8 @@ class _Likelihood(RowwiseLikelihood):
         require_spread(self)
 
 
-class _Beta(Distribution):
+class _Beta(Dispersed):
     """The shapes are a = μφ and b = (1 − μ)φ, where φ = 1/dispersion."""
-
-    unimodal = True
-
-    @property
-    def block(self) -> Block:
-        return Dispersion()
 
     @property
     def per_spread(self) -> Callable[[], float]:
@@ -83,40 +89,48 @@ class _Beta(Distribution):
         return np.asarray(special.logit(np.clip(self.observed, 1e-4, 1 - 1e-4)))
 
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        a, b = _shapes(theta, eta)
+        eta, total = self.parts(theta, eta)
+        a, b = _shapes(eta, total)
         log_y, log_rest = self._logs[:, rows]
-        log_beta = special.gammaln(a) + special.gammaln(b) - special.gammaln(precision(theta))
+        log_beta = special.gammaln(a) + special.gammaln(b) - special.gammaln(total)
         return np.asarray((a - 1) * log_y + (b - 1) * log_rest - log_beta)
 
-    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
-        total = precision(theta)
-        a, b = _shapes(theta, eta)
+    def slopes_and_bends(self, eta: Floats, precisions: Floats, rows: Rows, bends: int) -> list[Floats]:
+        total = precisions
+        a, b = _shapes(eta, total)
         log_y, log_rest = self._logs[:, rows]
         in_a, in_b = log_y - special.digamma(a), log_rest - special.digamma(b)
         slope = a * b / total  # of a in η, and of −b
         score = slope * (in_a - in_b)
         both = special.digamma(total)
-        in_theta = -2 * (a * (in_a + both) + b * (in_b + both))
-        if not curvature:
-            return Derivatives(score, in_theta[..., None])
-        # The trigamma function is ψ′(x) = 1/x² + ψ′(x + 1), and the first term would overflow by itself.
-        information = (a**2 + b**2) / total**2 + slope**2 * (_trigamma(a + 1) + _trigamma(b + 1))
-        return Derivatives(score, in_theta[..., None], information + score * (a - b) / total)
+        in_log = -(a * (in_a + both) + b * (in_b + both))
+        found = [score, in_log]
+        if bends:
+            # The 1/x² of the trigamma function is taken apart from the rest, as by itself it would overflow.
+            of_a, of_b = trigamma(a), trigamma(b)
+            found.append((a**2 + b**2) / total**2 + slope**2 * (of_a + of_b) + score * (a - b) / total)
+        if bends > 1:
+            found.append(score + (a - b) / total - slope * (a * of_a - b * of_b))
+            found.append(in_log + 1 + a**2 * of_a + b**2 * of_b - total**2 * trigamma(total))
+        return found
 
     def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return np.asarray(special.expit(eta))
+        return np.asarray(special.expit(main_of(eta)))
 
     def variance(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return np.asarray(special.expit(eta) * special.expit(-eta) / (1 + precision(theta)))
+        eta, total = self.parts(theta, eta)
+        return np.asarray(special.expit(eta) * special.expit(-eta) / (1 + total))
 
     def cdf(self, theta: Floats, eta: Floats, rows: Rows, value: Floats) -> Floats:
-        return np.asarray(special.betainc(*_shapes(theta, eta), np.clip(value, 0, 1)))
+        return np.asarray(special.betainc(*_shapes(*self.parts(theta, eta)), np.clip(value, 0, 1)))
 
     def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
-        return np.asarray(np.clip(special.betaincinv(*_shapes(theta, eta), probability), TINY, _NEARLY_ONE))
+        return np.asarray(
+            np.clip(special.betaincinv(*_shapes(*self.parts(theta, eta)), probability), TINY, _NEARLY_ONE)
+        )
 
     def simulate(self, theta: Floats, eta: Floats, rng: np.random.Generator) -> Floats:
-        return np.asarray(np.clip(rng.beta(*_shapes(theta, eta)), TINY, _NEARLY_ONE))
+        return np.asarray(np.clip(rng.beta(*_shapes(*self.parts(theta, eta))), TINY, _NEARLY_ONE))
 
 
 def _slope_of_logit(design: Design) -> float:
@@ -129,16 +143,7 @@ def _total_and_count(design: Design) -> Floats:
     return np.array([design.weights @ design.y, design.weights.sum()])
 
 
-def _trigamma(x: Floats) -> Floats:
-    """Return ψ′(x) for x ≥ 1 to eight digits, from its asymptotic series at x + 5. SciPy's is much slower."""
-    inverse = 1 / (x + 5)
-    square = inverse**2
-    series = inverse + square * (1 / 2 + inverse * (1 / 6 - square * (1 / 30 - square / 42)))
-    return np.asarray(series + sum(1 / np.square(x + k) for k in range(5)))
-
-
-def _shapes(theta: Floats, eta: Floats) -> tuple[Floats, Floats]:
-    total = precision(theta)
+def _shapes(eta: Floats, total: Floats) -> tuple[Floats, Floats]:
     odds = bounded_exp(eta)
     rest = total / (1 + odds)
     return odds * rest, rest

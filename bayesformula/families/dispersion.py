@@ -1,20 +1,120 @@
-"""The dispersion that the negative binomial, gamma and beta families learn."""
+"""The dispersion that the negative binomial, gamma and beta families learn, which may follow a formula."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from bayesformula.arrays import Floats
 from bayesformula.blocks.base import Block
-from bayesformula.errors import ImproperPosteriorError
-from bayesformula.families.rowwise import RowwiseLikelihood
+from bayesformula.blocks.variances import Variances
+from bayesformula.errors import BayesFormulaError, ImproperPosteriorError
+from bayesformula.families.base import Rows
+from bayesformula.families.distribution import Derivatives, Distribution
+from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
+from bayesformula.linear_predictor import LinearPredictor
+from bayesformula.priors import Weak
 from bayesformula.priors.scales import half_t_log_density
+
+#: The name of the linear predictor that adds to each row's log dispersion.
+LOG_DISPERSION = "log_dispersion"
 
 PRIOR_IN_WORDS = "The root of the dispersion is half-t with 3 df and scale 1."
 
 _TYPICAL = 0.5  # a root of the dispersion, near its prior median
-_FURTHEST = 100.0  # of θ from zero, so that 1/dispersion and its square stay within the range of a float
+_FURTHEST = 200.0  # of a log dispersion from zero, so that 1/dispersion and its square stay within the range of a float
+
+
+@dataclass(frozen=True, repr=False)
+class DispersedFamily(RowwiseFamily):
+    """A family with a dispersion, whose logarithm may be linear in the centred columns of a formula."""
+
+    dispersion: str | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        given: object = self.dispersion
+        if given is not None and not (isinstance(given, str) and given.strip().startswith("~")):
+            raise BayesFormulaError(
+                f"dispersion takes a formula without a response, such as '~ x', not {given!r}. Leave it out to learn "
+                "one dispersion for all rows."
+            )
+        if "".join(str(given).split()) == "~1":
+            object.__setattr__(self, "dispersion", None)
+
+    @property
+    def predictors(self) -> tuple[LinearPredictor, ...]:
+        if self.dispersion is None:
+            return ()
+        return (LinearPredictor(LOG_DISPERSION, self.dispersion, _NormalTails(), centred=True, typical_sd=1.0),)
+
+
+@dataclass(frozen=True, repr=False)
+class _NormalTails(Weak):
+    """The data may not widen this `Weak` prior.
+
+    Where a level's rows are tied, the likelihood grows exponentially as its log dispersion falls. Only normal tails
+    keep the posterior proper then.
+    """
+
+    def __repr__(self) -> str:
+        return "Weak() with normal tails"
+
+    def widening(self, flat: int) -> Variances:
+        return Variances()
+
+    def describe(self) -> str:
+        return (
+            f"Weakly informative, and normal. All slopes together move the log dispersion by about {self.scale:g}, and "
+            "any two levels of a factor differ by about as much."
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dispersed(Distribution):
+    """A row's log dispersion is s = 2θ, plus the second predictor if there is one.
+
+    Subclasses give their derivatives in the main η and in s, and those in θ follow.
+    """
+
+    varies: bool = False  # whether the dispersion has a formula, so that `eta` holds two predictors
+
+    @property
+    def unimodal(self) -> bool:  # type: ignore[override]
+        """Rows that lie far off may be put down to their mean or to their dispersion, if that has a formula."""
+        return not self.varies
+
+    @property
+    def unaveraged(self) -> tuple[str, ...]:
+        """The mean does not depend on the dispersion."""
+        return (LOG_DISPERSION,)
+
+    @property
+    def block(self) -> Block:
+        return Dispersion()
+
+    def parts(self, theta: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        """Return the main predictor, and 1/dispersion, which broadcasts to (S, rows)."""
+        if eta.ndim == 2:
+            return eta, precision(theta)
+        return eta[0], precision_at(2 * theta[:, :1] + eta[1])
+
+    @abstractmethod
+    def slopes_and_bends(self, eta: Floats, precisions: Floats, rows: Rows, bends: int) -> list[Floats]:
+        """Return ∂/∂η and ∂/∂s of the log density, and then the first 0, 1 or 3 of −∂²/∂η², −∂²/∂η∂s and −∂²/∂s²."""
+
+    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
+        wanted = curvature * (1 if eta.ndim == 2 else 3)
+        score, in_log, *bends = self.slopes_and_bends(*self.parts(theta, eta), rows, wanted)
+        if eta.ndim == 2:
+            return Derivatives(score, 2 * in_log[..., None], bends[0] if curvature else None)
+        matrix = np.array([bends[:2], bends[1:]]) if curvature else None
+        return Derivatives(np.stack([score, in_log]), 2 * in_log[..., None], matrix)
+
+
+def main_of(eta: Floats) -> Floats:
+    """Return the main predictor, whether or not the dispersion has one."""
+    return eta if eta.ndim == 2 else eta[0]
 
 
 @dataclass(frozen=True)
@@ -39,8 +139,21 @@ class Dispersion(Block):
 
 
 def precision(theta: Floats) -> Floats:
-    """1/dispersion, shape (S, 1). Its derivative in θ is −2 times itself."""
-    return np.exp(-2 * np.clip(theta[:, :1], -_FURTHEST, _FURTHEST))
+    """Return 1/dispersion where it has no formula, shape (S, 1). Its derivative in θ is −2 times itself."""
+    return precision_at(2 * theta[:, :1])
+
+
+def precision_at(log_dispersion: Floats) -> Floats:
+    """Return 1/dispersion, kept within the range of a float."""
+    return np.exp(-np.clip(log_dispersion, -_FURTHEST, _FURTHEST))
+
+
+def trigamma(x: Floats) -> Floats:
+    """Return ψ′(x + 1) = ψ′(x) − 1/x² for x ≥ 0 to eight digits, from its series at x + 6. SciPy's is much slower."""
+    inverse = 1 / (x + 6)
+    square = inverse**2
+    series = inverse + square * (1 / 2 + inverse * (1 / 6 - square * (1 / 30 - square / 42)))
+    return np.asarray(series + sum(1 / np.square(x + k) for k in range(1, 6)))
 
 
 def require_spread(likelihood: RowwiseLikelihood) -> None:

@@ -8,22 +8,34 @@ import numpy as np
 from scipy import special
 
 from bayesformula.arrays import Floats
-from bayesformula.blocks.base import Block
 from bayesformula.design import Design
 from bayesformula.families.base import Rows
-from bayesformula.families.dispersion import PRIOR_IN_WORDS, Dispersion, precision, require_spread
-from bayesformula.families.distribution import Derivatives, Distribution
+from bayesformula.families.dispersion import (
+    PRIOR_IN_WORDS,
+    Dispersed,
+    DispersedFamily,
+    main_of,
+    require_spread,
+    trigamma,
+)
+from bayesformula.families.distribution import Distribution
 from bayesformula.families.links import LOG, Link
-from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
+from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.families.support import TINY, require_positive
 from bayesformula.priors.base import one
 
 
 @dataclass(frozen=True, repr=False)
-class Gamma(RowwiseFamily):
+class Gamma(DispersedFamily):
     """The response is gamma with mean μ and variance dispersion·μ², and log μ = η.
 
     √dispersion, which is the coefficient of variation, is HalfStudentT(3, 1).
+
+    Parameters
+    ----------
+    dispersion : str, optional
+        A right side for the log dispersion, such as ``"~ x + s(day) + (1 | site)"``, with the grammar of the main
+        formula. The row ``dispersion`` is then that at the columns' means, and the slopes are ``log_dispersion[x]``.
     """
 
     @property
@@ -31,7 +43,7 @@ class Gamma(RowwiseFamily):
         return LOG
 
     def distribution(self, design: Design) -> Distribution:
-        return _Gamma(design)
+        return _Gamma(design, self.dispersion is not None)
 
     def bind(self, design: Design) -> RowwiseLikelihood:
         return _Likelihood.of(self, design)
@@ -52,14 +64,8 @@ class _Likelihood(RowwiseLikelihood):
         require_spread(self)
 
 
-class _Gamma(Distribution):
+class _Gamma(Dispersed):
     """With the shape a = 1/dispersion and z = log(y/μ), log p(y) = a·(z − exp z + log a) − log Γ(a) − log y."""
-
-    unimodal = True
-
-    @property
-    def block(self) -> Block:
-        return Dispersion()
 
     @property
     def per_spread(self) -> Callable[[], float]:
@@ -73,32 +79,39 @@ class _Gamma(Distribution):
         return self._log_y
 
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        shape = precision(theta)
+        eta, shape = self.parts(theta, eta)
         z = self._log_y[rows] - eta
         constant = shape * (np.log(shape) - 1) - special.gammaln(shape)
         return np.asarray(shape * (z - np.expm1(z)) + constant - self._log_y[rows])
 
-    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
-        shape = precision(theta)
+    def slopes_and_bends(self, eta: Floats, precisions: Floats, rows: Rows, bends: int) -> list[Floats]:
+        shape = precisions
         z = self._log_y[rows] - eta
         excess = np.expm1(z)
-        in_theta = -2 * shape * (z - excess + (np.log(shape) - special.digamma(shape)))
-        return Derivatives(shape * excess, in_theta[..., None], shape * np.exp(z) if curvature else None)
+        score = shape * excess
+        in_log = shape * (excess - z - (np.log(shape) - special.digamma(shape)))
+        found = [score, in_log]
+        if bends:
+            found.append(shape * np.exp(z))
+        if bends > 1:
+            found += [score, in_log + 1 + shape * (shape * trigamma(shape) - 1)]
+        return found
 
     def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return np.exp(eta)
+        return np.exp(main_of(eta))
 
     def variance(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return np.exp(2 * eta) / precision(theta)
+        eta, shape = self.parts(theta, eta)
+        return np.exp(2 * eta) / shape
 
     def cdf(self, theta: Floats, eta: Floats, rows: Rows, value: Floats) -> Floats:
-        shape = precision(theta)
+        eta, shape = self.parts(theta, eta)
         return np.asarray(special.gammainc(shape, shape * np.maximum(value, 0) * np.exp(-eta)))
 
     def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
-        shape = precision(theta)
+        eta, shape = self.parts(theta, eta)
         return np.asarray(np.maximum(special.gammaincinv(shape, probability) / shape * np.exp(eta), TINY))
 
     def simulate(self, theta: Floats, eta: Floats, rng: np.random.Generator) -> Floats:
-        shape = precision(theta)
+        eta, shape = self.parts(theta, eta)
         return np.maximum(rng.gamma(shape, np.exp(eta) / shape), TINY)

@@ -97,6 +97,23 @@ def negative_binomial(eta, rows):
     return stats.nbinom(1 / rows["dispersion"], 1 / (1 + rows["dispersion"] * np.exp(eta)))
 
 
+def linear_negative_binomial(eta, rows):
+    return stats.nbinom(np.exp(eta) / rows["dispersion"], 1 / (1 + rows["dispersion"]))
+
+
+def gamma(eta, rows):
+    return stats.gamma(1 / rows["dispersion"], scale=rows["dispersion"] * np.exp(eta))
+
+
+def beta(eta, rows):
+    return stats.beta(special.expit(eta) / rows["dispersion"], special.expit(-eta) / rows["dispersion"])
+
+
+def uneven(reference):
+    """The second predictor adds to the log dispersion."""
+    return lambda eta, rows: reference(eta[0], {"dispersion": rows["dispersion"] * np.exp(eta[1])})
+
+
 def replaced(rows, shift=0):
     return special.expit(rows["zero[Intercept]"] + shift)
 
@@ -137,16 +154,15 @@ CASES = {
         "count",
         lambda eta, rows: Mixed(negative_binomial(eta[0], rows), replaced(rows, eta[1])),
     ),
-    "gamma": Case(
-        families.Gamma(),
-        "amount",
-        lambda eta, rows: stats.gamma(1 / rows["dispersion"], scale=rows["dispersion"] * np.exp(eta)),
+    "gamma": Case(families.Gamma(), "amount", gamma),
+    "beta": Case(families.Beta(), "share", beta),
+    "linear variance": Case(families.NegativeBinomial(variance="linear"), "count", linear_negative_binomial),
+    "uneven negative binomial": Case(families.NegativeBinomial(dispersion="~ x"), "count", uneven(negative_binomial)),
+    "uneven linear variance": Case(
+        families.NegativeBinomial(dispersion="~ x", variance="linear"), "count", uneven(linear_negative_binomial)
     ),
-    "beta": Case(
-        families.Beta(),
-        "share",
-        lambda eta, rows: stats.beta(special.expit(eta) / rows["dispersion"], special.expit(-eta) / rows["dispersion"]),
-    ),
+    "uneven gamma": Case(families.Gamma(dispersion="~ x"), "amount", uneven(gamma)),
+    "uneven beta": Case(families.Beta(dispersion="~ x"), "share", uneven(beta)),
     "weibull": Case(
         families.Weibull(),
         "Surv(amount, event)",
