@@ -192,6 +192,18 @@ class Design:
         """Some of the used rows, in memory. The positions increase."""
         return Design.of(self.spec, self.batches.take(positions), self.predicting)
 
+    @cached_property
+    def above_zero(self) -> "Design":
+        """The rows whose response is above zero. They share what is `learned`, and stand in where none are held."""
+        if not self.in_memory or len(positions := np.flatnonzero(self.y > 0)) == self.n:
+            return self
+        return replace(self.take(positions), memory=self.memory) if len(positions) else self.emptied()
+
+    def at_zero(self) -> "Design":
+        """Return these rows, which are in memory, with a response of 0 in each."""
+        rows = replace(self.rows, values={**self.rows.values, self.spec.response: np.zeros(self.n)})
+        return replace(self, batches=Batches((rows,)))
+
     def sample(self, size: int) -> "Design":
         """Return at most `size` rows in memory, always the same ones however they are partitioned.
 

@@ -7,6 +7,7 @@ from bayesformula.families.categorical import Categorical
 from bayesformula.families.choice import chosen as chosen
 from bayesformula.families.gamma import Gamma
 from bayesformula.families.gaussian.family import Gaussian, LogNormal
+from bayesformula.families.hurdle import Hurdle
 from bayesformula.families.negative_binomial import NegativeBinomial
 from bayesformula.families.ordinal import Ordinal
 from bayesformula.families.poisson import Poisson
@@ -21,6 +22,7 @@ __all__ = [
     "Family",
     "Gamma",
     "Gaussian",
+    "Hurdle",
     "LogNormal",
     "NegativeBinomial",
     "Ordinal",

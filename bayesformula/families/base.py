@@ -377,6 +377,10 @@ class Family(Described, ABC):
         """
         return None
 
+    def informing(self, design: Design, predictor: str = "") -> Design:
+        """Return the rows whose density depends on a predictor. Its default priors are learned from those alone."""
+        return design
+
     @property
     def link_function(self) -> Link:
         """The link, which gives the scale of η. Its inverse is what ``back_transform`` applies."""

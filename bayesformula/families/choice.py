@@ -55,6 +55,8 @@ def chosen(family: object) -> Family:
         return _BY_NAME[family]()
     if family == "zeroinflated":
         raise BayesFormulaError("Name the count too, as in family=families.ZeroInflated(families.Poisson()).")
+    if family == "hurdle":
+        raise BayesFormulaError("Name the positive values' family too, as in family=families.Hurdle('gamma').")
     raise BayesFormulaError(f"There is no family {family!r}. {suggestion(family, _BY_NAME)}")
 
 

@@ -1,22 +1,28 @@
 """What the families of counts share."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from bayesformula.arrays import Floats, Integers
+from bayesformula.blocks.base import Block
 from bayesformula.design import Design
 from bayesformula.errors import ImproperPosteriorError
-from bayesformula.families.base import Failure
+from bayesformula.families.base import Failure, Rows
+from bayesformula.families.distribution import Derivatives, Distribution
 from bayesformula.families.links import LOG, Link
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
-from bayesformula.families.support import is_whole, require_values
+from bayesformula.families.support import TINY, is_whole, require_values
 
 LARGEST_COUNT = 2.0**52  # beyond it a float cannot hold every whole number
 
 _FEW = 48  # counts, past which adding them up is slower than a search
 _STRIDE = 4  # counts between two sweeps that set the finished ones aside
 _HOPELESS = 1e-9  # a probability so small that the rest of the way is better searched
+_ONLY_ONE = 1e-10  # a P(y > 0) below which the cdf has lost its digits, and a truncated count is as good as 1
 
 
 class CountFamily(RowwiseFamily):
@@ -66,6 +72,78 @@ class CountLikelihood(RowwiseLikelihood):
         if failure.too_high:
             return f"There are excess zeros: more than the model expects. {self.if_zeros}"
         return "There are fewer zeros than the model expects. If a zero could not be recorded, model the count less 1."
+
+
+def at_zero(count: Distribution) -> Distribution:
+    """Return a count on a response of zeros, so that its `log_density` and `derivatives` are those of log P(0)."""
+    return count.on(count.design.at_zero())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Truncated(Distribution):
+    """A count given that it is not zero: P(y) = P_count(y)/(1 − P₀).
+
+    With q = P₀/(1 − P₀) and ℓ = log P₀, the term −log(1 − P₀) has the derivatives q·ℓ′ and q·ℓ″ + q(1 + q)·ℓ′².
+    """
+
+    count: Distribution
+
+    discrete = True
+
+    @property
+    def unimodal(self) -> bool:  # type: ignore[override]
+        return self.count.unimodal
+
+    def on(self, design: Design) -> Self:
+        return replace(self, design=design, count=self.count.on(design))
+
+    @property
+    def block(self) -> Block:
+        return self.count.block
+
+    def rough_eta(self) -> Floats:
+        return self.count.rough_eta()
+
+    @cached_property
+    def _at_zero(self) -> Distribution:
+        return at_zero(self.count)
+
+    def _reach(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        """Return 1 − P₀, with all its digits where the mean is tiny."""
+        return np.maximum(-np.expm1(self._at_zero.log_density(theta, eta, rows)), TINY)
+
+    def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        return np.asarray(self.count.log_density(theta, eta, rows) - np.log(self._reach(theta, eta, rows)))
+
+    def log_likelihood(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        return self.count.log_likelihood(theta, eta, rows) - np.log(self._reach(theta, eta, rows)) @ self.copies[rows]
+
+    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
+        score, in_theta, bend = self.count.derivatives(theta, eta, rows, curvature)
+        zero = self._at_zero.derivatives(theta, eta, rows, curvature)
+        odds = 1 / self._reach(theta, eta, rows) - 1
+        pull = odds * zero.score
+        if bend is not None:
+            bend = bend + odds * zero.curvature - (pull[:, None] if eta.ndim == 3 else pull) * (pull + zero.score)
+        return Derivatives(score + pull, in_theta + odds[..., None] * zero.theta_scores, bend)
+
+    def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        return np.maximum(self.count.mean(theta, eta, rows) / self._reach(theta, eta, rows), 1)
+
+    def variance(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
+        reach = self._reach(theta, eta, rows)
+        mean = self.count.mean(theta, eta, rows) / reach
+        return np.maximum(self.count.variance(theta, eta, rows) / reach - mean * (1 - reach) * mean, 0)
+
+    def cdf(self, theta: Floats, eta: Floats, rows: Rows, value: Floats) -> Floats:
+        reach = self._reach(theta, eta, rows)
+        beyond = (1 - self.count.cdf(theta, eta, rows, value)) * (reach > _ONLY_ONE) / reach
+        return np.where(value < 1, 0.0, np.maximum(1 - beyond, 0))
+
+    def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
+        reach = self._reach(theta, eta, rows)
+        of_count = np.where(reach > _ONLY_ONE, 1 - (1 - probability) * reach, 0.5)
+        return np.maximum(self.count.quantile(theta, eta, rows, np.maximum(of_count, TINY)), 1)
 
 
 def count_quantile(cdf: Callable[..., Floats], probability: Floats, guess: Floats, *parameters: Floats) -> Floats:

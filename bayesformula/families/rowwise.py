@@ -89,7 +89,9 @@ class RowwiseLikelihood(Likelihood):
     def of(cls, family: RowwiseFamily, design: Design) -> Self:
         distribution = family.distribution(design)
         if design.spec.sampling is not None and family.predictors:
-            blocks = tuple(PredictorBlock.to_store(one, design) for one in family.predictors)
+            blocks = tuple(
+                PredictorBlock.to_store(one, family.informing(design, one.name)) for one in family.predictors
+            )
             distribution = Folded(design, distribution, blocks)
         return cls(design, family, distribution)
 

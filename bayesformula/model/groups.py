@@ -95,7 +95,7 @@ def bind_group(
     origins.
     """
     codes, values = (design.emptied() if design.rows_withheld else design).group(term)
-    spreads, anchors = sds_and_origin(term, design, counting, asked.near_zero)
+    spreads, anchors = sds_and_origin(term, regressors.design, counting, asked.near_zero)
     relative = tested and own is None and asked.sd is None
     if relative:
         scale = regressors.per_spread() if regressors.per_spread else float(np.sqrt(regressors.typical_variance))
@@ -103,7 +103,8 @@ def bind_group(
     sds = tuple(one or own or HalfStudentT(3, float(scale / x)) for one, x in zip(chosen, spreads, strict=True))
     origin = np.zeros(len(sds))
     if len(sds) > 1 and term.coefficients[0] == "Intercept" and all(sd.known is None for sd in sds):
-        origin[1:] = (_means(values, counting and counting.of(design)) if relative else anchors)[1:]
+        rows = regressors.design
+        origin[1:] = (_means(rows.group(term)[1], counting and counting.of(rows)) if relative else anchors)[1:]
     prior_at_origin = chosen[0] is None and own is None
     if origin.any() and not prior_at_origin:
         # Seen from another origin, a prior on the sd at zero has a spike that chains miss. So θ leaves zero only

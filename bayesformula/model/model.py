@@ -128,7 +128,8 @@ class Model:
     def further(self) -> Mapping[str, BoundPredictor]:
         """The `predictors` after the main one. The family's others are a part of its θ, or share the main prior."""
         declared = {one.name: one for one in self.family.predictors}
-        return {name: declared[name].bind(self.design) for name in self.likelihood.further if declared}
+        rows = partial(self.family.informing, self.design)
+        return {name: declared[name].bind(rows(name)) for name in self.likelihood.further if declared}
 
     @cached_property
     def width(self) -> int:
@@ -320,7 +321,8 @@ class Model:
                 "Pass only the new rows."
             )
         statistics = self.statistics
-        if design.spec is not self.spec or self.spec.absorbed or design.sampling_weights is not None:
+        in_part = self.family.informing(design) is not design
+        if design.spec is not self.spec or self.spec.absorbed or design.sampling_weights is not None or in_part:
             statistics = statistics_of(design, self.family)
         elif design.n > self.design.n:
             latest = Design(design.spec, Batches(design.batches.parts[-1:]))
@@ -353,6 +355,7 @@ def statistics_of(design: Design, family: Family) -> SufficientStatistics:
 
 def _statistics(family: Family, design: Design) -> SufficientStatistics:
     family.check_rows(design)
+    design = family.informing(design)
     return replace(compressed(design, partial(family.rows, design)), ends=ends_of(design))
 
 

@@ -138,7 +138,8 @@ class _NormalOrT(LocationScale):
 
     @property
     def copies(self) -> Floats:
-        return np.ones(self.design.n)
+        """Weights are precisions, except within a hurdle."""
+        return self.design.weights if self.design.spec.weighing == "copies" else np.ones(self.design.n)
 
     @property
     def counts(self) -> Floats:
@@ -146,7 +147,8 @@ class _NormalOrT(LocationScale):
 
     def location_and_sd(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
         location, sd = super().location_and_sd(theta, eta, rows)
-        return location, sd / np.sqrt(self.design.weights[rows]) if self.design.weighted else sd
+        precisions = self.design.weighted and self.design.spec.weighing == "precisions"
+        return location, sd / np.sqrt(self.design.weights[rows]) if precisions else sd
 
     def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         """Under t errors in log y there is none, and the median takes its place."""
