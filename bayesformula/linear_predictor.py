@@ -15,7 +15,6 @@ from bayesformula.blocks.base import Block, Known, prefixed
 from bayesformula.blocks.groups import contribution
 from bayesformula.blocks.prior import BoundPrior, dense
 from bayesformula.design import Design
-from bayesformula.design.batches import Memory
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import ImproperPosteriorError
 from bayesformula.numerics.algebra import first_dependency
@@ -208,35 +207,22 @@ class SummaryRows:
 
 @dataclass(frozen=True, eq=False)
 class PredictorBlock(Block):
-    """A further predictor of plain terms as a part of θ, for a method that works with the main predictor alone.
+    """A further predictor of plain terms as a part of θ, for the sampler of normal errors.
 
-    θ holds the coordinates of `bound`, and `to_prior` takes them to those of the prior, whose scale is integrated out.
+    θ holds the coordinates of `bound`, whose scale is integrated out.
     """
 
     name: str
     bound: BoundPrior
     summary_rows: SummaryRows
-    to_prior: Floats | None  # (size, size); None where they are the same
 
     @classmethod
     def of(cls, predictor: BoundPredictor) -> Self:
-        return cls(predictor.name, predictor.bound, predictor.summary_rows, None)
-
-    @classmethod
-    def to_store(cls, predictor: LinearPredictor, design: Design) -> Self:
-        """Return it with a θ that means the same without the rows, where ``Weak()`` cannot discount the far ones."""
-        fitted = cls.of(predictor.bind(design))
-        stored = cls.of(predictor.bind(replace(design, memory=design.memory or Memory({}))))
-        return replace(stored, to_prior=fitted._coordinates(stored._directions))
+        return cls(predictor.name, predictor.bound, predictor.summary_rows)
 
     @cached_property
     def _directions(self) -> Floats:
         return np.hstack([self.bound.flat, dense(self.bound.basis)])
-
-    def _coordinates(self, changes: Floats) -> Floats:
-        """Return the θ that gives each column of changes in the coefficients."""
-        first = len(changes) - self.size  # a centred intercept follows from the slopes
-        return np.linalg.solve(self._directions[first:], changes[first:])
 
     @property
     def size(self) -> int:
@@ -250,21 +236,18 @@ class PredictorBlock(Block):
 
     def log_prior(self, theta: Floats) -> Floats:
         total = np.zeros(theta.shape[:-1])
-        if self.to_prior is not None:
-            theta = theta @ self.to_prior.T
-            total += np.linalg.slogdet(self.to_prior)[1]
         z = theta[..., self.bound.flat.shape[1] :]
         return sum((part.variances.log_marginal(z[..., part.z]) for part in self.bound.placed), total)
 
     def draw_prior(self, size: int, rng: np.random.Generator) -> Floats:
         variances = self.bound.variances
         log_variances = variances.log_variances(variances.draw_prior(size, rng), np.zeros(0))
-        z: Floats = np.exp(log_variances / 2) * rng.standard_normal((size, self.size))
-        return z if self.to_prior is None else np.linalg.solve(self.to_prior, z.T).T
+        return np.asarray(np.exp(log_variances / 2) * rng.standard_normal((size, self.size)))
 
     def report(self, theta: Floats) -> dict[str, Floats]:
         return self.summary_rows.added({}, self.bound.coefficients(theta))
 
     def from_rows(self, rows: Mapping[str, Floats], sigma: Floats) -> Floats:
         coefficients = self.summary_rows.separated(rows, len(sigma))[1] - self.bound.centre
-        return self._coordinates(coefficients.T).T
+        first = len(self._directions) - self.size  # a centred intercept follows from the slopes
+        return np.linalg.solve(self._directions[first:], coefficients.T[first:]).T

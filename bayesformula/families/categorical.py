@@ -55,12 +55,6 @@ class Categorical(RowwiseFamily):
                 f"Categorical takes no {design.spec.offsets[0]}: it would favour all levels over whichever is first. "
                 "Leave it out, or make it a predictor."
             )
-        if design.spec.sampling and design.spec.further:
-            raise BayesFormulaError(
-                "Categorical takes noise.Clustered and noise.Survey only for two levels. For clusters, write "
-                "(1 | cluster). For a survey, fit each level's share by itself, as in I(y == 'a') ~ x with "
-                "family='binomial'."
-            )
 
     def require_partitionable(self) -> None:
         raise not_on_partitions("The Categorical family")

@@ -1,18 +1,17 @@
 """The distribution of a response whose rows are independent given the linear predictors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from bayesformula.arrays import Floats, Integers
-from bayesformula.blocks.base import Block, Concatenated
+from bayesformula.blocks.base import Block
 from bayesformula.design import Design
 from bayesformula.families.base import Rows
-from bayesformula.linear_predictor import PredictorBlock, shifted
+from bayesformula.linear_predictor import shifted
 
 STEP = 1e-5  # of a central difference, which then keeps about ten digits
 _WIDE_STEP = 1e-4  # of a second difference, which then keeps about seven
@@ -211,107 +210,3 @@ class Distribution(ABC):
     def unaveraged(self) -> tuple[str, ...]:
         """The further predictors in which μ takes an unseen level's effect as zero, and does not average over it."""
         return ()
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Folded(Distribution):
-    """A distribution whose further predictors have become a part of θ, for the sandwich, which takes one predictor."""
-
-    whole: Distribution
-    predictors: tuple[PredictorBlock, ...]
-
-    def __post_init__(self) -> None:
-        for name in ("discrete", "linear"):
-            object.__setattr__(self, name, getattr(self.whole, name))
-
-    def on(self, design: Design) -> Self:
-        return replace(self, design=design, whole=self.whole.on(design))
-
-    @property
-    def further(self) -> tuple[str, ...]:
-        return ()
-
-    @cached_property
-    def block(self) -> "_FoldedBlock":
-        return _FoldedBlock((self.whole.block, *self.predictors))
-
-    @property
-    def improper_parts(self) -> frozenset[str]:
-        return self.whole.improper_parts.union(*(one.bound.flat_names for one in self.predictors))
-
-    def null_sd(self) -> float:
-        return self.whole.null_sd()
-
-    @property
-    def typical_sd(self) -> float:
-        return self.whole.typical_sd
-
-    @property
-    def per_spread(self) -> Callable[[], float] | None:
-        return self.whole.per_spread
-
-    @property
-    def copies(self) -> Floats:
-        return self.whole.copies
-
-    @property
-    def counts(self) -> Floats:
-        return self.whole.counts
-
-    def rough_eta(self) -> Floats:
-        return self.whole.rough_eta()
-
-    def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return self.whole.log_density(*self._unfolded(theta, eta, rows), rows)
-
-    def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
-        score, own, bends = self.whole.derivatives(*self._unfolded(theta, eta, rows), rows, curvature)
-        others = (one[..., None] * x[:, rows].T for one, (x, _) in zip(score[1:], self._columns, strict=True))
-        return Derivatives(score[0], np.concatenate([own, *others], axis=-1), None if bends is None else bends[0, 0])
-
-    def cdf_bounds(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
-        return self.whole.cdf_bounds(*self._unfolded(theta, eta, rows), rows)
-
-    def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return self.whole.mean(*self._unfolded(theta, eta, rows), rows)
-
-    def variance(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return self.whole.variance(*self._unfolded(theta, eta, rows), rows)
-
-    def cdf(self, theta: Floats, eta: Floats, rows: Rows, value: Floats) -> Floats:
-        return self.whole.cdf(*self._unfolded(theta, eta, rows), rows, value)
-
-    def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
-        return self.whole.quantile(*self._unfolded(theta, eta, rows), rows, probability)
-
-    def simulate(self, theta: Floats, eta: Floats, rng: np.random.Generator) -> Floats:
-        return self.whole.simulate(*self._unfolded(theta, eta, slice(None)), rng)
-
-    @cached_property
-    def _columns(self) -> list[tuple[Floats, Floats]]:
-        return [one.columns(self.design) for one in self.predictors]
-
-    def _unfolded(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
-        """Return the θ and the predictors of the `whole` distribution."""
-        own, *others = (part for _, part in self.block.split(theta))
-        further = (part @ x[:, rows] + shift[rows] for part, (x, shift) in zip(others, self._columns, strict=True))
-        return own, np.stack([eta, *further])
-
-
-class _FoldedBlock(Concatenated):
-    """The family's own block comes first, and a `PredictorBlock` follows for each further predictor."""
-
-    def report(self, theta: Floats) -> dict[str, Floats]:
-        rows: dict[str, Floats] = {}
-        for part, own in self.split(theta):
-            if isinstance(part, PredictorBlock):
-                rows = part.summary_rows.added(rows, part.bound.coefficients(own))
-            else:
-                rows |= part.report(own)
-        return rows
-
-    def from_rows(self, rows: Mapping[str, Floats], sigma: Floats) -> Floats:
-        for part in self.parts:
-            if isinstance(part, PredictorBlock):
-                rows = part.summary_rows.separated(rows, len(sigma))[0]
-        return super().from_rows(rows, sigma)

@@ -19,9 +19,8 @@ from bayesformula.design import Design, not_on_partitions
 from bayesformula.distributions.draws import Draws
 from bayesformula.families.advice import finding
 from bayesformula.families.base import FITTED, Failure, Family, Likelihood, Outcomes, OutcomesOf, Rows
-from bayesformula.families.distribution import Distribution, Folded
+from bayesformula.families.distribution import Distribution
 from bayesformula.families.links import LOG, Link
-from bayesformula.linear_predictor import PredictorBlock
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics
 from bayesformula.printing import Part
 from bayesformula.priors import Prior, Weak
@@ -87,13 +86,7 @@ class RowwiseLikelihood(Likelihood):
 
     @classmethod
     def of(cls, family: RowwiseFamily, design: Design) -> Self:
-        distribution = family.distribution(design)
-        if design.spec.sampling is not None and family.predictors:
-            blocks = tuple(
-                PredictorBlock.to_store(one, family.informing(design, one.name)) for one in family.predictors
-            )
-            distribution = Folded(design, distribution, blocks)
-        return cls(design, family, distribution)
+        return cls(design, family, family.distribution(design))
 
     def on(self, design: Design) -> Likelihood:
         return replace(self, design=design, distribution=self.distribution.on(design))

@@ -81,7 +81,7 @@ class _PredictedSpread(PredictorBlock, Spread):
     @classmethod
     def on(cls, block: PredictorBlock, design: Design) -> Spread:
         matrix, shift = block.columns(design)
-        return cls(block.name, block.bound, block.summary_rows, block.to_prior, matrix, shift if shift.any() else None)
+        return cls(block.name, block.bound, block.summary_rows, matrix, shift if shift.any() else None)
 
     def log_sd(self, theta: Floats, rows: slice | Integers = slice(None)) -> Floats:
         log_sd = theta @ self.matrix[:, rows]

@@ -45,6 +45,16 @@ def interval_table(mean: Marginals, observation: Marginals, alpha: float) -> Flo
     return np.column_stack([mean_columns(mean, alpha), *observation.interval(alpha)])
 
 
+def at_points(draws: Draws, x: Floats, offset: Floats, responses: Responses) -> Floats:
+    """Return the main predictor at some values of its columns, or all the predictors if it is repeated by category."""
+    copies = responses.design.spec.log_odds
+    if copies == 1 or not responses.outcomes.further:
+        return draws.linear(x, offset)
+    eta = np.zeros((len(responses.names), len(draws), len(x)))
+    eta[:copies] = draws.coefficients.reshape(len(draws), copies, -1).swapaxes(0, 1) @ x.T
+    return eta
+
+
 class Predictor(ABC):
     """Pairs of marginals are those of the mean response and of a new observation."""
 
@@ -253,16 +263,10 @@ class PredictorFromDraws(Predictor):
         return Empirical(mean, self.chains), observation
 
     def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
-        eta = self.draws.linear(x, offset)
+        eta = at_points(self.draws, x, offset, responses)
         if self.absorbed is not None:  # whose effects are averaged over their levels
             eta += (self.absorbed.typical_shares @ self.draws.effects[-1][..., 0].T).T
-        spec = responses.design.spec
-        if spec.log_odds > 1:  # every category's predictor is taken at x, and not in the rows
-            eta = np.zeros((len(responses.names), *eta.shape))
-            eta[: spec.log_odds] = (
-                self.draws.coefficients.reshape(len(self.draws), spec.log_odds, -1).swapaxes(0, 1) @ x.T
-            )
-        if spec.group_columns:
+        if responses.design.spec.group_columns:
             effects = replace(self.draws, coefficients=0 * self.draws.coefficients)
             for like in rows:
                 own = responses.eta(effects, like) - responses.design.offset[like]

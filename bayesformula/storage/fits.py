@@ -70,10 +70,10 @@ def restored(record: Record, permission: Permission, restore: Restore) -> Poster
     spec = replace(designs.restored_spec(record["design"], permission), weighing=weighing)
     models = [_model(record, spec, data, permission) for data in record["data"]]
     frames = [
-        restore(frame, model, _settings(frame, model), {}, [])
+        restore(format_1.with_stacked_sandwich(frame, model), model, _settings(frame, model), {}, [])
         for frame, model in zip(record["frames"], models if record["frames"] else [], strict=True)
     ]
-    whole = record["posterior"]
+    whole = format_1.with_stacked_sandwich(record["posterior"], models[0])
     posterior = restore(whole, models[0], _settings(whole, models[0]), record["findings"], frames)
     if posterior.centre.shape != (models[0].width,):
         raise ValueError("its posterior is not one of its coefficients")

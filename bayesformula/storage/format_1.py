@@ -9,15 +9,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from bayesformula import families, noise, priors
 from bayesformula.arguments import made_with
 from bayesformula.arrays import Floats
-from bayesformula.blocks.prior import PriorBlock
+from bayesformula.blocks.prior import PriorBlock, dense
 from bayesformula.blocks.variances import Variances
 from bayesformula.design import Design
+from bayesformula.design.batches import Memory
 from bayesformula.families.base import Family
 from bayesformula.families.rowwise import RowwiseLikelihood
+from bayesformula.model import Model
 from bayesformula.model.groups import grouping_key
 from bayesformula.numerics.algebra import triangle, unit_columns
 from bayesformula.priors import scales
@@ -165,6 +168,22 @@ def _explicit_prior(prior: priors.Prior, normal: bool) -> priors.Prior:
 
 def _former(value: Any) -> Any:
     return _FORMER[type(value)](**made_with(value))
+
+
+def with_stacked_sandwich(record: Record, model: Model) -> Record:
+    """Move the slopes of logit π into a sandwich's β, where the file has them at the end of θ.
+
+    They were there in the coordinates of the prior that a fit without its rows has.
+    """
+    if record["form"] != "sandwich" or "stacked" in record or not model.further:
+        return record
+    zero = model.family.predictors[0].bind(replace(model.design, memory=model.design.memory or Memory({})))
+    basis = dense(zero.bound.basis)[1:]
+    k, p, m = len(record["estimate"]), model.main_width, len(basis)
+    moved = linalg.block_diag(np.eye(k - m), basis)[np.r_[:p, k - m : k, p : k - m]]
+    rotation, root = np.linalg.qr(record["information_root"] @ np.linalg.inv(moved))
+    variance = rotation.T @ record["relative_variance"] @ rotation
+    return {**record, "estimate": moved @ record["estimate"], "information_root": root, "relative_variance": variance}
 
 
 def with_ends(data: Record, design: Design) -> Record:

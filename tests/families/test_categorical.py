@@ -201,7 +201,6 @@ def test_an_update_may_bring_a_level():
         ({"formula": "x ~ f"}, "whole numbers"),
         ({"data": DATA.assign(y="bus")}, "'y' is 'bus' in every row"),
         ({"formula": "y ~ f + offset(x)"}, "make it a predictor"),
-        ({"noise": noise.Clustered("g")}, r"\(1 \| cluster\)"),
         ({"prior": {"bus[x]": "ridge"}}, "without its level"),
         ({"prior": {"bike[x]": priors.Normal(sd=1)}}, r"bike\[x\]"),
         ({"prior": priors.Normal(mean={"bus[x]": 1}, sd={"f": 1})}, "no spread"),

@@ -102,6 +102,9 @@ KINDS = {
     "weibull": generalised("chains", "Surv(amount, event)", "weibull"),
     "ordinal": generalised("chains categories", "grade", "ordinal"),
     "categorical": generalised("chains categories unordered", "grade", "categorical"),
+    "clustered categories": generalised(
+        "sandwich categories unordered", "grade", "categorical", noise=noise.Clustered("id")
+    ),
     "categories by group": generalised(
         "chains categories unordered groups", "grade", "categorical", more="+ s(z, k=4) + (1 | g)"
     ),

@@ -21,7 +21,7 @@ STORED = {path.stem: path.parent for path in sorted(HERE.glob("format_*/*.json")
 
 # Beside a closed form, these take some results from 4,000 fresh draws, whose stream NumPy may change. The difference
 # between two runs' 2.5% quantiles has a standard error of 0.06 sd, which is 1.5% of a 95% interval's width.
-DRAWN_AFRESH = {"lognormal", "absorbed_lognormal", "survey", "zero_inflated_sandwich"}
+DRAWN_AFRESH = {"lognormal", "absorbed_lognormal", "survey", "zero_inflated_sandwich", "clustered_zeros"}
 FRESH_ERROR = 4.5 * 0.015
 
 

@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import product
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
-from bayesformula.arrays import Floats, chunks, placed
+from bayesformula.arrays import Floats, Integers, chunks, placed
 from bayesformula.blocks.prior import BoundPrior, dense
+from bayesformula.blocks.variances import Variances
 from bayesformula.distributions.marginals import SigmaMixture
 from bayesformula.engines.base import Engine
 from bayesformula.engines.sandwich.estimate import Sandwich, clusters_of
-from bayesformula.engines.sandwich.leverage import WorkingRows, corrected, row_weights
+from bayesformula.engines.sandwich.leverage import WorkingRows, corrected, free_coefficients, row_weights
 from bayesformula.engines.sandwich.posterior import SandwichPosterior
 from bayesformula.engines.sandwich.testing import flattened, normal_prior
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError
@@ -84,7 +86,7 @@ class SandwichEngine(Engine):
         return posterior
 
     def cost(self, model: Model, fitter: Fitter) -> Cost:
-        p = len(model.spec.names)
+        p = model.width
         passes = _PASSES if isinstance(model.likelihood, RowwiseLikelihood) else 1
         passes += (
             _PASSES_OF_CR2 if model.sampling and (model.sampling.corrects_leverage or model.sampling.weighs) else 0
@@ -130,15 +132,15 @@ def least_squares_sandwich(model: Model, sampling: Sampling) -> Sandwich:
 
 def mode_sandwich(model: Model, distribution: Distribution, prior: BoundPrior, sampling: Sampling) -> Sandwich:
     """The variance is H⁻¹(J + P)H⁻¹, for the Hessian H, the scores' variance J and the prior's precision P."""
-    p = len(model.spec.names)
     clusters = clusters_of(model)
     target = _Target(model, distribution, prior)
+    p = len(target.whitener)
     point = target.mode()
     upper = cholesky(target.hessian(point)).T
     whitening = solve_upper(upper, np.eye(len(point)))
     of_prior = whitening.T @ target.prior_precision(point) @ whitening
     whitener = upper @ linalg.block_diag(target.whitener, np.eye(len(point) - p))
-    centre = np.append(target.axes @ point[:p], point[p:])
+    centre = np.append(solve_upper(target.whitener, point[:p]), point[p:])
     if sampling.corrects_leverage:
         variance, leverages = corrected(WorkingRows.of(model, centre, whitener, None), clusters)
     else:
@@ -161,28 +163,41 @@ def _lacking(variance: Floats, of_prior: Floats, prior_root: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class _Target:
-    """Minus the log posterior at a point (u, θ), where β = axes @ u makes the columns orthogonal and alike."""
+    """Minus the log posterior at a point (u, θ), where u makes each predictor's columns orthogonal and alike."""
 
     model: Model
     distribution: Distribution
     prior: BoundPrior
 
     @cached_property
-    def whitener(self) -> Floats:
-        statistics = self.model.statistics
-        return triangle(statistics.x) / abs(float(statistics.root[0, 0]) * self.distribution.typical_sd)
+    def _free(self) -> tuple[Integers, sparse.csr_array]:
+        return free_coefficients(self.model)
 
     @cached_property
-    def axes(self) -> Floats:
-        return solve_upper(self.whitener, np.eye(len(self.whitener)))
+    def _spans(self) -> dict[str, slice]:
+        """Where each predictor's coordinates lie in u."""
+        spans = {name: self.model.spec.span(name) for name in ("", *self.distribution.further)}
+        return {name: slice(*self._free[0].searchsorted([one.start, one.stop])) for name, one in spans.items()}
+
+    @cached_property
+    def whitener(self) -> Floats:
+        """It takes the free coefficients to u."""
+        statistics = self.model.stacked_statistics
+        x = statistics.x @ self._free[1] / abs(float(statistics.root[0, 0]) * self.distribution.typical_sd)
+        return np.asarray(linalg.block_diag(*(triangle(x[:, own]) for own in self._spans.values())))
+
+    @cached_property
+    def _axes(self) -> Floats:
+        """It takes u to β."""
+        return np.asarray(self._free[1] @ solve_upper(self.whitener, np.eye(len(self.whitener))))
 
     def mode(self) -> Floats:
-        statistics = self.model.statistics
-        rough = least_squares(statistics.x, statistics.y[:, None])[:, 0]
+        statistics = self.model.stacked_statistics
+        rough = least_squares(statistics.x @ self._free[1], statistics.y[:, None])[:, 0]
         point = np.append(self.whitener @ rough, self.distribution.block.start())
         with np.errstate(all="ignore"):
             found = ascend(partial(_Iterate, self), _Iterate(self, point), _TOLERANCE, _MOST_STEPS)
-            p = len(self.axes)
+            p = len(self.whitener)
             is_peak = np.isfinite(cholesky(found.hessian)).all() and not self._is_flat(found.hessian[:p, :p])
             if is_peak and found.step.length < _CONVERGED:
                 return found.point + found.step.change
@@ -192,39 +207,40 @@ class _Target:
         )
 
     def value(self, point: Floats) -> float:
-        theta = point[None, len(self.axes) :]
-        total = self.distribution.block.log_prior(theta)[0] + self.prior.variances.log_marginal(
-            self._standardised(point)
-        )
+        theta = point[None, len(self.whitener) :]
+        total = self.distribution.block.log_prior(theta)[0] + sum(one.log_marginal(z) for one, z in self._blocks(point))
         for rows, _, eta in self._rows(point):
             total += self._weights[rows] @ self.distribution.log_density(theta, eta, rows)[0]
         return -float(total) if np.isfinite(total) else np.inf
 
     def scores(self, point: Floats) -> Iterator[tuple[slice, Floats]]:
         """Each row's gradient of its weighted log density."""
-        theta = point[None, len(self.axes) :]
-        for rows, x, eta in self._rows(point):
-            (of_eta,), (of_theta,), _ = self.distribution.derivatives(theta, eta, rows)
-            yield rows, self._weights[rows, None] * np.column_stack([of_eta[:, None] * x, of_theta])
+        theta = point[None, len(self.whitener) :]
+        for rows, columns, eta in self._rows(point):
+            of_eta, (of_theta,), _ = self.distribution.derivatives(theta, eta, rows)
+            of_u = (own[:, None] * x for own, x in zip(of_eta.reshape(len(columns), -1), columns, strict=True))
+            yield rows, self._weights[rows, None] * np.column_stack([*of_u, of_theta])
 
     def gradient(self, point: Floats) -> Floats:
-        of_slopes = self.prior.variances.score(self._standardised(point)) @ self.prior_root
+        of_slopes = np.concatenate([[], *(one.score(z) for one, z in self._blocks(point))]) @ self.prior_root
         of_prior = -np.append(of_slopes, self._theta_prior_slope(point))
         return np.asarray(of_prior - sum(scores.sum(axis=0) for _, scores in self.scores(point)))
 
     def hessian(self, point: Floats) -> Floats:
-        p = len(self.axes)
+        p = len(self.whitener)
         hessian = np.zeros((len(point),) * 2)
         hessian[:p, :p] = self._prior_curvature(point)
-        for rows, x, eta in self._rows(point):
-            curvature = self._weights[rows] * self.distribution.curvature(point[None, p:], eta, rows)[0]
-            hessian[:p, :p] += (x.T * curvature) @ x
+        for rows, columns, eta in self._rows(point):
+            curvature = self._weights[rows] * self.distribution.curvature(point[None, p:], eta, rows)
+            curvature = curvature.reshape(len(columns), len(columns), -1)
+            for (j, first), (k, second) in product(enumerate(self._spans.values()), repeat=2):
+                hessian[first, second] += (columns[j].T * curvature[j, k]) @ columns[k]
         for j, step in enumerate(_STEP * np.eye(len(point))[p:], p):
             hessian[j] = hessian[:, j] = (self.gradient(point + step) - self.gradient(point - step)) / (2 * _STEP)
         return np.nan_to_num(hessian, posinf=0.0, neginf=0.0)  # only at a start whose value overflows
 
     def prior_precision(self, point: Floats) -> Floats:
-        steps = _STEP * np.eye(len(point))[len(self.axes) :]
+        steps = _STEP * np.eye(len(point))[len(self.whitener) :]
         bends = [self._theta_prior_slope(point - step) - self._theta_prior_slope(point + step) for step in steps]
         of_theta = np.diag(np.reshape(bends, (len(steps),) * 2)).clip(min=0) / (2 * _STEP)
         return np.asarray(linalg.block_diag(self._prior_curvature(point), np.diag(of_theta)))
@@ -239,27 +255,34 @@ class _Target:
     @cached_property
     def prior_root(self) -> Floats:
         """It takes u to the prior's standard normal coordinates."""
-        directions = np.hstack([self.prior.flat, dense(self.prior.basis)])
+        directions = np.hstack([self.prior.flat, dense(self.prior.basis)])[self._free[0]]
         return np.asarray(np.linalg.inv(self.whitener @ directions)[self.prior.flat.shape[1] :])
 
     def _prior_curvature(self, point: Floats) -> Floats:
-        return self.prior_root.T @ self.prior.variances.curvature(self._standardised(point)) @ self.prior_root
+        curvatures = (one.curvature(z) for one, z in self._blocks(point))
+        return np.asarray(self.prior_root.T @ linalg.block_diag(np.eye(0), *curvatures) @ self.prior_root)
 
-    def _standardised(self, point: Floats) -> Floats:
-        return self.prior_root @ (point[: len(self.axes)] - self.whitener @ self.prior.centre)
+    def _blocks(self, point: Floats) -> list[tuple[Variances, Floats]]:
+        """Return each block of the prior, with its standardised coordinates."""
+        z = self.prior_root @ (point[: len(self.whitener)] - self.whitener @ self.prior.centre[self._free[0]])
+        return [(part.variances, z[part.z]) for part in self.prior.placed]
 
     def _theta_prior_slope(self, point: Floats) -> Floats:
-        theta = point[len(self.axes) :]
+        theta = point[len(self.whitener) :]
         steps = _STEP * np.eye(len(theta))
         block = self.distribution.block
         return (block.log_prior(theta + steps) - block.log_prior(theta - steps)) / (2 * _STEP)
 
-    def _rows(self, point: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
-        """Yield chunks of the orthogonal columns, and of η."""
+    def _rows(self, point: Floats) -> Iterator[tuple[slice, list[Floats], Floats]]:
+        """Yield chunks of each predictor's orthogonal columns, and of η as the distribution takes it."""
         design = self.model.design
         for rows in chunks(design.n, len(point)):
-            x = design.x(rows) @ self.axes
-            yield rows, x, (x @ point[: len(self.axes)] + design.offset[rows])[None]
+            columns, eta = [], []
+            for name, span in self._spans.items():
+                own = design.further[name] if name else design
+                columns.append(own.x(rows) @ self._axes[design.spec.span(name), span])
+                eta.append([columns[-1] @ point[span] + own.offset[rows]])
+            yield rows, columns, np.array(eta if self.distribution.further else eta[0])
 
 
 class _Iterate:

@@ -10,7 +10,7 @@ from scipy import linalg
 
 from bayesformula.arrays import Floats, placed
 from bayesformula.distributions.marginals import SigmaMixture
-from bayesformula.engines.sandwich.leverage import Leverages, WorkingRows, corrected
+from bayesformula.engines.sandwich.leverage import Leverages, WorkingRows, corrected, free_coefficients
 from bayesformula.errors import BayesFormulaError, Note, quoted
 from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.model import Model
@@ -32,7 +32,7 @@ _REMEDY = (
 
 @dataclass(frozen=True, eq=False)
 class Sandwich:
-    """This is the estimate and variance of the coefficients, and after them of any parameters θ of the family."""
+    """This is the estimate and variance of the `free_coefficients`, and after them of the family's parameters θ."""
 
     centre: Floats  # (k,)
     whitener: Floats  # (k, k): an upper triangular R, for which (RᵀR)⁻¹ is the model's own variance
@@ -49,6 +49,7 @@ class Sandwich:
         ways = [one.record() for one in self.leverages]
         return {
             "estimate": self.centre,
+            "stacked": True,  # the coefficients of further predictors come before θ
             "information_root": self.whitener,
             "relative_variance": self.variance,
             "clusters": self.clusters.count,
@@ -166,7 +167,7 @@ class Sandwich:
 
     def warnings(self, model: Model) -> tuple[Note, ...]:
         """Warn of coefficients that are left no variance, and refuse if all are."""
-        names = np.array(model.spec.names)
+        names = np.array(model.names)[free_coefficients(model)[0]]
         own = np.linalg.norm(solve_upper(self.whitener, np.eye(len(self.centre))), axis=1)
         none = np.isnan(self.own_df) if self.leverages else np.linalg.norm(self.root, axis=1) <= NO_SPREAD * own
         none = none[: len(names)]

@@ -17,6 +17,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.design.levels import is_constant_within, joint_codes
@@ -24,6 +25,7 @@ from bayesformula.families.counts import CountFamily
 from bayesformula.families.distribution import Distribution
 from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.families.support import is_whole
+from bayesformula.linear_predictor import mean_linear_predictor
 from bayesformula.model import Model
 from bayesformula.noise.sampling import Clusters
 from bayesformula.numerics.algebra import solve_upper
@@ -63,20 +65,38 @@ def row_weights(model: Model, distribution: Distribution) -> Floats:
     return weights
 
 
+def free_coefficients(model: Model) -> tuple[Integers, sparse.csr_array]:
+    """Return where in β the coefficients lie that a sandwich estimates, and the matrix that gives all of β from them.
+
+    They are all but the intercepts of centred predictors, which follow from their slopes.
+    """
+    matrix = np.eye(model.width)
+    free = np.ones(model.width, bool)
+    for name, predictor in model.further.items():
+        if predictor.centred:
+            span = model.spec.span(name)
+            matrix[span.start, span] = -predictor.regressors.data.means
+            free[span.start] = False
+    return np.flatnonzero(free), sparse.csr_array(matrix[:, free])
+
+
 @dataclass(frozen=True, eq=False)
 class WorkingRows:
     """A row with working weight w is √w·[x, ρ], and its residual is the score of η over √w.
 
-    ρ regresses the scores of the family's parameters θ on that of η, so cuts that take an intercept's place have its
-    leverage. What ρ leaves of those scores is a second layer of rows, whose outer products estimate their information.
+    With K predictors w is a K × K matrix, and the row has a layer for each of its eigenvectors.
+
+    ρ regresses the scores of the family's parameters θ on those of η, so cuts that take an intercept's place have its
+    leverage. What ρ leaves of those scores is a last layer, whose outer products estimate their information.
     """
 
     model: Model
-    axes: Floats  # (k, k): R⁻¹
-    roots: Floats  # (n, layers): √w, and the root of the row's copies
+    axes: Floats  # (β and θ, k): R⁻¹, with a row for every coefficient
+    roots: Floats  # (n, layers): those of w's eigenvalues, and that of the row's copies
     residuals: Floats  # (n, layers)
-    rho: Floats  # (θ,)
+    rho: Floats  # (K, θ)
     rest: Floats  # (n, θ)
+    eigenvectors: Floats | None = None  # (n, K, K), if K > 1
 
     @classmethod
     def of(cls, model: Model, centre: Floats, whitener: Floats, sigma: float | None) -> "WorkingRows":
@@ -85,34 +105,46 @@ class WorkingRows:
             parts = [(weights, y - x @ centre) for x, y, weights in model.rows()]
             weights, errors = map(np.concatenate, zip(*parts, strict=True))
             roots = np.sqrt(weights)[:, None] / sigma
-            return cls(model, axes, roots, roots * errors[:, None], np.zeros(0), np.zeros((len(roots), 0)))
-        p = len(model.spec.names)
+            return cls(model, axes, roots, roots * errors[:, None], np.zeros((1, 0)), np.zeros((len(roots), 0)))
+        free, to_beta = free_coefficients(model)
+        p, n, names = len(free), model.design.n, ("", *model.likelihood.further)
         distribution = model.likelihood.distribution
-        eta = np.concatenate([x @ centre[:p] + offset for x, _, offset, _ in model.design.chunks()])
-        at = centre[None, p:], eta[None], slice(None)
-        weights = row_weights(model, distribution)
-        of_eta, of_theta, curvature = (np.asarray(one)[0] for one in distribution.derivatives(*at, curvature=True))
-        curvature = np.abs(curvature)
-        curvature = np.maximum(curvature, _LEAST_CURVATURE * curvature.max())
-        rho = (weights * of_eta) @ of_theta / (weights @ of_eta**2 or 1.0)
-        roots = np.sqrt(np.column_stack([weights * curvature, weights]))[:, : 1 + bool(len(rho))]
-        residuals = np.column_stack([weights * of_eta / roots[:, 0], roots[:, 1:]])
-        return cls(model, axes, roots, residuals, rho, of_theta - np.outer(of_eta, rho))
+        eta = np.array([[mean_linear_predictor(model.design, to_beta @ centre[:p], (), name)] for name in names])
+        at = centre[None, p:], eta if names[1:] else eta[0], slice(None)
+        of_eta, (of_theta,), curvature = distribution.derivatives(*at, curvature=True)
+        of_eta, values = of_eta.reshape(-1, n).T, np.reshape(curvature, (-1, n)).T
+        weights = row_weights(model, distribution)[:, None]
+        rho = np.linalg.lstsq((weights * of_eta).T @ of_eta, (weights * of_eta).T @ of_theta)[0]
+        rest, vectors = of_theta - of_eta @ rho, None
+        if names[1:]:
+            values, vectors = np.linalg.eigh(values.reshape(n, len(names), -1))
+            of_eta = np.einsum("ik,ikl->il", of_eta, vectors)
+        values = np.maximum(np.abs(values), _LEAST_CURVATURE * np.abs(values).max())
+        last = np.ones((n, int(rho.size > 0)))
+        roots = np.sqrt(weights * np.hstack([values, last]))
+        residuals = roots * np.hstack([of_eta / values, last])
+        return cls(model, np.vstack([to_beta @ axes[:p], axes[p:]]), roots, residuals, rho, rest, vectors)
 
     def __call__(self, rows: Integers) -> Floats:
         """U has shape (rows, layers, k)."""
-        x = self.model.design.x(rows)
-        p = x.shape[1]
+        design, of_theta = self.model.design, self.axes[self.model.width :]
+        x = design.x(rows)
         if absorbed := self.model.absorbed:
             x = x - absorbed.projection.indicators(rows) @ absorbed.on_levels[:, :-1]
-        layers = [x @ self.axes[:p]]
-        if len(self.rho):
-            layers = [layers[0] + self.rho @ self.axes[p:], self.rest[rows] @ self.axes[p:]]
-        return np.asarray(np.stack(layers, axis=1) * self.roots[rows, :, None])
+        columns = {"": x, **{name: design.further[name].x(rows) for name in self.model.likelihood.further}}
+        u = np.stack([x @ self.axes[design.spec.span(name)] for name, x in columns.items()], axis=1)
+        if self.rho.size:
+            u += self.rho @ of_theta
+        if self.eigenvectors is not None:
+            u = self.eigenvectors[rows].mT @ u
+        if self.rho.size:
+            u = np.concatenate([u, (self.rest[rows] @ of_theta)[:, None]], axis=1)
+        return np.asarray(u * self.roots[rows, :, None])
 
     def parts(self) -> list[Integers]:
         """The positions of all the rows come in chunks."""
-        return [np.arange(part.start, part.stop) for part in chunks(len(self.roots), len(self.axes))]
+        n, layers = self.roots.shape
+        return [np.arange(part.start, part.stop) for part in chunks(n, layers * len(self.axes))]
 
     def scores(self) -> Floats:
         """Each row's scores have shape (k,)."""
@@ -299,7 +331,7 @@ def corrected(working: WorkingRows, clusters: Clusters) -> tuple[Floats, tuple[L
     eigenvalues. So no contrast is surer than under either way alone, as it can be under V_a + V_b − V_ab.
     """
     likelihood = working.model.likelihood
-    to_basis = np.eye(len(working.axes))  # least squares' whitened rows are orthonormal already
+    to_basis = np.eye(working.axes.shape[1])  # least squares' whitened rows are orthonormal already
     if isinstance(likelihood, RowwiseLikelihood) or working.model.design.sampling_weights is not None:
         flat = (working(rows).reshape(-1, len(to_basis)) for rows in working.parts())
         values, vectors = np.linalg.eigh(sum(u.T @ u for u in flat))

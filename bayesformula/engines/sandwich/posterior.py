@@ -1,6 +1,6 @@
 """The sandwich posterior and its predictions: t distributions, or under a normal prior mixtures of normal ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NoReturn, cast
@@ -21,6 +21,7 @@ from bayesformula.engines.conjugate.posterior import CHAINS, thinned_for_effects
 from bayesformula.engines.conjugate.prediction import ClosedFormPredictor, ExactQuantiles, absorbed_means
 from bayesformula.engines.sandwich.contrasts import Contrasts, Product, Tangent, product
 from bayesformula.engines.sandwich.estimate import Sandwich, clusters_of, rests_on_one_cluster
+from bayesformula.engines.sandwich.leverage import free_coefficients
 from bayesformula.engines.sandwich.testing import sandwich_tests
 from bayesformula.errors import BayesFormulaError, Note, quoted
 from bayesformula.families.base import Rows
@@ -32,12 +33,13 @@ from bayesformula.model.responses import Responses
 from bayesformula.numerics.algebra import cholesky, solve_upper
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.base import DEFAULT_SIZE, Posterior
-from bayesformula.posterior.predictor import Predictor, PredictorFromDraws, mean_columns
+from bayesformula.posterior.predictor import Predictor, PredictorFromDraws, at_points, mean_columns
 from bayesformula.posterior.testing import Tests
 from bayesformula.priors import Prior
 
 _TABULATED = 100_000  # draws of the family's parameters, which place their quantiles within 1% of an sd
 
+_STRAIGHT = 1e-6  # a second difference below this share of the first is round-off
 _SAME = 1e-12  # the relative gap between two ways of computing one mean
 
 
@@ -91,8 +93,11 @@ class SandwichPosterior(Posterior):
     def further_columns(self) -> dict[str, Floats]:
         if not self.sandwich.leverages:
             return {}
-        own = self.sandwich.own_df[: len(self.model.spec.names)]
-        return {"df": np.append(own, np.full(len(self._parameters), np.nan))}
+        own = np.resize(self.sandwich.own_df[: self.model.main_width], self.model.width)  # only those are listed
+        if self.sandwich.sigma or not self._parameters:
+            return {"df": np.append(own, np.full(len(self._parameters), np.nan))}
+        rows = np.column_stack(list(self.probes.parameters.values()))
+        return {"df": np.append(own, self.sandwich.df_of(self.tangent(rows).gradient))}
 
     def cautions(self) -> list[str]:
         said = list(self.sandwich.cautions(self.model))
@@ -136,9 +141,17 @@ class SandwichPosterior(Posterior):
             return without_missing(scale * np.outer(factors, factors), np.where(np.isinf(sd), 2, np.inf))
 
     def linear(self, matrix: Floats | None = None, shift: Floats | float = 0.0) -> Marginals:
-        if not self.sandwich.leverages:
+        if matrix is None and not self.sandwich.leverages:
             return self._coefficients.linear(matrix, shift)
-        return self.contrasts.linear(np.eye(len(self.centre)) if matrix is None else matrix, shift)
+        return self.contrasts.linear(self._on_free(np.eye(len(self.centre)) if matrix is None else matrix), shift)
+
+    @cached_property
+    def _to_beta(self) -> sparse.csr_array:
+        return free_coefficients(self.model)[1]
+
+    def _on_free(self, matrix: Floats) -> Floats:
+        """Return contrasts of the leading coefficients in β as those of the sandwich's own."""
+        return self.contrasts.padded(matrix @ self._to_beta[: matrix.shape[1]] if self.model.further else matrix)
 
     @cached_property
     def probes(self) -> Draws:
@@ -200,18 +213,19 @@ class SandwichPosterior(Posterior):
     def _as_draws(self, joint: Floats, sigma: Floats | None = None) -> Draws:
         if sigma is not None:
             return Draws(joint, sigma, {"sigma": sigma})
-        p = len(self.model.spec.names)
-        theta = joint[:, p:]
+        p = self._to_beta.shape[1]
+        beta, theta = joint[:, :p] @ self._to_beta.T, joint[:, p:]
         known = self.model.family.sigma_prior.known
         sigma = np.full(len(theta), known) if known else np.exp(theta[:, 0])
         reported = ({} if known else {"sigma": sigma}) | self.model.likelihood.blocks[OWN].report(theta)
-        return Draws(joint[:, :p], sigma if self.model.likelihood.has_sigma else None, reported, {OWN: theta})
+        reported = self.model.family_rows(reported, beta)
+        return Draws(beta, sigma if self.model.likelihood.has_sigma else None, reported, {OWN: theta})
 
     def log_odds(self, region: Region) -> LogEstimate:
         """Under CR2 several contrasts take the least of their df."""
         mixture = self._coefficients
         if self.sandwich.leverages:
-            df = float(self.sandwich.df_of(self.contrasts.padded(region.rows)).min())
+            df = float(self.sandwich.df_of(self._on_free(region.rows)).min())
             if np.isnan(df):
                 raise rests_on_one_cluster("no probability")
             mixture = self._margin(self.contrasts.at_df(df))
@@ -252,21 +266,35 @@ class SandwichPosterior(Posterior):
 
     def _margin(self, mixture: Mixture) -> Mixture:
         """The margin of β keeps all the coordinates ξ, so it cannot be drawn from."""
-        p = len(self.model.spec.names)
-        return replace(mixture, origin=mixture.origin[:p], directions=mixture.directions[:p])
+        origin, directions = (
+            self._to_beta @ one[: self._to_beta.shape[1]] for one in (mixture.origin, mixture.directions)
+        )
+        return replace(mixture, origin=origin, directions=directions)
 
     @cached_property
     def _parameters(self) -> dict[str, Marginals]:
+        """A row that is linear in the parameters, as ``zero[x]`` is, has a closed form. The others are tabulated."""
         if self.sandwich.sigma:
             return {"sigma": self.sandwich.sigma}
-        if len(self.sandwich.centre) == len(self.model.spec.names):
+        if len(self.sandwich.centre) == self.model.main_width:
             return {}
+        found: dict[str, Marginals] = {}
+        drawn: list[Mapping[str, Floats]] = []
+        for name, values in self.probes.parameters.items():
+            ahead, behind = np.split(values[1:] - values[0], 2)
+            if np.abs(ahead + behind).max() <= _STRAIGHT * np.abs(ahead).max():
+                found[name] = self.tangent(values[:, None]).marginals()
+                continue
+            drawn = drawn or self._drawn_rows()
+            values = np.sort(np.concatenate([part[name] for part in drawn]))
+            found[name] = Tabulated(values, np.full(_TABULATED, 1 / _TABULATED))
+        return found
+
+    def _drawn_rows(self) -> list[Mapping[str, Floats]]:
         rng = np.random.default_rng(0)
-        thetas = slice(len(self.model.spec.names), None)
+        thetas = slice(self._to_beta.shape[1], None)
         each = (self._by_parameter(DEFAULT_SIZE, rng, thetas) for _ in range(_TABULATED // DEFAULT_SIZE))
-        parts = [self._as_draws(joint).parameters for joint in each]
-        mass = np.full(_TABULATED, 1 / _TABULATED)
-        return {name: Tabulated(np.sort(np.concatenate([part[name] for part in parts])), mass) for name in parts[0]}
+        return [self._as_draws(joint).parameters for joint in each]
 
     def _joint(self) -> Draws:
         if self.model.absorbed is None:
@@ -384,11 +412,12 @@ class TangentPredictor(Predictor):
             return mean, _Beside(self.drawn.at(x, offset, responses, rows)[1], mean)
 
     def _mean(self, x: Floats, offset: Floats, responses: Responses, choices: Sequence[Rows]) -> Marginals:
-        eta = self.probes.coefficients @ x.T + offset
+        eta = at_points(self.probes, x, offset, responses)
         means = np.mean([responses.mean(self.probes, eta, rows) for rows in choices], axis=0)
         if responses.outcomes.linear or (self.ordered and isinstance(responses.outcomes, RowwiseOutcomes)):
             return self.contrasts.tangent(means).marginals()
         with np.errstate(all="ignore"):  # where the link gives η back, η itself keeps the digits of an extreme mean
+            eta = eta if eta.ndim == 2 else eta[0]
             plain = np.isclose(self.link.inverse(eta), means, rtol=_SAME, atol=0).all(axis=0)
             values = np.where(plain, eta, self.link.of_mean(means))
             return Linked(self.contrasts.tangent(values).marginals(), self.link)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from scipy import linalg
 
 from bayesformula.blocks.base import Known
 from bayesformula.blocks.prior import BoundPrior, PriorBlock, at_narrowest
@@ -41,9 +42,27 @@ class Fitted(Protocol):
     def tested(self, sandwich: Sandwich, prior: BoundPrior, default_test: bool) -> Posterior: ...
 
 
+def _of_main(model: Model) -> BoundPrior:
+    """Return the prior of the main formula's coefficients. Those of further predictors have placed the mode."""
+    columns = np.arange(model.width)
+    own = replace(model.bound, blocks=tuple(one for one in model.bound.blocks if one.predictor not in model.further))
+    return own.embedded(np.where(columns < model.main_width, columns, -1), model.main_width) if model.further else own
+
+
+def _in_each_category(model: Model, shared: Shared) -> Shared:
+    """Return what two models share in all the log odds for which the main formula is repeated."""
+    copies = model.spec.log_odds
+    directions = linalg.block_diag(*[shared.directions] * copies)
+    return Shared(np.tile(shared.centre, copies), directions, shared.names * copies)
+
+
+def _shared(model: Model, smaller: Design) -> Shared:
+    return _in_each_category(model, submodels.shared_with(model, smaller))
+
+
 def normal_prior(model: Model) -> BoundPrior | None:
-    """Return the model's prior, which must be normal with a known variance; None if it is flat."""
-    bound = at_narrowest(model.bound)
+    """Return the main formula's prior, which must be normal with a known variance; None if it is flat."""
+    bound = at_narrowest(_of_main(model))
     if not bound.basis.shape[1]:
         return None
     if not bound.variances.fixed or (bound.scaled_coordinates.any() and not bound.sigma.known):
@@ -101,11 +120,12 @@ class _SandwichTests(Tests):
 
     def _supports(self, larger: Design, smaller: Design) -> bool:
         fitted = self._refitted(larger)
+        shared = _shared(fitted.model, smaller)
         try:
-            df = fitted.sandwich.jointly(submodels.shared_with(fitted.model, smaller).directions).df
+            df = fitted.sandwich.jointly(shared.directions).df
         except BayesFormulaError:  # it rests on one cluster
             return False
-        return not self.partial or can_test(df, len(larger.spec.names) - len(smaller.spec.names))
+        return not self.partial or can_test(df, fitted.model.main_width - shared.directions.shape[1])
 
     def _refitted(self, design: Design) -> Fitted:
         structure = design.spec.structure
@@ -127,13 +147,14 @@ class _PartialTests(_SandwichTests):
         if len(larger.spec.names) == len(smaller.spec.names):
             return LogEstimate(0.0)
         fitted = self._refitted(larger)
-        shared = submodels.shared_with(fitted.model, smaller)
+        shared = _shared(fitted.model, smaller)
         prior = self._bound(fitted, shared)
         return _SameSandwich.of(fitted, shared, True).between(prior, replace(prior, blocks=()))
 
     def whole(self, shared: Shared | None) -> Posterior:
         assert shared is not None
         assert isinstance(self.prior, _SandwichJZS)
+        shared = _in_each_category(self.model, shared)
         return self._whole(self.model.under(replace(self.prior, _bound=self._bound(self.fitted, shared))), shared)
 
     def _bound(self, fitted: Fitted, shared: Shared) -> BoundPrior:
@@ -156,13 +177,13 @@ class _NormalTests(_SandwichTests):
         large = self.model.submodel(fitted.model.design)
         small = self.model.submodel(smaller)
         self._require_same_improper_parts(large, small)
-        shared = submodels.shared_with(large, smaller)
-        block = PriorBlock(shared.directions @ small.bound.basis, scaled=False)
-        null = replace(large.bound, centre=shared.centre + shared.directions @ small.bound.centre, blocks=(block,))
-        return _SameSandwich.of(fitted, shared, False).between(large.bound, null)
+        shared, prior, within = _shared(large, smaller), _of_main(large), _of_main(small)
+        block = PriorBlock(shared.directions @ within.basis, scaled=False)
+        null = replace(prior, centre=shared.centre + shared.directions @ within.centre, blocks=(block,))
+        return _SameSandwich.of(fitted, shared, False).between(prior, null)
 
     def whole(self, shared: Shared | None) -> Posterior:
-        return self._whole(self.model, shared)
+        return self._whole(self.model, shared and _in_each_category(self.model, shared))
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,7 +213,8 @@ class _ByTermTests(Tests):
 
     def whole(self, shared: Shared | None) -> Posterior:
         assert shared is not None
-        shares_flat = rank(np.hstack([shared.directions, self.own.model.bound.flat])) == len(shared.names)
+        directions = _in_each_category(self.model, shared).directions
+        shares_flat = rank(np.hstack([directions, _of_main(self.own.model).flat])) == directions.shape[1]
         return (self.own if shares_flat else self.default).whole(shared)
 
 
@@ -219,7 +241,7 @@ class _SameSandwich(Fitter):
         return self.fitted.fitter.settings
 
     def fit(self, model: Model) -> Posterior:
-        return replace(self.fitted.tested(self.sandwich, model.bound, self.default_test), model=model, fitter=self)
+        return replace(self.fitted.tested(self.sandwich, _of_main(model), self.default_test), model=model, fitter=self)
 
     def own(self, model: Model) -> Fitter:
         return self
