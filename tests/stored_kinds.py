@@ -103,7 +103,7 @@ KINDS = {
     "weibull": kind("Surv(positive, event) ~ x", family="weibull"),
     "ordinal": kind("grade ~ x", family="ordinal"),
     "categorical": kind("f ~ x", family="categorical", prior={"c[x]": priors.Normal(sd=1)}),
-    "clustered_categories": kind("f ~ x", family="categorical", noise=noise.Clustered("g")),
+    "clustered_categories": kind("f ~ x", family="categorical", noise=noise.Clustered("g", kind="CR1")),
     "categories_by_group": kind(
         "f ~ s(x, k=4) + (1 | g)", family="categorical", group_prior={"g": priors.HalfNormal(1), "a[g]": 0.5}
     ),

@@ -277,7 +277,8 @@ class _Target:
         """Yield chunks of each predictor's orthogonal columns, and of η as the distribution takes it."""
         design = self.model.design
         for rows in chunks(design.n, len(point)):
-            columns, eta = [], []
+            columns: list[Floats] = []
+            eta = []
             for name, span in self._spans.items():
                 own = design.further[name] if name else design
                 columns.append(own.x(rows) @ self._axes[design.spec.span(name), span])

@@ -112,7 +112,7 @@ class WorkingRows:
         eta = np.array([[mean_linear_predictor(model.design, to_beta @ centre[:p], (), name)] for name in names])
         at = centre[None, p:], eta if names[1:] else eta[0], slice(None)
         of_eta, (of_theta,), curvature = distribution.derivatives(*at, curvature=True)
-        of_eta, values = of_eta.reshape(-1, n).T, np.reshape(curvature, (-1, n)).T
+        of_eta, values = of_eta.reshape(-1, n).T, np.asarray(curvature).reshape(-1, n).T
         weights = row_weights(model, distribution)[:, None]
         rho = np.linalg.lstsq((weights * of_eta).T @ of_eta, (weights * of_eta).T @ of_theta)[0]
         rest, vectors = of_theta - of_eta @ rho, None
