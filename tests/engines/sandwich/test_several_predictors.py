@@ -138,6 +138,14 @@ def test_the_rows_of_the_zeros_have_their_own_df_at_any_origin():
     assert_allclose(at_zero[ENDS], frame.loc[["zero[Intercept]"], ENDS], rtol=1e-4)
 
 
+def test_a_hurdle_has_the_errors_and_df_of_its_two_parts():
+    data = DATA.assign(spent=np.exp(DATA["y"]) * (DATA["visits"] > 0))
+    whole = blm("spent ~ d + x", data, family=families.Hurdle("gamma"), noise=BY_G).summary_frame()
+    zeros = blm("I(spent == 0) ~ d + x", data, family="binomial", noise=BY_G).summary_frame()
+    amounts = blm("spent ~ d + x", data[data["spent"] > 0], family="gamma", noise=BY_G).summary_frame()
+    assert_allclose(whole.drop("dispersion"), pd.concat([amounts.drop("dispersion"), zeros]), rtol=1e-4)
+
+
 @pytest.mark.parametrize("rows", [True, False])
 @pytest.mark.parametrize(("response", "family"), [("mode", "categorical"), ("visits", ZEROS)])
 def test_a_stored_fit_gives_the_same_numbers(tmp_path, rows, response, family):
