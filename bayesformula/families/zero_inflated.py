@@ -13,7 +13,7 @@ from bayesformula.design import Design, not_on_partitions
 from bayesformula.errors import BayesFormulaError
 from bayesformula.families.base import Rows
 from bayesformula.families.counts import CountFamily, CountLikelihood
-from bayesformula.families.dispersion import PRIOR_IN_WORDS, precision
+from bayesformula.families.dispersion import PRIOR_IN_WORDS
 from bayesformula.families.distribution import Derivatives, Distribution
 from bayesformula.families.links import Logistic
 from bayesformula.families.logarithms import softplus, softplus_sum
@@ -64,12 +64,15 @@ class ZeroInflated(CountFamily):
 
     @property
     def predictors(self) -> tuple[LinearPredictor, ...]:
-        if "".join(self.zero.split()) in ("~1", "1"):
-            return ()
-        return (LinearPredictor("zero", self.zero, self.zero_prior, centred=True),)
+        zero = LinearPredictor("zero", self.zero, self.zero_prior, centred=True)
+        return *self.family.predictors, *[zero] * self._varies
+
+    @property
+    def _varies(self) -> bool:
+        return "".join(self.zero.split()) not in ("~1", "1")
 
     def distribution(self, design: Design) -> Distribution:
-        return _ZeroInflated(design, self.family.distribution(design))
+        return _ZeroInflated(design, self.family.distribution(design), self._varies)
 
     def bind(self, design: Design) -> RowwiseLikelihood:
         return _Likelihood.of(self, design)
@@ -109,9 +112,17 @@ class _ZeroInflated(Distribution):
     """
 
     count: Distribution
+    varies: bool  # whether π has a formula, whose predictor then comes last
 
     discrete = True
-    separable = True
+
+    @property
+    def separable(self) -> bool:  # type: ignore[override]
+        return len(self.further) == self.varies
+
+    @property
+    def unaveraged(self) -> tuple[str, ...]:
+        return self.count.unaveraged
 
     def on(self, design: Design) -> Self:
         return replace(self, design=design, count=self.count.on(design))
@@ -123,110 +134,89 @@ class _ZeroInflated(Distribution):
     def rough_eta(self) -> Floats:
         return self.count.rough_eta()
 
+    def _parts(self, theta: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the count's θ and predictors, and logit π, which is one column for all rows unless it `varies`."""
+        own, level = theta[:, :-1], theta[:, -1:]
+        return (own, eta[0] if len(eta) == 2 else eta[:-1], level + eta[-1]) if self.varies else (own, eta, level)
+
+    @cached_property
+    def _positions(self) -> Integers:
+        return np.arange(self.design.n)
+
+    def _among(
+        self, zero: bool, own: Floats, inner: Floats, rows: Rows
+    ) -> tuple[Integers, tuple[Floats, Floats, Rows]]:
+        """Return which of some rows are zeros, or which are not, and the count's arguments for those."""
+        at = np.flatnonzero((self.observed[rows] == 0) == zero)
+        return at, (own, inner.take(at, axis=-1), self._positions[rows].take(at))
+
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        own, log_mean, logit = _parts(theta, eta)
-        log_odds = self.count.log_density(own, log_mean, rows)  # over 1 − π
+        own, inner, logit = self._parts(theta, eta)
+        log_odds = self.count.log_density(own, inner, rows)  # over 1 − π
         zeros = np.flatnonzero(self.observed[rows] == 0)
         at_zeros = _columns(logit, zeros)
         log_odds[:, zeros] = at_zeros + softplus(log_odds.take(zeros, axis=1) - at_zeros)
         return log_odds - softplus(logit)
 
     def log_likelihood(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        own, log_mean, logit = _parts(theta, eta)
-        copies, is_zero = self.copies[rows], self.observed[rows] == 0
-        zeros, others = np.flatnonzero(is_zero), np.flatnonzero(~is_zero)
-        total = self.count.log_likelihood(own, log_mean.take(others, axis=1), self._positions[rows].take(others))
+        own, inner, logit = self._parts(theta, eta)
+        copies = self.copies[rows]
+        total = self.count.log_likelihood(*self._among(False, own, inner, rows)[1])
+        zeros, arguments = self._among(True, own, inner, rows)
         at_zeros = _columns(logit, zeros)
-        log_odds = softplus(_log_zero(own, log_mean.take(zeros, axis=1)) - at_zeros)
-        log_odds += at_zeros
-        total += log_odds @ copies[zeros]
-        return total - (softplus(logit[:, 0]) * copies.sum() if eta.ndim == 2 else softplus_sum(logit, copies))
-
-    def gradient(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
-        """The count's gradient is corrected at the zeros. There its score in θ is 2·(score in η − log P_count(0))."""
-        own, log_mean, logit = _parts(theta, eta)
-        copies, zeros = self.copies[rows], np.flatnonzero(self.observed[rows] == 0)
-        score, in_own = self.count.gradient(own, log_mean, rows)
-        log_zero, at_zeros = _log_zero(own, log_mean.take(zeros, axis=1)), score.take(zeros, axis=1)
-        share = 1 / (1 + bounded_exp(_columns(logit, zeros) - log_zero))
-        score[:, zeros] = share * at_zeros
-        if own.size:
-            in_own -= 2 * ((1 - share) * (at_zeros - log_zero)) @ copies[zeros, None]
-        kept = 1 / (1 + bounded_exp(logit))
-        if eta.ndim == 2:
-            in_level = (kept[:, 0] - 1) * copies.sum() + (1 - share) @ copies[zeros]
-            return score, np.column_stack([in_own, in_level])
-        scores = np.ones(eta.shape)
-        scores[0], scores[1][:, zeros] = score, share
-        return scores, np.column_stack([in_own, np.subtract(kept, scores[1], out=scores[1]) @ copies])
+        total += (at_zeros + softplus(self.count.log_density(*arguments) - at_zeros)) @ copies[zeros]
+        return total - (softplus_sum(logit, copies) if self.varies else softplus(logit[:, 0]) * copies.sum())
 
     def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
-        own, log_mean, logit = _parts(theta, eta)
-        score, in_own, bend = self.count.derivatives(own, log_mean, rows, curvature)
-        zeros = np.flatnonzero(self.observed[rows] == 0)
-        share = np.ones(log_mean.shape)
-        share[:, zeros] = 1 / (1 + bounded_exp(_columns(logit, zeros) - _log_zero(own, log_mean.take(zeros, axis=1))))
+        own, inner, logit = self._parts(theta, eta)
+        score, in_own, bend = self.count.derivatives(own, inner, rows, curvature)
+        zeros, arguments = self._among(True, own, inner, rows)
+        share = np.ones(eta.shape[-2:])
+        share[:, zeros] = 1 / (1 + bounded_exp(_columns(logit, zeros) - self.count.log_density(*arguments)))
         kept = 1 / (1 + bounded_exp(logit))
         in_logit = kept - share
         in_theta = np.concatenate([share[..., None] * in_own, in_logit[..., None]], axis=-1)
-        scores = share * score if eta.ndim == 2 else np.stack([share * score, in_logit])
+        score = score.reshape(-1, *share.shape)
+        scores = np.concatenate([share * score, in_logit[None]]) if self.varies else (share * score).reshape(eta.shape)
         if bend is None:
             return Derivatives(scores, in_theta)
-        doubt = share * (1 - share)
-        bend = share * bend - doubt * score**2
-        if eta.ndim == 2:
-            return Derivatives(scores, in_theta, bend)
-        return Derivatives(
-            scores, in_theta, np.array([[bend, doubt * score], [doubt * score, kept * (1 - kept) - doubt]])
-        )
-
-    @cached_property
-    def _positions(self) -> Integers:
-        return np.arange(self.design.n)
+        # The log odds that a zero came from the count rise with its score, and fall with logit π.
+        rises = np.concatenate([score, -np.ones((int(self.varies), *share.shape))])
+        bends = -share * (1 - share) * rises[:, None] * rises
+        bends[: len(score), : len(score)] += share * bend
+        if self.varies:
+            bends[-1, -1] += kept * (1 - kept)
+        return Derivatives(scores, in_theta, bends if eta.ndim == 3 else bends[0, 0])
 
     def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        own, log_mean, logit = _parts(theta, eta)
-        return _LOGISTIC.cdf(-logit) * self.count.mean(own, log_mean, rows)
+        own, inner, logit = self._parts(theta, eta)
+        return _LOGISTIC.cdf(-logit) * self.count.mean(own, inner, rows)
 
     def variance(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        own, log_mean, logit = _parts(theta, eta)
+        own, inner, logit = self._parts(theta, eta)
         replaced = _LOGISTIC.cdf(logit)
-        mean = self.count.mean(own, log_mean, rows)
-        return (1 - replaced) * (self.count.variance(own, log_mean, rows) + replaced * mean**2)
+        mean = self.count.mean(own, inner, rows)
+        return (1 - replaced) * (self.count.variance(own, inner, rows) + replaced * mean**2)
 
     def cdf(self, theta: Floats, eta: Floats, rows: Rows, value: Floats) -> Floats:
-        own, log_mean, logit = _parts(theta, eta)
+        own, inner, logit = self._parts(theta, eta)
         replaced = _LOGISTIC.cdf(logit)
-        return np.asarray(replaced * (value >= 0) + (1 - replaced) * self.count.cdf(own, log_mean, rows, value))
+        return np.asarray(replaced * (value >= 0) + (1 - replaced) * self.count.cdf(own, inner, rows, value))
 
     def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
-        own, log_mean, logit = _parts(theta, eta)
+        own, inner, logit = self._parts(theta, eta)
         replaced = _LOGISTIC.cdf(logit)
         among_counts = np.maximum(probability - replaced, TINY) / np.maximum(1 - replaced, 2 * TINY)
-        return np.where(probability > replaced, self.count.quantile(own, log_mean, rows, among_counts), 0.0)
+        return np.where(probability > replaced, self.count.quantile(own, inner, rows, among_counts), 0.0)
 
     def simulate(self, theta: Floats, eta: Floats, rng: np.random.Generator) -> Floats:
-        own, log_mean, logit = _parts(theta, eta)
-        return np.where(rng.random(log_mean.shape) < _LOGISTIC.cdf(logit), 0.0, self.count.simulate(own, log_mean, rng))
-
-
-def _parts(theta: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return the count's θ and log mean, and logit π, which is the same in all rows unless it has a predictor."""
-    own, level = theta[:, :-1], theta[:, -1:]
-    return (own, eta, level) if eta.ndim == 2 else (own, eta[0], level + eta[1])
+        own, inner, logit = self._parts(theta, eta)
+        return np.where(rng.random(eta.shape[-2:]) < _LOGISTIC.cdf(logit), 0.0, self.count.simulate(own, inner, rng))
 
 
 def _columns(logit: Floats, rows: Integers) -> Floats:
     """Return logit π in some rows. One column stands for them all."""
     return logit if logit.shape[1] == 1 else logit.take(rows, axis=1)
-
-
-def _log_zero(own: Floats, log_mean: Floats) -> Floats:
-    """Return log P_count(0). The count is negative binomial if it has a θ, and else Poisson."""
-    if not own.size:
-        return -np.exp(log_mean)
-    shape = precision(own)
-    return -shape * np.log1p(np.exp(log_mean) / shape)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
