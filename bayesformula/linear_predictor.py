@@ -21,6 +21,7 @@ from bayesformula.numerics.algebra import first_dependency
 from bayesformula.numerics.sufficient import Ends, SufficientStatistics, sufficient_statistics
 from bayesformula.priors import Prior, Weak
 from bayesformula.priors.base import Regressors, Vague, ends_of, shared_ends
+from bayesformula.priors.defaults import damped_statistics
 from bayesformula.priors.smooths import beside_smooths
 
 # Their values
@@ -119,12 +120,22 @@ class LinearPredictor:
         regressors = Regressors(own, data, Known(1.0), normal_errors=False)
         prior = beside_smooths(self.prior, own.spec, self.prior).resolved(regressors)
         bound = prior.bind(regressors)
-        if self.centred:
-            bound = _centred(bound, data.means)
+        centre = self._centre(regressors, design.spec.sampling is not None) if self.centred else None
+        if centre is not None:
+            bound = _centred(bound, centre)
         # The σ of the main formula is no unit for them.
         blocks = tuple(replace(block, scaled=False, predictor=self.name) for block in bound.blocks)
         bound = replace(bound, blocks=blocks, flat_names=tuple(prefixed(self.name, one) for one in bound.flat_names))
-        return BoundPredictor(self.name, regressors, prior, bound, self.typical_sd, self.centred)
+        return BoundPredictor(self.name, regressors, prior, bound, self.typical_sd, centre)
+
+    def _centre(self, regressors: Regressors, sandwich: bool) -> Floats:
+        """Return the columns' means, in which a long tail counts for less if it does in the prior.
+
+        A sandwich keeps the plain means, since its stored estimate must mean the same without the rows.
+        """
+        if isinstance(self.prior, Weak) and self.prior.trims_skew and not sandwich:
+            return damped_statistics(regressors, regressors.spec.terms, trims_skew=True).means
+        return regressors.data.means
 
     def _require_varying(self, names: Sequence[str], data: SufficientStatistics) -> None:
         faulty = [j for j in range(1, len(names)) if not data.sds[j]]
@@ -165,13 +176,17 @@ class BoundPredictor:
     prior: Prior
     bound: BoundPrior
     typical_sd: float = 2.5
-    centred: bool = False
+    centre: Floats | None = None  # the row of the columns where it is zero, if it is centred
+
+    @property
+    def centred(self) -> bool:
+        return self.centre is not None
 
     @cached_property
     def summary_rows(self) -> "SummaryRows":
         spec = self.regressors.spec
         names = tuple(prefixed(self.name, name) for name in spec.names)
-        return SummaryRows(names, spec.listed, self.regressors.data.means if self.centred else None)
+        return SummaryRows(names, spec.listed, self.centre)
 
 
 @dataclass(frozen=True, eq=False)

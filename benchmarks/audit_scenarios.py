@@ -106,6 +106,15 @@ ZEROS_BY_GROUP = Response(
     None,
     "glmmTMB(f, d, poisson, ziformula = ~ x + (1 | g))",
 )
+ZEROS_AT_ONE_END = Response(
+    families.ZeroInflated("negativebinomial", zero="~ x + dose"),
+    lambda rng, eta, rows: {
+        "y": rng.poisson(np.exp(eta) * rng.gamma(3, 1 / 3, len(eta)))
+        * (rng.logistic(size=len(eta)) > 0.5 - 2.5 * rows["dose"])
+    },
+    None,
+    "glmmTMB(f, d, nbinom2, ziformula = ~ x + dose)",
+)
 SPREAD_BY_GROUP = Response(
     None,
     lambda rng, eta, rows: {"y": eta + np.exp(0.3 * rows["x"] + rows["shock"]) * rng.normal(size=len(eta))},
@@ -580,6 +589,16 @@ FRESH = [
         base=1,
         others={"zero[rare]": 0},
         sets=60,
+    ),
+    Scenario(
+        "Zero-inflated, zeros at the short end of a skewed predictor",
+        ZEROS_AT_ONE_END,
+        400,
+        _with(dose=lambda rng, n: rng.lognormal(size=n)),
+        {"treated": 0.5, "x": 0.4},
+        base=1,
+        others={"zero[dose]": -2.5},
+        sets=30,
     ),
     Scenario(
         "Zero-inflated, zeros in 15 groups",

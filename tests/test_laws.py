@@ -31,5 +31,5 @@ def test_it_notices_a_test_that_counts_rows_alike(monkeypatch):
 
 def test_it_notices_a_prior_that_ignores_the_counts(monkeypatch):
     original = defaults._precision_root
-    monkeypatch.setattr(defaults, "_precision_root", lambda own, span: original(own, span) * own.design.n / 96)
+    monkeypatch.setattr(defaults, "_precision_root", lambda own, *rest: original(own, *rest) * own.design.n / 96)
     assert first_breach("counted_rows")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -29,11 +29,24 @@ _LOGISTIC = Logistic()
 
 
 @dataclass(frozen=True, repr=False)
+class _ZeroSlopes(Weak):
+    """Extra zeros often lie at the short end of a skewed predictor, and are gone before its long tail begins.
+
+    That tail then says nothing of the slope, so it should neither narrow the prior nor move the centre.
+    """
+
+    trims_skew = True
+
+    def __repr__(self) -> str:
+        return "Weak()"
+
+
+@dataclass(frozen=True, repr=False)
 class ZeroInflated(CountFamily):
     """A count that is replaced by 0 with a probability π, whose logit follows a formula of its own.
 
     The formula describes the count's log mean η, so the mean of the response is (1 − π)·exp(η). At the columns'
-    means π is uniform, and their slopes are ``Weak()``.
+    means π is uniform, and their slopes are ``Weak()``. In both, the long tail of a skewed predictor counts for less.
 
     Parameters
     ----------
@@ -46,7 +59,7 @@ class ZeroInflated(CountFamily):
     family: Poisson | NegativeBinomial | Any  # a name becomes its family
     zero: str = "~ 1"
 
-    zero_prior = Weak()
+    zero_prior: ClassVar[Weak] = _ZeroSlopes()
 
     def __post_init__(self) -> None:
         by_name = {"poisson": Poisson(), "negativebinomial": NegativeBinomial()}

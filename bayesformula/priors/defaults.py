@@ -85,6 +85,9 @@ class Weak(Vague):
 
     _positive = ("scale",)
 
+    #: Whether a row also lies far out if it is further from a variable's median than all the rows on the other side.
+    trims_skew = False
+
     def bind(self, regressors: Regressors) -> BoundPrior:
         regressors.require_independent(regressors.data.x, regressors.spec.names, "Weak()")
         return super().bind(regressors)
@@ -100,7 +103,7 @@ class Weak(Vague):
 
     def of_slopes(self, regressors: Regressors, directions: Floats, constant: Floats) -> PriorBlock:
         """Return the block of what some `directions` span beyond their `constant`, which takes the slopes' means."""
-        basis = directions @ orthonormal_complement(_precision_root(regressors, directions), constant)
+        basis = directions @ orthonormal_complement(_precision_root(regressors, directions, self.trims_skew), constant)
         flat = constant.shape[1] * regressors.spec.log_odds + regressors.cuts
         variances = Variances() if regressors.spec.absorbed else self.widening(flat)
         return PriorBlock(basis * self.scale * regressors.null_sd(), variances, scaled=False)
@@ -121,14 +124,14 @@ class Weak(Vague):
         )
 
 
-def _precision_root(regressors: Regressors, directions: Floats) -> Floats:
+def _precision_root(regressors: Regressors, directions: Floats, trims_skew: bool) -> Floats:
     """Return a root of P for the sub-model that has some `directions`, as its own formula would give it."""
     spec = regressors.spec
     data = regressors.data.unabsorbed
     sizes = np.abs(directions) * np.linalg.norm(data.x, axis=0)[:, None]
     directions = np.where(sizes > 10.0**-_DIGITS * sizes.max(axis=0), directions, 0.0)
     terms = [term for term in spec.terms if directions[term.columns].any()]
-    damped = _damped(regressors, terms)
+    damped = damped_statistics(regressors, terms, trims_skew)
     count = 0
     numeric: list[int] = []
     rows = []
@@ -181,18 +184,18 @@ def _majority_of_trend(cells: Cells, directions: Floats) -> tuple[Floats, float]
 # Rows that lie far out count for less in var(η). Else they would make a skewed predictor's prior tight for all others.
 
 
-def _damped(regressors: Regressors, terms: Sequence[Term]) -> SufficientStatistics:
+def damped_statistics(regressors: Regressors, terms: Sequence[Term], trims_skew: bool) -> SufficientStatistics:
     """Return the statistics of the columns, with less weight on the rows that lie far out in some terms' variables."""
     design, columns = regressors.source
     variables = _variables(design.spec, terms)
     # A file without rows must not hold these statistics: their difference from the plain ones would give the far rows.
     if not variables or design.spec.absorbed or design.memory is not None:
         return regressors.data
-    known = regressors.data.derived.setdefault("reaches", {})
-    known |= _reaches(design, [name for name in variables if name not in known])
+    known = regressors.data.derived.setdefault(f"reaches {trims_skew}", {})
+    known |= _reaches(design, [name for name in variables if name not in known], trims_skew)
     if not (reaches := {name: known[name] for name in variables if known[name]}):
         return regressors.data
-    root = design.combined(partial(_damped_statistics, reaches), SufficientStatistics.merged).root
+    root = design.combined(partial(_downweighted, reaches), SufficientStatistics.merged).root
     return replace(regressors.data, root=root).select(columns)
 
 
@@ -214,7 +217,7 @@ def _values(design: Design, name: str) -> Floats:
     return np.asarray(rows.values[name] if name in rows.values else rows.columns[name].values, float).ravel()
 
 
-def _reaches(design: Design, variables: Sequence[str]) -> dict[str, tuple[float, float] | None]:
+def _reaches(design: Design, variables: Sequence[str], trims_skew: bool) -> dict[str, tuple[float, float] | None]:
     """Return each variable's median and the distance beyond which a row lies far out, or None if no row does."""
     reaches: dict[str, tuple[float, float] | None] = dict.fromkeys(variables)
     if not variables:
@@ -225,14 +228,16 @@ def _reaches(design: Design, variables: Sequence[str]) -> dict[str, tuple[float,
         values = _values(some, name)
         centre = weighted_median(values, counts)
         if (others := values != centre).any():
-            reach = _FAR * weighted_median(np.abs(values - centre)[others], counts[others])
-            every = _values(design, name) if design.in_memory else np.array([np.inf])
-            if max(every.max() - centre, centre - every.min()) > reach:
+            distance = weighted_median(np.abs(values - centre)[others], counts[others])
+            every = _values(design, name) if design.in_memory else np.array([-np.inf, np.inf])
+            short, long = sorted([every.max() - centre, centre - every.min()])
+            reach = np.clip(short, distance, _FAR * distance) if trims_skew else _FAR * distance
+            if long > reach:
                 reaches[name] = centre, reach
     return reaches
 
 
-def _damped_statistics(reaches: Mapping[str, tuple[float, float]], design: Design) -> SufficientStatistics:
+def _downweighted(reaches: Mapping[str, tuple[float, float]], design: Design) -> SufficientStatistics:
     distances = np.ones(design.n)
     for name, (centre, reach) in reaches.items():
         np.maximum(distances, np.abs(_values(design, name) - centre) / reach, out=distances)

@@ -153,6 +153,16 @@ def test_a_small_level_of_the_zeros_is_bounded_too():
     assert_allclose(2.5**2 * np.linalg.inv(basis @ basis.T), defined("g", 1, [["g"]]))
 
 
+def test_a_long_tail_neither_narrows_the_prior_of_the_zeros_nor_moves_its_centre():
+    dose = np.random.default_rng(2).lognormal(size=101)
+    data = DATA.head(101).assign(y=DATA["w"] * DATA["y"], dose=dose)
+    zero = blm("y ~ 1", data, family=families.ZeroInflated("poisson", "~ dose"), draws=16).model.predictors["zero"]
+    weights = np.minimum(1, np.square((np.median(dose) - dose.min()) / np.maximum(dose - np.median(dose), 1e-9)))
+    intercept, slope = zero.bound.basis[:, 0]
+    assert -intercept / slope == pytest.approx(np.average(dose, weights=weights))
+    assert slope**2 * np.cov(dose, aweights=weights, ddof=0) == pytest.approx(2.5**2)
+
+
 def test_a_level_without_events_has_the_posterior_of_a_grid():
     data = pd.DataFrame({"g": ["a", "b"], "yes": [500, 0], "no": [4500, 5]})
     slope = np.linspace(-60, 10, 7001)
