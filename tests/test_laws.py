@@ -1,7 +1,9 @@
 """A quick sample of benchmarks/laws.py, and faults that it must notice."""
 
 import laws
+import numpy as np
 import pytest
+from law_cases import Case, simulated
 
 from bayesformula.priors import defaults, partial
 
@@ -13,10 +15,14 @@ def test_a_random_model_obeys_a_law(seed):
 
 
 def test_a_bayes_factor_is_not_taken_from_uneven_weights():
-    """Here a spline's tail nearly separates three categories, and the proposals can miss half of the evidence."""
-    _, case, breaches = laws.check(1066)
-    assert case.formula.endswith("x + d + bs(z, df=4)")
-    assert not breaches
+    """Here a spline's tail nearly separates three categories, and the proposals can miss half of the evidence.
+
+    Few data sets show that, so the generator starts in the state that gave one.
+    """
+    rng = np.random.default_rng(1066)
+    rng.bit_generator.state = rng.bit_generator.advance(8).state | {"has_uint32": 1, "uinteger": 2038770230}
+    case = Case("categorical", ("x", "d", "bs(z, df=4)"), simulated("categorical", rng))
+    assert not list(laws.breaches(*laws.LAWS["labels_and_reference"].sides(case, rng)))
 
 
 def first_breach(law):
