@@ -16,11 +16,12 @@ from bayesformula.blocks.groups import contribution
 from bayesformula.blocks.prior import BoundPrior, dense
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
-from bayesformula.errors import ImproperPosteriorError
+from bayesformula.errors import BayesFormulaError, ImproperPosteriorError
 from bayesformula.numerics.algebra import first_dependency
 from bayesformula.numerics.sufficient import Ends, SufficientStatistics, sufficient_statistics
 from bayesformula.priors import Prior, Weak
 from bayesformula.priors.base import Regressors, Vague, ends_of, shared_ends
+from bayesformula.priors.choice import require_separable
 from bayesformula.priors.defaults import damped_statistics
 from bayesformula.priors.smooths import beside_smooths
 
@@ -96,7 +97,7 @@ class LinearPredictor:
     formula
         A right side with the whole grammar. None stands for the main formula's, less its offsets.
     prior
-        The prior of its coefficients. Smooths and group terms have their own.
+        The default prior of its coefficients. Smooths and group terms have their own.
     centred
         Whether its columns are centred, so that its level is left to a parameter of the family, such as σ. If that
         parameter's row is ``name[Intercept]``, the summary gives it where the columns are zero.
@@ -110,16 +111,26 @@ class LinearPredictor:
     centred: bool = False
     typical_sd: float = 2.5
 
-    def bind(self, design: Design) -> "BoundPredictor":
-        """Return it on the fitted rows of a model."""
+    def bind(self, design: Design, prior: Prior | None = None) -> "BoundPredictor":
+        """Return it on the fitted rows of a model, under its default prior or another."""
+        prior = prior or self.prior
         own = design.further[self.name]
         facts = design.learned(f"statistics of {self.name}", partial(_statistics, own))
         ends = {label: Ends(*one) for label, one in facts["ends"].items()}
         data = SufficientStatistics(facts["root"], facts["root"][0, 0] ** 2, 0.0, ends=ends)
-        self._require_varying(own.spec.names[: own.spec.listed], data)
+        self._require_varying(own.spec.names[: own.spec.listed], data, isinstance(prior, Vague))
         regressors = Regressors(own, data, Known(1.0), normal_errors=False)
-        prior = beside_smooths(self.prior, own.spec, self.prior).resolved(regressors)
+        require_separable(prior.stated)
+        prior = beside_smooths(prior, own.spec, self.prior).resolved(regressors)
         bound = prior.bind(regressors)
+        prior.check(own.spec, bound)
+        for _, of_columns in prior.of_rows(regressors):
+            bound = bound.overridden(of_columns)
+        if self.centred and "Intercept" not in bound.flat_names:
+            raise BayesFormulaError(
+                f"{self.name}[Intercept] takes no prior: the columns of {self.name} are centred, and its level is a "
+                "parameter of the family. Name the slopes alone. A prior of σ goes in sigma=."
+            )
         centre = self._centre(regressors, design.spec.sampling is not None) if self.centred else None
         if centre is not None:
             bound = _centred(bound, centre)
@@ -137,9 +148,9 @@ class LinearPredictor:
             return damped_statistics(regressors, regressors.spec.terms, trims_skew=True).means
         return regressors.data.means
 
-    def _require_varying(self, names: Sequence[str], data: SufficientStatistics) -> None:
+    def _require_varying(self, names: Sequence[str], data: SufficientStatistics, vague: bool) -> None:
         faulty = [j for j in range(1, len(names)) if not data.sds[j]]
-        if isinstance(self.prior, Vague) and (found := first_dependency(data.x[:, : len(names)])):
+        if vague and (found := first_dependency(data.x[:, : len(names)])):
             faulty.append(found[0])
         if faulty:
             raise ImproperPosteriorError(

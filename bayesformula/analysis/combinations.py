@@ -102,10 +102,10 @@ def read_comparisons(text: str, names: Sequence[str], parameters: Sequence[str] 
 def position_of(name: str, names: Sequence[str], parameters: Sequence[str] = (), text: str = "") -> int:
     """Return the position of the coefficient that `name`, perhaps a part of `text`, spells."""
     found = _matches(name, names)
-    if len(found) == 1:
+    if len(found) == 1 and names[found[0]]:
         return found[0]
     # A factor by itself, or its baseline, is a common slip, and the nearest name a misleading cure.
-    stem = name.partition("[")[0]
+    stem = name.rpartition("[")[0] or name
     call = re.fullmatch(r"[\w.]+\((.+)\)", name)
     if other := _matches(name, parameters):
         remedy = f"Use derive({parameters[other[0]]!r}), whose result has probability()."
@@ -114,7 +114,7 @@ def position_of(name: str, names: Sequence[str], parameters: Sequence[str] = (),
     elif call and _matches(call[1], [*names, *parameters]):
         remedy = f"derive() takes exp, log, sqrt and abs of {call[1]!r}, and its result takes NumPy's other functions."
     else:
-        remedy = suggestion(name, names)
+        remedy = suggestion(name, filter(None, names))
     where = f" in {text!r}" if text.strip() not in ("", name) else ""
     raise BayesFormulaError(f"{name!r}{where} is not a coefficient of the model. {remedy}")
 

@@ -220,20 +220,38 @@ def _equal(ours: Floats, theirs: Floats) -> bool:
     return bool(np.all(np.abs(ours - theirs) <= 1e-9 * spread + 1e-13 * np.abs(ours)))
 
 
-def shared_columns(tests: Mapping[Hashable, Tests], orders: Mapping[Hashable, Integers]) -> dict[Hashable, Shared]:
-    """Return what all models share, for each under `PartialJZS`. Any other can share only its flat columns."""
-    models = {name: one.model for name, one in tests.items()}
-    partial = [name for name, one in tests.items() if one.partial]
-    if not partial:
-        return {}
-    spans, offsets = _compressed(models, orders)
-    names = {name: tuple(model.spec.names[j] for j in model.straight) for name, model in models.items()}
+def shared_columns(
+    tests: Mapping[Hashable, Tests], orders: Mapping[Hashable, Integers]
+) -> dict[Hashable, dict[str, Shared]]:
+    """Return what all models share in the main formula, and in each further one that is tested under `PartialJZS`."""
+    found: dict[Hashable, dict[str, Shared]] = {name: {} for name in tests}
+    for predictor in dict.fromkeys(["", *(predictor for one in tests.values() for predictor in one.further)]):
+        models = {name: one.model for name, one in tests.items() if not predictor or predictor in one.further}
+        partial = [name for name in models if tests[name].further.get(predictor, tests[name]).partial]
+        if len(models) < len(tests):  # some fit has no such formula, so all its slopes are tested
+            specs = {name: models[name].spec.of_predictor(predictor) for name in partial}
+            shared = {name: Shared.intercept(spec) for name, spec in specs.items()}
+        else:
+            shared = _shared_in(predictor, models, partial, orders) if partial else {}
+        for name, one in shared.items():
+            found[name][predictor] = one
+    return found
+
+
+def _shared_in(
+    predictor: str, models: Mapping[Hashable, Model], partial: list[Hashable], orders: Mapping[Hashable, Integers]
+) -> dict[Hashable, Shared]:
+    """Return that for one formula, in the `partial` models. Any other can share only its flat columns."""
+    designs = {name: model.design.of_predictor(predictor) for name, model in models.items()}
+    spans, offsets = _compressed(designs, orders)
+    names = {}
     for name, model in models.items():
-        if name not in partial:
+        if name in partial or predictor:
+            spans[name] = spans[name][:, model.straight(predictor)]
+            names[name] = tuple(designs[name].spec.names[j] for j in model.straight(predictor))
+        else:
             spans[name] = spans[name] @ model.predictors[""].bound.flat
             names[name] = model.predictors[""].bound.flat_names
-        else:
-            spans[name] = spans[name][:, model.straight]
     smallest = min(models, key=lambda name: (spans[name].shape[1], name in partial))
     common, labels = _intersection(spans[smallest], names[smallest], list(spans.values()))
     found = {}
@@ -241,18 +259,18 @@ def shared_columns(tests: Mapping[Hashable, Tests], orders: Mapping[Hashable, In
         # A smaller model's offset, as in `y ~ offset(x)` against `y ~ x`, is the value that is tested.
         gap = (offsets[smallest] - offsets[name])[:, None]
         centre = least_squares(spans[name], gap * _within(gap, spans[name]))[:, 0]
-        places = np.eye(len(models[name].spec.names))[:, models[name].straight]
+        places = np.eye(len(designs[name].spec.names))[:, models[name].straight(predictor)]
         found[name] = Shared(places @ centre, places @ least_squares(spans[name], common), labels)
     return found
 
 
 def _compressed(
-    models: Mapping[Hashable, Model], orders: Mapping[Hashable, Integers]
+    designs: Mapping[Hashable, Design], orders: Mapping[Hashable, Integers]
 ) -> tuple[dict[Hashable, Floats], dict[Hashable, Floats]]:
     """Each model's columns and offset, in a few rows that keep all their cross-products."""
-    columns = [np.column_stack([model.design.x(), model.design.offset])[orders[name]] for name, model in models.items()]
+    columns = [np.column_stack([design.x(), design.offset])[orders[name]] for name, design in designs.items()]
     ends = np.cumsum([part.shape[1] for part in columns])
-    parts = dict(zip(models, np.split(triangle(np.hstack(columns)), ends[:-1], axis=1), strict=True))
+    parts = dict(zip(designs, np.split(triangle(np.hstack(columns)), ends[:-1], axis=1), strict=True))
     return {name: part[:, :-1] for name, part in parts.items()}, {name: part[:, -1] for name, part in parts.items()}
 
 

@@ -147,9 +147,9 @@ def _evidence(
             if fit.untestable:
                 raise BayesFormulaError(fit.untestable)
         shared = shared_columns(tests, orders)
-        if cause := unshared_improper_part({name: one.beside(shared.get(name)) for name, one in tests.items()}, orders):
+        if cause := unshared_improper_part({name: one.beside(shared[name]) for name, one in tests.items()}, orders):
             raise BayesFormulaError(cause + (" Or pass prior='jzs'." if _comparable_under_jzs(fits, orders) else ""))
-        found = [evidence_of_y(one.whole(shared.get(name))) for name, one in tests.items()]
+        found = [evidence_of_y(one.whole(shared[name])) for name, one in tests.items()]
     except BayesFormulaError as refusal:
         warn(f"There are no Bayes factors, so log_bayes_factor and probability are NaN. {refusal}")
         return {name: np.full(len(fits), np.nan) for name in ("log_bayes_factor", "probability")}
@@ -211,7 +211,7 @@ def sensitivity(
     """
     model = tests.model
     multiples = list(_FEW if tests.cost.sampled else _FINE) if scales is None else _checked(scales)
-    asked = list(model.spec.terms if terms is None else terms)
+    asked = list(model.terms if terms is None else terms)
     testable = set(tests.testable)
     terms = [term for term in asked if term in testable] or [term for term in asked if term in tests.unsupported]
     if asked and not terms:
@@ -226,10 +226,10 @@ def sensitivity(
             found += widened.each(terms)
             advance(len(terms), len(multiples) * len(terms))
     index = pd.Index(multiples, dtype=float, name="scale")
-    columns = pd.Index([term.name for term in terms], name=heading(model.prior))
+    columns = pd.Index([term.name for term in terms], name=heading(tests.prior_of_all))
     values = np.reshape([(one.log, one.error) for one in found], (len(multiples), len(terms), 2))
     table, errors = (pd.DataFrame(values[..., part], index, columns) for part in range(2))
-    table.attrs = {"prior": str(model.prior), "error": errors.to_dict()}
+    table.attrs = {"prior": str(tests.prior_of_all), "error": errors.to_dict()}
     return table, notes_of(found)
 
 

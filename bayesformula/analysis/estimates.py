@@ -8,6 +8,7 @@ import pandas as pd
 from bayesformula.analysis.transforms import transformed
 from bayesformula.arguments import tail_probability
 from bayesformula.arrays import Floats
+from bayesformula.blocks.base import unprefixed
 from bayesformula.blocks.groups import group_block
 from bayesformula.distributions.draws import Draws, Marginals
 from bayesformula.distributions.pooled import pooled
@@ -51,6 +52,31 @@ def row_names(posterior: Posterior) -> list[str]:
     taken = set(posterior.model.spec.names)
     others = (f"{name} (parameter)" if name in taken else name for name in posterior.parameters())
     return [*posterior.model.exog_names, *others]
+
+
+def linear_rows(posterior: Posterior) -> list[str]:
+    """Return the `row_names` that a contrast or a hypothesis may name, with a blank in the place of each other one.
+
+    They are the coefficients and the rows of further formulas, also of one that has only its intercept.
+    """
+    model = posterior.model
+    further = (unprefixed(name, model.defaults)[0] or name.endswith("[Intercept]") for name in posterior.parameters())
+    named = [True] * len(model.listed) + list(further)
+    return [name if linear else "" for name, linear in zip(row_names(posterior), named, strict=True)]
+
+
+def on_coefficients(posterior: Posterior, model: Model, weights: Floats) -> Floats:
+    """Return combinations of a fit's rows as those of β, in its own `model` or in that of a test."""
+    found, p = np.zeros((len(weights), model.width)), len(model.listed)
+    found[:, model.listed] = weights[:, :p]
+    for j in p + np.flatnonzero(weights[:, p:].any(axis=0)):
+        if (position := model.position(row := row_names(posterior)[j])) is None:
+            raise BayesFormulaError(
+                f"{row!r} is a scale or a level, whose prior suits no test. An inequality has a probability, and "
+                "bayes_factor(drop=) tests a term."
+            )
+        found[:, position] = weights[:, j]
+    return found
 
 
 def coefficients(posterior: Posterior) -> Marginals:
@@ -132,7 +158,7 @@ def inclusion(posterior: Posterior) -> pd.DataFrame:
             f"inclusion needs a prior that can leave terms out, not {model.prior}. Use prior='spikeslab', or bma()."
         )
     columns = {name: values for name, values in posterior.inclusion._asdict().items() if values is not None}
-    return pd.DataFrame(columns, index=[term.name for term in model.spec.terms])
+    return pd.DataFrame(columns, index=[term.name for term in model.terms])
 
 
 def best_models(posterior: Posterior, top: int) -> BestModels:

@@ -120,26 +120,31 @@ def _has_interior(region: Region) -> bool:
 
 
 def log_bayes_factor(
-    posterior: Posterior, statement: str, zeros: list[Combination], region: Region
+    posterior: Posterior, statement: str, rows: Floats, values: Floats, region: Region
 ) -> tuple[LogEstimate, float, tuple[str, ...]]:
     """Return a statement's log Bayes factor against its complement, its prior log odds, and notes on them.
 
-    For inequalities alone it is their posterior odds over their prior odds (Klugkist, Laudy and Hoijtink, 2005).
+    It has the equalities ``rows @ β = values``. For inequalities alone it is their posterior odds over their prior
+    odds (Klugkist, Laudy and Hoijtink, 2005).
     """
-    if zeros:
-        factor, notes = _equality(posterior, statement, zeros, region)
+    if len(rows):
+        factor, notes = _equality(posterior, statement, rows, values, region)
         return factor, 0.0, notes
     before, notes = _prior_odds(posterior.model, posterior, region)
     return posterior.log_odds(region).minus(before), before.log, notes
 
 
 def _equality(
-    full: Posterior, statement: str, zeros: list[Combination], region: Region
+    full: Posterior, statement: str, rows: Floats, values: Floats, region: Region
 ) -> tuple[LogEstimate, tuple[str, ...]]:
     """The constrained model over the full one, times the change in the probability of any inequalities."""
     model = full.model
-    rows, constants = as_arrays(zeros, model.width)
-    held = constrained(model, rows, -constants)
+    held = constrained(model, rows, values)
+    if held is None and rows[:, model.main_width :].any():
+        raise BayesFormulaError(
+            f"{statement!r} ties coefficients whose priors have scales of their own, which leaves the tied model "
+            "without a prior. Test it under normal ones, as in prior={('x', 'zero[x]'): priors.Normal(sd=1)}."
+        )
     if held is None:
         raise BayesFormulaError(
             f"{statement!r} ties coefficients that each have a scale of their own under {model.prior}, "

@@ -136,7 +136,7 @@ def blm(
             refuse_wide_factors(design.spec)
         own.check(design)
         model = Model.of(design, own, prior, group_priors(group_prior, design.spec), sampling)
-        model.given_prior.check(design.spec, model.bound)
+        model.given_prior.check(design.spec, model.main_bound)
         model.require_proper()
         return model
 

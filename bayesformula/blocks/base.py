@@ -6,7 +6,7 @@ block owns some of those scales, as `size` unconstrained numbers θ. Its methods
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,6 +33,12 @@ def quantiles(log_density: Callable[[Floats], Floats], probabilities: Floats) ->
 def prefixed(predictor: str, name: str) -> str:
     """Return what a row or a term is called within a linear predictor: ``zero[x]``, or ``x`` in the main one."""
     return f"{predictor}[{name}]" if predictor else name
+
+
+def unprefixed(row: str, predictors: Iterable[str]) -> tuple[str, str]:
+    """Invert `prefixed`. A row that none of the `predictors` marks is the main formula's."""
+    marked = (name for name in predictors if row.startswith(f"{name}[") and row.endswith("]"))
+    return next(((name, row[len(name) + 1 : -1]) for name in marked), ("", row))
 
 
 class Conjugate(NamedTuple):

@@ -24,11 +24,7 @@ def across_categories(
     alike = (one for block in bound.blocks if not block.by_coefficient for one in _of_utilities(block, categories))
     whole = replace(whole, blocks=(*alike, *whole.blocks))
     for category, one in own:
-        columns = places[categories.index(category) - 1]
-        named = np.isin(places, columns[one.flat.any(axis=1) | dense(one.basis).any(axis=1)])
-        rest = whole.embedded(np.where(named, -1, places).ravel(), places.size)
-        rest = replace(rest, blocks=tuple(block for block in rest.blocks if abs(block.basis).sum()))
-        whole = joined([rest, one.embedded(columns, places.size)])
+        whole = whole.overridden(one.embedded(places[categories.index(category) - 1], places.size))
     return whole
 
 

@@ -282,6 +282,12 @@ class BoundPrior:
         blocks = tuple(replace(block, basis=moved @ block.basis) for block in self.blocks)
         return BoundPrior(moved @ self.centre, flat[:, remains], names, self.sigma, blocks)
 
+    def overridden(self, other: "BoundPrior") -> "BoundPrior":
+        """Return it with another prior for the coefficients which that one speaks of. The rest keep their margin."""
+        p, named = len(self.centre), other.flat.any(axis=1) | dense(other.basis).any(axis=1)
+        rest = self.embedded(np.where(named, -1, np.arange(p)), p)
+        return joined([replace(rest, blocks=tuple(block for block in rest.blocks if abs(block.basis).sum())), other])
+
 
 def joined(priors: Sequence[BoundPrior]) -> BoundPrior:
     """The prior of a sum of independent parts, such as priors on different columns that have been `embedded`."""

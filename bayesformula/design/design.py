@@ -265,6 +265,10 @@ class Design:
         """These rows under the fixed terms and the offsets of each further predictor, by its name."""
         return {name: replace(self, spec=self.spec.of_predictor(name)) for name in self.spec.further}
 
+    def of_predictor(self, name: str) -> "Design":
+        """Return these rows under one formula alone. The main one's name is empty."""
+        return self.further[name] if name else self
+
     def column(self, name: str) -> pd.Series:
         """One of the `columns` asked for, on all input rows, so that gaps can be seen."""
         return self.rows.unmasked[str(name)].series(self.rows.input_index)

@@ -3,13 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesformula.arrays import Floats, Integers
+from bayesformula.blocks.base import prefixed
 from bayesformula.design.factors import Coding, Factor
 from bayesformula.design.formula import MAX_COEFFICIENTS, Factors, too_wide
 
@@ -27,12 +28,19 @@ class Term:
     factors
         The names of its factors.
     columns
-        Its positions among the coefficients.
+        Its positions among its formula's coefficients.
+    predictor
+        The further formula that it is marked with, as in ``zero[x]``; empty for the main one.
     """
 
     name: str
     factors: tuple[str, ...]
     columns: range
+    predictor: str = ""
+
+    def within(self, predictor: str) -> "Term":
+        """Return a formula's own term as the whole model names it."""
+        return replace(self, name=prefixed(predictor, self.name), predictor=predictor)
 
     def contains(self, other: "Term") -> bool:
         """Whether this is an interaction of `other` with something more."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.arrays import Integers
-from bayesformula.blocks.base import prefixed
+from bayesformula.blocks.base import prefixed, unprefixed
 from bayesformula.design.batches import Source, open_source
 from bayesformula.design.columns import Column
 from bayesformula.design.factors import Factor, ResponseFactor, source_of
@@ -148,7 +148,8 @@ class Spec:
     @property
     def structure(self) -> Hashable:
         """It is equal for two sub-models of one model if they have the same columns, offsets and group terms."""
-        return frozenset(self.names), frozenset(self.offsets), frozenset(self.groups)
+        further = frozenset((name, one.layout.names) for name, one in self.stated_further.items())
+        return frozenset(self.names), frozenset(self.offsets), frozenset(self.groups), further
 
     def span(self, predictor: str) -> slice:
         """Return where a predictor's coefficients lie among those of all, which begin with the main formula's."""
@@ -174,11 +175,29 @@ class Spec:
     def repeated(self, predictors: Iterable[str]) -> "Spec":
         """Return it with further predictors that have the main formula's terms, but not its offsets."""
         main = [term for term in self.groups if not term.predictor]
-        terms = [term.factors for term in self.terms]
-        text = " + ".join(["~ 1", *(source_of(term, self.factors) for term in terms)])
-        added = dict.fromkeys(predictors, Further(text, Layout.of(terms, True, self.factors), ()))
+        added = dict.fromkeys(predictors, self._further(self.terms, ()))
         groups = (*self.groups, *(term.within(name) for name in added for term in main))
         return replace(self, further={**self.further, **added}, groups=groups)
+
+    def terms_of(self, predictors: Iterable[str]) -> list[Term]:
+        """Return the fixed terms of the main formula, and then those of some further ones."""
+        return [*self.terms, *(term.within(name) for name in predictors for term in self.further[name].layout.terms)]
+
+    def columns_named(self, term: Term) -> list[str]:
+        """Return the names of a fixed term's columns, marked as the term is."""
+        return [prefixed(term.predictor, self.of_predictor(term.predictor).names[j]) for j in term.columns]
+
+    def further_without(self, dropped: Collection[Term | GroupTerm]) -> dict[str, Further]:
+        """Return the `further` formulas less some fixed terms."""
+        further = dict(self.further)
+        for name in {term.predictor for term in dropped if isinstance(term, Term)} - {""}:
+            kept = [term for term in further[name].layout.terms if term.within(name) not in dropped]
+            further[name] = self._further(kept, further[name].offsets)
+        return further
+
+    def _further(self, terms: Sequence[Term], offsets: tuple[str, ...]) -> Further:
+        text = " + ".join(["~ 1", *(source_of(term.factors, self.factors) for term in terms)])
+        return Further(text, Layout.of([term.factors for term in terms], True, self.factors), offsets)
 
     def by_category(self, categories: tuple[str, ...]) -> "Spec":
         """Return it with the main formula repeated for the log odds of each category against the first.
@@ -305,22 +324,22 @@ class Spec:
             factors[label] = replace(factors[label], recipe=recipe)
         return replace(self, factors=factors)
 
-    def term(self, text: str) -> Term | GroupTerm:
-        """The term that `text` names.
+    def term(self, text: str, predictors: Collection[str] = ()) -> Term | GroupTerm:
+        """Return the term that `text` names: a group term, or a fixed one of the main formula or of some `predictors`.
 
         Spacing and the order within an interaction do not matter, and ``g`` finds ``C(g)`` if nothing else
         is meant.
         """
-        every: list[Term | GroupTerm] = [
-            *self.terms,
-            *(one for one in self.groups if one.category or not self.categories),
-        ]
-        found = terms_named(str(text), every, self.factors)
+        groups = [one for one in self.groups if one.category or not self.categories]
+        predictor, own = unprefixed(str(text).strip(), predictors)
+        further = terms_named(own, self.further[predictor].layout.terms, self.factors) if predictor else []
+        found = [term.within(predictor) for term in further]
+        found = found or terms_named(str(text), [*self.terms, *groups], self.factors)
         if len(found) == 1:
             return found[0]
         if found:
             raise BayesFormulaError(f"{text!r} may mean {' or '.join(t.name for t in found)}. Name one.")
-        names = [term.name for term in every]
+        names = [term.name for term in self.terms_of(predictors)] + [term.name for term in groups]
         raise BayesFormulaError(f"The model {self.formula!r} has no term {text!r}. {suggestion(text, names)}")
 
     def _refuse_unseen(self, rows: Rows, codes: Mapping[str, Integers]) -> None:

@@ -444,6 +444,10 @@ class Family(Described, ABC):
         """Return it with the prior on σ that a prior's ``sigma=`` names."""
         raise BayesFormulaError(f"The prior has sigma={sigma}, but {self} takes none. Leave sigma out.")
 
+    def stacked(self, design: Design) -> "Family":
+        """Return it in the form that has all its predictors' coefficients in β, as their priors and tests need."""
+        return self
+
     def with_noise(self, noise: Sequence[Noise]) -> "Family":
         """Return it with the noise models of ``noise=``."""
         raise BayesFormulaError(f"noise={noise[0]} describes normal errors, which {self} does not have. Leave it out.")

@@ -11,11 +11,11 @@ from scipy import linalg
 
 from bayesformula import priors
 from bayesformula.arrays import Floats, Integers, placed
-from bayesformula.blocks.base import Block
+from bayesformula.blocks.base import Block, prefixed
 from bayesformula.blocks.categories import across_categories
 from bayesformula.blocks.groups import Group, group_block
 from bayesformula.blocks.prior import BoundPrior, joined
-from bayesformula.design import Design, GroupTerm, Spec, is_partitioned, not_on_partitions
+from bayesformula.design import Design, GroupTerm, Spec, Term, is_partitioned, not_on_partitions
 from bayesformula.design.batches import Batches
 from bayesformula.design.revising import extended
 from bayesformula.design.weights import Weighing
@@ -29,10 +29,10 @@ from bayesformula.model.doubts import formula_notes
 from bayesformula.model.groups import bind_group, differing_groupings, grouping_key
 from bayesformula.noise.sampling import Sampling
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
-from bayesformula.priors.base import Prior, Regressors, ends_of
-from bayesformula.priors.by_row import placed_by_row
+from bayesformula.priors.base import Prior, Regressors, Shared, ends_of
+from bayesformula.priors.by_row import by_prefix, placed_in_further, placed_in_main
 from bayesformula.priors.scales import Jeffreys
-from bayesformula.priors.smooths import beside_smooths, straightened
+from bayesformula.priors.smooths import straightened
 
 SAMPLE_ROWS = 20_000  # of a Dask frame, for checks and plots
 _FREE_OF_PRIOR = {"likelihood", "regressors", "further"}
@@ -51,6 +51,7 @@ class Model:
     stated_prior: Prior | None = None  # as the user gave it for the fit; related models do not change it
     tested_groupings: frozenset[frozenset[str]] = frozenset()  # those whose terms a Bayes factor weighs, by key
     stated_default: Prior | None = None  # in the place of the family's default prior, as a stored fit may have
+    further_priors: Mapping[str, Prior] = field(default_factory=dict)  # in the place of those predictors' defaults
 
     @classmethod
     def of(
@@ -114,6 +115,11 @@ class Model:
         """The main formula's prior, with the defaults that depend on the data filled in."""
         return self.given_prior.resolved(self.regressors)
 
+    @property
+    def stated(self) -> Prior:
+        """The prior of all the coefficients, as a user would write it."""
+        return self.stated_prior if self.stated_prior and self.further_priors else self.prior.stated
+
     @cached_property
     def predictors(self) -> Mapping[str, BoundPredictor]:
         """The linear predictors whose coefficients make up β, by name. The main formula's comes first, under ``""``."""
@@ -129,7 +135,23 @@ class Model:
         """The `predictors` after the main one. The family's others are a part of its θ, or share the main prior."""
         declared = {one.name: one for one in self.family.predictors}
         rows = partial(self.family.informing, self.design)
-        return {name: declared[name].bind(rows(name)) for name in self.likelihood.further if declared}
+        return {
+            name: declared[name].bind(rows(name), self.prior_of(name)) for name in self.likelihood.further if declared
+        }
+
+    @cached_property
+    def defaults(self) -> dict[str, Prior]:
+        """The default prior of each further formula, by its name."""
+        return {one.name: one.prior for one in self.family.predictors}
+
+    def prior_of(self, predictor: str) -> Prior:
+        """Return the prior of one formula, before it meets the data."""
+        return self.further_priors.get(predictor, self.defaults[predictor]) if predictor else self.given_prior
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """The fixed terms of all the formulas."""
+        return self.spec.terms_of(self.defaults)
 
     @cached_property
     def width(self) -> int:
@@ -170,6 +192,11 @@ class Model:
         """Where the coefficients that results list lie in β: the main formula's, but for those of smooths."""
         return np.flatnonzero(np.tile(np.arange(len(self.spec.names)) < self.spec.listed, self.spec.log_odds))
 
+    def position(self, row: str) -> int | None:
+        """Return where in β a further formula's row lies; None if it is a scale, a level or a part of θ."""
+        levels = {prefixed(name, "Intercept") for name, one in self.further.items() if one.centred}
+        return self.names.index(row, self.main_width) if row in set(self.names[self.main_width :]) - levels else None
+
     def listed_of(self, columns: Sequence[int]) -> Integers:
         """Return which of the `listed` coefficients belong to some columns of the main formula."""
         return np.flatnonzero(np.isin(self.listed % max(len(self.spec.names), 1), columns))
@@ -204,10 +231,12 @@ class Model:
         main = linear_predictor(self.design, draws.coefficients, draws.effects)
         return with_further(main, self.design, self.likelihood.further, draws)
 
-    @cached_property
-    def straight(self) -> Integers:
-        """The columns that are not the bends of smooths. Tests share or drop these, and bends keep their prior."""
-        return straightened(self.regressors)[1] if self.spec.smooths else np.arange(len(self.spec.names))
+    def straight(self, predictor: str = "") -> Integers:
+        """Return a formula's columns but for the penalised ones of smooths, which keep their prior in a test."""
+        spec = self.spec.of_predictor(predictor)
+        if not spec.smooths:
+            return np.arange(len(spec.names))
+        return straightened(self.further[predictor].regressors if predictor else self.regressors)[1]
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:
@@ -261,14 +290,29 @@ class Model:
     # Related models
 
     def under(self, prior: Prior) -> "Model":
-        """The same rows and terms under another prior. The prior on σ stays, unless it names its own."""
+        """Return the model under another prior. Those of σ and of further formulas stay, unless it names them."""
         family = self.family if prior.sigma is None else self.family.with_sigma(prior.sigma)
-        default = self.default_prior
-        whole = beside_smooths(placed_by_row(prior, self.spec, default), self.spec, default)
-        model = replace(self, family=family, given_prior=whole)
+        parts = by_prefix(prior, self.spec, self.defaults) if self.defaults else {"": prior}
+        main = placed_in_main(parts.pop("", self.default_prior), self.spec, self.default_prior)
+        model = replace(self, family=family, given_prior=main)
         if family is self.family:  # then these parts, which know nothing of the prior, need not be bound again
             vars(model).update({name: vars(self)[name] for name in vars(self).keys() & _FREE_OF_PRIOR})
-        return model
+        return model.with_further({name: self.placed(name, one) for name, one in parts.items()})
+
+    def placed(self, predictor: str, prior: Prior) -> Prior:
+        """Return a prior as that of a further formula, whose terms it names without their prefix."""
+        return placed_in_further(prior, predictor, self.spec.of_predictor(predictor), self.defaults[predictor])
+
+    def with_further(self, priors: Mapping[str, Prior]) -> "Model":
+        """Return the model with other priors for some further formulas, which have been `placed`."""
+        if not priors:
+            return self
+        return replace(self, family=self.family.stacked(self.design), further_priors={**self.further_priors, **priors})
+
+    def beside(self, shared: Mapping[str, Shared]) -> "Model":
+        """Return the larger model of a test, given what some of its formulas have in common with the smaller one's."""
+        priors = {name: self.prior_of(name).beside(one) for name, one in shared.items() if self.prior_of(name).partial}
+        return (self.under(priors.pop("")) if "" in priors else self).with_further(priors)
 
     def against(self, others: Sequence["Model"]) -> "Model":
         """Return the model with the default priors that suit a Bayes factor against some others.
@@ -288,7 +332,9 @@ class Model:
         columns = self.columns_of(design.spec)
         statistics = statistics_of(design, self.family) if columns is None else self.statistics.select(columns)
         prior = self.prior.marginal(self.spec, design.spec)
-        return replace(self, design=design, given_prior=prior, statistics=statistics)
+        specs = {name: (self.spec.of_predictor(name), design.spec.of_predictor(name)) for name in self.further_priors}
+        further = {name: self.further_priors[name].marginal(*pair) for name, pair in specs.items()}
+        return replace(self, design=design, given_prior=prior, statistics=statistics, further_priors=further)
 
     def require_proper(self) -> None:
         """Refuse rows that leave the family's posterior improper under this prior."""
@@ -299,10 +345,12 @@ class Model:
         model = replace(self, design=design, statistics=statistics_of(design, self.family))
         return model.under(self.given_prior.stated)
 
-    def columns_of(self, part: Spec) -> list[int] | None:
-        """Return where another spec's columns lie among these, or None if some are new or the offsets differ."""
-        found = [self._positions.get(name, -1) for name in part.names]
-        return None if -1 in found or set(part.offsets) != set(self.spec.offsets) else found
+    def columns_of(self, part: Spec, predictor: str = "") -> list[int] | None:
+        """Return where another spec's columns lie in one formula, or None if some are new or the offsets differ."""
+        ours, theirs = self.spec.of_predictor(predictor), part.of_predictor(predictor)
+        positions = {name: j for j, name in enumerate(ours.names)}
+        found = [positions.get(name, -1) for name in theirs.names]
+        return None if -1 in found or set(theirs.offsets) != set(ours.offsets) else found
 
     def extended(self, rows: object, weights: object) -> "Model":
         """The same model with more rows. Unless they bring new levels, the old ones are not read again."""
@@ -328,7 +376,7 @@ class Model:
             latest = Design(design.spec, Batches(design.batches.parts[-1:]))
             statistics = statistics.merged(statistics_of(latest, self.family))
         family = self.family.stated.for_response(design) if design.spec.has_process else self.family
-        return replace(self, design=design, family=family, statistics=statistics)
+        return replace(self, design=design, family=family, statistics=statistics).with_further(self.further_priors)
 
     def excerpt(self) -> "Model":
         """Rows in memory that each count once, with the prior that all the rows gave."""
@@ -337,10 +385,6 @@ class Model:
         if copies is not None:
             sample = Design.of(sample.spec, replace(sample.rows.take(_in_proportion(copies)), weights=None))
         return _Excerpt(sample, self.family, self.given_prior, self.group_priors, self.statistics, whole=self)
-
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {name: j for j, name in enumerate(self.spec.names)}
 
 
 def weighing_of(family: Family, sampling: Sampling | None) -> Weighing:

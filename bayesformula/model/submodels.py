@@ -1,6 +1,6 @@
 """The smaller models of a test: those with fewer terms, and those whose coefficients are held to linear equalities."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from bayesformula.arrays import Booleans, Floats, Integers, placed
-from bayesformula.blocks.base import ScalePrior
+from bayesformula.blocks.base import ScalePrior, prefixed
 from bayesformula.blocks.prior import BoundPrior, dense
 from bayesformula.blocks.variances import Variances
 from bayesformula.design import Design, GroupTerm, Spec, Term
@@ -28,35 +28,45 @@ _SECONDS_PER_PRODUCT = 1e-10  # in the cross-products
 
 
 def containing(spec: Spec, term: Term) -> list[Term]:
-    """The interactions that contain a term."""
-    return [other for other in spec.interactions if other.contains(term)]
+    """Return the interactions that contain a term, in its own formula."""
+    interactions = spec.of_predictor(term.predictor).interactions
+    return [other.within(term.predictor) for other in interactions if set(term.factors) < set(other.factors)]
 
 
-def keeping(model: Model, terms: Sequence[Term], groups: Sequence[GroupTerm] | None = None) -> Design:
-    """Return the design with only these terms, and by default all group terms."""
-    groups = model.spec.groups if groups is None else groups
-    design = model.design.restricted(terms, intercept=model.spec.intercept, groups=groups)
-    if "Intercept" in model.bound.flat_names and not model.spec.intercept:
+def lacking(model: Model, dropped: Collection[Term | GroupTerm]) -> Design:
+    """Return the design without some terms, of any of the formulas."""
+    spec = model.spec
+    terms, groups = (
+        [one for one in spec.terms if one not in dropped],
+        [one for one in spec.groups if one not in dropped],
+    )
+    whole = model.design.with_spec(further=spec.further_without(dropped))
+    design = whole.restricted(terms, intercept=spec.intercept, groups=groups)
+    if not spec.intercept and "Intercept" in model.bound.flat_names:
         # The prior found a constant among the columns, as in `0 + g`. Dropping g must not take it away.
         columns = model.columns_of(design.spec)
         statistics = statistics_of(design, model.family) if columns is None else model.statistics.select(columns)
         if statistics.constant is None:
-            return model.design.restricted(terms, intercept=True, groups=groups)
+            return whole.restricted(terms, intercept=True, groups=groups)
     return design
 
 
 def without(model: Model, drop: str | Sequence[str]) -> Design:
     """Return the design without the terms that are named."""
-    spec = model.spec
-    dropped = [spec.term(name) for name in (drop if isinstance(drop, list | tuple) else [str(drop)])]
-    kept = [term for term in spec.terms if term not in dropped]
-    for term in dropped:
-        if isinstance(term, Term) and (names := [other.name for other in kept if other.contains(term)]):
+    asked = drop if isinstance(drop, list | tuple) else [str(drop)]
+    dropped = [model.spec.term(name, model.defaults) for name in asked]
+    for term in (term for term in dropped if isinstance(term, Term)):
+        if names := [other.name for other in containing(model.spec, term) if other not in dropped]:
             raise BayesFormulaError(
                 f"Cannot drop {term.name!r} while {quoted(names)} still contains it. "
                 f"Use drop={[term.name, *names]!r}, or see bayes_factors()."
             )
-    return keeping(model, kept, [term for term in spec.groups if term not in dropped])
+    return lacking(model, dropped)
+
+
+def changed(model: Model, part: Spec) -> list[str]:
+    """Name the further formulas in which a sub-model has other columns."""
+    return [name for name in model.defaults if part.further[name].layout.names != model.spec.further[name].layout.names]
 
 
 def nested(model: Model, formula: str) -> Design:
@@ -76,7 +86,7 @@ def nested(model: Model, formula: str) -> Design:
     ]
     if model.columns_of(design.spec) is None:
         both, names = _straight_side_by_side(model, design)
-        p = len(model.straight)
+        p = len(model.straight())
         own = rank(both[:, :p])
         if rank(both) > own:
             names = (*names, "its offset")
@@ -89,32 +99,50 @@ def nested(model: Model, formula: str) -> Design:
     return design
 
 
-def shared_with(model: Model, part: Design) -> Shared:
-    """The coefficients of the model that reproduce a sub-model's columns and offset."""
-    p = len(model.spec.names)
-    columns = model.columns_of(part.spec)
+def shared_with(model: Model, part: Design, predictor: str = "") -> Shared:
+    """Return the coefficients of one formula that reproduce a sub-model's columns and offset."""
+    p, spec, ours = (
+        len(model.spec.of_predictor(predictor).names),
+        part.spec.of_predictor(predictor),
+        model.straight(predictor),
+    )
+    columns = model.columns_of(part.spec, predictor)
     if columns is not None:
-        theirs = model.submodel(part).straight if part.spec.smooths else range(len(columns))
-        if np.isin(kept := [columns[j] for j in theirs], model.straight).all():
-            return Shared(np.zeros(p), np.eye(p)[:, kept], tuple(part.spec.names[j] for j in theirs))
-    both, names = _straight_side_by_side(model, part)
+        theirs = _straight(model, part, predictor)
+        if np.isin(kept := [columns[j] for j in theirs], ours).all():
+            return Shared(np.zeros(p), np.eye(p)[:, kept], tuple(spec.names[j] for j in theirs))
+    both, names = _straight_side_by_side(model, part, predictor)
     coefficients = np.zeros((p, len(names) + 1))
-    coefficients[model.straight] = least_squares(*np.hsplit(both, [len(model.straight)]))
+    coefficients[ours] = least_squares(*np.hsplit(both, [len(ours)]))
     return Shared(coefficients[:, -1], coefficients[:, :-1], names)
 
 
+def shared_by_formula(model: Model, part: Design) -> dict[str, Shared]:
+    """Return `shared_with` for the main formula, and for each further one that has `changed`."""
+    return {name: shared_with(model, part, name) for name in ("", *changed(model, part.spec))}
+
+
+def stacked(model: Model, shared: Mapping[str, Shared]) -> Shared:
+    """Return what two models share in all of β. That is the whole of any further formula that is not named."""
+    further = {name: shared.get(name) or Shared.everything(model.spec.of_predictor(name)) for name in model.further}
+    parts = [("", shared[""])] * model.spec.log_odds + list(further.items())
+    names = tuple(prefixed(predictor, name) for predictor, one in parts for name in one.names)
+    directions = linalg.block_diag(*(one.directions for _, one in parts))
+    return Shared(np.concatenate([one.centre for _, one in parts]), directions, names)
+
+
 def prior_within(model: Model, part: Model) -> BoundPrior | None:
-    """Return a sub-model's prior in terms of the model's own β, or None if its further predictors are others."""
-    copies, further = model.spec.log_odds, model.width - model.main_width
-    if part.width - part.main_width != further:
+    """Return a sub-model's prior in terms of the model's own β, or None if it has other smooths or predictors."""
+    if part.further.keys() != model.further.keys():
         return None
+    bound = part.bound
     if part.spec.structure == model.spec.structure:
-        return part.bound
-    shared, bound = shared_with(model, part.design), part.bound
-    moved = linalg.block_diag(*[shared.directions] * copies, np.eye(further))
+        return bound
+    centre, moved, _ = stacked(model, shared_by_formula(model, part.design))
+    if moved.shape[1] != part.width:
+        return None
     blocks = tuple(replace(block, basis=moved @ dense(block.basis)) for block in bound.blocks)
-    centre = np.append(np.tile(shared.centre, copies), np.zeros(further)) + moved @ bound.centre
-    return replace(bound, centre=centre, flat=moved @ bound.flat, blocks=blocks)
+    return replace(bound, centre=centre + moved @ bound.centre, flat=moved @ bound.flat, blocks=blocks)
 
 
 def may_recode(model: Model) -> bool:
@@ -138,12 +166,21 @@ def seconds(model: Model) -> float:
     return _SECONDS_PER_MODEL + _SECONDS_PER_TERM * len(model.spec.terms) + recoding
 
 
-def _straight_side_by_side(model: Model, part: Design) -> tuple[np.ndarray, tuple[str, ...]]:
+def _straight(model: Model, part: Design, predictor: str) -> Integers:
+    """Return a sub-model's `straight` columns, without building it unless it has smooths."""
+    spec = part.spec.of_predictor(predictor)
+    return model.submodel(part).straight(predictor) if spec.smooths else np.arange(len(spec.names))
+
+
+def _straight_side_by_side(model: Model, part: Design, predictor: str = "") -> tuple[np.ndarray, tuple[str, ...]]:
     """Return both models' columns less the penalised ones of smooths, and the names of the sub-model's."""
-    p = len(model.spec.names)
-    theirs = model.submodel(part).straight if part.spec.smooths else np.arange(len(part.spec.names))
-    both = _side_by_side(model.spec, part)[:, [*model.straight, *(p + theirs), -1]]
-    return both, tuple(part.spec.names[j] for j in theirs)
+    full, own, theirs = (
+        model.spec.of_predictor(predictor),
+        part.of_predictor(predictor),
+        _straight(model, part, predictor),
+    )
+    both = _side_by_side(full, own)[:, [*model.straight(predictor), *(len(full.names) + theirs), -1]]
+    return both, tuple(own.spec.names[j] for j in theirs)
 
 
 def _side_by_side(full: Spec, part: Design) -> np.ndarray:
@@ -169,6 +206,9 @@ def constrained(model: Model, rows: Floats, values: Floats) -> Model | None:
     """
     loadings = rows @ model.bound.basis
     sets = model.bound.variances.sharing(loadings.shape[1])
+    for block, part in zip(model.bound.blocks, model.bound.placed, strict=True):
+        if block.by_coefficient and block.variances.fixed and not block.scaled:  # no scale sets these apart
+            sets[part.z] = -1
     used = np.abs(loadings) > 1e-9 * np.abs(loadings).max(axis=1, keepdims=True)
     loadings = np.where(used, loadings, 0.0)
     members = [np.flatnonzero((sets == label) & used.any(axis=0)) for label in np.unique(sets[used.any(axis=0)])]
@@ -181,23 +221,27 @@ def constrained(model: Model, rows: Floats, values: Floats) -> Model | None:
     bound = replace(bound, blocks=tuple(blocks))
     if model.prior.spans_only and model.spec.log_odds == 1:
         p = len(model.spec.names)
-        bound = replace(bound, centre=np.append(_nearest_zero(model, rows[:, :p], values), bound.centre[p:]))
+        bound = replace(bound, centre=np.append(_nearest_zero(model.statistics, rows[:, :p], values), bound.centre[p:]))
     return rebound(model, bound)
 
 
-def unnamed(model: Model, equalities: Floats, values: Floats, inequalities: Floats) -> Shared:
-    """Return the main coefficients that change no combination of a hypothesis, about a point where it holds."""
-    p, copies = len(model.spec.names), model.spec.log_odds
-    named = np.vstack([equalities, inequalities])[:, : model.main_width].reshape(
-        -1, p
-    )  # a term is tested in all categories
+def unnamed(model: Model, equalities: Floats, values: Floats, inequalities: Floats, predictor: str) -> Shared:
+    """Return one formula's coefficients that change no combination of a hypothesis, about a point where it holds."""
+    spec, span = (
+        model.spec.of_predictor(predictor),
+        model.spec.span(predictor) if predictor else slice(model.main_width),
+    )
+    named = np.vstack([equalities, inequalities])[:, span].reshape(-1, len(spec.names))  # of all the categories
     k = _rank(named)
     _, upper, order = linalg.qr(unit_columns(named.T)[0].T, mode="economic", pivoting=True)
     directions = np.zeros((len(order), len(order) - k))
     directions[order[k:]] = np.eye(len(order) - k)
     directions[order[:k]] = -solve_upper(upper[:k, :k], upper[:k, k:])
-    centre = _nearest_zero(model, equalities[:, :p], values) if len(values) and copies == 1 else np.zeros(len(order))
-    return Shared(centre, directions, tuple(model.spec.names[j] for j in order[k:]))
+    centre = np.zeros(len(order))
+    if len(values) and model.spec.log_odds == 1:
+        data = model.further[predictor].regressors.data if predictor else model.statistics
+        centre = _nearest_zero(data, equalities[:, span], values)
+    return Shared(centre, directions, tuple(spec.names[j] for j in order[k:]))
 
 
 def involves_flat(model: Model, rows: Floats) -> Booleans:
@@ -253,9 +297,9 @@ def _without(bound: BoundPrior, rows: Floats, values: Floats, lost: list[tuple[I
     return replace(bound, centre=centre, blocks=tuple(blocks))
 
 
-def _nearest_zero(model: Model, rows: Floats, values: Floats) -> Floats:
+def _nearest_zero(data: SufficientStatistics, rows: Floats, values: Floats) -> Floats:
     """The β with ``rows @ β = values`` that is shortest once the columns are standardised."""
-    sds = np.where(model.statistics.sds > 0, model.statistics.sds, 1.0)
+    sds = np.where(data.sds > 0, data.sds, 1.0)
     return _shortest(rows / sds, values) / sds
 
 

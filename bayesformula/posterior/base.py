@@ -345,11 +345,11 @@ def inclusion_of(model: Model, local: Floats) -> Inclusion | None:
     bound = model.bound
     if not bound.variances.selects:
         return None
-    chances = np.ones((2, model.width))
+    chances = np.ones((2, model.spec.span(["", *model.spec.further][-1]).stop))
     for block, part in zip(bound.blocks, bound.placed, strict=True):
         if isinstance(block.variances, Inclusions):
             columns, coordinates = block.basis.nonzero()
             chances[0, columns] = block.variances.inclusion or 0.5
             chances[1, columns] = local[:, part.local].mean(axis=0)[block.variances.sharing(block.k)[coordinates]]
-    prior, posterior = chances[:, [term.columns[0] for term in model.spec.terms]]
+    prior, posterior = chances[:, [model.spec.span(term.predictor).start + term.columns[0] for term in model.terms]]
     return Inclusion(prior, posterior)

@@ -94,7 +94,7 @@ def _contents(posterior: Posterior, title: str | None, asked: Mapping[str, Answe
         "r_squared": [share.text for share in summary.r_squared(posterior).values()],
         "cautions": [*cautions, *footnotes.cautions(further | {"": []})],
         "estimates": summary.estimate_tables(posterior, frame, ALPHA),
-        "selects": posterior.inclusion is not None and bool(model.spec.terms),
+        "selects": posterior.inclusion is not None and bool(model.terms),
         "models": summary.model_table(posterior, _TOP) if posterior.best_models(1) else None,
         "link": model.family.link_function.name,
         "ratios": summary.ratio_tables(posterior, frame, ALPHA)[0] if has_ratios else None,
@@ -196,6 +196,8 @@ def _answer_section(heading: str, answer: Answer) -> dict[str, object]:
 def _description(posterior: Posterior) -> Iterator[Part]:
     model = posterior.model
     yield from posterior.describe()
+    for name, prior in ((name, model.further[name].prior) for name in model.further_priors):
+        yield Part(f"Coefficients of {name}", prior.lines(), [prior.describe(), "It takes the place of the default."])
     for name, regressors in {"": model.regressors, **{k: one.regressors for k, one in model.further.items()}}.items():
         if smooths := [term.name for term in regressors.spec.smooths]:
             yield Part(f"Smooths of {name}" if name else "Smooths", smooths, list(described(regressors)))
@@ -290,7 +292,7 @@ def evidence_section(posterior: Posterior) -> EvidenceSection:
 
 def _fill(made: EvidenceSection, posterior: Posterior) -> None:
     model = posterior.model
-    if not model.spec.terms:
+    if not model.terms:
         made.notes.append("The model has no fixed term to test.")
         return
     tests = submodel_tests(posterior)
@@ -309,7 +311,7 @@ def _fill(made: EvidenceSection, posterior: Posterior) -> None:
     made.table = summary.bayes_factor_table(tests, found)
     for term in sorted(found, key=lambda term: -found[term].log):
         made.readings.setdefault(summary.verdict(found[term].log), []).append(term)
-    made.tested_under = str(tests.prior)
+    made.tested_under = str(tests.prior_of_all)
     made.prior = "" if type(tests.prior) is type(model.prior) else tests.prior.describe()
     logs = [one.log for one in found.values()]
     if not tests.partial and min(logs) < -np.log(3) and max(logs) > np.log(100):

@@ -66,6 +66,7 @@ def _header(posterior: Posterior) -> list[tuple[str, Cell]]:
     facts += [
         ("Formula", formula(model)),
         *(("Prior", line) for line in model.prior.lines()),
+        *((f"Prior of {name}", line) for name in model.further_priors for line in model.further[name].prior.lines()),
         *model.likelihood.facts().items(),
     ]
     if design.counts.missing:
@@ -227,7 +228,8 @@ def cautions(posterior: Posterior, frame: pd.DataFrame) -> list[str]:
             "not exist. Read the intervals, which hold."
         )
     said += [*model.family.cautions(), *model.likelihood.cautions(estimates.r_squared(posterior))]
-    said += [*overdispersion(posterior), *weight_cautions(model), *_many_dropped(model), *model.given_prior.cautions()]
+    said += [*overdispersion(posterior), *weight_cautions(model), *_many_dropped(model)]
+    said += [text for name in ("", *model.further_priors) for text in model.prior_of(name).cautions()]
     return list(dict.fromkeys(said))
 
 
@@ -247,7 +249,7 @@ def _evidence(posterior: Posterior, top: int) -> tuple[list[Table], list[str]]:
     if posterior.best_models(1):
         table, notes = model_table(posterior, top)
         return [table], notes
-    if posterior.untestable or not posterior.model.spec.terms:
+    if posterior.untestable or not posterior.model.terms:
         return [], [posterior.untestable] if posterior.untestable else []
     try:
         tests = submodel_tests(posterior).quick
@@ -287,7 +289,7 @@ def weight_cautions(model: Model) -> list[str]:
 
 def inclusion_table(posterior: Posterior) -> list[Table]:
     """Return the table of the terms' inclusion, or none unless terms can be left out."""
-    if posterior.inclusion is None or not posterior.model.spec.terms:
+    if posterior.inclusion is None or not posterior.model.terms:
         return []
     frame = estimates.inclusion(posterior)
     settled = frame["prior"].isin([0, 1])
@@ -345,13 +347,13 @@ def bayes_factor_table(tests: Tests, found: dict[str, LogEstimate]) -> Table:
     }
     if any(one.error for one in found.values()):
         columns["error"] = [numbers.fixed(one.error, 2) for one in found.values()]
-    return Table.of(found, columns, f"Bayes factors for each term, under {tests.prior}")
+    return Table.of(found, columns, f"Bayes factors for each term, under {tests.prior_of_all}")
 
 
 def bayes_factor_notes(model: Model, tests: Tests, found: dict[str, LogEstimate]) -> list[str]:
     """What the table compares, and what it lacks."""
     said = []
-    if found and any(containing(model.spec, term) for term in model.spec.terms):
+    if found and any(containing(model.spec, term) for term in model.terms):
         said.append("Interactions that contain a term are left out of its test.")
     if found and type(tests.prior.stated) is not type(model.prior.stated):
         proper = model.predictors[""].bound.blocks
@@ -359,7 +361,8 @@ def bayes_factor_notes(model: Model, tests: Tests, found: dict[str, LogEstimate]
         said.append(f"Estimates use {model.prior}; {reason}.")
     if unsupported := [term.name for term in tests.unsupported]:
         said.append(f"No Bayes factor for {quoted(unsupported, 4)}: too few clusters bear on its coefficients.")
-    if flat := [term.name for term in model.spec.terms if term.name not in {*found, *unsupported}]:
+    terms = model.spec.terms_of(model.further)
+    if flat := [term.name for term in terms if term.name not in {*found, *unsupported}]:
         said.append(
             f"No Bayes factor for {quoted(flat, 4)}: the test would drop a coefficient whose prior is flat. "
             "bayes_factors(prior='partialjzs') tests every term."

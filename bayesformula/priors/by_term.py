@@ -21,7 +21,7 @@ class Share(NamedTuple):
     prior: Prior
     label: str
     whole: bool = False  # whether the intercept is the prior's too, as it would be in a model of these terms alone
-    category: str = ""  # the one level of a categorical response for which it takes the place of the other shares
+    replaces: str = ""  # the one category, or the further formula, in which it takes the place of the other shares
     column: str = ""  # the one coefficient that it then speaks of, if not of all
 
     def present(self, spec: Spec) -> list[Term]:
@@ -59,7 +59,7 @@ class ByTerm(Prior):
         parts: dict[int, BoundPrior] = {}
         # Priors that depend on spans are made orthogonal to the flat columns of the others, so they come last.
         for position, share in sorted(enumerate(self.shares), key=lambda pair: pair[1].prior.spans_only):
-            if share.category:
+            if share.replaces:
                 continue
             part = parts[position] = self._bound(share, regressors)
             is_slope = [name != INTERCEPT.name or not regressors.spec.intercept for name in part.flat_names]
@@ -70,9 +70,9 @@ class ByTerm(Prior):
 
     def of_rows(self, regressors: Regressors) -> list[tuple[str, BoundPrior]]:
         found = []
-        for share in (share for share in self.shares if share.category):
+        for share in (share for share in self.shares if share.replaces):
             columns = [j if share.column in ("", name) else -1 for j, name in enumerate(regressors.spec.names)]
-            found.append((share.category, self._bound(share, regressors).embedded(np.array(columns), len(columns))))
+            found.append((share.replaces, self._bound(share, regressors).embedded(np.array(columns), len(columns))))
             share.prior.check(share.view(regressors.spec), found[-1][1])
         return found
 
@@ -101,7 +101,7 @@ class ByTerm(Prior):
         return self._with([share.prior.resolved(view) for share, view in zip(self.shares, views, strict=True)])
 
     def check(self, spec: Spec, bound: BoundPrior) -> None:
-        for share in (share for share in self.shares if not share.category):
+        for share in (share for share in self.shares if not share.replaces):
             view = share.view(spec)
             flat = tuple(name for name in bound.flat_names if name in view.names[view.intercept and not share.whole :])
             share.prior.check(view, replace(bound, flat_names=flat))

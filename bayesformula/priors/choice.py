@@ -1,6 +1,6 @@
 """What a ``prior=`` argument stands for: a prior, its name, or a mapping from terms to priors."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -80,6 +80,9 @@ class TermMapping(Prior):
             )
         object.__setattr__(self, "sigma", sigmas[0] if sigmas else None)
 
+    def __repr__(self) -> str:
+        return "{" + "; ".join(f"{', '.join(names)} ~ {prior}" for names, prior in self.entries) + "}"
+
     def bind(self, regressors: Regressors) -> BoundPrior:
         raise TypeError("A mapping is placed in a model before it is bound.")
 
@@ -106,31 +109,33 @@ class TermMapping(Prior):
                 flat += [term for term in terms if term != INTERCEPT.name]
                 flat_prior = flat_prior if prior.sigma is None else prior
             elif terms or prior.sigma is not None:
-                _require_separable(prior)
+                require_separable(prior)
                 shares.append(Share(tuple(terms), prior.placed(spec, default), _label(terms)))
         whole = not any(INTERCEPT.name in share.terms for share in shares)
         return ByTerm((Share(tuple(flat), flat_prior, _label(flat), whole), *shares))
 
 
-def term_name(name: str, spec: Spec) -> str:
-    """Return the name of the term that a key means, as the model spells it."""
+def term_name(name: str, spec: Spec, predictors: Collection[str] = ()) -> str:
+    """Return the name of the term that a key means, as the model spells it. A term's only column stands for it."""
     if name == _OTHERS or (name == INTERCEPT.name and spec.intercept):
         return name
+    alone = (term.name for term in spec.terms if spec.names[term.columns.start : term.columns.stop] == (name,))
     try:
-        term = spec.term(name)
+        term = spec.term(next(alone, name), predictors)
     except BayesFormulaError as unknown:
-        advice = ""
+        advice = " The prior of a group sd goes in group_prior=." * ("sd(" in name)
         if name in spec.names:
             advice = " It is one coefficient of a term, which priors.Normal(sd={...}) can name."
         raise BayesFormulaError(f"prior names {name!r}. {unknown}{advice}") from None
     if not isinstance(term, Term):
         raise BayesFormulaError(f"prior names the group term {term.name}. Its prior goes in group_prior=.")
-    if term in spec.smooths:
+    if spec.factors[term.factors[0]].smooth:
         raise BayesFormulaError(f"prior names {term.name}, but a smooth has a prior of its own. Leave that key out.")
     return term.name
 
 
-def _require_separable(prior: Prior) -> None:
+def require_separable(prior: Prior) -> None:
+    """Refuse a prior that can serve only a whole model."""
     if isinstance(prior, Ridge) and prior.penalty == "evidence":
         raise BayesFormulaError(
             "Ridge('evidence') chooses a penalty for a whole model, so it cannot be the prior of some terms. "

@@ -10,8 +10,13 @@ from scipy import special
 
 from bayesformula.analysis.combinations import as_arrays, read_comparisons
 from bayesformula.analysis.comparison import evidence_of_y
+from bayesformula.analysis.effects.derived import combined
+from bayesformula.analysis.estimates import linear_rows, on_coefficients
 from bayesformula.analysis.hypotheses import ContradictionError, flat_reason, log_bayes_factor, simplified
-from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted, warn, warn_of
+from bayesformula.blocks.base import unprefixed
+from bayesformula.design import Term
+from bayesformula.distributions.region import Region
+from bayesformula.errors import BayesFormulaError, quoted, warn, warn_of
 from bayesformula.model import submodels
 from bayesformula.model.submodels import unnamed
 from bayesformula.numerics.log_estimate import DOUBTFUL_ERROR, LogEstimate, notes_of
@@ -71,7 +76,8 @@ def marginal_evidence(posterior: Posterior) -> LogEstimate:
             "Use bayes_factor(), in which they cancel."
         )
     posterior.require_likelihood("A marginal likelihood")
-    if flat := [name for name in posterior.model.main_bound.flat_names if name != "Intercept"]:
+    model = posterior.model
+    if flat := [name for name in model.bound.flat_names if unprefixed(name, model.defaults)[1] != "Intercept"]:
         raise BayesFormulaError(
             f"There is no marginal likelihood while {quoted(flat)} have flat priors. Fit with a proper prior such "
             "as prior='jzs', or use bayes_factor(), which picks one."
@@ -95,19 +101,25 @@ def bayes_factor(fit: Posterior, tests: Tests, formula: str | None, drop: str | 
     )
     found = tests.of_other(model.against([replace(model, design=design)])).between(model.design, design)
     warn_of(notes_of([found]), fit.warnings)
-    return BayesFactor(found.log, found.error, tests.prior.stated, model.spec.formula, design.spec.formula)
+    kept = {term.name for term in (*design.spec.terms_of(model.defaults), *design.spec.groups)}
+    lost = [term for term in (*model.terms, *model.spec.groups) if term.name not in kept]
+    prior = tests.prior_of([term.predictor for term in lost if isinstance(term, Term)]).stated
+    further = ", ".join(term.name for term in lost if term.predictor in model.defaults)
+    against = f"{design.spec.formula}, without {further}" if further else design.spec.formula
+    return BayesFactor(found.log, found.error, prior, model.spec.formula, against)
 
 
 def bayes_factors(fit: Posterior, tests: Tests) -> pd.DataFrame:
     """Each testable term's. ``attrs["prior"]`` names the prior, and so does the header of the printed frame."""
-    terms = tests.testable or tests.model.spec.terms  # with none to test, the first gives the refusal
+    terms = tests.testable or tests.model.terms  # with none to test, the first gives the refusal
     found = tests.each(terms)
     warn_of(notes_of(found), fit.warnings)
     log, error = np.array([(one.log, one.error) for one in found]).reshape(-1, 2).T
     with np.errstate(over="ignore"):
         columns = {"bayes_factor": np.exp(log), "log_bayes_factor": log, "error": error}
-    table = pd.DataFrame(columns, index=[term.name for term in terms]).rename_axis(columns=heading(tests.prior))
-    table.attrs["prior"] = str(tests.prior)
+    prior = tests.prior_of_all
+    table = pd.DataFrame(columns, index=[term.name for term in terms]).rename_axis(columns=heading(prior))
+    table.attrs["prior"] = str(prior)
     return table
 
 
@@ -168,41 +180,42 @@ class Hypothesis:
 
 def hypothesis(fit: Posterior, test_prior: PriorLike | None, statement: str) -> Hypothesis:
     """Weigh a statement under a prior, or that of the fit's tests. Its other parameters are refused by name."""
-    model = fit.model
-    parameters = list(fit.parameters())
-    names = model.names[: model.listed.max(initial=-1) + 1]
+    names = linear_rows(fit)
     try:
-        zeros, region = simplified(read_comparisons(statement, names, parameters), model.width)
+        zeros, stated = simplified(read_comparisons(statement, names, list(fit.parameters())), len(names))
     except ContradictionError:
         raise BayesFormulaError(
             f"The parts of {statement!r} contradict each other, or leave only a boundary. Check the "
             "directions of its signs, and write an equality with '='."
         ) from None
-    if not zeros and not len(region):
+    if not zeros and not len(stated):
         raise BayesFormulaError(f"{statement!r} holds whatever the coefficients are. Check its names.")
-    if fit.untestable and not zeros and test_prior is None:
-        return Hypothesis(statement, model.prior, np.nan, np.nan, (fit.untestable,), fit.log_odds(region).log)
-    tests = submodel_tests(fit, test_prior)
-    equalities, constants = as_arrays(zeros, model.width)
+    equalities, constants = as_arrays(zeros, len(names))
+    named = [names[j] for j in np.flatnonzero(np.vstack([equalities, stated.rows]).any(axis=0))]
+    formulas = list(dict.fromkeys(unprefixed(name, fit.model.defaults)[0] for name in named))
     try:
-        whole = tests.whole(unnamed(tests.model, equalities, -constants, region.rows))
-    except ImproperPosteriorError as refusal:
+        tests = submodel_tests(fit, test_prior)
+        model = tests.model.with_further({name: tests.model.prior_of(name) for name in formulas if name})
+        equalities, rows = (on_coefficients(fit, model, one) for one in (equalities, stated.rows))
+        whole = tests.whole({name: unnamed(model, equalities, -constants, rows, name) for name in ("", *formulas)})
+    except BayesFormulaError as refusal:
         if zeros or test_prior is not None:
             raise
-        note = f"There is no Bayes factor. {refusal}"
-        return Hypothesis(statement, model.prior, np.nan, np.nan, (note,), fit.log_odds(region).log)
-    model = whole.model
-    flat = flat_reason(model, np.vstack([equalities, region.rows]))
+        note = fit.untestable or f"There is no Bayes factor. {refusal}"
+        return Hypothesis(statement, fit.model.stated, np.nan, np.nan, (note,), _log_odds(fit, stated))
+    model, region = whole.model, replace(stated, rows=rows)
+    prior = tests.prior_of(formulas) if any(formulas) else model.prior
+    flat = flat_reason(model, np.vstack([equalities, rows]))
     if flat and zeros:
         raise BayesFormulaError(flat)
     if flat:
-        return Hypothesis(statement, model.prior, np.nan, np.nan, (flat,), whole.log_odds(region).log)
+        return Hypothesis(statement, prior, np.nan, np.nan, (flat,), whole.log_odds(region).log)
 
-    factor, prior_log_odds, notes = log_bayes_factor(whole, statement, zeros, region)
+    factor, prior_log_odds, notes = log_bayes_factor(whole, statement, equalities, -constants, region)
     warn_of(factor.notes, fit.warnings)
     if not np.isfinite(factor.log):
         raise BayesFormulaError(
-            f"{statement!r}, or its complement, has no probability that draws under {model.prior} can find. "
+            f"{statement!r}, or its complement, has no probability that draws under {prior} can find. "
             "Test it under a prior without point masses or bounds, such as prior='jzs'."
         )
     round_off = _RELATIVE_ROUND_OFF * abs(prior_log_odds)
@@ -214,7 +227,17 @@ def hypothesis(fit: Posterior, test_prior: PriorLike | None, statement: str) -> 
             "Leave out any bound far beyond what the prior allows; a sampled fit may need more draws."
         )
     chance = float(special.expit(prior_log_odds))
-    return Hypothesis(statement, model.prior, chance, factor.error, notes, prior_log_odds + factor.log, factor.log)
+    return Hypothesis(statement, prior, chance, factor.error, notes, prior_log_odds + factor.log, factor.log)
+
+
+def _log_odds(fit: Posterior, region: Region) -> float:
+    """Return the log odds of a region of the summary's rows, by the share of draws where some are not in β."""
+    try:
+        rows = on_coefficients(fit, fit.model, region.rows)
+    except BayesFormulaError:
+        values = combined(fit, pd.RangeIndex(len(region)), region.rows, np.zeros(len(region))).draws
+        return float(special.logit(region.holds(values).all(axis=1).mean()))
+    return fit.log_odds(replace(region, rows=rows)).log
 
 
 def _probability_text(log_odds: float) -> str:

@@ -98,7 +98,7 @@ class Fit(Effects):
     @property
     def prior(self) -> Prior:
         """The prior, with defaults that depend on the data filled in."""
-        return self.model.prior.stated
+        return self.model.stated
 
     @property
     def method(self) -> str:

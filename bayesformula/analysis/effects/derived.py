@@ -13,7 +13,8 @@ from bayesformula.analysis.effects.answer import Answer, computed
 from bayesformula.analysis.effects.arithmetic import joined, through
 from bayesformula.analysis.effects.quantities import Drawn, Linear, Linearised, Pooled, Quantities
 from bayesformula.analysis.effects.reference_grid import listed
-from bayesformula.analysis.estimates import as_frame, row_names
+from bayesformula.analysis.estimates import as_frame, on_coefficients, row_names
+from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError
 from bayesformula.families.links import LOG
 from bayesformula.posterior import Posterior
@@ -90,18 +91,29 @@ def _of(function: np.ufunc, *operands: Answer | float) -> Answer | float:
 
 
 def _parameter(posterior: Posterior, position: int) -> Answer:
-    index = pd.Index([row_names(posterior)[position]])
-    coefficient = position < posterior.model.spec.listed
+    names = row_names(posterior)
+    index, weights = pd.Index([names[position]]), np.eye(1, len(names), position)
+    coefficient = position < len(posterior.model.listed)
 
     def of(part: Posterior) -> Quantities:
-        if part.probes is not None:
-            values = as_frame(part, part.probes).to_numpy()[:, [position]]
-            if coefficient or "[" in index[0]:
-                return Linearised(index, part, part.tangent(values))
-            return through(Linearised(index, part, part.tangent(np.log(values))), LOG)  # a scale, such as σ
-        if coefficient:
-            return Linear.of(index, part, np.eye(1, part.model.width, position), np.zeros(1))
-        return Drawn(index, part, as_frame(part, part.draws.trace).to_numpy()[:, [position]])
+        if part.probes is None or coefficient or "[" in index[0]:
+            return _combined(part, index, weights, np.zeros(1))
+        logs = np.log(as_frame(part, part.probes).to_numpy()[:, [position]])
+        return through(Linearised(index, part, part.tangent(logs)), LOG)  # a scale, such as σ
 
     quantities = Pooled.of([of(part) for part in posterior.parts])
     return Answer(quantities, "", "", {}, 0.0 if coefficient else None, not coefficient, [], frozenset())
+
+
+def combined(posterior: Posterior, index: pd.Index, weights: Floats, shift: Floats) -> Quantities:
+    """Return linear combinations of the summary's rows, with a column of `weights` for each of those."""
+    return Pooled.of([_combined(part, index, weights, shift) for part in posterior.parts])
+
+
+def _combined(part: Posterior, index: pd.Index, weights: Floats, shift: Floats) -> Quantities:
+    used = weights.any(axis=0)
+    if part.probes is None and not used[len(part.model.listed) :].any():
+        return Linear.of(index, part, on_coefficients(part, part.model, weights), shift)
+    draws = part.draws.trace if part.probes is None else part.probes
+    values = as_frame(part, draws).to_numpy()[:, used] @ weights[:, used].T + shift
+    return Drawn(index, part, values) if part.probes is None else Linearised(index, part, part.tangent(values))

@@ -15,6 +15,7 @@ from scipy import sparse
 from bayesformula.analysis.combinations import as_arrays, position_of, read_combination
 from bayesformula.analysis.effects.balanced import Balanced
 from bayesformula.analysis.effects.contrasts import MOST_PAIRS, weight_vector
+from bayesformula.analysis.effects.derived import combined
 from bayesformula.analysis.effects.quantities import Drawn, Linear, Linearised, Quantities
 from bayesformula.analysis.effects.reference_grid import (
     At,
@@ -26,6 +27,7 @@ from bayesformula.analysis.effects.reference_grid import (
     refuse_absorbed,
 )
 from bayesformula.analysis.effects.scenarios import Differencing, Scenario
+from bayesformula.analysis.estimates import linear_rows, on_coefficients
 from bayesformula.analysis.transforms import no_inverse, transformed
 from bayesformula.arguments import flag, tail_probability
 from bayesformula.arrays import Floats
@@ -161,7 +163,7 @@ def _held_partners(grid: ReferenceGrid, focal: Sequence[Axis]) -> dict[str, floa
 
 def contrast(posterior: Posterior, given: Any, alpha: float) -> pd.DataFrame:
     """A row for each combination. Weights are written out as its label, which shows how they were read."""
-    names = posterior.model.exog_names
+    names, p = linear_rows(posterior), len(posterior.model.listed)
     parameters = list(posterior.parameters())
     items = _items(given)
     if not items:
@@ -173,12 +175,12 @@ def contrast(posterior: Posterior, given: Any, alpha: float) -> pd.DataFrame:
         if isinstance(item, str):
             (rows[j],), (constants[j],) = as_arrays([read_combination(item, names, parameters)], len(names))
         else:
-            rows[j] = _weights(item, names, parameters)
+            rows[j] = _weights(item, names, parameters, p)
         labels.append(item if isinstance(item, str) else _written(rows[j], names))
     index = given.index if isinstance(given, pd.DataFrame) else pd.Index(labels)
-    weights = np.zeros((len(rows), posterior.model.main_width))
-    weights[:, posterior.model.listed] = rows
-    return Linear.of(index, posterior, weights, constants).table(alpha)
+    if rows[:, p:].any():
+        return combined(posterior, index, rows, constants).table(alpha)
+    return Linear.of(index, posterior, on_coefficients(posterior, posterior.model, rows), constants).table(alpha)
 
 
 def _items(given: Any) -> list[Any]:
@@ -193,15 +195,15 @@ def _items(given: Any) -> list[Any]:
     return items
 
 
-def _weights(given: Any, names: Sequence[str], parameters: Sequence[str]) -> Floats:
-    """Return a weight for each coefficient, from a vector or from a mapping by name."""
-    weights = weight_vector(given, len(names), lambda name: position_of(str(name), names, parameters))
+def _weights(given: Any, names: Sequence[str], parameters: Sequence[str], p: int) -> Floats:
+    """Return a weight for each row, from a mapping by name or from a vector over the main formula's p."""
+    weights = weight_vector(given, p, lambda name: position_of(str(name), names, parameters))
     if weights is None:
         raise BayesFormulaError(
             "A contrast is an expression such as 'x1 - x2', or finite weights that are not all zero: a mapping by "
-            f"name, or {len(names)} numbers in the order {quoted(names)}. This is neither: {given!r}."
+            f"name, or {p} numbers in the order {quoted(names[:p])}. This is neither: {given!r}."
         )
-    return weights
+    return np.pad(weights, (0, len(names) - len(weights)))
 
 
 def _written(weights: Floats, names: Sequence[str]) -> str:

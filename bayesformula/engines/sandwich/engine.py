@@ -47,9 +47,9 @@ def multiplying_prior(model: Model) -> BoundPrior | None:
     """Outside normal errors a vague prior places the mode. Any other multiplies the density about the default's."""
     if not isinstance(model.likelihood, RowwiseLikelihood):
         return normal_prior(model)
-    if isinstance(model.given_prior, Vague):
+    if isinstance(model.given_prior, Vague) and not model.further_priors:
         return None
-    return normal_prior(flattened(model, lambda prior: prior == model.default_prior))
+    return normal_prior(flattened(model, lambda name, prior: prior == model.defaults.get(name, model.default_prior)))
 
 
 class SandwichEngine(Engine):
@@ -76,6 +76,8 @@ class SandwichEngine(Engine):
             sandwich = least_squares_sandwich(model, sampling)
         else:
             about = model if isinstance(model.given_prior, Vague) else model.under(model.default_prior)
+            if stated := [name for name, one in model.further_priors.items() if not isinstance(one, Vague)]:
+                about = about.with_further({name: model.defaults[name] for name in stated})
             normal_prior(about)
             model.regressors.require_independent(model.statistics.x, model.spec.names, str(sampling))
             sandwich = mode_sandwich(model, likelihood.distribution, about.bound, sampling)

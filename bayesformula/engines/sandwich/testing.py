@@ -1,18 +1,18 @@
 """Bayes factors from a sandwich. Both sides of a test explain the larger model's estimate, with its variance."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from scipy import linalg
 
 from bayesformula.blocks.base import Known
 from bayesformula.blocks.prior import BoundPrior, PriorBlock, at_narrowest
 from bayesformula.design import Design, Term
 from bayesformula.engines.sandwich.contrasts import can_test, product, split
 from bayesformula.engines.sandwich.estimate import Sandwich
+from bayesformula.engines.sandwich.leverage import free_coefficients
 from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model, submodels
 from bayesformula.numerics.algebra import rank
@@ -42,45 +42,51 @@ class Fitted(Protocol):
     def tested(self, sandwich: Sandwich, prior: BoundPrior, default_test: bool) -> Posterior: ...
 
 
-def _of_main(model: Model) -> BoundPrior:
-    """Return the prior of the main formula's coefficients. Those of further predictors have placed the mode."""
-    columns = np.arange(model.width)
-    own = replace(model.bound, blocks=tuple(one for one in model.bound.blocks if one.predictor not in model.further))
-    return own.embedded(np.where(columns < model.main_width, columns, -1), model.main_width) if model.further else own
+def _on_free(model: Model) -> BoundPrior:
+    """Return the prior of the coefficients that a sandwich estimates."""
+    free = free_coefficients(model)[0] if model.further else np.arange(model.width)
+    places = np.full(model.width, -1)
+    places[free] = np.arange(len(free))
+    return model.bound.embedded(places, len(free)) if len(free) < model.width else model.bound
 
 
-def _in_each_category(model: Model, shared: Shared) -> Shared:
-    """Return what two models share in all the log odds for which the main formula is repeated."""
-    copies = model.spec.log_odds
-    directions = linalg.block_diag(*[shared.directions] * copies)
-    return Shared(np.tile(shared.centre, copies), directions, shared.names * copies)
+def _shared_on_free(model: Model, shared: Mapping[str, Shared]) -> Shared:
+    """Return what two models share among those coefficients."""
+    centre, directions, names = submodels.stacked(model, shared)
+    free = free_coefficients(model)[0] if model.further else slice(None)
+    kept = np.flatnonzero(directions[free].any(axis=0))
+    return Shared(centre[free], directions[free][:, kept], tuple(names[j] for j in kept))
 
 
 def _shared(model: Model, smaller: Design) -> Shared:
-    return _in_each_category(model, submodels.shared_with(model, smaller))
+    return _shared_on_free(model, submodels.shared_by_formula(model, smaller))
 
 
 def normal_prior(model: Model) -> BoundPrior | None:
-    """Return the main formula's prior, which must be normal with a known variance; None if it is flat."""
-    bound = at_narrowest(_of_main(model))
+    """Return the model's prior, which must be normal with a known variance; None if it is flat."""
+    bound = at_narrowest(_on_free(model))
     if not bound.basis.shape[1]:
         return None
     if not bound.variances.fixed or (bound.scaled_coordinates.any() and not bound.sigma.known):
         raise BayesFormulaError(
             f"noise.{model.sampling} leaves no likelihood from which to learn a scale, so it takes only flat priors "
-            f"and normal ones of known variance. Here the prior is {model.given_prior}. Use the default prior or "
+            f"and normal ones of known variance. Here the prior is {model.stated}. Use the default prior or "
             "priors.Normal."
         )
     return bound
 
 
-def flattened(model: Model, chosen: Callable[[Prior], bool]) -> Model:
-    """Return the model with flat priors in place of the `chosen` ones of its mapping."""
-    prior = model.given_prior
-    if not isinstance(prior, ByTerm):
-        return model
-    shares = (share._replace(prior=Reference()) if chosen(share.prior) else share for share in prior.shares)
-    return model.under(ByTerm(tuple(shares)))
+def flattened(model: Model, chosen: Callable[[str, Prior], bool]) -> Model:
+    """Return the model with flat priors in place of vague ones, and of those in a mapping that are `chosen`."""
+
+    def flat(predictor: str) -> Prior:
+        prior = model.prior_of(predictor)
+        if not isinstance(prior, ByTerm):
+            return Reference() if isinstance(prior, Vague) else prior
+        shares = (one._replace(prior=Reference()) if chosen(predictor, one.prior) else one for one in prior.shares)
+        return ByTerm(tuple(shares))
+
+    return model.under(flat("")).with_further({name: flat(name) for name in model.further})
 
 
 def sandwich_tests(fitted: Fitted, asked: Prior | None) -> Tests:
@@ -88,12 +94,15 @@ def sandwich_tests(fitted: Fitted, asked: Prior | None) -> Tests:
     prior = fitted.model.given_prior.for_tests(asked)
     if prior.sigma is not None:
         raise BayesFormulaError(f"sigma= plays no part in a test under noise.{fitted.model.sampling}. Leave it out.")
-    if isinstance(prior, PartialJZS):
+    if isinstance(prior, PartialJZS) and (asked or not fitted.model.further_priors):
         return _PartialTests(fitted.model.under(_SandwichJZS(prior.scale)), fitted.fitter, fitted)
     model = fitted.model.under(prior)
-    if prior.partial and asked is None:
-        own = _NormalTests(flattened(fitted.model, lambda prior: isinstance(prior, Vague)), fitted.fitter, fitted)
-        return _ByTermTests(model, fitted.fitter, own, sandwich_tests(fitted, PartialJZS()))
+    if asked is None and (prior.partial or model.further):
+        flat = flattened(fitted.model, lambda _, prior: isinstance(prior, Vague))
+        tests = _NormalTests(flat, fitted.fitter, fitted), sandwich_tests(fitted, PartialJZS())
+        further = {name: model.prior_of(name).for_tests() for name in model.further}
+        return _ByTermTests(model, fitted.fitter, *tests, further=further)
+    model = model.with_further({name: Reference() for name in model.further if isinstance(model.prior_of(name), Vague)})
     normal_prior(model)
     return _NormalTests(model, fitted.fitter, fitted)
 
@@ -105,17 +114,18 @@ class _SandwichTests(Tests):
 
     @property
     def cost(self) -> Cost:
-        spec = self.model.spec
-        refits = sum(bool(submodels.containing(spec, term)) for term in spec.terms)
+        spec, terms = self.model.spec, self.model.terms
+        refits = sum(bool(submodels.containing(spec, term)) for term in terms)
         each = _QUADRATURE_SECONDS + 1e-8 * len(spec.names) ** 3
-        return Cost(refits * self.fitter.cost(self.fitted.model).seconds + len(spec.terms) * each, False)
+        return Cost(refits * self.fitter.cost(self.fitted.model).seconds + len(terms) * each, False)
 
     def widened(self, multiple: float) -> Tests:
-        return replace(self, model=self.model.under(self.prior.widened(multiple)))
+        further = {name: prior.widened(multiple) for name, prior in self.model.further_priors.items()}
+        return replace(self, model=self.model.under(self.prior.widened(multiple)).with_further(further))
 
     @cached_property
     def unsupported(self) -> list[Term]:
-        terms = self.model.spec.terms if self.fitted.sandwich.leverages else ()
+        terms = self.model.terms if self.fitted.sandwich.leverages else ()
         return [term for term in terms if not self._supports(*self._type_two_pair(term))]
 
     def _supports(self, larger: Design, smaller: Design) -> bool:
@@ -125,7 +135,7 @@ class _SandwichTests(Tests):
             df = fitted.sandwich.jointly(shared.directions).df
         except BayesFormulaError:  # it rests on one cluster
             return False
-        return not self.partial or can_test(df, fitted.model.main_width - shared.directions.shape[1])
+        return not self.partial or can_test(df, len(shared.centre) - len(shared.names))
 
     def _refitted(self, design: Design) -> Fitted:
         structure = design.spec.structure
@@ -135,7 +145,7 @@ class _SandwichTests(Tests):
             self._by_structure[structure] = self.fitter.fit(self.fitted.model.submodel(design))  # type: ignore[assignment]
         return self._by_structure[structure]
 
-    def _whole(self, model: Model, shared: Shared | None) -> Posterior:
+    def _whole(self, model: Model, shared: Shared) -> Posterior:
         return _SameSandwich.of(self.fitted, shared, self.partial).fit(model)
 
 
@@ -144,18 +154,18 @@ class _PartialTests(_SandwichTests):
     partial = True
 
     def between(self, larger: Design, smaller: Design) -> LogEstimate:
-        if len(larger.spec.names) == len(smaller.spec.names):
-            return LogEstimate(0.0)
         fitted = self._refitted(larger)
         shared = _shared(fitted.model, smaller)
+        if len(shared.centre) == len(shared.names):
+            return LogEstimate(0.0)
         prior = self._bound(fitted, shared)
         return _SameSandwich.of(fitted, shared, True).between(prior, replace(prior, blocks=()))
 
-    def whole(self, shared: Shared | None) -> Posterior:
-        assert shared is not None
+    def whole(self, shared: Mapping[str, Shared]) -> Posterior:
         assert isinstance(self.prior, _SandwichJZS)
-        shared = _in_each_category(self.model, shared)
-        return self._whole(self.model.under(replace(self.prior, _bound=self._bound(self.fitted, shared))), shared)
+        on_free = _shared_on_free(self.model, shared)
+        bound = self._bound(self.fitted, on_free).embedded(free_coefficients(self.model)[0], self.model.width)
+        return self._whole(self.model.under(replace(self.prior, _bound=bound)), on_free)
 
     def _bound(self, fitted: Fitted, shared: Shared) -> BoundPrior:
         """The prior is flat on what is shared, and N(0, g·V) on the m further coefficients, of sandwich variance V."""
@@ -177,13 +187,13 @@ class _NormalTests(_SandwichTests):
         large = self.model.submodel(fitted.model.design)
         small = self.model.submodel(smaller)
         self._require_same_improper_parts(large, small)
-        shared, prior, within = _shared(large, smaller), _of_main(large), _of_main(small)
+        shared, prior, within = _shared(large, smaller), _on_free(large), _on_free(small)
         block = PriorBlock(shared.directions @ within.basis, scaled=False)
         null = replace(prior, centre=shared.centre + shared.directions @ within.centre, blocks=(block,))
         return _SameSandwich.of(fitted, shared, False).between(prior, null)
 
-    def whole(self, shared: Shared | None) -> Posterior:
-        return self._whole(self.model, shared and _in_each_category(self.model, shared))
+    def whole(self, shared: Mapping[str, Shared]) -> Posterior:
+        return self._whole(self.model, _shared_on_free(self.model, shared))
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,17 +214,20 @@ class _ByTermTests(Tests):
         return self.default.unsupported
 
     def between(self, larger: Design, smaller: Design) -> LogEstimate:
-        dropped = set(larger.spec.names) - set(smaller.spec.names)
+        ours, theirs = (
+            {name for term in spec.terms_of(self.model.further) for name in spec.columns_named(term)}
+            for spec in (larger.spec, smaller.spec)
+        )
+        dropped = ours - theirs
         tests = self.own if dropped.isdisjoint(self.own.model.bound.flat_names) else self.default
         return tests.between(larger, smaller)
 
     def widened(self, multiple: float) -> Tests:
         return replace(self, own=self.own.widened(multiple), default=self.default.widened(multiple))
 
-    def whole(self, shared: Shared | None) -> Posterior:
-        assert shared is not None
-        directions = _in_each_category(self.model, shared).directions
-        shares_flat = rank(np.hstack([directions, _of_main(self.own.model).flat])) == directions.shape[1]
+    def whole(self, shared: Mapping[str, Shared]) -> Posterior:
+        directions = _shared_on_free(self.model, shared).directions
+        shares_flat = rank(np.hstack([directions, _on_free(self.own.model).flat])) == directions.shape[1]
         return (self.own if shares_flat else self.default).whole(shared)
 
 
@@ -227,10 +240,9 @@ class _SameSandwich(Fitter):
     default_test: bool
 
     @classmethod
-    def of(cls, fitted: Fitted, shared: Shared | None, default_test: bool) -> "_SameSandwich":
+    def of(cls, fitted: Fitted, shared: Shared, default_test: bool) -> "_SameSandwich":
         """Both sides of a test take one t density, with the df of the coefficients that they do not share."""
-        sandwich = fitted.sandwich if shared is None else fitted.sandwich.jointly(shared.directions)
-        return cls(fitted, replace(sandwich, leverages=()), default_test)
+        return cls(fitted, replace(fitted.sandwich.jointly(shared.directions), leverages=()), default_test)
 
     def between(self, prior: BoundPrior, null: BoundPrior) -> LogEstimate:
         first, second = (product(self.sandwich, one, self.default_test).log_evidence for one in (prior, null))
@@ -241,7 +253,7 @@ class _SameSandwich(Fitter):
         return self.fitted.fitter.settings
 
     def fit(self, model: Model) -> Posterior:
-        return replace(self.fitted.tested(self.sandwich, _of_main(model), self.default_test), model=model, fitter=self)
+        return replace(self.fitted.tested(self.sandwich, _on_free(model), self.default_test), model=model, fitter=self)
 
     def own(self, model: Model) -> Fitter:
         return self

@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesformula.blocks.base import ScalePrior
 from bayesformula.design import Design, not_on_partitions
+from bayesformula.errors import BayesFormulaError
 from bayesformula.families.advice import better_family
 from bayesformula.families.base import Family
 from bayesformula.families.gaussian.by_row import GaussianByRow
@@ -109,6 +110,15 @@ class Gaussian(Family):
 
     def with_sigma(self, sigma: Sigma) -> Family:
         return replace(self, sigma=sigma)
+
+    def stacked(self, design: Design) -> Family:
+        if others := [*(f"noise.{one}" for one in self.noise if one.stage == "correlation"), *design.spec.absorbed]:
+            raise BayesFormulaError(
+                f"The terms of noise.Heteroscedastic take no prior and no test beside {others[0]}, since those need "
+                "independent rows and no absorbed factor. Keep the default prior, and compare() fits with and without "
+                "the term."
+            )
+        return GaussianByRow(self)
 
     def with_noise(self, noise: Sequence[Noise]) -> Family:
         return replace(self, noise=tuple(noise))

@@ -1,5 +1,6 @@
 """Bayes factors between a model and its sub-models."""
 
+from collections.abc import Collection
 from typing import Protocol, runtime_checkable
 
 from bayesformula.errors import BayesFormulaError
@@ -8,6 +9,7 @@ from bayesformula.posterior.testing.base import NeedsSamplingError, Tests
 from bayesformula.posterior.testing.partial import NormalPartialTests, PartialTests
 from bayesformula.posterior.testing.ratios import OwnPriorTests
 from bayesformula.priors import PartialJZS, Prior, PriorLike, Reference, chosen
+from bayesformula.priors.by_row import by_prefix
 
 __all__ = ["NeedsSamplingError", "Tests", "choose_tests", "submodel_tests"]
 
@@ -36,15 +38,29 @@ def submodel_tests(posterior: Posterior, prior: PriorLike | None = None) -> Test
 
 def choose_tests(posterior: Posterior, prior: Prior | None) -> Tests:
     """Choose the way to test a fit's model under a prior, which may be its own."""
-    given = posterior.model.given_prior
+    model = posterior.model
+    named = by_prefix(prior, model.spec, model.defaults) if prior is not None and model.defaults else {"": prior}
+    prior = named.pop("", None)
+    model = model.with_further({name: model.placed(name, one) for name, one in named.items() if one})
+    further = {}
+    for name in model.defaults:
+        own = model.placed(name, model.prior_of(name))
+        asked = own if name in named else prior if prior and _names_nothing(prior) else None
+        further[name] = model.placed(name, own.for_tests(asked))
+    given = model.given_prior
     prior = given.for_tests(given.for_tests() if prior is None else prior)
-    own = prior is given
-    model = posterior.model if own else posterior.model.under(prior)
+    model = model if prior is given else model.under(prior)
     fitter = posterior.fitter.related()
     prior = model.given_prior
     if model.normal and isinstance(prior, PartialJZS) and isinstance(prior.vague, Reference):
         return NormalPartialTests(model, fitter)
-    source = posterior if posterior.ran_chains else None
+    source = posterior if posterior.ran_chains and not named else None
     if prior.partial:
-        return PartialTests(model, fitter, source=source)
-    return OwnPriorTests(model, posterior.fitter if own else fitter, posterior if own else None, source=source)
+        return PartialTests(model, fitter, source=source, further=further)
+    fitted = posterior if model is posterior.model else None
+    return OwnPriorTests(model, posterior.fitter if fitted else fitter, fitted, source=source, further=further)
+
+
+def _names_nothing(prior: Prior) -> bool:
+    """Tell whether a prior names no term or coefficient, so that it can serve whichever formula is tested."""
+    return not any(isinstance(value, Collection) and not isinstance(value, str) for value in vars(prior).values())

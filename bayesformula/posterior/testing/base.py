@@ -1,9 +1,12 @@
 """What any way of testing offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 
+from bayesformula.blocks.base import prefixed
 from bayesformula.design import Design, Term
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model, submodels
@@ -11,6 +14,7 @@ from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.base import Cost, Fitter, Posterior
 from bayesformula.priors import Prior
 from bayesformula.priors.base import Shared
+from bayesformula.priors.choice import TermMapping
 
 _PATIENCE = 1.0  # seconds of closed-form algebra that a summary may spend on Bayes factors
 
@@ -25,6 +29,8 @@ class Tests(ABC):
 
     model: Model
     fitter: Fitter
+    #: The prior of each further formula in a test that changes it. In any other test it keeps the `model`'s.
+    further: Mapping[str, Prior] = field(default_factory=dict, kw_only=True)
 
     #: Whether the prior of the larger model depends on what it shares with the smaller.
     partial = False
@@ -33,13 +39,28 @@ class Tests(ABC):
     def prior(self) -> Prior:
         return self.model.prior
 
+    def prior_of(self, predictors: Collection[str]) -> Prior:
+        """Return the prior of a test that changes some formulas, as a result names it."""
+        priors = {name: self.further.get(name, self.prior) for name in predictors or [""]}
+        if len(set(map(str, priors.values()))) == 1:
+            return next(iter(priors.values()))
+        return TermMapping(tuple(((prefixed(name, "*"),), prior) for name, prior in priors.items()))
+
     @property
+    def prior_of_all(self) -> Prior:
+        """The prior that a table of all the terms names."""
+        return self.prior_of([term.predictor for term in self.testable]) if self.further else self.prior
+
+    @cached_property
     def testable(self) -> list[Term]:
         """The terms that have a Bayes factor: those that are supported, and whose test drops no flat coefficient."""
-        spec = self.model.spec
-        flat = set(self.model.bound.flat_names)
-        blocked = {term for term in spec.terms if any(spec.names[j] in flat for j in term.columns)}
-        proper = [term for term in spec.terms if blocked.isdisjoint([term, *submodels.containing(spec, term)])]
+        model, spec = self.model, self.model.spec
+        with suppress(BayesFormulaError):  # where the family can test the main formula alone
+            model = model.with_further(self.further)
+        flat = set(model.bound.flat_names)
+        terms = [term for term in model.terms if term.predictor in model.predictors]
+        blocked = {one for one in terms if flat.intersection(spec.columns_named(one))}
+        proper = [term for term in terms if blocked.isdisjoint([term, *submodels.containing(spec, term)])]
         return [term for term in proper if term not in self.unsupported]
 
     @property
@@ -62,14 +83,16 @@ class Tests(ABC):
 
     def of_other(self, model: Model) -> "Tests":
         """Return the same kind of tests, of the model under other priors on σ or on its groups."""
-        return self if model is self.model else type(self)(model, self.fitter.related())
+        return self if model is self.model else type(self)(model, self.fitter.related(), further=self.further)
 
-    def beside(self, shared: Shared | None) -> Model:
-        """The whole model, in a test against one that has the `shared` coefficients."""
-        return self.model
+    def beside(self, shared: Mapping[str, Shared]) -> Model:
+        """Return the whole model, in a test of some formulas against one that has their `shared` coefficients."""
+        return self.model.with_further({name: one for name, one in self.further.items() if name in shared}).beside(
+            shared
+        )
 
-    def whole(self, shared: Shared | None) -> Posterior:
-        """The posterior of the model `beside` that one."""
+    def whole(self, shared: Mapping[str, Shared]) -> Posterior:
+        """Return the posterior of the model `beside` that one."""
         return self.fitter.fit(self.beside(shared))
 
     def type_two(self, term: Term) -> LogEstimate:
@@ -87,9 +110,7 @@ class Tests(ABC):
 
     def _type_two_pair(self, term: Term) -> tuple[Design, Design]:
         containing = submodels.containing(self.model.spec, term)
-        with_it = [other for other in self.model.spec.terms if other not in containing]
-        without_it = [other for other in with_it if other is not term]
-        return submodels.keeping(self.model, with_it), submodels.keeping(self.model, without_it)
+        return submodels.lacking(self.model, containing), submodels.lacking(self.model, [*containing, term])
 
     def _require_same_improper_parts(self, larger: Model, smaller: Model) -> None:
         if flat := larger.improper_parts ^ smaller.improper_parts:

@@ -36,23 +36,12 @@ class PartialTests(RatioTests):
     partial = True
 
     @property
-    def cost(self) -> Cost:
+    def _cost_of_main(self) -> Cost:
         one = self.fitter.cost(self.model)
         return Cost(2 * len(self.model.spec.terms) * one.seconds, one.sampled)
 
-    def between(self, larger: Design, smaller: Design) -> LogEstimate:
-        return self._between_each([(larger, smaller)])[0]
-
-    def each(self, terms: Sequence[Term]) -> list[LogEstimate]:
-        if not (self.source or self.cost.sampled):  # then one at a time, which holds less in memory
-            return super().each(terms)
-        return self._between_each([self._type_two_pair(term) for term in terms])
-
     def widened(self, multiple: float) -> Tests:
-        return replace(self, multiple=self.multiple * multiple)
-
-    def beside(self, shared: Shared | None) -> Model:
-        return self.model.under(self._widened.given_prior.beside(shared)) if shared else self.model
+        return replace(self, multiple=self.multiple * multiple, further=self._further_widened(multiple))
 
     @cached_property
     def _widened(self) -> Model:
@@ -66,7 +55,7 @@ class PartialTests(RatioTests):
             return part.under(prior.vague)
         return part.under(prior.beside(Shared.everything(design.spec)))
 
-    def _between_each(self, pairs: Sequence[tuple[Design, Design]]) -> list[LogEstimate]:
+    def _of_main(self, pairs: Sequence[tuple[Design, Design]]) -> list[LogEstimate]:
         """The smaller models come first, since one may be the larger of another test."""
         keys = [(larger.spec.structure, smaller.spec.structure, self.multiple) for larger, smaller in pairs]
         vague = {}
@@ -76,7 +65,7 @@ class PartialTests(RatioTests):
                 continue
             whole = self._widened
             large = whole if larger.spec.structure == whole.spec.structure else whole.submodel(larger)
-            waiting[key] = large.under(large.given_prior.beside(submodels.shared_with(large, smaller)))
+            waiting[key] = large.beside(submodels.shared_by_formula(large, smaller))
             # The vague part of the larger model's prior is the smaller model's, which then need not be built.
             if self._integrator and isinstance(self.prior, PartialJZS):
                 known = self._vague_fits.get(self._vague_key(smaller))
@@ -130,7 +119,7 @@ class NormalPartialTests(PartialTests):
 
     _by_term: dict[Term, tuple[float, Floats, Floats, int]] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def testable(self) -> list[Term]:
         return list(self.model.spec.terms)
 
@@ -154,7 +143,7 @@ class NormalPartialTests(PartialTests):
             return LogEstimate(0.0)
         self._require_full_rank()
         large = self.model.submodel(larger)
-        large = large.under(large.given_prior.beside(submodels.shared_with(large, smaller)))
+        large = large.beside(submodels.shared_by_formula(large, smaller))
         spectrum = Spectrum.of(large.regressors.data, large.bound)
         return self._closed_form(spectrum.rss, spectrum.signal**2, spectrum.singular**2, spectrum.df)
 

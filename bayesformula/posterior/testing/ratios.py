@@ -1,5 +1,6 @@
 """Tests that are ratios of two marginal likelihoods, each of which comes by the cheapest way that passes its check."""
 
+from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import suppress
@@ -14,7 +15,7 @@ from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.base import Cost, Fitter, Integrator, Posterior
 from bayesformula.posterior.testing.base import NeedsSamplingError, Tests
 from bayesformula.posterior.testing.reweighting import Fitted, fitted, without_weak_terms
-from bayesformula.priors.base import Shared
+from bayesformula.priors.base import Prior, Shared
 from bayesformula.priors.zellner import InverseGammaG
 
 _WORTH_PROCESSES = 8.0  # seconds that the other fits would take, to judge by those so far; starting takes about two
@@ -34,6 +35,51 @@ class RatioTests(Tests):
     source: Posterior | None = None  # a sampled fit of the same rows and terms, under any prior
     patient: bool = True  # whether a sampler may run
 
+    @property
+    @abstractmethod
+    def _cost_of_main(self) -> Cost:
+        """The cost of testing the main formula's terms."""
+
+    @abstractmethod
+    def _of_main(self, pairs: Sequence[tuple[Design, Design]]) -> list[LogEstimate]:
+        """Test some pairs of models that have the same further formulas."""
+
+    @property
+    def cost(self) -> Cost:
+        main = self._cost_of_main
+        if not (further := len(self.model.terms) - len(self.model.spec.terms)):
+            return main
+        return Cost(main.seconds + 2 * further * self.fitter.cost(self.model).seconds, True)
+
+    def between(self, larger: Design, smaller: Design) -> LogEstimate:
+        test = self._of_further if submodels.changed(self.model, smaller.spec) else self._of_main
+        return test([(larger, smaller)])[0]
+
+    def each(self, terms: Sequence[Term]) -> list[LogEstimate]:
+        if not (self.source or self.cost.sampled):  # then one at a time, which holds less in memory
+            return super().each(terms)
+        main, further = [one for one in terms if not one.predictor], [one for one in terms if one.predictor]
+        found = self._of_main(list(map(self._type_two_pair, main)))
+        found += self._of_further(list(map(self._type_two_pair, further)))
+        return [found[(main + further).index(term)] for term in terms]
+
+    def _of_further(self, pairs: Sequence[tuple[Design, Design]]) -> list[LogEstimate]:
+        """Test some pairs that differ in a further formula, and perhaps in the main one too."""
+        parts = []
+        for larger, smaller in pairs:
+            model = self.model.with_further({k: self.further[k] for k in submodels.changed(self.model, smaller.spec)})
+            large, small = model.submodel(larger), model.submodel(smaller)
+            shared = submodels.shared_by_formula(large, smaller)
+            everything = {name: Shared.everything(smaller.spec.of_predictor(name)) for name in shared}
+            parts += [large.beside(shared), small.beside(everything)]
+            self._require_same_improper_parts(*parts[-2:])
+        found: dict[Hashable, Fitted] = {j: fit for j, part in enumerate(parts) if (fit := self._integrated(part))}
+        found |= self._sampled({j: part for j, part in enumerate(parts) if j not in found})
+        return [found[j].evidence.minus(found[j + 1].evidence) for j in range(0, len(parts), 2)]
+
+    def _further_widened(self, multiple: float) -> dict[str, Prior]:
+        return {name: prior.widened(multiple) for name, prior in self.further.items()}
+
     @cached_property
     def quick(self) -> Tests | None:
         """The work on a sampled fit has a fixed bound, so a summary rests on no estimate of how long a run takes."""
@@ -41,13 +87,13 @@ class RatioTests(Tests):
             return super().quick
         if not self._is_small or self.source.warnings:
             return None
-        tests = type(self)(self.model, self.fitter, source=self.source, patient=False)
+        tests = type(self)(self.model, self.fitter, source=self.source, patient=False, further=self.further)
         return tests if tests._integrator else None
 
     @property
     def _is_small(self) -> bool:
         design = self.model.design
-        work = len(design.spec.terms) * (design.n + _OVERHEAD_ROWS) * (1 + self.model.width / _DOUBLING_COEFFICIENTS)
+        work = len(self.model.terms) * (design.n + _OVERHEAD_ROWS) * (1 + self.model.width / _DOUBLING_COEFFICIENTS)
         return work <= _MOST_WORK and design.in_memory
 
     @cached_property
@@ -106,9 +152,10 @@ class RatioTests(Tests):
         return found.minus(-self.source.evidence if larger.relative else self.source.evidence)
 
     def _fitter_of(self, part: Spec) -> Fitter:
-        spec = self.model.spec
-        kept = [term.name for term in part.terms] + [term.name for term in part.groups]
-        names = [term.name for term in spec.terms] + [term.name for term in spec.groups]
+        kept, names = (
+            [term.name for term in (*spec.terms, *spec.groups, *spec.terms_of(self.model.defaults)[len(spec.terms) :])]
+            for spec in (part, self.model.spec)
+        )
         dropped = [j for j, name in enumerate(names) if name not in kept]
         # A brief run could miss the long tails that have already defeated importance weights.
         skewed = self.source is not None and (self._integrator is not None or self.source.method == "hmc")
@@ -134,7 +181,7 @@ class OwnPriorTests(RatioTests):
     _by_structure: dict[Hashable, Fitted] = field(default_factory=dict, init=False)
 
     @property
-    def cost(self) -> Cost:
+    def _cost_of_main(self) -> Cost:
         spec = self.model.spec
         fits = sum(1 + bool(submodels.containing(spec, term)) for term in spec.terms)
         one = self.fitter.cost(self.model)
@@ -142,23 +189,18 @@ class OwnPriorTests(RatioTests):
             return Cost(one.seconds + fits * submodels.seconds(self.model), False)  # by `evidence_without`
         return Cost((fits + 1) * (one.seconds + submodels.seconds(self.model)), one.sampled)
 
-    def between(self, larger: Design, smaller: Design) -> LogEstimate:
-        if larger.spec.structure == smaller.spec.structure:
-            return LogEstimate(0.0)
-        self._prepare([larger, smaller])
-        return self._log_ratio(self._by_structure[larger.spec.structure], self._by_structure[smaller.spec.structure])
-
-    def each(self, terms: Sequence[Term]) -> list[LogEstimate]:
-        if self.source or self.cost.sampled:
-            self._prepare(design for term in terms for design in self._type_two_pair(term))
-        return super().each(terms)
+    def _of_main(self, pairs: Sequence[tuple[Design, Design]]) -> list[LogEstimate]:
+        self._prepare(one for pair in pairs if pair[0].spec.structure != pair[1].spec.structure for one in pair)
+        keys = ((larger.spec.structure, smaller.spec.structure) for larger, smaller in pairs)
+        fits = self._by_structure
+        return [LogEstimate(0.0) if a == b else self._log_ratio(fits[a], fits[b]) for a, b in keys]
 
     def widened(self, multiple: float) -> Tests:
         model = self.model.under(self.prior.widened(multiple))
-        return OwnPriorTests(model, self.fitter.related(), source=self.source)
+        return OwnPriorTests(model, self.fitter.related(), source=self.source, further=self._further_widened(multiple))
 
-    def whole(self, shared: Shared | None) -> Posterior:
-        return self._whole
+    def whole(self, shared: Mapping[str, Shared]) -> Posterior:
+        return super().whole(shared) if any(shared) else self._whole
 
     @cached_property
     def _whole(self) -> Posterior:

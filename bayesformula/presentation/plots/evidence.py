@@ -28,7 +28,7 @@ _LINEAR = 2.0  # the y axis is linear in the log Bayes factor up to about here, 
 
 
 def prior_sensitivity(tests: Tests, scales: Sequence[float] | None, which: Which, ax: Axes | None) -> Figure:
-    every = tests.model.spec.terms
+    every = tests.model.terms
     if not every:
         raise BayesFormulaError("The model has no term whose Bayes factor could be plotted. Add a predictor.")
     terms = tests.testable if which is None else named_terms(which, tests.model)
@@ -60,7 +60,7 @@ def prior_sensitivity(tests: Tests, scales: Sequence[float] | None, which: Which
     names = style.labels(table.columns, 28)
     marks.side_legend(ax, handles, names)
     reason = "terms nearest to even" if len(names) == _MOST_TERMS else "terms that have a proper prior"
-    notes = [f"Prior: {style.label(tests.prior, 100)}. Grey: little evidence either way."]
+    notes = [f"Prior: {style.label(tests.prior_of_all, 100)}. Grey: little evidence either way."]
     if changes:
         notes.append("Rings mark where it changes side.")
     if which is None:
@@ -127,7 +127,7 @@ def inclusion(posterior: Posterior, terms: int, ax: Axes | None) -> Figure:
     ax.xaxis.set_major_locator(ticker.MultipleLocator(0.25))
     ax.xaxis.set_major_formatter("{x:g}")
     marks.legend(ax, key)
-    return marks.finished(ax, marks.selection_note(len(shown), len(posterior.model.spec.terms), _LEADING))
+    return marks.finished(ax, marks.selection_note(len(shown), len(posterior.model.terms), _LEADING))
 
 
 def models(posterior: Posterior, top: int, terms: int, ax: Axes | None) -> Figure:
@@ -155,19 +155,19 @@ def models(posterior: Posterior, top: int, terms: int, ax: Axes | None) -> Figur
     # Rules between very thin models would hide them.
     apart = edges[1:-1][np.diff(edges)[:-1] > edges[-1] / 150]
     ax.vlines(apart, -0.5, len(shown) - 0.5, color="white", linewidth=0.8)
-    marks.label_rows(ax, style.labels([posterior.model.spec.terms[j].name for j in shown], 36))
+    marks.label_rows(ax, style.labels([posterior.model.terms[j].name for j in shown], 36))
     ax.spines["left"].set_visible(False)
     ax.set(xlim=(0, edges[-1]), xlabel="Cumulative posterior probability")
     marks.few_ticks(ax, 6)
     marks.legend(ax, key)
     total = best.total
     which = f"All {total} models" if len(signs) == total else f"The {len(signs)} most probable models"
-    selection = marks.selection_note(len(shown), len(posterior.model.spec.terms), _LEADING)
+    selection = marks.selection_note(len(shown), len(posterior.model.terms), _LEADING)
     return marks.finished(ax, f"{which}, best first, each as wide as it is probable.", selection)
 
 
 def _most_probable(posterior: Posterior, terms: int) -> Integers:
-    if not posterior.model.spec.terms:
+    if not posterior.model.terms:
         raise BayesFormulaError("The formula has no terms to plot. Add some to its right side.")
     ranked = estimates.inclusion(posterior).reset_index(drop=True)
     ranked = ranked.sort_values(

@@ -36,8 +36,8 @@ def named(which: str | Sequence[str], names: Sequence[str], model: Model | None 
 
 def named_terms(which: str | Sequence[str], model: Model) -> list[Term]:
     """The fixed terms that `which` asks for, however they are spelled."""
-    terms = model.spec.terms
-    names = [model.spec.term(name).name for name in _listed(which)]
+    terms = model.terms
+    names = [model.spec.term(name, model.defaults).name for name in _listed(which)]
     return [terms[j] for j in named(names, [term.name for term in terms])]
 
 
