@@ -64,6 +64,13 @@ def without(model: Model, drop: str | Sequence[str]) -> Design:
     return lacking(model, dropped)
 
 
+def lost(model: Model, part: Spec) -> dict[int, Term | GroupTerm]:
+    """Return the terms that a sub-model lacks, by their places among the model's fixed and group terms."""
+    kept = {term.name for term in part.terms_of(model.defaults)} | {term.name for term in part.groups}
+    every: list[Term | GroupTerm] = [*model.spec.terms, *model.spec.groups, *model.terms[len(model.spec.terms) :]]
+    return {j: term for j, term in enumerate(every) if term.name not in kept}
+
+
 def changed(model: Model, part: Spec) -> list[str]:
     """Name the further formulas in which a sub-model has other columns."""
     return [name for name in model.defaults if part.further[name].layout.names != model.spec.further[name].layout.names]
@@ -237,7 +244,7 @@ def unnamed(model: Model, equalities: Floats, values: Floats, inequalities: Floa
     directions = np.zeros((len(order), len(order) - k))
     directions[order[k:]] = np.eye(len(order) - k)
     directions[order[:k]] = -solve_upper(upper[:k, :k], upper[:k, k:])
-    centre = np.zeros(len(order))
+    centre: Floats = np.zeros(len(order))
     if len(values) and model.spec.log_odds == 1:
         data = model.further[predictor].regressors.data if predictor else model.statistics
         centre = _nearest_zero(data, equalities[:, span], values)

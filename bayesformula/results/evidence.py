@@ -101,8 +101,7 @@ def bayes_factor(fit: Posterior, tests: Tests, formula: str | None, drop: str | 
     )
     found = tests.of_other(model.against([replace(model, design=design)])).between(model.design, design)
     warn_of(notes_of([found]), fit.warnings)
-    kept = {term.name for term in (*design.spec.terms_of(model.defaults), *design.spec.groups)}
-    lost = [term for term in (*model.terms, *model.spec.groups) if term.name not in kept]
+    lost = submodels.lost(model, design.spec).values()
     prior = tests.prior_of([term.predictor for term in lost if isinstance(term, Term)]).stated
     further = ", ".join(term.name for term in lost if term.predictor in model.defaults)
     against = f"{design.spec.formula}, without {further}" if further else design.spec.formula
@@ -195,7 +194,7 @@ def hypothesis(fit: Posterior, test_prior: PriorLike | None, statement: str) -> 
     formulas = list(dict.fromkeys(unprefixed(name, fit.model.defaults)[0] for name in named))
     try:
         tests = submodel_tests(fit, test_prior)
-        model = tests.model.with_further({name: tests.model.prior_of(name) for name in formulas if name})
+        model = tests.model.with_further({name: one for name, one in tests.further.items() if name in formulas})
         equalities, rows = (on_coefficients(fit, model, one) for one in (equalities, stated.rows))
         whole = tests.whole({name: unnamed(model, equalities, -constants, rows, name) for name in ("", *formulas)})
     except BayesFormulaError as refusal:

@@ -111,8 +111,8 @@ def combined(posterior: Posterior, index: pd.Index, weights: Floats, shift: Floa
 
 
 def _combined(part: Posterior, index: pd.Index, weights: Floats, shift: Floats) -> Quantities:
-    used = weights.any(axis=0)
-    if part.probes is None and not used[len(part.model.listed) :].any():
+    used = np.flatnonzero(weights.any(axis=0))
+    if part.probes is None and np.all(used < len(part.model.listed)):
         return Linear.of(index, part, on_coefficients(part, part.model, weights), shift)
     draws = part.draws.trace if part.probes is None else part.probes
     values = as_frame(part, draws).to_numpy()[:, used] @ weights[:, used].T + shift

@@ -214,11 +214,7 @@ class _ByTermTests(Tests):
         return self.default.unsupported
 
     def between(self, larger: Design, smaller: Design) -> LogEstimate:
-        ours, theirs = (
-            {name for term in spec.terms_of(self.model.further) for name in spec.columns_named(term)}
-            for spec in (larger.spec, smaller.spec)
-        )
-        dropped = ours - theirs
+        dropped = set(self.model.submodel(larger).names) - set(self.model.submodel(smaller).names)
         tests = self.own if dropped.isdisjoint(self.own.model.bound.flat_names) else self.default
         return tests.between(larger, smaller)
 

@@ -152,11 +152,7 @@ class RatioTests(Tests):
         return found.minus(-self.source.evidence if larger.relative else self.source.evidence)
 
     def _fitter_of(self, part: Spec) -> Fitter:
-        kept, names = (
-            [term.name for term in (*spec.terms, *spec.groups, *spec.terms_of(self.model.defaults)[len(spec.terms) :])]
-            for spec in (part, self.model.spec)
-        )
-        dropped = [j for j, name in enumerate(names) if name not in kept]
+        dropped = submodels.lost(self.model, part).keys()
         # A brief run could miss the long tails that have already defeated importance weights.
         skewed = self.source is not None and (self._integrator is not None or self.source.method == "hmc")
         return self.fitter.related(len(part.names), *dropped, brief=not skewed)
