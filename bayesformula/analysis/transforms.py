@@ -81,7 +81,7 @@ def inverse_of_mean(posterior: Posterior, back_transform: bool) -> Inverse | Non
 def mean_notes(posterior: Posterior, inverse: Inverse | None = None) -> list[Note]:
     """A warning where means under a log link, or carried back by an `inverse`, plainly miss the data's."""
     model = posterior.model
-    if inverse is None and model.family.link_function is not LOG:
+    if model.family.estimand != "mean" or (inverse is None and model.family.link_function is not LOG):
         return []
     if model.design.rows_withheld:
         return list(map(Note, findings(posterior).get("missed_means", ())))

@@ -103,6 +103,7 @@ def blm(
     sampling = sampling_in(noise)
     if sampling is None and (errors := chosen(noise)):
         family = family.with_noise(errors)
+    sampling = sampling or family.sampling
     given = None if prior is None else priors.chosen(prior)
     if is_partitioned(data):
         fitter.require_partitionable(family)

@@ -230,7 +230,7 @@ class Analyst:
 
     def _with_distribution(self, frame: Any) -> "Analyst | None":
         """Return the analyst of a family that has the same mean, and that can describe the response's spread too."""
-        kinds: list[Family] = [self.family]
+        kinds: list[Family] = [] if self.family.sampling else [self.family]
         if self.mean_only and isinstance(self.family, Poisson):
             kinds = [NegativeBinomial(), Gamma()]
         elif self.mean_only and self.family == Binomial():

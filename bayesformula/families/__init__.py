@@ -11,6 +11,7 @@ from bayesformula.families.hurdle import Hurdle
 from bayesformula.families.negative_binomial import NegativeBinomial
 from bayesformula.families.ordinal import Ordinal
 from bayesformula.families.poisson import Poisson
+from bayesformula.families.quantile import Quantile
 from bayesformula.families.weibull import Weibull
 from bayesformula.families.zero_inflated import ZeroInflated
 from bayesformula.namespace import show_public_names
@@ -27,6 +28,7 @@ __all__ = [
     "NegativeBinomial",
     "Ordinal",
     "Poisson",
+    "Quantile",
     "Weibull",
     "ZeroInflated",
 ]

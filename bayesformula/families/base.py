@@ -24,6 +24,7 @@ from bayesformula.families.links import IDENTITY, Link
 from bayesformula.families.support import require_form
 from bayesformula.linear_predictor import LinearPredictor, shifted
 from bayesformula.noise.base import Noise, Series
+from bayesformula.noise.sampling import Sampling
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics
 from bayesformula.printing import Described, Part
 from bayesformula.priors.base import Prior, Regressors, Sigma
@@ -355,6 +356,17 @@ class Family(Described, ABC):
     weighing: ClassVar[Weighing] = "copies"
     #: The models of its errors, if it has errors: see `with_noise`.
     noise: tuple[Noise, ...] = ()
+    #: A family that has no likelihood is fitted by a sandwich, under this design unless ``noise=`` names another.
+    sampling: ClassVar[Sampling | None] = None
+
+    @property
+    def estimand(self) -> str:
+        """What μ is of the response, in words."""
+        return "mean"
+
+    def sandwich_name(self, sampling: Sampling | None) -> str:
+        """Return the argument that called for a sandwich under this design, for a message."""
+        return str(self) if self.sampling else f"noise.{sampling}"
 
     @property
     def stated(self) -> "Family":

@@ -12,6 +12,7 @@ from bayesformula.families.gaussian.family import Gaussian, LogNormal
 from bayesformula.families.negative_binomial import NegativeBinomial
 from bayesformula.families.ordinal import Ordinal
 from bayesformula.families.poisson import Poisson
+from bayesformula.families.quantile import Quantile
 from bayesformula.families.weibull import Weibull
 
 _BY_NAME: dict[str, Callable[[], Family]] = {
@@ -24,6 +25,7 @@ _BY_NAME: dict[str, Callable[[], Family]] = {
     "gamma": Gamma,
     "beta": Beta,
     "weibull": Weibull,
+    "quantile": Quantile,
     "ordinal": Ordinal,
     "categorical": Categorical,
     "multinomial": Categorical,

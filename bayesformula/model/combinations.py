@@ -17,8 +17,8 @@ def refuse_combinations(design: Design, family: Family, sampling: Sampling | Non
         )
     if sampling is not None and any(one.spec.smooths for one in (design, *design.further.values())):
         raise BayesFormulaError(
-            f"noise.{sampling} leaves no likelihood with which to weigh the prior of a curve, so it takes no s() or "
-            "gp(). Write a spline of fixed size, such as ns(x, df=4)."
+            f"{family.sandwich_name(sampling)} leaves no likelihood with which to weigh the prior of a curve, so it "
+            "takes no s() or gp(). Write a spline of fixed size, such as ns(x, df=4)."
         )
     if design.spec.absorbed:
         likelihood = family.bind(design)

@@ -88,6 +88,8 @@ def likelihood(posterior: Posterior) -> dict[str, str]:
     sampling = model.sampling
     if isinstance(sampling, Clustered) and sampling.by:
         facts["Errors"] = f"cluster-robust ({sampling.kind})"
+    elif sampling is not None and sampling == model.family.sampling:
+        facts["Errors"] = "heteroscedasticity-robust (kernel sandwich)"
     elif isinstance(sampling, Clustered):
         facts["Errors"] = f"heteroscedasticity-robust (HC{sampling.kind[-1]})"
     elif isinstance(sampling, Survey):

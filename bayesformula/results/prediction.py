@@ -49,11 +49,11 @@ class Prediction:
             ``mean_ci_upper``, its interval; ``obs_ci_lower`` and ``obs_ci_upper``, that of a new observation.
             For categories, each row has a line for each category, with the first four columns for its probability.
             A Poisson or fractional model under a sandwich has only a mean, so its last two columns are NaN.
+            So are those under ``Quantile``, where the quantile takes the place of the mean response.
         """
         if self._categories is not None:
             return self._by_row(partial(_category_intervals, self._categories, tail_probability(alpha)))
-        table = self._by_row(partial(_intervals, tail_probability(alpha)))
-        return table.assign(obs_ci_lower=np.nan, obs_ci_upper=np.nan) if self._mean_only else table
+        return self._by_row(partial(_intervals, tail_probability(alpha), bool(self._mean_only)))
 
     @property
     def predicted_mean(self) -> pd.Series:
@@ -99,7 +99,8 @@ def prediction(posterior: Posterior, new: Any, weights: Any, groups: Groups, bac
         warn_of(mean_notes(posterior, inverse))
     each = [responses_to_predict(part.model, new, weights, groups, inverse) for part in posterior.parts]
     responses = partial(PooledResponses.on, each) if len(each) > 1 else each[0][1]
-    predictor = posterior.predictor(None if inverse is None else LOG if inverse.logarithm else IDENTITY)
+    link = None if inverse is None else LOG if inverse.logarithm else IDENTITY
+    predictor = posterior.predictor(inverse.link if inverse and model.family.estimand != "mean" else link)
     name = transformed(model.spec)[1] if inverse else model.spec.response
     return Prediction(each[0][0], responses, predictor, name, likelihood.categories, likelihood.mean_only)
 
@@ -164,9 +165,9 @@ def _of_rows(
     return result(predictor, responses(design))
 
 
-def _intervals(alpha: float, predictor: Predictor, responses: Responses) -> pd.DataFrame:
-    table = predictor.table(responses, alpha)
-    return pd.DataFrame(in_place(responses.design, table.T).T, result_index(responses.design), COLUMNS)
+def _intervals(alpha: float, mean_only: bool, predictor: Predictor, responses: Responses) -> pd.DataFrame:
+    table = in_place(responses.design, (predictor.of_mean if mean_only else predictor.table)(responses, alpha).T)
+    return pd.DataFrame(table.T, result_index(responses.design), COLUMNS[: len(table)]).reindex(columns=COLUMNS)
 
 
 def _means(predictor: Predictor, responses: Responses) -> pd.Series:

@@ -108,9 +108,10 @@ class OnGrid:
 
     def _table(self, quantities: Quantities, way_back: Callable[[Model], _WayBack]) -> pd.DataFrame:
         """The header names the scale. Only quantiles are carried back, as the exponential of a t has no mean."""
-        link = self.posterior.model.family.link_function
+        link, estimand = self.posterior.model.family.link_function, self.posterior.model.family.estimand
         if not flag(self.back_transform, "back_transform"):
-            return quantities.table(self.alpha).rename_axis(columns=None if link is IDENTITY else f"{link.name} scale")
+            scale = f"{link.name} scale" if link is not IDENTITY else None if estimand == "mean" else estimand
+            return quantities.table(self.alpha).rename_axis(columns=scale)
         inverse, header = way_back(self.posterior.model)
         with np.errstate(over="ignore"):
             return quantities.quantiles(tail_probability(self.alpha)).apply(inverse).rename_axis(columns=header)
@@ -128,7 +129,8 @@ def _way_to_means(model: Model) -> _WayBack:
     inverse, column = transformed(model.spec)
     if inverse is None:
         raise no_inverse(model.spec, ", and apply any inverse to the columns lower and upper")
-    return inverse.of_value, f"{'geometric' if inverse.logarithm else 'back-transformed'} mean of {column}"
+    kind = "" if model.family.estimand != "mean" else "geometric " if inverse.logarithm else "back-transformed "
+    return inverse.of_value, f"{kind}{model.family.estimand} of {column}"
 
 
 def _way_to_ratios(model: Model) -> _WayBack:

@@ -16,9 +16,11 @@ from bayesformula.engines.base import Engine
 from bayesformula.engines.sandwich.estimate import Sandwich, clusters_of
 from bayesformula.engines.sandwich.leverage import WorkingRows, corrected, free_coefficients, row_weights
 from bayesformula.engines.sandwich.posterior import SandwichPosterior
+from bayesformula.engines.sandwich.quantile import quantile_sandwich
 from bayesformula.engines.sandwich.testing import flattened, normal_prior
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError
 from bayesformula.families.distribution import Distribution
+from bayesformula.families.quantile import CheckLoss
 from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.model import Model
 from bayesformula.noise.sampling import Sampling
@@ -45,7 +47,7 @@ _FLAT = 1e-6  # of a count: less curvature than this, over a typical sd of η, m
 
 def multiplying_prior(model: Model) -> BoundPrior | None:
     """Outside normal errors a vague prior places the mode. Any other multiplies the density about the default's."""
-    if not isinstance(model.likelihood, RowwiseLikelihood):
+    if not isinstance(model.likelihood, RowwiseLikelihood) or isinstance(model.likelihood.distribution, CheckLoss):
         return normal_prior(model)
     if isinstance(model.given_prior, Vague) and not model.further_priors:
         return None
@@ -74,6 +76,8 @@ class SandwichEngine(Engine):
         prior = multiplying_prior(model)
         if not isinstance(likelihood, RowwiseLikelihood):
             sandwich = least_squares_sandwich(model, sampling)
+        elif isinstance(likelihood.distribution, CheckLoss):
+            sandwich = quantile_sandwich(model, likelihood.distribution, sampling)
         else:
             about = model if isinstance(model.given_prior, Vague) else model.under(model.default_prior)
             if stated := [name for name, one in model.further_priors.items() if not isinstance(one, Vague)]:
@@ -81,7 +85,7 @@ class SandwichEngine(Engine):
             normal_prior(about)
             model.regressors.require_independent(model.statistics.x, model.spec.names, str(sampling))
             sandwich = mode_sandwich(model, likelihood.distribution, about.bound, sampling)
-        if sampling.weighs and len(sandwich.centre):
+        if sampling.weighs and len(sandwich.centre) and not sandwich.leverages:
             sandwich = sandwich.wary_of_few_clusters(model)
         posterior = SandwichPosterior(model, fitter, sandwich.jointly(prior.flat) if prior else sandwich, prior)
         _ = posterior.product  # so that whatever it refuses is refused now

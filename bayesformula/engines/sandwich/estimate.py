@@ -43,10 +43,13 @@ class Sandwich:
     leverages: tuple[Leverages, ...] = ()  # under CR2, one for each way of clustering
     stored_df: Floats | None = None  # `own_df`, from a file
     trusted_df: float = np.inf  # a quantity whose own df reach this has those of the design, as under a survey
+    near_share: float = 1.0  # of the clusters, on which the Hessian and so the df rest, as those near a quantile
+    doubts: tuple[Note, ...] = ()  # that only this kind of estimate has
 
     def record(self) -> dict[str, Any]:
         """Nothing in it belongs to one row, or to one cluster."""
         ways = [one.record() for one in self.leverages]
+        cr2 = {"joint_df": self.df, "ways": ways, "trusted_df": self.trusted_df, "near_share": self.near_share}
         return {
             "estimate": self.centre,
             "stacked": True,  # the coefficients of further predictors come before θ
@@ -55,9 +58,7 @@ class Sandwich:
             "clusters": self.clusters.count,
             "df": self.clusters.df,
             "sigma": self.sigma and {"estimate": self.sigma.estimate[0], "df": self.sigma.df},
-            "cr2": {"own_df": self.own_df, "joint_df": self.df, "ways": ways, "trusted_df": self.trusted_df}
-            if ways
-            else None,
+            "cr2": {"own_df": self.own_df, **cr2} if ways else None,
         }
 
     @classmethod
@@ -71,9 +72,10 @@ class Sandwich:
         )
         if not (cr2 := record.get("cr2")):
             return found
+        found = replace(found, near_share=cr2.get("near_share", 1.0))
         ways = tuple(Leverages(**one) for one in cr2["ways"])
         if model.design.in_memory:
-            ways = found._leverages(model)
+            ways = found.leverages_in(model)
         return replace(found, df=cr2["joint_df"], leverages=ways, stored_df=cr2["own_df"], trusted_df=cr2["trusted_df"])
 
     def wary_of_few_clusters(self, model: Model) -> "Sandwich":
@@ -81,13 +83,14 @@ class Sandwich:
 
         The design's own df would be far too many for it. The variance stays that of the design.
         """
-        (leverages,) = self._leverages(model)
+        (leverages,) = self.leverages_in(model)
         trusted = min(_FEW_EFFECTIVE, _UNEVEN * self.clusters.count, self.clusters.df)
         if np.linalg.eigvalsh(leverages.ceiling + leverages.lost).max(initial=0) * trusted < 1:  # no df is below it
             return self
         return replace(self, leverages=(leverages,), trusted_df=trusted)
 
-    def _leverages(self, model: Model) -> tuple[Leverages, ...]:
+    def leverages_in(self, model: Model) -> tuple[Leverages, ...]:
+        """Work out the leverages of each way of clustering from the model's rows."""
         clusters = clusters_of(model)
         working = self.working(model)
         if (weights := model.design.sampling_weights) is None:
@@ -171,8 +174,8 @@ class Sandwich:
         own = np.linalg.norm(solve_upper(self.whitener, np.eye(len(self.centre))), axis=1)
         none = np.isnan(self.own_df) if self.leverages else np.linalg.norm(self.root, axis=1) <= NO_SPREAD * own
         none = none[: len(names)]
-        if not none.any():
-            return ()
+        if not none.any() or (self.doubts and not self.clusters.ways):
+            return self.doubts
         said = (
             f"{model.sampling} cannot estimate the variance of {quoted(names[none].tolist(), 4)}: the model fits "
             "a cluster that bears on it exactly, as when only one is treated, or the clusters are too few."
@@ -186,7 +189,7 @@ class Sandwich:
         )
         if model.likelihood.normal:
             said += " If they are the clusters' dummies, absorb them: y ~ x | g."
-        return (Note(said),)
+        return (*self.doubts, Note(said))
 
     def cautions(self, model: Model) -> Iterator[str]:
         """CR2 needs none: its degrees of freedom allow for few and uneven clusters."""

@@ -75,10 +75,11 @@ class SandwichPosterior(Posterior):
         self.require_likelihood("A marginal likelihood")
 
     def require_likelihood(self, what: str) -> NoReturn:
+        model = self.model
         raise BayesFormulaError(
-            f"{what} has no meaning under noise.{self.model.sampling}, which gives the rows no joint distribution. "
-            "bayes_factor() and hypothesis() follow the sandwich, sample() gives draws, and plot.residuals() "
-            "shows the fit."
+            f"{what} has no meaning under {model.family.sandwich_name(model.sampling)}, which gives the rows no joint "
+            "distribution. bayes_factor() and hypothesis() follow the sandwich, and sample() gives draws. "
+            + (model.likelihood.mean_only or "" if model.family.sampling else "plot.residuals() shows the fit.")
         )
 
     @cached_property
@@ -87,6 +88,8 @@ class SandwichPosterior(Posterior):
 
     def facts(self) -> dict[str, str]:
         clusters = self.sandwich.clusters
+        if self.model.sampling == self.model.family.sampling:
+            return {}
         shared = {} if self.sandwich.leverages else {"Sandwich df": f"{clusters.df:.10g}"}
         return {"Noise": str(self.model.sampling), **clusters.facts, **shared}
 
@@ -215,7 +218,7 @@ class SandwichPosterior(Posterior):
             return Draws(joint, sigma, {"sigma": sigma})
         p = self._to_beta.shape[1]
         beta, theta = joint[:, :p] @ self._to_beta.T, joint[:, p:]
-        known = self.model.family.sigma_prior.known
+        known = self.model.family.sigma_prior.known if self.model.likelihood.has_sigma else 1.0
         sigma = np.full(len(theta), known) if known else np.exp(theta[:, 0])
         reported = ({} if known else {"sigma": sigma}) | self.model.likelihood.blocks[OWN].report(theta)
         reported = self.model.family_rows(reported, beta)

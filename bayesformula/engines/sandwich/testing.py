@@ -69,9 +69,9 @@ def normal_prior(model: Model) -> BoundPrior | None:
         return None
     if not bound.variances.fixed or (bound.scaled_coordinates.any() and not bound.sigma.known):
         raise BayesFormulaError(
-            f"noise.{model.sampling} leaves no likelihood from which to learn a scale, so it takes only flat priors "
-            f"and normal ones of known variance. Here the prior is {model.stated}. Use the default prior or "
-            "priors.Normal."
+            f"{model.family.sandwich_name(model.sampling)} leaves no likelihood from which to learn a scale, so it "
+            f"takes only flat priors and normal ones of known variance. Here the prior is {model.stated}. Use "
+            "the default prior or priors.Normal."
         )
     return bound
 
@@ -175,7 +175,7 @@ class _PartialTests(_SandwichTests):
         count = sandwich.clusters.count
         if sandwich.leverages:
             # A few treated clusters among many controls tell as much as four times so many in halves.
-            count = min(count, 4 * (sandwich.jointly(shared.directions).df + 1))
+            count = min(count, 4 * (sandwich.jointly(shared.directions).df + 1) / sandwich.near_share)
         g = self.prior.g_prior(round(count), basis.shape[1])
         return BoundPrior(shared.centre, shared.directions, shared.names, Known(1.0), (PriorBlock(basis, g),))
 

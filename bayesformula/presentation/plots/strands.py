@@ -109,6 +109,7 @@ def effect_and_rows(
         _holds_others(model, reference, [*own, *([column] if axis is None else axis.settings)], outer),
         model.likelihood.of_probabilities,
         about_groups(model.spec, own, groups),
+        centre=model.family.estimand.capitalize(),
     )
     if categories is not None:
         found = replace(found, response="Probability", by=found.by or model.spec.response)
@@ -120,7 +121,7 @@ def effect_and_rows(
     if back_transform and inverse is not None and categories is None:
         undo = inverse.of_value  # quantiles carry over, and the centre becomes the median of a new row
         strands = [replace(one, curve=one.curve.apply(undo), y=undo(one.y)) for one in found.strands]
-        found = replace(found, response=name, strands=strands, centre="Median")
+        found = replace(found, response=name, strands=strands, centre=found.centre.replace("Mean", "Median"))
     others = [name for name in model.spec.group_columns if name not in (*own, column)]
     if groups is not True or not others:
         return found

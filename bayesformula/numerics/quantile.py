@@ -1,0 +1,87 @@
+"""The estimate of a quantile regression, and the density of the response at it in each row.
+
+The columns `u` are orthonormal under the `weights`, and a weight acts exactly as that many copies of its row would.
+"""
+
+from itertools import count
+
+import numpy as np
+from scipy import linalg
+
+from bayesformula.arrays import Floats, weighted_median
+
+_GAP = 1e-10  # of the typical residual: the duality gap per row at which the search ends
+_ON_THE_FIT = 1e-6  # of the typical residual, below which one counts as zero
+_ROUND_OFF = 1e-14
+_INSIDE = 0.9995  # of the way to the nearest bound is the longest step
+_MOST_STEPS = 500  # ten times what most searches take
+
+# These two gave the best coverage for their width in simulations; docs/models.md has the formulas.
+_BANDWIDTH = 0.4
+_DRAWN_IN = 0.3
+_LEAST_HEIGHT = 1e-5  # of the kernel, so that a level whose rows all lie on the fit leaves H invertible
+_SETTLED = 0.05  # the change in every log bandwidth at which their iteration ends
+_ROUNDS = 15
+
+
+def check_loss_minimum(u: Floats, y: Floats, weights: Floats, q: float) -> tuple[Floats, Floats, Floats]:
+    """Return the b that minimises Σ w·r·(q − [r < 0]) for r = y − u·b, those residuals, and each row's score.
+
+    This is the Frisch–Newton interior-point method (Portnoy and Koenker, 1997). Its dual unknowns are the shares of
+    each row that lie `above` and `below` the fit, and r = `rise` − `fall`. Where many b tie, it ends amid them.
+    """
+    b = u.T @ (weights * y)
+    r = y - u @ b
+    shares = weights / weights.sum()
+    above, below = np.full(len(y), 1 - q), np.full(len(y), q)
+    rise = np.maximum(r, 0) + shares @ np.abs(r)
+    fall = rise - r
+    noise = _ROUND_OFF * np.median(np.abs(y[y != 0]))
+    for steps in count():
+        gap = shares @ (rise * below + fall * above)
+        if gap < max(_GAP * np.median(np.abs(r)), noise) or steps == _MOST_STEPS:
+            break
+        d = 1 / (rise / below + fall / above)
+        gram = (u.T * (weights * d)) @ u
+        factor = linalg.cho_factor(gram + _ROUND_OFF * np.trace(gram) * np.eye(len(b)))
+        rise_aim = fall_aim = 0.0
+        for _ in range(2):  # Mehrotra's predictor aims at no gap, and sets the aims of his corrector
+            pull = r - rise_aim / below + fall_aim / above
+            of_b = linalg.cho_solve(factor, u.T @ (weights * (d * pull + q - below)))
+            of_above = d * (pull - u @ of_b)
+            of_rise = (rise_aim + rise * of_above) / below - rise
+            of_fall = (fall_aim - fall * of_above) / above - fall
+            dual = _INSIDE / max(_INSIDE, -np.min(of_above / above), np.max(of_above / below))
+            primal = _INSIDE / max(_INSIDE, -np.min(of_rise / rise), -np.min(of_fall / fall))
+            moved = above + dual * of_above, below - dual * of_above, rise + primal * of_rise, fall + primal * of_fall
+            aim = (shares @ (moved[2] * moved[1] + moved[3] * moved[0])) ** 3 / gap**2 / 2
+            rise_aim, fall_aim = aim + of_above * of_rise, aim - of_above * of_fall
+        above, below, rise, fall = moved
+        b = b + primal * of_b
+        r = y - u @ b
+    return b, np.where(np.abs(r) > max(_ON_THE_FIT * np.median(np.abs(r)), 1e3 * noise), r, 0.0), q - below
+
+
+def densities(u: Floats, r: Floats, weights: Floats, leverages: Floats, q: float) -> tuple[Floats, float]:
+    """Return kernel weights f for which H = Σ w·f·u·uᵀ (Powell, 1991), and a typical row's 1/density.
+
+    Each row's normal kernel has a width in probability that grows with its leverage, as that of Hall and Sheather
+    (1988) does with 1/n. The row's own 1/density, which H implies, turns that into the response's units. Rows on the
+    fit are left out, so that a heap of ties widens the kernel until it reaches the next values.
+    """
+    widths = _BANDWIDTH * np.sqrt(4 * q * (1 - q)) * np.cbrt(leverages)
+    lengths = np.linalg.norm(u, axis=1)
+    h = widths * np.average(np.abs(r), weights=weights * (r != 0)) / np.sqrt(q * (1 - q))
+    for done in range(_ROUNDS):
+        t = r / h
+        f = np.maximum(np.exp(-(t**2) / 2) * (r != 0), _LEAST_HEIGHT * widths) / (h * np.sqrt(2 * np.pi))
+        sparsity = np.linalg.norm(u @ np.linalg.inv((u.T * (weights * f)) @ u), axis=1) / lengths
+        change = np.minimum(widths * sparsity, np.abs(r).max()) / h
+        if np.abs(np.log(change)).max() < _SETTLED:
+            break
+        h = h * np.minimum(change, 4) ** (3 / (3 + done))  # ever shorter steps, lest it swing across a gap
+    # A kernel overstates a density that falls exponentially, by a factor that its mean tells (Hjort and Jones, 1996).
+    tilt = np.average(t, weights=weights * f * h * leverages / widths)
+    # The fit has drawn in some near rows, which the kernel then misses.
+    f *= np.exp(-(tilt**2) / 2) * (1 + _DRAWN_IN * leverages / widths)
+    return f, weighted_median(sparsity, weights)
