@@ -270,7 +270,7 @@ def is_meta_analysis(model: Model) -> bool:
     """Whether the rows are estimates with known variances or covariances."""
     likelihood = model.likelihood
     known = model.family.sigma_prior.known and (model.design.weighted or (likelihood.normal and likelihood.correlated))
-    return bool(known and likelihood.linear)
+    return bool(known and likelihood.linear and likelihood.has_sigma)
 
 
 def pools_studies(model: Model) -> bool:

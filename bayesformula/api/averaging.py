@@ -127,6 +127,8 @@ def bma(
             "independent normal slopes with blm(..., prior='spikeslab')."
         )
     family = families.chosen(family)
+    if family.sampling:
+        raise BayesFormulaError(f"bma needs a likelihood, and {family} has none. Use blm(...).bayes_factors().")
     if type(family) not in _FAMILIES:
         raise BayesFormulaError(
             f"bma takes the families Gaussian, Binomial and Poisson, not {family}. Select terms under it with "

@@ -82,6 +82,8 @@ def impute(
     if formula is None and family is not None:
         raise BayesFormulaError("A family describes the response of a formula. Give formula= too, or leave it out.")
     family = families.chosen(family)
+    if family.sampling:
+        raise BayesFormulaError(f"{family} has no distribution from which to draw the gaps. Leave family out.")
     if is_partitioned(data):
         raise not_on_partitions("impute()")
     table = InputTable(data)

@@ -18,7 +18,6 @@ from bayesformula.noise.sampling import Clustered
 from bayesformula.numerics.algebra import solve_upper, triangle
 from bayesformula.numerics.quantile import check_loss_minimum, densities
 from bayesformula.priors import Reference
-from bayesformula.priors.scales import Jeffreys
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,14 +38,10 @@ class Quantile(RowwiseFamily):
 
     link_function = IDENTITY
     default_prior = Reference()
-    sigma_prior = Jeffreys()  # the unit of priors such as Ridge is unknown, so the sandwich refuses them
     sampling = Clustered()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "q", number(self.q, "Quantile's q", below=1))
-
-    def __repr__(self) -> str:
-        return f"Quantile(q={self.q:g})"
 
     @property
     def estimand(self) -> str:
@@ -61,18 +56,11 @@ class Quantile(RowwiseFamily):
     def require_partitionable(self) -> None:
         raise not_on_partitions(str(self))
 
-    def check(self, design: Design) -> None:
-        if design.spec.groups:
-            name = design.spec.groups[0].grouping
-            raise BayesFormulaError(
-                f"{self} has no likelihood from which to learn the group term {design.spec.groups[0].name}. Leave it "
-                f"out and pass noise=noise.Clustered({name!r}), or write C({name}) if each level has many rows."
-            )
-
 
 class _Likelihood(RowwiseLikelihood):
     family: Quantile
     linear = True
+    symbols = "P(y ≤ η) = q, η = {}"
 
     @property
     def title(self) -> str:  # type: ignore[override]
@@ -81,15 +69,14 @@ class _Likelihood(RowwiseLikelihood):
     @property
     def mean_only(self) -> str:
         return (
-            f"{self.family} models one quantile alone. plot.effect() and resid show its fit, fits at q=0.025 and "
+            f"Only the {self.family.estimand} is modelled. plot.effect() and resid show its fit, fits at q=0.025 and "
             "q=0.975 bound a new response, and family='gaussian' with noise.Heteroscedastic has a whole distribution."
         )
 
-    def equation(self, linear: str) -> str:
-        return f"P(y ≤ η) = {self.family.q:g}, η = {linear}"
-
     def require_proper(self, flat_intercept: bool) -> None:
         q, name = self.family.q, self.design.spec.response
+        if not self.design.spec.names:
+            raise BayesFormulaError(f"The formula leaves {self.family} nothing to estimate. Write {name} ~ 1.")
         if (rows := self.distribution.copies.sum()) * min(q, 1 - q) < 1 - 1e-9:
             raise BayesFormulaError(
                 f"Of {rows:g} rows, less than one is expected beyond the {self.family.estimand} of {name}, so they "

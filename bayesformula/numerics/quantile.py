@@ -3,25 +3,24 @@
 The columns `u` are orthonormal under the `weights`, and a weight acts exactly as that many copies of its row would.
 """
 
-from itertools import count
-
 import numpy as np
 from scipy import linalg
 
 from bayesformula.arrays import Floats, weighted_median
 
-_GAP = 1e-10  # of the typical residual: the duality gap per row at which the search ends
-_ON_THE_FIT = 1e-6  # of the typical residual, below which one counts as zero
+_GAP = 1e-12  # of the typical residual: the duality gap per row at which the search ends
+_ON_THE_FIT = 1e-8  # of the typical residual, below which one counts as zero
 _ROUND_OFF = 1e-14
-_INSIDE = 0.9995  # of the way to the nearest bound is the longest step
-_MOST_STEPS = 500  # ten times what most searches take
+_INSIDE = 0.9  # of the way to the nearest bound is the longest step; longer ones crawl in a heavy tail
+_MOST_STEPS = 1000  # most searches take 15 to 80
 
 # These two gave the best coverage for their width in simulations; docs/models.md has the formulas.
 _BANDWIDTH = 0.4
 _DRAWN_IN = 0.3
 _LEAST_HEIGHT = 1e-5  # of the kernel, so that a level whose rows all lie on the fit leaves H invertible
 _SETTLED = 0.05  # the change in every log bandwidth at which their iteration ends
-_ROUNDS = 15
+_ROUNDS = 40
+_WIDEST = 1e6  # times its start, to which a bandwidth may grow
 
 
 def check_loss_minimum(u: Floats, y: Floats, weights: Floats, q: float) -> tuple[Floats, Floats, Floats]:
@@ -37,9 +36,9 @@ def check_loss_minimum(u: Floats, y: Floats, weights: Floats, q: float) -> tuple
     rise = np.maximum(r, 0) + shares @ np.abs(r)
     fall = rise - r
     noise = _ROUND_OFF * np.median(np.abs(y[y != 0]))
-    for steps in count():
+    for _ in range(_MOST_STEPS):
         gap = shares @ (rise * below + fall * above)
-        if gap < max(_GAP * np.median(np.abs(r)), noise) or steps == _MOST_STEPS:
+        if gap < max(_GAP * np.median(np.abs(r)), noise / 1000):
             break
         d = 1 / (rise / below + fall / above)
         gram = (u.T * (weights * d)) @ u
@@ -59,7 +58,7 @@ def check_loss_minimum(u: Floats, y: Floats, weights: Floats, q: float) -> tuple
         above, below, rise, fall = moved
         b = b + primal * of_b
         r = y - u @ b
-    return b, np.where(np.abs(r) > max(_ON_THE_FIT * np.median(np.abs(r)), 1e3 * noise), r, 0.0), q - below
+    return b, np.where(np.abs(r) > max(_ON_THE_FIT * np.median(np.abs(r)), noise), r, 0.0), q - below
 
 
 def densities(u: Floats, r: Floats, weights: Floats, leverages: Floats, q: float) -> tuple[Floats, float]:
@@ -71,15 +70,17 @@ def densities(u: Floats, r: Floats, weights: Floats, leverages: Floats, q: float
     """
     widths = _BANDWIDTH * np.sqrt(4 * q * (1 - q)) * np.cbrt(leverages)
     lengths = np.linalg.norm(u, axis=1)
-    h = widths * np.average(np.abs(r), weights=weights * (r != 0)) / np.sqrt(q * (1 - q))
-    for done in range(_ROUNDS):
+    h = widths * weighted_median(np.abs(r), weights * (r != 0)) / np.sqrt(q * (1 - q))
+    widest, damping, last = np.minimum(_WIDEST * h, np.abs(r).max()), np.ones(len(r)), 0.0
+    for _ in range(_ROUNDS):
         t = r / h
         f = np.maximum(np.exp(-(t**2) / 2) * (r != 0), _LEAST_HEIGHT * widths) / (h * np.sqrt(2 * np.pi))
         sparsity = np.linalg.norm(u @ np.linalg.inv((u.T * (weights * f)) @ u), axis=1) / lengths
-        change = np.minimum(widths * sparsity, np.abs(r).max()) / h
-        if np.abs(np.log(change)).max() < _SETTLED:
+        change = np.log(np.minimum(widths * sparsity, widest) / h)
+        if np.abs(change).max() < _SETTLED:
             break
-        h = h * np.minimum(change, 4) ** (3 / (3 + done))  # ever shorter steps, lest it swing across a gap
+        damping[change * last < -(_SETTLED**2)] /= 2  # lest it swing to and fro across a gap
+        h, last = h * np.exp(damping * np.minimum(change, 1)), change
     # A kernel overstates a density that falls exponentially, by a factor that its mean tells (Hjort and Jones, 1996).
     tilt = np.average(t, weights=weights * f * h * leverages / widths)
     # The fit has drawn in some near rows, which the kernel then misses.

@@ -16,7 +16,8 @@ from bayesformula.posterior import Posterior
 
 _SHARED_ROWS = (
     "The fits may share rows, but their answers are assumed to be independent. If they do share rows, the interval "
-    "can be too wide or too narrow: take both answers from one fit."
+    "can be too wide or too narrow: take both answers from one fit. Two quantiles of the same rows tend to err "
+    "together, which leaves the interval of their difference too wide."
 )
 _SIGNS: dict[np.ufunc, str] = {np.add: "+", np.subtract: "-", np.multiply: "*", np.divide: "/", np.power: "**"}
 _MIDNIGHT = re.compile(r"(?<=-\d\d-\d\d) 00:00:00(?= [-/] |$)")

@@ -303,13 +303,9 @@ class Question:
     @property
     def _scale(self) -> str:
         """What is averaged, for an axis."""
-        estimand = self.posterior.model.family.estimand
-        return self._response if estimand == "mean" else f"{estimand} of {self._response}"
-
-    @property
-    def _response(self) -> str:
         model = self.posterior.model
-        return transformed(model.spec)[1] if self._inverse else mean_name(model)
+        name = transformed(model.spec)[1] if self._inverse else mean_name(model)
+        return name if model.family.estimand == "mean" else f"{model.family.estimand} of {name}"
 
     # Words
 
@@ -317,7 +313,7 @@ class Question:
         posterior = self.posterior
         model = posterior.model
         averagings = self._averagings(plan)
-        scale = f"the {model.family.estimand} of {self._response}"
+        scale = f"the mean of {self._scale}" if model.family.estimand == "mean" else f"each row's {self._scale}"
         if model.likelihood.categories is not None:
             scale = f"the probability of each category of {model.spec.response}"
         elif model.likelihood.of_probabilities:

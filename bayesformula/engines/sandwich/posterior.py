@@ -218,7 +218,7 @@ class SandwichPosterior(Posterior):
             return Draws(joint, sigma, {"sigma": sigma})
         p = self._to_beta.shape[1]
         beta, theta = joint[:, :p] @ self._to_beta.T, joint[:, p:]
-        known = self.model.family.sigma_prior.known if self.model.likelihood.has_sigma else 1.0
+        known = self.model.family.sigma_prior.known
         sigma = np.full(len(theta), known) if known else np.exp(theta[:, 0])
         reported = ({} if known else {"sigma": sigma}) | self.model.likelihood.blocks[OWN].report(theta)
         reported = self.model.family_rows(reported, beta)

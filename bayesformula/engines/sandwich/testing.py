@@ -67,7 +67,8 @@ def normal_prior(model: Model) -> BoundPrior | None:
     bound = at_narrowest(_on_free(model))
     if not bound.basis.shape[1]:
         return None
-    if not bound.variances.fixed or (bound.scaled_coordinates.any() and not bound.sigma.known):
+    has_unit = bound.sigma.known and not model.family.sampling  # a quantile has the response's units, and no σ
+    if not bound.variances.fixed or (bound.scaled_coordinates.any() and not has_unit):
         raise BayesFormulaError(
             f"{model.family.sandwich_name(model.sampling)} leaves no likelihood from which to learn a scale, so it "
             f"takes only flat priors and normal ones of known variance. Here the prior is {model.stated}. Use "
