@@ -11,9 +11,11 @@ from bayesformula.noise.sampling import Sampling
 def refuse_combinations(design: Design, family: Family, sampling: Sampling | None) -> None:
     """Refuse what cannot go with a sampling design or absorbed factors, before any work."""
     if sampling is not None and design.spec.groups:
+        term = design.spec.groups[0]
         raise BayesFormulaError(
-            f"noise.{sampling} cannot go with the group term {design.spec.groups[0].name}: one leaves the errors' "
-            "correlation open, and the other models it. Keep one."
+            f"{family.sandwich_name(sampling)} cannot go with the group term {term.name}: one leaves the errors' "
+            "correlation open, and the other models it. "
+            + (f"Leave the term out, and pass noise=noise.Clustered({term.grouping!r})." if family.sampling else "Keep one.")
         )
     if sampling is not None and any(one.spec.smooths for one in (design, *design.further.values())):
         raise BayesFormulaError(

@@ -73,7 +73,7 @@ def densities(u: Floats, r: Floats, weights: Floats, leverages: Floats, q: float
     h = widths * weighted_median(np.abs(r), weights * (r != 0)) / np.sqrt(q * (1 - q))
     widest, damping, last = np.minimum(_WIDEST * h, np.abs(r).max()), np.ones(len(r)), 0.0
     for _ in range(_ROUNDS):
-        t = r / h
+        t = np.clip(r / h, -8, 8)  # the kernel is at its least height well before
         f = np.maximum(np.exp(-(t**2) / 2) * (r != 0), _LEAST_HEIGHT * widths) / (h * np.sqrt(2 * np.pi))
         sparsity = np.linalg.norm(u @ np.linalg.inv((u.T * (weights * f)) @ u), axis=1) / lengths
         change = np.log(np.minimum(widths * sparsity, widest) / h)
