@@ -12,6 +12,11 @@ clustered <- function(fit, by) {
   fit
 }
 
+quantile_fit <- function(f, d, q, se) {
+  fit <- quantreg::rq(f, q, d)
+  structure(fit, variance = summary(fit, se = se, covariance = TRUE)$cov, df = nrow(d) - length(coef(fit)))
+}
+
 quantities <- function(d) {
   environment(f) <- environment()
   fit <- eval(parse(text = given$call))

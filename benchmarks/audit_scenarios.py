@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
-from scipy import special
+from scipy import special, stats
 
 from bayesformula import families, noise, priors
 
@@ -412,6 +412,21 @@ def _clustered(
     )
 
 
+def _quantile(
+    name: str, q: float, rows: int, columns: Columns, errors: Any = stats.norm, se: str = "nid", **more: Any
+) -> Scenario:
+    """The errors' q-quantile is zero, and their spread grows with x and with treatment. R's side ignores any design."""
+    step = more.pop("step", 0.0)  # to which the response is rounded
+
+    def draw(rng: Generator, eta: Array, rows: pd.DataFrame) -> dict[str, Any]:
+        standard = errors.ppf(special.ndtr(_normal(rng, 0 * eta, rows))) - errors.ppf(q)
+        y = eta + np.sqrt(1 + rows["x"] ** 2) * (1 + rows["treated"]) * standard
+        return {"y": step * np.round(y / step) if step else y}
+
+    response = Response(families.Quantile(q), draw, lambda eta: eta, f"quantile_fit(f, d, {q}, '{se}')")
+    return Scenario(f"Quantile {q}, {name}", response, rows, columns, {"treated": 1, "x": 0.8}, sets=400, **more)
+
+
 def _survey(name: str, response: Response, clusters: int, slope: float) -> Scenario:
     family = "quasibinomial" if response is LOGIT else "gaussian"
     return Scenario(
@@ -504,6 +519,23 @@ TUNED = [
     _imputed("Gaps in x, within 40 firms", NORMAL, _levels(40, 2), {"x": 1}, "| g"),
     _imputed("Gaps in x, beside 30 idle columns", NORMAL, _with(_many(30)), {"x": 1}),
     _imputed("Gaps in x, a site without it and a copy", NORMAL, _with(), {"x": 1}, observed=_one_site_without_x),
+    _quantile("n 50", 0.5, 50, _with()),
+    _quantile("n 100", 0.9, 100, _with()),
+    _quantile("n 200, t₂ errors", 0.95, 200, _with(), stats.t(2)),
+    _quantile("n 1,000, beside R's kernel", 0.99, 1000, _with(), se="ker"),
+    _quantile("n 200, skewed x", 0.9, 200, _with(x=lambda rng, n: rng.lognormal(size=n))),
+    _quantile("20 of 500 treated", 0.9, 500, _with(treated=_first(20))),
+    _quantile("n 200, log-normal errors", 0.9, 200, _with(), stats.lognorm(1)),
+    _quantile("n 300, 12 nulls", 0.9, 300, _with(_many(12)), terms=_nulls(12)),
+    _quantile("n 2,000, rounded to half an sd", 0.75, 2000, _with(), step=0.5),
+    _quantile("5 of 10 uneven clusters treated", 0.75, 0, _clusters(10, 5), options={"noise": noise.Clustered("g")}),
+    _quantile(
+        "survey, very unequal weights",
+        0.9,
+        400,
+        _with(weight=lambda rng, n: rng.lognormal(0, 1, n)),
+        options={"noise": noise.Survey("weight")},
+    ),
 ]
 
 #: No default was chosen on these.

@@ -10,7 +10,7 @@ from real_models import BINOMIAL, ORDINAL, zero_inflated
 from scipy.special import expit
 from workloads import numeric
 
-from bayesformula import blm, impute, noise
+from bayesformula import blm, families, impute, noise
 
 
 def grid(**sizes: int) -> pd.DataFrame:
@@ -143,6 +143,12 @@ def purchases(rng: Generator) -> pd.DataFrame:
     return data.assign(y=as_text(pd.Series(utility.argmax(axis=1))))
 
 
+def upper_wages(rng: Generator) -> pd.DataFrame:
+    """28,000 rows with heavy tails, whose spread varies."""
+    data = numeric(rng, 28_000, 6)
+    return data.assign(y=data.to_numpy() @ rng.normal(size=6) + np.exp(0.3 * data["x1"]) * rng.standard_t(5, 28_000))
+
+
 class Workload(NamedTuple):
     simulate: Callable[[Generator], pd.DataFrame]
     formula: str
@@ -201,5 +207,8 @@ EVERYDAY = {
     "choices": Workload(
         purchases, "y ~ x1 + x2 + x3 + x4 + x5 + x6", {"family": "categorical"},
         "nnet", "multinom({}, data, Hess = TRUE, trace = FALSE)", 2),
+    "upper_wages": Workload(
+        upper_wages, "y ~ x1 + x2 + x3 + x4 + x5 + x6", {"family": families.Quantile(0.9)},
+        "quantreg", "rq({}, 0.9, data, method = 'fn')", 1),  # whose summary has se = 'nid' for so many rows
 }
 # fmt: on

@@ -29,6 +29,7 @@ RESPONSES: dict[str, tuple[str, Any]] = {
     "beta": ("y", "beta"),
     "ordinal": ("y", "ordinal"),
     "categorical": ("y", "categorical"),
+    "quantile": ("y", families.Quantile(0.75)),
     "weibull": ("Surv(y, event)", "weibull"),
     "censored lognormal": ("Surv(y, event)", "lognormal"),
     "censored gaussian": ("Surv(y, event)", "gaussian"),
@@ -154,6 +155,7 @@ def _response(response: str, eta: np.ndarray, rng: Generator) -> dict[str, np.nd
     binary = rng.binomial(1, chance)
     by_name = {
         "gaussian": latent,
+        "quantile": latent,
         "lognormal": np.exp(latent),
         "logit": binary,
         "probit": binary,
@@ -191,7 +193,7 @@ def answers(fit: Fit, case: Case, new: pd.DataFrame, levels: tuple[Any, Any] = (
     sampled = "ess_tail" in frame
     effective = float(frame[["ess_bulk", "ess_tail"]].min(axis=None)) if sampled else _FRESH_DRAWS
     closed = None if sampled else _ROUND_OFF
-    linear = closed if case.response == "gaussian" and case.noise != "survey" else None
+    linear = closed if case.response in ("gaussian", "quantile") and case.noise != "survey" else None
     shown = [name for name in frame.index if name in ("sigma", "dispersion", "df", "ar[1]", "sd(Intercept|g)")]
     if case.has("x | g"):
         shown = [name.replace("Intercept", "x") for name in shown]

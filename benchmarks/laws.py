@@ -105,7 +105,7 @@ def unit_and_origin_of_a_predictor(case: Case, rng: Generator) -> tuple[Answers,
 
 
 def unit_of_the_response(case: Case, rng: Generator) -> tuple[Answers, Answers]:
-    linear = case.response.endswith("gaussian")
+    linear = case.response.endswith(("gaussian", "quantile"))
     found = asked(with_data(case, y=1000 * case.data["y"], o=case.data["o"] * 1000**linear))
     found = converted(found, IN_RESPONSE_UNITS, 1e-3)
     if linear:
@@ -217,7 +217,7 @@ def _learns_no_knots(case: Case) -> bool:
     return not case.has("s(", "gp(") and case.noise != "covariance"
 
 
-_HAS_UNITS = (*NORMAL, "gamma", "weibull", "censored lognormal", "censored gaussian")
+_HAS_UNITS = (*NORMAL, "quantile", "gamma", "weibull", "censored lognormal", "censored gaussian")
 _ON_DASK = (*NORMAL, "logit", "probit", "trials", "poisson", "negative binomial", "gamma", "beta")
 _PRECISIONS = (*NORMAL, "censored lognormal", "censored gaussian")
 
@@ -235,7 +235,7 @@ LAWS = {
         Law(unit_of_time, lambda case: case.noise in ("ar", "unstructured")),
         Law(factor_as_numbers, coding_is_free),
         Law(counted_rows, _counts_rows),
-        Law(multiple_of_a_predictor, lambda case: case.response == "gaussian" and not case.prior),
+        Law(multiple_of_a_predictor, lambda case: case.response in ("gaussian", "quantile") and not case.prior),
         Law(
             more_controls,
             lambda case: _is_plain(case) and not (case.prior or case.has("d:")) and case.noise in (None, "robust"),

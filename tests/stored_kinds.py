@@ -107,6 +107,7 @@ KINDS = {
     "categories_by_group": kind(
         "f ~ s(x, k=4) + (1 | g)", family="categorical", group_prior={"g": priors.HalfNormal(1), "a[g]": 0.5}
     ),
+    "quantile": kind("log(positive) ~ x + f", family=families.Quantile(0.6)),
     "smooth": kind("y ~ f + s(x, k=4)"),
     "gp": kind("y ~ gp(x, k=3)"),
     "absorbed": kind("y ~ x | g + t", new=SEEN),

@@ -108,9 +108,8 @@ class CheckLoss(Distribution):
     @cached_property
     def minimum(self) -> Minimum:
         design, q = self.design, self.q
-        sampled = np.ones(design.n) if design.sampling_weights is None else design.sampling_weights
-        weights, y = self.copies * sampled, design.y - design.offset
-        x = design.x()
+        x, y = design.x(), design.y - design.offset
+        weights = self.copies if design.row_counts is None else design.row_counts
         root = triangle(x * np.sqrt(weights)[:, None])
         u = solve_upper(root, x.T, transposed=True).T
         b, residuals, scores = check_loss_minimum(u, y, weights, q) if y.any() else (y, y, y)
@@ -120,7 +119,7 @@ class CheckLoss(Distribution):
             )
         # A row of zeros bears on no coefficient. Sampling weights count twice in the variance of a fitted value.
         used = u.any(axis=1)
-        leverages = np.vecdot(u @ ((u.T * (weights * sampled)) @ u), u)
+        leverages = np.vecdot(u @ ((u.T * (weights**2 / self.copies)) @ u), u)
         f = np.zeros(design.n)
         f[used], sparsity = densities(u[used], residuals[used], weights[used], leverages[used], q)
         return Minimum(solve_upper(root, b), residuals, scores, f, q * (1 - q) * sparsity)
@@ -132,10 +131,8 @@ class CheckLoss(Distribution):
         return Derivatives(score, no_theta_scores(eta), density)
 
     def null_sd(self) -> float:
-        design = self.design
-        return design.learned(
-            "sd less offsets", lambda: float(np.cov(design.y - design.offset, aweights=design.row_counts, ddof=0) ** 0.5)
-        )
+        rows = self.design
+        return rows.learned("sd", lambda: float(np.cov(rows.y - rows.offset, aweights=rows.row_counts, ddof=0) ** 0.5))
 
     def rough_eta(self) -> Floats:
         return self.observed

@@ -15,7 +15,11 @@ def refuse_combinations(design: Design, family: Family, sampling: Sampling | Non
         raise BayesFormulaError(
             f"{family.sandwich_name(sampling)} cannot go with the group term {term.name}: one leaves the errors' "
             "correlation open, and the other models it. "
-            + (f"Leave the term out, and pass noise=noise.Clustered({term.grouping!r})." if family.sampling else "Keep one.")
+            + (
+                f"Leave the term out, and pass noise=noise.Clustered({term.grouping!r})."
+                if family.sampling
+                else "Keep one."
+            )
         )
     if sampling is not None and any(one.spec.smooths for one in (design, *design.further.values())):
         raise BayesFormulaError(

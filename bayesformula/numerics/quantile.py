@@ -10,7 +10,8 @@ from bayesformula.arrays import Floats, weighted_median
 
 _GAP = 1e-12  # of the typical residual: the duality gap per row at which the search ends
 _ON_THE_FIT = 1e-8  # of the typical residual, below which one counts as zero
-_ROUND_OFF = 1e-14
+_ROUND_OFF = 1e-14  # of the typical response
+_RIDGE = 1e-12  # of the trace, which keeps round-off from moving b along a direction in which the loss is flat
 _INSIDE = 0.9  # of the way to the nearest bound is the longest step; longer ones crawl in a heavy tail
 _MOST_STEPS = 1000  # most searches take 15 to 80
 
@@ -42,7 +43,7 @@ def check_loss_minimum(u: Floats, y: Floats, weights: Floats, q: float) -> tuple
             break
         d = 1 / (rise / below + fall / above)
         gram = (u.T * (weights * d)) @ u
-        factor = linalg.cho_factor(gram + _ROUND_OFF * np.trace(gram) * np.eye(len(b)))
+        factor = linalg.cho_factor(gram + _RIDGE * np.trace(gram) * np.eye(len(b)))
         rise_aim = fall_aim = 0.0
         for _ in range(2):  # Mehrotra's predictor aims at no gap, and sets the aims of his corrector
             pull = r - rise_aim / below + fall_aim / above

@@ -115,6 +115,7 @@ KINDS = {
     "clustered zeros": generalised(
         "sandwich", "count", families.ZeroInflated("poisson", "~ z + offset(w)"), noise=noise.Clustered("id")
     ),
+    "quantile": kind("sandwich generalised mean-only quantile", family=families.Quantile(0.6)),
     "spread by group": kind("chains flat groups", noise=noise.Heteroscedastic("~ f + (1 | g)")),
     "censored, t and uneven": kind(
         "chains generalised robust",
@@ -227,7 +228,7 @@ def residuals(fit, _):
     assert_allclose(observed - fit.resid, fit.fittedvalues)
 
 
-@use(barred_by="mean-only", remedy="negativebinomial")
+@use(barred_by="mean-only", remedy="negativebinomial|q=0.975")
 def simulation(fit, _):
     simulated = fit.simulate(DATA, size=4 * DRAWS)
     if fit.model.likelihood.categories is not None:
@@ -347,12 +348,12 @@ def scores(fit, _):
     assert compare({"this": fit, "null": null}).loc["this", "elpd_diff"] == 0
 
 
-@use(barred_by="sandwich", remedy="plot.residuals")
+@use(barred_by="sandwich", remedy="plot.residuals|plot.effect")
 def checks(fit, _):
     assert fit.ppc(100)["p_value"].between(0, 1).all()
 
 
-@use(barred_by="sandwich", remedy="plot.residuals")
+@use(barred_by="sandwich", remedy="plot.residuals|plot.effect")
 def check_plot(fit, _):
     drawn(fit.plot.ppc())
 
@@ -367,9 +368,19 @@ def tables(fit, _):
 
 @use()
 def plots(fit, _):
-    for name in ("residuals", "coefficients", "posterior", "autocorrelation"):
-        drawn(getattr(fit.plot, name)())
+    drawn(fit.plot.coefficients())
+    drawn(fit.plot.posterior())
     drawn(fit.plot.effect("x", by="f"))
+
+
+@use(barred_by="quantile", remedy="plot.effect")
+def residual_plot(fit, _):
+    drawn(fit.plot.residuals())
+
+
+@use(barred_by="quantile", remedy="plot.effect")
+def autocorrelation_plot(fit, _):
+    drawn(fit.plot.autocorrelation())
 
 
 @use(barred_by="categories", remedy="predict")
@@ -426,7 +437,7 @@ def marginal_likelihood_alone(fit, _):
     finite(fit.log_marginal_likelihood)
 
 
-@use("proper", remedy="proper|sigma=|blm|flat|negativebinomial")
+@use("proper", remedy="proper|sigma=|blm|flat|negativebinomial|q=0.975")
 def prior_draws(fit, _):
     finite(fit.simulate(size=9, prior=True))
 

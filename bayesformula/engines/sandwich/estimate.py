@@ -43,13 +43,12 @@ class Sandwich:
     leverages: tuple[Leverages, ...] = ()  # under CR2, one for each way of clustering
     stored_df: Floats | None = None  # `own_df`, from a file
     trusted_df: float = np.inf  # a quantity whose own df reach this has those of the design, as under a survey
-    near_share: float = 1.0  # of the clusters, on which the Hessian and so the df rest, as those near a quantile
     doubts: tuple[Note, ...] = ()  # that only this kind of estimate has
 
     def record(self) -> dict[str, Any]:
         """Nothing in it belongs to one row, or to one cluster."""
         ways = [one.record() for one in self.leverages]
-        cr2 = {"joint_df": self.df, "ways": ways, "trusted_df": self.trusted_df, "near_share": self.near_share}
+        cr2 = {"joint_df": self.df, "ways": ways, "trusted_df": self.trusted_df}
         return {
             "estimate": self.centre,
             "stacked": True,  # the coefficients of further predictors come before θ
@@ -72,7 +71,6 @@ class Sandwich:
         )
         if not (cr2 := record.get("cr2")):
             return found
-        found = replace(found, near_share=cr2.get("near_share", 1.0))
         ways = tuple(Leverages(**one) for one in cr2["ways"])
         if model.design.in_memory:
             ways = found.leverages_in(model)

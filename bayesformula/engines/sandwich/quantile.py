@@ -40,11 +40,17 @@ def quantile_sandwich(model: Model, loss: CheckLoss, sampling: Sampling) -> Sand
         else:
             variance = clusters.variance([(slice(None), (rows * (weights * found.scores)).T)], len(rows))
         variance = variance + (vectors * values.clip(min=0)) @ vectors.T
-    totals = (np.bincount(clusters.partitions[0].codes, one) for one in (weights * found.densities, weights))
-    near, every = (_effective(one, 1.0 if clusters.ways else copies) for one in totals)
     doubts = tuple(map(Note, _doubts(model, loss, np.square(solve_upper(whitener, rows) * weights) / copies)))
-    leverages = sandwich.leverages_in(model)
-    return replace(sandwich, variance=variance, leverages=leverages, near_share=min(near / every, 1), doubts=doubts)
+    return replace(sandwich, variance=variance, leverages=sandwich.leverages_in(model), doubts=doubts)
+
+
+def bearing_clusters(model: Model, sandwich: Sandwich, flat: Floats) -> float:
+    """Count the clusters that bear on the contrasts beside `flat`. The df count only the rows near the fit."""
+    design, clusters = model.design, clusters_of(model)
+    rows = design.x() @ solve_upper(sandwich.whitener, sandwich.beside(flat))
+    squares = design.weights * (1.0 if design.sampling_weights is None else design.sampling_weights**2)
+    totals = np.bincount(clusters.partitions[0].codes, squares * np.vecdot(rows, rows))
+    return float(_effective(totals, 1.0 if clusters.ways else design.weights))
 
 
 def _effective(parts: Floats, copies: Floats | float) -> Floats:

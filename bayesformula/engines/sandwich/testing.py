@@ -13,7 +13,9 @@ from bayesformula.design import Design, Term
 from bayesformula.engines.sandwich.contrasts import can_test, product, split
 from bayesformula.engines.sandwich.estimate import Sandwich
 from bayesformula.engines.sandwich.leverage import free_coefficients
+from bayesformula.engines.sandwich.quantile import bearing_clusters
 from bayesformula.errors import BayesFormulaError
+from bayesformula.families import Quantile
 from bayesformula.model import Model, submodels
 from bayesformula.numerics.algebra import rank
 from bayesformula.numerics.log_estimate import LogEstimate
@@ -174,9 +176,11 @@ class _PartialTests(_SandwichTests):
         sandwich = fitted.sandwich
         basis = (sandwich.root @ split(sandwich, shared.directions).proper)[: len(shared.centre)]
         count = sandwich.clusters.count
-        if sandwich.leverages:
-            # A few treated clusters among many controls tell as much as four times so many in halves.
-            count = min(count, 4 * (sandwich.jointly(shared.directions).df + 1) / sandwich.near_share)
+        # A few treated clusters among many controls tell as much as four times so many in halves.
+        if isinstance(fitted.model.family, Quantile):
+            count = min(count, 4 * bearing_clusters(fitted.model, sandwich, shared.directions))
+        elif sandwich.leverages:
+            count = min(count, 4 * (sandwich.jointly(shared.directions).df + 1))
         g = self.prior.g_prior(round(count), basis.shape[1])
         return BoundPrior(shared.centre, shared.directions, shared.names, Known(1.0), (PriorBlock(basis, g),))
 
