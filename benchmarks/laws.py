@@ -238,7 +238,12 @@ LAWS = {
         Law(multiple_of_a_predictor, lambda case: case.response in ("gaussian", "quantile") and not case.prior),
         Law(
             more_controls,
-            lambda case: _is_plain(case) and not (case.prior or case.has("d:")) and case.noise in (None, "robust"),
+            lambda case: (
+                _is_plain(case)
+                and not (case.prior or case.has("d:"))
+                and case.noise in (None, "robust")
+                and case.response != "quantile"  # to which so many copies are a discrete response
+            ),
         ),
         Law(uncensored_times, lambda case: case.response in ("weibull", "censored lognormal", "censored gaussian")),
         Law(

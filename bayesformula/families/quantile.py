@@ -146,7 +146,7 @@ class CheckLoss(Distribution):
     def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
         return eta
 
-    def log_density(self, *_: object) -> NoReturn:
+    def log_density(self, *_: object, **__: object) -> NoReturn:
         raise NotImplementedError
 
     cdf = log_density

@@ -144,3 +144,13 @@ def test_ties_at_the_quantile_are_warned_of(y):
 def test_refusals(call, remedy):
     with pytest.raises(BayesFormulaError, match=remedy):
         call()
+
+
+def test_more_controls_hardly_move_a_bayes_factor():
+    def log_bayes_factor(controls):
+        y = np.append(
+            stats.norm.ppf((np.arange(controls) + 0.5) / controls), 0.7 + stats.norm.ppf(np.arange(1, 41) / 41)
+        )
+        return blm("y ~ d", {"y": y, "d": 1 * (np.arange(len(y)) >= controls)}, family=UPPER).bayes_factor(drop="d").log
+
+    assert log_bayes_factor(2000) == pytest.approx(log_bayes_factor(60_000), abs=0.2)

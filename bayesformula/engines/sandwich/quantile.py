@@ -53,7 +53,7 @@ def bearing_clusters(model: Model, sandwich: Sandwich, flat: Floats) -> float:
     return float(_effective(totals, 1.0 if clusters.ways else design.weights))
 
 
-def _effective(parts: Floats, copies: Floats | float) -> Floats:
+def _effective(parts: np.ndarray, copies: Floats | float) -> Floats:
     """Return the effective number of parts in each sum (Kish, 1965), where a part is that of all its `copies`."""
     return np.asarray(parts.sum(axis=-1) ** 2 / (parts**2 / copies).sum(axis=-1))
 
