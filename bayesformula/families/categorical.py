@@ -72,12 +72,13 @@ class _Categorical(OfCategories):
     def _odds(self, eta: Floats) -> tuple[Floats, Floats, Floats | float]:
         """Return exp(η − shift) for each level, in the predictors' order; their sum; and a shift that bounds them."""
         eta = eta.reshape(-1, *eta.shape[-2:])
-        odds = np.zeros((len(self.values), *eta.shape[1:]))
-        odds[: len(eta)] = eta
+        odds = np.empty((len(self.values), *eta.shape[1:]))
         shift: Floats | float = 0.0
-        if np.abs(eta).max(initial=0) > _MODERATE:
-            odds -= (shift := odds.max(axis=0))
-        return np.exp(odds, out=odds), odds.sum(axis=0), shift
+        if max(eta.max(initial=0), -eta.min(initial=0)) > _MODERATE:
+            eta = eta - (shift := eta.max(axis=0, initial=-np.inf if len(eta) == len(odds) else 0.0))
+        np.exp(eta, out=odds[: len(eta)])
+        odds[len(eta) :] = np.exp(-shift)
+        return odds, odds.sum(axis=0), shift
 
     def cumulative(self, theta: Floats, eta: Floats) -> Floats:
         odds, total, _ = self._odds(eta)
@@ -93,7 +94,8 @@ class _Categorical(OfCategories):
 
     def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
         odds, total, _ = self._odds(eta)
-        shares = odds[: len(self._members)] / total
+        shares = odds[: len(self._members)]
+        shares *= 1 / total
         score = (self._members[..., rows] - shares).reshape(eta.shape)
         if not curvature:
             return Derivatives(score, no_theta_scores(eta))

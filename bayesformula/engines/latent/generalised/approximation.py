@@ -73,7 +73,8 @@ class Expanded(Approximation):
 
     def given(self, theta: Floats, local: Floats) -> "GivenScales":
         precision = self.density.precision(theta, local)
-        whitening = self.whitening(self.density.at_sigma(precision, self.expansion.point))
+        distinct = precision if theta.size or local.size else self.density.precision(theta[:1], local[:1])
+        whitening = self.whitening(self.density.at_sigma(distinct, self.expansion.point))
         return GivenScales(self, theta.copy(), local.copy(), precision, whitening)
 
     def at(self, theta: Floats, local: Floats, w: Floats) -> tuple[Floats, Floats]:

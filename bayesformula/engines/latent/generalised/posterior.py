@@ -107,7 +107,13 @@ def _run(target: GeneralisedTarget, start: Floats, settings: Settings, rng: np.r
             f"method={settings.method!r} does not apply to this model, whose posterior is too far from normal. "
             "Use 'hmc', or 'auto'."
         )
-    if modes and plain.priors and plain.dense > _MOST_REFACTORISED and not plain.start().size:
+    # Outcomes that the mode predicts almost surely are separated, or nearly so, and leave the slopes' size unknown.
+    separated = (
+        target.distribution.discrete
+        and not target.groups
+        and target.likelihood[0].log_density(start[None])[0] > -plain.dense / 2
+    )
+    if modes and plain.priors and plain.dense > _MOST_REFACTORISED and not plain.start().size and not separated:
         run = chains.sample(modes, settings, rng)  # for which one factorisation serves
         if np.log(np.linalg.norm(run.trace.points[:, plain.proper], axis=1)).std() < _KNOWN_SIZE:
             return run

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
-from itertools import product
+from itertools import pairwise, product
 from operator import add
 from typing import NamedTuple, TypeVar
 
@@ -65,7 +65,7 @@ class Effects:
 class Columns(NamedTuple):
     """One predictor is ``x @ u + offset``, where u are the coordinates along some axes that it depends on."""
 
-    axes: Floats  # (r, coordinates), orthonormal
+    axes: Floats  # (r, coordinates), orthonormal unless x is shared
     x: Floats  # (n, r)
     offset: Floats
     #: Where the design's columns D are mostly zeros, it is quicker to take x as ``(D − means) @ matrix``.
@@ -86,13 +86,22 @@ class Columns(NamedTuple):
         x, shift = coordinates.columns(columns, span)
         return cls(axes, x, shift + own.offset[stretch], dummies)
 
+    @classmethod
+    def shared(cls, design: Design, coordinates: Coordinates, stretch: slice) -> list["Columns"]:
+        """Return those of all the categories' log odds, with one x, so that one product of matrices serves them."""
+        x, root = np.linalg.qr(design.x(stretch))
+        pairs = zip(
+            *(np.split(one, design.spec.log_odds) for one in (coordinates.matrix, coordinates.centre)), strict=True
+        )
+        return [cls(root @ matrix, x, x @ (root @ centre), None) for matrix, centre in pairs]
+
     def eta(self, u: Floats, out: Floats) -> None:
+        """Write the predictor less its offset."""
         if self.dummies:
             x, means, matrix = self.dummies
             out[:] = (x @ (coefficients := matrix @ u.T) - means @ coefficients).T
         else:
             np.matmul(u, self.x.T, out=out)
-        out += self.offset
 
     def pulled_back(self, score: Floats) -> Floats:
         """Take derivatives in the predictor to those in u."""
@@ -119,8 +128,11 @@ class Rows(Term):
         effects: tuple[Effects, ...] = (),
         stretch: slice = slice(None),
     ) -> "Rows":
-        names = "", *distribution.further
-        columns = (Columns.of(distribution.design, name, coordinates, stretch, len(names) > 1) for name in names)
+        design, names = distribution.design, ("", *distribution.further)
+        columns = [Columns.of(design, "", coordinates, stretch, len(names) > 1)]
+        if design.spec.log_odds > 1 and not columns[0].dummies:
+            columns = Columns.shared(design, coordinates, stretch)
+        columns += [Columns.of(design, name, coordinates, stretch, True) for name in names[len(columns) :]]
         return cls(distribution, stretch, tuple(columns), effects)
 
     @property
@@ -151,10 +163,13 @@ class Rows(Term):
 
     def eta(self, points: Floats) -> Floats:
         """Return the linear predictors, as the distribution takes them."""
-        main = points[:, : self.own.start]
+        u = points[:, : self.own.start] @ self._axes.T if self._several else points[:, : self.own.start]
         eta = np.empty((len(self.columns), len(points), self.rows))
-        for out, one in zip(eta, self.columns, strict=True):
-            one.eta(main @ one.axes.T if self._several else main, out)
+        for one, predictors, span in self._alike:
+            out = eta[predictors].reshape(len(eta[predictors]) * len(points), self.rows)
+            own = u[:, span].reshape(len(points), len(eta[predictors]), len(one.axes))
+            one.eta(own.swapaxes(0, 1).reshape(len(out), len(one.axes)), out)
+        eta += self._offsets
         return self._plus_effects(eta if self._several else eta[0], points)
 
     def _plus_effects(self, eta: Floats, points: Floats) -> Floats:
@@ -254,8 +269,12 @@ class Rows(Term):
 
     def _to_coordinates(self, score: Floats) -> Floats:
         """Take derivatives in the predictors to those in the coordinates, by the chain rule."""
-        pairs = zip(self.columns, score if score.ndim == 3 else [score], strict=True)
-        return self._along_axes(np.hstack([one.pulled_back(own) for one, own in pairs]))
+        if not self._several:
+            return self.columns[0].pulled_back(score[0] if score.ndim == 3 else score)
+        parts: list[Floats] = []
+        for one, predictors, _ in self._alike:
+            parts.extend(np.split(one.pulled_back(score[predictors].reshape(-1, self.rows)), len(score[predictors])))
+        return self._along_axes(np.hstack(parts))
 
     def _along_axes(self, values: Floats) -> Floats:
         """Take derivatives in the u of all the `columns`, on the last axis, to those in the coordinates."""
@@ -270,6 +289,17 @@ class Rows(Term):
     @cached_property
     def _counted(self) -> bool:
         return bool((self.copies != 1).any())
+
+    @cached_property
+    def _alike(self) -> list[tuple[Columns, slice, slice]]:
+        """Each run of predictors that share their x, with its place among the predictors and among all their u."""
+        ends = np.cumsum([0, *(len(one.axes) for one in self.columns)])
+        firsts = [k for k, one in enumerate(self.columns) if not k or one.x is not self.columns[k - 1].x]
+        return [(self.columns[j], slice(j, k), slice(*ends[[j, k]])) for j, k in pairwise([*firsts, len(self.columns)])]
+
+    @cached_property
+    def _offsets(self) -> Floats:
+        return np.array([[one.offset] for one in self.columns])
 
     @cached_property
     def _axes(self) -> Floats:
