@@ -103,6 +103,8 @@ class LinearPredictor:
         parameter's row is ``name[Intercept]``, the summary gives it where the columns are zero.
     typical_sd
         A wide sd on its scale, which sets the default prior of its group sds.
+    proper
+        Whether a flat intercept would leave the posterior improper.
     """
 
     name: str
@@ -110,6 +112,7 @@ class LinearPredictor:
     prior: Prior = field(default_factory=Weak)
     centred: bool = False
     typical_sd: float = 2.5
+    proper: bool = False
 
     def bind(self, design: Design, prior: Prior | None = None) -> "BoundPredictor":
         """Return it on the fitted rows of a model, under its default prior or another."""
@@ -126,11 +129,7 @@ class LinearPredictor:
         prior.check(own.spec, bound)
         for _, of_columns in prior.of_rows(regressors):
             bound = bound.overridden(of_columns)
-        if self.centred and "Intercept" not in bound.flat_names:
-            raise BayesFormulaError(
-                f"{self.name}[Intercept] takes no prior: the columns of {self.name} are centred, and its level is a "
-                "parameter of the family. Name the slopes alone. A prior of σ goes in sigma=."
-            )
+        self._require_fitting_level("Intercept" in bound.flat_names, design)
         centre = self._centre(regressors, design.spec.sampling is not None) if self.centred else None
         if centre is not None:
             bound = _centred(bound, centre)
@@ -147,6 +146,18 @@ class LinearPredictor:
         if isinstance(self.prior, Weak) and self.prior.trims_skew and not sandwich:
             return damped_statistics(regressors, regressors.spec.terms, trims_skew=True).means
         return regressors.data.means
+
+    def _require_fitting_level(self, flat: bool, design: Design) -> None:
+        row = prefixed(self.name, "Intercept")
+        if self.centred and not flat:
+            raise BayesFormulaError(
+                f"The prior speaks of {row}, but the level of {self.name} is a parameter of the family. Name the "
+                f"slopes alone. A prior of σ goes in sigma=, and one of extra zeros in the fit's key 'zero[Intercept]'."
+            )
+        if self.proper and flat and design.spec.sampling is None:
+            raise BayesFormulaError(
+                f"{row} cannot be flat. Name it in this prior too, as in {{{row!r}: stats.norm()}}."
+            )
 
     def _require_varying(self, names: Sequence[str], data: SufficientStatistics, vague: bool) -> None:
         faulty = [j for j in range(1, len(names)) if not data.sds[j]]

@@ -105,6 +105,7 @@ def blm(
         family = family.with_noise(errors)
     sampling = sampling or family.sampling
     given = None if prior is None else priors.chosen(prior)
+    family = family.for_prior(given) if given else family
     if is_partitioned(data):
         fitter.require_partitionable(family)
 

@@ -373,6 +373,10 @@ class Family(Described, ABC):
         """The family as the user named it, before `for_response`."""
         return self
 
+    def for_prior(self, prior: Prior) -> "Family":
+        """Return itself, or the variant in which a parameter of its own gives way to a row that the prior names."""
+        return self
+
     def for_response(self, design: Design) -> "Family":
         """Return itself, or the variant that this form of response needs."""
         return self

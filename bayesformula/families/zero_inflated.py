@@ -1,7 +1,7 @@
 """Counts of which some are replaced by zero."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -22,7 +22,8 @@ from bayesformula.families.poisson import Poisson
 from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.families.support import TINY, bounded_exp
 from bayesformula.linear_predictor import LinearPredictor
-from bayesformula.priors import Weak
+from bayesformula.priors import Prior, Weak
+from bayesformula.priors.by_row import keys_of
 
 _START = -1.0  # a logit: about a quarter of the rows
 _LOGISTIC = Logistic()
@@ -47,6 +48,7 @@ class ZeroInflated(CountFamily):
 
     The formula describes the count's log mean η, so the mean of the response is (1 − π)·exp(η). At the columns'
     means π is uniform, and their slopes are ``Weak()``. In both, the long tail of a skewed predictor counts for less.
+    A prior that names ``zero[Intercept]`` takes the place of the uniform one.
 
     Parameters
     ----------
@@ -58,6 +60,7 @@ class ZeroInflated(CountFamily):
 
     family: Poisson | NegativeBinomial | Any  # a name becomes its family
     zero: str = "~ 1"
+    _centred: bool = field(default=True, repr=False, kw_only=True)  # unless the prior names zero[Intercept]
 
     zero_prior: ClassVar[Weak] = _ZeroSlopes()
 
@@ -75,17 +78,20 @@ class ZeroInflated(CountFamily):
     def ratios(self) -> str:
         return "Rate ratios of the count"
 
+    def for_prior(self, prior: Prior) -> Self:
+        return replace(self, _centred="zero[Intercept]" not in keys_of(prior))
+
     @property
     def predictors(self) -> tuple[LinearPredictor, ...]:
-        zero = LinearPredictor("zero", self.zero, self.zero_prior, centred=True)
+        zero = LinearPredictor("zero", self.zero, self.zero_prior, self._centred, proper=not self._centred)
         return *self.family.predictors, *[zero] * self._varies
 
     @property
     def _varies(self) -> bool:
-        return "".join(self.zero.split()) not in ("~1", "1")
+        return "".join(self.zero.split()) not in ("~1", "1") or not self._centred
 
     def distribution(self, design: Design) -> Distribution:
-        return _ZeroInflated(design, self.family.distribution(design), self._varies)
+        return _ZeroInflated(design, self.family.distribution(design), self._varies, self._centred)
 
     def bind(self, design: Design) -> RowwiseLikelihood:
         return _Likelihood.of(self, design)
@@ -126,6 +132,7 @@ class _ZeroInflated(Distribution):
 
     count: Distribution
     varies: bool  # whether π has a formula, whose predictor then comes last
+    centred: bool = True  # whether θ ends with the level of logit π, which is otherwise that predictor's intercept
 
     discrete = True
 
@@ -142,14 +149,14 @@ class _ZeroInflated(Distribution):
 
     @cached_property
     def block(self) -> Block:
-        return Concatenated((self.count.block, _ZeroLevel()))
+        return Concatenated((self.count.block, _ZeroLevel())) if self.centred else self.count.block
 
     def rough_eta(self) -> Floats:
         return self.count.rough_eta()
 
     def _parts(self, theta: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the count's θ and predictors, and logit π, which is one column for all rows unless it `varies`."""
-        own, level = theta[:, :-1], theta[:, -1:]
+        own, level = (theta[:, :-1], theta[:, -1:]) if self.centred else (theta, np.zeros((1, 1)))
         return (own, eta[0] if len(eta) == 2 else eta[:-1], level + eta[-1]) if self.varies else (own, eta, level)
 
     @cached_property
@@ -188,7 +195,7 @@ class _ZeroInflated(Distribution):
         share[:, zeros] = 1 / (1 + bounded_exp(_columns(logit, zeros) - self.count.log_density(*arguments)))
         kept = 1 / (1 + bounded_exp(logit))
         in_logit = kept - share
-        in_theta = np.concatenate([share[..., None] * in_own, in_logit[..., None]], axis=-1)
+        in_theta = np.concatenate([share[..., None] * in_own, in_logit[..., None]], axis=-1)[..., : theta.shape[1]]
         score = score.reshape(-1, *share.shape)
         scores = np.concatenate([share * score, in_logit[None]]) if self.varies else (share * score).reshape(eta.shape)
         if bend is None:
@@ -251,7 +258,7 @@ class _Likelihood(CountLikelihood):
     def words(self) -> str:  # type: ignore[override]
         said = (
             "A count with mean λ, replaced by 0 with a probability π whose logit has the coefficients marked zero. "
-            "At the means of their columns π is uniform, and their slopes are Weak()."
+            "By default π is uniform at the means of their columns, and their slopes are Weak()."
         )
         return f"{said} {PRIOR_IN_WORDS}" if self._dispersed else said
 

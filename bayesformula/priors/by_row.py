@@ -15,6 +15,13 @@ from bayesformula.priors.informative import Distribution, Normal, StudentT
 from bayesformula.priors.smooths import beside_smooths
 
 
+def keys_of(prior: Prior) -> set[str]:
+    """Return the keys of a mapping of priors, or of the mappings in one prior's arguments."""
+    if isinstance(prior, TermMapping):
+        return {key for keys, _ in prior.entries for key in keys}
+    return {key for values in vars(prior).values() if isinstance(values, Mapping) for key in values}
+
+
 def by_prefix(prior: Prior, spec: Spec, prefixes: Collection[str]) -> dict[str, Prior]:
     """Return what a prior says of the main formula, under ``""``, and of each prefix that its keys name, without it."""
 

@@ -105,7 +105,8 @@ def _model(record: Record, spec: Spec, data: Record, permission: Permission) -> 
     said = record["model"]
     if record["format"] == 1:
         said, data = format_1.explicit(said, design), format_1.with_ends(data, design)
-    family = said["family"]
+    prior = priors.chosen(said["prior"])
+    family = said["family"].for_prior(prior)
     if sampling := sampling_in(said["noise"]):
         design = design.with_spec(sampling=SamplingColumns(sampling.columns, sampling.weighs))
     elif said["noise"]:
@@ -121,7 +122,6 @@ def _model(record: Record, spec: Spec, data: Record, permission: Permission) -> 
     if family.formulas.keys() != spec.further.keys():
         raise ValueError("its design has a formula that its family lacks")
     design = family.laid_out(design)
-    prior = priors.chosen(said["prior"])
     ends = {label: Ends(*map(float, one)) for label, one in data["ends"].items()}
     statistics = replace(_statistics(data["statistics"], design), ends=ends)
     if permission.functions and design.in_memory and not gives_fitted_values(design, family, statistics, data):

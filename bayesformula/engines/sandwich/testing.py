@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from bayesformula.blocks.base import Known
+from bayesformula.blocks.base import Known, prefixed
 from bayesformula.blocks.prior import BoundPrior, PriorBlock, at_narrowest
 from bayesformula.design import Design, Term
 from bayesformula.engines.sandwich.contrasts import can_test, product, split
@@ -219,7 +219,8 @@ class _ByTermTests(Tests):
         return self.default.unsupported
 
     def between(self, larger: Design, smaller: Design) -> LogEstimate:
-        dropped = set(self.model.submodel(larger).names) - set(self.model.submodel(smaller).names)
+        specs = {k: (larger.spec.of_predictor(k), smaller.spec.of_predictor(k)) for k in self.model.predictors}
+        dropped = {prefixed(k, name) for k, (a, b) in specs.items() for name in a.names if name not in b.names}
         tests = self.own if dropped.isdisjoint(self.own.model.bound.flat_names) else self.default
         return tests.between(larger, smaller)
 
