@@ -223,16 +223,20 @@ def _equal(ours: Floats, theirs: Floats) -> bool:
 def shared_columns(
     tests: Mapping[Hashable, Tests], orders: Mapping[Hashable, Integers]
 ) -> dict[Hashable, dict[str, Shared]]:
-    """Return what all models share in the main formula, and in each further one that is tested under `PartialJZS`."""
+    """Return what all models share in each formula whose prior a test changes: the main one, and any that differs."""
     found: dict[Hashable, dict[str, Shared]] = {name: {} for name in tests}
     for predictor in dict.fromkeys(["", *(predictor for one in tests.values() for predictor in one.further)]):
         models = {name: one.model for name, one in tests.items() if not predictor or predictor in one.further}
-        partial = [name for name in models if tests[name].further.get(predictor, tests[name]).partial]
+        specs = {name: model.spec.of_predictor(predictor) for name, model in models.items()}
+        changing = [name for name, one in tests.items() if one.partial]
+        if predictor:
+            changing = [name for name in models if tests[name].further[predictor] != models[name].prior_of(predictor)]
         if len(models) < len(tests):  # some fit has no such formula, so all its slopes are tested
-            specs = {name: models[name].spec.of_predictor(predictor) for name in partial}
-            shared = {name: Shared.intercept(spec) for name, spec in specs.items()}
+            shared = {name: Shared.intercept(specs[name]) for name in changing}
+        elif changing and (not predictor or len({spec.names for spec in specs.values()}) > 1):
+            shared = _shared_in(predictor, models, changing, orders)
         else:
-            shared = _shared_in(predictor, models, partial, orders) if partial else {}
+            continue
         for name, one in shared.items():
             found[name][predictor] = one
     return found

@@ -85,6 +85,16 @@ def coefficients(posterior: Posterior) -> Marginals:
     return posterior.linear(1.0 * (listed[:, None] == np.arange(width)) if len(listed) < width else None)
 
 
+def covariance(posterior: Posterior, further: bool) -> pd.DataFrame:
+    """Return that of the listed coefficients. With the `further` rows, the correlations are those of the draws."""
+    names, listed = posterior.model.exog_names, posterior.model.listed
+    named = [bool(name) for name in linear_rows(posterior)] if further else []
+    if sum(named) <= len(names):
+        return pd.DataFrame(posterior.cov()[listed[:, None], listed], names, names)
+    sds = summary_frame(posterior, 0.05)["sd"][named]
+    return as_frame(posterior, posterior.draws.trace).loc[:, named].corr() * np.outer(sds, sds)
+
+
 def summary_frame(posterior: Posterior, alpha: float) -> pd.DataFrame:
     frame = describe([coefficients(posterior), *posterior.parameters().values()], row_names(posterior), alpha)
     hidden = np.delete(np.arange(posterior.model.width), posterior.model.listed)

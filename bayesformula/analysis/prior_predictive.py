@@ -120,7 +120,9 @@ def _require_proper(model: Model) -> None:
     lines = [name for name in flat if any(term.name in name for term in model.spec.smooths)]
     if lines:
         remedies.append("each curve a fixed basis, such as ns(x, df=4), since the straight line in s(x) is flat")
-    if len(flat) > len(lines):
+    if further := [name for name in flat if name not in (*lines, *model.main_bound.flat_names)]:
+        remedies.append(f"{quoted(further)} a prior under that key, such as priors.Normal(sd=2)")
+    if len(flat) > len(lines) + len(further):
         remedies.append("every coefficient a spread, as in priors.Normal(sd={'Intercept': 10, '*': 1}, sigma=...)")
     if not bound.sigma.proper:
         flat.append("sigma")
@@ -130,7 +132,7 @@ def _require_proper(model: Model) -> None:
         remedies.append("the groups a scale prior, such as group_prior=priors.HalfNormal(1)")
     if flat:
         raise BayesFormulaError(
-            f"Only a proper prior can be drawn from, and {model.prior} leaves {quoted(flat)} flat. "
+            f"Only a proper prior can be drawn from, and {model.stated} leaves {quoted(flat)} flat. "
             f"In the units of your data, give {'; and '.join(remedies)}."
         )
 

@@ -192,6 +192,11 @@ class Model:
         """Where the coefficients that results list lie in β: the main formula's, but for those of smooths."""
         return np.flatnonzero(np.tile(np.arange(len(self.spec.names)) < self.spec.listed, self.spec.log_odds))
 
+    @property
+    def further_slopes(self) -> list[str]:
+        """The names of the further formulas' coefficients, but for their intercepts."""
+        return [name for term in self.terms if term.predictor for name in self.spec.columns_named(term)]
+
     def position(self, row: str) -> int | None:
         """Return where in β a further formula's row lies; None if it is a scale, a level or a part of θ."""
         levels = {prefixed(name, "Intercept") for name, one in self.further.items() if one.centred}

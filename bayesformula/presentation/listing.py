@@ -53,8 +53,7 @@ class Listing:
             hidden |= {*coefficients, *map("".join, answers)} - _named(fits, every, keep, "keep")
         if hidden and hidden.issuperset(rows):
             raise BayesFormulaError("keep and drop leave no row to show. Keep at least one.")
-        specs = [fit.model.spec for fit in fits]
-        terms = [(term.name, _rows_of(spec, term)) for spec in specs for term in spec.terms]
+        terms = [(term.name, rows_of(fit.model.spec, term)) for fit in fits for term in fit.model.terms]
         left_out = dict.fromkeys(name for name, own in terms if own <= hidden)
         alone = hidden.difference(*(own for _, own in terms if own <= hidden))
         labels = _labels(fits, rename, [*answers, *facts])
@@ -85,14 +84,15 @@ class Listing:
         return row._replace(label=label, parts=[self._renamed(part, name) for part in row.parts])
 
 
-def _rows_of(spec: Spec, term: Term) -> set[str]:
-    return set(spec.rows_of([spec.names[j] for j in term.columns]))
+def rows_of(spec: Spec, term: Term) -> set[str]:
+    """Return the names of a term's coefficients, in all the categories."""
+    return set(spec.rows_of(spec.columns_named(term)))
 
 
 def fixed_term(spec: Spec, name: str) -> Term | None:
     """Return the fixed term that a name stands for, however it is spelled, or None."""
     with suppress(BayesFormulaError):
-        if isinstance(term := spec.term(name), Term):
+        if isinstance(term := spec.term(name, spec.stated_further), Term):
             return term
     return None
 
@@ -109,7 +109,7 @@ def new_names(rename: Renaming, known: Collection[str], fits: Sequence[Posterior
 
 
 def _unknown(fits: Sequence[Posterior], rows: Iterable[str], argument: str, name: str) -> BayesFormulaError:
-    known = [*(term.name for fit in fits for term in fit.model.spec.terms), *rows]
+    known = [*(term.name for fit in fits for term in fit.model.terms), *rows]
     return BayesFormulaError(f"{argument} names {name!r}, which the table lacks. {suggestion(name, known)}")
 
 
@@ -120,7 +120,7 @@ def _named(fits: Sequence[Posterior], rows: Mapping[str, set[str]], chosen: Chos
         own = {row for row, names in rows.items() if name in names}
         for spec in (fit.model.spec for fit in fits):
             if term := fixed_term(spec, name):
-                own |= _rows_of(spec, term)
+                own |= rows_of(spec, term)
         if not own:
             raise _unknown(fits, rows, argument, name)
         found |= own

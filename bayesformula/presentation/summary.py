@@ -150,7 +150,8 @@ def estimate_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float, dig
     p = len(posterior.model.listed)
     columns = numbers.estimate_columns(frame, alpha, digits)
     # Most other parameters are positive by definition.
-    signs = list(map(numbers.probability, frame["p_positive"].iloc[:p]))
+    signed = {*frame.index[:p], *posterior.model.further_slopes}
+    signs = [numbers.probability(value) if name in signed else "" for name, value in frame["p_positive"].items()]
     further = _further_columns(frame, p)
     caption = "Pooled estimates; 'missing' is the share of variance between the frames" if "missing" in further else ""
     tables = [Table.of(frame.index.tolist(), {**columns, "P(>0)": signs, **further}, caption, rule_at=p)]

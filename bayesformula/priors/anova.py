@@ -64,13 +64,10 @@ class Anova(Prior):
             )
         spec = regressors.spec
         p = len(regressors.spec.names)
-        numeric = [label for label in spec.layout.factors if spec.factors[label].levels is None]
-        sums = design.combined(partial(_weighted_sums, numeric), _added) if numeric else {}
-        means = {label: sums[label] / sums[""] for label in numeric}
         # X beside each term's own coding, reduced to rows with the same cross-products.
         # Where cuts stand in for the intercept, a constant comes first, and its coefficient is dropped.
         first = int(regressors.centred)
-        root, *codings = design.combined(partial(_coded_terms, means, first), _stacked)
+        root, *codings = design.learned(f"Anova of {spec.formula}: {spec.names}", partial(_compressed, design, first))
         x, norms = unit_columns(root)
         width = first + p
         factors = list[Floats]()
@@ -79,7 +76,7 @@ class Anova(Prior):
             if np.linalg.norm(columns[width:]) > 1e-7 * np.linalg.norm(columns):
                 raise _incomplete(term.name)
             basis = (linalg.solve_triangular(x[:width], columns[:width]) / norms[:, None])[first:]
-            (factors if means.keys().isdisjoint(term.factors) else numbers).append(basis)
+            (numbers if any(spec.factors[one].levels is None for one in term.factors) else factors).append(basis)
         if sum(basis.shape[1] for basis in factors + numbers) != x.shape[1] - 1:
             raise _incomplete(regressors.spec.terms[-1].name)
         factors = [basis * np.sqrt(regressors.typical_variance) for basis in factors]
@@ -108,6 +105,13 @@ class Anova(Prior):
                 "as (1 | id) + (1 | id:a), or use prior='jzs'."
             )
         return InverseGamma(0.5, self._typical_variance * self.random**2 / 2)
+
+
+def _compressed(design: Design, constants: int) -> list[Floats]:
+    numeric = [label for label in design.spec.layout.factors if design.spec.factors[label].levels is None]
+    sums = design.combined(partial(_weighted_sums, numeric), _added) if numeric else {}
+    means = {label: sums[label] / sums[""] for label in numeric}
+    return design.combined(partial(_coded_terms, means, constants), _stacked)
 
 
 def _weighted_sums(labels: Sequence[str], design: Design) -> dict[str, Floats]:

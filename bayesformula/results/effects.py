@@ -160,7 +160,7 @@ class Effects:
         return Estimates(derive(self.posterior, expression))
 
     def contrast(self, expression: Any, alpha: float = 0.05) -> pd.DataFrame:
-        """`summary_frame`'s columns for linear combinations of coefficients.
+        """`summary_frame`'s columns for linear combinations of coefficients, and of rows such as ``zero[x]``.
 
         Parameters
         ----------

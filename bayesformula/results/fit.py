@@ -137,13 +137,15 @@ class Fit(Effects):
         """All NaN, so that statsmodels' tables print no stars. See ``p_positive`` and `bayes_factors`."""
         return self.params * float("nan")
 
-    def cov_params(self) -> pd.DataFrame:
-        """The posterior covariance of the coefficients."""
-        listed = self.model.listed
-        return pd.DataFrame(self.posterior.cov()[listed[:, None], listed], self.model.exog_names, self.model.exog_names)
+    def cov_params(self, *, further: bool = False) -> pd.DataFrame:
+        """The posterior covariance of the coefficients, with the rows of `further` formulas if they are asked for."""
+        return estimates.covariance(self.posterior, flag(further, "further"))
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Credible intervals of the coefficients, in columns 0 and 1."""
+    def conf_int(self, alpha: float = 0.05, *, further: bool = False) -> pd.DataFrame:
+        """Credible intervals of the coefficients in columns 0 and 1, likewise with those of `further` formulas."""
+        if flag(further, "further"):
+            named = [bool(name) for name in estimates.linear_rows(self.posterior)]
+            return self.summary_frame(alpha).loc[named, ["lower", "upper"]].set_axis([0, 1], axis=1)
         ends = estimates.coefficients(self.posterior).interval(tail_probability(alpha))
         return pd.DataFrame(dict(enumerate(ends)), self.model.exog_names)
 
@@ -488,10 +490,10 @@ class Fit(Effects):
         formula : str, optional
             The sub-model.
         drop : str or list of str, optional
-            Instead, the terms that it lacks, such as ``"x2"`` or ``"(1 | g)"``.
+            Instead, the terms that it lacks, such as ``"x2"``, ``"(1 | g)"`` or ``"zero[x]"``.
         prior : Prior or str, optional
             The sub-model gets its marginal prior of the coefficients that are kept. Without a ``sigma`` of its
-            own it keeps the fit's.
+            own it keeps the fit's. One that names no term serves whichever formulas lose a term.
 
         Notes
         -----
@@ -533,7 +535,8 @@ class Fit(Effects):
     def hypothesis(self, statement: str, prior: priors.PriorLike | None = None) -> Hypothesis:
         """The probability and Bayes factor of ``"x1 > x2 > 0"``, ``"abs(x) < 0.1"`` or ``"x1 = x2"``.
 
-        It speaks of coefficients. For σ and the other parameters, use `derive`, whose result has ``probability``.
+        It speaks of coefficients and of the rows of further formulas, such as ``zero[x]``. For σ and the other
+        parameters, use `derive`, whose result has ``probability``.
 
         Notes
         -----

@@ -107,7 +107,7 @@ def sandwich_tests(fitted: Fitted, asked: Prior | None) -> Tests:
         return _ByTermTests(model, fitted.fitter, *tests, further=further)
     model = model.with_further({name: Reference() for name in model.further if isinstance(model.prior_of(name), Vague)})
     normal_prior(model)
-    return _NormalTests(model, fitted.fitter, fitted)
+    return _NormalTests(model, fitted.fitter, fitted, further=model.further_priors)
 
 
 @dataclass(frozen=True, eq=False)

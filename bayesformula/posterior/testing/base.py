@@ -42,8 +42,9 @@ class Tests(ABC):
     def prior_of(self, predictors: Collection[str]) -> Prior:
         """Return the prior of a test that changes some formulas, as a result names it."""
         priors = {name: self.further.get(name, self.prior) for name in predictors or [""]}
-        if len(set(map(str, priors.values()))) == 1:
-            return next(iter(priors.values()))
+        first, *others = priors.values()
+        if not any(priors) or (all(str(one) == str(first) for one in others) and len(first.lines()) == 1):
+            return first
         return TermMapping(tuple(((prefixed(name, "*"),), prior) for name, prior in priors.items()))
 
     @property

@@ -61,12 +61,13 @@ def prior_and_posterior(
         raise BayesFormulaError(f"There is no interval or density of {lacking}, as summary() explains. Name others.")
     chosen = chosen[~unknown]
     whole, axes = _layout([names[j] for j in chosen], ax)
-    columns = chosen[chosen < p]
-    shapes = dict(zip(columns, _of_coefficients(posterior, columns, alpha, rng), strict=True))
-    others = {j: _of_parameter(posterior, parameters[j - p], alpha) for j in chosen[chosen >= p]}
+    places = {j: model.listed[j] if j < p else model.position(names[j]) for j in chosen}
+    columns = {j: place for j, place in places.items() if place is not None}
+    shapes = dict(zip(columns, _of_coefficients(posterior, list(columns.values()), alpha, rng), strict=True))
+    others = {j: _of_parameter(posterior, parameters[j - p], alpha) for j in chosen if j not in shapes}
     priors = [one.prior for one in shapes.values() if one.prior]
     for panel, j in zip(axes, chosen, strict=True):
-        if j < p:
+        if j in shapes:
             _draw_densities(panel, shapes[j], _about_prior(shapes[j], alpha) if posterior.has_one_prior else "")
         else:
             _draw_densities(panel, others[j], _about_scale(_scale_priors(posterior).get(parameters[j - p])))
@@ -80,7 +81,7 @@ def prior_and_posterior(
     marks.legend(whole, key)
     borrowed = bool(priors) and model.bound.scaled_coordinates.any() and not model.bound.sigma.proper
     spiked = any(shape.at_zero for one in shapes.values() for shape in (one.prior, one.posterior) if shape)
-    notes = [f"Prior: {style.label(model.prior, 100)}."]
+    notes = [f"Prior: {style.label(model.stated, 100)}."]
     if borrowed:
         notes.append("It scales with sigma, whose own prior is improper, so it is drawn at sigma's posterior.")
     if spiked:
@@ -164,10 +165,10 @@ def _draw_densities(ax: Axes, one: _Densities, about_prior: str) -> None:
 
 
 def _of_coefficients(
-    posterior: Posterior, columns: Integers, alpha: float, rng: np.random.Generator
+    posterior: Posterior, columns: list[int], alpha: float, rng: np.random.Generator
 ) -> list[_Densities]:
     """Return the densities of some coefficients, on grids that span the posterior and reach towards the prior."""
-    p, columns = posterior.model.width, posterior.model.listed[columns]
+    p = posterior.model.width
     found = []
     if not posterior.has_one_prior:
         for j in columns:

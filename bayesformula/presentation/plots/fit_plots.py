@@ -96,7 +96,7 @@ class Plots:
         Parameters
         ----------
         which : str or list of str, optional
-            Coefficients or terms. By default all but the intercept, up to 50: wide factors give way first,
+            Coefficients or terms. By default the slopes of all the formulas, up to 50: wide factors give way first,
             and then those nearest to zero.
         alpha : float, default 0.05
         standardize : bool, default False

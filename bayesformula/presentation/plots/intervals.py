@@ -13,7 +13,9 @@ from matplotlib.transforms import ScaledTranslation
 from numpy.typing import NDArray
 
 from bayesformula.analysis.effects.answer import Answer, label_text
+from bayesformula.analysis.estimates import linear_rows
 from bayesformula.arrays import Floats, Integers
+from bayesformula.blocks.base import prefixed
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError
 from bayesformula.model import Model
@@ -33,16 +35,23 @@ _CHARACTERS_PER_INCH = 11  # of an axis' label, allowing for the names beside th
 
 def coefficients(posterior: Posterior, which: Which, alpha: float, standardize: bool, ax: Axes | None) -> Figure:
     model = posterior.model
-    names = model.exog_names
-    if not names:
+    names, p = linear_rows(posterior), len(model.listed)
+    if not any(names):
         raise BayesFormulaError("The model has no coefficients to plot. See plot.posterior() for sigma.")
     every = model.listed_of(range(model.spec.intercept and model.spec.listed > 1, model.spec.listed))
     narrow, wide = _without_wide_factors(model, every, _MOST_ROWS)
-    chosen = clearest(posterior, narrow, _MOST_ROWS) if which is None else named(which, names, model)
+    further = np.flatnonzero(np.isin(names, model.further_slopes))
+    chosen = np.append(clearest(posterior, narrow, _MOST_ROWS), further)[:_MOST_ROWS]
+    chosen = chosen if which is None else named(which, names, model)
     marginals = posterior.linear()
-    table = np.array([posterior.centre, *marginals.interval(alpha), *marginals.interval(0.5)])
-    columns = model.listed[chosen]
-    centre, lower, upper, low, high = table[:, columns] * (_units(posterior)[columns] if standardize else 1)
+    table = np.array([posterior.centre, *marginals.interval(alpha), *marginals.interval(0.5)])[:, model.listed]
+    if chosen.max() >= p:
+        others = ([one.mean, *one.interval(alpha), *one.interval(0.5)] for one in posterior.parameters().values())
+        table = np.hstack([table, *others])
+    units = (
+        {row: unit for k in ("", *model.defaults) for row, unit in _units(posterior, k).items()} if standardize else {}
+    )
+    centre, lower, upper, low, high = table[:, chosen] * [units.get(names[j], 1.0) for j in chosen]
     own = ax is None
     labels = style.labels([names[j] for j in chosen], 48 if own else 36)
     width = style.WIDTH + 0.05 * max(0, max(map(len, labels)) - 24)  # so that long names leave room for the intervals
@@ -62,14 +71,14 @@ def coefficients(posterior: Posterior, which: Which, alpha: float, standardize: 
     if which is None:
         if wide:
             notes.append(f"Left out: the levels of {style.label(', '.join(wide), 80)} (see which=).")
-        notes.append(marks.selection_note(len(chosen), len(narrow), marks.CLEAREST))
+        notes.append(marks.selection_note(len(chosen), len(narrow) + len(further), marks.CLEAREST))
     return marks.finished(ax, *notes)
 
 
-def _units(posterior: Posterior) -> Floats:
-    """One sd of each number in a coefficient's term. A step between levels, or from 0 to 1, is a unit already."""
+def _units(posterior: Posterior, predictor: str) -> dict[str, float]:
+    """Return one sd of the numbers in each of a formula's rows. A step between levels, or from 0 to 1, is a unit."""
     design = posterior.shown.model.design
-    layout = posterior.model.spec.layout
+    layout = posterior.model.spec.of_predictor(predictor).layout
     sds = {label: _sds(design, label) for label in layout.factors if not _is_step(design, label)}
     units = np.ones(len(layout.names))
     for columns, product in layout.products:
@@ -80,8 +89,10 @@ def _units(posterior: Posterior) -> Floats:
     # A Dask frame shows only a sample, but the sds of whole columns are known from all its rows.
     statistics = posterior.model.statistics
     whole = [j for term in layout.terms if len(term.factors) == 1 and term.factors[0] in sds for j in term.columns]
-    units[whole] = statistics.sds[whole] * np.sqrt(statistics.n) / abs(statistics.root[0, 0])  # which is √Σw
-    return np.tile(np.where(units > 0, units, 1.0), design.spec.log_odds)
+    if not predictor:
+        units[whole] = statistics.sds[whole] * np.sqrt(statistics.n) / abs(statistics.root[0, 0])  # which is √Σw
+    rows = design.spec.rows_of([prefixed(predictor, name) for name in layout.names])
+    return dict(zip(rows, np.tile(np.where(units > 0, units, 1.0), design.spec.log_odds), strict=True))
 
 
 def _is_step(design: Design, label: str) -> bool:

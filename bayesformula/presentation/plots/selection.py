@@ -13,7 +13,7 @@ from bayesformula.design.columns import Column, clean
 from bayesformula.errors import BayesFormulaError, suggestion
 from bayesformula.model import Model
 from bayesformula.posterior import Posterior
-from bayesformula.presentation.listing import fixed_term
+from bayesformula.presentation.listing import fixed_term, rows_of
 
 Which: TypeAlias = str | Sequence[str] | None
 
@@ -27,9 +27,11 @@ def named(which: str | Sequence[str], names: Sequence[str], model: Model | None 
     for name in _listed(which):
         own = [names.index(name)] if name in names else []
         if not own and model is not None and (term := fixed_term(model.spec, name)):
-            own = model.listed_of(term.columns).tolist()
+            own = np.flatnonzero(np.isin(names, list(rows_of(model.spec, term)))).tolist()
         if not own:
-            raise BayesFormulaError(f"which names {name!r}, which this plot lacks. {suggestion(name, names)}")
+            raise BayesFormulaError(
+                f"which names {name!r}, which this plot lacks. {suggestion(name, filter(None, names))}"
+            )
         found += own
     return np.array(list(dict.fromkeys(found)))
 
