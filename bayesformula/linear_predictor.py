@@ -45,7 +45,7 @@ def linear_predictor(
         some = slice(first + part.start, first + part.stop) if isinstance(rows, slice) else rows[part]
         np.matmul(coefficients, own.x(some).T, out=total[:, part])
     total += own.offset[rows]
-    if design.spec.absorbed:  # whose effects follow those of the group terms
+    if len(effects) > len(design.spec.groups):  # the absorbed effects follow those of the group terms
         *effects, absorbed = effects
         if not predictor:
             total += (design.absorbed_indicators(rows) @ absorbed[..., 0].T).T

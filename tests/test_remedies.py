@@ -72,17 +72,19 @@ def notes(fit):
     return " ".join(fit.summary().notes)
 
 
-def test_matched_pairs_are_refused_and_their_differences_give_the_conditional_estimate():
+def test_matched_pairs_are_refused_and_pointed_to_the_conditional_likelihood():
     pairs = np.repeat([(1, 0), (0, 1), (1, 1), (0, 0)], [90, 30, 20, 20], axis=0)
     data = pd.DataFrame({"pair": np.arange(320) // 2, "case": [1, 0] * 160, "x": pairs.ravel()})
-    with pytest.raises(BayesFormulaError, match=r"by about 100%.*case ~ 0 \+ x"):
+    with pytest.raises(BayesFormulaError, match=r"by about 100%.*'case ~ \.\.\. \| pair'"):
         blm("case ~ x + C(pair)", data, family="binomial")
     with pytest.raises(BayesFormulaError, match="conditional likelihood"):
         blm("case ~ x + C(pair // 20) / C(pair % 20)", data, family="binomial")
     with pytest.raises(BayesFormulaError, match="conditional likelihood") as refusal:
-        blm("case ~ x | pair", data, family="binomial")
+        blm("case ~ x | pair", data, family="ordinal")
     assert "C(pair)" not in str(refusal.value)
-    fit = blm("case ~ 0 + x", {"case": np.ones(160), "x": pairs[:, 0] - pairs[:, 1]}, family="binomial")
+    with pytest.raises(BayesFormulaError, match=r"y ~ x \| g with family='binomial'"):
+        blm("case ~ x + strata(pair)", data, family="binomial")
+    fit = blm("case ~ x | pair", data, family="binomial")
     assert fit.params["x"] == pytest.approx(
         np.log(3), abs=0.1 * fit.bse["x"] + 4 * fit.summary_frame().loc["x", "mcse"]
     )

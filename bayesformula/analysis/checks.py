@@ -163,11 +163,12 @@ def _has_an_order(posterior: Posterior) -> bool:
     """Whether the order of the rows can stand for time.
 
     It cannot if they are the copies that weights count, or come sorted by their response, perhaps within a few groups.
+    Nor can it where each set's total ties its rows together.
     A series that only grows is told from a sorted table by a predictor that grows with it.
     """
     model = posterior.shown.model
     design = model.design
-    if posterior.model.design.weighted and not design.weighted:
+    if model.family.conditional or (posterior.model.design.weighted and not design.weighted):
         return False
     if model.likelihood.correlated or design.n < _FEWEST_SORTED:
         return True

@@ -101,8 +101,15 @@ def require_same_observations(first: Model, second: Model, order: Integers, name
             f"{second.family}), and those are in different units. Compare discrete families with each other, and "
             "continuous ones with each other; ppc() checks any fit by itself."
         )
-    for (what, ours), theirs in zip(_observed(first).items(), _observed(second).values(), strict=True):
-        if not np.allclose(ours, theirs[order], rtol=1e-9):
+    ours, theirs = (
+        one.design.absorbed_codes()[0] if one.family.conditional else np.arange(len(order)) for one in (first, second)
+    )
+    if not (is_constant_within(ours, theirs[order]) and is_constant_within(theirs[order], ours)):
+        raise BayesFormulaError(
+            f"{names} do not condition on the same sets, so they score different things. Absorb one factor in both."
+        )
+    for (what, mine), other in zip(_observed(first).items(), _observed(second).values(), strict=True):
+        if not np.allclose(mine, other[order], rtol=1e-9):
             raise BayesFormulaError(f"{names} differ in {what}, so they describe different data. Make that the same.")
 
 

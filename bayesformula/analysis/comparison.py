@@ -67,6 +67,7 @@ def comparison(fits: Mapping[Hashable, Posterior], prior: Prior | None, by: str 
     designs = {name: fit.model.design for name, fit in fits.items()}
     for design in designs.values():
         design.require_in_memory("compare()", "bayes_factor() tests nested models there.")
+    by = by or next((fit.model.spec.absorbed[0] for fit in fits.values() if fit.model.family.conditional), None)
     first = next(iter(fits)) if by is None else reader(designs, by)
     matchings = {name: matching_rows(designs[first], design, Names(first, name)) for name, design in designs.items()}
     orders = {name: matching.order for name, matching in matchings.items()}

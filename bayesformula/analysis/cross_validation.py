@@ -40,6 +40,11 @@ def groupings(design: Design) -> list[str]:
     return [*design.spec.reads(response=False, noise=True), *design.spec.noise_columns, *design.spec.grouped_by]
 
 
+def sets_of(model: Model) -> Levels | None:
+    """Return the sets that are the units of a conditional likelihood, and None for any other."""
+    return Levels.of(model.design, model.spec.absorbed[0]) if model.family.conditional else None
+
+
 def reader(designs: Mapping[Hashable, Design], by: object) -> Hashable:
     """Return the name of the first design that has `by` among its `groupings`."""
     if not isinstance(by, str):
@@ -69,6 +74,8 @@ def left_out(posterior: Posterior, levels: Levels | None = None) -> LeftOut:
                 f"by={levels.labels.name!r} has one level, {quoted(levels.labels)}, so no rows are left to predict it "
                 "from. Name another column, or leave by out."
             )
+        if (sets := sets_of(model)) and not is_constant_within(levels.codes, sets.codes):
+            raise BayesFormulaError(f"by={levels.labels.name!r} splits the sets of {sets.labels.name!r}. Leave by out.")
         found, index, unit = left_out_levels(posterior, levels.codes), levels.labels, "level"
         jacobians = np.bincount(levels.codes, jacobians)
         remedy = (

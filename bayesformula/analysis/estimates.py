@@ -215,7 +215,12 @@ def ratio_frame(posterior: Posterior, alpha: float) -> pd.DataFrame:
 
 
 def fitted_values(posterior: Posterior) -> Floats:
-    """The posterior mean of each row's mean response."""
+    """Return the posterior mean of each row's mean response, which under a conditional family is given its set."""
+    if (model := posterior.model).family.conditional:
+        typical = typical_draw(posterior)
+        return (
+            model.design.y - model.likelihood.slope_and_curvature(typical, model.eta(typical))[0] / model.design.weights
+        )
     return np.asarray(np.mean([part.predictor().means(of_replicates(part.model)) for part in posterior.parts], axis=0))
 
 
@@ -229,7 +234,8 @@ def residual_df(model: Model) -> int:
     categories = model.likelihood.categories
     cuts = 0 if categories is None or model.spec.categories else len(categories) - 1
     fixed = model.spec.log_odds * rank(model.statistics.x[:, : model.spec.listed])
-    return model.design.n - model.statistics.absorbed_rank - fixed - cuts
+    absorbed = model.spec.absorbed_sizes[0] if model.family.conditional else model.statistics.absorbed_rank
+    return model.design.n - absorbed - fixed - cuts
 
 
 def sample_sizes(model: Model) -> dict[str, float]:

@@ -155,7 +155,8 @@ def bma(
         )
     if design.spec.absorbed:
         raise BayesFormulaError(
-            f"bma takes no absorbed factors. Write C({design.spec.absorbed[0]}) as a term, and list it in always=."
+            f"bma takes no absorbed factors. Write C({design.spec.absorbed[0]}) as a term, and list it in always=, "
+            "or use blm(..., prior='spikeslab'), which takes them."
         )
     if smooths := [term.name for term in design.spec.smooths]:
         raise BayesFormulaError(

@@ -293,6 +293,11 @@ class Analyst:
     def _model(self, design: Design) -> Model:
         """Return the model in the form that the sampler takes: a density for each row, and no absorbed factors."""
         family = self._plain_family.for_response(design)
+        if family.conditional:
+            raise BayesFormulaError(
+                f"No gap can be drawn under the conditional likelihood of {design.spec.absorbed[0]!r}, and imputations "
+                "that ignore the sets would bias it. Fit the frame with its gaps, which uses the complete rows."
+            )
         family.check(design)
         family.check_rows(design)
         if isinstance(family, Gaussian):

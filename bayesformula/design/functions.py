@@ -214,7 +214,7 @@ CONSTANTS = {"TRUE": True, "FALSE": False, "T": True, "F": False, "NULL": None, 
 REMEDIES = {
     "lag": "Make the lagged column first, with the column's shift(); for serial errors, see noise.AR.",
     "is.na": "Rows with a missing value are left out before terms are computed. Make it a column first.",
-    "strata": "Write C(g), which gives each level its own intercept, or fit each level apart.",
+    "strata": "For clogit's matched sets, write y ~ x | g with family='binomial'. Else write C(g), or fit each apart.",
     "cluster": "Pass noise=noise.Clustered('id').",
     "frailty": "Write a group term, (1 | id).",
     # What brms writes after a bar in the response.

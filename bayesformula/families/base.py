@@ -185,7 +185,7 @@ class Scoring(ABC):
 
     @abstractmethod
     def log_densities(self, draws: Draws, eta: Floats, rng: np.random.Generator) -> Floats:
-        """Return log p(yᵢ | the other rows, a draw), shape (S, n)."""
+        """Return log p(yᵢ | the other rows, a draw), shape (S, n). Under a conditional family, sum it by set."""
 
     @property
     def log_jacobians(self) -> Floats | float:
@@ -352,6 +352,8 @@ class Family(Described, ABC):
 
     #: Whether its own parameters take the place of an intercept.
     implies_intercept = False
+    #: Whether its likelihood is conditional on the sets of an absorbed factor, whose effects then have no posterior.
+    conditional = False
     #: What its ``weights=`` mean. Precisions say nothing of how many observations a row stands for.
     weighing: ClassVar[Weighing] = "copies"
     #: The models of its errors, if it has errors: see `with_noise`.

@@ -11,7 +11,8 @@ from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
-from bayesformula.families.base import Rows
+from bayesformula.families.base import Family, Rows
+from bayesformula.families.conditional import Conditional
 from bayesformula.families.counts import count_quantile, small_count_quantile
 from bayesformula.families.distribution import Derivatives, Distribution, no_theta_scores
 from bayesformula.families.links import OF_LINK, Latent, Link, of_probability, require_link
@@ -35,6 +36,8 @@ class Binomial(RowwiseFamily):
     simulations are of the proportion. Under ``noise.Clustered`` or ``noise.Survey`` it may be any share from 0 to 1, of
     which only the mean is modelled: the fractional logit.
 
+    ``y ~ x | set`` has the exact conditional likelihood of matched sets, short panels and choices among alternatives.
+
     Parameters
     ----------
     link : {"logit", "probit", "cloglog"}
@@ -53,6 +56,24 @@ class Binomial(RowwiseFamily):
     @property
     def ratios(self) -> str | None:
         return _RATIOS.get(self.link)
+
+    def for_response(self, design: Design) -> Family:
+        if not design.spec.absorbed:
+            return self
+        name, *others = design.spec.absorbed
+        if others:
+            raise BayesFormulaError(
+                f"Binomial can condition on the sets of one absorbed factor only. Keep '| {name}', and write "
+                f"{' + '.join(f'C({other})' for other in others)} before the bar."
+            )
+        if self.link != "logit" or design.spec.groups:
+            what = f"the group term {design.spec.groups[0].name}" if design.spec.groups else f"the {self.link} link"
+            raise BayesFormulaError(
+                f"The absorbed {name!r} gives the conditional logistic likelihood, which cannot go with {what}. Leave "
+                f"that out, or write (1 | {name}) in place of '| {name}'. Sets that lie within clusters can take "
+                "noise=noise.Clustered('cluster')."
+            )
+        return Conditional(self)
 
     def distribution(self, design: Design) -> Distribution:
         fractional = _is_fractional(design)

@@ -116,6 +116,20 @@ class Distribution(ABC):
         return self.copies
 
     @property
+    def sets(self) -> Integers | None:
+        """Each row's set, where rows depend on each other within sets; None where they are independent.
+
+        Methods are then given all the rows at once. Only a set's sum of `log_density` has a meaning, and a row's
+        `curvature` is no more than a working weight, since the `information` is not diagonal.
+        """
+        return None
+
+    @property
+    def work(self) -> int:
+        """How many rows of a plain regression take as long to evaluate."""
+        return self.design.n
+
+    @property
     def ranks(self) -> int:
         """How many outcomes there are, if they follow each other along η as ordered categories do; else 0."""
         return 0
@@ -168,6 +182,10 @@ class Distribution(ABC):
     def curvature(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         """Return that part of the `derivatives` alone."""
         return np.asarray(self.derivatives(theta, eta, rows, curvature=True).curvature)
+
+    def information(self, theta: Floats, eta: Floats, x: Floats) -> Floats:
+        """Return the mean over the draws of xᵀHx, for H = −∂²/∂η² of the `log_likelihood`. Only `sets` need it."""
+        raise NotImplementedError
 
     def cdf_bounds(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
         """Return the cdf just below what was observed, and at it. A censored row spans all that it might have been."""

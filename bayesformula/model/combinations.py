@@ -26,7 +26,7 @@ def refuse_combinations(design: Design, family: Family, sampling: Sampling | Non
             f"{family.sandwich_name(sampling)} leaves no likelihood with which to weigh the prior of a curve, so it "
             "takes no s() or gp(). Write a spline of fixed size, such as ns(x, df=4)."
         )
-    if design.spec.absorbed:
+    if design.spec.absorbed and not family.conditional:
         likelihood = family.bind(design)
         # A known covariance whitens the sufficient statistics, from which the absorbed factors have been taken.
         if not isinstance(likelihood, NormalLikelihood) or (likelihood.normal and likelihood.correlated):
@@ -45,5 +45,5 @@ def _instead(design: Design, family: Family, sampling: Sampling | None, name: st
     """Say what can take the place of the largest absorbed factor."""
     size = design.weights.sum() / design.spec.absorbed_sizes[0]
     if are_small_sets(family, design.spec.absorbed_sizes[0], size):
-        return remedy_for_sets(design, name)
+        return remedy_for_sets(design, family, name)
     return f"Write C({name}) instead." if sampling else f"Write C({name}) or (1 | {name}) instead."

@@ -21,13 +21,18 @@ def refuse_tiny_sets(design: Design, family: Family) -> None:
     """Refuse a fixed effect for each of many matched sets, or for each subject of a short panel."""
     for term, size in _small_sets(design, family).items():
         if size <= _TINY_SET:
-            raise BayesFormulaError(_inflation(design, term, size))
+            raise BayesFormulaError(_inflation(design, family, term, size))
 
 
 def formula_notes(design: Design, family: Family) -> list[Note]:
     """A warning of each term that misleads."""
-    inflated = [_inflation(design, term, size) for term, size in _small_sets(design, family).items()]
-    return [*map(Note, inflated), *_far_origins(design, family), *_fixed_and_random(design)]
+    inflated = [_inflation(design, family, term, size) for term, size in _small_sets(design, family).items()]
+    return [
+        *map(Note, inflated),
+        *_far_origins(design, family),
+        *_fixed_and_random(design),
+        *_weighted_sets(design, family),
+    ]
 
 
 def are_small_sets(family: Family, count: int, size: float) -> bool:
@@ -35,13 +40,13 @@ def are_small_sets(family: Family, count: int, size: float) -> bool:
     return isinstance(family, Binomial | Ordinal) and count >= _FEWEST_SETS and size <= _SMALL_SET
 
 
-def remedy_for_sets(design: Design, name: str) -> str:
-    """What to write in the place of such fixed effects."""
+def remedy_for_sets(design: Design, family: Family, name: str) -> str:
+    """Say what to write in the place of such fixed effects."""
     without = ", and leave noise= out" if design.spec.sampling else ""
+    under = "" if family == Binomial() else " under family='binomial', with the logit link and two outcomes"
     return (
-        f"For subjects or clusters, write (1 | {name}){without}. Sets that were matched on the outcome need the "
-        "conditional likelihood. For pairs it is that of case ~ 0 + x on one row for each pair, with case 1 and x the "
-        "case's value less the control's; for larger sets, see statsmodels' ConditionalLogit."
+        f"Write '{design.spec.response} ~ ... | {name}'{under} for the conditional likelihood, which has no such bias, "
+        f"and which sets matched on the outcome need. For subjects or clusters, (1 | {name}) also serves{without}."
     )
 
 
@@ -60,12 +65,25 @@ def _small_sets(design: Design, family: Family) -> dict[Term, float]:
     return {term: size for term, size in found.items() if size <= _SMALL_SET}
 
 
-def _inflation(design: Design, term: Term, size: float) -> str:
+def _inflation(design: Design, family: Family, term: Term, size: float) -> str:
     name = ":".join(design.spec.factors[label].recipe.expression.subject or label for label in term.factors)
     return (
         f"{term.name} has a fixed effect for every {size:.2g} outcomes, which under a flat or weak prior biases the "
-        f"other coefficients away from zero, by about {1 / max(size - 1, 1):.0%}. {remedy_for_sets(design, name)}"
+        f"other coefficients away from zero, by about {1 / max(size - 1, 1):.0%}. "
+        + remedy_for_sets(design, family, name)
     )
+
+
+def _weighted_sets(design: Design, family: Family) -> list[Note]:
+    """Warn of weights that seem to count whole sets, as those of a table of pairs do."""
+    weights = design.rows.weights if family.conditional and design.weighted and design.in_memory else None
+    if weights is None or np.ptp(weights) == 0 or not is_constant_within(weights, design.absorbed_codes()[0]):
+        return []
+    said = (
+        f"The weights are constant within {design.spec.absorbed[0]}, yet a weight counts copies of a row inside its "
+        "set, and not copies of the set. To count sets, repeat their rows under new labels."
+    )
+    return [Note(said)] * bool(np.isin(design.y, [0, 1]).all())
 
 
 def _far_origins(design: Design, family: Family) -> list[Note]:

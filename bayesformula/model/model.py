@@ -22,6 +22,7 @@ from bayesformula.design.weights import Weighing
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import Note, warn
 from bayesformula.families.base import Counting, Family, Likelihood
+from bayesformula.families.conditional import no_set_effects
 from bayesformula.linear_predictor import BoundPredictor, linear_predictor, with_further
 from bayesformula.model.absorbed import WithinStatistics, informative, refuse_explained, within_statistics
 from bayesformula.model.combinations import refuse_combinations
@@ -31,6 +32,7 @@ from bayesformula.noise.sampling import Sampling
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
 from bayesformula.priors.base import Prior, Regressors, Shared, ends_of
 from bayesformula.priors.by_row import by_prefix, placed_in_further, placed_in_main
+from bayesformula.priors.cells import ends_within_sets
 from bayesformula.priors.scales import Jeffreys
 from bayesformula.priors.smooths import straightened
 
@@ -65,7 +67,11 @@ class Model:
         """It reads the rows once."""
         refuse_combinations(design, family, sampling)
         statistics = statistics_of(design, family)
-        if isinstance(statistics, WithinStatistics):
+        if family.conditional:
+            refuse_explained(
+                design.spec, within_statistics(design, lambda: ((x, y, w) for x, y, _, w in design.chunks()))
+            )
+        elif isinstance(statistics, WithinStatistics):
             refuse_explained(design.spec, statistics)
         return cls(design, family, prior, group_priors, statistics, sampling, prior).under(prior)
 
@@ -345,6 +351,11 @@ class Model:
         """Refuse rows that leave the family's posterior improper under this prior."""
         self.likelihood.require_proper("Intercept" in self.bound.flat_names)
 
+    def require_set_effects(self) -> None:
+        """Refuse what needs the level of η, if the likelihood is conditional."""
+        if self.family.conditional:
+            raise no_set_effects(self.spec.absorbed[0])
+
     def recoded(self, design: Design) -> "Model":
         """The same terms and rows in other columns, as when a smooth's basis has grown."""
         model = replace(self, design=design, statistics=statistics_of(design, self.family))
@@ -405,6 +416,9 @@ def statistics_of(design: Design, family: Family) -> SufficientStatistics:
 def _statistics(family: Family, design: Design) -> SufficientStatistics:
     family.check_rows(design)
     design = family.informing(design)
+    if family.conditional:  # whose rows have lost their sets' means already
+        statistics = sufficient_statistics(partial(_as_sampled, design, partial(family.rows, design)))
+        return replace(statistics, ends=ends_within_sets(design))
     return replace(compressed(design, partial(family.rows, design)), ends=ends_of(design))
 
 

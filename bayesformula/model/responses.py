@@ -278,6 +278,8 @@ def quantile_residuals(model: Model, draws: Draws, rng: np.random.Generator) -> 
 
 
 def log_likelihoods(model: Model, draws: Draws, rng: np.random.Generator) -> Iterator[Floats]:
-    """Yield log p(yᵢ | the other rows, a draw)."""
+    """Yield log p(yᵢ | the other rows, a draw), or under a conditional family the log probability of each set."""
+    sets = model.design.absorbed_indicators() if model.family.conditional else None
     for some, eta in linear_predictors(model, draws):
-        yield model.likelihood.log_densities(some, eta, rng)
+        by_row = model.likelihood.log_densities(some, eta, rng)
+        yield by_row if sets is None else by_row @ sets

@@ -135,7 +135,7 @@ def indispensable_levels(model: Model, levels: Integers) -> Booleans:
     found = np.bincount(levels, np.square(units).sum(axis=1)) > 1 - CANCELLED
     for j in np.flatnonzero(found):
         found[j] = np.linalg.norm(units[levels == j], 2) ** 2 > 1 - _NOTHING_LEFT
-    for codes in model.design.absorbed_codes():
+    for codes in model.design.absorbed_codes() if model.absorbed else ():
         found |= np.isin(np.arange(len(found)), sole_levels(codes, levels))
     return found
 

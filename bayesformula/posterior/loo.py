@@ -60,13 +60,12 @@ def within(posterior: WithDraws) -> Within:
     which = thinned(posterior, _PLAIN_COST * n)
     log_total = np.array(-np.inf)
     first = None
-    sums, squares = np.zeros((2, n))
+    sums = squares = np.zeros(1)
     for chunk in _plain(posterior, which, posterior.generator(Purpose.LOO)):
         log_total = np.logaddexp(log_total, log_sum(chunk))
         first = chunk[0].copy() if first is None else first
         chunk -= first
-        sums += chunk.sum(axis=0)
-        squares += np.square(chunk).sum(axis=0)
+        sums, squares = sums + chunk.sum(axis=0), squares + np.square(chunk).sum(axis=0)
     variance = (squares - sums**2 / len(which)) / (len(which) - 1)
     return Within("WAIC from draws", log_total - np.log(len(which)), variance)
 

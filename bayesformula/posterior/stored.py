@@ -193,7 +193,7 @@ def restored_draws(record: Record, model: Model) -> Sampled:
     trace = _parameters(record["draws"], model)
     joint = _parameters(record["thinned"], model) if record["thinned"] else trace
     shapes = [(len(joint), len(term.levels), len(term.coefficients)) for term in model.spec.groups]
-    shapes += [(len(joint), sum(model.spec.absorbed_sizes), 1)] if model.spec.absorbed else []
+    shapes += [(len(joint), sum(model.spec.absorbed_sizes), 1)] if model.absorbed else []
     if [effects.shape for effects in record["group_effects"]] != shapes or len(trace) % record["chains"]:
         raise ValueError("its draws are not those of its model")
     if record["last_errors"] is not None and model.design.rows_withheld:

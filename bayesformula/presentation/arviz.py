@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesformula.analysis.cross_validation import sets_of
 from bayesformula.analysis.estimates import as_frame
 from bayesformula.analysis.log_prior import log_prior
 from bayesformula.arrays import Floats
@@ -81,8 +82,9 @@ def to_arviz(posterior: Posterior) -> Any:
     if len(posterior.parts) == 1:  # completed frames have no one set of observed rows
         log_likelihood = np.vstack(list(log_likelihoods(model, draws, rng))) + model.likelihood.log_jacobians
         observed, simulated, besides = _responses(model, of_replicates(model).simulate(draws, rng), response)
+        units = {named(sets.labels.name): _labels(sets.labels)} if (sets := sets_of(model)) else rows
         groups |= {
-            "log_likelihood": xarray.Dataset({response: by_chain(log_likelihood, row)}, sample | rows),
+            "log_likelihood": xarray.Dataset({response: by_chain(log_likelihood, *units)}, sample | units),
             "posterior_predictive": xarray.Dataset({response: by_chain(simulated, row)}, sample | rows),
             "observed_data": xarray.Dataset({response: (row, observed)}, rows),
         }

@@ -201,7 +201,7 @@ def _description(posterior: Posterior) -> Iterator[Part]:
     for name, regressors in {"": model.regressors, **{k: one.regressors for k, one in model.further.items()}}.items():
         if smooths := [term.name for term in regressors.spec.smooths]:
             yield Part(f"Smooths of {name}" if name else "Smooths", smooths, list(described(regressors)))
-    if model.spec.absorbed:
+    if model.absorbed:
         words = [f"A flat effect for each level of {summary.absorbed(model)}, with the intercept among them."]
         yield Part("Absorbed effects α", [], words)
     if model.sampling is None:
@@ -218,7 +218,7 @@ def _description(posterior: Posterior) -> Iterator[Part]:
 
 def _equation(model: Model) -> str:
     grouped = any(not term.predictor for term in model.spec.groups)
-    terms = {"Xβ": True, "Dα": model.spec.absorbed, "Zu": grouped, "offset": model.spec.offsets}
+    terms = {"Xβ": True, "Dα": model.absorbed, "Zu": grouped, "offset": model.spec.offsets}
     return model.likelihood.equation(" + ".join(term for term, present in terms.items() if present))
 
 

@@ -63,6 +63,11 @@ class Regressors:
         return self.cuts > 0
 
     @property
+    def within_sets(self) -> bool:
+        """Whether the likelihood is conditional, so that the `data` know of nothing but differences within its sets."""
+        return bool(self.spec.absorbed) and not self.data.absorbed_rank
+
+    @property
     def source(self) -> tuple[Design, Integers]:
         """The design that can build these columns from its rows, and where they lie among its own."""
         return self._whole or (self.design, np.arange(len(self.spec.names)))

@@ -14,9 +14,9 @@ import numpy as np
 from scipy import linalg
 
 from bayesformula.arrays import Floats, Integers
-from bayesformula.design import Spec, Term
+from bayesformula.design import Design, Spec, Term
 from bayesformula.numerics.algebra import rank, unit_columns
-from bayesformula.numerics.sufficient import SufficientStatistics
+from bayesformula.numerics.sufficient import Ends, SufficientStatistics
 from bayesformula.priors.base import Regressors, restricted
 
 _EVEN = 1e-9  # the relative spread of the cells' weights, below which they are equal but for round-off
@@ -88,6 +88,32 @@ class Cells:
         return np.asarray(self.expansion @ (roots[:, None] * self.rows))
 
 
+def gaps_within_sets(indicators: Floats, x: Floats) -> Floats:
+    """Return how far each level lies from the mean of the levels in some columns, which have lost their sets' means.
+
+    It comes from their regression on the level's indicator within the sets, so sets that lack a contrast do not count.
+    """
+    squares = np.square(indicators[1:]).sum(axis=0)
+    varying = squares > _EVEN * squares.max()
+    return np.asarray(indicators[1:, varying].T @ x[1:] / squares[varying, None] * (1 - 1 / max(varying.sum(), 1)))
+
+
+def ends_within_sets(design: Design) -> dict[str, Ends]:
+    """Return the `Ends` of the numbers that have two values, once a constant is taken from each set."""
+    (sets,) = design.absorbed_codes()
+    found: dict[str, Ends] = {}
+    for label in design.spec.layout.factors:
+        if design.spec.factors[label].levels is None and len(design.spec.factors[label].full.names) == 1:
+            values, least = design.factor(label)[:, 0], np.full(sets.max() + 1, np.inf)
+            np.minimum.at(least, sets, values)
+            steps = values - least[sets]
+            steps[steps > (1 - _EVEN) * steps.max()] = steps.max()
+            for ends in (Ends.of(one, design.weights) for one in (values, steps)):
+                if not ends.between:
+                    found.setdefault(label, ends)
+    return found
+
+
 def majority(spec: Spec, data: SufficientStatistics, term: Term, terms: Sequence[Term]) -> tuple[Any, float] | None:
     """Return the `Ends.majority` of a term that is one plain number, unless it is part of a curve among the `terms`."""
     label, *others = term.factors or ("",)
@@ -115,6 +141,8 @@ def _balancing(regressors: Regressors) -> Floats | None:
     data = regressors.data.unabsorbed
     cells = {term: Cells.of(spec, data, term) for term in spec.terms}
     uneven = [term for term, one in cells.items() if one and np.ptp(one.weights) > _EVEN * one.weights.max()]
+    if regressors.within_sets:
+        uneven = [term for term, one in cells.items() if one and one.discrete]
     majorities = {term: found for term in spec.terms if (found := majority(spec, data, term, spec.terms))}
     uneven += majorities
     if not uneven or (data.constant is None and not regressors.centred and not spec.absorbed):
@@ -131,7 +159,9 @@ def _balancing(regressors: Regressors) -> Floats | None:
         own, shares = np.split(shares, [part.shape[1]])
         if term in uneven:
             one = cells[term]
-            stretch = _cells_stretch(one, term, part) if one else _majority_stretch(data, term, *majorities[term])
+            stretch = (
+                _cells_stretch(regressors, one, term, part) if one else _majority_stretch(data, term, *majorities[term])
+            )
             stretched[:, columns] += part @ (stretch - np.eye(len(stretch))) @ own
     constant = np.zeros(len(spec.names)) if data.constant is None else data.constant
     return np.asarray(stretched[1:, 1:] + np.outer(constant, stretched[0, 1:]))
@@ -159,11 +189,17 @@ def _beyond_margins(spec: Spec, whole: Floats, term: Term) -> Floats:
     return np.asarray(part @ axes[:added].T / lengths[:added])
 
 
-def _cells_stretch(cells: Cells, term: Term, part: Floats) -> Floats:
-    balanced = cells.balanced()
-    margins = balanced[:, : -len(term.columns)]
-    columns = balanced @ part[[0, *(cells.columns + 1)]]
-    _, lengths, axes = np.linalg.svd(columns - margins @ _fitted(margins, columns), full_matrices=False)
+def _cells_stretch(regressors: Regressors, cells: Cells, term: Term, part: Floats) -> Floats:
+    if regressors.within_sets:
+        root = regressors.data.root
+        gaps = gaps_within_sets(cells.indicators, root[:, :-1] @ part)
+        columns = gaps * root[0, 0] / np.sqrt(len(gaps))
+    else:
+        balanced = cells.balanced()
+        margins = balanced[:, : -len(term.columns)]
+        columns = balanced @ part[[0, *(cells.columns + 1)]]
+        columns -= margins @ _fitted(margins, columns)
+    _, lengths, axes = np.linalg.svd(columns, full_matrices=False)
     return np.asarray(axes.T * lengths @ axes)
 
 

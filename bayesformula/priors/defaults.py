@@ -14,7 +14,7 @@ from bayesformula.design import Design, Spec, Term
 from bayesformula.numerics.algebra import rank
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
 from bayesformula.priors.base import FLAT_INTERCEPT, Prior, Regressors, Shared, Sigma, Vague
-from bayesformula.priors.cells import Cells, majority
+from bayesformula.priors.cells import Cells, gaps_within_sets, majority
 from bayesformula.priors.partial import PartialJZS, orthonormal_complement
 
 #: The degrees of freedom of the slopes' tails under complete separation, which leaves them a mean and an sd.
@@ -75,6 +75,8 @@ class Weak(Vague):
     weight divided by (d/9)². Where a share s > ½ of the rows lie at one end of a number, as the controls do of a dose,
     βᵀPβ also has 2s − 1 times the square of that slope's effect from them to the mean of the others.
 
+    Under a conditional likelihood, var(η) and the differences between levels are those within the sets.
+
     λ is 1 under normal errors with absorbed factors, ``Clustered`` or ``Survey``. No row's weight is divided beside
     absorbed factors, or in a fit that was stored without its rows.
     """
@@ -105,7 +107,7 @@ class Weak(Vague):
         """Return the block of what some `directions` span beyond their `constant`, which takes the slopes' means."""
         basis = directions @ orthonormal_complement(_precision_root(regressors, directions, self.trims_skew), constant)
         flat = constant.shape[1] * regressors.spec.log_odds + regressors.cuts
-        variances = Variances() if regressors.spec.absorbed else self.widening(flat)
+        variances = Variances() if regressors.spec.absorbed and regressors.normal_errors else self.widening(flat)
         return PriorBlock(basis * self.scale * regressors.null_sd(), variances, scaled=False)
 
     def widening(self, flat: int) -> Variances:
@@ -139,12 +141,13 @@ def _precision_root(regressors: Regressors, directions: Floats, trims_skew: bool
         cells = Cells.of(spec, data, term)
         if cells and (levels := _levels(cells, directions)) is not None:
             means = levels.T @ data.x / np.square(levels).sum(axis=0)[:, None]
-            rows.append(np.sqrt(2) * (means - means.mean(axis=0)) @ directions)
-            count += len(means) > 1  # a single level is a constant
+            gaps = gaps_within_sets(levels, data.x) if regressors.within_sets else means - means.mean(axis=0)
+            rows.append(np.sqrt(2) * gaps @ directions)
+            count += len(gaps) > 1  # a single level is a constant
             continue
         numeric += term.columns
         if found := majority(spec, data, term, terms) or (
-            cells and len(term.factors) == 1 and _majority_of_trend(cells, directions)
+            cells and len(term.factors) == 1 and not regressors.within_sets and _majority_of_trend(cells, directions)
         ):
             values, share = found
             gap = (damped.means[term.columns] - values) / (1 - share)

@@ -70,7 +70,7 @@ def marginal_evidence(posterior: Posterior) -> LogEstimate:
     """log p(y), where it does not rest on flat slopes."""
     if not posterior.has_one_prior:
         raise BayesFormulaError(posterior.untestable)
-    if absorbed := posterior.model.spec.absorbed:
+    if (absorbed := posterior.model.spec.absorbed) and not posterior.model.family.conditional:
         raise BayesFormulaError(
             f"There is no marginal likelihood beside the flat effects of the absorbed {quoted(absorbed)}. "
             "Use bayes_factor(), in which they cancel."

@@ -93,6 +93,7 @@ class Prediction:
 def prediction(posterior: Posterior, new: Any, weights: Any, groups: Groups, back_transform: bool) -> Prediction:
     """Return the result of ``get_prediction``. That of several completed frames is their equal mixture."""
     model, likelihood = posterior.model, posterior.model.likelihood
+    model.require_set_effects()
     inverse = inverse_of_mean(posterior, back_transform)
     warn_of(likelihood.prediction_notes())
     if model.design.in_memory or model.design.rows_withheld:  # it takes no pass over a Dask frame
@@ -109,6 +110,8 @@ def responses_to_predict(
     model: Model, new: Any, weights: Any, groups: Groups, inverse: Inverse | None = None
 ) -> tuple[Design, ResponsesOf]:
     """Return the rows that the arguments of ``get_prediction`` stand for, and the distribution of their response."""
+    if new is not None:
+        model.require_set_effects()
     fresh = choice_of_groups(groups) == "new"
     own = groups and not fresh
     # The subjects of a noise model are groups too.
@@ -144,6 +147,7 @@ def residuals(posterior: Posterior) -> pd.Series:
     """The response less the posterior mean of the mean response."""
     model = posterior.model
     _require_one_mean(model.likelihood.categories, "resid")
+    model.require_set_effects()
     first, *others = (
         part.model.design.by_row(partial(_of_rows, _residuals, part.predictor(), of_fitted_rows(part.model)))
         for part in posterior.parts

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesformula.analysis.comparison import standard_error
-from bayesformula.analysis.cross_validation import Levels, left_out, prediction_task, reader
+from bayesformula.analysis.cross_validation import Levels, left_out, prediction_task, reader, sets_of
 from bayesformula.arrays import Floats
 from bayesformula.errors import warn
 from bayesformula.posterior import Posterior
@@ -92,13 +92,15 @@ def loo(posterior: Posterior, by: str | None = None) -> Score:
     design = posterior.model.design
     if by is not None:
         reader({"": design}, by)
-    levels = None if by is None else Levels.of(design, by)
+    levels = sets_of(posterior.model) if by is None else Levels.of(design, by)
     method, elpd, lppd, k, k_limit = left_out(posterior, levels)
     index = design.index if levels is None else levels.labels
     fitted = None if k is None else pd.Series(k, index, name="pareto_k").where(np.isfinite(k))
     unreliable = index[:0] if k is None else index[k > k_limit]
     task = prediction_task(posterior.model, levels)
-    return Score(method, task, by, *_by_row(index, elpd, lppd - elpd), fitted, k_limit, unreliable)
+    return Score(
+        method, task, levels and levels.labels.name, *_by_row(index, elpd, lppd - elpd), fitted, k_limit, unreliable
+    )
 
 
 def waic(posterior: Posterior) -> Score:
@@ -111,8 +113,9 @@ def waic(posterior: Posterior) -> Score:
             "density is infinite and WAIC is NaN. Use loo()."
         )
     elpd = np.where(np.isinf(lppd), np.nan, lppd + model.likelihood.log_jacobians - variance)
-    index = model.design.index
-    return Score(method, prediction_task(model), None, *_by_row(index, elpd, variance), None, 0.7, index[:0])
+    sets = sets_of(model)
+    index, by = (sets.labels, sets.labels.name) if sets else (model.design.index, None)
+    return Score(method, prediction_task(model, sets), by, *_by_row(index, elpd, variance), None, 0.7, index[:0])
 
 
 def _by_row(index: pd.Index, elpd: Floats, p_eff: Floats) -> tuple[pd.Series, pd.Series]:

@@ -312,6 +312,7 @@ class Question:
     def _answer(self, plan: _Plan, title: str, measure: str, facts: dict[str, str], neutral: float | None) -> Answer:
         posterior = self.posterior
         model = posterior.model
+        model.require_set_effects()
         averagings = self._averagings(plan)
         scale = f"the mean of {self._scale}" if model.family.estimand == "mean" else f"each row's {self._scale}"
         if model.likelihood.categories is not None:

@@ -51,7 +51,7 @@ def effect_curve(
     belongs to a new one, over which the mean is averaged. Under a log link the posterior median of that average
     replaces a mean above the upper quartile. Where the spread depends on another factor, each level is equally likely.
     Values of the variable itself in `at` give its range. A response with categories needs the position of one, whose
-    probability is then the mean.
+    probability is then the mean. A conditional likelihood gives log odds ratios against the first level, or the median.
     """
     model = posterior.model
     grid = ReferenceGrid.of_curve(stacked_model(posterior).design, variable, by, at)
@@ -65,6 +65,13 @@ def effect_curve(
     focal = grid.focal(by, [axis])
     refuse_absorbed(model, focal)
     rows, offsets = (means := Balanced(model, grid).means(focal)).fixed, means.shift
+    labels = labels_of(focal).to_frame(index=False).iloc[:, np.roll(np.arange(len(focal)), 1)]
+    labels = labels.rename(columns={name: f"{name} (column)" for name in COLUMNS})
+    if model.family.conditional:
+        middle = 0 if grid.names_levels(variable) else axis.settings[column].searchsorted(values.quantile(0.5, "lower"))
+        reference = np.arange(len(rows)) // len(axis) * len(axis) + min(middle, len(axis) - 1)
+        ratios = posterior.linear(rows - rows[reference], offsets - offsets[reference])
+        return labels.join(pd.DataFrame(mean_columns(ratios, alpha), columns=COLUMNS[:4]).reindex(columns=COLUMNS))
     own = own_groups(grid, variable, by, groups)
     cells, choices = _cells(model.design, focal, at, own, np.random.default_rng(posterior.settings.seed))
     each = [of_new_rows(part.model, cells, unrelated=True)(cells) for part in posterior.parts]
@@ -88,8 +95,6 @@ def effect_curve(
         table[:, 0] = medians
     if model.likelihood.mean_only:
         table[:, -2:] = np.nan
-    labels = labels_of(focal).to_frame(index=False).iloc[:, np.roll(np.arange(len(focal)), 1)]
-    labels = labels.rename(columns={name: f"{name} (column)" for name in COLUMNS})
     return pd.concat([labels, pd.DataFrame(table, columns=COLUMNS)], axis=1)
 
 

@@ -54,6 +54,7 @@ class OnGrid:
     def means(self, factor: Names) -> pd.DataFrame:
         posterior, grid = self.posterior, self._balanced.grid
         focal = grid.focal(self.by, grid.compared(factor))
+        posterior.model.require_set_effects()
         refuse_absorbed(posterior.model, [*focal, *grid.given.values()])
         rows = self._balanced.means(focal)
         means: Quantities = Linear.of(labels_of(focal), posterior, rows.fixed, rows.shift, *rows.effects)

@@ -237,6 +237,10 @@ class _Target:
         hessian = np.zeros((len(point),) * 2)
         hessian[:p, :p] = self._prior_curvature(point)
         for rows, columns, eta in self._rows(point):
+            if self.distribution.sets is not None:  # whose rows share a weight
+                weighted = np.sqrt(self._weights)[:, None] * columns[0]
+                hessian[:p, :p] += self.distribution.information(point[None, p:], eta, weighted)
+                continue
             curvature = self._weights[rows] * self.distribution.curvature(point[None, p:], eta, rows)
             curvature = curvature.reshape(len(columns), len(columns), -1)
             for (j, first), (k, second) in product(enumerate(self._spans.values()), repeat=2):
@@ -282,7 +286,7 @@ class _Target:
     def _rows(self, point: Floats) -> Iterator[tuple[slice, list[Floats], Floats]]:
         """Yield chunks of each predictor's orthogonal columns, and of η as the distribution takes it."""
         design = self.model.design
-        for rows in chunks(design.n, len(point)):
+        for rows in chunks(design.n, len(point), at_least=1 if self.distribution.sets is None else design.n):
             columns: list[Floats] = []
             eta = []
             for name, span in self._spans.items():

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from bayesformula.arrays import Floats, placed
+from bayesformula.design.levels import is_constant_within
 from bayesformula.distributions.marginals import SigmaMixture
 from bayesformula.engines.sandwich.leverage import Leverages, WorkingRows, corrected, free_coefficients
 from bayesformula.errors import BayesFormulaError, Note, quoted
@@ -227,7 +228,16 @@ def clusters_of(model: Model) -> Clusters:
     """The model's sampling design is bound to its rows."""
     assert model.sampling is not None
     copies = model.likelihood.distribution.copies if isinstance(model.likelihood, RowwiseLikelihood) else None
-    return model.sampling.bind(model.design, len(model.spec.names) + model.statistics.absorbed_rank, copies)
+    clusters = model.sampling.bind(model.design, len(model.spec.names) + model.statistics.absorbed_rank, copies)
+    if model.family.conditional:
+        (name,), (sets,), weights = model.spec.absorbed, model.design.absorbed_codes(), model.design.sampling_weights
+        shared = [one.codes for one in clusters.partitions] + ([] if weights is None else [weights])
+        if not all(is_constant_within(values, sets) for values in shared):
+            raise BayesFormulaError(
+                f"The rows of one {name!r} are a single observation, so under noise.{model.sampling} they must share "
+                f"their cluster and any sampling weight. Cluster by {name!r}, or by a column that holds whole sets."
+            )
+    return clusters
 
 
 def effective_clusters(model: Model, clusters: Clusters) -> Floats:

@@ -131,6 +131,8 @@ class WorkingRows:
         x = design.x(rows)
         if absorbed := self.model.absorbed:
             x = x - absorbed.projection.indicators(rows) @ absorbed.on_levels[:, :-1]
+        elif self.model.family.conditional:
+            x = x - self._set_means[design.absorbed_codes()[0][rows]]
         columns = {"": x, **{name: design.further[name].x(rows) for name in self.model.likelihood.further}}
         u = np.stack([x @ self.axes[design.spec.span(name)] for name, x in columns.items()], axis=1)
         if self.rho.size:
@@ -140,6 +142,12 @@ class WorkingRows:
         if self.rho.size:
             u = np.concatenate([u, (self.rest[rows] @ of_theta)[:, None]], axis=1)
         return np.asarray(u * self.roots[rows, :, None])
+
+    @cached_property
+    def _set_means(self) -> Floats:
+        """The columns' means in each set under the working weights, which a conditional likelihood does not see."""
+        weighted = self.model.design.absorbed_indicators().T * self.roots[:, 0] ** 2
+        return np.asarray(weighted @ self.model.design.x() / weighted.sum(axis=1)[:, None])
 
     def parts(self) -> list[Integers]:
         """The positions of all the rows come in chunks."""

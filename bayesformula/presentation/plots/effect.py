@@ -55,7 +55,7 @@ def draw(posterior: Posterior, found: Effect, by: str | None, alpha: float, at: 
         if found.by is not None:
             whole.add_artist(_name_strands(whole, found)).set_clip_on(False)  # so that it outlives the second legend
     key = {f"{found.centre}, {marks.coverage(alpha)} interval": mean}
-    if not found.probability and not model.likelihood.mean_only:
+    if not (found.probability or model.likelihood.mean_only or model.family.conditional):
         key[f"{marks.coverage(alpha)} of new rows"] = new_rows
     if shown:
         point = Line2D([], [], color=style.GREY, marker="o", markersize=3.5, linestyle="")
@@ -76,7 +76,7 @@ def draw(posterior: Posterior, found: Effect, by: str | None, alpha: float, at: 
         furthest = marks.roughly(far[np.abs(far - found.limits.mean()).argmax()])
         notes.append(f"Arrows: {len(far):,} off the scale, as far as {furthest}.")
     notes.append(found.about_groups)
-    if model.design.weighted and not found.probability:
+    if model.design.weighted and not model.likelihood.of_probabilities:
         notes.append("New rows have the median weight.")
     if shown:
         notes.append(marks.sample_note(posterior, None if found.probability or at else shown))

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesformula.analysis.checks import Checks, predictive_checks
+from bayesformula.analysis.estimates import fitted_values
 from bayesformula.analysis.prior_predictive import simulate_prior
 from bayesformula.arrays import Floats, chunks
 from bayesformula.families.base import Picture
@@ -231,7 +232,7 @@ def _product_limit(events: Floats, censored: Floats) -> Floats:
 def _calibration(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn:
     """Draw the share of events against the mean fitted probability, in bins of about equally many rows."""
     design = posterior.model.design
-    fitted = posterior.predictor().means(of_replicates(posterior.model))
+    fitted = fitted_values(posterior)
     distinct = np.unique(fitted.round(12))
     bins = int(np.clip(design.weights.sum() // _ROWS_PER_BIN, 3, _MOST_BINS))
     starts = distinct if len(distinct) <= bins else np.quantile(fitted.round(12), np.arange(bins) / bins)

@@ -113,6 +113,8 @@ def effect_and_rows(
     )
     if categories is not None:
         found = replace(found, response="Probability", by=found.by or model.spec.response)
+    elif model.family.conditional:
+        found = replace(found, response="Log odds ratio", probability=False)
     elif points:
         found = _with_points(posterior, found, reference, axis, outer, own)
     inverse, name = transformed(model.spec)

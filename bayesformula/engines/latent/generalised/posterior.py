@@ -63,7 +63,7 @@ def sample(target: GeneralisedTarget, settings: Settings) -> Run:
 
 def _on_a_series(target: GeneralisedTarget, settings: Settings, rng: np.random.Generator) -> Run | None:
     """Return None unless a series can stand in for the rows. It is about one mode, and would hide any other."""
-    if target.groups or target.warp or (settings.method == "auto" and target.distribution.design.n < FEWEST_ROWS):
+    if target.groups or target.warp or (settings.method == "auto" and target.distribution.work < FEWEST_ROWS):
         return None
     plain = target.plain()
     sampled, rows = sampled_rows(plain, rng)

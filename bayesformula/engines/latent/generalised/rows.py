@@ -216,6 +216,9 @@ class Rows(Term):
 
     def curvature(self, points: Floats) -> tuple[Floats, Working | None]:
         """Return the mean curvature. With group terms it is that of a least-squares problem, so never negative."""
+        if self.distribution.sets is not None:
+            few = points[:: -(-len(points) // _DIFFERENCED)]
+            return self.distribution.information(few[:, self.own], self.eta(few), self.columns[0].x), None
         sums = (self.distribution.curvature(own, eta, self.stretch).sum(-2) for _, own, eta in self._in_chunks(points))
         count = len(self.columns)
         weights = np.reshape(self.copies * sum(sums) / len(points), (count, count, -1))
@@ -382,6 +385,7 @@ def _of_partition(
     design: Design,
 ) -> _Sum:
     here = distribution.on(design)
-    stretches = (slice(start, start + _STREAMED_ROWS) for start in range(0, design.n, _STREAMED_ROWS))
+    step = _STREAMED_ROWS if here.sets is None else design.n
+    stretches = (slice(start, start + step) for start in range(0, design.n, step))
     with np.errstate(all="ignore"):  # a partition's thread does not inherit the caller's setting
         return reduce(merge, (of_rows(Rows.of(here, coordinates, stretch=stretch)) for stretch in stretches))

@@ -92,7 +92,8 @@ class Check:
 def sampled_rows(density: Density, rng: np.random.Generator) -> tuple[Integers, Rows]:
     """Return the positions of all the rows, or of a sample if they are many, and their log likelihood."""
     n = density.distribution.design.n
-    sampled = np.sort(rng.choice(n, _SAMPLED_ROWS, replace=False)) if n > MOST_HELD else np.arange(n)
+    every = n <= MOST_HELD or density.distribution.sets is not None
+    sampled = np.arange(n) if every else np.sort(rng.choice(n, _SAMPLED_ROWS, replace=False))
     return sampled, _taken(density, sampled)
 
 
@@ -167,6 +168,8 @@ def _uncertain(rows: Streamed, sample: Rows, root: Floats) -> Integers:
     typical = float(np.median(_variances(root, sample)))
     limit = max(_UNCERTAIN * typical, (_SMALL_SD * rows.distribution.typical_sd) ** 2)
     positions = rows.combined(partial(_beyond, root, limit), _followed)[1]
+    if (sets := rows.distribution.sets) is not None:
+        positions = np.flatnonzero(np.isin(sets, sets[positions]))
     return positions if len(positions) <= MOST_HELD else positions[:0]
 
 
