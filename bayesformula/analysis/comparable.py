@@ -101,6 +101,12 @@ def require_same_observations(first: Model, second: Model, order: Integers, name
             f"{second.family}), and those are in different units. Compare discrete families with each other, and "
             "continuous ones with each other; ppc() checks any fit by itself."
         )
+    for one, other in ((first, second), (second, first)):
+        if one.likelihood.mass_at_zero and not other.likelihood.mass_at_zero and other.spec.left.form != "censored":
+            raise BayesFormulaError(
+                f"Of {names}, {one.family} gives a zero a probability and {other.family} a density, and those are in "
+                "different units. Compare a hurdle with another, or with a fit of censored(y, lower=0)."
+            )
     ours, theirs = (
         one.design.absorbed_codes()[0] if one.family.conditional else np.arange(len(order)) for one in (first, second)
     )
@@ -117,7 +123,7 @@ def _observed(model: Model) -> dict[str, Floats]:
     """What a row says besides its value."""
     design = model.design
     copies = model.likelihood.copies
-    censoring = design.response.censoring
+    censoring = -1.0 * (design.y == 0) if model.likelihood.mass_at_zero else design.response.censoring
     return {
         "how often their weights count each row": np.ones(design.n) if copies is None else copies,
         "their rows' trials": design.weights if model.likelihood.discrete else np.ones(design.n),

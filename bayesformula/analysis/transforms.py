@@ -7,7 +7,8 @@ import numpy as np
 from bayesformula.arguments import flag
 from bayesformula.design import Spec
 from bayesformula.design.functions import FUNCTIONS
-from bayesformula.errors import BayesFormulaError, Note
+from bayesformula.errors import BayesFormulaError, Note, suggestion
+from bayesformula.families.base import Reading
 from bayesformula.families.gaussian.outcomes import Inverse, Square
 from bayesformula.families.links import LOG
 from bayesformula.model import Model
@@ -52,6 +53,18 @@ def mean_name(model: Model) -> str:
     if model.likelihood.of_probabilities:
         return f"P({first if left.form == 'trials' else spec.response})"
     return f"uncensored {first}" if left.form == "censored" else spec.response
+
+
+def reading_of(model: Model, part: object) -> Reading:
+    """Return what the argument ``part=`` names, which by default is the whole response."""
+    family, likelihood = model.family, model.likelihood
+    if part is None:
+        return Reading(mean_name(model), family.link_function, not likelihood.mean_only, np.asarray)
+    if not isinstance(part, str) or part not in family.readings:
+        remedy = "Leave it out: only Hurdle, ZeroInflated and a dispersion= formula have parts."
+        remedy = suggestion(part, family.readings) if family.readings else remedy
+        raise BayesFormulaError(f"part cannot be {part!r} under {family}. {remedy}")
+    return family.readings[part]._replace(name=family.readings[part].name.format(model.spec.response))
 
 
 def no_inverse(spec: Spec, remedy: str) -> BayesFormulaError:

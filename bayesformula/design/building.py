@@ -71,8 +71,8 @@ def build_design(
 
 def _read_further(reader: Reader, text: str, response: str) -> Formula:
     formula = reader.read(text, response=response)
-    if formula.response != response or not formula.right_side():
-        raise BayesFormulaError(f"{text!r} must be a right side with some terms, such as '~ x + g'.")
+    if formula.response != response:
+        raise BayesFormulaError(f"{text!r} must be a right side, such as '~ x + g'.")
     if formula.absorbed:
         name = ":".join(formula.absorbed[0])
         raise BayesFormulaError(

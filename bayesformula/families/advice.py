@@ -18,6 +18,7 @@ _SKEWED = 0.9  # an sd over the mean, above which a positive response piles up n
 _FEWEST_ROWS = 10  # fewer do not show what kind the response is
 _GLANCE = 100  # rows, which rule out most measurements at no cost
 _RATING = "The response looks like a rating or a small count. Try family='ordinal' or family='poisson'."
+_HURDLE = "family=families.Hurdle('gamma')"
 _TRANSFORMED = re.compile(r"(?<![A-Za-z])(?i:log(1p|2|10|it)?|ln|sqrt|cbrt|box_?cox|a(rc)?sinh?)(?![a-z])")
 
 
@@ -243,6 +244,8 @@ def _rescale(name: str, values: Floats, counts: np.ndarray) -> str:
         return _RATING
     if whole and least <= _SMALL_COUNT and _crowds_zero(values, counts):
         return "The response looks like a count. Try family='poisson' or 'negativebinomial', or its square root."
+    if least == 0 and values[-1] < 1:
+        return "The response looks like a share that reaches 0. Try family=families.Hurdle('beta')."
     if values[-1] <= 1:
         if least > 0 and values[-1] < 1:
             return "The response lies between 0 and 1. If it is a share, try family='beta'; if not, log(y)."
@@ -250,5 +253,5 @@ def _rescale(name: str, values: Floats, counts: np.ndarray) -> str:
     if least > 0:
         return "Try a log or square root of the response, or family='lognormal' or 'gamma'."
     if counts[0] > _MANY_TIES * counts.sum():
-        return "The response is often zero. Model whether it is zero apart from how large it is otherwise."
+        return f"The response is often zero. Model whether it is zero apart from its size, with {_HURDLE}."
     return "The response has zeros, so try its square root."

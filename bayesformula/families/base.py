@@ -66,6 +66,15 @@ class Counting(NamedTuple):
     source: str | Trials | None  # where other rows may hold theirs
 
 
+class Reading(NamedTuple):
+    """What predictions and averages are of: the response, or a part of its model that ``part=`` names."""
+
+    name: str  # with {} for the response
+    link: Link  # whose range holds its mean
+    varies: bool = False  # whether it has a distribution given the parameters, and so a predictive interval
+    observed: Callable[[Floats], Floats] | None = None  # takes responses to its values, or to NaN where they have none
+
+
 class Outcomes(ABC):
     """The distribution of the response in the rows of one design. Results broadcast to (S, rows)."""
 
@@ -119,6 +128,10 @@ class Outcomes(ABC):
         """Whether the response is one of the likelihood's `categories`, so that the mean is its probability."""
         raise NotImplementedError
 
+    def of_part(self, name: str) -> "Outcomes":
+        """Return those of one of the family's `readings`."""
+        raise NotImplementedError
+
 
 #: It is sent to each partition of a Dask frame, so it must pickle and should hold no fitted row.
 OutcomesOf: TypeAlias = Callable[[Design], Outcomes]
@@ -132,6 +145,8 @@ class Scoring(ABC):
 
     #: Whether the response has probabilities, which do not compare with densities.
     discrete = False
+    #: Whether a zero has a probability, though all other responses have densities.
+    mass_at_zero = False
     #: Whether it has a σ that is the unit of priors such as ``Ridge``.
     has_sigma = False
 
@@ -408,6 +423,16 @@ class Family(Described, ABC):
     def ratios(self) -> str | None:
         """What the exponentials of the coefficients are, such as odds ratios; None if they mean nothing."""
         return None
+
+    @property
+    def main_part(self) -> str:
+        """Words to follow a quantity, such as " above zero", where the main η describes only a part of the model."""
+        return ""
+
+    @property
+    def readings(self) -> dict[str, Reading]:
+        """The parts of the model that can be predicted and averaged alone, by the name that ``part=`` takes."""
+        return {}
 
     @abstractmethod
     def bind(self, design: Design) -> Likelihood:

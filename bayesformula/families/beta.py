@@ -57,8 +57,9 @@ class Beta(DispersedFamily):
     def check_rows(self, design: Design) -> None:
         super().check_rows(design)
         remedy = (
-            "Divide a percentage by 100. For successes out of trials use family='binomial', and for a share that "
-            "reaches its ends, censored(y, lower=0, upper=1) under family='gaussian'."
+            "Divide a percentage by 100. For successes out of trials use family='binomial'; for a share that reaches "
+            "0, family=families.Hurdle('beta'); for one that reaches both ends, censored(y, lower=0, upper=1) under "
+            "family='gaussian'."
         )
         require_values(design, (design.y > 0) & (design.y < 1), "Beta needs values strictly between 0 and 1", remedy)
 

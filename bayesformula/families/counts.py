@@ -71,7 +71,10 @@ class CountLikelihood(RowwiseLikelihood):
             return super().note(statistic, failure)
         if failure.too_high:
             return f"There are excess zeros: more than the model expects. {self.if_zeros}"
-        return "There are fewer zeros than the model expects. If a zero could not be recorded, model the count less 1."
+        return (
+            "There are fewer zeros than the model expects. Give them a formula of their own, as in "
+            "family=families.Hurdle('poisson'). If a zero could not be recorded, model the count less 1."
+        )
 
 
 def at_zero(count: Distribution) -> Distribution:
@@ -104,6 +107,9 @@ class Truncated(Distribution):
     def rough_eta(self) -> Floats:
         return self.count.rough_eta()
 
+    def of_part(self, name: str, theta: Floats, eta: Floats) -> tuple[Distribution | None, Floats, Floats]:
+        return (self, theta, eta) if name == "positive" else self.count.of_part(name, theta, eta)
+
     @cached_property
     def _at_zero(self) -> Distribution:
         return at_zero(self.count)
@@ -123,7 +129,7 @@ class Truncated(Distribution):
         zero = self._at_zero.derivatives(theta, eta, rows, curvature)
         odds = 1 / self._reach(theta, eta, rows) - 1
         pull = odds * zero.score
-        if bend is not None:
+        if bend is not None and zero.curvature is not None:
             bend = bend + odds * zero.curvature - (pull[:, None] if eta.ndim == 3 else pull) * (pull + zero.score)
         return Derivatives(score + pull, in_theta + odds[..., None] * zero.theta_scores, bend)
 

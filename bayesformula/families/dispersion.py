@@ -10,8 +10,9 @@ from bayesformula.arrays import Floats
 from bayesformula.blocks.base import Block
 from bayesformula.blocks.variances import Variances
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError
-from bayesformula.families.base import Rows
+from bayesformula.families.base import Reading, Rows
 from bayesformula.families.distribution import Derivatives, Distribution
+from bayesformula.families.links import LOG
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.linear_predictor import LinearPredictor
 from bayesformula.priors import Weak
@@ -47,6 +48,10 @@ class DispersedFamily(RowwiseFamily):
         if self.dispersion is None:
             return ()
         return (LinearPredictor(LOG_DISPERSION, self.dispersion, _NormalTails(), centred=True, typical_sd=1.0),)
+
+    @property
+    def readings(self) -> dict[str, Reading]:
+        return {"dispersion": Reading("the dispersion of {}", LOG)} if self.dispersion else {}
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,6 +103,9 @@ class Dispersed(Distribution):
         if eta.ndim == 2:
             return eta, precision(theta)
         return eta[0], precision_at(2 * theta[:, :1] + eta[1])
+
+    def of_part(self, name: str, theta: Floats, eta: Floats) -> tuple[Distribution | None, Floats, Floats]:
+        return (None, theta, 1 / Dispersed.parts(self, theta, eta)[1]) if name == "dispersion" else (self, theta, eta)
 
     @abstractmethod
     def slopes_and_bends(self, eta: Floats, precisions: Floats, rows: Rows, bends: int) -> list[Floats]:

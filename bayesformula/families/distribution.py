@@ -216,6 +216,10 @@ class Distribution(ABC):
         """Draw a response for all the rows, by default from `quantile`."""
         return self.quantile(theta, eta, slice(None), rng.random(eta.shape[-2:]))
 
+    def of_part(self, name: str, theta: Floats, eta: Floats) -> "tuple[Distribution | None, Floats, Floats]":
+        """Return the distribution, θ and η of one of the family's `readings`; or None, θ and a parameter's value."""
+        return self, theta, eta
+
     def step(self, rows: Rows) -> Floats | float:
         """Return the gap between the values of a `discrete` response."""
         return 1.0

@@ -13,7 +13,7 @@ from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.base import Block, ScalePrior
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError
-from bayesformula.families.base import Family, Picture, Rows
+from bayesformula.families.base import Family, Picture, Reading, Rows
 from bayesformula.families.beta import Beta
 from bayesformula.families.choice import chosen
 from bayesformula.families.counts import CountFamily, Truncated
@@ -21,15 +21,20 @@ from bayesformula.families.distribution import Derivatives, Distribution
 from bayesformula.families.gamma import Gamma
 from bayesformula.families.gaussian.by_row import GaussianByRow
 from bayesformula.families.gaussian.family import LogNormal
-from bayesformula.families.links import Link
+from bayesformula.families.links import Link, of_probability
 from bayesformula.families.logarithms import softplus, softplus_sum
 from bayesformula.families.negative_binomial import NegativeBinomial
 from bayesformula.families.poisson import Poisson
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
-from bayesformula.families.support import TINY, bounded_exp, is_whole, require_values
+from bayesformula.families.support import is_whole, require_values
+from bayesformula.families.zeros import WithZeros, kept_share
 from bayesformula.linear_predictor import LinearPredictor
-from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics
+from bayesformula.numerics.sufficient import SufficientStatistics
+from bayesformula.printing import Part
 from bayesformula.priors.base import Prior, Regressors, Sigma
+
+#: The family to try where the positive values vary more than another allows.
+_WIDER: dict[type, str] = {Poisson: "negativebinomial", Gamma: "lognormal"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,8 +42,9 @@ class Hurdle(RowwiseFamily):
     """The response is 0 with a probability π, and otherwise a positive count, amount or share.
 
     The main formula describes the rows above zero, and its priors are those that `family` would have on those rows
-    alone. The zeros are a logistic regression of their own. The mean is (1 − π)·E[y | y > 0]. A row counts as many
-    times as its weight, also under ``LogNormal``.
+    alone. The zeros are a logistic regression of their own. The mean is (1 − π)·E[y | y > 0], and predictions and
+    averages give one factor of it with ``part="zero"`` or ``part="positive"``. A row counts as many times as its
+    weight, also under ``LogNormal``.
 
     Parameters
     ----------
@@ -62,8 +68,8 @@ class Hurdle(RowwiseFamily):
             raise BayesFormulaError(f"zero must be a right side such as '~ x', not {self.zero!r}.")
 
     @property
-    def above_zero(self) -> RowwiseFamily:
-        """The family of the positive rows, in the form that has a density for each row."""
+    def inner(self) -> RowwiseFamily:
+        """The `family`, in the form that has a density for each row."""
         return GaussianByRow(self.family) if isinstance(self.family, LogNormal) else self.family
 
     @property
@@ -71,8 +77,18 @@ class Hurdle(RowwiseFamily):
         return self.family.link_function
 
     @property
+    def main_part(self) -> str:
+        return " before truncation" if isinstance(self.family, CountFamily) else " above zero"
+
+    @property
     def ratios(self) -> str:
-        return f"{self.family.ratios} {'before truncation' if isinstance(self.family, CountFamily) else 'above zero'}"
+        return f"{self.family.ratios}{self.main_part}"
+
+    @property
+    def readings(self) -> dict[str, Reading]:
+        zero = Reading("P({} = 0)", of_probability("logit"), observed=lambda y: 1.0 * (y == 0))
+        positive = Reading("{} above zero", self.link_function, True, lambda y: np.where(y > 0, y, np.nan))
+        return {"zero": zero, "positive": positive, **self.family.readings}
 
     @property
     def default_prior(self) -> Prior:
@@ -89,7 +105,8 @@ class Hurdle(RowwiseFamily):
         """Beside a ``gp()``, the default prior of σ is learned from the positive rows."""
         if not design.spec.has_process:
             return self
-        self.check(design)
+        if design.in_memory:
+            self.check_rows(design)
         return replace(self, family=self.family.for_response(design.above_zero))
 
     @property
@@ -99,44 +116,35 @@ class Hurdle(RowwiseFamily):
     def informing(self, design: Design, predictor: str = "") -> Design:
         return design if predictor == "zero" else design.above_zero
 
-    def rows(self, design: Design) -> Iterator[RowChunk]:
-        return self.above_zero.rows(design.above_zero)
-
     def distribution(self, design: Design) -> Distribution:
-        inner = self.above_zero.distribution(design)
+        inner = self.inner.distribution(design)
         return _Hurdle(design, Truncated(design, inner) if inner.discrete else inner)
 
     def bind(self, design: Design) -> RowwiseLikelihood:
         return _Likelihood.of(self, design)
 
-    def check(self, design: Design) -> None:
-        self.check_rows(design)
-        name = design.spec.response
-        if not design.y.any():
-            raise BayesFormulaError(f"{name!r} is 0 in every row, so nothing lies above the hurdle. Check the column.")
-        if design.y.all():
-            less_one = " If a zero could not be recorded, model the count less 1." * isinstance(
-                self.family, CountFamily
-            )
-            raise BayesFormulaError(
-                f"{name!r} has no zeros, so it needs no hurdle. Use family={self.family}.{less_one}"
-            )
-
     def check_rows(self, design: Design) -> None:
+        """The rows are never a partition, so they must hold both kinds of response."""
         super().check_rows(design)
+        name, counts = design.spec.response, isinstance(self.family, CountFamily)
         remedy = "Correct those rows, or make them NaN if they stand for missing values."
         require_values(design, design.y >= 0, "Hurdle needs a response from 0 up", remedy)
         if isinstance(self.family, Beta):
             remedy = "Divide a percentage by 100. If shares reach 1 but not 0, model 1 − y. If they reach both, use "
             remedy += "censored(y, lower=0, upper=1) under family='gaussian', or family='binomial' with their trials."
-            require_values(design, design.y < 1, "Hurdle(Beta()) needs shares from 0 to below 1", remedy)
-        elif isinstance(self.family, CountFamily):
+            require_values(design, design.y < 1, "A hurdle of shares needs values from 0 to below 1", remedy)
+        if counts:
             remedy = "For an amount, use family=families.Hurdle('gamma'); for a rate, model its count with an offset."
-            require_values(design, is_whole(design.y), f"Hurdle({self.family}) needs whole numbers", remedy)
+            require_values(design, is_whole(design.y), "A hurdle of counts needs whole numbers", remedy)
+        if not design.y.any():
+            raise ImproperPosteriorError(f"{name!r} is 0 in every row, so none clears the hurdle. Check the column.")
+        if design.y.all():
+            remedy = f"Use family=families.{self.family}." + counts * " If a count cannot be zero, model it less 1."
+            raise ImproperPosteriorError(f"{name!r} has no zeros, so it needs no hurdle. {remedy}")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Hurdle(Distribution):
+class _Hurdle(WithZeros):
     """The last predictor is logit π. The others, and θ, belong to the `inner` distribution above zero."""
 
     inner: Distribution
@@ -144,11 +152,14 @@ class _Hurdle(Distribution):
     def __post_init__(self) -> None:
         alone = len(self.further) == 1
         object.__setattr__(self, "discrete", self.inner.discrete)
-        object.__setattr__(self, "unimodal", alone)
-        object.__setattr__(self, "separable", alone or self.inner.separable)
+        object.__setattr__(self, "unimodal", alone and (self.inner.unimodal or not self.discrete))
+        object.__setattr__(self, "separable", alone or not self.discrete)
 
     def on(self, design: Design) -> Self:
         return replace(self, design=design, inner=self.inner.on(design))
+
+    def split(self, theta: Floats, eta: Floats) -> tuple[Distribution, Floats, Floats, Floats]:
+        return self.inner, theta, eta[0] if len(eta) == 2 else eta[:-1], eta[-1]
 
     @cached_property
     def positive(self) -> Distribution:
@@ -171,22 +182,27 @@ class _Hurdle(Distribution):
         return self.positive.per_spread
 
     @property
-    def unaveraged(self) -> tuple[str, ...]:
-        return tuple(name for name in self.inner.unaveraged if name != "zero")
+    def counts(self) -> Floats:
+        return self.copies * (self.observed > 0)
 
     def rough_eta(self) -> Floats:
-        rough = self.positive.rough_eta()
-        return np.where(self.observed > 0, rough[self._ranks], rough.mean())
+        """A zero borrows that of the nearest earlier row above zero."""
+        return self.positive.rough_eta()[self._places]
 
     @cached_property
-    def _ranks(self) -> Integers:
+    def _places(self) -> Integers:
+        """Where each row above zero lies among those."""
         return np.cumsum(self.observed > 0) - 1
 
     def _above_zero(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Integers, tuple[Floats, Floats, Rows]]:
         """Return which of some rows are above zero, and the arguments of `positive` for those."""
-        at = np.flatnonzero(self.observed[rows])
+        at = np.flatnonzero(self.observed[rows] > 0)
         every = isinstance(rows, slice) and len(at) == self.positive.design.n
-        return at, (theta, _inner(eta).take(at, axis=-1), slice(None) if every else self._ranks[rows][at])
+        return at, (
+            theta,
+            self.split(theta, eta)[2].take(at, axis=-1),
+            slice(None) if every else self._places[rows][at],
+        )
 
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         at, arguments = self._above_zero(theta, eta, rows)
@@ -197,32 +213,19 @@ class _Hurdle(Distribution):
     def log_likelihood(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         copies = self.copies[rows]
         of_zeros = eta[-1] @ (copies * (self.observed[rows] == 0)) - softplus_sum(eta[-1], copies)
-        return of_zeros + self.positive.log_likelihood(*self._above_zero(theta, eta, rows)[1])
-
-    def gradient(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
-        at, arguments = self._above_zero(theta, eta, rows)
-        score, in_theta = self.positive.gradient(*arguments)
-        return self._scores(eta, rows, at, score), in_theta
+        return np.asarray(of_zeros + self.positive.log_likelihood(*self._above_zero(theta, eta, rows)[1]))
 
     def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
         at, arguments = self._above_zero(theta, eta, rows)
-        score, own, bend = self.positive.derivatives(*arguments, curvature)
-        in_theta = np.zeros((*eta.shape[1:], theta.shape[1]))
-        in_theta[:, at] = own
-        scores = self._scores(eta, rows, at, score)
+        scores, in_theta = np.zeros(eta.shape), np.zeros((*eta.shape[1:], theta.shape[1]))
+        scores[:-1, :, at], in_theta[:, at], bend = self.positive.derivatives(*arguments, curvature)
+        kept = kept_share(eta[-1])
+        np.subtract(kept, self.observed[rows] > 0, out=scores[-1])
         if bend is None:
             return Derivatives(scores, in_theta)
         bends = np.zeros((len(eta), *eta.shape))
-        bends[:-1, :-1, :, at] = bend
-        odds = bounded_exp(eta[-1])
-        bends[-1, -1] = odds / (1 + odds) ** 2
+        bends[:-1, :-1, :, at], bends[-1, -1] = bend, kept * (1 - kept)
         return Derivatives(scores, in_theta, bends)
-
-    def _scores(self, eta: Floats, rows: Rows, at: Integers, of_positive: Floats) -> Floats:
-        scores = np.zeros(eta.shape)
-        scores[:-1, :, at] = of_positive
-        scores[-1] = _positive_share(eta) - (self.observed[rows] > 0)
-        return scores
 
     def cdf_bounds(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
         """The cdf jumps from 0 to π at zero, so the quantile residual of a zero is drawn from within that jump."""
@@ -232,36 +235,6 @@ class _Hurdle(Distribution):
         lower[:, at], upper[:, at] = (zero + (1 - zero) * one for one in self.positive.cdf_bounds(*arguments))
         return lower, upper
 
-    def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        return _positive_share(eta) * self.inner.mean(theta, _inner(eta), rows)
-
-    def variance(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        arguments = theta, _inner(eta), rows
-        between = special.expit(eta[-1]) * self.inner.mean(*arguments) ** 2
-        return np.asarray(_positive_share(eta) * (self.inner.variance(*arguments) + between))
-
-    def cdf(self, theta: Floats, eta: Floats, rows: Rows, value: Floats) -> Floats:
-        above = _positive_share(eta) * self.inner.cdf(theta, _inner(eta), rows, value)
-        return np.asarray(special.expit(eta[-1]) * (value >= 0) + above)
-
-    def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
-        beyond = probability - special.expit(eta[-1])
-        among = np.clip(beyond / _positive_share(eta), TINY, 1)
-        return np.where(beyond > 0, self.inner.quantile(theta, _inner(eta), rows, among), 0.0)
-
-    def simulate(self, theta: Floats, eta: Floats, rng: np.random.Generator) -> Floats:
-        return (rng.random(eta.shape[1:]) < _positive_share(eta)) * self.inner.simulate(theta, _inner(eta), rng)
-
-
-def _inner(eta: Floats) -> Floats:
-    """Return the predictors of the distribution above zero."""
-    return eta[0] if len(eta) == 2 else eta[:-1]
-
-
-def _positive_share(eta: Floats) -> Floats:
-    """Return 1 − π."""
-    return 1 / (1 + bounded_exp(eta[-1]))
-
 
 @contextmanager
 def _among_positive_rows(design: Design, remedy: str = "") -> Iterator[None]:
@@ -269,15 +242,13 @@ def _among_positive_rows(design: Design, remedy: str = "") -> Iterator[None]:
     try:
         yield
     except ImproperPosteriorError as error:
-        raise ImproperPosteriorError(
-            f"The main formula is fitted to the rows where {design.spec.response!r} is above zero. Among those: "
-            f"{error} {remedy}".strip()
-        ) from None
+        rows = f"The main formula is fitted to the rows where {design.spec.response!r} is above zero."
+        raise ImproperPosteriorError(f"{rows} Among those: {error}{remedy}") from None
 
 
 class _PositiveRegressors(Regressors):
     def require_independent(self, columns: Floats, names: tuple[str, ...], prior: str) -> None:
-        remedy = "A factor with a level that has only zeros can stay in zero=, and be (1 | g) in the main formula."
+        remedy = " A factor g with a level of only zeros can be (1 | g) in the main formula, and stay g in zero=."
         with _among_positive_rows(self.design, remedy):
             super().require_independent(columns, names, prior)
 
@@ -287,29 +258,23 @@ class _Likelihood(RowwiseLikelihood):
     family: Hurdle
 
     title = "Bayesian hurdle regression"
+    if_misshapen = "Look for a term that is missing from the main formula or from zero=, or a mix of populations."
+
+    def __post_init__(self) -> None:
+        picture: Picture = "rootogram" if self.discrete else "density"
+        kinds = {"counts": self.discrete, "mass_at_zero": not self.discrete, "picture": picture}
+        vars(self).update(kinds, has_sigma=isinstance(self.family.family, LogNormal))
+        if wider := _WIDER.get(type(self.family.family)):
+            vars(self).update(if_wider=f"Try family=families.Hurdle({wider!r}), and compare() the fits.")
 
     @cached_property
     def _positive(self) -> RowwiseLikelihood:
-        """The inner family on the rows above zero, which has the defaults and the words for those."""
-        return self.family.above_zero.bind(self.design.above_zero)
-
-    @property
-    def has_sigma(self) -> bool:  # type: ignore[override]
-        return isinstance(self.family.family, LogNormal)
-
-    @property
-    def counts(self) -> bool:  # type: ignore[override]
-        return self.discrete
-
-    @property
-    def picture(self) -> Picture:  # type: ignore[override]
-        return "rootogram" if self.discrete else "density"
+        """The inner family on the rows above zero, which has the words and the refusals for those."""
+        return self.family.inner.bind(self.design.above_zero)
 
     def regressors(self, statistics: SufficientStatistics) -> Regressors:
-        found = replace(super().regressors(statistics), design=self.design.above_zero)
-        if self.has_sigma:
-            found = replace(found, normal_errors=True, response_sd=found.null_sd)
-        return _PositiveRegressors(**vars(found))
+        found = _PositiveRegressors(**vars(super().regressors(statistics)))
+        return replace(found, design=self.design.above_zero, response_sd=found.null_sd, normal_errors=self.has_sigma)
 
     def require_proper(self, flat_intercept: bool) -> None:
         with _among_positive_rows(self.design):
@@ -320,12 +285,18 @@ class _Likelihood(RowwiseLikelihood):
                 "Use family='binomial', which is all that is left of the hurdle."
             )
 
+    def draw_blocks(self, sigma: Floats, rng: np.random.Generator) -> tuple[dict[str, Floats], Floats]:
+        return self._positive.draw_blocks(sigma, rng)
+
     @property
     def words(self) -> str:  # type: ignore[override]
         return (
             "The response is 0 with a probability π, whose logit has the coefficients marked zero. The other rows "
             f"follow {self.family.family}{', given that it is not 0' * self.discrete}. {self._positive.words}"
         )
+
+    def describe(self) -> list[Part]:
+        return [*super().describe(), *self._positive.describe()[1:]]
 
     def equation(self, linear: str) -> str:
         return f"y = 0 with probability π, else {self._positive.equation(linear)}{', given y > 0' * self.discrete}"

@@ -245,6 +245,32 @@ class RowwiseOutcomes(Outcomes):
     def moments(self, draws: Draws) -> float:
         return self.distribution.moments(draws.thetas[OWN])
 
+    def of_part(self, name: str) -> Outcomes:
+        return _PartOutcomes(self.distribution, name)
+
+
+@dataclass(frozen=True, eq=False)
+class _PartOutcomes(RowwiseOutcomes):
+    """One of a family's `readings`, which is averaged over the unseen levels of every predictor."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "unaveraged", ())
+
+    def mean(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
+        part, theta, eta = self.distribution.of_part(self.name, draws.thetas[OWN], eta)
+        return part.mean(theta, eta, rows) if part else eta
+
+    def variance(self, draws: Draws, eta: Floats, rows: Rows) -> Floats:
+        part, theta, eta = self.distribution.of_part(self.name, draws.thetas[OWN], eta)
+        return part.variance(theta, eta, rows) if part else 0 * eta
+
+    def quantile(self, draws: Draws, eta: Floats, rows: Rows, probability: Floats) -> Floats:
+        part, theta, eta = self.distribution.of_part(self.name, draws.thetas[OWN], eta)
+        return part.quantile(theta, eta, rows, probability) if part else eta
+
 
 def _on_rows(distribution: Distribution, design: Design) -> Outcomes:
     return RowwiseOutcomes(distribution.on(design))

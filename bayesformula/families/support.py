@@ -52,7 +52,8 @@ def require_values(design: Design, allowed: Booleans, need: str, remedy: str, va
 def require_positive(design: Design, family: object) -> None:
     """Refuse a response that has no logarithm."""
     remedy = "Correct those rows. If a zero stands for less than some limit, write censored(y, lower=limit) under "
-    remedy += "family='lognormal'; if zeros are real, model them apart with family='binomial'."
+    remedy += "family='lognormal'; if zeros are real, give them a model of their own with "
+    remedy += f"family=families.Hurdle({'gamma' if family == 'Gamma' else 'lognormal'!r})."
     censoring = design.response.censoring
     lost_at_once = False if censoring is None else (design.y == 0) & (censoring > 0)
     require_values(design, (design.y > 0) | lost_at_once, f"{family} needs a response above zero", remedy)

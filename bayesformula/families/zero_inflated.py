@@ -11,16 +11,17 @@ from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.base import Block, Concatenated
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.errors import BayesFormulaError
-from bayesformula.families.base import Rows
+from bayesformula.families.base import Reading, Rows
 from bayesformula.families.counts import CountFamily, CountLikelihood
 from bayesformula.families.dispersion import PRIOR_IN_WORDS
 from bayesformula.families.distribution import Derivatives, Distribution
-from bayesformula.families.links import Logistic
+from bayesformula.families.links import LOG, Logistic, of_probability
 from bayesformula.families.logarithms import softplus, softplus_sum
 from bayesformula.families.negative_binomial import NegativeBinomial
 from bayesformula.families.poisson import Poisson
 from bayesformula.families.rowwise import RowwiseLikelihood
-from bayesformula.families.support import TINY, bounded_exp
+from bayesformula.families.support import bounded_exp
+from bayesformula.families.zeros import WithZeros
 from bayesformula.linear_predictor import LinearPredictor
 from bayesformula.priors import Prior, Weak
 from bayesformula.priors.by_row import keys_of
@@ -63,6 +64,7 @@ class ZeroInflated(CountFamily):
     _centred: bool = field(default=True, repr=False, kw_only=True)  # unless the prior names zero[Intercept]
 
     zero_prior: ClassVar[Weak] = _ZeroSlopes()
+    main_part = " of the count"
 
     def __post_init__(self) -> None:
         by_name = {"poisson": Poisson(), "negativebinomial": NegativeBinomial()}
@@ -80,6 +82,11 @@ class ZeroInflated(CountFamily):
 
     def for_prior(self, prior: Prior) -> Self:
         return replace(self, _centred="zero[Intercept]" not in keys_of(prior))
+
+    @property
+    def readings(self) -> dict[str, Reading]:
+        zero = Reading("P({} is replaced by 0)", of_probability("logit"))
+        return {"zero": zero, "count": Reading("{} unless replaced by 0", LOG, True), **self.family.readings}
 
     @property
     def predictors(self) -> tuple[LinearPredictor, ...]:
@@ -124,7 +131,7 @@ class _ZeroLevel(Block):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _ZeroInflated(Distribution):
+class _ZeroInflated(WithZeros):
     """P(y) = π·[y = 0] + (1 − π)·P_count(y).
 
     Derivatives follow from the probability w that a row came from the count, which is 1 unless it is a zero.
@@ -208,30 +215,8 @@ class _ZeroInflated(Distribution):
             bends[-1, -1] += kept * (1 - kept)
         return Derivatives(scores, in_theta, bends if eta.ndim == 3 else bends[0, 0])
 
-    def mean(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        own, inner, logit = self._parts(theta, eta)
-        return _LOGISTIC.cdf(-logit) * self.count.mean(own, inner, rows)
-
-    def variance(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
-        own, inner, logit = self._parts(theta, eta)
-        replaced = _LOGISTIC.cdf(logit)
-        mean = self.count.mean(own, inner, rows)
-        return (1 - replaced) * (self.count.variance(own, inner, rows) + replaced * mean**2)
-
-    def cdf(self, theta: Floats, eta: Floats, rows: Rows, value: Floats) -> Floats:
-        own, inner, logit = self._parts(theta, eta)
-        replaced = _LOGISTIC.cdf(logit)
-        return np.asarray(replaced * (value >= 0) + (1 - replaced) * self.count.cdf(own, inner, rows, value))
-
-    def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
-        own, inner, logit = self._parts(theta, eta)
-        replaced = _LOGISTIC.cdf(logit)
-        among_counts = np.maximum(probability - replaced, TINY) / np.maximum(1 - replaced, 2 * TINY)
-        return np.where(probability > replaced, self.count.quantile(own, inner, rows, among_counts), 0.0)
-
-    def simulate(self, theta: Floats, eta: Floats, rng: np.random.Generator) -> Floats:
-        own, inner, logit = self._parts(theta, eta)
-        return np.where(rng.random(eta.shape[-2:]) < _LOGISTIC.cdf(logit), 0.0, self.count.simulate(own, inner, rng))
+    def split(self, theta: Floats, eta: Floats) -> tuple[Distribution, Floats, Floats, Floats]:
+        return self.count, *self._parts(theta, eta)
 
 
 def _columns(logit: Floats, rows: Integers) -> Floats:

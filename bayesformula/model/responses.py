@@ -244,19 +244,19 @@ def fitted_outcomes(model: Model) -> Outcomes:
     return model.likelihood.replicates()(model.design if model.design.in_memory else model.design.emptied())
 
 
-def of_fitted_rows(model: Model) -> ResponsesOf:
-    """Return the responses of the fitted rows and their partitions."""
-    return partial(_on_rows, model.likelihood.replicates(), model.groups)
+def of_fitted_rows(model: Model, part: str | None = None) -> ResponsesOf:
+    """Return the responses of the fitted rows and their partitions, or one `part` of them: see `Family.readings`."""
+    return partial(_on_rows, model.likelihood.replicates(), model.groups, part)
 
 
-def of_new_rows(model: Model, new: Design, unrelated: bool = False) -> ResponsesOf:
+def of_new_rows(model: Model, new: Design, unrelated: bool = False, part: str | None = None) -> ResponsesOf:
     """Return those of `new` and its partitions. Rows that are `unrelated` continue no series, and form none."""
     groups = [replace(group, codes=group.codes[:0].copy(), values=group.values[:0].copy()) for group in model.groups]
-    return partial(_on_rows, model.likelihood.outcomes(new, unrelated), groups)
+    return partial(_on_rows, model.likelihood.outcomes(new, unrelated), groups, part)
 
 
-def _on_rows(outcomes: OutcomesOf, groups: Sequence[Group], design: Design) -> Responses:
-    return Responses(design, outcomes(design), groups)
+def _on_rows(outcomes: OutcomesOf, groups: Sequence[Group], part: str | None, design: Design) -> Responses:
+    return Responses(design, outcomes(design).of_part(part) if part else outcomes(design), groups)
 
 
 # The fitted rows, a few draws at a time. Each chunk has shape (draws, n).

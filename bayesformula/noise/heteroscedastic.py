@@ -41,6 +41,8 @@ class Heteroscedastic(Noise):
             raise BayesFormulaError(
                 f"Heteroscedastic takes a formula without a response, such as '~ x', not {self.formula!r}."
             )
+        if self.formula.strip("~ ") in ("", "0", "1"):
+            raise BayesFormulaError(f"{self.formula!r} must be a right side with some terms, such as '~ x + g'.")
 
     @property
     def predictors(self) -> tuple[LinearPredictor, ...]:

@@ -29,6 +29,7 @@ class Effects:
         weights: Any = None,
         back_transform: bool = False,
         groups: bool | None = None,
+        part: str | None = None,
     ) -> Estimates:
         """The mean response μ, averaged over the rows after `variable` is set to each of its levels in every row.
 
@@ -56,6 +57,8 @@ class Effects:
         groups : bool, optional
             False averages each row over the effects of new groups, and True keeps its own. True is the default, except
             in a meta-analysis, whose average is the pooled effect unless the call names the studies' column.
+        part : str, optional
+            Average one part of the model in the place of μ, as in `get_prediction`. All the rows still count.
 
         Notes
         -----
@@ -72,7 +75,7 @@ class Effects:
         posterior sds. Memory does not grow with rows × draws. A Dask frame is read partition by partition, and `by`
         must then name a factor of the model.
         """
-        question = Question(self.posterior, by, at, data, weights, back_transform, groups, variable)
+        question = Question(self.posterior, by, at, data, weights, back_transform, groups, variable, part)
         return Estimates(question.predictions(variable))
 
     def avg_comparisons(
@@ -88,6 +91,7 @@ class Effects:
         weights: Any = None,
         back_transform: bool = False,
         groups: bool | None = None,
+        part: str | None = None,
     ) -> Estimates:
         """Each level's `avg_predictions` against those of a reference level, or a number's after a step against before.
 
@@ -103,7 +107,7 @@ class Effects:
             The level that the others are compared with; by default the first.
         step : float, default 1
             For dates, a duration.
-        by, at, data, weights, back_transform, groups : optional
+        by, at, data, weights, back_transform, groups, part : optional
             As in `avg_predictions`. Values of `variable` in `at` choose its levels, or where the step starts.
 
         Notes
@@ -111,7 +115,7 @@ class Effects:
         A ratio warns if the average that it divides by may be zero or negative. Where a quantity is not linear,
         ``mean`` and ``sd`` describe the draws.
         """
-        question = Question(self.posterior, by, at, data, weights, back_transform, groups, variable)
+        question = Question(self.posterior, by, at, data, weights, back_transform, groups, variable, part)
         if isinstance(variable, str):
             return Estimates(question.comparisons(variable, comparison, reference, step))
         return Estimates(predictors.comparisons(question, comparison, reference, step))
@@ -126,6 +130,7 @@ class Effects:
         weights: Any = None,
         back_transform: bool = False,
         groups: bool | None = None,
+        part: str | None = None,
     ) -> Estimates:
         """The derivative of the mean response in a numeric column, at each row's own values, averaged over the rows.
 
@@ -133,7 +138,7 @@ class Effects:
         ----------
         variable : str or list of str, optional
             The column, as it is named in the data, or several. By default each numeric predictor has a row.
-        by, at, data, weights, back_transform, groups : optional
+        by, at, data, weights, back_transform, groups, part : optional
             As in `avg_predictions`.
 
         Notes
@@ -141,7 +146,7 @@ class Effects:
         A factor computed from the column, such as ``I(x > 0)``, keeps its level. A term that jumps at a row's value
         is refused.
         """
-        question = Question(self.posterior, by, at, data, weights, back_transform, groups, variable)
+        question = Question(self.posterior, by, at, data, weights, back_transform, groups, variable, part)
         return Estimates(question.slopes(variable) if isinstance(variable, str) else predictors.slopes(question))
 
     def choice_probabilities(self, new: Any = None, by: str | None = None) -> Estimates:

@@ -281,7 +281,13 @@ class Fit(Effects):
         return self._r_squared.fixed
 
     def predict(
-        self, new: Any = None, *, scale: str = "response", groups: Groups = True, back_transform: bool = False
+        self,
+        new: Any = None,
+        *,
+        scale: str = "response",
+        groups: Groups = True,
+        back_transform: bool = False,
+        part: str | None = None,
     ) -> pd.Series:
         """The posterior mean response for the rows of `new`, NaN where an input is missing.
 
@@ -290,7 +296,7 @@ class Fit(Effects):
 
         Parameters
         ----------
-        new, groups, back_transform : optional
+        new, groups, back_transform, part : optional
             As in `get_prediction`.
         scale : {"response", "link"}
             ``"link"`` gives the posterior mean of the linear predictor η.
@@ -299,11 +305,17 @@ class Fit(Effects):
             raise BayesFormulaError(f"scale must be 'response' or 'link', not {scale!r}.")
         if scale == "link" and flag(back_transform, "back_transform"):
             raise BayesFormulaError("scale='link' gives η, and back_transform the mean of y. Ask for one of them.")
-        found = self.get_prediction(new, groups=groups, back_transform=back_transform)
+        found = self.get_prediction(new, groups=groups, back_transform=back_transform, part=part)
         return found.linear_predictor if scale == "link" else found.predicted_mean
 
     def get_prediction(
-        self, new: Any = None, weights: Any = None, *, groups: Groups = True, back_transform: bool = False
+        self,
+        new: Any = None,
+        weights: Any = None,
+        *,
+        groups: Groups = True,
+        back_transform: bool = False,
+        part: str | None = None,
     ) -> Prediction:
         """Credible and predictive intervals, through the result's ``summary_frame(alpha)``.
 
@@ -324,13 +336,18 @@ class Fit(Effects):
         back_transform : bool, default False
             Where the response is ``log``, ``log2``, ``log10``, ``log1p`` or ``sqrt`` of y, predict y itself. Its mean
             under ``log`` is exp(η + σ²/2), which rests on normal errors.
+        part : {"zero", "positive", "count", "dispersion"}, optional
+            Predict one part of the model. Under ``Hurdle``, ``"zero"`` is the probability of a zero, and
+            ``"positive"`` is the response given that it is above zero. Under ``ZeroInflated``, ``"zero"`` is the
+            probability that the count is replaced, and ``"count"`` is the count before that. ``"dispersion"`` is each
+            row's, where it has a formula.
 
         Notes
         -----
         Beyond 2,000 rows, results that come from draws take shortcuts, each checked to be within Monte Carlo error.
         So a row's numbers can differ that much from those that it gets by itself, or from `predict`.
         """
-        return prediction(self.posterior, new, weights, groups, back_transform)
+        return prediction(self.posterior, new, weights, groups, back_transform, part)
 
     def simulate(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesformula.analysis.transforms import inverse_of_mean, mean_notes, transformed
+from bayesformula.analysis.transforms import inverse_of_mean, mean_notes, reading_of, transformed
 from bayesformula.arguments import tail_probability
 from bayesformula.arrays import Floats
 from bayesformula.design import Design
@@ -33,6 +33,7 @@ class Prediction:
     _response: str
     _categories: pd.Index | None
     _mean_only: str | None
+    _part: str | None
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each row predicted, NaN where an input is missing. It is lazy for a Dask frame.
@@ -49,7 +50,8 @@ class Prediction:
             ``mean_ci_upper``, its interval; ``obs_ci_lower`` and ``obs_ci_upper``, that of a new observation.
             For categories, each row has a line for each category, with the first four columns for its probability.
             A Poisson or fractional model under a sandwich has only a mean, so its last two columns are NaN.
-            So are those under ``Quantile``, where the quantile takes the place of the mean response.
+            So are those of a ``part`` that is a probability or a dispersion, and those under ``Quantile``, where the
+            quantile takes the place of the mean response.
         """
         if self._categories is not None:
             return self._by_row(partial(_category_intervals, self._categories, tail_probability(alpha)))
@@ -63,6 +65,8 @@ class Prediction:
     @property
     def linear_predictor(self) -> pd.Series:
         """The posterior mean of η; under ``Categorical``, a frame of the log odds against the first level."""
+        if self._part:
+            raise BayesFormulaError("The link scale is that of the main formula's η. Ask for it without part=.")
         return self._by_row(partial(_log_odds, self._categories) if self._design.spec.categories else _links)
 
     @property
@@ -90,24 +94,27 @@ class Prediction:
         return self._design.by_row(partial(_of_rows, result, self._predictor, self._responses))
 
 
-def prediction(posterior: Posterior, new: Any, weights: Any, groups: Groups, back_transform: bool) -> Prediction:
+def prediction(
+    posterior: Posterior, new: Any, weights: Any, groups: Groups, back_transform: bool, part: str | None
+) -> Prediction:
     """Return the result of ``get_prediction``. That of several completed frames is their equal mixture."""
     model, likelihood = posterior.model, posterior.model.likelihood
     model.require_set_effects()
-    inverse = inverse_of_mean(posterior, back_transform)
+    inverse, reading = inverse_of_mean(posterior, back_transform), reading_of(model, part)
     warn_of(likelihood.prediction_notes())
     if model.design.in_memory or model.design.rows_withheld:  # it takes no pass over a Dask frame
         warn_of(mean_notes(posterior, inverse))
-    each = [responses_to_predict(part.model, new, weights, groups, inverse) for part in posterior.parts]
+    each = [responses_to_predict(one.model, new, weights, groups, inverse, part) for one in posterior.parts]
     responses = partial(PooledResponses.on, each) if len(each) > 1 else each[0][1]
-    link = None if inverse is None else LOG if inverse.logarithm else IDENTITY
+    link = reading.link if part else None if inverse is None else LOG if inverse.logarithm else IDENTITY
     predictor = posterior.predictor(inverse.link if inverse and model.family.estimand != "mean" else link)
-    name = transformed(model.spec)[1] if inverse else model.spec.response
-    return Prediction(each[0][0], responses, predictor, name, likelihood.categories, likelihood.mean_only)
+    name = reading.name if part else transformed(model.spec)[1] if inverse else model.spec.response
+    mean_only = None if reading.varies else likelihood.mean_only or f"part={part!r} is a parameter. Leave it out."
+    return Prediction(each[0][0], responses, predictor, name, likelihood.categories, mean_only, part)
 
 
 def responses_to_predict(
-    model: Model, new: Any, weights: Any, groups: Groups, inverse: Inverse | None = None
+    model: Model, new: Any, weights: Any, groups: Groups, inverse: Inverse | None = None, part: str | None = None
 ) -> tuple[Design, ResponsesOf]:
     """Return the rows that the arguments of ``get_prediction`` stand for, and the distribution of their response."""
     if new is not None:
@@ -120,7 +127,7 @@ def responses_to_predict(
     if new is None and weights is not None:
         raise BayesFormulaError("weights describe the rows of new. Pass new too, or leave weights out.")
     design = fitted if new is None else fitted.for_new(new, fitted.default_weights if weights is None else weights)
-    responses = of_fitted_rows(model) if new is None else of_new_rows(model, design, unrelated)
+    responses = of_fitted_rows(model, part) if new is None else of_new_rows(model, design, unrelated, part)
     return design, partial(_as_asked, responses, fresh, inverse)
 
 

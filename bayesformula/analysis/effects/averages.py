@@ -30,7 +30,7 @@ from bayesformula.analysis.effects.scenarios import UNCHANGED, Differencing, Sce
 from bayesformula.analysis.effects.sums import Loadings, MeanResponse
 from bayesformula.analysis.effects.unseen import with_unseen_levels
 from bayesformula.analysis.estimates import pools_studies
-from bayesformula.analysis.transforms import inverse_of_mean, mean_name, mean_notes, transformed
+from bayesformula.analysis.transforms import inverse_of_mean, mean_notes, reading_of, transformed
 from bayesformula.arguments import flag
 from bayesformula.design import Design
 from bayesformula.design.columns import as_text
@@ -68,6 +68,7 @@ class Question:
     back_transform: bool
     groups: bool | None
     named: Names | None  # the predictors that are set, compared or differentiated
+    part: str | None = None
 
     def predictions(self, variable: Names | None) -> Answer:
         axes = [] if variable is None else [self.grid.factor(name) for name in listed(variable)]
@@ -295,8 +296,8 @@ class Question:
         if self._linear:
             return None
         model = self.posterior.model
-        link = LOG if self._inverse and self._inverse.logarithm else model.family.link_function
-        responses = of_new_rows(model, rows, unrelated=True)
+        link = LOG if self._inverse and self._inverse.logarithm else reading_of(model, self.part).link
+        responses = of_new_rows(model, rows, unrelated=True, part=self.part)
         unseen = bool(rows.spec.groups) and not self._own_groups
         return MeanResponse(responses, self._inverse, model.likelihood.categories, link, unseen)
 
@@ -304,7 +305,7 @@ class Question:
     def _scale(self) -> str:
         """What is averaged, for an axis."""
         model = self.posterior.model
-        name = transformed(model.spec)[1] if self._inverse else mean_name(model)
+        name = transformed(model.spec)[1] if self._inverse else reading_of(model, self.part).name
         return name if model.family.estimand == "mean" else f"{model.family.estimand} of {name}"
 
     # Words

@@ -19,6 +19,7 @@ from bayesformula.analysis.effects.reference_grid import (
     labels_of,
     refuse_absorbed,
 )
+from bayesformula.analysis.transforms import reading_of
 from bayesformula.arrays import chunks
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError, quoted
@@ -42,6 +43,7 @@ def effect_curve(
     category: int | None = None,
     points: int = _CURVE_POINTS,
     groups: Groups | None = None,
+    part: str | None = None,
 ) -> pd.DataFrame:
     """The response along a numeric column's range or a factor's levels, within each level of `by`.
 
@@ -74,26 +76,27 @@ def effect_curve(
         return labels.join(pd.DataFrame(mean_columns(ratios, alpha), columns=COLUMNS[:4]).reindex(columns=COLUMNS))
     own = own_groups(grid, variable, by, groups)
     cells, choices = _cells(model.design, focal, at, own, np.random.default_rng(posterior.settings.seed))
-    each = [of_new_rows(part.model, cells, unrelated=True)(cells) for part in posterior.parts]
+    each = [of_new_rows(one.model, cells, unrelated=True, part=part)(cells) for one in posterior.parts]
     if category is not None:
         each = [one.of_category(category) for one in each]
-    predictor = posterior.predictor()
-    skewed = bool(model.spec.groups) and model.family.link_function is LOG
+    reading = reading_of(model, part)
+    predictor = posterior.predictor(reading.link if part else None)
+    skewed = bool(model.spec.groups) and reading.link is LOG
     table = np.empty((len(rows), len(COLUMNS)))
     medians, quartiles = np.empty((2, len(rows)))
-    for part in chunks(len(rows), DEPTH):
-        like = np.arange(choices)[:, None] + choices * np.arange(part.start, part.stop)
-        mean, observation = predictor.at(rows[part], offsets[part], PooledResponses.of(each), like)
-        table[part] = interval_table(mean, observation, alpha)
+    for some in chunks(len(rows), DEPTH):
+        like = np.arange(choices)[:, None] + choices * np.arange(some.start, some.stop)
+        mean, observation = predictor.at(rows[some], offsets[some], PooledResponses.of(each), like)
+        table[some] = interval_table(mean, observation, alpha)
         if skewed:
-            medians[part] = mean.interval(1.0)[0]
-            quartiles[part] = mean.interval(0.5)[1]
+            medians[some] = mean.interval(1.0)[0]
+            quartiles[some] = mean.interval(0.5)[1]
         if groups == "new":
             fresh = PooledResponses.of([replace(one, fresh_effects=True) for one in each])
-            table[part, 1:4] = mean_columns(predictor.at(rows[part], offsets[part], fresh, like)[0], alpha)[:, 1:]
+            table[some, 1:4] = mean_columns(predictor.at(rows[some], offsets[some], fresh, like)[0], alpha)[:, 1:]
     if skewed and not np.all(table[:, 0] <= quartiles):  # the far tail of a group sd rules the mean
         table[:, 0] = medians
-    if model.likelihood.mean_only:
+    if not reading.varies:
         table[:, -2:] = np.nan
     return pd.concat([labels, pd.DataFrame(table, columns=COLUMNS)], axis=1)
 

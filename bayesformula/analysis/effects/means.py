@@ -109,9 +109,11 @@ class OnGrid:
 
     def _table(self, quantities: Quantities, way_back: Callable[[Model], _WayBack]) -> pd.DataFrame:
         """The header names the scale. Only quantiles are carried back, as the exponential of a t has no mean."""
-        link, estimand = self.posterior.model.family.link_function, self.posterior.model.family.estimand
+        family = self.posterior.model.family
+        link, estimand = family.link_function, family.estimand
         if not flag(self.back_transform, "back_transform"):
-            scale = f"{link.name} scale" if link is not IDENTITY else None if estimand == "mean" else estimand
+            unlinked = None if estimand == "mean" else estimand
+            scale = unlinked if link is IDENTITY else f"{link.name} scale{family.main_part}"
             return quantities.table(self.alpha).rename_axis(columns=scale)
         inverse, header = way_back(self.posterior.model)
         with np.errstate(over="ignore"):
@@ -126,7 +128,7 @@ def _way_to_means(model: Model) -> _WayBack:
         )
     link = model.family.link_function
     if link is not IDENTITY:
-        return link.inverse, f"{model.spec.response}, carried back from the {link.name} scale"
+        return link.inverse, f"{model.spec.response}{model.family.main_part}, carried back from the {link.name} scale"
     inverse, column = transformed(model.spec)
     if inverse is None:
         raise no_inverse(model.spec, ", and apply any inverse to the columns lower and upper")

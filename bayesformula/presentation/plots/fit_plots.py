@@ -159,6 +159,7 @@ class Plots:
         back_transform: bool = False,
         points: bool = True,
         groups: Groups | None = None,
+        part: str | None = None,
         alpha: float = 0.05,
         ax: Axes | None = None,
     ) -> Figure:
@@ -186,6 +187,8 @@ class Plots:
             As in ``predict``. False averages the curve over the group effects, and ``"new"`` gives it the interval of
             one new group. True keeps the effects of any grouping that the call names, and adds thin curves for up to
             30 levels of the others. The default is False, unless the call names a grouping.
+        part : str, optional
+            Draw one part of the model, as in ``get_prediction``.
         alpha : float, default 0.05
         ax : Axes, optional
 
@@ -203,11 +206,11 @@ class Plots:
         groups = None if groups is None else choice_of_groups(groups)
         names = surface.plotted_columns(self._posterior.model.spec, variable, by, at)
         if len(names) == 1:
-            found = effect_and_rows(self._posterior, names[0], by, alpha, at, back_transform, points, groups)
+            found = effect_and_rows(self._posterior, names[0], by, alpha, at, back_transform, points, groups, part)
             return effect.draw(self._posterior, found, by, alpha, at, ax)
         if back_transform or by not in (None, *names):
             raise BayesFormulaError("A surface takes neither by= nor back_transform=. Choose a level with at=.")
-        return surface.surface(self._posterior, names, alpha, at, points, groups, ax)
+        return surface.surface(self._posterior, names, alpha, at, points, groups, ax, part)
 
     def forecast(
         self,

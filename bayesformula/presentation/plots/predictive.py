@@ -50,6 +50,7 @@ class Curves:
     observed: Floats
     replicated: Floats
     beyond: int = 0  # rows of the data that lie off the grid
+    note: str = ""
 
 
 def posterior_checks(posterior: Posterior, rng: np.random.Generator, checks: Checks | None = None) -> Figure:
@@ -164,14 +165,19 @@ def _density(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Drawn:
     ax.set(xlim=curves.grid[[0, -1]], ylabel="Density", yticks=[])
     entries = _curves(ax, curves, "Data")
     ax.set_ylim(0, None)
-    return entries, f"Rows off the scale: {curves.beyond:,}." if curves.beyond else ""
+    return entries, f"{curves.note} {f'Rows off the scale: {curves.beyond:,}.' * bool(curves.beyond)}".strip()
 
 
 def replicate_densities(posterior: Posterior, rng: np.random.Generator) -> Curves:
     """The densities of the response and of posterior replicates, all smoothed alike."""
     y = posterior.model.design.y
-    replicates = _some_replicates(posterior, rng)
-    low, high = np.median(np.quantile(replicates, [0.001, 0.999], axis=1), axis=1)
+    replicates, note = list(_some_replicates(posterior, rng)), ""
+    if posterior.model.likelihood.mass_at_zero:
+        shares = np.mean(np.equal(replicates, 0), axis=1)
+        note = f"The curves leave out zeros: {np.mean(y == 0):.0%} of the data, and {shares.min():.0%} to "
+        note += f"{shares.max():.0%} of a replicate."
+        y, *replicates = (values[values > 0] for values in (y, *replicates) if values.any())
+    low, high = np.median([np.quantile(values, [0.001, 0.999]) for values in replicates], axis=0)
     width = densities.bandwidth(y) or densities.bandwidth(replicates[0]) or (high - low) / 4 or 1.0
     # A wild row must not squeeze all the others into a spike.
     lower, upper = np.quantile(y, [0.1, 0.9])
@@ -180,7 +186,7 @@ def replicate_densities(posterior: Posterior, rng: np.random.Generator) -> Curve
     high = min(max(y.max(), high), upper + reach)
     grid = np.linspace(low - 3 * width, high + 3 * width, 600)
     curves = np.array([densities.kernel_density(values, grid, width) for values in (y, *replicates)])
-    return Curves(grid, curves[0], curves[1:], int(np.sum((y < grid[0]) | (y > grid[-1]))))
+    return Curves(grid, curves[0], curves[1:], int(np.sum((y < grid[0]) | (y > grid[-1]))), note)
 
 
 def _some_replicates(posterior: Posterior, rng: np.random.Generator) -> Floats:

@@ -12,7 +12,7 @@ from bayesformula.analysis.effects.curve import effect_curve, own_groups
 from bayesformula.analysis.effects.population import Census, codes_along
 from bayesformula.analysis.effects.reference_grid import At, Axis, ReferenceGrid
 from bayesformula.analysis.estimates import typical_draw
-from bayesformula.analysis.transforms import mean_name, no_inverse, transformed
+from bayesformula.analysis.transforms import no_inverse, reading_of, transformed
 from bayesformula.arrays import Floats, Integers, spaced
 from bayesformula.design import Design, Spec
 from bayesformula.design.columns import as_text
@@ -75,6 +75,7 @@ def effect_and_rows(
     back_transform: bool = False,
     points: bool = True,
     groups: Groups | None = None,
+    part: str | None = None,
 ) -> Effect:
     """Residuals keep their group effects, as the curve's new rows do. Each category of a response has a strand."""
     model = posterior.model
@@ -87,7 +88,9 @@ def effect_and_rows(
     outer = None if by is None else reference.factor(by)
     categories = model.likelihood.categories
     positions: list[int | None] = [None] if categories is None else list(range(len(categories)))
-    curve = pd.concat([effect_curve(posterior, variable, by, alpha, at, k, groups=groups) for k in positions])
+    curve = pd.concat(
+        [effect_curve(posterior, variable, by, alpha, at, k, groups=groups, part=part) for k in positions]
+    )
     curve["mean"] = centres(curve)
     if axis is not None and binary:
         curve = curve[curve.iloc[:, 0].isin(axis.labels.astype(float))]
@@ -99,15 +102,15 @@ def effect_and_rows(
     for key, rows in zip(keys, np.split(np.arange(len(curve)), len(keys)), strict=True):
         grid = places(curve.iloc[rows, 0]) if axis is None else np.arange(len(rows))
         strands.append(Strand(*key, grid, curve.iloc[rows][COLUMNS], grid[:0], np.zeros(0)))
-    own = own_groups(reference, variable, by, groups)
+    own, reading = own_groups(reference, variable, by, groups), reading_of(model, part)
     found = Effect(
         column if axis is None else axis.name,
-        mean_name(model),
+        reading.name,
         None if axis is None else axis.labels.map(as_text),
         None if outer is None else outer.name,
         strands,
         _holds_others(model, reference, [*own, *([column] if axis is None else axis.settings)], outer),
-        model.likelihood.of_probabilities,
+        not reading.varies if part else model.likelihood.of_probabilities,
         about_groups(model.spec, own, groups),
         centre=model.family.estimand.capitalize(),
     )
@@ -115,8 +118,8 @@ def effect_and_rows(
         found = replace(found, response="Probability", by=found.by or model.spec.response)
     elif model.family.conditional:
         found = replace(found, response="Log odds ratio", probability=False)
-    elif points:
-        found = _with_points(posterior, found, reference, axis, outer, own)
+    elif points and reading.observed:
+        found = _with_points(posterior, found, reference, axis, outer, own, part)
     inverse, name = transformed(model.spec)
     if back_transform and inverse is None and model.likelihood.linear:
         raise no_inverse(model.spec, "")
@@ -134,7 +137,7 @@ def effect_and_rows(
     for code, *values in seen.iloc[spaced(len(seen), _MOST_GROUPS)].itertuples(index=False):
         held = {**(at or {}), **dict(zip(others, values, strict=True))}
         held |= {} if outer is None else {str(by): outer.labels[code]}
-        one = effect_and_rows(posterior, variable, by, alpha, held, back_transform, False, True)
+        one = effect_and_rows(posterior, variable, by, alpha, held, back_transform, False, True, part)
         for strand, its in zip(found.strands[code :: len(levels)], one.strands, strict=True):
             strand.groups.append(its.curve["mean"].to_numpy())
     note = f"Thin curves are those of {min(len(seen), _MOST_GROUPS)} of {len(seen):,} fitted groups."
@@ -170,15 +173,24 @@ def _strand_of_rows(design: Design, reference: ReferenceGrid, outer: Axis | None
 
 
 def _with_points(
-    posterior: Posterior, found: Effect, reference: ReferenceGrid, axis: Axis | None, outer: Axis | None, own: list[str]
+    posterior: Posterior,
+    found: Effect,
+    reference: ReferenceGrid,
+    axis: Axis | None,
+    outer: Axis | None,
+    own: list[str],
+    part: str | None,
 ) -> Effect:
     """A row's residual is added to the curve or, under a log link, multiplies it."""
     model = posterior.shown.model
     design = model.design
     x = places(design.frame[found.variable]) if axis is None else _codes(design, axis)
-    codes = _strand_of_rows(design, reference, outer, own)
+    reading = reading_of(model, part)
+    assert reading.observed
+    observed = reading.observed(design.y)
+    codes = np.where(np.isnan(observed), -1, _strand_of_rows(design, reference, outer, own))
     typical = typical_draw(posterior.shown)
-    responses = of_fitted_rows(model)(design.in_new_groups(own))  # absorbed effects stay, and so leave the residuals
+    responses = of_fitted_rows(model, part)(design.in_new_groups(own))  # absorbed effects stay, so residuals lose them
     fitted = responses.mean(typical, responses.eta(typical), slice(None))[0]
     rows = np.arange(design.n) if found.probability else shown_rows(design.y - fitted, x.astype(float))
     counts = Census(model.counting, ())(design).counts
@@ -186,14 +198,14 @@ def _with_points(
     strands = []
     for j, strand in enumerate(found.strands):
         its = rows[(codes[rows] == j) & (x[rows] >= strand.grid.min()) & (x[rows] <= strand.grid.max())]
-        y = design.y[its]
+        y = observed[its]
         if found.partial and len(its):
             if axis is None and model.likelihood.linear and not model.spec.absorbed and not own:
                 level = [] if outer is None else [Axis(outer.labels[[j]], outer.settings.iloc[[j]], True)]
                 height = _curve_at(posterior, reference, level, design.frame[found.variable].iloc[its])
             else:
                 height = np.interp(x[its].astype(float), strand.grid.astype(float), strand.curve["mean"])
-            y = height * y / fitted[its] if model.family.link_function is LOG else height + y - fitted[its]
+            y = height * y / fitted[its] if reading.link is LOG else height + y - fitted[its]
         if found.probability and len(its):
             strands.append(replace(strand, **_binned(x[its], y, counts[its], axis is not None)))
         else:

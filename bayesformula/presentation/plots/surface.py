@@ -10,6 +10,7 @@ from scipy import spatial
 
 from bayesformula.analysis.effects.curve import effect_curve, own_groups
 from bayesformula.analysis.effects.reference_grid import At, ReferenceGrid
+from bayesformula.analysis.transforms import reading_of
 from bayesformula.arrays import Floats
 from bayesformula.design import Spec
 from bayesformula.errors import BayesFormulaError
@@ -45,6 +46,7 @@ def surface(
     points: bool,
     groups: Groups | None,
     ax: Axes | None,
+    part: str | None,
 ) -> Figure:
     """Draw the mean beside the width of its interval, or on the user's axes the mean alone.
 
@@ -62,7 +64,7 @@ def surface(
     first, second = map(grid.column, names)
     values = grid.given[second].settings[second] if second in grid.given else grid.data[second]
     lines = values.min() + (values.max() - values.min()) * pd.Series(np.linspace(0, 1, _LINES))
-    table = effect_curve(posterior, first, second, alpha, {**(at or {}), second: lines}, points=_LINES, groups=groups)
+    table = effect_curve(posterior, first, second, alpha, {**(at or {}), second: lines}, None, _LINES, groups, part)
     table["mean"] = centres(table)
     lower, upper, centre = table[["mean_ci_lower", "mean_ci_upper", "mean"]].to_numpy().T.reshape(3, _LINES, -1)
     if centre.shape[1] < 2 or values.min() == values.max():
@@ -90,7 +92,8 @@ def surface(
     if ax is None:
         contours(panels[1], upper - lower, f"Width of its {marks.coverage(alpha)} interval", "plasma")
         panels[1].set_ylabel("")
-    contours(panels[0], centre, f"Mean of {style.label(model.spec.response, 30)}", "viridis")
+    name = reading_of(model, part).name if part else model.spec.response
+    contours(panels[0], centre, f"Mean of {style.label(name, 30)}", "viridis")
     notes = ["Places far from the data are blank." if far.any() else ""]
     if points:
         for panel in panels:
