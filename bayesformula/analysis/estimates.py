@@ -205,13 +205,18 @@ def ratio_name(model: Model) -> str:
 
 
 def ratio_frame(posterior: Posterior, alpha: float) -> pd.DataFrame:
-    """Return quantiles of the exponentials. They pass through exp exactly, whereas a ratio often has no mean."""
+    """Return quantiles of the exponentials. They pass through exp exactly, whereas a ratio often has no mean.
+
+    The coefficients of a formula for the zeros follow the main ones, as odds ratios.
+    """
     ratio_name(posterior.model)
-    marginals = coefficients(posterior)
-    median = marginals.interval(1.0)[0]
+    model, parameters = posterior.model, posterior.parameters()
+    zero = model.further.get("zero")
+    odds = [name for name in zero.summary_rows.names if name in parameters] if zero else []
+    each = coefficients(posterior), *(parameters[name] for name in odds)
+    logs = np.vstack([np.column_stack([one.interval(1.0)[0], *one.interval(tail_probability(alpha))]) for one in each])
     with np.errstate(over="ignore"):
-        table = np.exp(np.column_stack([median, *marginals.interval(tail_probability(alpha))]))
-    return pd.DataFrame(table, posterior.model.exog_names, ["median", "lower", "upper"])
+        return pd.DataFrame(np.exp(logs), [*model.exog_names, *odds], ["median", "lower", "upper"])
 
 
 def fitted_values(posterior: Posterior) -> Floats:

@@ -91,9 +91,11 @@ def _of_fit(fit: Posterior, alpha: float | None, digits: int | None, exponentiat
     p = len(model.listed)
     centres = "means"
     if exponentiate:
-        entries[:p] = _entries(estimates.ratio_frame(fit, alpha or 0.05), alpha, digits, median=True)
+        of_ratios = {one[0]: one for one in _entries(estimates.ratio_frame(fit, alpha or 0.05), alpha, digits, True)}
+        entries = [of_ratios.get(entry[0], entry) for entry in entries]
         ratios = estimates.ratio_name(model)
         centres = f"medians of {ratios[0].lower()}{ratios[1:]}{' and their baseline' * model.spec.intercept}"
+        centres += ", and of odds ratios in the rows marked zero" * (len(of_ratios) > p)
     keys = _group_keys(model)
     listed = _coefficient_keys(model.spec.layout)[: model.spec.listed]
     rows = dict(zip([*itertools.product(model.spec.categories[1:], listed)] or listed, entries[:p], strict=True))

@@ -177,18 +177,19 @@ def estimate_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float, dig
 def ratio_tables(posterior: Posterior, frame: pd.DataFrame, alpha: float, digits: int | None = None) -> list[Table]:
     """The coefficients' exponentials, then the other parameters as they are."""
     ratios = estimates.ratio_frame(posterior, alpha)
-    p = len(ratios)
+    p, others = len(posterior.model.listed), frame.drop(ratios.index)
     columns: dict[str, Sequence[Cell]] = {**numbers.estimate_columns(ratios, alpha, digits, median=True)}
-    columns["P(>1)"] = list(map(numbers.probability, frame["p_positive"].iloc[:p]))
+    columns["P(>1)"] = list(map(numbers.probability, frame.loc[ratios.index, "p_positive"]))
     further = _further_columns(frame.iloc[:p], p)
     columns |= {heading.replace("=0", "=1"): cells for heading, cells in further.items()}
     caption = estimates.ratio_name(posterior.model)
     if posterior.model.spec.intercept:
         caption += "; the intercept is their baseline"
-    tables = [Table.of(ratios.index, columns, caption)] if p else []
-    if len(frame) > p:
-        others = numbers.estimate_columns(frame.iloc[p:], alpha, digits)
-        tables.append(Table.of(frame.index[p:], others, "Other parameters, not exponentiated"))
+    caption += "; the rows marked zero are odds ratios" * (len(ratios) > p)
+    tables = [Table.of(ratios.index, columns, caption, rule_at=p)] if len(ratios) else []
+    if len(others):
+        plain = numbers.estimate_columns(others, alpha, digits)
+        tables.append(Table.of(others.index, plain, "Other parameters, not exponentiated"))
     return tables
 
 

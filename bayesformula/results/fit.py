@@ -156,7 +156,8 @@ class Fit(Effects):
         ----------
         alpha : float, default 0.05
         exponentiate : bool, default False
-            Give odds, rate or time ratios: the coefficients alone, with ``median``, ``lower`` and ``upper``.
+            Give odds, rate or time ratios: the coefficients alone, with ``median``, ``lower`` and ``upper``. Those of a
+            formula for the zeros follow, as odds ratios.
 
         Returns
         -------
