@@ -94,6 +94,12 @@ KINDS = {
     "clustered_zeros": kind(
         "count ~ x", family=families.ZeroInflated("poisson", "~ exp(3 * z)"), noise=noise.Clustered("g", kind="CR1")
     ),
+    "hurdle_counts": kind(
+        "count ~ x", family=families.Hurdle(families.NegativeBinomial(dispersion="~ z", variance="linear"), "~ 1")
+    ),
+    "hurdle_amounts": kind(
+        "I(positive * event) ~ gp(x, k=3) + (1 + w | g)", family=families.Hurdle("lognormal"), weights="trials"
+    ),
     "spread_by_group": kind(
         "positive ~ x", family="lognormal", noise=noise.Heteroscedastic("~ gp(z, k=3) + (1 + w | g)")
     ),

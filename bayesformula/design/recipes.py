@@ -101,8 +101,10 @@ def refuse_undefined(expression: Expression, result: Result, rows: Rows) -> None
         first = np.flatnonzero(faulty)[:3]
         inputs = {name: rows.columns[name].take(first).series() for name in expression.reads}
         where = " and ".join(f"{name!r} is {quoted(values)}" for name, values in inputs.items())
+        of_zeros = "log" in expression.label and all((values == 0).all() for values in inputs.values())
+        hurdle = " A response with zeros can go unlogged under family=families.Hurdle('lognormal')." * of_zeros
         raise BayesFormulaError(
             f"{expression.label} is infinite or undefined in {faulty.sum()} of {rows.n} rows, as where "
             f"{where} (rows {quoted(rows.input_index[rows.positions[first]])}). Change the term, or leave "
-            "those rows out."
+            f"those rows out.{hurdle}"
         )

@@ -31,6 +31,7 @@ from bayesformula.families.zeros import WithZeros, kept_share
 from bayesformula.linear_predictor import LinearPredictor
 from bayesformula.numerics.sufficient import SufficientStatistics
 from bayesformula.printing import Part
+from bayesformula.priors import Weak
 from bayesformula.priors.base import Prior, Regressors, Sigma
 
 #: The family to try where the positive values vary more than another allows.
@@ -92,7 +93,12 @@ class Hurdle(RowwiseFamily):
 
     @property
     def default_prior(self) -> Prior:
-        return self.family.default_prior
+        return Weak(intercept_sd=2.5) if self.has_plateau else self.family.default_prior
+
+    @property
+    def has_plateau(self) -> bool:
+        """Whether the likelihood levels off as η falls. Under a linear variance it tends to that of a log series."""
+        return isinstance(self.family, NegativeBinomial) and self.family.variance == "linear"
 
     @property
     def sigma_prior(self) -> ScalePrior:
@@ -138,6 +144,10 @@ class Hurdle(RowwiseFamily):
             require_values(design, is_whole(design.y), "A hurdle of counts needs whole numbers", remedy)
         if not design.y.any():
             raise ImproperPosteriorError(f"{name!r} is 0 in every row, so none clears the hurdle. Check the column.")
+        if counts and design.y.max() < 2:
+            raise ImproperPosteriorError(
+                f"{name!r} is only 0 or 1, so it has no count to model. Use family='binomial'."
+            )
         if design.y.all():
             remedy = f"Use family=families.{self.family}." + counts * " If a count cannot be zero, model it less 1."
             raise ImproperPosteriorError(f"{name!r} has no zeros, so it needs no hurdle. {remedy}")
@@ -279,10 +289,10 @@ class _Likelihood(RowwiseLikelihood):
     def require_proper(self, flat_intercept: bool) -> None:
         with _among_positive_rows(self.design):
             self._positive.require_proper(flat_intercept)
-        if self.discrete and flat_intercept and self.design.y.max() < 2:
+        if flat_intercept and self.family.has_plateau and not self.design.spec.sampling:
             raise ImproperPosteriorError(
-                f"{self.design.spec.response!r} is never above 1, so the count's flat intercept falls without bound. "
-                "Use family='binomial', which is all that is left of the hurdle."
+                "Without its zero, a count of linear variance does not bound a flat intercept from below. Leave prior= "
+                "out, or give the intercept a proper one, as in prior={'Intercept': priors.Normal(sd=5), '*': ...}."
             )
 
     def draw_blocks(self, sigma: Floats, rng: np.random.Generator) -> tuple[dict[str, Floats], Floats]:

@@ -168,7 +168,7 @@ class _NegativeBinomial(Dispersed):
 
     def _by_row(self, function: Callable[[Floats, Floats], Floats], shape: Floats, rows: Rows) -> Floats:
         """Return a function of each row's shape and count."""
-        if shape.shape[1] > 1:
+        if shape.shape[1] != 1:
             return function(shape, self.observed[rows])
         values, codes = self._distinct
         return function(shape, values).take(codes[rows], axis=1)

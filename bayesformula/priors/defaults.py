@@ -64,6 +64,9 @@ class Weak(Vague):
         with an intercept alone, which without censoring is the sd of y or of log y.
     sigma : float or scale prior, optional
         A known σ, or its prior, where the family has one.
+    intercept_sd : float, optional
+        It makes the intercept proper: η at the columns' means is then normal with this sd, about the rows' mean of a
+        rough η such as log(y + ½).
 
     Notes
     -----
@@ -84,8 +87,9 @@ class Weak(Vague):
     scale: float = 2.5
     _: KW_ONLY
     sigma: Sigma = None
+    intercept_sd: float | None = None
 
-    _positive = ("scale",)
+    _positive = ("scale", "intercept_sd")
 
     #: Whether a row also lies far out if it is further from a variable's median than all the rows on the other side.
     trims_skew = False
@@ -99,9 +103,12 @@ class Weak(Vague):
         within = replace(data, root=np.column_stack([data.root[:, 0], data.x @ span.directions, data.y])).constant
         constant = np.zeros((span.directions.shape[1], 0)) if within is None else within[:, None]
         intercept = Shared(span.centre, span.directions @ constant, ("Intercept",)[: constant.shape[1]])
-        if len(constant) == len(intercept.names):
-            return intercept.flat(regressors.sigma)
-        return intercept.flat(regressors.sigma, self.of_slopes(regressors, span.directions, constant))
+        blocks = [self.of_slopes(regressors, span.directions, constant)] if len(constant) > constant.shape[1] else []
+        if self.intercept_sd and intercept.names:
+            level = data.root[0, -1] / data.root[0, 0] - data.means @ span.centre
+            blocks.append(PriorBlock(self.intercept_sd * intercept.directions, Variances(), scaled=False))
+            intercept = Shared(span.centre + level * intercept.directions[:, 0], intercept.directions[:, :0], ())
+        return intercept.flat(regressors.sigma, *blocks)
 
     def of_slopes(self, regressors: Regressors, directions: Floats, constant: Floats) -> PriorBlock:
         """Return the block of what some `directions` span beyond their `constant`, which takes the slopes' means."""
@@ -119,8 +126,9 @@ class Weak(Vague):
         return chosen.over(self) if isinstance(chosen, PartialJZS) else chosen
 
     def describe(self) -> str:
+        normal = self.intercept_sd and f"The intercept is normal about the data's level, with sd {self.intercept_sd:g}."
         return (
-            f"Weakly informative. {FLAT_INTERCEPT} All slopes together move the linear predictor by about "
+            f"Weakly informative. {normal or FLAT_INTERCEPT} All slopes together move the linear predictor by about "
             f"{self.scale:g}, and any two levels of a factor differ by about as much. Where the family has an error "
             "scale, that is in units of the scale of a fit with an intercept alone. The data may widen this prior."
         )

@@ -59,6 +59,34 @@ class Mixed(NamedTuple):
         return (1 - self.replaced) * (self.count.var() + self.count.mean() ** 2) - self.mean() ** 2
 
 
+class Positive(NamedTuple):
+    """A count given that it is not zero."""
+
+    count: object
+
+    def pmf(self, y):
+        return (y > 0) * self.count.pmf(y) / self.count.sf(0)
+
+    def cdf(self, y):
+        return np.maximum(1 - self.count.sf(y) / self.count.sf(0), 0)
+
+    def ppf(self, p):
+        return self.count.isf((1 - p) * self.count.sf(0))
+
+    def mean(self):
+        return self.count.mean() / self.count.sf(0)
+
+    def var(self):
+        return (self.count.var() + self.count.mean() ** 2) / self.count.sf(0) - self.mean() ** 2
+
+
+def hurdle(reference):
+    """The last predictor is the logit of a zero."""
+    return lambda eta, rows: Mixed(
+        Positive(reference(eta[0] if len(eta) == 2 else eta[:2], rows)), special.expit(eta[-1])
+    )
+
+
 class Graded:
     """The grades 1, 2, 4 and 5."""
 
@@ -163,6 +191,13 @@ CASES = {
     ),
     "uneven gamma": Case(families.Gamma(dispersion="~ x"), "amount", uneven(gamma)),
     "uneven beta": Case(families.Beta(dispersion="~ x"), "share", uneven(beta)),
+    "hurdle poisson": Case(families.Hurdle("poisson"), "count", hurdle(lambda eta, _: stats.poisson(np.exp(eta)))),
+    "hurdle negative binomial": Case(families.Hurdle("negativebinomial"), "count", hurdle(negative_binomial)),
+    "hurdle uneven linear variance": Case(
+        families.Hurdle(families.NegativeBinomial(dispersion="~ x", variance="linear")),
+        "count",
+        hurdle(uneven(linear_negative_binomial)),
+    ),
     "weibull": Case(
         families.Weibull(),
         "Surv(amount, event)",

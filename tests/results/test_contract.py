@@ -116,6 +116,16 @@ KINDS = {
         "sandwich", "count", families.ZeroInflated("poisson", "~ z + offset(w)"), noise=noise.Clustered("id")
     ),
     "quantile": kind("sandwich generalised mean-only quantile", family=families.Quantile(0.6)),
+    "hurdle of counts": generalised("chains imputed", "count", families.Hurdle("negativebinomial"), data=COMPLETED),
+    "hurdle of amounts": generalised(
+        "chains groups flat",
+        "I(amount * event)",
+        families.Hurdle("lognormal", "~ (1 | g)"),
+        more="+ s(z, k=4) + (1 | g)",
+    ),
+    "hurdle of shares": generalised(
+        "sandwich", "I(share * event)", families.Hurdle("beta", "~ 1"), noise=noise.Survey("w", cluster="id")
+    ),
     "spread by group": kind("chains flat groups", noise=noise.Heteroscedastic("~ f + (1 | g)")),
     "censored, t and uneven": kind(
         "chains generalised robust",
@@ -202,7 +212,9 @@ def r_squared(fit, _):
 
 @use("ratios", remedy="avg_comparisons")
 def ratios(fit, _):
-    assert_allclose(fit.summary_frame(exponentiate=True)[["lower", "upper"]], np.exp(fit.conf_int()))
+    ends = fit.summary_frame(exponentiate=True)[["lower", "upper"]]
+    assert_allclose(ends.loc[fit.params.index], np.exp(fit.conf_int()))
+    assert_allclose(ends, np.exp(fit.summary_frame().loc[ends.index, ends.columns]))
     assert "P(>1)" in fit.summary(exponentiate=True).as_text()
 
 
