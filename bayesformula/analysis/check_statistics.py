@@ -4,8 +4,9 @@ Each takes standardised residuals of shape (draws, n), in time order where the n
 column for every place where its fault may lie, such as each predictor or each lag.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +15,17 @@ from scipy import fft, sparse, special
 
 from bayesformula.analysis.estimates import fitted_links
 from bayesformula.arrays import Floats, Integers, varies
-from bayesformula.design import Design
+from bayesformula.design import Design, Spec
 from bayesformula.distributions.draws import Draws
 from bayesformula.families.base import FITTED
+from bayesformula.families.rowwise import OWN, RowwiseLikelihood
 from bayesformula.model import Model
 from bayesformula.model.responses import linear_predictors, of_replicates
 from bayesformula.posterior import Posterior
 
 _LONGEST_LAG = 400  # a year of days, with some to spare
 _SMALL_LEVELS = 0.1  # the mean of 1/rows over the levels, below which Levene's statistic has the sd of a χ² to 2%
+_SMOOTHED = 20  # distinct values, from which a note offers a smooth and not a parabola
 COUNT_STATISTICS = ["dispersion", "zeros"]
 
 
@@ -81,6 +84,12 @@ def statistics(posterior: Posterior, fitted: Floats | None = None) -> dict[str, 
     groupings |= {name: codes[order] for name, codes in zip(design.spec.absorbed, design.absorbed_codes(), strict=True)}
     if repeating := _with_rows_to_spare(factors | groupings, 0.75):
         found["autocorrelation_within"] = _within_levels(repeating)
+    if posterior.model.family.dispersed:  # whose formula may take any column that the model reads
+        every = [design, *design.further.values()]
+        factors = {name: codes[order] for one in every for name, codes in _factors(one).items()} | groupings
+        numbers = {name: x[order] for one in every for name, x in numeric_predictors(one).items() if varies(x)}
+        if numbers:
+            found["predictor_spread"] = _predictor_spread(numbers, design.spec)
     if comparable := _with_rows_to_spare(factors, 0.5):
         found["level_spread"] = _level_spread(comparable)
     return found
@@ -127,19 +136,34 @@ def _lag_one(residuals: Residuals) -> Floats:
 
 def _curvature(columns: Mapping[str, Floats]) -> Statistic:
     """|cor(residual, x² less its regression on x)|. Against fitted values this is Tukey's (1949) test."""
-    bends = {}
-    for name, column in columns.items():
-        if varies(column):
-            x = _scores(column)
-            bend = x * (x - (x * x) @ x / len(x)) - 1
-            if (length := np.linalg.norm(bend)) > 1e-6 * np.sqrt(len(x)):  # a column with two values cannot bend
-                bends[name] = bend / (length * np.sqrt(len(x)))
-    if not bends:
+    return _correlations(_bends(columns), attrgetter("scores"))
+
+
+def _predictor_spread(columns: Mapping[str, Floats], spec: Spec) -> Statistic:
+    """|cor(size of the residual, x or its bend)|. Each place is the term that a formula for the spread would need."""
+    columns = {spec.source(name): x for name, x in columns.items()}
+    curves = {
+        f"s({name})" if len(np.unique(columns[name])) >= _SMOOTHED else f"poly({name}, 2)": bend
+        for name, bend in _bends(columns).items()
+    }
+    return _correlations(columns | curves, attrgetter("size_scores"))
+
+
+def _bends(columns: Mapping[str, Floats]) -> dict[str, Floats]:
+    """Return each x² less its regression on x. A column with two values has none."""
+    scores = {name: _scores(column) for name, column in columns.items() if varies(column)}
+    bends = {name: x * (x - (x * x) @ x / len(x)) - 1 for name, x in scores.items()}
+    return {name: bend for name, bend in bends.items() if bend.std() > 1e-6}
+
+
+def _correlations(columns: Mapping[str, Floats], scores: Callable[[Residuals], Floats]) -> Statistic:
+    """The size of the correlation of some scores of the residuals with each column."""
+    if not columns:
         return _UNDEFINED
-    directions = np.array(list(bends.values())).T
+    directions = np.array([_scores(x) / len(x) for x in columns.values()]).T
     variances, axes = np.linalg.eigh(directions.T @ directions)
     root = (axes * np.sqrt(variances.clip(min=0))).T
-    return Statistic(lambda given: np.abs(given.scores @ directions), list(bends), limit=lambda z: abs(z[:, 1:] @ root))
+    return Statistic(lambda given: abs(scores(given) @ directions), list(columns), limit=lambda z: abs(z[:, 1:] @ root))
 
 
 def _seasonality(times: Integers) -> Statistic:
@@ -232,6 +256,20 @@ def _factors(design: Design) -> dict[str, Integers]:
 def _with_rows_to_spare(factors: Mapping[str, Integers], share: float) -> dict[str, Integers]:
     """Keep the factors that have several levels, but no more than `share` of the number of rows."""
     return {name: codes for name, codes in factors.items() if 1 < len(np.unique(codes)) <= share * len(codes)}
+
+
+def dispersion_scores(model: Model, draws: Draws, rng: np.random.Generator) -> Iterator[Floats]:
+    """Yield each row's score for its log dispersion, of the data and of a replicate; shape (2, draws, n).
+
+    A score test has far more power than the size of a randomised residual, and it sees past the zeros of a hurdle.
+    """
+    assert isinstance(model.likelihood, RowwiseLikelihood)
+    fitted, every = model.likelihood.distribution, slice(None)
+    for some, eta in linear_predictors(model, draws):
+        theta = some.thetas[OWN]
+        replicates = (fitted.on(model.design.with_response(y)) for y in fitted.simulate(theta, eta, rng))
+        again = [one.derivatives(theta[[s]], eta[..., [s], :], every)[1][0] for s, one in enumerate(replicates)]
+        yield np.array([fitted.derivatives(theta, eta, every).theta_scores, again])[..., 0]
 
 
 def count_statistics(model: Model, draws: Draws, rng: np.random.Generator) -> Floats:

@@ -1,7 +1,7 @@
 """Posterior predictive checks of the standardised residuals."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,20 +13,22 @@ from bayesformula.analysis.check_statistics import (
     Residuals,
     Statistic,
     count_statistics,
+    dispersion_scores,
     numeric_predictors,
     statistics,
 )
 from bayesformula.analysis.estimates import typical_draw
 from bayesformula.arrays import Floats
 from bayesformula.distributions.draws import Draws
-from bayesformula.families.base import Failure
+from bayesformula.families.base import OF_SPREAD, Failure
 from bayesformula.families.categories import CategoryLikelihood
+from bayesformula.model import Model
 from bayesformula.model.responses import linear_predictors, of_replicates, quantile_residuals
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import draws_by_part
 
 FAILS_BELOW = 0.01  # in either tail
-ONE_SIDED = ("curvature", "seasonality", "level_spread")  # a low value of these is no fault
+ONE_SIDED = ("curvature", "seasonality", "level_spread", "predictor_spread")  # a low value of these is no fault
 
 _IN_ORDER = ("autocorrelation", "seasonality", "autocorrelation_within")
 _FEWEST_SORTED = 20  # fewer rows may be in order of their response by chance
@@ -38,6 +40,7 @@ _CELLS = 4_000_000  # replicates by rows, which take half a second
 # quantiles are then right to 0.04 sds, where 100 replicates give them to 0.27.
 _MANY_ROWS = 40_000
 _REPEATS = 5  # replicates that are then set against each draw of the data's residuals
+_SCORED, _SCORED_CELLS = 500, 1_000_000  # the most replicates, and replicates by rows, that are scored one at a time
 _GLANCE = 400_000  # draws by rows, which a summary can afford
 _OVERDISPERSED = 1.25  # times the dispersion of every replicate: no fit that holds comes near it
 
@@ -85,11 +88,15 @@ def predictive_checks(posterior: Posterior, size: int | None, rng: np.random.Gen
             chosen = {name: one for name, one in statistics(part.shown).items() if name not in skipped}
             chunks = (residuals[:, model.likelihood.sequence] for residuals in quantile_residuals(model, draws, rng))
             places = {name: one.places for name, one in chosen.items()}
+            scored = OF_SPREAD if model.family.dispersed and not by_limits else ()  # the limits are of residuals
+            by_scores = {name: chosen.pop(name) for name in scored if name in chosen}
             sides = _beside_replicates(chosen, chunks, count, by_limits, rng)
+            for side, more in zip(sides, _of_scores(by_scores, model, draws, rng), strict=False):
+                side |= more
         for name, values in sides[0].items():
             for place, total in zip(places[name], values.sum(axis=0), strict=True):
                 totals[name][place] += total
-        tables.append([_worst(side) for side in sides])
+        tables.append([_worst(side)[list(places)] for side in sides])
     observed, replicated = (pd.concat(side, join="inner", ignore_index=True) for side in zip(*tables, strict=True))
     if of_counts:
         observed[COUNT_STATISTICS], replicated[COUNT_STATISTICS] = np.concatenate(of_counts, axis=1)
@@ -129,6 +136,18 @@ def _beside_replicates(
     return [
         {name: np.vstack([one[name] for one in side])[:size] for name in chosen} for side in (of_data, of_replicates)
     ]
+
+
+def _of_scores(
+    chosen: dict[str, Statistic], model: Model, draws: Draws, rng: np.random.Generator
+) -> Iterator[dict[str, Floats]]:
+    """Yield some statistics of spread for the data and then for replicates, with dispersion scores as the sizes."""
+    if not chosen:
+        return
+    few = draws.take(slice(int(np.clip(_SCORED_CELLS // model.design.n, 100, _SCORED))))
+    found = [[_evaluated(chosen, side - side.min()) for side in both] for both in dispersion_scores(model, few, rng)]
+    for side in zip(*found, strict=True):
+        yield {name: np.vstack([one[name] for one in side])[np.arange(len(draws)) % len(few)] for name in chosen}
 
 
 def _by_category(

@@ -197,11 +197,18 @@ class Design:
         """The rows whose response is above zero. They share what is `learned`, and stand in where none are held."""
         if not self.in_memory or len(positions := np.flatnonzero(self.y > 0)) == self.n:
             return self
-        return replace(self.take(positions), memory=self.memory) if len(positions) else self.emptied()
+        if not len(positions):
+            return self.emptied()
+        # A response that was put in `with_response` is not in the columns, from which `take` evaluates its rows.
+        return replace(self.take(positions).with_response(self.y[positions]), memory=self.memory)
 
     def at_zero(self) -> "Design":
         """Return these rows, which are in memory, with a response of 0 in each."""
-        rows = replace(self.rows, values={**self.rows.values, self.spec.response: np.zeros(self.n)})
+        return self.with_response(np.zeros(self.n))
+
+    def with_response(self, y: Floats) -> "Design":
+        """Return these rows, which are in memory, with other numbers for their response."""
+        rows = replace(self.rows, values={**self.rows.values, self.spec.response: y})
         return replace(self, batches=Batches((rows,)))
 
     def sample(self, size: int) -> "Design":

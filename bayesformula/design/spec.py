@@ -238,6 +238,14 @@ class Spec:
         """The data columns that the right side needs, with those of the response and further formulas."""
         return list(dict.fromkeys(name for recipe in self.recipes(response, noise) for name in recipe.inputs))
 
+    def source(self, label: str) -> str:
+        """Return a factor, a grouping or a data column as a formula writes it."""
+        if label in self.factors:
+            return source_of((label,), self.factors)
+        if label in self.groupings:
+            return ":".join(part.expression.source for part in self.groupings[label].parts)
+        return label if label.isidentifier() else f"`{label}`"
+
     def read_by(self, term: Term) -> list[str]:
         """The data columns that a fixed term reads."""
         return [name for label in term.factors for name in self.factors[label].recipe.inputs]
@@ -375,5 +383,4 @@ class Spec:
         parts += [self.numbers[label].recipe.expression.source for label in self.offsets]
         parts += dict.fromkeys(term.source for term in groups if not term.predictor)
         text = f"{self.numbers[self.response].recipe.expression.source} ~ {' + '.join(parts)}"
-        absorbed = (":".join(part.expression.source for part in self.groupings[name].parts) for name in self.absorbed)
-        return f"{text} | {' + '.join(absorbed)}" if self.absorbed else text
+        return f"{text} | {' + '.join(map(self.source, self.absorbed))}" if self.absorbed else text

@@ -50,6 +50,7 @@ def finding(statistic: str, failure: Failure) -> str:
             f"Successive rows of one level of {place} have opposite residuals.",
         ),
         "level_spread": (f"The spread differs between the levels of {place}.", ""),
+        "predictor_spread": (f"The spread follows {place}, beyond what the model allows.", ""),
         "dispersion": (
             "The counts are overdispersed: they vary more than the model expects, so its intervals are too narrow.",
             "The counts are underdispersed: they vary less than the model expects.",

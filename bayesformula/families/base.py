@@ -9,14 +9,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import ClassVar, Literal, NamedTuple, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.blocks.base import Block, Known, ScalePrior
-from bayesformula.design import Design
+from bayesformula.design import Design, Spec
 from bayesformula.design.weights import Trials, Weighing
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, Note
@@ -40,6 +40,8 @@ LAST_ERRORS = "last errors"
 #: The place of a `Failure` that lies in no predictor.
 FITTED = "the fitted values"
 
+#: The predictive checks of uneven spread.
+OF_SPREAD = ("heteroscedasticity", "level_spread", "predictor_spread")
 
 _STEP = 1e-3  # of a second difference in η, in units of σ for the main predictor
 
@@ -73,6 +75,16 @@ class Reading(NamedTuple):
     link: Link  # whose range holds its mean
     varies: bool = False  # whether it has a distribution given the parameters, and so a predictive interval
     observed: Callable[[Floats], Floats] | None = None  # takes responses to its values, or to NaN where they have none
+
+
+class Dispersing(Protocol):
+    """What checks and reports ask of a family whose dispersion may follow a formula."""
+
+    def dispersion_in_words(self) -> str:
+        """Describe the dispersion's formula and priors."""
+
+    def if_uneven(self, spec: Spec, failures: Mapping[str, Failure]) -> str:
+        """Say what to try where some checks of the spread fail."""
 
 
 class Outcomes(ABC):
@@ -461,6 +473,11 @@ class Family(Described, ABC):
     def predictors(self) -> tuple[LinearPredictor, ...]:
         """The linear predictors that it takes after the main formula's."""
         return ()
+
+    @property
+    def dispersed(self) -> Dispersing | None:
+        """The family that takes a formula for the dispersion, which is itself or one that it wraps; else None."""
+        return None
 
     @property
     def formulas(self) -> dict[str, str | None]:

@@ -11,16 +11,10 @@ from scipy import special
 from bayesformula.arrays import Floats
 from bayesformula.design import Design
 from bayesformula.families.base import Rows
-from bayesformula.families.dispersion import (
-    PRIOR_IN_WORDS,
-    Dispersed,
-    DispersedFamily,
-    main_of,
-    require_spread,
-    trigamma,
-)
+from bayesformula.families.dispersion import Dispersed, DispersedFamily, main_of, require_spread
 from bayesformula.families.distribution import Distribution
 from bayesformula.families.links import Link, of_probability
+from bayesformula.families.logarithms import digamma, log_gamma, trigamma
 from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.families.support import TINY, bounded_exp, require_values
 
@@ -67,7 +61,7 @@ class Beta(DispersedFamily):
 class _Likelihood(RowwiseLikelihood):
     title = "Bayesian beta regression"
     symbols = "y ~ Beta(μ/dispersion, (1 − μ)/dispersion), logit μ = {}"
-    words = f"A share with mean μ and variance μ(1 − μ)·dispersion/(1 + dispersion). {PRIOR_IN_WORDS}"
+    words = "A share with mean μ and variance μ(1 − μ)·dispersion/(1 + dispersion)."
 
     def require_proper(self, flat_intercept: bool) -> None:
         require_spread(self)
@@ -93,17 +87,17 @@ class _Beta(Dispersed):
         eta, total = self.parts(theta, eta)
         a, b = _shapes(eta, total)
         log_y, log_rest = self._logs[:, rows]
-        log_beta = special.gammaln(a) + special.gammaln(b) - special.gammaln(total)
+        log_beta = log_gamma(a) + log_gamma(b) - log_gamma(total)
         return np.asarray((a - 1) * log_y + (b - 1) * log_rest - log_beta)
 
     def slopes_and_bends(self, eta: Floats, precisions: Floats, rows: Rows, bends: int) -> list[Floats]:
         total = precisions
         a, b = _shapes(eta, total)
         log_y, log_rest = self._logs[:, rows]
-        in_a, in_b = log_y - special.digamma(a), log_rest - special.digamma(b)
+        in_a, in_b = log_y - digamma(a), log_rest - digamma(b)
         slope = a * b / total  # of a in η, and of −b
         score = slope * (in_a - in_b)
-        both = special.digamma(total)
+        both = digamma(total)
         in_log = -(a * (in_a + both) + b * (in_b + both))
         found = [score, in_log]
         if bends:

@@ -2,15 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from bayesformula.arrays import Floats
 from bayesformula.blocks.base import Block
 from bayesformula.blocks.variances import Variances
+from bayesformula.design import Spec
+from bayesformula.design.factors import source_of
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError
-from bayesformula.families.base import Reading, Rows
+from bayesformula.families.base import Dispersing, Failure, Reading, Rows
 from bayesformula.families.distribution import Derivatives, Distribution
 from bayesformula.families.links import LOG
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
@@ -20,8 +22,6 @@ from bayesformula.priors.scales import half_t_log_density
 
 #: The name of the linear predictor that adds to each row's log dispersion.
 LOG_DISPERSION = "log_dispersion"
-
-PRIOR_IN_WORDS = "The root of the dispersion is half-t with 3 df and scale 1."
 
 _TYPICAL = 0.5  # a root of the dispersion, near its prior median
 _FURTHEST = 200.0  # of a log dispersion from zero, so that 1/dispersion and its square stay within the range of a float
@@ -53,6 +53,31 @@ class DispersedFamily(RowwiseFamily):
     def readings(self) -> dict[str, Reading]:
         return {"dispersion": Reading("the dispersion of {}", LOG)} if self.dispersion else {}
 
+    @property
+    def dispersed(self) -> Dispersing:
+        return self
+
+    def dispersion_in_words(self) -> str:
+        said = "The root of the dispersion is half-t with 3 df and scale 1"
+        if self.dispersion is None:
+            return f"{said}."
+        return (
+            f"{said}, at the means of the columns in {self.dispersion!r}, in which its log is linear. By default those "
+            "slopes are normal: together they move the log by about 2.5, and so do any two levels of a factor."
+        )
+
+    def if_uneven(self, spec: Spec, failures: Mapping[str, Failure]) -> str:
+        """The formula gains the offending columns, or if there are none, the terms behind the fitted values."""
+        places = [failure.place for failure in failures.values() if failure.place]
+        terms = [f"(1 | {spec.source(one)})" if one in spec.grouped_by else one for one in places]
+        terms = [spec.source(one) if one in spec.factors else one for one in terms]
+        terms = terms or [source_of(term.factors, spec.factors) for term in spec.terms if term.factors]
+        present = self.dispersion.strip()[1:].strip().split(" + ") if self.dispersion else []
+        if not (added := [term for term in terms if term not in present]):
+            return "Try an interaction or a smooth in dispersion=, or a missing term in the main formula."
+        kept = [term for term in present if not {f"s({term})", f"poly({term}, 2)"} & set(added)]
+        return f"Try families.{replace(self, dispersion='~ ' + ' + '.join(kept + added))}."
+
 
 @dataclass(frozen=True, repr=False)
 class _NormalTails(Weak):
@@ -67,12 +92,6 @@ class _NormalTails(Weak):
 
     def widening(self, flat: int) -> Variances:
         return Variances()
-
-    def describe(self) -> str:
-        return (
-            f"Weakly informative, and normal. All slopes together move the log dispersion by about {self.scale:g}, and "
-            "any two levels of a factor differ by about as much."
-        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -154,14 +173,6 @@ def precision(theta: Floats) -> Floats:
 def precision_at(log_dispersion: Floats) -> Floats:
     """Return 1/dispersion, kept within the range of a float."""
     return np.exp(-np.clip(log_dispersion, -_FURTHEST, _FURTHEST))
-
-
-def trigamma(x: Floats) -> Floats:
-    """Return ψ′(x + 1) = ψ′(x) − 1/x² for x ≥ 0 to eight digits, from its series at x + 6. SciPy's is much slower."""
-    inverse = 1 / (x + 6)
-    square = inverse**2
-    series = inverse + square * (1 / 2 + inverse * (1 / 6 - square * (1 / 30 - square / 42)))
-    return np.asarray(series + sum(1 / np.square(x + k) for k in range(1, 6)))
 
 
 def require_spread(likelihood: RowwiseLikelihood) -> None:

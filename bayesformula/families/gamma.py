@@ -10,16 +10,10 @@ from scipy import special
 from bayesformula.arrays import Floats
 from bayesformula.design import Design
 from bayesformula.families.base import Rows
-from bayesformula.families.dispersion import (
-    PRIOR_IN_WORDS,
-    Dispersed,
-    DispersedFamily,
-    main_of,
-    require_spread,
-    trigamma,
-)
+from bayesformula.families.dispersion import Dispersed, DispersedFamily, main_of, require_spread
 from bayesformula.families.distribution import Distribution
 from bayesformula.families.links import LOG, Link
+from bayesformula.families.logarithms import digamma, log_gamma, trigamma
 from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.families.support import TINY, require_positive
 from bayesformula.priors.base import one
@@ -56,7 +50,7 @@ class Gamma(DispersedFamily):
 class _Likelihood(RowwiseLikelihood):
     title = "Bayesian gamma regression"
     symbols = "y ~ Gamma(μ, dispersion), log μ = {}"
-    words = f"A positive amount with mean μ and variance dispersion·μ². {PRIOR_IN_WORDS}"
+    words = "A positive amount with mean μ and variance dispersion·μ²."
     if_wider = "Try family='lognormal', whose right tail is longer, and compare() the fits."
     if_misshapen = "Look for a missing term, or try family='lognormal' or 'weibull' and compare() the fits."
 
@@ -81,7 +75,7 @@ class _Gamma(Dispersed):
     def log_density(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         eta, shape = self.parts(theta, eta)
         z = self._log_y[rows] - eta
-        constant = shape * (np.log(shape) - 1) - special.gammaln(shape)
+        constant = shape * (np.log(shape) - 1) - log_gamma(shape)
         return np.asarray(shape * (z - np.expm1(z)) + constant - self._log_y[rows])
 
     def slopes_and_bends(self, eta: Floats, precisions: Floats, rows: Rows, bends: int) -> list[Floats]:
@@ -89,7 +83,7 @@ class _Gamma(Dispersed):
         z = self._log_y[rows] - eta
         excess = np.expm1(z)
         score = shape * excess
-        in_log = shape * (excess - z - (np.log(shape) - special.digamma(shape)))
+        in_log = shape * (excess - z - (np.log(shape) - digamma(shape)))
         found = [score, in_log]
         if bends:
             found.append(shape * np.exp(z))

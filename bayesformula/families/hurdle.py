@@ -13,7 +13,7 @@ from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.base import Block, ScalePrior
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError
-from bayesformula.families.base import Family, Picture, Reading, Rows
+from bayesformula.families.base import Dispersing, Family, Picture, Reading, Rows
 from bayesformula.families.beta import Beta
 from bayesformula.families.choice import chosen
 from bayesformula.families.counts import CountFamily, Truncated
@@ -118,6 +118,10 @@ class Hurdle(RowwiseFamily):
     @property
     def predictors(self) -> tuple[LinearPredictor, ...]:
         return *self.family.predictors, LinearPredictor("zero", self.zero)
+
+    @property
+    def dispersed(self) -> Dispersing | None:
+        return self.family.dispersed
 
     def informing(self, design: Design, predictor: str = "") -> Design:
         return design if predictor == "zero" else design.above_zero

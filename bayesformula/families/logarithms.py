@@ -72,3 +72,36 @@ def _taylor_coefficients() -> list[Floats]:
     second = -first * (first + z)
     third = -second * (2 * first + z) - first
     return [third / (6 * _KNOTS**3), second / (2 * _KNOTS**2), first / _KNOTS, special.log_ndtr(z)]
+
+
+def log_gamma(x: Floats) -> Floats:
+    """Return log Γ(x) for x > 0 to 1e-10, from Stirling's series at z = x + 6 and Γ(z) = x(x + 1)…(x + 5)·Γ(x)."""
+    if not _pays(x):
+        return np.asarray(special.gammaln(x))
+    z, pair = x + 6, x * (x + 5)
+    square = 1 / (z * z)
+    series = (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680))) / z
+    return np.asarray((z - 0.5) * np.log(z) - z + series - np.log(pair * (pair + 4) * (pair + 6) / np.sqrt(2 * np.pi)))
+
+
+def digamma(x: Floats) -> Floats:
+    """Return ψ(x), as the derivative of `log_gamma`."""
+    if not _pays(x):
+        return np.asarray(special.digamma(x))
+    z, pair = x + 6, x * (x + 5)
+    square = 1 / (z * z)
+    series = square * (1 / 12 - square * (1 / 120 - square * (1 / 252 - square / 240)))
+    return np.asarray(np.log(z) - 0.5 / z - series - (2 * x + 5) * (1 / pair + 1 / (pair + 4) + 1 / (pair + 6)))
+
+
+def trigamma(x: Floats) -> Floats:
+    """Return ψ′(x + 1) = ψ′(x) − 1/x² for x ≥ 0 to eight digits, from its series at x + 6."""
+    inverse = 1 / (x + 6)
+    square = inverse**2
+    series = inverse + square * (1 / 2 + inverse * (1 / 6 - square * (1 / 30 - square / 42)))
+    return np.asarray(series + sum(1 / np.square(x + k) for k in range(1, 6)))
+
+
+def _pays(x: Floats) -> bool:
+    """Tell whether there are enough values for a series to beat SciPy, and none whose sixth power overflows."""
+    return bool(x.size > 2000 and x.max() < 1e50)

@@ -1,7 +1,7 @@
 """Counts that vary more than their mean."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -9,9 +9,9 @@ import numpy as np
 from scipy import special
 
 from bayesformula.arrays import Floats, Integers
-from bayesformula.design import Design
+from bayesformula.design import Design, Spec
 from bayesformula.errors import BayesFormulaError
-from bayesformula.families.base import Rows
+from bayesformula.families.base import Failure, Rows
 from bayesformula.families.counts import (
     CountFamily,
     CountLikelihood,
@@ -21,16 +21,9 @@ from bayesformula.families.counts import (
     quantile_guess,
     small_count_quantile,
 )
-from bayesformula.families.dispersion import (
-    PRIOR_IN_WORDS,
-    Dispersed,
-    DispersedFamily,
-    main_of,
-    precision,
-    precision_at,
-    trigamma,
-)
+from bayesformula.families.dispersion import Dispersed, DispersedFamily, main_of, precision, precision_at
 from bayesformula.families.distribution import Distribution
+from bayesformula.families.logarithms import digamma, log_gamma, trigamma
 from bayesformula.families.rowwise import RowwiseLikelihood
 
 _NEARLY_POISSON = 1e3  # a shape above which the series for differences of log Γ and of ψ are exact to round-off
@@ -64,13 +57,31 @@ class NegativeBinomial(DispersedFamily, CountFamily):
     def bind(self, design: Design) -> RowwiseLikelihood:
         return _Likelihood.of(self, design)
 
+    def if_uneven(self, spec: Spec, failures: Mapping[str, Failure]) -> str:
+        remedy = super().if_uneven(spec, failures)
+        trend = failures.get("heteroscedasticity")
+        if trend and trend.too_high == (self.variance == "linear"):
+            other = replace(self, variance="quadratic" if trend.too_high else "linear")
+            return f"{remedy} Or the variance may be {other.variance} in the mean: try families.{other}."
+        return remedy
 
+
+@dataclass(frozen=True, eq=False, repr=False)
 class _Likelihood(CountLikelihood):
+    family: NegativeBinomial
+
     title = "Bayesian negative binomial regression"
     symbols = "y ~ NegativeBinomial(μ, dispersion), log μ = {}"
-    words = f"A count with mean μ and variance μ + dispersion·μ². {PRIOR_IN_WORDS}"
     if_misshapen = "Look for a missing term or offset, or a mix of populations."
-    if_zeros = "Try family=families.ZeroInflated(families.NegativeBinomial())."
+
+    @property
+    def words(self) -> str:  # type: ignore[override]
+        variance = "μ·(1 + dispersion)" if self.family.variance == "linear" else "μ + dispersion·μ²"
+        return f"A count with mean μ and variance {variance}."
+
+    @property
+    def if_zeros(self) -> str:  # type: ignore[override]
+        return f"Try family=families.ZeroInflated(families.{self.family})."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -226,7 +237,7 @@ def _cdf(count: Floats, shape: Floats, mean: Floats) -> Floats:
 def _log_gamma_rise(shape: Floats, count: Floats) -> Floats:
     """Return log Γ(r + y) − log Γ(r) − y·log r, which for a large r comes from Stirling's series."""
     total = shape + count
-    rise: Floats = special.gammaln(total) - special.gammaln(shape) - count * np.log(shape)
+    rise: Floats = log_gamma(total) - log_gamma(shape) - count * np.log(shape)
     if (large := shape > _NEARLY_POISSON).any():
         return np.where(large, (total - 0.5) * np.log1p(count / shape) - count - count / (12 * shape * total), rise)
     return rise
@@ -235,7 +246,7 @@ def _log_gamma_rise(shape: Floats, count: Floats) -> Floats:
 def _digamma_rise(shape: Floats, count: Floats) -> Floats:
     """Return ψ(r + y) − ψ(r), which for a large r comes from ψ(x) = log x − 1/(2x) − 1/(12x²) + …"""
     total = shape + count
-    rise: Floats = special.digamma(total) - special.digamma(shape)
+    rise: Floats = digamma(total) - digamma(shape)
     if (large := shape > _NEARLY_POISSON).any():
         series = np.log1p(count / shape) + count / (2 * shape * total) + (shape**-2 - total**-2) / 12
         return np.where(large, series, rise)

@@ -18,7 +18,7 @@ from bayesformula.blocks.base import Block
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.distributions.draws import Draws
 from bayesformula.families.advice import finding
-from bayesformula.families.base import FITTED, Failure, Family, Likelihood, Outcomes, OutcomesOf, Rows
+from bayesformula.families.base import FITTED, OF_SPREAD, Failure, Family, Likelihood, Outcomes, OutcomesOf, Rows
 from bayesformula.families.distribution import Distribution
 from bayesformula.families.links import LOG, Link
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics
@@ -155,6 +155,8 @@ class RowwiseLikelihood(Likelihood):
 
     def describe(self) -> list[Part]:
         words = [self.words, "The rows are independent given the linear predictor."]
+        if dispersed := self.family.dispersed:
+            words.insert(1, dispersed.dispersion_in_words())
         if censored := self.facts().get("Censored"):
             words.append(f"Censored: {censored}. Predictions are of the uncensored value.")
         if self.design.weighted:
@@ -186,6 +188,14 @@ class RowwiseLikelihood(Likelihood):
             if cause in failures and failures[cause].too_high:
                 for name in failures.keys() & {"skewness", "kurtosis", "outlier", "heteroscedasticity"}:
                     notes[name] = f"{finding(name, failures[name])} Mend the {cause} first."
+        dispersed = self.family.dispersed
+        if dispersed and (uneven := {name: one for name, one in failures.items() if name in OF_SPREAD}):
+            remedy = dispersed.if_uneven(self.design.spec, uneven)
+            if dispersed is not self.family:
+                remedy += f" That goes inside {type(self.family).__name__}."
+            notes |= {name: f"{finding(name, failure)} {remedy}" for name, failure in uneven.items()}
+            for name in failures.keys() & {"kurtosis", "outlier", "dispersion"}:  # as in any mix of spreads
+                notes[name] = f"{finding(name, failures[name])} Mend the uneven spread first."
         return notes
 
     def note(self, statistic: str, failure: Failure) -> str:
@@ -208,7 +218,7 @@ class RowwiseLikelihood(Likelihood):
             return f"Check it. {self.if_wider}"
         if statistic in ("dispersion", "kurtosis") and failure.too_high:
             return self.if_wider
-        if statistic in ("heteroscedasticity", "level_spread") and self.if_uneven:
+        if statistic in OF_SPREAD and self.if_uneven:
             return self.if_uneven
         return self.if_misshapen
 

@@ -11,9 +11,8 @@ from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.base import Block, Concatenated
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.errors import BayesFormulaError
-from bayesformula.families.base import Reading, Rows
+from bayesformula.families.base import Dispersing, Reading, Rows
 from bayesformula.families.counts import CountFamily, CountLikelihood
-from bayesformula.families.dispersion import PRIOR_IN_WORDS
 from bayesformula.families.distribution import Derivatives, Distribution
 from bayesformula.families.links import LOG, Logistic, of_probability
 from bayesformula.families.logarithms import softplus, softplus_sum
@@ -96,6 +95,10 @@ class ZeroInflated(CountFamily):
     @property
     def _varies(self) -> bool:
         return "".join(self.zero.split()) not in ("~1", "1") or not self._centred
+
+    @property
+    def dispersed(self) -> Dispersing | None:
+        return self.family.dispersed
 
     def distribution(self, design: Design) -> Distribution:
         return _ZeroInflated(design, self.family.distribution(design), self._varies, self._centred)
@@ -241,11 +244,10 @@ class _Likelihood(CountLikelihood):
 
     @property
     def words(self) -> str:  # type: ignore[override]
-        said = (
+        return (
             "A count with mean λ, replaced by 0 with a probability π whose logit has the coefficients marked zero. "
             "By default π is uniform at the means of their columns, and their slopes are Weak()."
         )
-        return f"{said} {PRIOR_IN_WORDS}" if self._dispersed else said
 
     def equation(self, linear: str) -> str:
         count = "NegativeBinomial(λ, dispersion)" if self._dispersed else "Poisson(λ)"

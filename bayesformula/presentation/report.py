@@ -58,6 +58,7 @@ _PASSES = {
     "seasonality": "Rows further apart show no clear likeness at any one distance.",
     "autocorrelation_within": "Successive rows of one level show no clear likeness.",
     "level_spread": "Their spread is about the same in all levels of each factor.",
+    "predictor_spread": "Their spread shows no clear trend or curve along any numeric predictor.",
     "dispersion": "The counts vary about as much as the model expects.",
     "zeros": "There are about as many zeros as the model expects.",
 }

@@ -402,7 +402,10 @@ class Fit(Effects):
         ``seasonality`` (the largest autocorrelation past lag one). Factors add ``level_spread`` (how much their
         size differs between levels). Factors and groupings add ``autocorrelation_within`` (between successive rows
         of one level). Other families use randomised quantile residuals, and counts add ``dispersion`` (the mean squared
-        Pearson residual) and ``zeros`` (their share). ``Categorical`` has the worst curvature and autocorrelations of
+        Pearson residual) and ``zeros`` (their share). Families with a dispersion add ``predictor_spread`` (its worst
+        trend or bend along a numeric predictor), and their ``level_spread`` covers groupings too. Below 40,000 rows,
+        their three checks of spread take each row's score for the log dispersion as the size of its residual.
+        ``Categorical`` has the worst curvature and autocorrelations of
         each level's indicator less its probability, and its ``outlier`` is −log of the least likely response.
         On a Dask frame they are those of a fixed sample of at most 20,000 rows, as the header states.
 
