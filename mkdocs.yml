@@ -20,6 +20,7 @@ nav:
       - case-studies/panel.md
       - case-studies/survey.md
       - case-studies/counts.md
+      - case-studies/spending.md
       - case-studies/survival.md
       - case-studies/meta-analysis.md
       - case-studies/forecast.md
