@@ -55,9 +55,9 @@ BINOMIAL = {"family": "binomial"}
         ),
         (
             "count ~ x | t",
-            {"family": "poisson", "noise": noise.Clustered("g")},
-            r"Write C\(t\) instead",
-            "count ~ x + C(t)",
+            {"family": "negativebinomial", "noise": noise.Clustered("g")},
+            r"Write C\(t\) instead.*family='poisson' and noise=noise.Clustered\(by='g'",
+            "count ~ x | t",
             {"family": "poisson", "noise": noise.Clustered("g")},
         ),
     ],

@@ -20,6 +20,7 @@ from bayesformula.distributions.draws import Draws
 from bayesformula.families.base import FITTED
 from bayesformula.families.rowwise import OWN, RowwiseLikelihood
 from bayesformula.model import Model
+from bayesformula.model.panel import given_totals
 from bayesformula.model.responses import linear_predictors, of_replicates
 from bayesformula.posterior import Posterior
 
@@ -279,6 +280,11 @@ def count_statistics(model: Model, draws: Draws, rng: np.random.Generator) -> Fl
     for some, eta in linear_predictors(model, draws):
         mean = outcomes.mean(some, eta, slice(None))
         variance = np.maximum(outcomes.variance(some, eta, slice(None)), np.finfo(float).eps ** 2)
-        both = np.array([np.broadcast_to(model.design.y, eta.shape[-2:]), outcomes.simulate(some, eta, rng)])
+        if model.absorbed:
+            mean, replicate = given_totals(model.design, mean, rng)
+            variance = np.maximum(mean, np.finfo(float).eps ** 2)
+        else:
+            replicate = outcomes.simulate(some, eta, rng)
+        both = np.array([np.broadcast_to(model.design.y, eta.shape[-2:]), replicate])
         found.append(np.stack([(np.square(both - mean) / variance).mean(axis=-1), (both == 0).mean(axis=-1)], axis=-1))
     return np.concatenate(found, axis=1)

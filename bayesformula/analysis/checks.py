@@ -225,10 +225,10 @@ def _p_values(observed: pd.DataFrame, replicated: pd.DataFrame) -> pd.Series:
 def overdispersion(posterior: Posterior) -> list[str]:
     """A note for the summary where it is plain, since every interval and Bayes factor there would mislead.
 
-    A sandwich allows for it already, and the rows of a Dask frame are left to ``ppc()``.
+    A sandwich allows for it, a fit with absorbed factors has its own note, and a Dask frame is left to ``ppc()``.
     """
     model = posterior.model
-    if not model.likelihood.counts or model.sampling is not None or not model.design.in_memory:
+    if not model.likelihood.counts or model.sampling is not None or model.absorbed or not model.design.in_memory:
         return []
     shown = posterior.shown
     rng = np.random.default_rng(0)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from bayesformula import families, priors
 from bayesformula.analysis.smooths import with_enough_basis
 from bayesformula.api.imputation import Analyst
@@ -147,6 +149,11 @@ def blm(
         for number, design in enumerate(completed_designs(frames, design_of)):
             with in_frame(number):
                 models.append(model_of(design))
+            if design.spec.absorbed and not np.array_equal(models[0].design.positions, models[-1].design.positions):
+                raise BayesFormulaError(
+                    "The imputed responses decide which rows the absorbed effects fit exactly, so the frames would "
+                    "leave out different rows. Drop the rows that lack the response before impute(): they add little."
+                )
         return models
 
     models = models_of(data) if are_frames(data) else [model_of(design_of(data))]

@@ -311,7 +311,9 @@ class Analyst:
             [term.factors for term in spec.terms], True, spec.factors, False, spec.layout.implied_margins
         )
         design = replace(design, spec=replace(spec, layout=layout, groups=(*spec.groups, *groups), absorbed=()))
-        flat = dict.fromkeys(spec.absorbed, _FLAT * family.bind(design).typical_sd)
+        # Under a link the sampler's normal approximation would draw wild effects for levels with only zeros.
+        likelihood = family.bind(design)
+        flat = dict.fromkeys(spec.absorbed, likelihood.typical_sd * (_FLAT if likelihood.has_sigma else 1))
         return _weakly(design, family, group_priors(flat, design.spec))
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import or_
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from bayesformula.arrays import Floats, Integers, chunks
+from bayesformula.arrays import Booleans, Floats, Integers, chunks
 from bayesformula.design.batches import Batches, Memory, not_stored
 from bayesformula.design.columns import Column
 from bayesformula.design.groups import GroupTerm
@@ -127,8 +128,14 @@ class Design:
 
     @cached_property
     def offset(self) -> Floats:
-        """The sum of the offsets, or zeros."""
-        return _read_only(self._offset(self.rows))
+        """The sum of the offsets, or zeros. It is −∞ in an absorbed level that was left out for having only zeros."""
+        offset = self._offset(self.rows)
+        offset[self._in_empty_levels] = -np.inf
+        return _read_only(offset)
+
+    @cached_property
+    def _in_empty_levels(self) -> Booleans:
+        return reduce(or_, (codes < 0 for codes in self.absorbed_codes()), np.zeros(self.n, bool))
 
     @cached_property
     def weights(self) -> Floats:
@@ -257,7 +264,8 @@ class Design:
 
     def absorbed_indicators(self, rows: slice | Integers = slice(None)) -> sparse.csr_array:
         """Some rows of their dummies, with the levels of all the factors end to end."""
-        return indicators([codes[rows] for codes in self.absorbed_codes()], self.spec.absorbed_sizes)
+        codes = [np.maximum(codes[rows], 0) for codes in self.absorbed_codes()]
+        return indicators(codes, self.spec.absorbed_sizes, 1.0 - self._in_empty_levels[rows])
 
     def factor(self, name: str) -> Floats | pd.Categorical:
         """A factor on the used rows: numbers of shape (n, k), or levels. Booleans count as levels."""

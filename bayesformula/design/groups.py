@@ -75,12 +75,16 @@ class Grouping:
     parts: tuple[Recipe, ...]
     groups: GroupLevels
     levels: pd.Index  # their labels
+    with_empty: GroupLevels | None = None  # these and the absorbed ones that were left out, whose mean is 0
 
     def apply(self, rows: Rows) -> Integers:
-        """Return its level codes on new rows. Unseen levels are numbered on from the known ones."""
+        """Return its level codes on new rows. Unseen levels are numbered on from the known ones; empty ones have −1."""
         if not rows.n or not self.parts:
             return len(self.levels) + np.arange(rows.n)
-        return self.groups.codes(self.columns(rows))
+        codes = self.groups.codes(columns := self.columns(rows))
+        if self.with_empty and (unseen := codes >= len(self.levels)).any():
+            return np.where(unseen & (self.with_empty.codes(columns) < len(self.with_empty.combinations[0])), -1, codes)
+        return codes
 
     def columns(self, rows: Rows) -> list[Column]:
         """Return the value of each of its parts on some rows."""

@@ -55,9 +55,18 @@ def extended(design: Design, data: Any, weights: Any = None) -> Design:
     return Design(*learn_spec(_own_draft(spec), Batches((*old, rows)), spec))
 
 
-def without(design: Design, uninformative: Booleans) -> Design:
-    """Return the other rows, with only the levels that they have. Transforms keep their state."""
-    return Design(*learn_spec(_own_draft(design.spec), Batches((design.rows.without(uninformative),)), design.spec))
+def without(design: Design, uninformative: Booleans, empty: bool) -> Design:
+    """Return the other rows, with only the levels that they have. Transforms keep their state.
+
+    The absorbed levels that are lost count as unseen, unless they are `empty` and so predict 0.
+    """
+    spec = design.spec
+    rest = Design(*learn_spec(_own_draft(spec), Batches((design.rows.without(uninformative),)), spec))
+    groupings = dict(rest.spec.groupings)
+    for name in spec.absorbed if empty else ():
+        before = spec.groupings[name]
+        groupings[name] = replace(groupings[name], with_empty=before.with_empty or before.groups)
+    return rest.with_spec(groupings=groupings)
 
 
 def enlarged(design: Design, smooths: Iterable[Term]) -> Design:
@@ -70,7 +79,8 @@ def enlarged(design: Design, smooths: Iterable[Term]) -> Design:
         recipe = factors[term.name].recipe
         state = {call: {"grown": 2 * smooth.k} if one is smooth.state else one for call, one in recipe.state.items()}
         factors[term.name] = replace(factors[term.name], recipe=replace(recipe, state=state))
-    return Design(*learn_spec(_own_draft(spec), design.batches, replace(spec, factors=factors)))
+    learned = learn_spec(_own_draft(spec), design.batches, replace(spec, factors=factors))
+    return Design(*learned).with_spec(groupings=spec.groupings)
 
 
 def rewritten(design: Design, text: str) -> Design:

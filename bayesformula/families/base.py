@@ -418,7 +418,7 @@ class Family(Described, ABC):
     def uninformative(self, design: Design) -> Booleans | None:
         """Mark the rows that absorbed effects fit exactly, and which so say nothing about the coefficients.
 
-        They are left out before the fit, and it is asked only once. None means that no row can be of that kind.
+        They are left out before the fit, until it marks no more. None means that no row can be of that kind.
         """
         return None
 

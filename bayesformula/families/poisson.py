@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from bayesformula.arrays import Floats
+from bayesformula.arrays import Booleans, Floats
 from bayesformula.design import Design
-from bayesformula.families.base import Rows
+from bayesformula.families.advice import finding
+from bayesformula.families.base import Failure, Rows
 from bayesformula.families.counts import (
     CountFamily,
     CountLikelihood,
@@ -19,6 +20,8 @@ from bayesformula.families.counts import (
 )
 from bayesformula.families.distribution import Derivatives, Distribution, no_theta_scores
 from bayesformula.families.rowwise import RowwiseLikelihood
+from bayesformula.numerics.profile import fitted_exactly
+from bayesformula.numerics.projection import Projection
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,7 +29,7 @@ class Poisson(CountFamily):
     """The response is a Poisson count with mean μ, and log μ = η.
 
     For a rate, add ``offset(log(exposure))`` to the formula. Under ``noise.Clustered`` and ``noise.Survey`` the
-    response may be any amount from 0 up.
+    response may be any amount from 0 up. It can absorb factors, as in ``y ~ x | firm + year``.
     """
 
     fits_any_mean = True
@@ -36,6 +39,10 @@ class Poisson(CountFamily):
 
     def bind(self, design: Design) -> RowwiseLikelihood:
         return _Likelihood.of(self, design)
+
+    def uninformative(self, design: Design) -> Booleans:
+        levels = Projection(design.absorbed_codes(), design.spec.absorbed_sizes, np.ones(design.n))
+        return fitted_exactly(levels, design.y > 0)
 
 
 class _Likelihood(CountLikelihood):
@@ -48,6 +55,19 @@ class _Likelihood(CountLikelihood):
         "Try family=families.ZeroInflated(families.Poisson()). If the other counts vary too much as well, "
         "family='negativebinomial' may account for both."
     )
+
+    def facts(self) -> dict[str, str]:
+        zeros = self.design.counts.uninformative
+        return super().facts() | ({"Left out": f"{zeros} zeros that the absorbed effects fit exactly"} if zeros else {})
+
+    def note(self, statistic: str, failure: Failure) -> str:
+        note = super().note(statistic, failure)
+        if not self.design.spec.absorbed or not any(word in note for word in ("family=", "(1 | ")):
+            return note
+        return (
+            f"{finding(statistic, failure)} The estimates need only the mean to be right. For intervals that allow for "
+            "this, pass noise=noise.Clustered(by), where by names the panel's units."
+        )
 
     @property
     def mean_only(self) -> str | None:

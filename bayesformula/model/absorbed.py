@@ -15,6 +15,7 @@ from bayesformula.design import Design, Spec
 from bayesformula.design.revising import without
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
 from bayesformula.families.base import Family
+from bayesformula.families.poisson import Poisson
 from bayesformula.numerics.algebra import rank, triangle
 from bayesformula.numerics.projection import Projection
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
@@ -99,7 +100,7 @@ def informative(design: Design, family: Family) -> Design:
             f"The absorbed {quoted(design.spec.absorbed)} fit {design.spec.response} exactly in all {design.n} rows, "
             "so nothing is left to learn from. Absorb only factors within whose levels the response varies."
         )
-    return without(design, uninformative)
+    return informative(without(design, uninformative, isinstance(family, Poisson)), family)
 
 
 def projection_of(design: Design) -> Projection:
@@ -181,6 +182,8 @@ def refuse_explained(spec: Spec, statistics: WithinStatistics) -> None:
     centred = statistics.raw.x[1:]
     alone = np.linalg.norm(statistics.x, axis=0) <= _EXPLAINED * np.linalg.norm(centred, axis=0)
     alone |= statistics.sds == 0
+    for term in spec.smooths:  # whose prior holds the columns that say next to nothing
+        alone[term.columns] = alone[term.columns].all()
     if alone.any():
         raise ImproperPosteriorError(
             f"The absorbed {factors} explain {quoted(np.array(spec.names)[alone].tolist())} entirely, as they do "
@@ -190,7 +193,7 @@ def refuse_explained(spec: Spec, statistics: WithinStatistics) -> None:
         )
     if len(spec.names) <= spare and rank(centred) == len(spec.names):
         left, whole = (np.abs(np.diag(triangle(columns))) for columns in (statistics.x, centred))
-        for j in np.flatnonzero(left <= _EXPLAINED * whole):
+        for j in np.flatnonzero((left <= _EXPLAINED * whole)[: spec.listed]):
             raise ImproperPosteriorError(
                 f"The absorbed {factors} and the columns before it explain {spec.names[j]!r} entirely, so its effect "
                 "cannot be learned. Remove it, or merge its level with another that is to be the reference."
@@ -205,6 +208,6 @@ def refuse_wide_factors(spec: Spec) -> None:
             name = factor.recipe.expression.subject or term.name
             raise BayesFormulaError(
                 f"{term.name} has {len(factor.levels):,} levels, and over {_MOST_DUMMIES:,} dummies are very slow to "
-                f"fit. Absorb it, as in '{spec.response} ~ x | {name}', which under normal errors gives the same "
-                f"posterior at once; or write it as a group term, (1 | {name})."
+                f"fit. Absorb it, as in '{spec.response} ~ x | {name}', which under normal errors or Poisson "
+                f"gives the same posterior at once; or write it as a group term, (1 | {name})."
             )

@@ -3,7 +3,10 @@
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.families.base import Family
+from bayesformula.families.gamma import Gamma
 from bayesformula.families.gaussian.likelihood import NormalLikelihood
+from bayesformula.families.negative_binomial import NegativeBinomial
+from bayesformula.families.poisson import Poisson
 from bayesformula.model.doubts import are_small_sets, remedy_for_sets
 from bayesformula.noise.sampling import Sampling
 
@@ -26,7 +29,14 @@ def refuse_combinations(design: Design, family: Family, sampling: Sampling | Non
             f"{family.sandwich_name(sampling)} leaves no likelihood with which to weigh the prior of a curve, so it "
             "takes no s() or gp(). Write a spline of fixed size, such as ns(x, df=4)."
         )
-    if design.spec.absorbed and not family.conditional:
+    if design.spec.absorbed and isinstance(family, Poisson):
+        for term in design.spec.groups:
+            raise BayesFormulaError(
+                f"Under Poisson the absorbed {quoted(design.spec.absorbed)} cannot go with the group term {term.name}. "
+                f"Write them as terms, such as C({design.spec.absorbed[0]}) or (1 | {design.spec.absorbed[0]}); or "
+                f"leave the group term out, and pass noise=noise.Clustered({term.grouping.split(':')[0]!r})."
+            )
+    elif design.spec.absorbed and not family.conditional:
         likelihood = family.bind(design)
         # A known covariance whitens the sufficient statistics, from which the absorbed factors have been taken.
         if not isinstance(likelihood, NormalLikelihood) or (likelihood.normal and likelihood.correlated):
@@ -35,8 +45,8 @@ def refuse_combinations(design: Design, family: Family, sampling: Sampling | Non
             spread = "" if plain else " or smooths, group terms or an offset alone in noise.Heteroscedastic"
             raise BayesFormulaError(
                 f"The absorbed {quoted(design.spec.absorbed)} cannot go with "
-                f"{' with '.join(family.options()) or 'a censored response'}. Absorbing needs normal or t errors "
-                f"about an uncensored response, without noise.Covariance{spread}. "
+                f"{' with '.join(family.options()) or 'a censored response'}. Absorbing needs Poisson, or normal or t "
+                f"errors about an uncensored response, without noise.Covariance{spread}. "
                 f"{_instead(design, family, sampling, name)}"
             )
 
@@ -46,4 +56,8 @@ def _instead(design: Design, family: Family, sampling: Sampling | None, name: st
     size = design.weights.sum() / design.spec.absorbed_sizes[0]
     if are_small_sets(family, design.spec.absorbed_sizes[0], size):
         return remedy_for_sets(design, family, name)
-    return f"Write C({name}) instead." if sampling else f"Write C({name}) or (1 | {name}) instead."
+    terms = f"Write C({name}) instead." if sampling else f"Write C({name}) or (1 | {name}) instead."
+    if not isinstance(family, NegativeBinomial | Gamma):
+        return terms
+    noise = sampling or f"Clustered({name.split(':')[0]!r})"
+    return f"{terms} Or keep them absorbed, with family='poisson' and noise=noise.{noise}, which fits the same mean."

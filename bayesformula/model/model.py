@@ -20,15 +20,18 @@ from bayesformula.design.batches import Batches
 from bayesformula.design.revising import extended
 from bayesformula.design.weights import Weighing
 from bayesformula.distributions.draws import Draws
-from bayesformula.errors import Note, warn
+from bayesformula.errors import ImproperPosteriorError, Note, warn
 from bayesformula.families.base import Counting, Family, Likelihood
 from bayesformula.families.conditional import no_set_effects
+from bayesformula.families.poisson import Poisson
 from bayesformula.linear_predictor import BoundPredictor, linear_predictor, with_further
 from bayesformula.model.absorbed import WithinStatistics, informative, refuse_explained, within_statistics
 from bayesformula.model.combinations import refuse_combinations
 from bayesformula.model.doubts import formula_notes
 from bayesformula.model.groups import bind_group, differing_groupings, grouping_key
+from bayesformula.model.panel import profile_of, separation
 from bayesformula.noise.sampling import Sampling
+from bayesformula.numerics.profile import Profile
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
 from bayesformula.priors.base import Prior, Regressors, Shared, ends_of
 from bayesformula.priors.by_row import by_prefix, placed_in_further, placed_in_main
@@ -37,7 +40,7 @@ from bayesformula.priors.scales import Jeffreys
 from bayesformula.priors.smooths import straightened
 
 SAMPLE_ROWS = 20_000  # of a Dask frame, for checks and plots
-_FREE_OF_PRIOR = {"likelihood", "regressors", "further"}
+_FREE_OF_PRIOR = {"likelihood", "regressors", "further", "profile"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,6 +98,11 @@ class Model:
     def absorbed(self) -> WithinStatistics | None:
         """The statistics, where the formula absorbs factors."""
         return self.statistics if isinstance(self.statistics, WithinStatistics) else None
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        """The fit of a Poisson model that absorbs factors, from which their effects follow for any β."""
+        return profile_of(self.design, self.absorbed) if self.absorbed and isinstance(self.family, Poisson) else None
 
     def rows(self) -> Iterator[RowChunk]:
         """The family's rows, times any sampling weights, and less their fit on any absorbed factors."""
@@ -296,7 +304,11 @@ class Model:
     @cached_property
     def notes(self) -> list[Note]:
         """What must be said of the formula on these rows."""
-        return formula_notes(self.design, self.family)
+        notes = formula_notes(self.design, self.family)
+        listed = np.eye(len(self.spec.names), self.spec.listed)
+        if self.design.in_memory and self.profile and (cause := separation(self.profile, self.design, listed)):
+            notes.append(Note(f"{cause} Only the prior bounds its size. Leave out that term and those rows."))
+        return notes
 
     # Related models
 
@@ -350,6 +362,11 @@ class Model:
     def require_proper(self) -> None:
         """Refuse rows that leave the family's posterior improper under this prior."""
         self.likelihood.require_proper("Intercept" in self.bound.flat_names)
+        if self.profile and (cause := separation(self.profile, self.design, self.bound.flat)):
+            raise ImproperPosteriorError(
+                f"{cause} So {self.prior} leaves the posterior improper. Use the default prior, priors.Weak(), or "
+                "leave out that term and those rows."
+            )
 
     def require_set_effects(self) -> None:
         """Refuse what needs the level of η, if the likelihood is conditional."""

@@ -155,6 +155,9 @@ def leverage_one(model: Model) -> Booleans:
         leverage += model.absorbed.projection.leverages
     found = leverage > 1 - CANCELLED
     found[found] = Apart.singly(model, found).indispensable(flat)
+    if model.profile:  # whose effects need a count above zero in every level
+        for codes in design.absorbed_codes():
+            found |= (design.y > 0) & (np.bincount(codes, design.y > 0) == 1)[codes]
     return found
 
 

@@ -175,7 +175,8 @@ class Clustered(Sampling):
                 size for codes, size in factors if not any(is_constant_within(way, codes) for way in clusters.ways)
             ]
             counted = min(1 + sum(apart) - len(apart), absorbed_rank)
-        return (design.n - 1) / (design.n - len(design.spec.names) - counted)
+        n = max(design.weights.sum(), design.n) if design.spec.weighing == "copies" else design.n
+        return (n - 1) / (n - len(design.spec.names) - counted)
 
     def describe(self) -> str:
         if self.by is None:

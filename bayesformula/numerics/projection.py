@@ -46,6 +46,17 @@ class Projection:
         return indicators([codes[rows] for codes in self.codes], self.sizes, weights)
 
     @cached_property
+    def matrix(self) -> sparse.csr_array:
+        """D."""
+        return self.indicators()
+
+    def reweighted(self, weights: Floats) -> "Projection":
+        """Return it under other weights, which connect the same levels."""
+        other = Projection(self.codes, self.sizes, weights)
+        vars(other).update(_free=self._free)
+        return other
+
+    @cached_property
     def by_cell(self) -> "Projection":
         """With the rows that share all their levels made one, which leaves DᵀWD as it is."""
         order = np.lexsort(self.codes)

@@ -47,6 +47,11 @@ def left_out_levels(posterior: Posterior, levels: Integers) -> LeftOut:
     elpd, lppd = np.full((2, len(scored)), np.nan)
     if not scored.any():
         return LeftOut("LOO", elpd, lppd)
+    if model.profile:
+        raise BayesFormulaError(
+            "by= is not available beside absorbed factors under Poisson. Leave it out to score each row, or write the "
+            "factors as terms, such as C(g) or (1 | g)."
+        )
     exact = posterior.has_one_prior and not posterior.fitter.related().cost(model).sampled
     if exact and not model.absorbed and not model.likelihood.correlated:
         data, bound = model.statistics, model.bound

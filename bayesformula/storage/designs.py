@@ -69,7 +69,8 @@ def restored_spec(record: Record, permission: Permission) -> Spec:
 
     def grouping(name: str, one: Record) -> Grouping:
         groups = GroupLevels(tuple(one["levels"]), tuple(one["combinations"]))
-        return Grouping(name, tuple(map(recipe, one["parts"])), groups, groups.labels())
+        with_empty = one.get("with_empty") and GroupLevels(*map(tuple, one["with_empty"]))
+        return Grouping(name, tuple(map(recipe, one["parts"])), groups, groups.labels(), with_empty)
 
     response = record["response"]
     left = ResponseFactor(*parts(response), response["form"], response["ordered"], response.get("codes"))
@@ -160,7 +161,9 @@ def _factor_record(factor: Factor) -> dict[str, Any]:
 
 
 def _grouping_record(grouping: Grouping) -> Record:
+    every = grouping.with_empty
     return {
+        "with_empty": every and [list(every.by_column), list(every.combinations)],
         "parts": list(map(_recipe_record, grouping.parts)),
         "levels": list(grouping.groups.by_column),
         "combinations": list(grouping.groups.combinations),

@@ -123,7 +123,7 @@ class Averaging:
     learned: list[_Curve] = field(default_factory=list)  # which those frames share
 
     def quantities(self) -> Quantities:
-        if self.rows.spec.absorbed and self.mean is not None:
+        if self.rows.spec.absorbed and self.mean is not None and not self._levels_cancel(self.mean):
             for scenario in self.scenarios:
                 self.posterior.require_levels(scenario.parts(self.rows)[0][0].absorbed_indicators())
         probes = self.posterior.probes
@@ -152,6 +152,16 @@ class Averaging:
         if probes:
             return self._linearised(totals, (probes.coefficients @ sums.fixed.T + sums.shift)[..., None], probes)
         return Linear.of(index, self.posterior, loadings.fixed, loadings.shift)
+
+    def _levels_cancel(self, mean: MeanResponse) -> bool:
+        """Whether the absorbed effects, to which a sandwich gives no variance, leave a ratio as it is."""
+        probes = self.posterior.probes
+        if not probes or not probes.effects or self.comparison in (None, DIFFERENCE):
+            return False
+        both = probes.take(np.zeros(2, int))
+        both.effects[-1][1] += np.random.default_rng(0).standard_normal(both.effects[-1].shape[1:])
+        values = self._compared(*self._from_few_rows(partial(sums_of_mean, mean=mean, draws=both), 2, []))
+        return bool(np.allclose(values[0], values[1]))
 
     @property
     def _draws(self) -> Draws:

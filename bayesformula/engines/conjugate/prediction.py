@@ -7,7 +7,6 @@ from typing import Protocol
 import numpy as np
 
 from bayesformula.arrays import Floats, Integers, chunks
-from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws, Marginals
 from bayesformula.families.base import Rows
 from bayesformula.families.gaussian.outcomes import CarriedBack, NormalOutcomes
@@ -65,18 +64,14 @@ def on_own_scale(posterior: Posterior, exact: Predictor, link: Link | None) -> P
     return exact if linear else ExactQuantiles(exact, Posterior.predictor(posterior, link))
 
 
-def absorbed_means(design: Design, absorbed: WithinStatistics, centre: Floats) -> Floats:
-    """Return the posterior mean of η, absorbed effects included."""
-    require_determined(design, absorbed)
-    return mean_linear_predictor(design, centre, [absorbed.effects(centre[None])[..., None]])
-
-
 @dataclass(frozen=True, eq=False)
 class AbsorbedPredictor(ClosedFormPredictor):
     absorbed: WithinStatistics
 
     def means(self, responses: Responses) -> Floats:
-        return absorbed_means(responses.design, self.absorbed, self.mixture.centre)
+        require_determined(responses.design, self.absorbed)
+        centre = self.mixture.centre
+        return mean_linear_predictor(responses.design, centre, [self.absorbed.effects(centre[None])[..., None]])
 
     def _pair(self, x: Floats, offset: Floats, responses: Responses, rows: Rows) -> tuple[Marginals, Marginals]:
         """Predict at the rows' own levels, or averaged over the levels for rows that have none."""

@@ -17,7 +17,6 @@ from bayesformula.blocks.prior import BoundPrior, Placed, dense
 from bayesformula.blocks.variances import Variances, Widening
 from bayesformula.engines.latent.generalised import separation
 from bayesformula.engines.latent.generalised.density import Density
-from bayesformula.engines.latent.generalised.rows import Streamed
 from bayesformula.engines.latent.generalised.terms import Expansion, OwnPrior, absolute
 from bayesformula.families.rowwise import OWN, RowwiseLikelihood
 from bayesformula.numerics.algebra import cholesky, invert_lower
@@ -73,7 +72,7 @@ class Restricted:
         thetas = trace.thetas[OWN]
         own = thetas.mean(axis=0) - mean @ coordinates.means * coordinates.location
         held = model.design.n * model.width <= _MOST_HELD
-        density = density.with_every_row() if held else density.given(Streamed(density.distribution, coordinates))
+        density = density.with_every_row() if held else density.given(density.streamed)
         with one_blas_thread(), np.errstate(all="ignore"):
             expansion = density.expanded(np.append(inverse @ (mean - coordinates.centre), own)[None])
             scores = (thetas - thetas.mean(axis=0)) / thetas.std(axis=0)

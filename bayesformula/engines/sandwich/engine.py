@@ -1,7 +1,7 @@
 """The sandwich engine finds an estimate and its scores: by least squares, or at the mode of a weighted posterior."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import product
 
@@ -27,6 +27,7 @@ from bayesformula.noise.sampling import Sampling
 from bayesformula.normal.solution import Spectrum
 from bayesformula.numerics.algebra import cholesky, least_squares, solve_upper, triangle
 from bayesformula.numerics.newton import Step, ascend, uphill_step
+from bayesformula.numerics.profile import Profile
 from bayesformula.posterior import Cost, Fitter, Posterior
 from bayesformula.priors import Reference
 from bayesformula.priors.base import Vague
@@ -147,13 +148,16 @@ def mode_sandwich(model: Model, distribution: Distribution, prior: BoundPrior, s
     of_prior = whitening.T @ target.prior_precision(point) @ whitening
     whitener = upper @ linalg.block_diag(target.whitener, np.eye(len(point) - p))
     centre = np.append(solve_upper(target.whitener, point[:p]), point[p:])
-    if sampling.corrects_leverage:
-        variance, leverages = corrected(WorkingRows.of(model, centre, whitener, None), clusters)
+    on_levels = target.profile(point).on_levels if model.profile else None
+    if sampling.corrects_leverage and len(point):
+        variance, leverages = corrected(WorkingRows.of(model, centre, whitener, None, on_levels), clusters)
     else:
         scores = ((rows, chunk @ whitening) for rows, chunk in target.scores(point))
         variance, leverages = clusters.variance(scores, len(point)), ()
+        if model.profile:  # as in fixest
+            variance *= sampling.least_squares_factor(model.design, clusters, model.statistics.absorbed_rank)
     variance = variance + of_prior + _lacking(variance, of_prior, target.prior_root @ whitening[:p])
-    return Sandwich(centre, whitener, variance, clusters, clusters.df, leverages=leverages)
+    return Sandwich(centre, whitener, variance, clusters, clusters.df, leverages=leverages, on_levels=on_levels)
 
 
 def _lacking(variance: Floats, of_prior: Floats, prior_root: Floats) -> Floats:
@@ -174,6 +178,7 @@ class _Target:
     model: Model
     distribution: Distribution
     prior: BoundPrior
+    _latest: list[Profile] = field(default_factory=list)
 
     @cached_property
     def _free(self) -> tuple[Integers, sparse.csr_array]:
@@ -200,6 +205,8 @@ class _Target:
     def mode(self) -> Floats:
         statistics = self.model.stacked_statistics
         rough = least_squares(statistics.x @ self._free[1], statistics.y[:, None])[:, 0]
+        if profile := self.model.profile:
+            rough = profile.coefficients + profile.step.change[: len(rough)]
         point = np.append(self.whitener @ rough, self.distribution.block.start())
         with np.errstate(all="ignore"):
             found = ascend(partial(_Iterate, self), _Iterate(self, point), _TOLERANCE, _MOST_STEPS)
@@ -283,9 +290,22 @@ class _Target:
         block = self.distribution.block
         return (block.log_prior(theta + steps) - block.log_prior(theta - steps)) / (2 * _STEP)
 
+    def profile(self, point: Floats) -> Profile:
+        """Return the fit of the absorbed effects at a point. The latest is kept, since a search asks again."""
+        assert self.model.profile is not None
+        coefficients = self._axes @ point
+        if not self._latest or not np.array_equal(self._latest[0].coefficients, coefficients):
+            self._latest.clear()
+            self._latest.append(self.model.profile.moved(coefficients))
+        return self._latest[0]
+
     def _rows(self, point: Floats) -> Iterator[tuple[slice, list[Floats], Floats]]:
         """Yield chunks of each predictor's orthogonal columns, and of η as the distribution takes it."""
         design = self.model.design
+        if self.model.profile:
+            fit = self.profile(point)
+            yield slice(None), [fit.within @ self._axes], fit.eta[None]
+            return
         for rows in chunks(design.n, len(point), at_least=1 if self.distribution.sets is None else design.n):
             columns: list[Floats] = []
             eta = []

@@ -45,6 +45,7 @@ class Sandwich:
     stored_df: Floats | None = None  # `own_df`, from a file
     trusted_df: float = np.inf  # a quantity whose own df reach this has those of the design, as under a survey
     doubts: tuple[Note, ...] = ()  # that only this kind of estimate has
+    on_levels: Floats | None = None  # under Poisson: see `Profile.on_levels`
 
     def record(self) -> dict[str, Any]:
         """Nothing in it belongs to one row, or to one cluster."""
@@ -59,6 +60,7 @@ class Sandwich:
             "df": self.clusters.df,
             "sigma": self.sigma and {"estimate": self.sigma.estimate[0], "df": self.sigma.df},
             "cr2": {"own_df": self.own_df, **cr2} if ways else None,
+            "on_levels": self.on_levels,
         }
 
     @classmethod
@@ -70,6 +72,7 @@ class Sandwich:
         found = cls(
             record["estimate"], record["information_root"], record["relative_variance"], clusters, clusters.df, sigma
         )
+        found = replace(found, on_levels=record.get("on_levels"))
         if not (cr2 := record.get("cr2")):
             return found
         ways = tuple(Leverages(**one) for one in cr2["ways"])
@@ -104,7 +107,8 @@ class Sandwich:
         return corrected(working, clusters)[1]
 
     def working(self, model: Model) -> WorkingRows:
-        return WorkingRows.of(model, self.centre, self.whitener, self.sigma.estimate[0] if self.sigma else None)
+        sigma = self.sigma.estimate[0] if self.sigma else None
+        return WorkingRows.of(model, self.centre, self.whitener, sigma, self.on_levels)
 
     # Degrees of freedom
 

@@ -12,7 +12,7 @@ That is Satterthwaite's df, were the working rows independent. Two cheaper sums 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.families.support import is_whole
 from bayesformula.linear_predictor import mean_linear_predictor
 from bayesformula.model import Model
+from bayesformula.model.absorbed import WithinStatistics
 from bayesformula.noise.sampling import Clusters
 from bayesformula.numerics.algebra import solve_upper
 from bayesformula.numerics.projection import Projection, indicators
@@ -80,6 +81,11 @@ def free_coefficients(model: Model) -> tuple[Integers, sparse.csr_array]:
     return np.flatnonzero(free), sparse.csr_array(matrix[:, free])
 
 
+def fitted_levels(model: Model, on_levels: Floats | None) -> WithinStatistics | None:
+    """Return the statistics beside absorbed factors, with a fit's own `on_levels` in the place of least squares'."""
+    return model.absorbed and (model.absorbed if on_levels is None else replace(model.absorbed, on_levels=on_levels))
+
+
 @dataclass(frozen=True, eq=False)
 class WorkingRows:
     """A row with working weight w is √w·[x, ρ], and its residual is the score of η over √w.
@@ -96,20 +102,27 @@ class WorkingRows:
     residuals: Floats  # (n, layers)
     rho: Floats  # (K, θ)
     rest: Floats  # (n, θ)
+    absorbed: WithinStatistics | None  # with the columns' fit on the absorbed factors under the working weights
     eigenvectors: Floats | None = None  # (n, K, K), if K > 1
 
     @classmethod
-    def of(cls, model: Model, centre: Floats, whitener: Floats, sigma: float | None) -> "WorkingRows":
+    def of(
+        cls, model: Model, centre: Floats, whitener: Floats, sigma: float | None, on_levels: Floats | None = None
+    ) -> "WorkingRows":
+        absorbed = fitted_levels(model, on_levels)
         axes = solve_upper(whitener, np.eye(len(centre)))
         if not isinstance(model.likelihood, RowwiseLikelihood):
             parts = [(weights, y - x @ centre) for x, y, weights in model.rows()]
             weights, errors = map(np.concatenate, zip(*parts, strict=True))
             roots = np.sqrt(weights)[:, None] / sigma
-            return cls(model, axes, roots, roots * errors[:, None], np.zeros((1, 0)), np.zeros((len(roots), 0)))
+            return cls(
+                model, axes, roots, roots * errors[:, None], np.zeros((1, 0)), np.zeros((len(roots), 0)), absorbed
+            )
         free, to_beta = free_coefficients(model)
         p, n, names = len(free), model.design.n, ("", *model.likelihood.further)
         distribution = model.likelihood.distribution
-        eta = np.array([[mean_linear_predictor(model.design, to_beta @ centre[:p], (), name)] for name in names])
+        effects = [absorbed.effects(centre[None])[..., None]] if absorbed else []
+        eta = np.array([[mean_linear_predictor(model.design, to_beta @ centre[:p], effects, name)] for name in names])
         at = centre[None, p:], eta if names[1:] else eta[0], slice(None)
         of_eta, (of_theta,), curvature = distribution.derivatives(*at, curvature=True)
         of_eta, values = of_eta.reshape(-1, n).T, np.asarray(curvature).reshape(-1, n).T
@@ -123,13 +136,13 @@ class WorkingRows:
         last = np.ones((n, int(rho.size > 0)))
         roots = np.sqrt(weights * np.hstack([values, last]))
         residuals = roots * np.hstack([of_eta / values, last])
-        return cls(model, np.vstack([to_beta @ axes[:p], axes[p:]]), roots, residuals, rho, rest, vectors)
+        return cls(model, np.vstack([to_beta @ axes[:p], axes[p:]]), roots, residuals, rho, rest, absorbed, vectors)
 
     def __call__(self, rows: Integers) -> Floats:
         """U has shape (rows, layers, k)."""
         design, of_theta = self.model.design, self.axes[self.model.width :]
         x = design.x(rows)
-        if absorbed := self.model.absorbed:
+        if absorbed := self.absorbed:
             x = x - absorbed.projection.indicators(rows) @ absorbed.on_levels[:, :-1]
         elif self.model.family.conditional:
             x = x - self._set_means[design.absorbed_codes()[0][rows]]
@@ -159,15 +172,15 @@ class WorkingRows:
         return np.vstack([np.einsum("ilk,il->ik", self(rows), self.residuals[rows]) for rows in self.parts()])
 
 
-def absorbed_leverage(model: Model, clusters: Integers) -> tuple[Widening, bool]:
+def absorbed_leverage(working: WorkingRows, clusters: Integers) -> tuple[Widening, bool]:
     """Absorbed factors have leverage too. This gives the way to allow for it, and whether that is exact.
 
     A factor within the clusters changes nothing in CR2 (Pustejovsky and Tipton, 2018). The dummies of the others,
     less their fit on those, join the columns. Where they are too many, each counts as if it were absorbed alone.
     """
-    if model.absorbed is None:
+    if working.absorbed is None:
         return partial(_stretched_cells, []), True
-    whole = model.absorbed.projection
+    whole = replace(working.absorbed.projection, weights=working.roots[:, 0] ** 2)
 
     def some(nested: bool) -> Projection:
         chosen = [j for j, codes in enumerate(whole.codes) if is_constant_within(clusters, codes) == nested]
@@ -357,7 +370,7 @@ def _one_way(
     working: WorkingRows, codes: Integers, copies: Floats | None, to_basis: Floats
 ) -> tuple[Floats, Leverages]:
     k = len(to_basis)
-    widening, exact = absorbed_leverage(working.model, codes)
+    widening, exact = absorbed_leverage(working, codes)
     variance, seen, lost, ceiling = np.zeros((4, k, k))
     blocks: list[Block] = []
     kept = 0

@@ -18,17 +18,17 @@ from bayesformula.distributions.region import Region, log_odds, mixture_mass
 from bayesformula.distributions.sampled import Sampled
 from bayesformula.engines.conflict import Information, approximate_conflicts
 from bayesformula.engines.conjugate.posterior import CHAINS, thinned_for_effects
-from bayesformula.engines.conjugate.prediction import ClosedFormPredictor, ExactQuantiles, absorbed_means
+from bayesformula.engines.conjugate.prediction import ClosedFormPredictor, ExactQuantiles
 from bayesformula.engines.sandwich.contrasts import Contrasts, Product, Tangent, product
 from bayesformula.engines.sandwich.estimate import Sandwich, clusters_of, rests_on_one_cluster
-from bayesformula.engines.sandwich.leverage import free_coefficients
+from bayesformula.engines.sandwich.leverage import fitted_levels, free_coefficients
 from bayesformula.engines.sandwich.testing import sandwich_tests
 from bayesformula.errors import BayesFormulaError, Note, quoted
 from bayesformula.families.base import Rows
 from bayesformula.families.gaussian.outcomes import NormalOutcomes
 from bayesformula.families.links import Link, Linked
 from bayesformula.families.rowwise import OWN, RowwiseOutcomes
-from bayesformula.model.absorbed import WithinStatistics
+from bayesformula.model.absorbed import WithinStatistics, require_determined
 from bayesformula.model.responses import Responses
 from bayesformula.numerics.algebra import cholesky, solve_upper
 from bayesformula.numerics.log_estimate import LogEstimate
@@ -161,7 +161,8 @@ class SandwichPosterior(Posterior):
         points = self.contrasts.probes
         if scale := self.sandwich.sigma:  # log σ has the variance 1/(2·df)
             return self._as_draws(points[:, :-1], scale.estimate * np.exp(points[:, -1] / np.sqrt(2 * scale.df)))
-        return self._as_draws(points)
+        draws = self._as_draws(points)
+        return draws if self.sandwich.on_levels is None else self._with_effects(draws)
 
     def tangent(self, values: Floats, deviations: sparse.csr_array | None = None) -> Tangent:
         tangent = self.contrasts.tangent(values)
@@ -236,19 +237,19 @@ class SandwichPosterior(Posterior):
         return log_odds(lambda part: mixture_mass(mixture, part), region)
 
     def predictor(self, link: Link | None = None) -> Predictor:
+        if self.model.absorbed:
+            return _MeansOnly(self._with_effects(self.probes.take(slice(1))), self.model.absorbed, self.model.spec)
         if self.sandwich.sigma is None:
             return self._of_link(link)
-        exact = NormalSandwichPredictor(self.contrasts, self.sandwich, self.model.spec, self.model.absorbed)
+        exact = NormalSandwichPredictor(self.contrasts, self.sandwich)
         return exact if self.model.likelihood.linear and link is None else ExactQuantiles(exact, self._of_link(link))
 
     def _of_link(self, link: Link | None) -> Predictor:
         drawn = replace(cast(PredictorFromDraws, super().predictor(link)), centre=self.centre)
         if not self.sandwich.leverages:
             return drawn
-        probes = self.probes
         ordered = self.model.likelihood.categories is not None
-        at_centre = self._with_effects(probes.take(slice(1)))
-        return TangentPredictor(drawn, self.contrasts, probes, at_centre, drawn.link, ordered)
+        return TangentPredictor(drawn, self.contrasts, self.probes, drawn.link, ordered)
 
     def left_out(self) -> NoReturn:
         self.require_likelihood("Leave-one-out cross-validation, which loo() and compare() use,")
@@ -306,7 +307,7 @@ class SandwichPosterior(Posterior):
 
     def _with_effects(self, draws: Draws) -> Draws:
         """Absorbed effects are held at their fit, which serves residuals. The sandwich gives them no variance."""
-        absorbed = self.model.absorbed
+        absorbed = fitted_levels(self.model, self.sandwich.on_levels)
         return draws if absorbed is None else replace(draws, effects=(absorbed.effects(draws.coefficients)[..., None],))
 
 
@@ -330,7 +331,8 @@ def no_levels(spec: Spec) -> BayesFormulaError:
     return BayesFormulaError(
         f"The sandwich gives the effects of the absorbed {quoted(spec.absorbed)} no variance, so the level of the "
         "response has no interval and no draws. predict() gives means, and avg_comparisons(), pairwise() and slopes() "
-        "give differences with their intervals."
+        "give differences with their intervals. Under Poisson avg_comparisons() needs comparison='ratio', and a ratio "
+        "that is the same in all the rows of an average. For levels with intervals, write the factors as C(g)."
     )
 
 
@@ -340,18 +342,9 @@ class NormalSandwichPredictor(ClosedFormPredictor):
 
     mixture: Contrasts  # type: ignore[assignment]
     sandwich: Sandwich
-    spec: Spec
-    absorbed: WithinStatistics | None
-
-    def means(self, responses: Responses) -> Floats:
-        if self.absorbed is None:
-            return super().means(responses)
-        return absorbed_means(responses.design, self.absorbed, self.mixture.centre)
 
     def _pair(self, x: Floats, offset: Floats, responses: Responses, rows: Rows) -> tuple[Marginals, Marginals]:
         """The sum of two t variables is taken as t, with Satterthwaite's (1946) degrees of freedom."""
-        if self.absorbed is not None:
-            raise no_levels(self.spec)
         sigma = self.sandwich.sigma
         assert sigma is not None
         assert isinstance(responses.outcomes, NormalOutcomes)
@@ -368,19 +361,37 @@ class NormalSandwichPredictor(ClosedFormPredictor):
 
 
 @dataclass(frozen=True, eq=False)
+class _MeansOnly(Predictor):
+    """Beside absorbed factors a mean is taken at the estimate, and has no interval."""
+
+    estimate: Draws
+    absorbed: WithinStatistics
+    spec: Spec
+
+    def means(self, responses: Responses) -> Floats:
+        require_determined(responses.design, self.absorbed)
+        return np.asarray(responses.mean(self.estimate, responses.eta(self.estimate), slice(None))[0])
+
+    def marginals(self, responses: Responses) -> NoReturn:
+        raise no_levels(self.spec)
+
+    def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> NoReturn:
+        raise no_levels(self.spec)
+
+
+@dataclass(frozen=True, eq=False)
 class TangentPredictor(Predictor):
     """Under CR2 a mean response is t on the link's scale, with its own df. A new observation comes from draws."""
 
     drawn: PredictorFromDraws
     contrasts: Contrasts
     probes: Draws
-    at_centre: Draws  # the first of the `probes`, with any absorbed effects
     link: Link
     ordered: bool  # whether the response is a category, whose mean has no link though its probabilities have
 
     def means(self, responses: Responses) -> Floats:
         """They are taken at the estimate. With few df the tails would rule an average over draws."""
-        return replace(self.drawn, draws=self.at_centre).means(responses)
+        return replace(self.drawn, draws=self.probes.take(slice(1))).means(responses)
 
     def of_mean(self, responses: Responses, alpha: float) -> Floats:
         design = responses.design

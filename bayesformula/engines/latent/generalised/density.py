@@ -15,6 +15,7 @@ from bayesformula.arrays import Booleans, Floats
 from bayesformula.blocks.base import Block
 from bayesformula.blocks.groups import Group, group_block
 from bayesformula.blocks.prior import BoundPrior
+from bayesformula.engines.latent.generalised.absorbed import Profiled
 from bayesformula.engines.latent.generalised.coordinates import Coordinates
 from bayesformula.engines.latent.generalised.priors import Warp, Warped, integrated, unwarped
 from bayesformula.engines.latent.generalised.rows import Effects, Rows, Streamed
@@ -76,9 +77,16 @@ class Density(Layout):
         return replace(self, likelihood=likelihood)
 
     def with_every_row(self) -> Self:
-        if not self.distribution.design.in_memory:
-            return self.given(Streamed(self.distribution, self.coordinates))
+        if not self.distribution.design.in_memory or self.model.profile:
+            return self.given(self.streamed)
         return self.given(Rows.of(self.distribution, self.coordinates, self.of_groups))
+
+    @cached_property
+    def streamed(self) -> Streamed | Profiled:
+        """The likelihood without group terms, in a form that holds no columns of its own."""
+        if self.model.profile:
+            return Profiled(self.model.profile, self.coordinates)
+        return Streamed(self.distribution, self.coordinates)
 
     def integrated(self) -> Self:
         """Integrate out the scale of any widening prior."""
@@ -138,6 +146,8 @@ class Density(Layout):
     def first_point(self) -> Floats:
         point = np.zeros(self.size)
         point[self.own] = self.distribution.block.start()
+        if profile := self.model.profile:
+            point[:] = np.linalg.lstsq(self.coordinates.matrix, profile.coefficients - self.coordinates.centre)[0]
         if self.warp:
             point[self.warp.span] = self.warp.start
         return point

@@ -13,11 +13,13 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from bayesformula.arrays import Floats
+from bayesformula.arrays import Floats, Integers, spaced
+from bayesformula.distributions.draws import Draws
 from bayesformula.distributions.region import Region
+from bayesformula.distributions.sampled import Sampled
 from bayesformula.engines.conflict import Information, approximate_conflicts
 from bayesformula.engines.latent import chains, independence
-from bayesformula.engines.latent.generalised import loo, separation
+from bayesformula.engines.latent.generalised import absorbed, loo, separation
 from bayesformula.engines.latent.generalised.approximation import Expanded, proper_mode
 from bayesformula.engines.latent.generalised.proposals import rehearsed
 from bayesformula.engines.latent.generalised.rows import Streamed
@@ -31,15 +33,18 @@ from bayesformula.engines.latent.target import State
 from bayesformula.errors import BayesFormulaError
 from bayesformula.families.links import Normal
 from bayesformula.model import Model
+from bayesformula.model.panel import overdispersion
 from bayesformula.numerics.diagnostics import effective_size
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.numerics.threads import one_blas_thread
 from bayesformula.posterior import Fitter
 from bayesformula.posterior.loo import LeftOut, by_importance_sampling
-from bayesformula.posterior.settings import DEFAULT_DRAWS, Settings
+from bayesformula.posterior.settings import DEFAULT_DRAWS, Purpose, Settings
 
 _MOST_REFACTORISED = 60  # dense unknowns, beyond which sweeps too try with a lone widening scale integrated out
 _KNOWN_SIZE = 0.12  # the sd of the log of the slopes' length, beyond which those sweeps would cut its tail short
+_MOST_CELLS = 20_000_000  # draws by rows, over which the draws that have absorbed effects are thinned
+_FEWEST_WITH_EFFECTS = 400
 _MANY = 1e6  # degrees of freedom, where the family has no scale to estimate
 _SOFTNESS = (1.0, 0.25, 0.05)  # of the constraints that are tried in turn
 _mills = Normal().reverse_hazard  # φ/Φ
@@ -63,7 +68,8 @@ def sample(target: GeneralisedTarget, settings: Settings) -> Run:
 
 def _on_a_series(target: GeneralisedTarget, settings: Settings, rng: np.random.Generator) -> Run | None:
     """Return None unless a series can stand in for the rows. It is about one mode, and would hide any other."""
-    if target.groups or target.warp or (settings.method == "auto" and target.distribution.work < FEWEST_ROWS):
+    cheap = target.distribution.work < FEWEST_ROWS and not target.model.profile
+    if target.groups or target.warp or not target.size or (settings.method == "auto" and cheap):
         return None
     plain = target.plain()
     sampled, rows = sampled_rows(plain, rng)
@@ -147,7 +153,7 @@ class GeneralisedPosterior(SampledPosterior):
         dense = [block for block in model.bound.blocks if not block.variances.local_size]
         if separation.has_infinite_evidence(model, target.distribution, dense):
             raise separation.refusal(model)
-        return cls(model, fitter, sample(target, fitter.settings))
+        return (AbsorbedPosterior if model.profile else cls)(model, fitter, sample(target, fitter.settings))
 
     @property
     def target(self) -> GeneralisedTarget:
@@ -229,6 +235,32 @@ class GeneralisedPosterior(SampledPosterior):
         yield (plain := by_importance_sampling(self))
         if self.model.groups:
             yield loo.with_integration(self, plain)
+
+
+class AbsorbedPosterior(GeneralisedPosterior):
+    """The run has the coefficients alone. Absorbed effects are drawn given those, and only for what needs them."""
+
+    @cached_property
+    def draws(self) -> Sampled:
+        return replace(self.run.sampled, with_effects=self._joint)
+
+    def _joint(self) -> Draws:
+        trace, count, model = self.run.sampled.trace, self.run.chains, self.target.model
+        assert model.profile is not None
+        size = count * max(max(_MOST_CELLS // model.design.n, _FEWEST_WITH_EFFECTS) // count, 1)
+        draws = trace.take(spaced(len(trace), size))
+        effects = model.profile.draw_effects(draws.coefficients, self.generator(Purpose.EFFECTS))
+        return replace(draws, effects=(effects[..., None],))
+
+    def cautions(self) -> list[str]:
+        assert self.target.model.profile is not None
+        return [*super().cautions(), *overdispersion(self.target.model.profile)]
+
+    def left_out_methods(self) -> Iterator[LeftOut]:
+        def log_densities(which: Integers, _: np.random.Generator) -> Iterator[Floats]:
+            return absorbed.integrated_densities(self.model, self.draws.joint.take(which))
+
+        yield by_importance_sampling(self, log_densities)
 
 
 @dataclass(frozen=True, eq=False)

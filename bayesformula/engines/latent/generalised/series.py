@@ -13,6 +13,7 @@ from operator import add
 import numpy as np
 
 from bayesformula.arrays import Floats, Integers, chunks
+from bayesformula.engines.latent.generalised.absorbed import Profiled
 from bayesformula.engines.latent.generalised.approximation import conditional_mode
 from bayesformula.engines.latent.generalised.density import MOST_HELD, Density
 from bayesformula.engines.latent.generalised.rows import Rows, Streamed
@@ -80,7 +81,7 @@ class Check:
 
     @classmethod
     def of(cls, density: Density, points: Floats, draws: int) -> "Check":
-        return cls(points, Streamed(density.distribution, density.coordinates).log_density(points), draws)
+        return cls(points, density.streamed.log_density(points), draws)
 
     def errors(self, density: Density) -> Floats:
         return np.asarray(self.exact - sum(term.log_density(self.points) for term in density.likelihood))
@@ -89,16 +90,18 @@ class Check:
         return bool(self.errors(density).std(ddof=1) < _MARGIN / np.sqrt(self.draws))
 
 
-def sampled_rows(density: Density, rng: np.random.Generator) -> tuple[Integers, Rows]:
+def sampled_rows(density: Density, rng: np.random.Generator) -> tuple[Integers, Rows | Profiled]:
     """Return the positions of all the rows, or of a sample if they are many, and their log likelihood."""
     n = density.distribution.design.n
+    if isinstance(density.streamed, Profiled):  # a sample of the rows would break up the levels
+        return np.arange(n), density.streamed
     every = n <= MOST_HELD or density.distribution.sets is not None
     sampled = np.arange(n) if every else np.sort(rng.choice(n, _SAMPLED_ROWS, replace=False))
     return sampled, _taken(density, sampled)
 
 
 def stand_ins(
-    density: Density, point: Floats, sampled: Integers, sample: Rows, draws: int, rng: np.random.Generator
+    density: Density, point: Floats, sampled: Integers, sample: Rows | Profiled, draws: int, rng: np.random.Generator
 ) -> Iterator[list[Term]]:
     """Yield ever closer stand-ins for a likelihood with no group terms, each of which has passed the check.
 
@@ -125,7 +128,7 @@ def stand_ins(
 
 
 def _candidates(
-    density: Density, quadratic: Expansion, root: Floats, sampled: Integers, sample: Rows
+    density: Density, quadratic: Expansion, root: Floats, sampled: Integers, sample: Rows | Profiled
 ) -> Iterator[list[Term]]:
     """Likelihoods, the cheapest first. The approximate posterior's covariance is rootᵀ·root."""
     n = density.distribution.design.n
@@ -136,6 +139,8 @@ def _candidates(
     if cubic:
         third = changes(sample)
         yield [Series(quadratic, third * n / len(sampled))]
+    if isinstance(sample, Profiled):  # whose rows cannot be taken apart
+        return
     kept = []
     if len(positions := _uncertain(rows, sample, root[:, : density.coordinates.size])):
         kept = [_taken(density, positions)]
@@ -157,7 +162,7 @@ def _taken(density: Density, positions: Integers) -> Rows:
     return Rows.of(distribution, density.coordinates)
 
 
-def _changes(point: Floats, root: Floats, rows: Rows) -> Floats:
+def _changes(point: Floats, root: Floats, rows: Rows | Profiled) -> Floats:
     """The derivative of the curvature in each unknown, from differences along the rows of `root`."""
     moved = np.array([rows.curvature(point[None] + _DIFFERENCE * direction)[0] for direction in root])
     return np.tensordot(np.linalg.inv(root), moved - rows.curvature(point[None])[0], 1) / _DIFFERENCE
