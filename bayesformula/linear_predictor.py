@@ -6,12 +6,12 @@ The coefficients of all are stacked in one β, the main formula's first. The mai
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from bayesformula.arrays import Floats, Integers, chunks
-from bayesformula.blocks.base import Block, Known, prefixed
+from bayesformula.blocks.base import Known, prefixed
 from bayesformula.blocks.groups import contribution
 from bayesformula.blocks.prior import BoundPrior, dense
 from bayesformula.design import Design
@@ -36,7 +36,7 @@ def linear_predictor(
     predictor: str = "",
 ) -> Floats:
     """Return one predictor for S draws of the stacked β, shape (S, rows). An unseen level contributes nothing."""
-    own = design.further[predictor] if predictor else design
+    own = design.of_predictor(predictor)
     coefficients = coefficients[:, design.spec.span(predictor)]
     first, stop, _ = rows.indices(design.n) if isinstance(rows, slice) else (0, len(rows), 1)
     # Chosen rows come a few at a time, and NumPy's loops are quickest along a long contiguous axis.
@@ -240,51 +240,3 @@ class SummaryRows:
         intercept = -slopes @ self.means[1:]
         level = {self.names[0]: rows[self.names[0]] - intercept} if self.names[0] in rows else {}
         return {**rows, **level}, np.column_stack([intercept, slopes])
-
-
-@dataclass(frozen=True, eq=False)
-class PredictorBlock(Block):
-    """A further predictor of plain terms as a part of θ, for the sampler of normal errors.
-
-    θ holds the coordinates of `bound`, whose scale is integrated out.
-    """
-
-    name: str
-    bound: BoundPrior
-    summary_rows: SummaryRows
-
-    @classmethod
-    def of(cls, predictor: BoundPredictor) -> Self:
-        return cls(predictor.name, predictor.bound, predictor.summary_rows)
-
-    @cached_property
-    def _directions(self) -> Floats:
-        return np.hstack([self.bound.flat, dense(self.bound.basis)])
-
-    @property
-    def size(self) -> int:
-        return int(self._directions.shape[1])
-
-    def columns(self, design: Design) -> tuple[Floats, Floats]:
-        """Return the matrix (size, n) and the shift (n,) that take θ to the predictor on some rows."""
-        own = design.further[self.name]
-        x = own.x()
-        return self._directions.T @ x.T, x @ self.bound.centre + own.offset
-
-    def log_prior(self, theta: Floats) -> Floats:
-        total = np.zeros(theta.shape[:-1])
-        z = theta[..., self.bound.flat.shape[1] :]
-        return sum((part.variances.log_marginal(z[..., part.z]) for part in self.bound.placed), total)
-
-    def draw_prior(self, size: int, rng: np.random.Generator) -> Floats:
-        variances = self.bound.variances
-        log_variances = variances.log_variances(variances.draw_prior(size, rng), np.zeros(0))
-        return np.asarray(np.exp(log_variances / 2) * rng.standard_normal((size, self.size)))
-
-    def report(self, theta: Floats) -> dict[str, Floats]:
-        return self.summary_rows.added({}, self.bound.coefficients(theta))
-
-    def from_rows(self, rows: Mapping[str, Floats], sigma: Floats) -> Floats:
-        coefficients = self.summary_rows.separated(rows, len(sigma))[1] - self.bound.centre
-        first = len(self._directions) - self.size  # a centred intercept follows from the slopes
-        return np.linalg.solve(self._directions[first:], coefficients.T[first:]).T

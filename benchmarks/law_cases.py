@@ -205,9 +205,11 @@ def answers(fit: Fit, case: Case, new: pd.DataFrame, levels: tuple[Any, Any] = (
     def average(estimates: Callable[[], Any]) -> Any:
         return lambda: intervals(estimates().summary_frame, linear)()
 
-    def test(term: str) -> Any:
+    def test(term: str, predictor: str = "") -> Any:
         def answer() -> Answer:
-            found = fit.bayes_factor(drop=[one for one in case.terms if term in (one, *one.split(":"))])
+            terms = [one.name for one in fit.model.terms if one.predictor == predictor and term in one.factors]
+            main = [one for one in case.terms if term in (one, *one.split(":"))]
+            found = fit.bayes_factor(drop=terms if predictor else main)
             return Answer(np.array([found.log]), np.array([found.error + _ROUND_OFF * (1 + abs(found.log))]))
 
         return answer
@@ -232,6 +234,8 @@ def answers(fit: Fit, case: Case, new: pd.DataFrame, levels: tuple[Any, Any] = (
     asked |= {
         f"test of {term}": test(term) for term in case.terms if term in ("f", "dose", "d:f", "s(z)", "gp(z)", "(1 | g)")
     }
+    further = (term for term in fit.model.terms if term.predictor and term.factors in (("d",), ("x",)))
+    asked |= {f"test of {term.name}": test(term.factors[0], term.predictor) for term in further}
     return {name: _unless_refused(answer) for name, answer in asked.items()}
 
 

@@ -240,13 +240,15 @@ def shared_columns(
     found: dict[Hashable, dict[str, Shared]] = {name: {} for name in tests}
     for predictor in dict.fromkeys(["", *(predictor for one in tests.values() for predictor in one.further)]):
         models = {name: one.model for name, one in tests.items() if not predictor or predictor in one.further}
-        specs = {name: model.spec.of_predictor(predictor) for name, model in models.items()}
         changing = [name for name, one in tests.items() if one.partial]
         if predictor:
             changing = [name for name in models if tests[name].further[predictor] != models[name].prior_of(predictor)]
         if len(models) < len(tests):  # some fit has no such formula, so all its slopes are tested
-            shared = {name: Shared.intercept(specs[name]) for name in changing}
-        elif changing and (not predictor or len({spec.names for spec in specs.values()}) > 1):
+            stacked = {name: models[name].with_further(tests[name].further) for name in changing}
+            shared = {name: Shared.constant(one.further[predictor].regressors) for name, one in stacked.items()}
+        elif changing and (
+            not predictor or len({one.spec.of_predictor(predictor).names for one in models.values()}) > 1
+        ):
             shared = _shared_in(predictor, models, changing, orders)
         else:
             continue

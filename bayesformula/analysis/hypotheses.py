@@ -17,7 +17,7 @@ from bayesformula.distributions.mixture import Components, Mixture, Scalar
 from bayesformula.distributions.region import Region, drawn_mass, log_odds, mixture_mass
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model import Model
-from bayesformula.model.submodels import constrained, involves_flat
+from bayesformula.model.submodels import constrained, involves_flat, on_one_scale
 from bayesformula.normal.solution import unknown_scalars
 from bayesformula.numerics.algebra import triangle
 from bayesformula.numerics.log_estimate import LogEstimate
@@ -140,11 +140,13 @@ def _equality(
     """The constrained model over the full one, times the change in the probability of any inequalities."""
     model = full.model
     held = constrained(model, rows, values)
-    if held is None and rows[:, model.main_width :].any():
-        raise BayesFormulaError(
-            f"{statement!r} ties coefficients whose priors have scales of their own, which leaves the tied model "
-            "without a prior. Test it under normal ones, as in prior={('x', 'zero[x]'): priors.Normal(sd=1)}."
-        )
+    if held is None and rows[:, model.main_width :].any():  # it may tie two formulas
+        if (held := constrained(joint := on_one_scale(model), rows, values)) is None:
+            raise BayesFormulaError(
+                f"{statement!r} ties coefficients whose priors have scales of their own, which leaves the tied model "
+                "without a prior. Test it under normal ones, as in prior={('x', 'zero[x]'): priors.Normal(sd=1)}."
+            )
+        full = full.fitter.related(0, 0).fit(joint)
     if held is None:
         raise BayesFormulaError(
             f"{statement!r} ties coefficients that each have a scale of their own under {model.prior}, "

@@ -242,7 +242,7 @@ class Model:
     def columns(self, predictor: str) -> Floats:
         """Return the matrix that takes all of β to one predictor's Xβ on the fitted rows."""
         x = np.zeros((self.design.n, self.width))
-        x[:, self.spec.span(predictor)] = (self.design.further[predictor] if predictor else self.design).x()
+        x[:, self.spec.span(predictor)] = self.design.of_predictor(predictor).x()
         return x
 
     def eta(self, draws: Draws) -> Floats:

@@ -19,6 +19,7 @@ from bayesformula.model.model import Model, compressed, statistics_of
 from bayesformula.numerics.algebra import least_squares, rank, solve_upper, unit_columns
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics
 from bayesformula.priors.base import Prior, Regressors, Shared
+from bayesformula.priors.zellner import InverseGammaG
 
 # Rough times on one ordinary core. They only decide whether a summary waits for its Bayes factors.
 _SECONDS_PER_MODEL = 1e-3
@@ -232,6 +233,18 @@ def constrained(model: Model, rows: Floats, values: Floats) -> Model | None:
     return rebound(model, bound)
 
 
+def on_one_scale(model: Model) -> Model:
+    """Return the model with one g for its formulas' tested blocks, if they have one unit. Each keeps its margin."""
+    bound = model.bound
+    tested = [(one, one.variances) for one in bound.blocks if isinstance(one.variances, InverseGammaG)]
+    if len({(one.dispersed, one.scaled and bound.sigma.known != 1, g.df) for one, g in tested}) != 1:
+        return model
+    basis = np.hstack([dense(one.basis) * np.sqrt(g.scale) for one, g in tested])
+    others = (one for one in bound.blocks if not isinstance(one.variances, InverseGammaG))
+    joint = replace(tested[0][0], basis=basis, variances=replace(tested[0][1], scale=1.0))
+    return rebound(model, replace(bound, blocks=(*others, joint)))
+
+
 def unnamed(model: Model, equalities: Floats, values: Floats, inequalities: Floats, predictor: str) -> Shared:
     """Return one formula's coefficients that change no combination of a hypothesis, about a point where it holds."""
     spec, span = (
@@ -247,7 +260,8 @@ def unnamed(model: Model, equalities: Floats, values: Floats, inequalities: Floa
     centre: Floats = np.zeros(len(order))
     if len(values) and model.spec.log_odds == 1:
         data = model.further[predictor].regressors.data if predictor else model.statistics
-        centre = _nearest_zero(data, equalities[:, span], values)
+        share = np.square(equalities[:, span]).sum(axis=1) / np.square(equalities).sum(axis=1)  # of all the formulas
+        centre = _nearest_zero(data, equalities[:, span], values * share)
     return Shared(centre, directions, tuple(spec.names[j] for j in order[k:]))
 
 

@@ -1,5 +1,6 @@
 """Errors whose sd follows a formula of its own."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -7,11 +8,12 @@ import numpy as np
 
 from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.error_model import Spread
-from bayesformula.blocks.prior import BoundPrior
+from bayesformula.blocks.prior import BoundPrior, dense
+from bayesformula.blocks.variances import Variances
 from bayesformula.design import Design
 from bayesformula.design.levels import joint_codes
 from bayesformula.errors import BayesFormulaError
-from bayesformula.linear_predictor import LinearPredictor, PredictorBlock
+from bayesformula.linear_predictor import LinearPredictor, SummaryRows
 from bayesformula.noise.base import ForNew, Noise
 from bayesformula.priors.base import Prior, Regressors
 
@@ -53,7 +55,8 @@ class Heteroscedastic(Noise):
         return spread
 
     def for_new(self, design: Design) -> ForNew:
-        return partial(_PredictedSpread.on, PredictorBlock.of(self.predictors[0].bind(design)))
+        predictor = self.predictors[0].bind(design)
+        return partial(_PredictedSpread.on, dense(predictor.bound.basis), predictor.summary_rows)
 
     def describe(self) -> str:
         return (
@@ -74,16 +77,35 @@ class _StandardNormal(Prior):
 
 
 @dataclass(frozen=True, eq=False)
-class _PredictedSpread(PredictorBlock, Spread):
-    """A linear predictor of plain terms as the first stage of the errors."""
+class _PredictedSpread(Spread):
+    """A formula of plain terms as the first stage of the errors. Its coefficients are ``basis @ θ``; θ ~ N(0, I)."""
 
+    basis: Floats
+    summary_rows: SummaryRows
     matrix: Floats  # (size, n)
     shift: Floats | None  # (n,), where there are offsets
 
     @classmethod
-    def on(cls, block: PredictorBlock, design: Design) -> Spread:
-        matrix, shift = block.columns(design)
-        return cls(block.name, block.bound, block.summary_rows, matrix, shift if shift.any() else None)
+    def on(cls, basis: Floats, summary_rows: SummaryRows, design: Design) -> Spread:
+        own = design.further[LOG_SIGMA]
+        return cls(basis, summary_rows, basis.T @ own.x().T, own.offset if own.offset.any() else None)
+
+    @property
+    def size(self) -> int:
+        return len(self.matrix)
+
+    def log_prior(self, theta: Floats) -> Floats:
+        return Variances().log_marginal(theta)
+
+    def draw_prior(self, size: int, rng: np.random.Generator) -> Floats:
+        return rng.standard_normal((size, self.size))
+
+    def report(self, theta: Floats) -> dict[str, Floats]:
+        return self.summary_rows.added({}, theta @ self.basis.T)
+
+    def from_rows(self, rows: Mapping[str, Floats], sigma: Floats) -> Floats:
+        slopes = self.summary_rows.separated(rows, len(sigma))[1][:, 1:]
+        return np.linalg.solve(self.basis[1:], slopes.T).T
 
     def log_sd(self, theta: Floats, rows: slice | Integers = slice(None)) -> Floats:
         log_sd = theta @ self.matrix[:, rows]

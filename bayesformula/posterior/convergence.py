@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bayesformula.blocks.base import prefixed
 from bayesformula.distributions.sampled import Sampled
 from bayesformula.errors import ConvergenceWarning, Note, quoted
 from bayesformula.model import Model
@@ -12,14 +13,11 @@ from bayesformula.numerics.diagnostics import ESS_LIMIT, R_HAT_LIMIT
 
 def convergence_notes(model: Model, draws: Sampled, cause: Callable[[], str | None] = lambda: None) -> tuple[Note, ...]:
     """Empty if all is well. An engine may know of a `cause` that more draws would not mend."""
-    spec = model.spec
-    names = spec.rows_of([*spec.names[: spec.listed], *(term.name for term in spec.smooths for _ in term.columns)])
-    for name, predictor in model.further.items():
-        own = predictor.regressors.spec
-        names += [
-            *predictor.summary_rows.names[: own.listed],
-            *(f"{name}[{t.name}]" for t in own.smooths for _ in t.columns),
-        ]
+    names = []
+    for name in ("", *model.further):
+        spec = model.spec.of_predictor(name)
+        own = [*spec.names[: spec.listed], *(term.name for term in spec.smooths for _ in term.columns)]
+        names += spec.rows_of([prefixed(name, one) for one in own])
     failed = list(dict.fromkeys(np.array([*names, *draws.parameters()])[draws.failures()].tolist()))
     if not failed:
         return ()

@@ -186,10 +186,6 @@ class Shared(NamedTuple):
         return cls(np.zeros(p), np.eye(p), spec.names)
 
     @classmethod
-    def intercept(cls, spec: Spec) -> "Shared":
-        return cls(np.zeros(len(spec.names)), np.eye(len(spec.names), 1), spec.names[:1])
-
-    @classmethod
     def constant(cls, regressors: Regressors) -> "Shared":
         """Return the combination of the columns that makes up the constant, or no direction if there is none."""
         p = len(regressors.spec.names)

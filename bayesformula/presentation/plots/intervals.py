@@ -36,7 +36,7 @@ _CHARACTERS_PER_INCH = 11  # of an axis' label, allowing for the names beside th
 def coefficients(posterior: Posterior, which: Which, alpha: float, standardize: bool, ax: Axes | None) -> Figure:
     model = posterior.model
     names, p = linear_rows(posterior), len(model.listed)
-    if not any(names):
+    if not p and not model.further_slopes:
         raise BayesFormulaError("The model has no coefficients to plot. See plot.posterior() for sigma.")
     every = model.listed_of(range(model.spec.intercept and model.spec.listed > 1, model.spec.listed))
     narrow, wide = _without_wide_factors(model, every, _MOST_ROWS)
