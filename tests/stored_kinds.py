@@ -91,6 +91,12 @@ KINDS = {
         family=families.ZeroInflated("poisson", zero="~ f + s(z, k=4) + (1 | g) + offset(w)"),
         group_prior={"zero[g]": priors.HalfNormal(1)},
     ),
+    "prior_of_zeros": kind(
+        "count ~ x",
+        prior={"zero[Intercept]": priors.Normal(sd=2), "zero[*]": priors.Ridge()},
+        family=families.ZeroInflated("poisson", zero="~ z + f"),
+    ),
+    "prior_of_spread": kind("y ~ x", prior={"log_sigma[z]": priors.Normal(sd=0.2)}, noise=noise.Heteroscedastic("~ z")),
     "clustered_zeros": kind(
         "count ~ x", family=families.ZeroInflated("poisson", "~ exp(3 * z)"), noise=noise.Clustered("g", kind="CR1")
     ),
