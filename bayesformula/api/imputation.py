@@ -298,6 +298,7 @@ class Analyst:
                 f"No gap can be drawn under the conditional likelihood of {design.spec.absorbed[0]!r}, and imputations "
                 "that ignore the sets would bias it. Fit the frame with its gaps, which uses the complete rows."
             )
+        design = family.laid_out(design)
         family.check(design)
         family.check_rows(design)
         if isinstance(family, Gaussian):

@@ -51,7 +51,7 @@ class DispersedFamily(RowwiseFamily):
 
     @property
     def readings(self) -> dict[str, Reading]:
-        return {"dispersion": Reading("the dispersion of {}", LOG)} if self.dispersion else {}
+        return {"dispersion": Reading("dispersion of {}", LOG)} if self.dispersion else {}
 
     @property
     def dispersed(self) -> Dispersing:

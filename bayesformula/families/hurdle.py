@@ -109,11 +109,12 @@ class Hurdle(RowwiseFamily):
 
     def for_response(self, design: Design) -> Family:
         """Beside a ``gp()``, the default prior of σ is learned from the positive rows."""
-        if not design.spec.has_process:
-            return self
-        if design.in_memory:
-            self.check_rows(design)
-        return replace(self, family=self.family.for_response(design.above_zero))
+        plain = not design.spec.has_process or design.spec.left.form != "numbers"
+        return self if plain else replace(self, family=self.family.for_response(self.informing(design)))
+
+    @property
+    def default_sigma(self) -> ScalePrior | None:
+        return self.family.default_sigma if isinstance(self.family, LogNormal) else None
 
     @property
     def predictors(self) -> tuple[LinearPredictor, ...]:
@@ -124,6 +125,10 @@ class Hurdle(RowwiseFamily):
         return self.family.dispersed
 
     def informing(self, design: Design, predictor: str = "") -> Design:
+        if design.n and not design.above_zero.n:
+            raise ImproperPosteriorError(
+                f"{design.spec.response!r} is above 0 in no row, so none clears the hurdle. Check the column."
+            )
         return design if predictor == "zero" else design.above_zero
 
     def distribution(self, design: Design) -> Distribution:
@@ -134,27 +139,16 @@ class Hurdle(RowwiseFamily):
         return _Likelihood.of(self, design)
 
     def check_rows(self, design: Design) -> None:
-        """The rows are never a partition, so they must hold both kinds of response."""
         super().check_rows(design)
-        name, counts = design.spec.response, isinstance(self.family, CountFamily)
         remedy = "Correct those rows, or make them NaN if they stand for missing values."
         require_values(design, design.y >= 0, "Hurdle needs a response from 0 up", remedy)
         if isinstance(self.family, Beta):
             remedy = "Divide a percentage by 100. If shares reach 1 but not 0, model 1 − y. If they reach both, use "
             remedy += "censored(y, lower=0, upper=1) under family='gaussian', or family='binomial' with their trials."
             require_values(design, design.y < 1, "A hurdle of shares needs values from 0 to below 1", remedy)
-        if counts:
+        if isinstance(self.family, CountFamily):
             remedy = "For an amount, use family=families.Hurdle('gamma'); for a rate, model its count with an offset."
             require_values(design, is_whole(design.y), "A hurdle of counts needs whole numbers", remedy)
-        if not design.y.any():
-            raise ImproperPosteriorError(f"{name!r} is 0 in every row, so none clears the hurdle. Check the column.")
-        if counts and design.y.max() < 2:
-            raise ImproperPosteriorError(
-                f"{name!r} is only 0 or 1, so it has no count to model. Use family='binomial'."
-            )
-        if design.y.all():
-            remedy = f"Use family=families.{self.family}." + counts * " If a count cannot be zero, model it less 1."
-            raise ImproperPosteriorError(f"{name!r} has no zeros, so it needs no hurdle. {remedy}")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -200,8 +194,9 @@ class _Hurdle(WithZeros):
         return self.copies * (self.observed > 0)
 
     def rough_eta(self) -> Floats:
-        """A zero borrows that of the nearest earlier row above zero."""
-        return self.positive.rough_eta()[self._places]
+        rough = np.zeros(self.design.n)
+        rough[self.observed > 0] = self.positive.rough_eta()
+        return rough
 
     @cached_property
     def _places(self) -> Integers:
@@ -291,6 +286,14 @@ class _Likelihood(RowwiseLikelihood):
         return replace(found, design=self.design.above_zero, response_sd=found.null_sd, normal_errors=self.has_sigma)
 
     def require_proper(self, flat_intercept: bool) -> None:
+        name = self.design.spec.response
+        if self.design.y.all():
+            less_one = " If a count cannot be zero, model it less 1." * self.discrete
+            raise ImproperPosteriorError(
+                f"{name!r} has no zeros, so it needs no hurdle. Use family=families.{self.family.family}.{less_one}"
+            )
+        if self.discrete and self.design.y.max() < 2:
+            raise ImproperPosteriorError(f"{name!r} is only 0 or 1, so it has no count. Use family='binomial'.")
         with _among_positive_rows(self.design):
             self._positive.require_proper(flat_intercept)
         if flat_intercept and self.family.has_plateau and not self.design.spec.sampling:

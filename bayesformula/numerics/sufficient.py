@@ -152,7 +152,7 @@ def sufficient_statistics(
         for x, y, weights in chunks():
             total = add(total, shifted(x, y, weights))
             n += len(y)
-            log_det += float(np.log(weights).sum()) / 2
+            log_det += float(np.log(weights[weights > 0]).sum()) / 2
         return total, n, log_det
 
     root = None

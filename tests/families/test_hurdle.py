@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from bayesformula import BayesFormulaError, blm, compare, families, noise, priors
+from bayesformula import BayesFormulaError, blm, compare, families, impute, noise, priors
 from bayesformula.design import build_design
 from bayesformula.families import Hurdle
 from bayesformula.families.counts import Truncated
@@ -244,12 +244,20 @@ def test_levels_and_updates_with_only_zeros():
     agree(blm("y ~ x", first, family=family).update(zeros), blm("y ~ x", pd.concat([first, zeros]), family=family))
 
 
+def test_gaps_are_drawn_under_both_parts():
+    """x is missing mostly where y is zero, so the complete rows alone have far too few zeros."""
+    lost = np.random.default_rng(0).random(len(DATA)) < np.where(DATA["off"], 0.5, 0.1)
+    frames = impute(DATA[["x", "y"]].assign(x=DATA["x"].mask(lost)), m=8)
+    ours, whole = (blm("y ~ x", rows, family=Hurdle("gamma")).summary_frame() for rows in (frames, DATA))
+    assert (abs(ours["mean"] - whole["mean"]) < 2 * ours["sd"]).all()
+
+
 @pytest.mark.parametrize(
     ("response", "family", "prior", "pattern"),
     [
         ("I(y - 1)", Hurdle("gamma"), None, r"from 0 up, but 'I\(y - 1\)' holds"),
         ("I(y + 1)", Hurdle("gamma"), None, r"no zeros.*family=families.Gamma\(\)"),
-        ("I(0 * y)", Hurdle("lognormal"), None, "0 in every row"),
+        ("I(0 * y)", Hurdle("lognormal"), None, "above 0 in no row"),
         ("I(1 * (y > 0))", Hurdle("beta"), None, "below 1.*model 1 − y"),
         ("I(1 * (y > 0))", Hurdle("negativebinomial"), None, "family='binomial'"),
         ("I(3 * (y > 0))", Hurdle("gamma"), None, "above zero. Among those.*no spread"),

@@ -79,7 +79,7 @@ def draw(posterior: Posterior, found: Effect, by: str | None, alpha: float, at: 
     if model.design.weighted and not model.likelihood.of_probabilities:
         notes.append("New rows have the median weight.")
     if shown:
-        notes.append(marks.sample_note(posterior, None if found.probability or at else shown))
+        notes.append(marks.sample_note(posterior, None if found.probability or at or not found.of_all_rows else shown))
     return marks.finished(whole, *notes)
 
 

@@ -59,6 +59,7 @@ class Effect:
     about_groups: str  # a note on the group effects
     centre: str = "Mean"
     limits: Floats | None = None  # of the response's axis, where some points lie beyond
+    of_all_rows: bool = True  # whether any row may be a point
 
     @property
     def y(self) -> Floats:
@@ -210,7 +211,7 @@ def _with_points(
             strands.append(replace(strand, **_binned(x[its], y, counts[its], axis is not None)))
         else:
             strands.append(replace(strand, x=x[its], y=y, censoring=None if censoring is None else censoring[its]))
-    return replace(found, strands=strands)
+    return replace(found, strands=strands, of_all_rows=part is None)
 
 
 def _binned(x: NDArray[Any], y: Floats, counts: Floats, are_levels: bool) -> dict[str, Any]:
