@@ -376,18 +376,22 @@ def test_a_gap_that_only_a_further_formula_reads_leaves_its_row_out():
         ("size ~ x | site", {"noise": noise.Heteroscedastic("~ s(z)")}, "or smooths, group terms"),
         ("size ~ x", {"noise": noise.Heteroscedastic("~ z | site")}, "Only the main formula can absorb"),
         ("size ~ x", {"noise": noise.Heteroscedastic("~ x:s(z)")}, "a fixed term of its own"),
-        ("size ~ x", {"noise": noise.Heteroscedastic("~ 1")}, "some terms"),
         ("size ~ x", {"noise": SPREAD, "group_prior": 1}, r"log_sigma\[site\]"),
         ("size ~ x", {"noise": SPREAD, "group_prior": {"site": 1}}, r"log_sigma\[site\]"),
         ("count ~ x", {"family": ZEROS, "noise": noise.Clustered()}, r"zero\[\(1 \| site\)\]"),
         ("count ~ x", {"family": replace(ZEROS, zero="~ s(z)"), "noise": noise.Clustered()}, r"no s\(\)"),
-        ("count ~ x", {"family": ZEROS, "prior": {"zero[z]": priors.Normal(sd=1)}}, r"zero\[z\]"),
+        ("count ~ x", {"family": ZEROS, "prior": {"zero[x]": priors.Normal(sd=1)}}, r"zero\[x\]"),
         ("censored(1.0 * (size > 3), lower=-1) ~ x", {"noise": noise.StudentT()}, "tied"),
     ],
 )
 def test_what_cannot_be_fitted_is_refused(formula, options, message):
     with pytest.raises(BayesFormulaError, match=message):
         blm(formula, DATA, **options)
+
+
+def test_a_spread_without_terms_is_refused():
+    with pytest.raises(BayesFormulaError, match="some terms"):
+        noise.Heteroscedastic("~ 1")
 
 
 # A family from outside the package, with a predictor for each level but the first two
