@@ -28,7 +28,9 @@ _RANKED = 49  # of those, so few that they are nearly independent
 _SLOPE_SD = 0.6
 _GROUP_SCALE = 1.0  # of the half-normal prior of the group sd
 _CUTS = ["cut[0|1]", "cut[1|2]", "cut[2|3]"]
-_BOX = {"Intercept": (-1.5, 1.5), "sigma": (0.3, 3.0)} | dict.fromkeys(_CUTS, (-2.5, 2.5))
+_INTERCEPTS = ["1[Intercept]", "2[Intercept]"]  # of the log odds of three categories
+_BOX = {"sigma": (0.3, 3.0)} | dict.fromkeys(_CUTS, (-2.5, 2.5))
+_BOX |= dict.fromkeys(["Intercept", *_INTERCEPTS], (-1.5, 1.5))
 
 #: From η and the parameters, the columns that the formula's left side reads.
 Response = Callable[[Floats, dict[str, float], Generator], dict[str, Floats]]
@@ -89,6 +91,10 @@ def _probit_ratings(eta: Floats, truth: dict[str, float], rng: Generator) -> dic
     return {"y": np.searchsorted([truth[cut] for cut in _CUTS], rng.normal(eta))}
 
 
+def _choices(eta: Floats, _: dict[str, float], rng: Generator) -> dict[str, Floats]:
+    return {"y": (eta + rng.gumbel(size=eta.shape)).argmax(axis=0)}
+
+
 def _lifetimes(eta: Floats, truth: dict[str, float], rng: Generator) -> dict[str, Floats]:
     times = np.exp(eta) * rng.standard_exponential(len(eta)) ** truth["sigma"]
     return {"y": np.minimum(times, 2), "died": 1.0 * (times < 2)}
@@ -117,6 +123,7 @@ CASES = {
     "Beta": Case(families.Beta(), _proportions, ["dispersion"]),
     "Ordinal": Case(families.Ordinal(), _ratings, _CUTS),
     "Ordinal, probit": Case(families.Ordinal("probit"), _probit_ratings, _CUTS),
+    "Categorical": Case(families.Categorical(), _choices, _INTERCEPTS),
     "Weibull, censored": Case(families.Weibull(), _lifetimes, ["sigma"], "Surv(y, died)"),
     "LogNormal, censored": Case(families.LogNormal(), _lognormal_lifetimes, ["sigma"], "Surv(y, died)"),
     "Gaussian, censored": Case(families.Gaussian(), _clipped, ["sigma"], "censored(y, lower=-0.5)"),
@@ -161,12 +168,29 @@ def check(case: Case, grouped: bool, size: int, rng: Generator, slope_sd: float 
 
 def _data_set(case: Case, terms: list[str], grouped: bool, rng: Generator) -> tuple[pd.DataFrame, dict[str, float]]:
     data = pd.DataFrame({"a": rng.normal(size=_ROWS), "b": rng.normal(size=_ROWS), "g": np.arange(_ROWS) % _LEVELS})
+    if case.own == _INTERCEPTS:
+        eta, truth = _utilities(data, terms, grouped, rng)
+        return data.assign(**case.response(eta, truth, rng)), truth
     truth = case.parameters(rng) | {term: rng.normal(0, _SLOPE_SD) for term in terms}
     eta = truth.get("Intercept", 0.0) + sum(truth[term] * data[term].to_numpy() for term in terms)
     if grouped:
         truth["sd(Intercept|g)"] = abs(rng.normal(0, _GROUP_SCALE))
         eta += rng.normal(0, truth["sd(Intercept|g)"], _LEVELS)[data["g"]]
     return data.assign(**case.response(eta, truth, rng)), truth
+
+
+def _utilities(data: pd.DataFrame, terms: list[str], grouped: bool, rng: Generator) -> tuple[Floats, dict[str, float]]:
+    """The first of three categories has no coefficients, but it has group effects as the others do."""
+    eta, truth = np.zeros((3, _ROWS)), {}
+    for k in range(3):
+        if k:
+            own = {"Intercept": rng.uniform(*_BOX["Intercept"])} | {term: rng.normal(0, _SLOPE_SD) for term in terms}
+            eta[k] = own["Intercept"] + sum(own[term] * data[term] for term in terms)
+            truth |= {f"{k}[{name}]": value for name, value in own.items()}
+        if grouped:
+            sd = truth[f"{k}[sd(Intercept|g)]"] = abs(rng.normal(0, _GROUP_SCALE))
+            eta[k] += rng.normal(0, sd, _LEVELS)[data["g"]]
+    return eta, truth
 
 
 def _fit(case: Case, terms: str, grouped: bool, data: pd.DataFrame, slope_sd: float, rng: Generator) -> Fit:
@@ -192,7 +216,7 @@ def _ranks(draws: pd.DataFrame, truth: dict[str, float], data: pd.DataFrame, rng
     both = pd.concat([pd.DataFrame([truth]), some])
     assert not both.isna().any(axis=None), "The simulator and the fit name different parameters."
     # A posterior that ignored the data would rank every parameter evenly, but not this.
-    both["agreement"] = both["a"] * data["a"].corr(data["y"].rank())
+    both["agreement"] = both["a" if "a" in both else "2[a]"] * data["a"].corr(data["y"].rank())
     below = (both < both.iloc[0]).sum()
     tied = (both == both.iloc[0]).sum()
     return (below + tied * rng.random(len(tied))) / len(both)
