@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesformula.arrays import Floats, Integers, chunks
+from bayesformula.arrays import Floats, Integers, chunks, placed
 from bayesformula.blocks.base import Known, prefixed
 from bayesformula.blocks.groups import contribution
 from bayesformula.blocks.prior import BoundPrior, dense
@@ -118,7 +118,7 @@ class LinearPredictor:
         """Return it on the fitted rows of a model, under its default prior or another."""
         prior = prior or self.prior
         own = design.further[self.name]
-        facts = design.learned(f"statistics of {self.name}", partial(_statistics, own))
+        facts = design.learned(f"statistics of {self.name}", partial(_statistics, own, self.centred))
         ends = {label: Ends(*one) for label, one in facts["ends"].items()}
         data = SufficientStatistics(facts["root"], facts["root"][0, 0] ** 2, 0.0, ends=ends)
         self._require_varying(own.spec.names[: own.spec.listed], data, isinstance(prior, Vague))
@@ -170,12 +170,12 @@ class LinearPredictor:
             )
 
 
-def _statistics(design: Design) -> dict[str, Any]:
-    """Compress the columns, in a form that a file can hold. Weights count only where they stand for copies."""
-    precisions = design.spec.weighing == "precisions"
-    data = sufficient_statistics(
-        lambda: ((x, np.zeros(len(x)), np.ones(len(x)) if precisions else w) for x, _, _, w in design.chunks())
-    )
+def _statistics(design: Design, centred: bool) -> dict[str, Any]:
+    """Compress the columns, in a form that a file can hold. A centre is at the sample's means, not the population's."""
+    counts = np.ones(design.n) if design.spec.weighing == "precisions" else design.weights
+    if design.sampling_weights is not None and not centred:
+        counts = counts * design.sampling_weights
+    data = sufficient_statistics(lambda: ((x, 0 * w, counts[rows]) for rows, (x, _, _, w) in placed(design.chunks())))
     return {"root": data.root, "ends": {label: list(one) for label, one in shared_ends(ends_of(design)).items()}}
 
 

@@ -26,6 +26,7 @@ except ImportError as cause:
 __all__ = ["BayesianClassifier", "BayesianRegressor"]
 
 _MOST_CELLS = 200_000_000  # once rows are repeated, or sparse features are filled in
+_MANY_COEFFICIENTS = 200  # beyond which the sampler takes many minutes to follow Weak() as separation widens it
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -122,7 +123,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         seed = int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else whole_seed(state)
         options |= {"group_prior": self.group_prior, "draws": self.draws, "seed": seed}
         try:
-            fit = blm(*model, self.prior, **options)
+            fit = blm(*model, fallback if self.prior is None and self._is_wide(frame, y) else self.prior, **options)
         except ImproperPosteriorError as refusal:
             if self.prior is not None:
                 raise
@@ -134,6 +135,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.fit_ = fit
         self.prior_ = fit.prior
         return fit
+
+    def _is_wide(self, frame: pd.DataFrame, y: Any) -> bool:
+        """Tell whether three or more classes have so many coefficients that those are likely to separate them."""
+        log_odds = len(y.categories) - 1 if isinstance(y, pd.Categorical) and self.formula is None else 0
+        return log_odds > 1 and log_odds * frame.shape[1] > max(_MANY_COEFFICIENTS, len(frame) / 10)
 
 
 class BayesianRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
@@ -271,7 +277,8 @@ class BayesianClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         As in `BayesianRegressor`.
     prior : Prior, str or mapping, optional
         By default ``Weak()``. Where that has no posterior (collinear columns or too few rows), the default is
-        ``Ridge(penalty=1)``, as in ``LogisticRegression`` on standardised columns.
+        ``Ridge(penalty=1)``, as in ``LogisticRegression`` on standardised columns. So it is with no `formula` where
+        three or more classes have over 200 coefficients, and under ten rows for each.
         A prior that you name is never replaced.
     link : {"logit", "probit", "cloglog"}
         More than two classes need the logit.

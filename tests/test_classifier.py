@@ -84,3 +84,11 @@ def test_a_weight_of_zero_leaves_a_row_out_though_a_column_then_stops_varying():
     y = rng.logistic(size=80) < x[:, 0]
     weighted = BayesianClassifier().fit(x, y, sample_weight=1 - x[:, 1])
     np.testing.assert_allclose(weighted.predict_proba(x), BayesianClassifier().fit(x[2:], y[2:]).predict_proba(x))
+
+
+@pytest.mark.filterwarnings("ignore::bayesformula.ConvergenceWarning")
+def test_many_coefficients_for_few_rows_take_a_ridge_by_default():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(120, 51)), np.arange(120) % 5
+    assert BayesianClassifier(draws=20).fit(x, y).prior_ == priors.Ridge(1)
+    assert BayesianClassifier(draws=20).fit(x[:, :3], y).prior_ == priors.Weak()

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesformula.arrays import Floats
+from bayesformula.arrays import Floats, chunks
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.errors import BayesFormulaError
 from bayesformula.families.base import Rows
@@ -15,6 +15,7 @@ from bayesformula.families.links import of_probability
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import is_whole, require_form, require_values
 
+_CROWDED = 10  # levels for each row of an average level, beyond which the response is more like an identifier
 _MODERATE = 300.0  # a bound on log odds, below which sums of their exponentials are floats
 
 
@@ -50,6 +51,12 @@ class Categorical(RowwiseFamily):
             require_values(design, is_whole(design.y), "Categorical needs categories or whole numbers", remedy)
 
     def check(self, design: Design) -> None:
+        levels, rows = len(observed_categories(design)[0]), max(design.n, design.weights.sum())
+        if levels**2 > _CROWDED * rows:
+            raise BayesFormulaError(
+                f"{design.spec.response!r} has {levels} levels in {rows:.0f} rows, which is too many for each to have "
+                "its own coefficients. If it is an identifier, it is no response; otherwise merge the rare levels."
+            )
         if design.spec.offsets:
             raise BayesFormulaError(
                 f"Categorical takes no {design.spec.offsets[0]}: it would favour all levels over whichever is first. "
@@ -117,6 +124,19 @@ class _Categorical(OfCategories):
 
     def quantile(self, theta: Floats, eta: Floats, rows: Rows, probability: Floats) -> Floats:
         return np.asarray(self.values[(probability > self.cumulative(theta, eta)).sum(axis=0)])
+
+
+def mean_probabilities(design: Design, coefficients: Floats) -> Floats:
+    """Return each level's probability in each row, averaged over draws of a model that has no group terms."""
+    x, copies = np.unique(design.x(), axis=0, return_inverse=True)
+    size, p = len(coefficients), x.shape[1]
+    stacked = np.pad(coefficients, [(0, 0), (p, 0)]).reshape(size, -1, p).T.reshape(p, -1)
+    means = np.empty((len(x), len(design.spec.categories), 1))
+    for rows in chunks(len(x), 8 * stacked.shape[1], at_least=p):
+        odds = (x[rows] @ stacked).reshape(-1, means.shape[1], size)
+        odds -= odds.max(axis=1, keepdims=True)
+        means[rows] = np.exp(odds, out=odds) @ (1 / size / odds.sum(axis=1))[..., None]
+    return np.asarray(means[copies.ravel(), :, 0].T)
 
 
 class _Likelihood(CategoryLikelihood):

@@ -42,8 +42,8 @@ def require_several(design: Design, family: str) -> None:
         )
     if len(categories) > _MOST_CATEGORIES:
         raise BayesFormulaError(
-            f"{name!r} has {len(categories):,} categories, and {family} takes {_MOST_CATEGORIES}. Merge some, or use "
-            "a family for counts or measurements."
+            f"{name!r} has {len(categories):,} categories, and {family} takes {_MOST_CATEGORIES}. If it is an "
+            "identifier, it is no response. Otherwise merge some, or use a family for counts or measurements."
         )
 
 

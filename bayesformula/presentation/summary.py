@@ -200,7 +200,8 @@ def _further_columns(frame: pd.DataFrame, p: int) -> dict[str, list[Cell]]:
         # Without the mass at zero beside it, a small P(>0) would read as evidence of a negative coefficient.
         columns["P(=0)"] = [numbers.probability(1 - value, value in (0, 1)) for value in frame["p_nonzero"].iloc[:p]]
     if "df" in frame:
-        columns["df"] = [numbers.fixed(value, int(value < 100)) for value in frame["df"].iloc[:p]]
+        known = frame["df"].iloc[: len(frame) if frame["df"].iloc[p:].notna().any() else p]
+        columns["df"] = [numbers.fixed(value, int(value < 100)) for value in known]
     if "missing_information" in frame:
         columns["missing"] = [numbers.fixed(value, 2) for value in frame["missing_information"]]
     return columns

@@ -13,6 +13,7 @@ from bayesformula.arguments import tail_probability
 from bayesformula.arrays import Floats
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError, warn_of
+from bayesformula.families.categorical import mean_probabilities
 from bayesformula.families.gaussian.outcomes import CarriedBack, Inverse
 from bayesformula.families.links import IDENTITY, LOG
 from bayesformula.families.support import require_distribution
@@ -21,6 +22,8 @@ from bayesformula.model.responses import Groups, Responses, ResponsesOf, choice_
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.pooled import PooledResponses
 from bayesformula.posterior.predictor import COLUMNS, Predictor
+
+_FEW_CATEGORIES = 4  # up to which each one's shortcuts are quicker than one pass over the draws for them all
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -198,7 +201,11 @@ def _log_odds(categories: pd.Index, predictor: Predictor, responses: Responses) 
 
 
 def _probabilities(categories: pd.Index, predictor: Predictor, responses: Responses) -> pd.DataFrame:
-    table = np.array([predictor.means(responses.of_category(k)) for k in range(len(categories))])
+    spec = responses.design.spec
+    if len(spec.categories) > _FEW_CATEGORIES and not spec.groups and (drawn := predictor.by_draws):
+        table = mean_probabilities(responses.design, drawn.draws.coefficients)
+    else:
+        table = np.array([predictor.means(responses.of_category(k)) for k in range(len(categories))])
     table /= table.sum(axis=0)  # each category's small error is its own
     return pd.DataFrame(in_place(responses.design, table).T, result_index(responses.design), categories.tolist())
 

@@ -186,6 +186,13 @@ def test_separated_sets_have_a_posterior_unless_the_prior_is_too_heavy():
     fitted("y ~ x", SEPARATED.assign(y=list("abcd" * 3)), "jzs")
 
 
+def test_many_levels_are_predicted_in_one_pass_as_they_are_one_by_one():
+    data = DATA.assign(y=DATA["y"] + np.where(DATA["g"] % 2, "", " alone"))
+    fit, new = fitted(data=data, draws=400), data.iloc[[0, 1, 0, 2]].reset_index()
+    assert_allclose(fit.predict(new).stack(), fit.get_prediction(new).summary_frame()["mean"])
+    assert fit.predict(new[:0]).shape == (0, 6)
+
+
 def test_a_level_with_one_row_keeps_its_share():
     data = DATA.assign(y=DATA["y"].mask(DATA.index == 0, "airship"))
     assert fitted(data=data).predict()["airship"].sum() == pytest.approx(1, abs=4.5 / np.sqrt(1000))
@@ -200,6 +207,7 @@ def test_an_update_may_bring_a_level():
     [
         ({"formula": "x ~ f"}, "whole numbers"),
         ({"data": DATA.assign(y="bus")}, "'y' is 'bus' in every row"),
+        ({"data": DATA.assign(y=DATA.index // 2)}, "'y' has 75 levels in 150 rows.*identifier"),
         ({"formula": "y ~ f + offset(x)"}, "make it a predictor"),
         ({"prior": {"bus[x]": "ridge"}}, "without its level"),
         ({"prior": {"bike[x]": priors.Normal(sd=1)}}, r"bike\[x\]"),

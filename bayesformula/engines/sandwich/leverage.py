@@ -74,9 +74,9 @@ def free_coefficients(model: Model) -> tuple[Integers, sparse.csr_array]:
     matrix = np.eye(model.width)
     free = np.ones(model.width, bool)
     for name, predictor in model.further.items():
-        if predictor.centred:
+        if predictor.centre is not None:
             span = model.spec.span(name)
-            matrix[span.start, span] = -predictor.regressors.data.means
+            matrix[span.start, span] = -predictor.centre
             free[span.start] = False
     return np.flatnonzero(free), sparse.csr_array(matrix[:, free])
 

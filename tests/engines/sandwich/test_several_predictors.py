@@ -138,11 +138,12 @@ def test_the_rows_of_the_zeros_have_their_own_df_at_any_origin():
     assert_allclose(at_zero[ENDS], frame.loc[["zero[Intercept]"], ENDS], rtol=1e-4)
 
 
-def test_a_hurdle_has_the_errors_and_df_of_its_two_parts():
+@pytest.mark.parametrize("design", [BY_G, SURVEY])
+def test_a_hurdle_has_the_errors_and_df_of_its_two_parts(design):
     data = DATA.assign(spent=np.exp(DATA["y"]) * (DATA["visits"] > 0))
-    whole = blm("spent ~ d + x", data, family=families.Hurdle("gamma"), noise=BY_G).summary_frame()
-    zeros = blm("I(spent == 0) ~ d + x", data, family="binomial", noise=BY_G).summary_frame()
-    amounts = blm("spent ~ d + x", data[data["spent"] > 0], family="gamma", noise=BY_G).summary_frame()
+    whole = blm("spent ~ d + x", data, family=families.Hurdle("gamma"), noise=design).summary_frame()
+    zeros = blm("I(spent == 0) ~ d + x", data, family="binomial", noise=design).summary_frame()
+    amounts = blm("spent ~ d + x", data[data["spent"] > 0], family="gamma", noise=design).summary_frame()
     assert_allclose(whole.drop("dispersion"), pd.concat([amounts.drop("dispersion"), zeros]), rtol=1e-4)
 
 
