@@ -152,7 +152,7 @@ class LinearPredictor:
         if self.centred and not flat:
             raise BayesFormulaError(
                 f"The prior speaks of {row}, but the level of {self.name} is a parameter of the family. Name the "
-                f"slopes alone. A prior of σ goes in sigma=, and one of extra zeros in the fit's key 'zero[Intercept]'."
+                "slopes alone. A prior of σ goes in sigma=, and one of extra zeros in the fit's key 'zero[Intercept]'."
             )
         if self.proper and flat and design.spec.sampling is None:
             raise BayesFormulaError(

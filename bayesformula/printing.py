@@ -54,7 +54,8 @@ class Described:
 
 def heading(*priors: object) -> str:
     """Names priors in a frame's corner, briefly enough that pandas still prints all the columns."""
-    whole, families = ", ".join(map(str, priors)), dict.fromkeys(type(prior).__name__ for prior in priors)
+    whole = ", ".join(map(str, priors))
+    families = dict.fromkeys(getattr(prior, "in_brief", type(prior).__name__) for prior in priors)
     return f"under {whole if len(whole) <= 24 else ', '.join(families)}"
 
 

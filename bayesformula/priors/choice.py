@@ -62,6 +62,8 @@ class TermMapping(Prior):
 
     entries: tuple[tuple[tuple[str, ...], Prior], ...]
 
+    in_brief = "each formula's prior"  # as only the tests of several formulas print a mapping
+
     def __post_init__(self) -> None:
         for names, prior in self.entries:
             if not names or not all(isinstance(name, str) for name in names):

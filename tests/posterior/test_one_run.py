@@ -149,7 +149,8 @@ def test_a_weak_prior_cancels_in_a_test_against_an_offset():
     ],
 )
 def test_reweighted_draws_and_brief_runs_give_what_full_runs_do(formula, options, monkeypatch):
-    agrees_with_full_runs(blm(formula, responses(160), **options), monkeypatch)
+    fit = blm(formula, responses(160), **options)
+    agrees_with_full_runs(fit, monkeypatch, "partialjzs" if fit.model.further else None)  # log_sigma has its own prior
 
 
 def test_an_offset_in_place_of_a_slope_is_integrated_too(fits):

@@ -112,7 +112,8 @@ class Gaussian(Family):
         return replace(self, sigma=sigma)
 
     def stacked(self, design: Design) -> Family:
-        if others := [*(f"noise.{one}" for one in self.noise if one.stage == "correlation"), *design.spec.absorbed]:
+        others = [f"noise.{one}" for one in self.noise if one.stage == "correlation"]
+        if others := others or [f"the absorbed {name!r}" for name in design.spec.absorbed]:
             raise BayesFormulaError(
                 f"The terms of noise.Heteroscedastic take no prior and no test beside {others[0]}, since those need "
                 "independent rows and no absorbed factor. Keep the default prior, and compare() fits with and without "
