@@ -48,7 +48,7 @@ COLUMN_PRIORS = ("anova", "ridge", "studentt", "lasso", "horseshoe", "r2d2", "sp
 
 ERRORS: dict[str, Callable[[pd.DataFrame], Any]] = {
     "t": lambda data: noise.StudentT(),
-    "heteroscedastic": lambda data: noise.Heteroscedastic("~ d"),
+    "heteroscedastic": lambda data: noise.Heteroscedastic("~ d + f"),
     "spread by group": lambda data: noise.Heteroscedastic("~ x + (1 | g)"),
     "ar": lambda data: noise.AR(1, time="t", by="g"),
     "unstructured": lambda data: noise.Unstructured("t", "g"),

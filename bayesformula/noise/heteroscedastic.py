@@ -3,19 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
 from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.error_model import Spread
-from bayesformula.blocks.prior import BoundPrior, dense
+from bayesformula.blocks.prior import dense
 from bayesformula.blocks.variances import Variances
 from bayesformula.design import Design
 from bayesformula.design.levels import joint_codes
 from bayesformula.errors import BayesFormulaError
 from bayesformula.linear_predictor import LinearPredictor, SummaryRows
 from bayesformula.noise.base import ForNew, Noise
-from bayesformula.priors.base import Prior, Regressors
+from bayesformula.priors.base import Prior
+from bayesformula.priors.zellner import GPrior
 
 #: The name of the linear predictor of each row's log sd.
 LOG_SIGMA = "log_sigma"
@@ -23,8 +25,9 @@ LOG_SIGMA = "log_sigma"
 
 @dataclass(frozen=True, repr=False)
 class Heteroscedastic(Noise):
-    """log sdᵢ = log σ + (zᵢ − mean z)ᵀγ, where each γⱼ·sd(zⱼ) ~ N(0, 1).
+    """log sdᵢ = log σ + (zᵢ − mean z)ᵀγ, where γ ~ N(0, cov(z)⁻¹).
 
+    So one sd of a column changes log sd by about 1, and no coding of the columns changes the prior.
     σ is the sd at the mean of z. The summary's ``log_sigma[...]`` rows are γ. The formula may also have smooths, group
     terms and offsets, which add to log sdᵢ. A group sd there is HalfStudentT(3, 1) by default. Smooths and group terms
     need independent rows, so they cannot go with `AR`, `Unstructured` or `Covariance`.
@@ -37,6 +40,7 @@ class Heteroscedastic(Noise):
 
     formula: str
     stage = "spread"
+    slope_prior: ClassVar[Prior] = GPrior()
 
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str) or not self.formula.strip().startswith("~"):
@@ -48,7 +52,7 @@ class Heteroscedastic(Noise):
 
     @property
     def predictors(self) -> tuple[LinearPredictor, ...]:
-        return (LinearPredictor(LOG_SIGMA, self.formula, _StandardNormal(), centred=True, typical_sd=1.0),)
+        return (LinearPredictor(LOG_SIGMA, self.formula, self.slope_prior, centred=True, typical_sd=1.0),)
 
     def bind(self, design: Design) -> Spread:
         spread: Spread = self.for_new(design)(design)
@@ -61,19 +65,8 @@ class Heteroscedastic(Noise):
     def describe(self) -> str:
         return (
             f"The log of a row's sd is linear in {self.formula.strip()[1:].strip()}, and σ is the sd at the columns' "
-            "means. The change in log sd for one sd of each column has a N(0, 1) prior."
+            "means. Under the prior, one sd of a column changes log sd by about 1."
         )
-
-
-@dataclass(frozen=True, repr=False)
-class _StandardNormal(Prior):
-    """Each slope times the sd of its column is N(0, 1)."""
-
-    def __repr__(self) -> str:
-        return "Normal(sd=1) per sd of each column"
-
-    def bind(self, regressors: Regressors) -> BoundPrior:
-        return self.independent(regressors, regressors.slopes, regressors.slope_scales(True), scaled=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from scipy import linalg
 from bayesformula import families, noise, priors
 from bayesformula.arguments import made_with
 from bayesformula.arrays import Floats
-from bayesformula.blocks.prior import PriorBlock, dense
+from bayesformula.blocks.prior import BoundPrior, PriorBlock, dense
 from bayesformula.blocks.variances import Variances
 from bayesformula.design import Design
 from bayesformula.design.batches import Memory
@@ -128,11 +128,31 @@ class ZeroInflated(families.ZeroInflated):
 
 
 @dataclass(frozen=True, repr=False)
+class _StandardNormal(priors.Prior):
+    """Each slope times the sd of its column is N(0, 1)."""
+
+    def __repr__(self) -> str:
+        return "Normal(sd=1) per sd of each column"
+
+    def bind(self, regressors: Regressors) -> BoundPrior:
+        return self.independent(regressors, regressors.slopes, regressors.slope_scales(True), scaled=False)
+
+
+@dataclass(frozen=True, repr=False)
+class Heteroscedastic(noise.Heteroscedastic):
+    """The slopes of log σ are independent."""
+
+    slope_prior = _StandardNormal()
+
+
+@dataclass(frozen=True, repr=False)
 class Jeffreys(scales.Jeffreys):
     """p(σ²) ∝ 1/σ², also beside a ``gp()``."""
 
 
-_FORMER: dict[Any, Any] = {kind.__base__: kind for kind in (Weak, PartialJZS, Ridge, Group, ZeroInflated, Jeffreys)}
+_FORMER: dict[Any, Any] = {
+    kind.__base__: kind for kind in (Weak, PartialJZS, Ridge, Group, ZeroInflated, Heteroscedastic, Jeffreys)
+}
 
 #: By their names in a file.
 CLASSES: dict[str, Any] = {f"format_1.{kind.__name__}": kind for kind in _FORMER.values()}
@@ -152,11 +172,17 @@ def explicit(said: Record, design: Design) -> Record:
     keys = (grouping_key(term.grouping) for term in design.spec.groups)
     return {
         "family": family,
-        "noise": [replace(one, kind="CR1") if isinstance(one, noise.Clustered) else one for one in said["noise"]],
+        "noise": [_explicit_noise(one) for one in said["noise"]],
         "prior": _explicit_prior(prior, normal),
         "default_prior": Weak() if censored or not normal else None,
         "group_prior": {":".join(sorted(key)): _former(groups.get(key, priors.Group())) for key in keys},
     }
+
+
+def _explicit_noise(one: Any) -> Any:
+    if isinstance(one, noise.Clustered):
+        return replace(one, kind="CR1")
+    return _former(one) if type(one) in _FORMER else one
 
 
 def _explicit_prior(prior: priors.Prior, normal: bool) -> priors.Prior:

@@ -71,9 +71,13 @@ def gaussian_process(v):
 
 
 def zero_inflated(v):
-    at_means = v["zero[Intercept]"] + v["zero[z]"] * DATA["z"].mean()
+    z = DATA["z"].to_numpy()
+    gaps = z - np.median(z)
+    weights = 1 / np.maximum(1, np.abs(gaps) / min(gaps.max(), -gaps.min())) ** 2
+    at_means = v["zero[Intercept]"] + v["zero[z]"] * np.average(z, weights=weights)
+    sd = np.sqrt(np.cov(z, aweights=weights, ddof=0))
     of_dispersion = half_t(np.sqrt(v["dispersion"]), 3) - np.log(v["dispersion"]) / 2
-    return stats.logistic.logpdf(at_means) + weak({"x": v["zero[z]"] * X[:, 1].std() / X[:, 0].std()}) + of_dispersion
+    return stats.logistic.logpdf(at_means) + weak({"x": v["zero[z]"] * sd / X[:, 0].std()}) + of_dispersion
 
 
 CASES = {
