@@ -84,6 +84,18 @@ def _gamma(shape: float) -> Response:
     )
 
 
+def _uneven(family: Any, dispersion: Callable[[pd.DataFrame], Any], peer: str) -> Response:
+    """Draw gamma amounts with a dispersion for each row, or the counts of which those are the means."""
+
+    def draw(rng: Generator, eta: Array, rows: pd.DataFrame) -> dict[str, Any]:
+        scale = np.asarray(dispersion(rows)) * (1 if getattr(family, "variance", "") == "linear" else np.exp(eta))
+        y = rng.gamma(np.exp(eta) / scale, scale)
+        return {"y": y if isinstance(family, families.Gamma) else rng.poisson(y)}
+
+    fixed = (family.dispersion or "~ 1").replace("(1 | g)", "g")
+    return Response(family, draw, np.exp, f"glmmTMB(f, d, {peer}, dispformula = {fixed})")
+
+
 NORMAL = Response(None, lambda *given: {"y": _normal(*given)}, lambda eta: eta, "lm(f, d)", continuous=True)
 LOGGED = Response(None, lambda *given: {"y": np.exp(_normal(*given))}, lambda eta: eta, "lm(f, d)", "log(y)")
 LOGIT = Response("binomial", _binary(special.expit), special.expit, "glm(f, binomial, d)")
@@ -654,6 +666,55 @@ FRESH = [
     ),
     Scenario("Gamma, spread 1%, n 24", _gamma(1e4), 24, _with(), {"treated": 0.01, "x": 0.5}),
     Scenario("Gamma, skewed, n 40", _gamma(0.7), 40, _with(), {"treated": 1, "x": 0.5}),
+    Scenario(
+        "Dispersion, a level that is Poisson",
+        _uneven(families.NegativeBinomial(dispersion="~ treated"), lambda d: 1e-8 + 0.6 * d["treated"], "nbinom2"),
+        100,
+        _with(),
+        {"treated": 0.5, "x": 0.4},
+        base=1,
+        sets=40,
+    ),
+    Scenario(
+        "Dispersion, a level of one row",
+        _uneven(families.Gamma(dispersion="~ rare"), lambda d: 0.3, "Gamma('log')"),
+        40,
+        _with(rare=_first(1)),
+        {"rare": 1, "x": 0.5},
+        sets=40,
+    ),
+    Scenario(
+        "Dispersion along a skewed predictor",
+        _uneven(families.Gamma(dispersion="~ dose"), lambda d: 0.5 * np.exp(-0.4 * d["dose"]), "Gamma('log')"),
+        80,
+        _with(dose=lambda rng, n: rng.lognormal(size=n)),
+        {"treated": 0.5, "x": 0.4},
+        others={"log_dispersion[dose]": -0.4},
+        sets=40,
+    ),
+    Scenario(
+        "Dispersion 400 times as large in one arm",
+        _uneven(families.Gamma(dispersion="~ treated"), lambda d: 0.001 * 400.0 ** d["treated"], "Gamma('log')"),
+        40,
+        _with(),
+        {"treated": 0.5, "x": 0.4},
+        others={"log_dispersion[treated]": np.log(400)},
+        sets=40,
+    ),
+    Scenario(
+        "Dispersion in 15 groups, linear variance",
+        _uneven(
+            families.NegativeBinomial(dispersion="~ x + (1 | g)", variance="linear"),
+            lambda d: 2 * np.exp(0.5 * d["x"] + d["shock"]),
+            "nbinom1",
+        ),
+        240,
+        _with(_shocks(15, 1)),
+        {"treated": 0.5, "x": 0.4},
+        base=1.5,
+        others={"log_dispersion[x]": 0.5, "log_dispersion[sd(Intercept|g)]": 1},
+        sets=30,
+    ),
     Scenario("Beta, near zero, n 50", BETA, 50, _with(), {"treated": 0.6, "x": 0.3}, base=-2.5, sets=100),
     Scenario(
         "Ordinal, 7 categories, n 60",

@@ -31,6 +31,8 @@ _CUTS = ["cut[0|1]", "cut[1|2]", "cut[2|3]"]
 _INTERCEPTS = ["1[Intercept]", "2[Intercept]"]  # of the log odds of three categories
 _BOX = {"sigma": (0.3, 3.0)} | dict.fromkeys(_CUTS, (-2.5, 2.5))
 _BOX |= dict.fromkeys(["Intercept", *_INTERCEPTS], (-1.5, 1.5))
+_UNEVEN = "log_dispersion[w]"
+_W = np.linspace(0, 1, _ROWS)  # which the dispersion may follow
 
 #: From η and the parameters, the columns that the formula's left side reads.
 Response = Callable[[Floats, dict[str, float], Generator], dict[str, Floats]]
@@ -52,6 +54,8 @@ class Case:
             "dispersion": rng.standard_t(3) ** 2,
             "zero[Intercept]": rng.logistic(),
         }
+        if _UNEVEN in self.own:
+            drawn[_UNEVEN] = rng.normal(0, 2.5 / _W.std())
         return {name: drawn[name] for name in ["Intercept", *self.own]}
 
 
@@ -73,6 +77,20 @@ def _counts(eta: Floats, truth: dict[str, float], rng: Generator) -> dict[str, F
         mean = rng.gamma(1 / truth["dispersion"], mean * truth["dispersion"])
     kept = rng.logistic(size=len(eta)) > truth.get("zero[Intercept]", -np.inf)
     return {"y": 1.0 * rng.poisson(mean) * kept}
+
+
+def _linear_counts(eta: Floats, truth: dict[str, float], rng: Generator) -> dict[str, Floats]:
+    return _counts(eta, truth | {"dispersion": truth["dispersion"] / np.exp(eta)}, rng)
+
+
+def _uneven(family: families.Family, response: Response) -> Case:
+    """The log dispersion is linear in the centred column w."""
+
+    def uneven(eta: Floats, truth: dict[str, float], rng: Generator) -> dict[str, Floats]:
+        by_row = truth["dispersion"] * np.exp(truth[_UNEVEN] * (_W - _W.mean()))
+        return response(eta, truth | {"dispersion": by_row}, rng)
+
+    return Case(family, uneven, ["dispersion", _UNEVEN])
 
 
 def _amounts(eta: Floats, truth: dict[str, float], rng: Generator) -> dict[str, Floats]:
@@ -121,6 +139,12 @@ CASES = {
     ),
     "Gamma": Case(families.Gamma(), _amounts, ["dispersion"]),
     "Beta": Case(families.Beta(), _proportions, ["dispersion"]),
+    "NegativeBinomial, linear variance": Case(
+        families.NegativeBinomial(variance="linear"), _linear_counts, ["dispersion"]
+    ),
+    "NegativeBinomial, dispersion formula": _uneven(families.NegativeBinomial(dispersion="~ w"), _counts),
+    "Gamma, dispersion formula": _uneven(families.Gamma(dispersion="~ w"), _amounts),
+    "Beta, dispersion formula": _uneven(families.Beta(dispersion="~ w"), _proportions),
     "Ordinal": Case(families.Ordinal(), _ratings, _CUTS),
     "Ordinal, probit": Case(families.Ordinal("probit"), _probit_ratings, _CUTS),
     "Categorical": Case(families.Categorical(), _choices, _INTERCEPTS),
@@ -171,6 +195,7 @@ def _data_set(case: Case, terms: list[str], grouped: bool, rng: Generator) -> tu
     if case.own == _INTERCEPTS:
         eta, truth = _utilities(data, terms, grouped, rng)
         return data.assign(**case.response(eta, truth, rng)), truth
+    data["w"] = _W
     truth = case.parameters(rng) | {term: rng.normal(0, _SLOPE_SD) for term in terms}
     eta = truth.get("Intercept", 0.0) + sum(truth[term] * data[term].to_numpy() for term in terms)
     if grouped:

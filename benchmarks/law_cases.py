@@ -27,6 +27,9 @@ RESPONSES: dict[str, tuple[str, Any]] = {
     "zeros by group": ("y", families.ZeroInflated("poisson", zero="~ d + (1 | g)")),
     "gamma": ("y", "gamma"),
     "beta": ("y", "beta"),
+    "uneven counts": ("y", families.NegativeBinomial(dispersion="~ d", variance="linear")),
+    "uneven amounts": ("y", families.Gamma(dispersion="~ x + (1 | g)")),
+    "uneven shares": ("y", families.Beta(dispersion="~ x + d")),
     "ordinal": ("y", "ordinal"),
     "categorical": ("y", "categorical"),
     "quantile": ("y", families.Quantile(0.75)),
@@ -167,6 +170,8 @@ def _response(response: str, eta: np.ndarray, rng: Generator) -> dict[str, np.nd
         "ordinal": np.digitize(eta + rng.logistic(size=len(eta)), [-0.5, 0.5, 1.5]),
         "categorical": (np.outer(eta, [0, 1, -1]) + rng.gumbel(size=(len(eta), 3))).argmax(axis=1),
     }
+    by_name |= {"uneven counts": by_name["negative binomial"], "uneven amounts": by_name["gamma"]}
+    by_name["uneven shares"] = by_name["beta"]
     return {"y": by_name["zero-inflated" if response == "zeros by group" else response]}
 
 

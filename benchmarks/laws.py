@@ -203,7 +203,11 @@ def independent_data(case: Case, rng: Generator) -> tuple[Answers, Answers]:
 
 
 def _is_plain(case: Case) -> bool:
-    return not case.has("|", "s(", "gp(") and not case.absorbed and case.response != "zeros by group"
+    return (
+        not case.has("|", "s(", "gp(")
+        and not case.absorbed
+        and case.response not in ("zeros by group", "uneven amounts")
+    )
 
 
 def _counts_rows(case: Case) -> bool:
@@ -217,7 +221,7 @@ def _learns_no_knots(case: Case) -> bool:
     return not case.has("s(", "gp(") and case.noise != "covariance"
 
 
-_HAS_UNITS = (*NORMAL, "quantile", "gamma", "weibull", "censored lognormal", "censored gaussian")
+_HAS_UNITS = (*NORMAL, "quantile", "gamma", "uneven amounts", "weibull", "censored lognormal", "censored gaussian")
 _ON_DASK = (*NORMAL, "logit", "probit", "trials", "poisson", "negative binomial", "gamma", "beta")
 _PRECISIONS = (*NORMAL, "censored lognormal", "censored gaussian")
 

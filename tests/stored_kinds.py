@@ -112,6 +112,8 @@ KINDS = {
     "censored_robust": kind("censored(y, lower=0) ~ x", noise=[noise.StudentT(), noise.Heteroscedastic("~ z")]),
     "gamma": kind("positive ~ x", family="gamma"),
     "beta": kind("share ~ x", family="beta"),
+    "uneven_amounts": kind("positive ~ x", family=families.Gamma(dispersion="~ f + s(z, k=4) + (1 | g) + offset(w)")),
+    "uneven_shares": kind("share ~ x", family=families.Beta(dispersion="~ z"), noise=noise.Clustered("g", kind="CR1")),
     "weibull": kind("Surv(positive, event) ~ x", family="weibull"),
     "ordinal": kind("grade ~ x", family="ordinal"),
     "categorical": kind("f ~ x", family="categorical", prior={"c[x]": priors.Normal(sd=1)}),

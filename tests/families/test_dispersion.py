@@ -76,6 +76,15 @@ def test_an_unseen_level_of_the_dispersion_widens_intervals_and_leaves_the_mean(
     assert (frame["obs_ci_upper"] - frame["obs_ci_lower"]).is_monotonic_increasing
 
 
+def test_a_predictor_of_the_dispersion_alone_does_not_move_the_mean():
+    data, rng = table(100)
+    data["y"] = drawn(families.Gamma(), data["x"], 0.2, rng)
+    fit = blm("y ~ x", data, family=families.Gamma(dispersion="~ x + a"))
+    assert not fit.avg_comparisons("a").sample(20).any(axis=None)
+    assert "Only the dispersion follows a" in fit.avg_comparisons("a").summary().as_text()
+    assert "Only the dispersion" not in fit.avg_slopes("x").summary().as_text()
+
+
 @pytest.mark.parametrize(
     ("family", "fault", "remedy"),
     [

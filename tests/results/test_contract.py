@@ -99,6 +99,11 @@ KINDS = {
     "negative binomial": generalised("chains groups", "count", "negativebinomial", more="+ (1 | g)"),
     "gamma smooth": generalised("chains", "amount", "gamma", more="+ s(z, k=4)"),
     "beta": generalised("chains", "share", "beta"),
+    "uneven counts": generalised(
+        "chains groups", "count", families.NegativeBinomial(dispersion="~ s(z, k=4) + (1 | g)", variance="linear")
+    ),
+    "uneven amounts": generalised("chains imputed", "amount", families.Gamma(dispersion="~ z + f"), data=COMPLETED),
+    "uneven shares": generalised("sandwich", "share", families.Beta(dispersion="~ z"), noise=noise.Clustered("id")),
     "weibull": generalised("chains", "Surv(amount, event)", "weibull"),
     "ordinal": generalised("chains categories", "grade", "ordinal"),
     "categorical": generalised("chains categories unordered", "grade", "categorical"),

@@ -332,6 +332,11 @@ class Question:
         skewed = not self._linear or plan.comparison not in (None, DIFFERENCE)
         warn_of(notes := [*model.likelihood.prediction_notes(), *mean_notes(posterior, self._inverse)])
         cautions = [*(note.text for note in (*posterior.warnings, *notes)), *posterior.cautions()]
+        if model.family.dispersed is model.family and not self.part and self.named:
+            idle = [name for name in listed(self.named) if name not in model.spec.variables]
+            cautions += [
+                f"Only the dispersion follows {name}, and not the mean: try part='dispersion'." for name in idle
+            ]
         factors = frozenset(model.spec.column_levels)
         quantities = Pooled.of([one.quantities() for one in averagings])
         return Answer(quantities, title, measure, facts, neutral, skewed, cautions, factors)
