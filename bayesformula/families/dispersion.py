@@ -25,6 +25,7 @@ LOG_DISPERSION = "log_dispersion"
 
 _TYPICAL = 0.5  # a root of the dispersion, near its prior median
 _FURTHEST = 200.0  # of a log dispersion from zero, so that 1/dispersion and its square stay within the range of a float
+_LEAST = -28.0  # of one row's, below which round-off in a gamma or beta density would make false modes
 
 
 @dataclass(frozen=True, repr=False)
@@ -121,7 +122,7 @@ class Dispersed(Distribution):
         """Return the main predictor, and 1/dispersion, which broadcasts to (S, rows)."""
         if eta.ndim == 2:
             return eta, precision(theta)
-        return eta[0], precision_at(2 * theta[:, :1] + eta[1])
+        return eta[0], precision_at(2 * theta[:, :1] + eta[1], _LEAST)
 
     def of_part(self, name: str, theta: Floats, eta: Floats) -> tuple[Distribution | None, Floats, Floats]:
         return (None, theta, 1 / Dispersed.parts(self, theta, eta)[1]) if name == "dispersion" else (self, theta, eta)
@@ -170,9 +171,9 @@ def precision(theta: Floats) -> Floats:
     return precision_at(2 * theta[:, :1])
 
 
-def precision_at(log_dispersion: Floats) -> Floats:
+def precision_at(log_dispersion: Floats, least: float = -_FURTHEST) -> Floats:
     """Return 1/dispersion, kept within the range of a float."""
-    return np.exp(-np.clip(log_dispersion, -_FURTHEST, _FURTHEST))
+    return np.exp(-np.clip(log_dispersion, least, _FURTHEST))
 
 
 def require_spread(likelihood: RowwiseLikelihood) -> None:

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from bayesformula import BayesFormulaError, blm, families
+from bayesformula.design import build_design
 from bayesformula.families.logarithms import digamma, log_gamma, trigamma
 
 OF_SPREAD = ["heteroscedasticity", "level_spread", "predictor_spread"]
@@ -64,6 +65,15 @@ def test_a_level_of_tied_rows_leaves_the_posterior_proper():
     row = blm("y ~ a", data, family=families.Gamma(dispersion="~ a")).summary_frame().loc["log_dispersion[a[T.q]]"]
     variance = 2.5**2 / (1 + (data["a"] == "q").var(ddof=0))
     assert (row["mean"], row["sd"]) == pytest.approx((-variance, np.sqrt(variance)), rel=0.15)
+
+
+@pytest.mark.parametrize("family", [families.Gamma(dispersion="~ x"), families.Beta(dispersion="~ x")])
+def test_round_off_makes_no_false_peak_where_a_row_is_fitted_exactly(family):
+    """As the dispersion falls, such a row's log density grows only by half its logarithm."""
+    design = build_design("y ~ 1", {"y": [0.3, 0.6], "x": [0, 1]}, further=family.formulas)
+    logs = -np.linspace(0, 150, 3000)[:, None] * np.ones(2)
+    eta = np.stack([family.link_function.link(design.y) + 0 * logs, logs])
+    assert np.all(family.distribution(design).log_density(np.zeros((3000, 1)), eta, slice(None)) < 2 - logs / 2)
 
 
 def test_an_unseen_level_of_the_dispersion_widens_intervals_and_leaves_the_mean():
