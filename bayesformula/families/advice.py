@@ -37,7 +37,10 @@ def finding(statistic: str, failure: Failure) -> str:
     high, low = {
         "skewness": ("The residuals are skewed to the right.", "The residuals are skewed to the left."),
         "kurtosis": ("The residuals have heavy tails.", "The residuals have light tails."),
-        "outlier": ("Some row lies further out than the model expects.", "No row lies as far out as expected."),
+        "outlier": (
+            "Some row lies further out than the model expects.",
+            "No row lies as far out as the model expects.",
+        ),
         "heteroscedasticity": (
             "The spread grows with the fitted values faster than the family allows.",
             "The spread grows with the fitted values less than the family expects.",
@@ -67,8 +70,12 @@ def check_notes(design: Design, errors: ErrorModel, failures: Mapping[str, Failu
     """Return a note for each failure."""
     if not failures:
         return {}
-    notes = _Notes(design, errors, failures)
-    return {name: _feasible(getattr(notes, name)(failure), design, errors) for name, failure in failures.items()}
+    remedies = _Remedies(design, errors, failures)
+    found = {name: finding(name, failure) for name, failure in failures.items()}
+    if trend := failures.get("heteroscedasticity"):  # where the model expects none
+        found["heteroscedasticity"] = f"The spread {'grows' if trend.too_high else 'shrinks'} with the fitted values."
+    notes = {name: f"{found[name]} {getattr(remedies, name)(failure)}" for name, failure in failures.items()}
+    return {name: _feasible(note, design, errors) for name, note in notes.items()}
 
 
 def _feasible(note: str, design: Design, errors: ErrorModel) -> str:
@@ -79,12 +86,12 @@ def _feasible(note: str, design: Design, errors: ErrorModel) -> str:
     return f"{note} Another family may need noise= left out." if modelled and "family=" in note else note
 
 
-class _Notes:
-    """It has a method for each statistic."""
+class _Remedies:
+    """It has a method for each statistic, which says what to try."""
 
     def __init__(self, design: Design, errors: ErrorModel, failures: Mapping[str, Failure]) -> None:
         self._errors = errors
-        self._grouped = bool(design.spec.groups)
+        self._spec = design.spec
         self._correlated = errors.correlation.series is not None
         self._response = response_advice("log(y)" if design.spec.left.logged else design.spec.response, design.y)
         self._failures = failures
@@ -96,61 +103,52 @@ class _Notes:
             remedy = "Look for a ceiling, a missing term, or a transform that went too far."
         if self._errors.tails.heavy:
             remedy += " Under t errors, the fit does not estimate the mean of skewed data."
-        return f"The residuals are skewed to the {'right' if failure.too_high else 'left'}. {remedy}"
+        return remedy
 
     def kurtosis(self, failure: Failure) -> str:
-        if failure.too_high:
-            return f"The residuals have heavy tails. {self._for_tails()}"
-        if self._response.binary:
-            return f"The residuals have light tails. {self._response.rescale}"
-        return "The residuals have light tails. Look for a missing factor, or a bounded or rounded response."
+        if failure.too_high or self._response.binary:
+            return self._for_tails()
+        return "Look for a missing factor, or a bounded or rounded response."
 
     def outlier(self, failure: Failure) -> str:
         if failure.too_high:
-            return f"Some row lies further out than the model expects. Check it. {self._for_tails()}"
-        return "No row lies as far out as the model expects. Look for a bounded response, or a sigma set too high."
+            return f"Check it. {self._for_tails()}"
+        return "Look for a bounded response, or a sigma set too high."
 
     def heteroscedasticity(self, failure: Failure) -> str:
-        finding = f"The spread {'grows' if failure.too_high else 'shrinks'} with the fitted values."
+        if self._response.binary:
+            return self._response.rescale
         remedy = "Try noise=noise.Heteroscedastic('~ x') with the predictor that it follows."
         if self._errors.spread.size:
             remedy = "Try other terms in the formula of noise.Heteroscedastic."
-        if self._response.binary:
-            return f"{finding} {self._response.rescale}"
-        if failure.too_high:
-            return f"{finding} {remedy} {self._response.rescale}"
-        return f"{finding} {remedy}"
+        return f"{remedy} {self._response.rescale}" if failure.too_high else remedy
 
     def autocorrelation(self, failure: Failure) -> str:
         remedy = self._for_series("by= if there are several series")
-        if failure.too_high and not self._grouped and not self._correlated:
+        if failure.too_high and not self._spec.groups and not self._correlated:
             remedy += " For rows in groups, try (1 | group)."
-        return f"Neighbouring rows have {_likeness(failure)} residuals. {remedy}"
+        return remedy
 
     def curvature(self, failure: Failure) -> str:
-        finding = f"The residuals curve against {failure.place}."
         if failure.place != FITTED:
-            return f"{finding} Try a transform of it, or in its place a smooth, s(x), which learns the shape."
-        return f"{finding} Try an interaction, a curve in a predictor or another scale. {self._response.rescale}"
+            return "Try a transform of it, or in its place a smooth, s(x), which learns the shape."
+        return f"Try an interaction, a curve in a predictor or another scale. {self._response.rescale}"
 
     def seasonality(self, failure: Failure) -> str:
-        finding = f"Rows {failure.place} apart have similar residuals."
         # Correlation between neighbours carries over to the next few lags.
         if "autocorrelation" in self._failures and int(failure.place) <= 3:
-            return f"{finding} That may follow from the autocorrelation, so mend that first."
-        return f"{finding} Add a factor for the season, or a group term for a unit that recurs at that interval."
+            return "That may follow from the autocorrelation, so mend that first."
+        return "Add a factor for the season, or a group term for a unit that recurs at that interval."
 
     def autocorrelation_within(self, failure: Failure) -> str:
-        remedy = self._for_series("by= naming the column of the series")
-        return f"Successive rows of one level of {failure.place} have {_likeness(failure)} residuals. {remedy}"
+        return self._for_series("by= naming the column of the series")
 
     def level_spread(self, failure: Failure) -> str:
-        remedy = f"Try noise=noise.Heteroscedastic({f'~ {failure.place}'!r})."
         if self._response.binary:
-            remedy = self._response.rescale
-        elif self._errors.spread.size:
-            remedy = "Add it to the formula of noise.Heteroscedastic."
-        return f"The spread differs between the levels of {failure.place}. {remedy}"
+            return self._response.rescale
+        if self._errors.spread.size:
+            return "Add it to the formula of noise.Heteroscedastic."
+        return f"Try noise=noise.Heteroscedastic({f'~ {self._spec.source(failure.place)}'!r})."
 
     def _for_tails(self) -> str:
         if self._response.binary:
@@ -170,10 +168,6 @@ class _Notes:
         if not self._correlated:
             return f"For rows in time order, try noise=noise.AR(), with {by}."
         return self._errors.correlation.advice
-
-
-def _likeness(failure: Failure) -> str:
-    return "similar" if failure.too_high else "opposite"
 
 
 # The remedies that suit a response, judged from its values and its name

@@ -90,8 +90,7 @@ class _Beta(Dispersed):
         log_beta = log_gamma(a) + log_gamma(b) - log_gamma(total)
         return np.asarray((a - 1) * log_y + (b - 1) * log_rest - log_beta)
 
-    def slopes_and_bends(self, eta: Floats, precisions: Floats, rows: Rows, bends: int) -> list[Floats]:
-        total = precisions
+    def slopes_and_bends(self, eta: Floats, total: Floats, rows: Rows, bends: int) -> list[Floats]:
         a, b = _shapes(eta, total)
         log_y, log_rest = self._logs[:, rows]
         in_a, in_b = log_y - digamma(a), log_rest - digamma(b)

@@ -128,7 +128,7 @@ class Dispersed(Distribution):
         return (None, theta, 1 / Dispersed.parts(self, theta, eta)[1]) if name == "dispersion" else (self, theta, eta)
 
     @abstractmethod
-    def slopes_and_bends(self, eta: Floats, precisions: Floats, rows: Rows, bends: int) -> list[Floats]:
+    def slopes_and_bends(self, eta: Floats, precision: Floats, rows: Rows, bends: int, /) -> list[Floats]:
         """Return ∂/∂η and ∂/∂s of the log density, and then the first 0, 1 or 3 of −∂²/∂η², −∂²/∂η∂s and −∂²/∂s²."""
 
     def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:

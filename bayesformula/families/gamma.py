@@ -78,8 +78,7 @@ class _Gamma(Dispersed):
         constant = shape * (np.log(shape) - 1) - log_gamma(shape)
         return np.asarray(shape * (z - np.expm1(z)) + constant - self._log_y[rows])
 
-    def slopes_and_bends(self, eta: Floats, precisions: Floats, rows: Rows, bends: int) -> list[Floats]:
-        shape = precisions
+    def slopes_and_bends(self, eta: Floats, shape: Floats, rows: Rows, bends: int) -> list[Floats]:
         z = self._log_y[rows] - eta
         excess = np.expm1(z)
         score = shape * excess

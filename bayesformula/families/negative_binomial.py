@@ -135,9 +135,8 @@ class _NegativeBinomial(Dispersed):
         of_means = eta @ totals - logs @ totals - shape[:, 0] * (logs @ copies)
         return np.asarray(np.fmax(of_means, -np.inf) + constants @ self._tallies(rows))  # μ may overflow
 
-    def slopes_and_bends(self, eta: Floats, precisions: Floats, rows: Rows, bends: int) -> list[Floats]:
+    def slopes_and_bends(self, eta: Floats, shape: Floats, rows: Rows, bends: int) -> list[Floats]:
         """They are found in η and −log r. Under a linear variance −log r = s − η, and the chain rule gives the rest."""
-        shape = precisions
         score, logs = self._score_and_logs(shape, eta, rows)
         in_log = score + shape * (logs - self._by_row(_digamma_rise, shape, rows))
         if not bends:

@@ -72,7 +72,7 @@ def test_round_off_makes_no_false_peak_where_a_row_is_fitted_exactly(family):
     """As the dispersion falls, such a row's log density grows only by half its logarithm."""
     design = build_design("y ~ 1", {"y": [0.3, 0.6], "x": [0, 1]}, further=family.formulas)
     logs = -np.linspace(0, 150, 3000)[:, None] * np.ones(2)
-    eta = np.stack([family.link_function.link(design.y) + 0 * logs, logs])
+    eta = np.stack([family.link_function.of_mean(design.y) + 0 * logs, logs])
     assert np.all(family.distribution(design).log_density(np.zeros((3000, 1)), eta, slice(None)) < 2 - logs / 2)
 
 
