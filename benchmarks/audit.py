@@ -79,8 +79,9 @@ def _quantities(scenario: Scenario, whole: pd.DataFrame, seen: pd.DataFrame, rng
         return
 
     name = compared(scenario)
+    every = seen if fit.model.design.counts.uninformative else None  # with the levels that have only zeros
     if name != "none":
-        average = fit.avg_predictions() if name == "population" else fit.avg_comparisons(name)
+        average = fit.avg_predictions() if name == "population" else fit.avg_comparisons(name, data=every)
         ends = average.summary_frame()[["median", "lower", "upper"]].to_numpy()[0]
         yield "average", "average", _true_average(scenario, whole, name), *ends
     if " | " in scenario.formula and "noise" in scenario.options:  # a sandwich gives absorbed effects no variance
@@ -88,7 +89,8 @@ def _quantities(scenario: Scenario, whole: pd.DataFrame, seen: pd.DataFrame, rng
     new = whole[predicted]
     table = fit.get_prediction(seen[predicted]).summary_frame().assign(truth=response.mean(scenario.eta(new)))
     for row, one in enumerate(table[["truth", "mean", "mean_ci_lower", "mean_ci_upper"]].to_numpy(), 1):
-        yield "means", f"row {row}", *one
+        if one[-1]:  # a level with only zeros predicts 0, with no interval
+            yield "means", f"row {row}", *one
     if response.continuous:
         errors = scenario.draw(rng).loc[new.index].filter(["error"])
         table["truth"] = response.draw(rng, scenario.eta(new), errors)["y"]

@@ -280,6 +280,25 @@ def _panel(rng: Generator, n: int) -> dict[str, Any]:
     return {"g": g, "year": year, "x": x, "error": error}
 
 
+def _firms(periods: int, plants: int = 0, treated: float = 0.5) -> Columns:
+    """x goes with each firm's effect. The second factor is the period, or else one of some `plants` at random."""
+
+    def columns(rng: Generator, n: int) -> dict[str, Any]:
+        g, second = np.divmod(np.arange(n), periods)
+        second = rng.integers(plants, size=n) if plants else second
+        hidden = rng.normal(0, 0.7, g.max() + 1)[g] + rng.normal(0, 0.3, second.max() + 1)[second]
+        return {
+            "g": [f"g{level}" for level in g],
+            "second": [f"s{level}" for level in second],
+            "x": hidden / 2 + rng.normal(size=n),
+            "treated": 1 * (rng.random(n) < treated),
+            "hidden": hidden,
+            "error": rng.normal(size=n),
+        }
+
+    return columns
+
+
 def _unequal_spread(rng: Generator, n: int) -> dict[str, Any]:
     x = rng.lognormal(0, 1, n)
     return {"x": x, "error": np.sqrt(1 + x) * rng.normal(size=n)}
@@ -531,6 +550,19 @@ TUNED = [
     _imputed("Gaps in x, within 40 firms", NORMAL, _levels(40, 2), {"x": 1}, "| g"),
     _imputed("Gaps in x, beside 30 idle columns", NORMAL, _with(_many(30)), {"x": 1}),
     _imputed("Gaps in x, a site without it and a copy", NORMAL, _with(), {"x": 1}, observed=_one_site_without_x),
+    Scenario("Poisson panel, 60 × 2, few events", POISSON, 120, _firms(2), {"x": 0.5}, "| g", base=-1),
+    Scenario("Poisson panel, 30 × 6", POISSON, 180, _firms(6), {"x": 0.5}, "| g + second", base=0.5),
+    Scenario("Poisson panel, 5% treated", POISSON, 240, _firms(6, treated=0.05), {"treated": 1}, "| g + second", -1),
+    Scenario("Poisson panel, 80 workers in 25 plants", POISSON, 320, _firms(4, 25), {"x": 0.5}, "| g + second"),
+    _clustered(
+        "Poisson panel, 30 × 6, overdispersed",
+        SHOCKED_COUNTS._replace(mean=None),
+        _firms(6),
+        {"x": 0.5},
+        terms="| g + second",
+        rows=180,
+        base=1,
+    ),
     _quantile("n 50", 0.5, 50, _with()),
     _quantile("n 100", 0.9, 100, _with()),
     _quantile("n 200, t₂ errors", 0.95, 200, _with(), stats.t(2)),

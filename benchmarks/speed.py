@@ -29,7 +29,7 @@ from timing import PEERS, checked_seconds, in_r, last_line, seconds
 from workloads import WORKLOADS
 
 import bayesformula
-from bayesformula import blm, bma
+from bayesformula import blm, bma, noise
 
 SAMPLERS = {"Bambi", "rstanarm"}  # which are compared by effective draws per second
 LEAST_R_SECONDS = 0.1  # A real model's peer counts as taking at least so long, since nobody notices less.
@@ -47,6 +47,9 @@ CONTESTS = {
     "small": Contest("statsmodels", 2),
     "large": Contest("pyfixest", 3),
     "absorbed": Contest("pyfixest", 1.5),
+    "poisson_panel": Contest("pyfixest", 0.5, {"family": "poisson"}),
+    "poisson_large": Contest("pyfixest", 0.5, {"family": "poisson"}),
+    "poisson_clustered": Contest("pyfixest", 0.5, {"family": "poisson", "noise": noise.Clustered("firm")}),
     "subsets": Contest("BMS", 40, {}, "bms(rev(data), mcmc = 'enumerate', g = 'UIP', user.int = FALSE)"),
     "crossed": Contest("lme4", 2, {}, "lmer({}, data)"),
     "maximal": Contest("lme4", 1, {}, "lmer({}, data)"),
@@ -144,7 +147,7 @@ def real_rows(names: Sequence[str], setting: Setting) -> Iterator[list[str]]:
 
 
 def our_figure(name: str, seed: int, rate: bool = False) -> tuple[float, bool]:
-    """Time an exact fit with its printed summary, or a sampled one with its table, which has the diagnostics.
+    """Time an exact fit or a panel with its printed summary, and any other with its table, which has the diagnostics.
 
     With `rate` the figure is the least bulk ESS per second.
     """
@@ -156,7 +159,8 @@ def our_figure(name: str, seed: int, rate: bool = False) -> tuple[float, bool]:
             results.append(str(bma(formula, data, "gprior").summary()))
         else:
             fit = blm(formula, data, seed=seed, progress=False, **CONTESTS[name].options)
-            results.append(str(fit.summary()) if fit.method == "exact" else fit.summary_frame())
+            printed = fit.method == "exact" or CONTESTS[name].peer == "pyfixest"
+            results.append(str(fit.summary()) if printed else fit.summary_frame())
 
     taken, passed = checked_seconds(call)
     return results[-1]["ess_bulk"].min() / taken if rate else taken, passed

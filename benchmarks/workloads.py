@@ -139,6 +139,17 @@ def absorbed(seed: int = 0) -> tuple[str, pd.DataFrame]:
     return f"y ~ {terms(5)} | s + i", ratings(1_000_000, 5, 50_000, 1000, seed)
 
 
+def counts(n: int, p: int, firms: int, years: int, seed: int = 0) -> tuple[str, pd.DataFrame]:
+    """Counts with an effect for each firm and year. A complete panel has text labels, and any other random cells."""
+    rng = np.random.default_rng([11, seed])
+    data = numeric(rng, n, p)
+    complete = n == firms * years
+    firm, year = np.divmod(np.arange(n), years) if complete else rng.integers([firms, years], size=(n, 2)).T
+    eta = data.to_numpy() @ np.resize([0.3, -0.2], p) + rng.normal(size=firms)[firm] + rng.normal(0, 0.3, years)[year]
+    data = data.assign(firm=firm, year=year, y=rng.poisson(np.exp(eta)))
+    return f"y ~ {terms(p)} | firm + year", data.astype({"firm": str, "year": str}) if complete else data
+
+
 WORKLOADS = {
     "small": partial(factor_model, 1000, 5, 8),
     "large": partial(factor_model, 1_000_000, 20, 50),
@@ -153,5 +164,8 @@ WORKLOADS = {
     "crossed": crossed,
     "maximal": maximal,
     "absorbed": absorbed,
+    "poisson_panel": partial(counts, 20_000, 2, 500, 40),
+    "poisson_large": partial(counts, 1_000_000, 5, 50_000, 1000),
+    "poisson_clustered": partial(counts, 1_000_000, 5, 50_000, 1000),
     "smooth": smooth,
 }

@@ -13,11 +13,13 @@ import pandas as pd
 FAMILIES = {"robust": "t", "grouped": "gaussian", "logistic": "bernoulli"}
 
 
-def pyfixest_seconds(formula: str, data: pd.DataFrame) -> float:
+def pyfixest_seconds(formula: str, data: pd.DataFrame, workload: str) -> float:
     import pyfixest
 
+    fit = pyfixest.fepois if workload.startswith("poisson") else pyfixest.feols
+    vcov = {"CRV1": "firm"} if workload.endswith("clustered") else "iid"
     start = time.perf_counter()
-    pyfixest.feols(formula.replace("+ g", "| g"), data, vcov="iid").summary()
+    fit(formula.replace("+ g", "| g"), data, vcov=vcov).summary()
     return time.perf_counter() - start
 
 
@@ -39,7 +41,7 @@ if __name__ == "__main__":
     if not all(map(find_spec, ["bambi", "nutpie"] if workload in FAMILIES else ["pyfixest"])):
         sys.exit(3)
     figures = [
-        bambi_rate(formula, data, FAMILIES[workload], seed) if workload in FAMILIES else pyfixest_seconds(formula, data)
+        bambi_rate(formula, data, FAMILIES[workload], seed) if workload in FAMILIES else pyfixest_seconds(formula, data, workload)
         for seed, data in enumerate(map(pd.read_parquet, [paths[0], *paths]))
     ]
     print(*figures[1:])  # the first run fills the compiler's cache

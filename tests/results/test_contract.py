@@ -89,6 +89,7 @@ KINDS = {
     "unstructured": kind("chains flat", noise=noise.Unstructured("visit", "id")),
     "by term": kind("chains", prior={"x": stats.halfnorm(scale=3), "f": priors.Normal(sd=2)}),
     "absorbed": kind("exact flat absorbed", "| g"),
+    "absorbed counts": generalised("chains flat absorbed", "count", "poisson", more="| g"),
     "clustered": kind("sandwich", noise=noise.Clustered("id")),
     "imputed": kind("imputed", data=COMPLETED),
     "average": Kind(partial(bma, "y ~ x + f", DATA), {"average", "selects"}),
