@@ -9,6 +9,7 @@ depends on the data alone and so leaves every posterior as it is.
 
 import argparse
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -44,6 +45,7 @@ class Case:
     response: Response
     own: list[str] = field(default_factory=list)  # the family's rows in a summary
     left: str = "y"
+    absorbed: str = ""  # factors whose effects are normal, though the fit takes them as flat
 
     def parameters(self, rng: Generator) -> dict[str, float]:
         if self.own == _CUTS:
@@ -132,6 +134,8 @@ CASES = {
     "Binomial, probit, 4 trials": Case(families.Binomial("probit"), _probit_of_four, left="cbind(y, 4 - y)"),
     "Binomial, cloglog": Case(families.Binomial("cloglog"), _cloglog),
     "Poisson": Case(families.Poisson(), _counts),
+    "Poisson, one absorbed factor": Case(families.Poisson(), _counts, absorbed="g"),
+    "Poisson, two absorbed factors": Case(families.Poisson(), _counts, absorbed="g + t"),
     "NegativeBinomial": Case(families.NegativeBinomial(), _counts, ["dispersion"]),
     "ZeroInflated Poisson": Case(families.ZeroInflated(families.Poisson()), _counts, ["zero[Intercept]"]),
     "ZeroInflated NegativeBinomial": Case(
@@ -171,9 +175,8 @@ def check(case: Case, grouped: bool, size: int, rng: Generator, slope_sd: float 
         if not set(case.own) <= set(fits[0].summary_frame().index):  # a category that no row has
             continue
         inside = [_inside_box(fit) for fit in fits]
-        evidence = [
-            fit.log_marginal_likelihood + np.log(len(some) + 0.5) for fit, some in zip(fits, inside, strict=True)
-        ]
+        logs = [0, fits[1].bayes_factor(drop="b").log] if case.absorbed else [f.log_marginal_likelihood for f in fits]
+        evidence = logs + np.log([len(some) + 0.5 for some in inside])
         surprises.append(special.expit(evidence[1] - evidence[0]) - larger)
         ranks.append(_ranks(inside[larger], truth, data, rng))
         methods |= {fit.method for fit in fits}
@@ -201,6 +204,10 @@ def _data_set(case: Case, terms: list[str], grouped: bool, rng: Generator) -> tu
     if grouped:
         truth["sd(Intercept|g)"] = abs(rng.normal(0, _GROUP_SCALE))
         eta += rng.normal(0, truth["sd(Intercept|g)"], _LEVELS)[data["g"]]
+    if case.absorbed:
+        data["t"] = np.arange(_ROWS) // _LEVELS
+        del truth["Intercept"]
+        eta += sum(rng.normal(size=_LEVELS)[data[one]] for one in case.absorbed.split(" + "))
     return data.assign(**case.response(eta, truth, rng)), truth
 
 
@@ -219,12 +226,13 @@ def _utilities(data: pd.DataFrame, terms: list[str], grouped: bool, rng: Generat
 
 
 def _fit(case: Case, terms: str, grouped: bool, data: pd.DataFrame, slope_sd: float, rng: Generator) -> Fit:
-    formula = f"{case.left} ~ {terms}"
+    formula = f"{case.left} ~ {terms}" + (case.absorbed and f" | {case.absorbed}")
     options = {"family": case.family, "draws": _DRAWS, "seed": int(rng.integers(2**32))}
     if grouped:
         formula += " + (1 | g)"
         options["group_prior"] = priors.HalfNormal(_GROUP_SCALE)
     with short_runs():
+        warnings.filterwarnings("ignore", ".*separation")  # which the prior that made the data allows for
         return blm(formula, data, priors.Normal(sd=slope_sd), **options)
 
 
@@ -256,7 +264,7 @@ def main() -> int:
     parser.add_argument("--only", default="", help="run the models whose name contains this")
     options = parser.parse_args()
     rows = {name: (case, False, 2 * options.size) for name, case in CASES.items()}
-    rows |= {f"{name}, (1 | g)": (case, True, options.size) for name, case in CASES.items()}
+    rows |= {f"{name}, (1 | g)": (case, True, options.size) for name, case in CASES.items() if not case.absorbed}
     names = [name for name in rows if options.only in name]
     return int(not print_table("Families", names, lambda name: check(*rows[name], generator(name, options.seed))))
 

@@ -41,7 +41,9 @@ if __name__ == "__main__":
     if not all(map(find_spec, ["bambi", "nutpie"] if workload in FAMILIES else ["pyfixest"])):
         sys.exit(3)
     figures = [
-        bambi_rate(formula, data, FAMILIES[workload], seed) if workload in FAMILIES else pyfixest_seconds(formula, data, workload)
+        bambi_rate(formula, data, FAMILIES[workload], seed)
+        if workload in FAMILIES
+        else pyfixest_seconds(formula, data, workload)
         for seed, data in enumerate(map(pd.read_parquet, [paths[0], *paths]))
     ]
     print(*figures[1:])  # the first run fills the compiler's cache
