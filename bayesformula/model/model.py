@@ -29,7 +29,7 @@ from bayesformula.model.absorbed import WithinStatistics, informative, refuse_ex
 from bayesformula.model.combinations import refuse_combinations
 from bayesformula.model.doubts import formula_notes
 from bayesformula.model.groups import bind_group, differing_groupings, grouping_key
-from bayesformula.model.panel import profile_of, separation
+from bayesformula.model.panel import panel_notes, profile_of, separation
 from bayesformula.noise.sampling import Sampling
 from bayesformula.numerics.profile import Profile
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
@@ -305,10 +305,7 @@ class Model:
     def notes(self) -> list[Note]:
         """What must be said of the formula on these rows."""
         notes = formula_notes(self.design, self.family)
-        listed = np.eye(len(self.spec.names), self.spec.listed)
-        if self.design.in_memory and self.profile and (cause := separation(self.profile, self.design, listed)):
-            notes.append(Note(f"{cause} Only the prior bounds its size. Leave out that term and those rows."))
-        return notes
+        return [*notes, *panel_notes(self.profile, self.design)] if self.design.in_memory and self.profile else notes
 
     # Related models
 

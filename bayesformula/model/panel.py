@@ -1,16 +1,18 @@
 """Absorbed factors under `Poisson`: their fit, and the checks for separation and for overdispersion."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from bayesformula.arrays import Floats
 from bayesformula.design import Design
-from bayesformula.errors import quoted
+from bayesformula.errors import Note, quoted
 from bayesformula.model.absorbed import WithinStatistics
 from bayesformula.numerics.profile import Panel, Profile
 
 _WIDE = 10.0  # the sd of a column's share of η, under a prior that only keeps the search finite
+_MOST_PAIRS = 1.5  # of levels, over n^1.5. The bias in sds grows with that, and is then up to a half.
 _OVERDISPERSED = 1.25  # times the Poisson variance, at which 95% intervals cover 92%
 _SURE = 3.0  # sds of the statistic for that
 _SPARSE = 10  # the count of a level below which the draws of its effect would inflate the Pearson residuals
@@ -39,6 +41,19 @@ def separation(profile: Profile, design: Design, directions: Floats) -> str | No
         f"Beside the absorbed factors, {names} can predict the zeros of rows {quoted(design.index[rows])} perfectly "
         "(separation), so the likelihood keeps rising as a coefficient grows."
     )
+
+
+def panel_notes(profile: Profile, design: Design) -> Iterator[Note]:
+    """Warn of separation, and of two factors that both have many small levels."""
+    spec = design.spec
+    if cause := separation(profile, design, np.eye(len(spec.names), spec.listed)):
+        yield Note(f"{cause} Only the prior bounds its size. Leave out that term and those rows.")
+    first, *others = spec.absorbed_sizes
+    if spec.names and first * sum(others) > _MOST_PAIRS * design.weights.sum() ** 1.5:
+        yield Note(
+            f"Two of the absorbed {quoted(spec.absorbed)} both have many small levels. That can bias the slopes by a "
+            "standard deviation or more, as it does maximum likelihood. Merge small levels, or absorb only one factor."
+        )
 
 
 def overdispersion(profile: Profile) -> list[str]:

@@ -2,7 +2,7 @@
 
 A flat effect of one factor integrates out exactly. Given the rest, exp(α) is gamma with the level's count as its shape,
 and what remains is multinomial, which is also the maximum over that effect. The other factors are maximised over too.
-Integrating them would add −½·log|DᵀWD|, which biases β where two factors both have many sparse levels.
+Integrating them would add −½·log|DᵀWD|, which doubles the bias of β where two factors both have small levels.
 
 With W = diag(μ), the best effects follow β as −Γ, for Γ = (DᵀWD)⁻DᵀWX. So the profile has the gradient X̃ᵀ(y − μ) and
 the curvature X̃ᵀWX̃, where X̃ = X − DΓ. S counts values of β, and lies along the last axis of the rows and the levels.

@@ -262,6 +262,12 @@ def test_overdispersion_is_noted_with_its_remedy_and_sparse_counts_are_not():
     assert "noise.Clustered" in fit.ppc(size=100).loc["dispersion", "note"]
 
 
+def test_two_factors_with_small_levels_are_warned_of():
+    data = panel(300, 3, level=1).assign(k=np.random.default_rng(0).integers(200, size=900))
+    with pytest.warns(BayesFormulaWarning, match="both have many small levels"):
+        poisson("y ~ x | firm + k", data)
+
+
 def test_without_predictors_the_means_are_those_of_the_margins():
     data = with_counts(panel())
     wanted = data.groupby("firm")["y"].transform("mean")
