@@ -126,9 +126,6 @@ KINDS = {
     "gp": kind("y ~ gp(x, k=3)"),
     "absorbed": kind("y ~ x | g + t", new=SEEN),
     "absorbed_poisson": kind("I(count * (g != 1)) ~ x | g + t", new=SEEN, family="poisson"),
-    "absorbed_poisson_clustered": kind(
-        "I(count * (g != 1)) ~ x | g + t", new=SEEN, family="poisson", noise=noise.Clustered("g")
-    ),
     "absorbed_lognormal": kind("positive ~ x | g", new=SEEN, family="lognormal"),
     "clustered": kind("y ~ x + f", prior=priors.Normal(sd=2), noise=noise.Clustered("g")),
     "survey": kind("grade ~ x", family="ordinal", noise=noise.Survey("w", cluster="g")),

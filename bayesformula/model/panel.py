@@ -12,7 +12,7 @@ from bayesformula.model.absorbed import WithinStatistics
 from bayesformula.numerics.profile import Panel, Profile
 
 _WIDE = 10.0  # the sd of a column's share of η, under a prior that only keeps the search finite
-_MOST_PAIRS = 1.5  # of levels, over n^1.5. The bias in sds grows with that, and is then up to a half.
+_MOST_PAIRS = 1.5  # of levels, over n^1.5. The bias in sds grows with that, and is then about a half.
 _OVERDISPERSED = 1.25  # times the Poisson variance, at which 95% intervals cover 92%
 _SURE = 3.0  # sds of the statistic for that
 _SPARSE = 10  # the count of a level below which the draws of its effect would inflate the Pearson residuals
