@@ -458,6 +458,19 @@ def _quantile(
     return Scenario(f"Quantile {q}, {name}", response, rows, columns, {"treated": 1, "x": 0.8}, sets=400, **more)
 
 
+def _conditional(name: str, sets: int, size: int, slopes: dict[str, float], one_case: bool, **columns: Any) -> Scenario:
+    """Each set has one case, or else has an effect that follows its x."""
+
+    def draw(rng: Generator, eta: Array, rows: pd.DataFrame) -> dict[str, Any]:
+        if not one_case:
+            return {"y": 1 * (eta + rows.groupby("g")["x"].transform("mean") > rng.logistic(size=len(eta)))}
+        utilities = (eta + rng.gumbel(size=len(eta))).reshape(sets, size)
+        return {"y": 1 * (utilities == utilities.max(axis=1, keepdims=True)).ravel()}
+
+    response = Response("binomial", draw, None, "clogit(update(f, . ~ . - factor(g) + strata(g)), d)")
+    return Scenario(f"Conditional, {name}", response, sets * size, _with(_levels(sets, 1), **columns), slopes, "| g")
+
+
 def _survey(name: str, response: Response, clusters: int, slope: float) -> Scenario:
     family = "quasibinomial" if response is LOGIT else "gaussian"
     return Scenario(
@@ -584,6 +597,17 @@ TUNED = [
 
 #: No default was chosen on these.
 FRESH = [
+    _conditional("20 pairs, odds ratio 7", 20, 2, {"treated": 2, "x": 0.5}, True),
+    _conditional(
+        "200 sets of 4, 12 rows exposed",
+        200,
+        4,
+        {"rare": 1.5},
+        True,
+        rare=lambda rng, n: _first(12)(rng, n)[rng.permutation(n)],
+    ),
+    _conditional("60 sets of 3, skewed x", 60, 3, {"x": 0.7}, True, x=lambda rng, n: rng.lognormal(0, 1.2, n)),
+    _conditional("50 people with 4 rows", 50, 4, {"treated": 1, "x": 0.8}, False),
     Scenario("Linear, n 10", NORMAL, 10, _with(), {"treated": 1, "x": 0.5}, sets=400),
     Scenario(
         "Linear, a null level of 4 in 2,000",

@@ -133,6 +133,7 @@ CASES = {
     "Binomial": Case(families.Binomial(), _binary),
     "Binomial, probit, 4 trials": Case(families.Binomial("probit"), _probit_of_four, left="cbind(y, 4 - y)"),
     "Binomial, cloglog": Case(families.Binomial("cloglog"), _cloglog),
+    "Binomial, conditional": Case(families.Binomial(), _binary, absorbed="g"),
     "Poisson": Case(families.Poisson(), _counts),
     "Poisson, one absorbed factor": Case(families.Poisson(), _counts, absorbed="g"),
     "Poisson, two absorbed factors": Case(families.Poisson(), _counts, absorbed="g + t"),

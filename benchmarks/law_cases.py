@@ -114,7 +114,7 @@ def draw_case(rng: Generator) -> Case:
         prior=_one_of(SPAN_PRIORS + COLUMN_PRIORS, rng) if rng.random() < 0.3 else None,
         noise=errors if has_noise else None,
         weighted=rng.random() < 0.2 and not (has_noise and errors == "survey"),
-        absorbed=response in (*NORMAL, "poisson") and rng.random() < 0.15,
+        absorbed=response in (*NORMAL, "poisson", "logit", "trials") and rng.random() < 0.15,
     )
 
 

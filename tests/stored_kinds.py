@@ -127,6 +127,7 @@ KINDS = {
     "absorbed": kind("y ~ x | g + t", new=SEEN),
     "absorbed_poisson": kind("I(count * (g != 1)) ~ x | g + t", new=SEEN, family="poisson"),
     "absorbed_lognormal": kind("positive ~ x | g", new=SEEN, family="lognormal"),
+    "conditional": kind("event ~ x + f | g", new=SEEN, family="binomial"),
     "clustered": kind("y ~ x + f", prior=priors.Normal(sd=2), noise=noise.Clustered("g")),
     "survey": kind("grade ~ x", family="ordinal", noise=noise.Survey("w", cluster="g")),
     "imputations": kind("y ~ x + f", data=completed()),

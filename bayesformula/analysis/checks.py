@@ -70,12 +70,13 @@ def predictive_checks(posterior: Posterior, size: int | None, rng: np.random.Gen
     """A replicate's standardised residuals are independent standard normals under every noise model and family."""
     posterior.require_likelihood("A posterior predictive check")
     n = posterior.shown.model.design.n
+    work = posterior.shown.model.likelihood.work
     by_limits = size is None and n >= _MANY_ROWS
     totals: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))  # by name and place
     tables = []
     of_counts = []
     for part, count in draws_by_part(
-        posterior, size or int(np.clip(_CELLS // n // posterior.model.spec.log_odds, 100, 4000)), rng
+        posterior, size or int(np.clip(_CELLS // work // posterior.model.spec.log_odds, 100, 4000)), rng
     ):
         model = part.shown.model
         skipped = () if _has_an_order(part) else _IN_ORDER

@@ -114,8 +114,8 @@ def require_same_observations(first: Model, second: Model, order: Integers, name
         raise BayesFormulaError(
             f"{names} do not condition on the same sets, so they score different things. Absorb one factor in both."
         )
-    for (what, mine), other in zip(_observed(first).items(), _observed(second).values(), strict=True):
-        if not np.allclose(mine, other[order], rtol=1e-9):
+    for (what, own), others in zip(_observed(first).items(), _observed(second).values(), strict=True):
+        if not np.allclose(own, others[order], rtol=1e-9):
             raise BayesFormulaError(f"{names} differ in {what}, so they describe different data. Make that the same.")
 
 

@@ -231,6 +231,8 @@ def fitted_values(posterior: Posterior) -> Floats:
 
 def fitted_links(posterior: Posterior) -> Floats:
     """The posterior mean of each row's η, which is its fitted value where the link is the identity."""
+    if (family := posterior.model.family).conditional:  # whose η has no origin
+        return family.link_function.of_mean(fitted_values(posterior).clip(1e-9, 1 - 1e-9))
     return posterior.predictor().means(of_replicates(posterior.model).on_link_scale())
 
 

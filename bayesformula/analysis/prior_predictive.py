@@ -20,7 +20,7 @@ from bayesformula.posterior.pooled import draws_by_part
 
 def prior_draws(model: Model, size: int, rng: np.random.Generator, with_effects: bool = True) -> Draws:
     """Joint draws of everything from a wholly proper prior. The model need not have been fitted."""
-    if model.spec.absorbed:
+    if model.absorbed:
         raise BayesFormulaError(f"The absorbed {quoted(model.spec.absorbed)} are flat, so they cannot be drawn from.")
     if flat := model.likelihood.improper_parts:
         raise BayesFormulaError(

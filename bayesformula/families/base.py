@@ -167,6 +167,11 @@ class Scoring(ABC):
         """The names of the linear predictors that it takes after the main one, and whose coefficients are in β."""
         return ()
 
+    @property
+    def work(self) -> int:
+        """How many rows of a plain regression take as long to evaluate."""
+        return self.design.n
+
     def require_proper(self, flat_intercept: bool) -> None:  # noqa: B027
         """Refuse a response that leaves the intercept, or a parameter of the family, without bound."""
 

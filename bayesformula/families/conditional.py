@@ -16,7 +16,7 @@ from bayesformula.families.base import Family, Rows
 from bayesformula.families.distribution import Derivatives, Distribution, no_theta_scores
 from bayesformula.families.links import Link
 from bayesformula.families.rowwise import OWN, RowwiseFamily, RowwiseLikelihood
-from bayesformula.families.support import is_whole, require_values
+from bayesformula.families.support import is_whole
 from bayesformula.numerics.sufficient import RowChunk
 from bayesformula.numerics.symmetric import Sets
 
@@ -59,7 +59,8 @@ class Conditional(RowwiseFamily):
         remedy = (
             f"They count rows within a set. To weigh whole sets, pass noise=noise.Survey(weights, cluster={name!r})."
         )
-        require_values(design, is_whole(design.weights), "Weights must be whole numbers", remedy, design.weights)
+        if not is_whole(design.weights).all():
+            raise BayesFormulaError(f"Under the conditional likelihood, weights must be whole numbers. {remedy}")
         sizes, totals = _sizes_and_totals(design)
         if (cells := sizes * np.minimum(totals, sizes - totals)).max(initial=0) > _MOST_CELLS:
             j = cells.argmax()
@@ -163,8 +164,8 @@ def no_set_effects(name: str) -> BayesFormulaError:
     """Return the refusal of whatever needs the effect of a set."""
     return BayesFormulaError(
         f"The conditional likelihood leaves the effect of each level of {name!r} unknown, and with it a row's own "
-        "probability. Use summary(exponentiate=True), pairwise() or slopes() for odds ratios, and "
-        f"choice_probabilities() for a choice of one row in each set. For subjects or clusters, (1 | {name}) predicts."
+        "probability. Use summary(exponentiate=True), pairwise() or slopes() for odds ratios. For subjects or "
+        f"clusters, a model with (1 | {name}) in its place predicts."
     )
 
 

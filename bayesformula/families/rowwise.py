@@ -102,6 +102,10 @@ class RowwiseLikelihood(Likelihood):
         return self.distribution.further
 
     @property
+    def work(self) -> int:
+        return self.distribution.work
+
+    @property
     def blocks(self) -> Mapping[str, Block]:
         return {OWN: self.distribution.block}
 
@@ -154,7 +158,8 @@ class RowwiseLikelihood(Likelihood):
         return {"Family": str(self.family)}
 
     def describe(self) -> list[Part]:
-        words = [self.words, "The rows are independent given the linear predictor."]
+        units = "sets" if self.family.conditional else "rows"
+        words = [self.words, f"The {units} are independent given the linear predictor."]
         if dispersed := self.family.dispersed:
             words.insert(1, dispersed.dispersion_in_words())
         if censored := self.facts().get("Censored"):

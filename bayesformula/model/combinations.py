@@ -45,8 +45,8 @@ def refuse_combinations(design: Design, family: Family, sampling: Sampling | Non
             spread = "" if plain else " or smooths, group terms or an offset alone in noise.Heteroscedastic"
             raise BayesFormulaError(
                 f"The absorbed {quoted(design.spec.absorbed)} cannot go with "
-                f"{' with '.join(family.options()) or 'a censored response'}. Absorbing needs Poisson, or normal or t "
-                f"errors about an uncensored response, without noise.Covariance{spread}. "
+                f"{' with '.join(family.options()) or 'a censored response'}. Absorbing needs Poisson, Binomial, or "
+                f"normal or t errors about an uncensored response, without noise.Covariance{spread}. "
                 f"{_instead(design, family, sampling, name)}"
             )
 

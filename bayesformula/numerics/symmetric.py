@@ -14,6 +14,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from bayesformula.arrays import Booleans, Floats, Integers, chunks, log_sum
 
@@ -52,7 +53,14 @@ class _Block(NamedTuple):
             return log_sum(eta.take(self.rows, axis=1), 1)
         odds, scale = self.odds(eta)
         ratios = next(islice(self.ratios(odds), len(odds), None))
-        return scale + (np.log(ratios) * (np.arange(len(ratios))[:, None, None] < self.totals)).sum(axis=0)
+        wanted = np.arange(len(ratios))[:, None, None] < self.totals
+        return np.asarray(scale + np.log(ratios).sum(axis=0, where=wanted))
+
+    def chances(self, eta: Floats) -> Floats:
+        """Return each trial's probability of success, shape (S, size, B)."""
+        if self.totals.max() == 1:
+            return np.asarray(special.softmax(eta.take(self.rows, axis=1), axis=1))
+        return np.stack([(left * success).sum(axis=0) for success, _, left in self.steps(eta)], axis=1)
 
     def steps(self, eta: Floats) -> Iterator[tuple[Floats, Floats, Floats]]:
         """Yield q, 1 − q and the probability that r successes are left, for each trial in turn; shape (m, S, B)."""
@@ -77,7 +85,7 @@ class Sets:
         self.signs = np.where(2 * totals > sizes, -1, 1)[codes]
         self.counted = np.where(self.signs < 0, trials - successes, successes)
         totals = np.minimum(totals, sizes - totals)
-        self.count, self.cells = len(sizes), int(sizes @ totals)
+        self.count = len(sizes)
         # The trials of a set come in a random order, as that of the data often gives their outcomes away.
         rows = np.repeat(np.arange(len(codes)), trials)
         outcomes = np.arange(len(rows)) - (trials.cumsum() - trials)[rows] < self.counted[rows]
@@ -102,9 +110,8 @@ class Sets:
         """Return each row's successes less their expectation."""
         expected = np.zeros((len(eta), eta.shape[1] + 1))
         for block, some, part in self._parts(eta, 1):
-            chances = np.stack([(left * success).sum(axis=0) for success, _, left in block.steps(part)], axis=1)
             places = np.arange(len(part))[:, None, None] * part.shape[1] + block.rows % part.shape[1]
-            expected[some] += np.bincount(places.ravel(), chances.ravel(), part.size).reshape(part.shape)
+            expected[some] += np.bincount(places.ravel(), block.chances(part).ravel(), part.size).reshape(part.shape)
         return np.asarray(self.signs * (self.counted - expected[:, :-1]))
 
     def information(self, eta: Floats, x: Floats) -> Floats:
@@ -120,7 +127,8 @@ class Sets:
                 d = x[rows] + later[:-1] - later[1:]
                 later[1:] += success[..., None] * d
                 d *= np.sqrt(left * success * failure)[..., None]
-                total += np.tensordot(d, d, [range(3)] * 2)
+                d = d.reshape(success.size, len(total))
+                total += d.T @ d
         return total
 
     def in_turn(self, eta: Floats, rng: np.random.Generator | None = None) -> tuple[Floats, Booleans, Floats]:

@@ -108,7 +108,7 @@ def normal_scores(posterior: WithDraws) -> Floats:
     """
     model = posterior.model
     joint = posterior.draws.joint
-    draws = joint.take(spaced(len(joint), int(np.clip(2_000_000 // model.design.n, 16, 400))))
+    draws = joint.take(spaced(len(joint), int(np.clip(2_000_000 // model.likelihood.work, 16, 400))))
     residuals = quantile_residuals(model, draws, posterior.generator(Purpose.LOO))
     sums = sum(np.array([z.sum(axis=0), (z**2).sum(axis=0)]) for z in residuals)
     mean, square = np.asarray(sums) / len(draws)

@@ -96,6 +96,7 @@ KINDS = {
     "lognormal": kind("exact flat ratios", response="size", family="lognormal"),
     "censored": kind("chains generalised", response="censored(y, lower=-1)"),
     "binomial": generalised("chains", "cbind(won, 4 - won)", "binomial", prior={"x": priors.Normal(sd=2)}),
+    "conditional": generalised("chains conditional proper", "cbind(count, 2)", "binomial", more="| g"),
     "poisson survey": generalised("sandwich mean-only", "count", "poisson", noise=noise.Survey("w", cluster="id")),
     "negative binomial": generalised("chains groups", "count", "negativebinomial", more="+ (1 | g)"),
     "gamma smooth": generalised("chains", "amount", "gamma", more="+ s(z, k=4)"),
@@ -202,7 +203,7 @@ def estimates(fit, _):
     copies = fit.model.spec.log_odds
     assert len(fit.edf) == copies * f"{fit.formula} {fit.model.family.formulas}".count("s(z")
     assert fit.tvalues[row(fit, "x")] > 2
-    rank = copies * (2 + (6 if fit.model.absorbed else row(fit, "Intercept") in fit.params)) + round(fit.edf.sum())
+    rank = copies * (2 + (6 if fit.model.spec.absorbed else row(fit, "Intercept") in fit.params)) + round(fit.edf.sum())
     cuts = sum(name.startswith("cut[") for name in fit.summary_frame().index)
     assert (fit.nobs, fit.df_resid) == (N, N - rank - cuts)
     assert all(str(part) in repr(fit) for part in (fit.formula, fit.prior, fit.method))
@@ -302,6 +303,10 @@ def arithmetic(fit, _):
 @use()
 def balanced_grid(fit, _):
     finite(fit.avg_comparisons("f", data="balanced").summary_frame())
+
+
+@use()
+def balanced_slopes(fit, _):
     finite(fit.avg_slopes("x", by="f", data="balanced").summary_frame())
 
 
@@ -360,9 +365,10 @@ def scores(fit, _):
     with suppress(BayesFormulaError):  # so that both names are reached
         fit.waic()
     loo = fit.loo()
-    assert loo.pointwise.index.equals(DATA.index)
+    sets = " | g" * fit.model.family.conditional
+    assert loo.pointwise.index.equals(pd.RangeIndex(6) if sets else DATA.index)
     assert abs(loo.elpd - fit.waic().elpd) < loo.se
-    null = blm(fit.formula.partition("~")[0] + "~ f", DATA, family=family_of(fit), draws=DRAWS)
+    null = blm(fit.formula.partition("~")[0] + "~ f" + sets, DATA, family=family_of(fit), draws=DRAWS)
     assert compare({"this": fit, "null": null}).loc["this", "elpd_diff"] == 0
 
 
@@ -516,6 +522,13 @@ def trace_plot(fit, _):
     drawn(fit.plot.trace())
 
 
+#: The uses that need a row's own probability, which a conditional likelihood lacks.
+OF_PROBABILITIES = {
+    *("prediction", "residuals", "simulation", "unseen_rows", "marginal_means", "arithmetic", "balanced_grid"),
+    *("balanced_slopes", "averages", "forecast_plot", "stored", "pickled"),
+}
+
+
 def public_names(owner):
     return {(owner, name) for name in dir(owner) if not name.startswith("_")}
 
@@ -549,7 +562,10 @@ def test_a_result_or_a_remedy(name, subtests, touched, monkeypatch):
     again = cache(partial(fitted, seed=1))
     for one in USES:
         with subtests.test(one.check.__name__):
-            if one.answers(traits):
+            if "conditional" in traits and one.check.__name__ in OF_PROBABILITIES:
+                with pytest.raises(BayesFormulaError, match=r"conditional likelihood.*pairwise"):
+                    one.check(fit, again)
+            elif one.answers(traits):
                 one.check(fit, again)
             else:
                 with pytest.raises(BayesFormulaError, match=one.remedy):

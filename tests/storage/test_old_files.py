@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from stored_kinds import KINDS, fitted
 
 from bayesformula import load
+from bayesformula.analysis.estimates import fitted_links
 from bayesformula.posterior.testing import submodel_tests
 from bayesformula.storage.archive import FORMAT
 
@@ -28,6 +29,8 @@ FRESH_ERROR = 4.5 * 0.015
 def numbers(fit, new):
     """Tables by name. Those of the parameters and the predictions begin with the ends of an interval."""
     frame = fit.summary_frame()
+    if fit.model.family.conditional:
+        return {"coefficients": frame[["mean", "sd", "lower", "upper"]]}
     intervals = fit.get_prediction(new).summary_frame().drop(columns="mean_se")
     tables = {
         "coefficients": frame.loc[fit.params.index, ["mean", "sd", "lower", "upper"]],
@@ -40,6 +43,11 @@ def numbers(fit, new):
     if hasattr(fit, "inclusion"):
         tables["inclusion"] = fit.inclusion[["posterior"]]
     return tables
+
+
+def sum_of_links(fit):
+    """A conditional fit has links only given each set's successes."""
+    return np.sum(fitted_links(fit.posterior) if fit.model.family.conditional else fit.predict(scale="link").to_numpy())
 
 
 def frame_of(columns):
@@ -74,7 +82,7 @@ def test_a_file_gives_its_numbers(name, suffix):
         else:
             assert_allclose(found[table], wanted, rtol=1e-6, atol=1e-9, err_msg=table)
     if suffix == ".fit":
-        assert_allclose(fit.predict(scale="link").to_numpy().sum(), known["sum of fitted links"], rtol=1e-6)
+        assert_allclose(sum_of_links(fit), known["sum of fitted links"], rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +127,7 @@ def add_files(name):
         "rows": list(fit.summary_frame().index),
         "new": columns,
         "tables": {table: values.to_numpy().tolist() for table, values in numbers(fit, frame_of(columns)).items()},
-        "sum of fitted links": fit.predict(scale="link").to_numpy().sum(),
+        "sum of fitted links": sum_of_links(fit),
     }
     folder = HERE / f"format_{FORMAT}"
     folder.mkdir(exist_ok=True)

@@ -37,6 +37,8 @@ def assert_same(loaded, fit, new):
     pd.testing.assert_frame_equal(loaded.summary_frame(), fit.summary_frame(), rtol=1e-8, atol=1e-10)
     close(loaded.cov_params(), fit.cov_params())
     close(loaded.sample(9, seed=1), fit.sample(9, seed=1))
+    if fit.model.family.conditional:
+        return
     close(loaded.predict(new), fit.predict(new))
     if not (fit.model.sampling and fit.model.absorbed):
         close(loaded.simulate(new, 9), fit.simulate(new, 9))
@@ -54,7 +56,8 @@ def test_every_kind_comes_back_without_a_refit(name, again, monkeypatch):
     monkeypatch.delattr(Chooser, "fit")
     assert_same(with_rows, fit, KINDS[name][1])
     assert_same(without, fit, KINDS[name][1])
-    close(with_rows.fittedvalues, fit.fittedvalues)
+    if not fit.model.family.conditional:
+        close(with_rows.fittedvalues, fit.fittedvalues)
     close(without.edf, fit.edf)
 
 

@@ -18,6 +18,7 @@ from bayesformula.analysis.effects.reference_grid import (
     evaluated,
     labels_of,
     refuse_absorbed,
+    require_within_sets,
 )
 from bayesformula.analysis.transforms import reading_of
 from bayesformula.arrays import chunks
@@ -66,6 +67,7 @@ def effect_curve(
         axis = Axis.of(_spanning(axis.settings[column] if column in grid.given else values, points))
     focal = grid.focal(by, [axis])
     refuse_absorbed(model, focal)
+    require_within_sets(model, [axis])
     rows, offsets = (means := Balanced(model, grid).means(focal)).fixed, means.shift
     labels = labels_of(focal).to_frame(index=False).iloc[:, np.roll(np.arange(len(focal)), 1)]
     labels = labels.rename(columns={name: f"{name} (column)" for name in COLUMNS})

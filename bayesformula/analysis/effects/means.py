@@ -25,6 +25,7 @@ from bayesformula.analysis.effects.reference_grid import (
     labels_of,
     operand,
     refuse_absorbed,
+    require_within_sets,
 )
 from bayesformula.analysis.effects.scenarios import Differencing, Scenario
 from bayesformula.analysis.estimates import linear_rows, on_coefficients
@@ -71,6 +72,7 @@ class OnGrid:
         grid = self._balanced.grid
         compared = grid.compared(factor)
         refuse_absorbed(self.posterior.model, compared)
+        require_within_sets(self.posterior.model, compared)
         focal = grid.focal(self.by, compared)
         outer = [axis.labels for axis in focal if axis not in compared]
         name, levels, within = ":".join(axis.name for axis in compared), labels_of(compared), math.prod(map(len, outer))
@@ -92,7 +94,8 @@ class OnGrid:
         grid = self._balanced.grid
         column = grid.numeric(variable, "pairwise")
         by = None if self.by == variable and column in grid.given else self.by
-        *outer, _ = focal = grid.focal(by, [grid.axes[column]])
+        *outer, axis = focal = grid.focal(by, [grid.axes[column]])
+        require_within_sets(self.posterior.model, [axis])
         rows = self._balanced.means(focal, [Scenario(slope=Differencing.of(grid, column, at_a_point=True))])
         index = labels_of(focal) if column in grid.given else labels_of(outer) if outer else pd.Index([column])
         return _noted(self._table(Linear.of(index, self.posterior, rows.fixed, rows.shift), _way_to_means), grid, focal)

@@ -16,7 +16,7 @@ from bayesformula.arrays import Integers
 from bayesformula.design import Design, Spec
 from bayesformula.design.columns import clean
 from bayesformula.design.factors import Factor
-from bayesformula.design.levels import locate
+from bayesformula.design.levels import is_constant_within, locate
 from bayesformula.errors import BayesFormulaError, quoted, suggestion
 from bayesformula.model import Model
 
@@ -334,6 +334,16 @@ def _distinct(values: pd.Series) -> Axis:
 def _is_quantity(factor: Factor, column: str) -> bool:
     recipe = factor.recipe
     return recipe.inputs[column].kind in ("number", "time") and column not in recipe.expression.declared
+
+
+def require_within_sets(model: Model, axes: Iterable[Axis]) -> None:
+    """Refuse to compare the values of a column that differs only between the sets of a conditional likelihood."""
+    columns = model.design.rows.columns if model.family.conditional else {}
+    for name in (name for axis in axes for name in axis.settings if name in columns):
+        if is_constant_within(columns[name].values, model.design.absorbed_codes()[0]):
+            raise BayesFormulaError(
+                f"{name!r} is constant within sets, so it has no effect of its own. Give it as by=."
+            )
 
 
 def refuse_absorbed(model: Model, axes: Iterable[Axis]) -> None:

@@ -101,7 +101,7 @@ class Restricted:
             standard = TProposal(np.zeros(d), np.eye(d), np.eye(d), _FEWEST_DF + d)
             centre, root = standard.centre, standard.root
             for cells, fewest, most in _BATCHES if patient else _BATCHES[:-1]:
-                limit = settings.effort * np.clip(cells / density.distribution.work, fewest, most)
+                limit = settings.effort * np.clip(cells / density.distribution.design.n, fewest, most)
                 if _HOPELESS * limit < needed < np.inf:
                     continue
                 t = standard.draw(int(np.clip(2 * needed, fewest, limit)), rng)

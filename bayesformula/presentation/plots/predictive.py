@@ -294,7 +294,7 @@ def _categories(ax: Axes, posterior: Posterior, rng: np.random.Generator) -> Dra
 def _with_replicates(posterior: Posterior, rng: np.random.Generator) -> Floats:
     """The response, and below it replicates."""
     y = posterior.model.design.y
-    draws = posterior.draw(int(np.clip(_CELLS // len(y), 40, 1000)), rng)
+    draws = posterior.draw(int(np.clip(_CELLS // posterior.model.likelihood.work, 40, 1000)), rng)
     return np.vstack([y, of_replicates(posterior.model).simulate(draws, rng)])
 
 

@@ -103,7 +103,7 @@ def residual_quantiles(posterior: Posterior, alpha: float, rng: np.random.Genera
     if n > _MOST_RANKS:
         reach = -special.ndtri(0.5 / n)
         ranks = np.unique((n * special.ndtr(np.linspace(-reach, reach, _MOST_RANKS))).astype(int))
-    draws = posterior.draw(affordable_draws(5 * n), rng)  # a residual costs as much as several replicates
+    draws = posterior.draw(affordable_draws(5 * posterior.model.likelihood.work), rng)  # each costs several replicates
     ordered = np.vstack([np.sort(chunk)[:, ranks] for chunk in quantile_residuals(posterior.model, draws, rng)])
     expected = special.ndtri(special.betaincinv(ranks + 1, n - ranks, probabilities[:, None]))
     return expected, np.quantile(ordered, probabilities, axis=0)

@@ -56,9 +56,9 @@ def surface(
     grid = ReferenceGrid.of_curve(model.design, None, names, at)
     if len(names) != 2 or any(grid.names_levels(name) for name in names):
         raise BayesFormulaError(f"A surface needs two numeric columns, not {names!r}. Give a factor as by=.")
-    if model.likelihood.categories is not None:
+    if model.likelihood.categories is not None or model.family.conditional:
         raise BayesFormulaError(
-            f"Under {model.family} there is a surface for each category. Draw curves at some values of the second "
+            f"Under {model.family} this model has no single surface. Draw curves at some values of the second "
             f"column, with by={names[1]!r} and at={{{names[1]!r}: [...]}}."
         )
     first, second = map(grid.column, names)

@@ -14,10 +14,14 @@ from scipy.sparse import csgraph
 
 from bayesformula.arrays import Floats, Integers, spaced
 from bayesformula.blocks.prior import PriorBlock, dense
+from bayesformula.blocks.variances import Wiggliness
+from bayesformula.engines.latent.generalised.approximation import proper_mode
+from bayesformula.engines.latent.generalised.density import Density
 from bayesformula.errors import ImproperPosteriorError
 from bayesformula.families.categories import OfCategories
 from bayesformula.families.distribution import Distribution
 from bayesformula.model import Model
+from bayesformula.priors import Reference
 
 _FIRST_ROWS = 100  # besides `_GROWTH` for each column; rows that overlap at all nearly always do among so many
 _GROWTH = 4
@@ -36,6 +40,22 @@ def has_infinite_evidence(model: Model, distribution: Distribution, blocks: Sequ
         if block.variances.decay < outcomes
         for basis in _growing_together(block)
     )
+
+
+def has_unbounded_sets(model: Model) -> bool:
+    """Whether a conditional likelihood has no maximum, and the prior's tails leave the slopes no variance.
+
+    That likelihood is at most 1 and has no intercept, so the evidence is finite all the same.
+    """
+    heavy = (one.variances.decay <= 2 and not isinstance(one.variances, Wiggliness) for one in model.bound.blocks)
+    if not model.family.conditional or not any(heavy):
+        return False
+    try:
+        with np.errstate(all="ignore"):
+            proper_mode(Density.of(model.under(Reference())).with_every_row())
+    except ImproperPosteriorError:
+        return True
+    return False
 
 
 def refusal(model: Model) -> ImproperPosteriorError:
