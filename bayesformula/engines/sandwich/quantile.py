@@ -23,25 +23,24 @@ _COMMON_VALUE = 0.1  # of all the rows, when that many share each value near the
 def quantile_sandwich(model: Model, loss: CheckLoss, sampling: Sampling) -> Sandwich:
     """The Hessian comes from the rows near the fit, so their leverages give df that allow for its noise.
 
-    A lone row's score has the known variance q(1 − q). The variance between clusters is raised by what the observed
-    scores lack of that, as they do where few rows happen to lie beyond the fit.
+    Under the model each score has the variance q(1 − q). The design's variance is raised by what the observed scores
+    lack of that, as they do where few rows happen to lie beyond the fit.
     """
     model.regressors.require_independent(model.statistics.x, model.spec.names, str(model.family))
     found, clusters, copies = loss.minimum, clusters_of(model), loss.copies
     x, weights = model.design.x(), row_weights(model, loss)
     whitener = triangle(x * np.sqrt(weights * found.densities / found.unit)[:, None])
     rows = solve_upper(whitener, x.T, transposed=True) / found.unit
-    variance = loss.q * (1 - loss.q) * (rows * weights) @ rows.T
+    variance = clusters.variance([(slice(None), (rows * (weights * found.scores)).T)], len(rows))
     sandwich = Sandwich(found.coefficients, whitener, variance, clusters, clusters.df, trusted_df=clusters.df)
-    if clusters.ways or sampling.weighs:
-        values, vectors = np.linalg.eigh(variance - (rows * (weights * found.scores**2)) @ rows.T)
-        if sampling.corrects_leverage:
-            variance = corrected(sandwich.working(model), clusters)[0]
-        else:
-            variance = clusters.variance([(slice(None), (rows * (weights * found.scores)).T)], len(rows))
-        variance = variance + (vectors * values.clip(min=0)) @ vectors.T
+    if sampling.corrects_leverage and clusters.ways:
+        variance, leverages = corrected(sandwich.working(model), clusters)
+    else:
+        leverages = sandwich.leverages_in(model)
+    values, vectors = np.linalg.eigh(rows * (weights * (loss.q * (1 - loss.q) - found.scores**2)) @ rows.T)
+    variance = variance + (vectors * values.clip(min=0)) @ vectors.T
     doubts = tuple(map(Note, _doubts(model, loss, np.square(solve_upper(whitener, rows) * weights) / copies)))
-    return replace(sandwich, variance=variance, leverages=sandwich.leverages_in(model), doubts=doubts)
+    return replace(sandwich, variance=variance, leverages=leverages, doubts=doubts)
 
 
 def bearing_clusters(model: Model, sandwich: Sandwich, flat: Floats) -> float:
