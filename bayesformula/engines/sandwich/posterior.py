@@ -49,10 +49,11 @@ class SandwichPosterior(Posterior):
 
     sandwich: Sandwich
     prior: BoundPrior | None  # that multiplies the t density
+    default_test: bool | None = None  # unless None, it is one side of a test, whose evidence compares with the other's
 
     @cached_property
     def product(self) -> Product:
-        return product(self.sandwich, self.prior)
+        return product(self.sandwich, self.prior, bool(self.default_test))
 
     @cached_property
     def contrasts(self) -> Contrasts:
@@ -72,7 +73,9 @@ class SandwichPosterior(Posterior):
 
     @property
     def evidence(self) -> LogEstimate:
-        self.require_likelihood("A marginal likelihood")
+        if self.default_test is None:
+            self.require_likelihood("A marginal likelihood")
+        return LogEstimate(self.product.log_evidence)
 
     def require_likelihood(self, what: str) -> NoReturn:
         model = self.model
@@ -260,9 +263,9 @@ class SandwichPosterior(Posterior):
     def tests(self, prior: Prior | None = None) -> Tests:
         return sandwich_tests(self, prior)
 
-    def tested(self, sandwich: Sandwich, prior: BoundPrior, default_test: bool) -> "TestedPosterior":
+    def tested(self, sandwich: Sandwich, prior: BoundPrior, default_test: bool) -> Posterior:
         """One side of a test has its own prior, and the sandwich with the test's df."""
-        return TestedPosterior(self.model, self.fitter, sandwich, prior, default_test)
+        return SandwichPosterior(self.model, self.fitter, sandwich, prior, default_test)
 
     @cached_property
     def _coefficients(self) -> Mixture:
@@ -309,21 +312,6 @@ class SandwichPosterior(Posterior):
         """Absorbed effects are held at their fit, which serves residuals. The sandwich gives them no variance."""
         absorbed = fitted_levels(self.model, self.sandwich.on_levels)
         return draws if absorbed is None else replace(draws, effects=(absorbed.effects(draws.coefficients)[..., None],))
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class TestedPosterior(SandwichPosterior):
-    """One side of a test, whose evidence compares with the other side's."""
-
-    default_test: bool
-
-    @cached_property
-    def product(self) -> Product:
-        return product(self.sandwich, self.prior, self.default_test)
-
-    @property
-    def evidence(self) -> LogEstimate:
-        return LogEstimate(self.product.log_evidence)
 
 
 def no_levels(spec: Spec) -> BayesFormulaError:
