@@ -64,7 +64,7 @@ class _Likelihood(RowwiseLikelihood):
 
     @property
     def title(self) -> str:  # type: ignore[override]
-        return f"Bayesian quantile regression: the {self.family.estimand}"
+        return f"Bayesian regression of the {self.family.estimand}"
 
     @property
     def mean_only(self) -> str:

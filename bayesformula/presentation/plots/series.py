@@ -83,8 +83,9 @@ def forecast(
         if count > 1:
             panel.set_title(titles[j], fontsize="small")
     whole = axes[0] if count == 1 else whole
-    centre = "Forecast" if inverse is None else "Median"
-    marks.legend(whole, {**key, centre: line, f"{marks.coverage(alpha)} interval": band})
+    centre = model.family.estimand.capitalize().replace("Mean", "Forecast" if inverse is None else "Median")
+    interval = {} if model.likelihood.mean_only else {f"{marks.coverage(alpha)} interval": band}
+    marks.legend(whole, {**key, centre: line, **interval})
     return marks.finished(whole, *notes.values())
 
 
