@@ -12,7 +12,7 @@ _GAP = 1e-12  # of the typical residual: the duality gap per row at which the se
 _ON_THE_FIT = 1e-8  # of the typical residual, below which one counts as zero
 _ROUND_OFF = 1e-14  # of the typical response
 _RIDGE = 1e-12  # of the trace, which keeps round-off from moving b along a direction in which the loss is flat
-_INSIDE = 0.9  # of the way to the nearest bound is the longest step while the gap is wide, lest it crawl
+_INSIDE = 0.9  # of the way to the nearest bound is the longest step; longer ones crawl in a heavy tail
 _MOST_STEPS = 1000  # most searches take 15 to 80
 
 # These two gave the best coverage for their width in simulations; docs/models.md has the formulas.
@@ -41,7 +41,6 @@ def check_loss_minimum(u: Floats, y: Floats, weights: Floats, q: float) -> tuple
         gap, typical = shares @ (rise * below + fall * above), np.median(np.abs(r))
         if gap < max(_GAP * typical, noise / 1000):
             break
-        inside = max(_INSIDE, 1 - 10 * gap / max(typical, noise) - 1e-4)
         d = 1 / (rise / below + fall / above)
         gram = (u.T * (weights * d)) @ u
         factor = linalg.cho_factor(gram + _RIDGE * np.trace(gram) * np.eye(len(b)))
@@ -52,8 +51,8 @@ def check_loss_minimum(u: Floats, y: Floats, weights: Floats, q: float) -> tuple
             of_above = d * (pull - u @ of_b)
             of_rise = (rise_aim + rise * of_above) / below - rise
             of_fall = (fall_aim - fall * of_above) / above - fall
-            dual = inside / max(inside, -np.min(of_above / above), np.max(of_above / below))
-            primal = inside / max(inside, -np.min(of_rise / rise), -np.min(of_fall / fall))
+            dual = _INSIDE / max(_INSIDE, -np.min(of_above / above), np.max(of_above / below))
+            primal = _INSIDE / max(_INSIDE, -np.min(of_rise / rise), -np.min(of_fall / fall))
             moved = above + dual * of_above, below - dual * of_above, rise + primal * of_rise, fall + primal * of_fall
             aim = (shares @ (moved[2] * moved[1] + moved[3] * moved[0])) ** 3 / gap**2 / 2
             rise_aim, fall_aim = aim + of_above * of_rise, aim - of_above * of_fall

@@ -40,7 +40,10 @@ def assert_same(loaded, fit, new):
     if fit.model.family.conditional:
         return
     close(loaded.predict(new), fit.predict(new))
-    if not (fit.model.sampling and fit.model.absorbed):
+    if fit.model.family.sampling:  # it has no draws of y, and without rows a prediction's df may be a lower bound
+        ours, theirs = (one.get_prediction(new).conf_int().diff(axis=1).iloc[:, 1] for one in (loaded, fit))
+        assert (ours >= theirs * (1 - 1e-8)).all() if loaded.model.design.rows_withheld else np.allclose(ours, theirs)
+    elif not (fit.model.sampling and fit.model.absorbed):
         close(loaded.simulate(new, 9), fit.simulate(new, 9))
         for groups in (True, False):
             close(*(one.get_prediction(new, groups=groups).summary_frame() for one in (loaded, fit)))
