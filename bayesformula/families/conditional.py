@@ -164,8 +164,8 @@ def no_set_effects(name: str) -> BayesFormulaError:
     """Return the refusal of whatever needs the effect of a set."""
     return BayesFormulaError(
         f"The conditional likelihood leaves the effect of each level of {name!r} unknown, and with it a row's own "
-        "probability. Use summary(exponentiate=True), pairwise() or slopes() for odds ratios. For subjects or "
-        f"clusters, a model with (1 | {name}) in its place predicts."
+        "probability. Use summary(exponentiate=True), pairwise() or slopes() for odds ratios, and "
+        f"choice_probabilities() for a choice of one row in each set. For subjects or clusters, (1 | {name}) predicts."
     )
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayesformula.analysis.effects import means, predictors
 from bayesformula.analysis.effects.averages import Question
+from bayesformula.analysis.effects.choices import choice_probabilities
 from bayesformula.analysis.effects.derived import derive
 from bayesformula.analysis.effects.reference_grid import At, Names
 from bayesformula.posterior import Posterior
@@ -147,6 +148,21 @@ class Effects:
         """
         question = Question(self.posterior, by, at, data, weights, back_transform, groups, variable, part)
         return Estimates(question.slopes(variable) if isinstance(variable, str) else predictors.slopes(question))
+
+    def choice_probabilities(self, new: Any = None, by: str | None = None) -> Estimates:
+        """Each row's probability of being chosen, given that one row of its set is: exp(η) over the set's sum of those.
+
+        It serves ``chosen ~ x | set`` under ``Binomial``. Each row is one alternative, whatever its weight.
+
+        Parameters
+        ----------
+        new : DataFrame, optional
+            Whole sets, which may be new or have other alternatives. By default the fitted rows.
+        by : str, optional
+            A column, such as the kind of alternative. Each of its levels then has its share of all the sets' choices.
+            Subtract two such results to see how a change in `new`, such as a price, moves the shares.
+        """
+        return Estimates(choice_probabilities(self.posterior, new, by))
 
     def derive(self, expression: str | Sequence[str] | Mapping[str, str]) -> Estimates:
         """Any arithmetic of the rows of `summary_frame`, such as a turning point or a share of variance.

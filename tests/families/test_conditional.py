@@ -197,3 +197,13 @@ def test_what_has_no_meaning_within_sets_is_refused():
         fit.slopes("town")
     with pytest.raises(BayesFormulaError, match="complete rows"):
         fitted("y ~ x | g", impute(data.assign(x=data["x"].mask(data.index % 7 == 0)), m=2))
+
+
+def test_choice_probabilities_are_a_softmax_within_new_sets():
+    fit = fitted("y ~ x | g", panel())
+    new = pd.DataFrame({"g": [900, 3, 900, 3, 900], "x": [0.0, 1, 2, 0, -1], "kind": list("abbaa")})
+    odds = np.exp(np.outer(fit.sample()["x"], new["x"]))
+    wanted = (odds / (odds @ np.equal.outer(*[new["g"].to_numpy()] * 2))).mean(axis=0)
+    assert_allclose(fit.choice_probabilities(new).summary_frame()["mean"], wanted)
+    shares = fit.choice_probabilities(new, by="kind").summary_frame()["mean"]
+    assert_allclose(shares, pd.Series(wanted).groupby(new["kind"]).sum() / 2)

@@ -491,6 +491,11 @@ def funnel_plot(fit, _):
     drawn(fit.plot.funnel())
 
 
+@use("conditional", remedy="predict")
+def choices(fit, _):
+    assert fit.choice_probabilities(by="f").summary_frame()["mean"].sum() == pytest.approx(1)
+
+
 @use("selects", remedy="spikeslab")
 def inclusion(fit, _):
     assert fit.inclusion.loc["x", "posterior"] > 0.99
