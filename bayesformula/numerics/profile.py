@@ -24,6 +24,7 @@ from bayesformula.numerics.projection import Projection, indicators
 _NEAR = 0.03  # posterior sds from the best effects. The gain that is left, under 0.0005, is predicted.
 _EXACT = 1e-4  # posterior sds
 _SHARED_STEPS = 20  # with one curvature for all values of β, after which each gets its own
+_CACHED = 32  # times fewer rows at a time than in a usual chunk, so that they stay in the processor's cache
 _FALLING = -0.5  # in η. Each Newton step takes 1 from rows whose mean is best at zero.
 _SWEEPS = 2  # of Gibbs steps, which give the effects of sparse levels their skew
 
@@ -56,7 +57,8 @@ class Panel:
     def rescale(self, means: Floats, effects: Floats, factor: int, totals: Floats) -> None:
         """Move one factor's effects, and the rows' weighted means, in place until its levels have some totals."""
         ratios = totals / (self.adders[factor] @ means)
-        means *= ratios.take(self.levels.codes[factor], axis=0)
+        for rows in chunks(len(means), _CACHED * means.shape[1]):
+            means[rows] *= ratios.take(self.levels.codes[factor][rows], axis=0)
         self.by_factor(effects)[factor] += np.log(ratios)
 
     def fitted(self, ridge: Floats) -> "Profile":
@@ -122,7 +124,7 @@ class Profile:
 
     def _within(self) -> Floats:
         fit = self.panel.levels.matrix @ self._solved[0]
-        return np.subtract(self.panel.x, fit, out=fit)
+        return np.asarray(np.subtract(self.panel.x, fit, out=fit))
 
     @cached_property
     def linear_part(self) -> tuple[float, Floats]:
@@ -223,11 +225,14 @@ class Given:
         panel, first = anchor.panel, anchor.panel.levels.sizes[0]
         self.anchor, self.changes, self.point = anchor, changes, point
         self.moves = np.vstack([np.zeros((first, len(point))), point.T])
-        self.means = anchor.within @ changes
-        if point.any():
-            self.means += panel.levels.matrix @ self.moves
-        np.exp(self.means, out=self.means)
-        self.means *= anchor.projection.weights[:, None]
+        self.means = np.empty((len(panel.y), len(point)))
+        others = list(zip(panel.by_factor(self.moves), panel.levels.codes, strict=True))[1:] if point.any() else []
+        for rows in chunks(len(panel.y), _CACHED * len(point)):
+            means = np.matmul(anchor.within[rows], changes, out=self.means[rows])
+            for moves, codes in others:
+                means += moves.take(codes[rows], axis=0)
+            np.exp(means, out=means)
+            means *= anchor.projection.weights[rows, None]
         panel.rescale(self.means, self.moves, 0, panel.totals[0])
         at_anchor, slope = anchor.linear_part
         self.height = at_anchor + slope @ changes + np.vstack(panel.totals)[:, 0] @ self.moves
