@@ -127,6 +127,26 @@ ZEROS_AT_ONE_END = Response(
     None,
     "glmmTMB(f, d, nbinom2, ziformula = ~ x + dose)",
 )
+HURDLE_GAMMA = Response(
+    families.Hurdle("gamma"),
+    lambda rng, eta, rows: {"y": rng.gamma(2, np.exp(eta) / 2) * (rng.logistic(size=len(eta)) > 1.5 - rows["x"])},
+    None,
+    "glmmTMB(f, d, ziGamma('log'), ziformula = ~ .)",
+)
+
+
+def _positive_counts(rng: Generator, eta: Array, rows: pd.DataFrame) -> dict[str, Any]:
+    """The dispersion is 2, so that the counts lie near the log series, and 60% of the rows are zero."""
+    count = stats.nbinom(0.5, 1 / (1 + 2 * np.exp(eta)))
+    return {"y": count.isf(rng.random(len(eta)) * count.sf(0)) * (rng.random(len(eta)) < 0.4)}
+
+
+HURDLE_COUNTS = Response(
+    families.Hurdle("negativebinomial"),
+    _positive_counts,
+    lambda eta: 0.4 * np.exp(eta) / (1 - (1 + 2 * np.exp(eta)) ** -0.5),
+    "glmmTMB(f, d, truncated_nbinom2, ziformula = ~ .)",
+)
 SPREAD_BY_GROUP = Response(
     None,
     lambda rng, eta, rows: {"y": eta + np.exp(0.3 * rows["x"] + rows["shock"]) * rng.normal(size=len(eta))},
@@ -709,6 +729,25 @@ FRESH = [
         base=1,
         others={"zero[x]": 1, "zero[sd(Intercept|g)]": 1},
         sets=40,
+    ),
+    Scenario(
+        "Hurdle gamma, 20 amounts in 90 rows",
+        HURDLE_GAMMA,
+        90,
+        _with(),
+        {"treated": 0.5, "x": 0.4},
+        base=3,
+        others={"zero[x]": -1},
+        sets=100,
+    ),
+    Scenario(
+        "Hurdle negative binomial, near the log series",
+        HURDLE_COUNTS,
+        150,
+        _with(),
+        {"treated": 0.5, "x": 0.4},
+        others={"zero[x]": 0},
+        sets=60,
     ),
     Scenario(
         "Linear, unequal spread in 12 groups",

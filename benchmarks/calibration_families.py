@@ -47,6 +47,11 @@ class Case:
     left: str = "y"
     absorbed: str = ""  # factors whose effects are normal, though the fit takes them as flat
 
+    @property
+    def box(self) -> dict[str, tuple[float, float]]:
+        """The ranges of the parameters whose priors are flat."""
+        return _BOX | ({"zero[Intercept]": (-1.5, 1.0)} if isinstance(self.family, families.Hurdle) else {})
+
     def parameters(self, rng: Generator) -> dict[str, float]:
         if self.own == _CUTS:
             return dict(zip(_CUTS, np.sort(rng.uniform(*_BOX[_CUTS[0]], len(_CUTS))), strict=True))
@@ -54,7 +59,7 @@ class Case:
             "Intercept": rng.uniform(*_BOX["Intercept"]),
             "sigma": np.exp(rng.uniform(*np.log(_BOX["sigma"]))),
             "dispersion": rng.standard_t(3) ** 2,
-            "zero[Intercept]": rng.logistic(),
+            "zero[Intercept]": rng.uniform(*flat) if (flat := self.box.get("zero[Intercept]")) else rng.logistic(),
         }
         if _UNEVEN in self.own:
             drawn[_UNEVEN] = rng.normal(0, 2.5 / _W.std())
@@ -129,6 +134,19 @@ def _clipped(eta: Floats, truth: dict[str, float], rng: Generator) -> dict[str, 
     return {"y": np.maximum(rng.normal(eta, truth["sigma"]), -0.5)}
 
 
+def _positive_counts(eta: Floats, truth: dict[str, float], rng: Generator) -> dict[str, Floats]:
+    mean, dispersion = np.exp(eta), truth.get("dispersion")
+    count = stats.nbinom(1 / dispersion, 1 / (1 + dispersion * mean)) if dispersion else stats.poisson(mean)
+    return {"y": np.maximum(count.isf(rng.random(len(eta)) * count.sf(0)), 1)}
+
+
+def _hurdle(name: str, positive: Response, *own: str) -> Case:
+    def response(eta: Floats, truth: dict[str, float], rng: Generator) -> dict[str, Floats]:
+        return {"y": positive(eta, truth, rng)["y"] * (rng.logistic(size=len(eta)) > truth["zero[Intercept]"])}
+
+    return Case(families.Hurdle(name, zero="~ 1"), response, [*own, "zero[Intercept]"])
+
+
 CASES = {
     "Binomial": Case(families.Binomial(), _binary),
     "Binomial, probit, 4 trials": Case(families.Binomial("probit"), _probit_of_four, left="cbind(y, 4 - y)"),
@@ -150,6 +168,13 @@ CASES = {
     "NegativeBinomial, dispersion formula": _uneven(families.NegativeBinomial(dispersion="~ w"), _counts),
     "Gamma, dispersion formula": _uneven(families.Gamma(dispersion="~ w"), _amounts),
     "Beta, dispersion formula": _uneven(families.Beta(dispersion="~ w"), _proportions),
+    "Hurdle Poisson": _hurdle("poisson", _positive_counts),
+    "Hurdle NegativeBinomial": _hurdle("negativebinomial", _positive_counts, "dispersion"),
+    "Hurdle Gamma": _hurdle("gamma", _amounts, "dispersion"),
+    "Hurdle LogNormal": _hurdle(
+        "lognormal", lambda eta, truth, rng: {"y": rng.lognormal(eta, truth["sigma"])}, "sigma"
+    ),
+    "Hurdle Beta": _hurdle("beta", _proportions, "dispersion"),
     "Ordinal": Case(families.Ordinal(), _ratings, _CUTS),
     "Ordinal, probit": Case(families.Ordinal("probit"), _probit_ratings, _CUTS),
     "Categorical": Case(families.Categorical(), _choices, _INTERCEPTS),
@@ -175,7 +200,7 @@ def check(case: Case, grouped: bool, size: int, rng: Generator, slope_sd: float 
             continue
         if not set(case.own) <= set(fits[0].summary_frame().index):  # a category that no row has
             continue
-        inside = [_inside_box(fit) for fit in fits]
+        inside = [_inside_box(fit, case.box) for fit in fits]
         logs = [0, fits[1].bayes_factor(drop="b").log] if case.absorbed else [f.log_marginal_likelihood for f in fits]
         evidence = logs + np.log([len(some) + 0.5 for some in inside])
         surprises.append(special.expit(evidence[1] - evidence[0]) - larger)
@@ -237,10 +262,10 @@ def _fit(case: Case, terms: str, grouped: bool, data: pd.DataFrame, slope_sd: fl
         return blm(formula, data, priors.Normal(sd=slope_sd), **options)
 
 
-def _inside_box(fit: Fit) -> pd.DataFrame:
+def _inside_box(fit: Fit, box: dict[str, tuple[float, float]]) -> pd.DataFrame:
     draws = fit.sample()
-    for name in draws.columns.intersection(list(_BOX)):
-        draws = draws[draws[name].between(*_BOX[name])]
+    for name in draws.columns.intersection(list(box)):
+        draws = draws[draws[name].between(*box[name])]
     return draws
 
 

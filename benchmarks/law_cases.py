@@ -25,6 +25,8 @@ RESPONSES: dict[str, tuple[str, Any]] = {
     "negative binomial": ("y", "negativebinomial"),
     "zero-inflated": ("y", families.ZeroInflated("poisson", zero="~ d")),
     "zeros by group": ("y", families.ZeroInflated("poisson", zero="~ d + (1 | g)")),
+    "hurdle of counts": ("y", families.Hurdle("negativebinomial")),
+    "hurdle of amounts": ("y", families.Hurdle("lognormal")),
     "gamma": ("y", "gamma"),
     "beta": ("y", "beta"),
     "uneven counts": ("y", families.NegativeBinomial(dispersion="~ d", variance="linear")),
@@ -156,6 +158,8 @@ def _response(response: str, eta: np.ndarray, rng: Generator) -> dict[str, np.nd
         successes = rng.binomial(3, chance)
         return {"y": successes, "failures": 3 - successes}
     binary = rng.binomial(1, chance)
+    if response.startswith("hurdle"):
+        return {"y": binary * (np.exp(latent) if response.endswith("amounts") else 1 + rng.poisson(np.exp(latent)))}
     by_name = {
         "gaussian": latent,
         "quantile": latent,
@@ -232,7 +236,7 @@ def answers(fit: Fit, case: Case, new: pd.DataFrame, levels: tuple[Any, Any] = (
         "test of d": test("d"),
         "test of x": test("x"),
     }
-    if not fit.posterior.model.likelihood.discrete:
+    if not (fit.model.likelihood.discrete or fit.model.likelihood.mass_at_zero):  # whose quantiles have no slope
         asked["new rows"] = intervals(predicted, linear, ["obs_ci_lower", "obs_ci_upper"])
     if not case.has(":x"):
         asked["slope"] = intervals(lambda alpha: fit.summary_frame(alpha).loc[[case.slope]], closed)

@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 from joblib import Parallel, delayed
-from law_cases import COLUMN_PRIORS, DESIGNS, NORMAL, Answer, Answers, Case, answers, draw_case, simulated
+from law_cases import CENSORED, COLUMN_PRIORS, DESIGNS, NORMAL, Answer, Answers, Case, answers, draw_case, simulated
 from numpy.random import Generator
 
 from bayesformula import BayesFormulaError, BayesFormulaWarning, Fit, load
@@ -221,7 +221,7 @@ def _learns_no_knots(case: Case) -> bool:
     return not case.has("s(", "gp(") and case.noise != "covariance"
 
 
-_HAS_UNITS = (*NORMAL, "quantile", "gamma", "uneven amounts", "weibull", "censored lognormal", "censored gaussian")
+_HAS_UNITS = (*NORMAL, *CENSORED, "quantile", "gamma", "uneven amounts", "hurdle of amounts", "weibull")
 _ON_DASK = (*NORMAL, "logit", "probit", "trials", "poisson", "negative binomial", "gamma", "beta")
 _PRECISIONS = (*NORMAL, "censored lognormal", "censored gaussian")
 
