@@ -87,7 +87,7 @@ class GeneralisedTarget(Density, Target):
         a conflict, the squared distance from the `first` mode to either place is at most about χ²(k).
         """
         k = self.proper.stop - self.proper.start
-        far = 2 * k + 4 if self.distribution.design.n > _FEW_ROWS else -1
+        far = 2 * k + 4 if self._informing > _FEW_ROWS else -1
         if k and self.by_data_alone(first, steps=0).step.length ** 2 > far:
             point, seen = self.by_data_alone(first).point.copy(), self.seen(first.points)[0]
             if self.warp:
@@ -188,7 +188,7 @@ class GeneralisedTarget(Density, Target):
         peaks = (heights > np.maximum(padded[2:], padded[:-2])) & (np.abs(_SCANNED) > 1)[:, None]
         for theta in scanned[peaks][np.argsort(-heights[peaks])][:_MOST_PEAKS]:
             yield self._given_scales(theta[None], first.local, first.points[0])
-        if d and self.distribution.design.n <= _FEW_ROWS:
+        if d and self._informing <= _FEW_ROWS:
             for theta in scattered_scales(self, 1 + _SCATTERED, False, rng).theta[1:]:
                 yield self._given_scales(theta[None], first.local, first.points[0])
 
@@ -242,7 +242,12 @@ class GeneralisedTarget(Density, Target):
     @property
     def _held(self) -> slice:
         """With an effect for every row or two, the joint mode would leave the family no dispersion at all."""
-        return self.own if 2 * self.effect_count > self.distribution.design.n else slice(0)
+        return self.own if 2 * self.effect_count > self._informing else slice(0)
+
+    @property
+    def _informing(self) -> int:
+        """The number of rows that inform the main predictor and the family's θ."""
+        return self.model.family.informing(self.distribution.design).n
 
     def _given_scales(self, theta: Floats, local: Floats, point: Floats, tolerance: float = NEAR) -> State:
         mode = conditional_mode(self, self.precision(theta, local), point, tolerance, _NEWTON_STEPS, self._held)
