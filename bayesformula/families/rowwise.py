@@ -196,7 +196,7 @@ class RowwiseLikelihood(Likelihood):
         dispersed = self.family.dispersed
         if dispersed and (uneven := {name: one for name, one in failures.items() if name in OF_SPREAD}):
             remedy = dispersed.if_uneven(self.design.spec, uneven)
-            if dispersed is not self.family:
+            if not isinstance(self.family, type(dispersed)):
                 remedy += f" That goes inside {type(self.family).__name__}."
             notes |= {name: f"{finding(name, failure)} {remedy}" for name, failure in uneven.items()}
             for name in failures.keys() & {"kurtosis", "outlier", "dispersion"}:  # as in any mix of spreads

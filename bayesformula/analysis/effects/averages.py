@@ -37,6 +37,7 @@ from bayesformula.design.columns import as_text
 from bayesformula.design.levels import locate
 from bayesformula.errors import BayesFormulaError, quoted, suggestion, warn_of
 from bayesformula.families.base import Counting
+from bayesformula.families.dispersion import DispersedFamily
 from bayesformula.families.gaussian.outcomes import Inverse
 from bayesformula.families.links import LOG
 from bayesformula.model.responses import fitted_outcomes, of_new_rows
@@ -332,7 +333,7 @@ class Question:
         skewed = not self._linear or plan.comparison not in (None, DIFFERENCE)
         warn_of(notes := [*model.likelihood.prediction_notes(), *mean_notes(posterior, self._inverse)])
         cautions = [*(note.text for note in (*posterior.warnings, *notes)), *posterior.cautions()]
-        if model.family.dispersed is model.family and not self.part and self.named:
+        if isinstance(model.family, DispersedFamily) and not self.part and self.named:
             idle = [name for name in listed(self.named) if name not in model.spec.variables]
             cautions += [
                 f"Only the dispersion follows {name}, and not the mean: try part='dispersion'." for name in idle
