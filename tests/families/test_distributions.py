@@ -431,7 +431,10 @@ def test_the_zeros_have_a_uniform_probability_and_weak_slopes():
     size = 20_000
     rows = prior_draws(model, size, np.random.default_rng(3)).parameters
     x = DATA["x"].to_numpy()
-    assert stats.kstest(special.expit(rows["zero[Intercept]"] + rows["zero[x]"] * x.mean()), "uniform").pvalue > 1e-4
+    gaps = x - np.median(x)
+    weights = 1 / np.maximum(1, np.abs(gaps) / min(gaps.max(), -gaps.min())) ** 2  # the longer tail counts for less
+    at_means = rows["zero[Intercept]"] + rows["zero[x]"] * np.average(x, weights=weights)
+    assert stats.kstest(special.expit(at_means), "uniform").pvalue > 1e-4
     rng = np.random.default_rng(4)
-    wanted = rng.normal(0, 2.5 / x.std(), size) * stats.pareto(4).rvs(size, rng)
+    wanted = rng.normal(0, 2.5 / np.sqrt(np.cov(x, aweights=weights, ddof=0)), size) * stats.pareto(4).rvs(size, rng)
     assert stats.kstest(rows["zero[x]"], wanted).pvalue > 1e-4
