@@ -24,7 +24,7 @@ from bayesformula.noise.sampling import sampling_in
 from bayesformula.numerics.sufficient import Ends, SufficientStatistics
 from bayesformula.posterior import Posterior
 from bayesformula.posterior.settings import Settings
-from bayesformula.posterior.stored import posterior_record
+from bayesformula.posterior.stored import findings, posterior_record
 from bayesformula.presentation.summary import cautions
 from bayesformula.priors.base import shared_ends
 from bayesformula.storage import archive, designs, format_1
@@ -208,7 +208,7 @@ def _findings(posterior: Posterior, rows: bool) -> Record:
     shares = estimates.r_squared(posterior)
     return {
         "r_squared": shares and list(shares),
-        "sizes": estimates.sample_sizes(posterior.model),
+        "sizes": findings(posterior).get("sizes") or estimates.sample_sizes(posterior.model),
         "edf": smooths.effective_df(posterior).tolist(),
         "basis_notes": [note.text for note in smooths.basis_notes(posterior)],
         "missed_means": [] if rows else [note.text for note in notes_to_store(posterior)],

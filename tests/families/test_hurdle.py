@@ -244,13 +244,14 @@ def test_levels_and_updates_with_only_zeros():
     agree(blm("y ~ x", first, family=family).update(zeros), blm("y ~ x", pd.concat([first, zeros]), family=family))
 
 
-@pytest.mark.filterwarnings("ignore::bayesformula.ConvergenceWarning")  # the comparison allows for the ESS
+@pytest.mark.filterwarnings("ignore::bayesformula.ConvergenceWarning")  # the run is short
 def test_an_effect_for_each_positive_row_leaves_a_dispersion():
     """The joint mode of such effects and the dispersion has none, however many zeros there are beside them."""
     data = pd.DataFrame({"y": np.append(DATA["y"][DATA["y"] > 0][:12], np.zeros(36)), "x": DATA["x"][:48]})
     data["g"] = np.arange(48) % 12
-    fit = blm("y ~ x + (1 | g)", data, family=Hurdle("gamma", "~ 1"), draws=6000)
-    agree(fit, blm("y ~ x + (1 | g)", data.head(12), family="gamma", draws=6000))
+    fit = blm("y ~ x + (1 | g)", data, family=Hurdle("gamma", "~ 1"), draws=100)
+    run = fit.posterior.run
+    assert all(mode.state.points[0, run.target.own] > np.log(0.01) for mode in run.modes.each)
 
 
 def test_gaps_are_drawn_under_both_parts():

@@ -99,7 +99,8 @@ class GeneralisedTarget(Density, Target):
             point = first.points[0].copy()
             point[self.proper] = 0.0
             precision = self.precision(first.theta, first.local)
-            point = conditional_mode(self, precision, point, NEAR, _NEWTON_STEPS, self.proper).point
+            held = slice(self.proper.start, max(self.proper.stop, self._held.stop))
+            point = conditional_mode(self, precision, point, NEAR, _NEWTON_STEPS, held).point
             yield self._given_scales(first.theta, first.local, point)
         if not self.distribution.unimodal:
             for point in self._other_peaks(first, rng):
