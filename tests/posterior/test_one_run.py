@@ -53,9 +53,10 @@ def binary(case):
     return pd.DataFrame({"x": x, "y": (latent + rng.logistic(size=len(x)) > 0).astype(int)})
 
 
-def by_quadrature(data):
+def by_quadrature(data, unit=None):
     """The intercept is flat, and the slope of the standardised x is t with 3 df and the scale 0.5/√2."""
-    x, signs = ((data["x"] - data["x"].mean()) / data["x"].std(ddof=0)).to_numpy(), 2 * data["y"].to_numpy() - 1
+    x = ((data["x"] - data["x"].mean()) / (unit or data["x"].std(ddof=0))).to_numpy()
+    signs = 2 * data["y"].to_numpy() - 1
     nodes, step = np.linspace(-9, 9, 301, retstep=True)
     values, log_widths = 0.5 * np.sinh(nodes), np.log(0.5 * np.cosh(nodes) * step)
 
@@ -74,6 +75,13 @@ def test_a_logistic_test_matches_quadrature(case, fits):
     assert found.error < 0.06
     assert case == "separated" or len(fits) == 1
     assert case != "strong" or expected > 50
+
+
+def test_the_error_of_a_test_allows_for_the_tail_beside_a_level_with_no_events():
+    data = pd.DataFrame({"x": 1.0 * (np.arange(100) < 12), "y": 1 * (np.arange(100) >= 65)})
+    found = [blm("y ~ x", data, family="binomial", seed=seed).bayes_factor(drop="x") for seed in range(12)]
+    scores = (np.array([one.log for one in found]) - by_quadrature(data, unit=0.5)) / [one.error for one in found]
+    assert np.mean(np.square(scores)) < 2.2  # the 99th percentile of χ²(12)/12
 
 
 def responses(n):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from bayesformula.arrays import Floats
+from bayesformula.arrays import Booleans, Floats
 from bayesformula.blocks.prior import BoundPrior, Placed, dense
 from bayesformula.blocks.variances import Variances, Widening
 from bayesformula.engines.latent.generalised import separation
@@ -47,6 +47,10 @@ _UNPAIRED_ERROR = 0.04
 _MOST_VARIANCE = 2.3
 #: The skewness of a family's θ from which it has a plateau that proposals miss, as that of nearly Poisson counts has.
 _MOST_SKEWNESS = 1.5
+#: A coefficient that is this skewed, as that of a level with no events is, has the prior's own tail on one side. Most
+#: batches miss that tail, and their weights do not show it, so its typical mass is added to the error.
+_ONE_SIDED = 0.8
+_MISSED_TAIL = 0.06
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +61,7 @@ class Restricted:
     expansion: Expansion
     inverse: Floats  # takes β less its centre to the coordinates of a point
     has_plateau: bool
+    one_sided: Booleans  # for each coefficient
 
     @classmethod
     def of(cls, posterior: Posterior) -> "Restricted | None":
@@ -75,8 +80,8 @@ class Restricted:
         density = density.with_every_row() if held else density.given(density.streamed)
         with one_blas_thread(), np.errstate(all="ignore"):
             expansion = density.expanded(np.append(inverse @ (mean - coordinates.centre), own)[None])
-            scores = (thetas - thetas.mean(axis=0)) / thetas.std(axis=0)
-        return cls(density, expansion, inverse, bool(np.any(np.abs(np.mean(scores**3, axis=0)) > _MOST_SKEWNESS)))
+            has_plateau = bool(np.any(_skewness(thetas) > _MOST_SKEWNESS))
+            return cls(density, expansion, inverse, has_plateau, _skewness(trace.coefficients) > _ONE_SIDED)
 
     def evidence(self, prior: BoundPrior, settings: Settings, patient: bool) -> LogEstimate | None:
         """Return log p(y) under a prior on some subspace of β, or None where the weights fail their checks."""
@@ -113,10 +118,17 @@ class Restricted:
                 if not np.isfinite(needed + found.log):
                     break
                 if needed < len(t) and unpaired**2 * logs.size < _MOST_VARIANCE:
-                    return LogEstimate(found.log, float(np.hypot(found.error, unpaired / 2)))
+                    missed = _MISSED_TAIL * dense(prior.basis)[self.one_sided].any()
+                    return LogEstimate(found.log, float(np.linalg.norm([found.error, unpaired / 2, missed])))
                 if needed > _WORTH_ADAPTING * settings.effort and len(t) >= _WORTH_ADAPTING / 3:
                     centre, root = _adapted(centre, root, scores, special.softmax(logs.ravel()))
         return None
+
+
+def _skewness(draws: Floats) -> Floats:
+    """Return the size of each column's skewness."""
+    scores = (draws - draws.mean(axis=0)) / draws.std(axis=0)
+    return np.asarray(np.abs(np.mean(scores * scores**2, axis=0)))
 
 
 def _adapted(centre: Floats, root: Floats, scores: Floats, shares: Floats) -> tuple[Floats, Floats]:
