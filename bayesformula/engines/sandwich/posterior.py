@@ -26,7 +26,7 @@ from bayesformula.engines.sandwich.testing import sandwich_tests
 from bayesformula.errors import BayesFormulaError, Note, quoted
 from bayesformula.families.base import Rows
 from bayesformula.families.gaussian.outcomes import NormalOutcomes
-from bayesformula.families.links import Link, Linked
+from bayesformula.families.links import IDENTITY, LOG, Link, Linked
 from bayesformula.families.rowwise import OWN, RowwiseOutcomes
 from bayesformula.model.absorbed import WithinStatistics, require_determined
 from bayesformula.model.responses import Responses
@@ -223,8 +223,9 @@ class SandwichPosterior(Posterior):
         p = self._to_beta.shape[1]
         beta, theta = joint[:, :p] @ self._to_beta.T, joint[:, p:]
         known = self.model.family.sigma_prior.known
-        sigma = np.full(len(theta), known) if known else np.exp(theta[:, 0])
-        reported = ({} if known else {"sigma": sigma}) | self.model.likelihood.blocks[OWN].report(theta)
+        with np.errstate(over="ignore"):  # with few df some draws lie far beyond any interval
+            sigma = np.full(len(theta), known) if known else np.exp(theta[:, 0])
+            reported = ({} if known else {"sigma": sigma}) | self.model.likelihood.blocks[OWN].report(theta)
         reported = self.model.family_rows(reported, beta)
         return Draws(beta, sigma if self.model.likelihood.has_sigma else None, reported, {OWN: theta})
 
@@ -249,7 +250,8 @@ class SandwichPosterior(Posterior):
 
     def _of_link(self, link: Link | None) -> Predictor:
         drawn = replace(cast(PredictorFromDraws, super().predictor(link)), centre=self.centre)
-        if not self.sandwich.leverages:
+        # The draws of a σ with few df would rule a mean such as exp(η + σ²/2).
+        if not self.sandwich.leverages and (not self.model.likelihood.has_sigma or drawn.link is IDENTITY):
             return drawn
         ordered = self.model.likelihood.categories is not None
         return TangentPredictor(drawn, self.contrasts, self.probes, drawn.link, ordered)
@@ -280,7 +282,7 @@ class SandwichPosterior(Posterior):
 
     @cached_property
     def _parameters(self) -> dict[str, Marginals]:
-        """A row that is linear in the parameters, as ``zero[x]`` is, has a closed form. The others are tabulated."""
+        """A row has a closed form if it or its logarithm is linear in the parameters. The others are tabulated."""
         if self.sandwich.sigma:
             return {"sigma": self.sandwich.sigma}
         if len(self.sandwich.centre) == self.model.main_width:
@@ -288,9 +290,11 @@ class SandwichPosterior(Posterior):
         found: dict[str, Marginals] = {}
         drawn: list[Mapping[str, Floats]] = []
         for name, values in self.probes.parameters.items():
-            ahead, behind = np.split(values[1:] - values[0], 2)
-            if np.abs(ahead + behind).max() <= _STRAIGHT * np.abs(ahead).max():
+            if _is_straight(values):
                 found[name] = self.tangent(values[:, None]).marginals()
+                continue
+            if values.min() > 0 and _is_straight(np.log(values)):
+                found[name] = Linked(self.tangent(np.log(values)[:, None]).marginals(), LOG)
                 continue
             drawn = drawn or self._drawn_rows()
             values = np.sort(np.concatenate([part[name] for part in drawn]))
@@ -312,6 +316,12 @@ class SandwichPosterior(Posterior):
         """Absorbed effects are held at their fit, which serves residuals. The sandwich gives them no variance."""
         absorbed = fitted_levels(self.model, self.sandwich.on_levels)
         return draws if absorbed is None else replace(draws, effects=(absorbed.effects(draws.coefficients)[..., None],))
+
+
+def _is_straight(values: Floats) -> bool:
+    """Tell from a function's values at the probes whether it is linear."""
+    ahead, behind = np.split(values[1:] - values[0], 2)
+    return bool(np.abs(ahead + behind).max() <= _STRAIGHT * np.abs(ahead).max())
 
 
 def no_levels(spec: Spec) -> BayesFormulaError:

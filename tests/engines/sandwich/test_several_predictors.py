@@ -147,6 +147,19 @@ def test_a_hurdle_has_the_errors_and_df_of_its_two_parts(design):
     assert_allclose(whole.drop("dispersion"), pd.concat([amounts.drop("dispersion"), zeros]), rtol=1e-4)
 
 
+@pytest.mark.parametrize("design", [BY_G, SURVEY, noise.Clustered("g", kind="CR1")])
+def test_far_draws_of_a_sigma_with_few_df_rule_no_mean(design):
+    logs = DATA["y"].where(DATA.index != DATA["visits"].idxmax(), -25)
+    data = DATA.assign(spent=np.exp(logs) * (DATA["visits"] > 0))
+    whole = blm("spent ~ d + x", data, family=families.Hurdle("lognormal"), noise=design)
+    amounts = blm("spent ~ d + x", data[data["spent"] > 0], family="lognormal", noise=design)
+    sigma = whole.summary_frame().loc["sigma"]
+    assert sigma["mean"] == pytest.approx(np.sqrt(sigma["lower"] * sigma["upper"]))
+    at_estimate = np.exp(X[:3] @ amounts.params + sigma["mean"] ** 2 / 2)
+    assert_allclose(whole.predict(data[:3], part="positive"), at_estimate, rtol=1e-3)
+    assert_allclose(np.log(amounts.predict(data[:3])), np.log(at_estimate), atol=0.05 * sigma["mean"] ** 2)
+
+
 @pytest.mark.parametrize("rows", [True, False])
 @pytest.mark.parametrize(("response", "family"), [("mode", "categorical"), ("visits", ZEROS)])
 def test_a_stored_fit_gives_the_same_numbers(tmp_path, rows, response, family):
