@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import fields, is_dataclass
 from functools import wraps
 from numbers import Integral, Real
@@ -36,12 +36,15 @@ _SPELLINGS = {
     "var_weights aweights aweight": "weights=, which under normal errors are precisions",
     "weights_type sample_weight weight": f"weights= for precisions or counts, and {_SURVEY} for sampling weights",
     "pweights pweight survey_weights sampling_weights probs design psu ids": _SURVEY,
-    "strata": f"{_SURVEY} for the strata of a survey, and else a term for them in the formula",
+    "strata": f"{_SURVEY} for the strata of a survey, 'y ~ x | set' for matched sets, and else a term for them",
     "sigma": "prior=priors.Reference(sigma=1), or family=families.Gaussian(sigma=1) under any prior",
     "vi sei": "weights=1 / variances with prior=priors.Reference(sigma=1), for known standard errors",
     "trials n_trials": "'cbind(successes, trials - successes) ~ x' with family='binomial'",
     "cens censored censoring event status event_col": "'Surv(time, event) ~ x', or 'censored(y, lower=0) ~ x'",
-    "link": "the family's own, as in family=families.Binomial(link='probit')",
+    "link": "the family's own where it has a choice, as in family=families.Binomial(link='probit')",
+    "zero zi ziformula hu dist": "families.ZeroInflated('poisson', zero='~ z') or families.Hurdle('gamma', zero='~ z')",
+    "dispersion dispformula": "families.NegativeBinomial(dispersion='~ z'), or the same of Gamma or Beta",
+    "tau q quantile": "family=families.Quantile(q=0.9)",
     "priors": "prior=",
     "random_state random_seed": "seed=",
     "iter samples": "draws=, which counts the kept draws of each chain",
@@ -139,14 +142,19 @@ def covariance_root(matrix: Floats, name: str) -> Floats:
     return root
 
 
+def refuse_foreign(callee: str, names: Iterable[str]) -> None:
+    """Refuse any of the arguments that other packages take, with its spelling here."""
+    for name in names:
+        if name in _INSTEAD:
+            raise BayesFormulaError(f"{callee}() has no argument {name}=. Use {_INSTEAD[name]}.")
+
+
 def pointing(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """The function, refusing other packages' arguments with a pointer in place of Python's TypeError."""
 
     @wraps(function)
     def checked(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
-        for name in options:
-            if name in _INSTEAD:
-                raise BayesFormulaError(f"{function.__name__}() has no argument {name}=. Use {_INSTEAD[name]}.")
+        refuse_foreign(function.__name__, options)
         return function(*arguments, **options)
 
     return checked

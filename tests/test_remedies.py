@@ -28,6 +28,10 @@ from bayesformula import (
 TIMES = DATA.assign(time=DATA["positive"], flag=1 - DATA["event"], se=DATA["w"])
 WEIBULL = {"family": "weibull"}
 BINOMIAL = {"family": "binomial"}
+HURDLE = {"family": families.Hurdle("poisson", zero="~ z")}
+INFLATED = {"family": families.ZeroInflated("poisson", zero="~ z")}
+SHARES = {"family": families.Beta(dispersion="~ z")}
+LINEAR_VARIANCE = {"family": families.NegativeBinomial(variance="linear", dispersion="~ z")}
 
 
 @pytest.mark.parametrize(
@@ -45,6 +49,17 @@ BINOMIAL = {"family": "binomial"}
         ("y ~ x + cluster(g)", {}, "Clustered", "y ~ x", {"noise": noise.Clustered("g")}),
         ("censored(y, flag) ~ x", {}, "looks like a flag", "censored(y, lower=ifelse(flag == 1, y, -Inf)) ~ x", {}),
         ("censored(y, upper=event) ~ x", {}, "a flag", "censored(y, upper=ifelse(event == 1, y, Inf)) ~ x", {}),
+        ("count ~ x | z", HURDLE, "zero='~ z'", "count ~ x", HURDLE),
+        ("count ~ x | t", INFLATED, r"zero='~ t'.*C\(g\)", "count ~ x + C(t)", INFLATED),
+        ("count ~ x | 1", INFLATED, "zero='~ 1'", "count ~ x", INFLATED),
+        ("share ~ x | z", SHARES, "dispersion='~ z'", "share ~ x", SHARES),
+        ("count ~ x", {"family": "hurdle_poisson"}, "families.Hurdle", "count ~ x", HURDLE),
+        ("count ~ x", {"family": "ziGamma"}, "families.Hurdle", "count ~ x", HURDLE),
+        ("count ~ x", {"family": "zero_inflated_poisson"}, "ZeroInflated", "count ~ x", INFLATED),
+        ("count ~ x", {"ziformula": "~ z"}, "ZeroInflated.*zero='~ z'", "count ~ x", INFLATED),
+        ("count ~ x", {"family": "nbinom1"}, "variance='linear'", "count ~ x", LINEAR_VARIANCE),
+        ("count ~ x", {"dispformula": "~ z"}, "dispersion='~ z'", "count ~ x", LINEAR_VARIANCE),
+        ("y ~ x", {"tau": 0.5}, r"Quantile\(q=", "y ~ x", {"family": families.Quantile(q=0.5)}),
         ("share ~ x", BINOMIAL, "fractional logit", "share ~ x", BINOMIAL | {"noise": noise.Clustered()}),
         (
             "f ~ x",
@@ -240,3 +255,10 @@ def test_uuids_are_labels_in_columns_and_indexes(tmp_path):
         loaded = load(tmp_path / "model.fit")
         assert list(loaded.resid.index) == list(fit.resid.index)
         assert_allclose(loaded.predict(table), fit.fittedvalues)
+
+
+def test_a_further_formula_is_not_described_as_the_main_one(tmp_path):
+    assert "Residual df" not in str(blm("count ~ x", DATA, **HURDLE).summary())
+    fit = blm("count ~ x", DATA, family=families.Hurdle("poisson", zero="~ (1 | g)"))
+    fit.report(tmp_path / "fit.html")
+    assert "<var>Zu</var>" not in (tmp_path / "fit.html").read_text(encoding="utf-8")

@@ -6,7 +6,7 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
-from bayesformula import BayesFormulaError, BayesFormulaWarning, blm, bma, noise, priors
+from bayesformula import BayesFormulaError, BayesFormulaWarning, blm, bma, families, noise, priors
 
 DATA = dense.example()
 PANEL = DATA.assign(unit=np.arange(len(DATA)) * 4 // len(DATA))
@@ -18,6 +18,8 @@ FIT = blm("y ~ a + b", DATA)
     [
         (lambda: priors.Normal(0, sigma=25), "sd="),
         (lambda: priors.StudentT(4), "noise.StudentT"),
+        (lambda: blm("y ~ a", DATA, noise=noise.Heteroscedastic("~ 0 + b")), "keeps its intercept"),
+        (lambda: blm("y ~ a", DATA[["y", "a", "b"]], noise=noise.Heteroscedastic("~ .")), "every other column"),
         (lambda: FIT.conf_int(0.95), "5% intervals.*0.05"),
         (lambda: blm("y ~ a + (1 | g)", DATA).predict(DATA.assign(g="P")), "case"),
         (lambda: blm("y ~ a + C(unit)", PANEL, noise=noise.AR()), "by='unit'"),
@@ -36,6 +38,9 @@ def test_a_doubtful_call_warns(slip, words):
         (lambda: blm("y ~ a + b", DATA, priors.Normal({"b": 2}, sd={"a": 1})), "'b' a mean but.*sd="),
         (lambda: blm("y ~ a", DATA, priors.StudentT(4, {"Intercept": 2}, 1)), "'Intercept' a mean but.*scale="),
         (lambda: blm("y ~ a", DATA, priors.Normal([5, 1], sd=1)), "'Intercept' a mean but"),
+        (lambda: families.Quantile(tau=0.9), "q=0.9"),
+        (lambda: families.Poisson(dispersion="~ a"), "NegativeBinomial"),
+        (lambda: blm("y ~ a", PANEL, noise=noise.Clustered("g:unit")), r"groupby\(\['g', 'unit'\]\)"),
         (lambda: FIT.bayes_factor("a"), "drop="),
         (lambda: FIT.bayes_factor(FIT), "compare"),
         (lambda: FIT.update(". ~ . - a"), "call blm again"),

@@ -10,6 +10,7 @@ from bayesformula.analysis.smooths import with_enough_basis
 from bayesformula.api.imputation import Analyst
 from bayesformula.arguments import Seed, pointing, whole_seed
 from bayesformula.design import Design, build_design, is_partitioned
+from bayesformula.design.parsing.grammar import split_absorbed
 from bayesformula.design.response import surv
 from bayesformula.design.revising import are_frames, completed_designs, in_frame
 from bayesformula.design.spec import SamplingColumns
@@ -102,6 +103,7 @@ def blm(
     fitter = Chooser(Settings(method, draws, chains, whole_seed(seed), progress))
     unnamed = family is None
     family = families.chosen(family)
+    _refuse_second_part(formula, family)
     sampling = sampling_in(noise)
     if sampling is None and (errors := chosen(noise)):
         family = family.with_noise(errors)
@@ -163,3 +165,13 @@ def blm(
     frames, note = analyst.continued(data, [model.design for model in models], fitter.settings)
     models = models if frames is data else models_of(frames)
     return Fit(with_enough_basis(PooledPosterior.of(models, fitter, note)))
+
+
+def _refuse_second_part(formula: object, family: Family) -> None:
+    """Refuse ``y ~ x | z`` where R's pscl or betareg would read z as a further formula."""
+    argument = "dispersion" if isinstance(family, families.Beta) else "zero"
+    if isinstance(formula, str) and hasattr(family, argument) and (after := split_absorbed(formula)[1]):
+        raise BayesFormulaError(
+            f"{family} takes no second formula after a '|', and no absorbed factors. Pass the family "
+            f"{argument}={after!r}. For an effect of each level of a factor, write C(g) or (1 | g) as a term."
+        )

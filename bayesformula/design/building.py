@@ -12,7 +12,7 @@ from bayesformula.design.parsing.scope import caller_scope
 from bayesformula.design.partitioned.partitions import header
 from bayesformula.design.rows import Selection
 from bayesformula.design.weights import Trials, Weighing
-from bayesformula.errors import BayesFormulaError
+from bayesformula.errors import BayesFormulaError, warn
 
 
 def build_design(
@@ -53,9 +53,7 @@ def build_design(
     if parsed.response is None:
         raise BayesFormulaError(f"The formula {formula!r} has no response. Write it as 'response ~ terms'.")
     others = {
-        name: (text, _read_further(reader, text, parsed.response))
-        for name, text in (further or {}).items()
-        if text is not None
+        name: (text, _read_further(reader, text, parsed)) for name, text in (further or {}).items() if text is not None
     }
     noise_columns = tuple(dict.fromkeys(map(str, columns)))
     weights_column = weights if isinstance(weights, str) else None
@@ -69,13 +67,17 @@ def build_design(
     return Design(*learn_spec(draft, Batches((rows,))))
 
 
-def _read_further(reader: Reader, text: str, response: str) -> Formula:
-    formula = reader.read(text, response=response)
-    if formula.response != response:
+def _read_further(reader: Reader, text: str, main: Formula) -> Formula:
+    formula = reader.read(text, response=main.response)
+    if formula.response != main.response:
         raise BayesFormulaError(f"{text!r} must be a right side, such as '~ x + g'.")
     if formula.absorbed:
         name = ":".join(formula.absorbed[0])
         raise BayesFormulaError(
             f"Only the main formula can absorb factors. In {text!r}, write C({name}) or (1 | {name})."
         )
+    if not formula.intercept:
+        warn(f"{text!r} keeps its intercept, as all formulas but the main one do.")
+    if text.strip("~ ") == "." and formula.terms != main.terms:
+        warn(f"{text!r} takes every other column, not the main formula's terms as in glmmTMB. Name the terms you mean.")
     return formula

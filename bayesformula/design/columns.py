@@ -276,6 +276,8 @@ class InputTable:
             )
         if len(self.names) == 1 and len(self.index) and self.index.nlevels > 1:  # the header was one cell wide
             return BayesFormulaError(f"The data have no column {name!r}, only {quoted(self.names)}. {_TITLE_ROWS}")
+        if not remedy and set(parts := re.split(r"\s*[:^]\s*", name)) <= set(self.names):
+            remedy = f"For the combinations, make one with data.groupby({parts}).ngroup()."
         return BayesFormulaError(f"The data have no column {name!r}. {remedy or suggestion(name, self.names)}")
 
 

@@ -9,11 +9,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import ClassVar, Literal, NamedTuple, Protocol, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from bayesformula.arguments import refuse_foreign
 from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.blocks.base import Block, Known, ScalePrior
 from bayesformula.design import Design, Spec
@@ -392,6 +393,10 @@ class Family(Described, ABC):
     noise: tuple[Noise, ...] = ()
     #: A family that has no likelihood is fitted by a sandwich, under this design unless ``noise=`` names another.
     sampling: ClassVar[Sampling | None] = None
+
+    def __new__(cls, *_: object, **options: object) -> Self:
+        refuse_foreign(cls.__name__, options.keys() - getattr(cls, "__dataclass_fields__", options))
+        return super().__new__(cls)
 
     @property
     def estimand(self) -> str:

@@ -1,5 +1,6 @@
 """The family that a ``family=`` argument names."""
 
+import re
 from collections.abc import Callable
 
 from bayesformula.errors import BayesFormulaError, suggestion
@@ -31,6 +32,17 @@ _BY_NAME: dict[str, Callable[[], Family]] = {
     "multinomial": Categorical,
 }
 
+# The first pattern that is found in another package's name for a family gives its spelling here.
+_SPELLINGS = {
+    "hurdle|truncated|tweedie|^z(i|ero).*(gamma|beta)": "families.Hurdle('gamma'), or another positive values' family",
+    "^zi|zero.?infl": "families.ZeroInflated(families.Poisson()), or the same of NegativeBinomial()",
+    "nbinom1": "families.NegativeBinomial(variance='linear')",
+    "nbinom|neg.*bin|^nb": "'negativebinomial'",
+    "quasi.?poisson": "'poisson' with noise=noise.Clustered(), or 'negativebinomial'",
+    "clogit|conditional": "'binomial' with the sets after a bar, as in 'y ~ x | set'",
+    "asym.*laplace|^rq$|quantreg": "families.Quantile(q)",
+}
+
 # By the lower-case names of statsmodels' family and link.
 _OF_STATSMODELS: dict[tuple[str, str], Family] = {
     ("gaussian", "identity"): Gaussian(),
@@ -55,11 +67,8 @@ def chosen(family: object) -> Family:
         return _of_statsmodels(type(family).__name__, type(family.link).__name__)
     if isinstance(family, str) and family in _BY_NAME:
         return _BY_NAME[family]()
-    if family == "zeroinflated":
-        raise BayesFormulaError("Name the count too, as in family=families.ZeroInflated(families.Poisson()).")
-    if family == "hurdle":
-        raise BayesFormulaError("Name the positive values' family too, as in family=families.Hurdle('gamma').")
-    raise BayesFormulaError(f"There is no family {family!r}. {suggestion(family, _BY_NAME)}")
+    pointers = (f"Use family={ours}." for theirs, ours in _SPELLINGS.items() if re.search(theirs, str(family).lower()))
+    raise BayesFormulaError(f"There is no family {family!r}. {next(pointers, suggestion(family, _BY_NAME))}")
 
 
 def _of_statsmodels(name: str, link: str) -> Family:

@@ -209,7 +209,8 @@ def _description(posterior: Posterior) -> Iterator[Part]:
         yield from model.likelihood.describe()
     else:
         serves = "The family only defines the estimate. Its uncertainty comes from the sandwich."
-        yield Part("Sampling design", [str(model.sampling)], [model.sampling.describe(), serves])
+        stated = model.family if model.sampling == model.family.sampling else model.sampling
+        yield Part("Sampling design", [str(stated)], [model.sampling.describe(), serves])
     if model.spec.groups:
         words = [f"Normal about zero, and independent between the levels of {summary.groupings(model)}."]
         if any(len(group.names) > 1 for group in model.groups):

@@ -112,7 +112,7 @@ class Fit(Effects):
 
     @property
     def df_resid(self) -> int:
-        """`nobs` less the rank of the fixed terms, absorbed factors and cuts. Smooths count by their `edf`, rounded."""
+        """`nobs` less the rank of the main formula's fixed terms, absorbed factors and cuts, and its smooths' `edf`."""
         return estimates.residual_df(self.model) - round(float(self.edf.sum()))
 
     # Estimates

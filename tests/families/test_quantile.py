@@ -154,3 +154,13 @@ def test_more_controls_hardly_move_a_bayes_factor():
         return blm("y ~ d", {"y": y, "d": 1 * (np.arange(len(y)) >= controls)}, family=UPPER).bayes_factor(drop="d").log
 
     assert log_bayes_factor(2000) == pytest.approx(log_bayes_factor(60_000), abs=0.2)
+
+
+def test_no_words_speak_of_what_a_quantile_lacks(tmp_path):
+    fit = blm("y ~ x", DATA, family=UPPER)
+    fit.report(tmp_path / "fit.html")
+    page = (tmp_path / "fit.html").read_text(encoding="utf-8")
+    assert "Clustered(" not in page
+    assert page.count("no joint distribution") == 1
+    with pytest.raises(BayesFormulaError, match=r"plot\.posterior\(\)\.$"):
+        fit.plot.trace()

@@ -265,7 +265,7 @@ def trace(posterior: Posterior, which: Which) -> Figure:
     if not posterior.ran_chains:
         raise BayesFormulaError(
             f"There is no trace, as this fit ran no chains: its method is {posterior.method!r}. "
-            "See plot.posterior(), or fit with method='gibbs'."
+            + ("See plot.posterior()." if posterior.model.sampling else "See plot.posterior(), or pass method='gibbs'.")
         )
     draws = as_frame(posterior, posterior.draws.trace)
     names = list(draws)
