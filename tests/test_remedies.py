@@ -262,3 +262,10 @@ def test_a_further_formula_is_not_described_as_the_main_one(tmp_path):
     fit = blm("count ~ x", DATA, family=families.Hurdle("poisson", zero="~ (1 | g)"))
     fit.report(tmp_path / "fit.html")
     assert "<var>Zu</var>" not in (tmp_path / "fit.html").read_text(encoding="utf-8")
+
+
+def test_a_name_reaches_its_rows_in_every_formula():
+    fit = blm("count ~ x + f", DATA, family=families.Hurdle("poisson"))
+    text = str(fit.summary(rename={"x": "Dose", "f": "Kind", "zero[x]": "Odds"}))
+    assert all(label in text for label in ("\nDose ", "\nOdds ", "zero[Kind[T.b]]", "zero[Kind] "))
+    assert "\nb[Intercept]" not in str(blm("f ~ x", DATA, family="categorical").summary(drop="Intercept"))

@@ -195,7 +195,7 @@ def ratio_name(model: Model) -> str:
         return model.family.ratios
     inverse, column = transformed(model.spec)
     if model.family.link_function is IDENTITY and inverse == Inverse():
-        return f"Ratios of the geometric mean of {column}"
+        return f"Ratios of the {model.family.estimand.replace('mean', 'geometric mean')} of {column}"
     if is_meta_analysis(model):  # only the user knows if these are logarithms
         return f"Ratios whose logarithm is {model.spec.response}"
     raise BayesFormulaError(

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from bayesformula.analysis.effects.answer import label_text
 from bayesformula.analysis.effects.reference_grid import listed
 from bayesformula.analysis.estimates import row_names
+from bayesformula.blocks.base import prefixed, unprefixed
 from bayesformula.design import Spec, Term
 from bayesformula.errors import BayesFormulaError, quoted, suggestion
 from bayesformula.posterior import Posterior
@@ -44,7 +45,7 @@ class Listing:
         `keep` hides only coefficients and answers. Any piece of its label stands for an answer, and its heading for a
         fact, which so stays when the coefficients of its factor are dropped.
         """
-        rows = {name: {name} for fit in fits for name in row_names(fit)}
+        rows = {row: {row, unprefixed(row, fit.model.spec.categories)[1]} for fit in fits for row in row_names(fit)}
         rows |= {"".join(label): {"".join(label), *label} for label in answers}
         every = {"".join(label): {"".join(label), label[0]} for label in facts} | rows
         hidden = _named(fits, every, drop, "drop")
@@ -128,20 +129,24 @@ def _named(fits: Sequence[Posterior], rows: Mapping[str, set[str]], chosen: Chos
 
 
 def _labels(fits: Sequence[Posterior], rename: Renaming, others: Sequence[Label]) -> dict[str, str]:
-    """A new name for a factor or for one of its columns also shows in the interactions that hold it."""
+    """A new name for a factor or for one of its columns also shows in its interactions, in every formula."""
     if rename is None:
         return {}
     known = [name for fit in fits for name in (*row_names(fit), *fit.model.spec.layout.factors)]
     given = new_names(rename, [*known, *(name for label in others for name in (*label, "".join(label)))], fits)
     labels = {"".join(label): "".join(given.get(piece, piece) for piece in label) for label in others}
-    for spec in (fit.model.spec for fit in fits):
-        names = {term.name: new for old, new in given.items() if (term := fixed_term(spec, old))} | given
-        labels |= {t.name: names.get(t.name, ":".join(names.get(one, one) for one in t.factors)) for t in spec.terms}
+    for whole, mark in ((fit.model.spec, mark) for fit in fits for mark in ("", *fit.model.spec.stated_further)):
+        spec = whole.of_predictor(mark)
+        names = {term.name: new for key, new in given.items() if (term := fixed_term(spec, key))} | given
+        for term in spec.terms:
+            product_name = ":".join(names.get(one, one) for one in term.factors)
+            labels[prefixed(mark, term.name)] = prefixed(mark, names.get(term.name, product_name))
         for columns, product in spec.layout.products:
             parts = [[_part(name, label, names) for name in coding.names] for label, coding in product]
             joined = (":".join(reversed(backwards)) for backwards in itertools.product(*reversed(parts)))
-            new = [names.get(*pair) for pair in zip(spec.names[columns], joined, strict=True)]
-            labels |= dict(zip(spec.rows_of(spec.names[columns]), spec.rows_of(new), strict=True))
+            new = [prefixed(mark, names.get(*pair)) for pair in zip(spec.names[columns], joined, strict=True)]
+            old = [prefixed(mark, name) for name in spec.names[columns]]
+            labels |= dict(zip(spec.rows_of(old), spec.rows_of(new), strict=True))
     return labels | given
 
 

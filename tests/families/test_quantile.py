@@ -164,3 +164,9 @@ def test_no_words_speak_of_what_a_quantile_lacks(tmp_path):
     assert page.count("no joint distribution") == 1
     with pytest.raises(BayesFormulaError, match=r"plot\.posterior\(\)\.$"):
         fit.plot.trace()
+
+
+def test_ratios_of_a_logged_response_are_those_of_its_quantile():
+    fit = blm("log(v) ~ f", DATA.assign(v=np.exp(DATA["y"])), family=UPPER)
+    assert "Ratios of the 0.8 quantile of v" in str(fit.summary(exponentiate=True))
+    assert "mean" not in str(fit.pairwise("f", back_transform=True))
