@@ -269,3 +269,12 @@ def test_a_name_reaches_its_rows_in_every_formula():
     text = str(fit.summary(rename={"x": "Dose", "f": "Kind", "zero[x]": "Odds"}))
     assert all(label in text for label in ("\nDose ", "\nOdds ", "zero[Kind[T.b]]", "zero[Kind] "))
     assert "\nb[Intercept]" not in str(blm("f ~ x", DATA, family="categorical").summary(drop="Intercept"))
+
+
+@pytest.mark.parametrize(("formula", "family"), [("share ~ x", "binomial"), ("positive ~ x", "poisson")])
+def test_a_model_of_the_mean_alone_neither_offers_nor_draws_quantile_residuals(formula, family):
+    fit = blm(formula, DATA, family=family, noise=noise.Clustered())
+    for call in (fit.ppc, fit.plot.residuals):
+        with pytest.raises(BayesFormulaError, match="only its mean") as refusal:
+            call()
+        assert "plot.residuals" not in str(refusal.value)

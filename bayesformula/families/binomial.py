@@ -18,7 +18,7 @@ from bayesformula.families.distribution import Derivatives, Distribution, no_the
 from bayesformula.families.links import OF_LINK, Latent, Link, of_probability, require_link
 from bayesformula.families.logarithms import softplus, softplus_sum
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
-from bayesformula.families.support import is_whole, require_distribution, require_form, require_values
+from bayesformula.families.support import is_whole, require_form, require_values
 
 _ROUNDED = 0.01  # how far from whole a proportion times its trials may be, as when a table gives it to four places
 _RATIOS = {"logit": "Odds ratios", "cloglog": "Hazard ratios"}
@@ -335,10 +335,6 @@ class _Likelihood(RowwiseLikelihood):
             f"A fractional model of {self.design.spec.response} has only its mean. Use predict() and resid, or "
             "family='beta' for shares that are never 0 or 1."
         )
-
-    def residuals(self, draws: Draws, eta: Floats, rng: np.random.Generator) -> Floats:
-        require_distribution(self.mean_only, "A quantile residual")
-        return super().residuals(draws, eta, rng)
 
     def require_proper(self, flat_intercept: bool) -> None:
         levels = self.design.spec.left.levels

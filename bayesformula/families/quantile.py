@@ -83,9 +83,6 @@ class _Likelihood(RowwiseLikelihood):
                 "cannot place it. Choose a q nearer to 0.5, or a family that describes the tail, such as 'lognormal'."
             )
 
-    def residuals(self, *_: object) -> NoReturn:
-        raise BayesFormulaError(f"A standardised residual needs the distribution of the response. {self.mean_only}")
-
 
 class Minimum(NamedTuple):
     """The estimate, and what each row adds to its sandwich."""

@@ -21,6 +21,7 @@ from bayesformula.families.advice import finding
 from bayesformula.families.base import FITTED, OF_SPREAD, Failure, Family, Likelihood, Outcomes, OutcomesOf, Rows
 from bayesformula.families.distribution import Distribution
 from bayesformula.families.links import LOG, Link
+from bayesformula.families.support import is_whole, require_distribution
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics
 from bayesformula.printing import Part
 from bayesformula.priors import Prior, Weak
@@ -178,13 +179,16 @@ class RowwiseLikelihood(Likelihood):
 
     def residuals(self, draws: Draws, eta: Floats, rng: np.random.Generator) -> Floats:
         """They are randomised where the response is discrete or censored (Dunn and Smyth, 1996)."""
+        if self.mean_only and not (self.discrete and is_whole(self.design.y).all()):
+            require_distribution(self.mean_only, "A quantile residual")
         lower, upper = self.distribution.cdf_bounds(draws.thetas[OWN], eta, slice(None))
         uniform = lower + (upper - lower) * rng.random(eta.shape[-2:])
         return np.asarray(special.ndtri(np.clip(uniform, _FURTHEST, 1 - _FURTHEST)))
 
     def residual_notes(self) -> list[str]:
         randomised = self.discrete or self.design.spec.left.form == "censored"
-        return [f"Residuals are {'randomised ' if randomised else ''}quantile residuals: normal if the model holds."]
+        holds = "the family's spread holds, which the sandwich does not assume" if self.mean_only else "the model holds"
+        return [f"Residuals are {'randomised ' if randomised else ''}quantile residuals: normal if {holds}."]
 
     def advice(self, failures: Mapping[str, Failure]) -> dict[str, str]:
         notes = {name: self.note(name, failure) for name, failure in failures.items()}

@@ -12,6 +12,7 @@ from bayesformula.blocks.base import Block, Concatenated
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.errors import BayesFormulaError
 from bayesformula.families.base import Dispersing, Reading, Rows
+from bayesformula.families.choice import chosen
 from bayesformula.families.counts import CountFamily, CountLikelihood
 from bayesformula.families.distribution import Derivatives, Distribution
 from bayesformula.families.links import LOG, Logistic, of_probability
@@ -66,12 +67,9 @@ class ZeroInflated(CountFamily):
     main_part = " of the count"
 
     def __post_init__(self) -> None:
-        by_name = {"poisson": Poisson(), "negativebinomial": NegativeBinomial()}
-        given: object = self.family
-        if isinstance(given, str):
-            object.__setattr__(self, "family", by_name.get(given, given))
+        object.__setattr__(self, "family", chosen(self.family))
         if not isinstance(self.family, Poisson | NegativeBinomial):
-            raise BayesFormulaError(f"ZeroInflated takes Poisson() or NegativeBinomial(), not {given!r}.")
+            raise BayesFormulaError(f"ZeroInflated takes Poisson or NegativeBinomial. For {self.family}, see Hurdle.")
         if not isinstance(self.zero, str):
             raise BayesFormulaError(f"zero must be a right side such as '~ x', not {self.zero!r}.")
 

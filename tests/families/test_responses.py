@@ -126,7 +126,7 @@ def test_a_proportion_must_fit_its_trials():
 def test_options_that_do_not_apply_are_refused():
     with pytest.raises(BayesFormulaError, match="no link 'cloglog'"):
         families.Ordinal(link="cloglog")
-    with pytest.raises(BayesFormulaError, match="takes Poisson"):
+    with pytest.raises(BayesFormulaError, match=r"takes Poisson.*Gamma\(\), see Hurdle"):
         families.ZeroInflated(families.Gamma())
     with pytest.raises(BayesFormulaError, match="cannot go with a censored response"):
         blm("Surv(time, sick) ~ x", DATA, family="gaussian", noise=noise.AR())

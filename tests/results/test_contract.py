@@ -522,7 +522,7 @@ def row_weights(fit, _):
     assert fit.row_weights.mean() == pytest.approx(1, abs=0.2)
 
 
-@use("chains", remedy="gibbs|blm")
+@use("chains", remedy=r"plot\.posterior|blm")
 def trace_plot(fit, _):
     drawn(fit.plot.trace())
 

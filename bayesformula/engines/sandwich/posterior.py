@@ -82,7 +82,7 @@ class SandwichPosterior(Posterior):
         raise BayesFormulaError(
             f"{what} has no meaning under {model.family.sandwich_name(model.sampling)}, which gives the rows no joint "
             "distribution. bayes_factor() and hypothesis() follow the sandwich, and sample() gives draws. "
-            + (model.likelihood.mean_only or "" if model.family.sampling else "plot.residuals() shows the fit.")
+            + (model.likelihood.mean_only or "plot.residuals() shows the fit.")
         )
 
     @cached_property
