@@ -13,6 +13,7 @@ from scipy import special
 from bayesformula.arrays import Booleans, Floats, Integers, chunks, spaced
 from bayesformula.distributions.draws import Draws, Marginals
 from bayesformula.distributions.sampled import Empirical, Sampled
+from bayesformula.errors import warn
 from bayesformula.families.base import Rows
 from bayesformula.families.links import IDENTITY, LOG, Link
 from bayesformula.families.support import TINY
@@ -33,6 +34,11 @@ _MARGIN = 3  # posterior sds of an observation's normal score, within which a dr
 _FEWEST_OUTER = 100  # draws within that margin, below which all are evaluated
 _PROBES = 32  # rows that check the shared intervals
 _ERROR = 0.06  # of an end's distance from the mean; two runs of 4,000 draws differ by half that, or more if skewed
+_SCREENED = 400  # draws, which are enough to tell that a few others rule a mean
+_RULED_BY_TAILS = (
+    "A few far draws rule the mean prediction for some rows, which lies above its own 95% interval. That comes of very "
+    "few rows, or of a value far beyond the others. Read the intervals of get_prediction(), which hold."
+)
 
 
 def mean_columns(mean: Marginals, alpha: float) -> Floats:
@@ -150,11 +156,16 @@ class PredictorFromDraws(Predictor):
         require_determined(responses.design, self.absorbed)
         scores = self.effect if responses.fresh_effects else None
         moment = variance or (responses.mean_of if scores is None else responses.outcomes.mean)
+        ruled = False
 
         def by_draws(rows: Integers, alpha: float | None) -> Floats:
+            nonlocal ruled
             every = responses.predictors(self.draws, responses.eta(self.draws, rows), rows, scores)
             values = Empirical(moment(self.draws, every, rows), self.chains)
-            return mean_columns(values, alpha) if alpha else values.mean[:, None]
+            columns = mean_columns(values, alpha) if alpha else values.mean[:, None]
+            some = values.values[:: max(len(self.draws) // _SCREENED, 1)]
+            ruled |= bool(((some < columns[:, 0] / 2).mean(axis=0) > 0.975).any())
+            return columns
 
         n = responses.design.n
         firsts, copies = self._distinct(responses) if n > FEW_ROWS else (np.arange(n), np.arange(n))
@@ -164,6 +175,8 @@ class PredictorFromDraws(Predictor):
             table = expansion.table(alpha, partial(by_draws, alpha=alpha or 0.05), self.tolerance)
         for rows in self._batches(firsts[np.isnan(table[firsts, 0])]):
             table[rows] = by_draws(rows, alpha)
+        if ruled and not variance and self._link(responses) is LOG:
+            warn(_RULED_BY_TAILS)
         return table[firsts[copies]]
 
     def of_observation(self, responses: Responses, alpha: float, of_mean: Floats) -> Floats:

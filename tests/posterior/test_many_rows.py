@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import special
 
-from bayesformula import blm, families, impute, noise, priors
+from bayesformula import BayesFormulaWarning, blm, families, impute, noise, priors
 from bayesformula.distributions.marginals import t_cdf
 from bayesformula.model.responses import of_replicates
 from bayesformula.posterior import expansion
@@ -176,6 +176,7 @@ def _hard_cases():
 
 
 @pytest.mark.parametrize(("formula", "data", "options", "stretch"), list(_hard_cases()))
+@pytest.mark.filterwarnings("ignore:A few far draws")
 def test_rows_that_are_far_from_normal_get_every_draw(formula, data, options, stretch, declined):
     fit = blm(formula, data, **options)
     new = table("normal", FEW_ROWS + 200, seed=2)
@@ -202,3 +203,15 @@ def test_frames_whose_parameters_mean_different_things_are_not_merged():
 def test_the_quick_t_cdf_keeps_its_digits_far_into_the_tail(df):
     z = np.linspace(-0.99, 0.99, 201) * min(np.sqrt(df), 30)
     np.testing.assert_allclose(t_cdf(df, z), special.stdtr(df, z), rtol=1e-7)
+
+
+@pytest.mark.parametrize("copies", [1, 3000])
+def test_a_mean_that_a_few_far_draws_rule_is_warned_of(copies):
+    data = pd.DataFrame({"x": np.linspace(-1, 1, 12), "y": np.resize([1.0, 4.0, 0.5], 12)})
+    fit = blm("y ~ x", data, family="gamma")
+    fit.get_prediction(data).summary_frame()
+    far = pd.DataFrame({"x": np.linspace(40, 0, copies)})
+    with pytest.warns(BayesFormulaWarning, match="few far draws"):
+        means = fit.predict(far)
+    with pytest.warns(BayesFormulaWarning, match="few far draws"):
+        assert means[0] > fit.get_prediction(far).summary_frame()["mean_ci_upper"][0]
