@@ -230,7 +230,10 @@ def sample(fit, _):
     draws = fit.sample()
     frame = fit.summary_frame()
     assert list(draws) == list(frame.index)
-    np.testing.assert_array_less(abs(draws.mean() - frame["mean"]), 4.5 * frame["sd"] / np.sqrt(len(draws)))
+    centres = draws.mean()
+    if fit.method == "sandwich" and "dispersion" in draws:  # whose `mean` is its value at the estimate
+        centres["dispersion"] = np.exp(np.log(draws["dispersion"]).mean())
+    np.testing.assert_array_less(abs(centres - frame["mean"]), 4.5 * frame["sd"] / np.sqrt(len(draws)))
 
 
 @use()
