@@ -278,3 +278,18 @@ def test_a_model_of_the_mean_alone_neither_offers_nor_draws_quantile_residuals(f
         with pytest.raises(BayesFormulaError, match="only its mean") as refusal:
             call()
         assert "plot.residuals" not in str(refusal.value)
+
+
+def test_amounts_with_zeros_are_pointed_to_a_hurdle():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=300), "spent": rng.gamma(2, 100, 300) * (rng.random(300) < 0.5)})
+    with pytest.raises(BayesFormulaError, match=r"Hurdle\('gamma'\)"):
+        blm("spent ~ x", data, family="poisson")
+    whole = blm("spent ~ x", data.round({"spent": 0}))
+    assert "Hurdle('gamma')" in whole.ppc().loc["skewness", "note"]
+    assert "count" not in notes(whole)
+
+
+def test_choices_in_long_form_are_pointed_to_the_conditional_likelihood():
+    with pytest.raises(BayesFormulaError, match="each alternative, use family='binomial'"):
+        blm("event ~ x | g", DATA, family="categorical")

@@ -224,6 +224,8 @@ def better_family(y: Floats, portable: bool) -> list[str]:
 
 def _crowds_zero(values: Floats, counts: np.ndarray) -> bool:
     """Whether whole numbers are small or very skewed, as counts of events are and the totals of a questionnaire not."""
+    if values[0] == 0 and counts[0] > max(_MANY_TIES * counts.sum(), 10 * counts[1:][values[1:] <= _SMALL_COUNT].sum()):
+        return False  # the zeros stand apart, as among amounts in whole dollars
     mean = np.average(values, weights=counts)
     return bool(mean <= _SMALL_COUNT or np.average((values - mean) ** 2, weights=counts) > (_SKEWED * mean) ** 2)
 

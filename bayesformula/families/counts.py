@@ -46,7 +46,8 @@ class CountFamily(RowwiseFamily):
         require_values(design, design.y >= 0, f"{name} needs counts from 0 up", remedy)
         if self.fits_any_mean and design.spec.sampling:
             return
-        remedy = "For a rate, model its count with offset(log(exposure)); for an amount, use family='gamma'."
+        amounts = "'gamma'" if design.y.all() else "families.Hurdle('gamma')"
+        remedy = f"For a rate, model its count with offset(log(exposure)); for an amount, use family={amounts}."
         require_values(design, is_whole(design.y), f"{name} needs whole numbers", remedy)
 
 

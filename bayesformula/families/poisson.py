@@ -73,7 +73,7 @@ class _Likelihood(CountLikelihood):
     def mean_only(self) -> str | None:
         if self.design.spec.sampling is None:
             return None
-        return "Under a sandwich, Poisson models only its mean. Fit family='negativebinomial' or 'gamma' for that."
+        return "Under a sandwich, Poisson models only its mean: see resid. Or fit 'negativebinomial' without noise=."
 
 
 class _Poisson(Distribution):

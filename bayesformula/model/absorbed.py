@@ -188,8 +188,8 @@ def refuse_explained(spec: Spec, statistics: WithinStatistics) -> None:
         raise ImproperPosteriorError(
             f"The absorbed {factors} explain {quoted(np.array(spec.names)[alone].tolist())} entirely, as they do "
             "whatever is constant within their levels, so no effect of it can be learned. Remove it from the "
-            "formula (its interactions may stay: write a:b in place of a*b), or write the factor as a group term, "
-            "(1 | g)."
+            "formula (its interactions may stay: write a:b in place of a*b). Unless the levels are matched sets or "
+            "choosers, a group term, (1 | g), can also take the factor's place."
         )
     if len(spec.names) <= spare and rank(centred) == len(spec.names):
         left, whole = (np.abs(np.diag(triangle(columns))) for columns in (statistics.x, centred))

@@ -56,6 +56,8 @@ def _instead(design: Design, family: Family, sampling: Sampling | None, name: st
     size = design.weights.sum() / design.spec.absorbed_sizes[0]
     if are_small_sets(family, design.spec.absorbed_sizes[0], size):
         return remedy_for_sets(design, family, name)
+    if design.spec.categories:
+        return "For a choice with a row for each alternative, use family='binomial'. Else write C(g) or (1 | g)."
     terms = f"Write C({name}) instead." if sampling else f"Write C({name}) or (1 | {name}) instead."
     if not isinstance(family, NegativeBinomial | Gamma):
         return terms

@@ -375,12 +375,12 @@ def scores(fit, _):
     assert compare({"this": fit, "null": null}).loc["this", "elpd_diff"] == 0
 
 
-@use(barred_by="sandwich", remedy="plot.residuals|plot.effect")
+@use(barred_by="sandwich", remedy="resid")
 def checks(fit, _):
     assert fit.ppc(100)["p_value"].between(0, 1).all()
 
 
-@use(barred_by="sandwich", remedy="plot.residuals|plot.effect")
+@use(barred_by="sandwich", remedy="resid")
 def check_plot(fit, _):
     drawn(fit.plot.ppc())
 
