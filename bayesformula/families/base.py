@@ -93,7 +93,7 @@ class Outcomes(ABC):
 
     #: Whether the mean is the main η itself, so that its posterior follows from the coefficients' alone.
     linear = False
-    #: Whether E[y] and E[y²] are each a product of one function of each predictor.
+    #: Whether E[y] and E[y²] are each a function of the last predictor times one of the others.
     separable = False
     #: The names of the linear predictors that it takes after the main one.
     further: tuple[str, ...] = ()

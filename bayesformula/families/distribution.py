@@ -49,7 +49,7 @@ class Distribution(ABC):
     linear = False
     #: Whether the likelihood has one mode, as when the log density is concave in η. Otherwise others are sought.
     unimodal = False
-    #: Whether E[y] and E[y²] are each a product of one function of each predictor, which is quicker to average.
+    #: Whether E[y] and E[y²] are each a function of the last predictor times one of the others, which averages faster.
     separable = False
 
     def on(self, design: Design) -> Self:

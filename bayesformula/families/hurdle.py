@@ -157,11 +157,16 @@ class _Hurdle(WithZeros):
 
     inner: Distribution
 
+    separable = True
+
     def __post_init__(self) -> None:
         alone = len(self.further) == 1
         object.__setattr__(self, "discrete", self.inner.discrete)
         object.__setattr__(self, "unimodal", alone and (self.inner.unimodal or not self.discrete))
-        object.__setattr__(self, "separable", alone or not self.discrete)
+
+    @property
+    def unaveraged(self) -> tuple[str, ...]:
+        return self.inner.unaveraged
 
     def on(self, design: Design) -> Self:
         return replace(self, design=design, inner=self.inner.on(design))

@@ -146,7 +146,7 @@ class _ZeroInflated(WithZeros):
 
     @property
     def separable(self) -> bool:  # type: ignore[override]
-        return len(self.further) == self.varies
+        return self.varies
 
     @property
     def unaveraged(self) -> tuple[str, ...]:

@@ -158,11 +158,11 @@ class Responses:
 
     def _averaged(self, moment: Callable[[Floats], Floats], eta: Floats, sds: Mapping[int, Floats]) -> Floats:
         """Average a moment of the response over unseen effects. Where it is a product, each factor goes by itself."""
-        if len(sds) < 2 or not self.outcomes.separable:
+        others = {k: sd for k, sd in sds.items() if k < len(self.names) - 1}
+        if not 0 < len(others) < len(sds) or not self.outcomes.separable:
             return _over_normals(moment, eta, sds)
-        at_zero = moment(eta)
-        factors = (_over_normals(moment, eta, {k: sd}) / np.maximum(at_zero, TINY) for k, sd in sds.items())
-        return np.asarray(math.prod(factors, start=at_zero))
+        of_last = _over_normals(moment, eta, {max(sds): sds[max(sds)]}) / np.maximum(moment(eta), TINY)
+        return np.asarray(of_last * _over_normals(moment, eta, others))
 
     def _unseen(self, draws: Draws, predictor: str, rows: Rows) -> Iterator[tuple[Floats, Integers, Floats]]:
         """For each of a predictor's terms with unseen levels, yield Λ, their codes from 0, and its values."""

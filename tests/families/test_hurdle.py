@@ -294,3 +294,20 @@ def test_a_part_must_exist_and_have_what_is_asked():
         spending().predict(scale="link", part="zero")
     with pytest.raises(BayesFormulaError, match="is a parameter"):
         spending().get_prediction(part="zero").conf_int(obs=True)
+
+
+def test_an_unseen_level_in_all_three_formulas_has_the_mean_of_a_fine_grid():
+    rng = np.random.default_rng(0)
+    g, effects = np.arange(300) % 30, rng.normal(size=(3, 30))
+    phi = np.exp(effects[1][g] - 1)
+    counts = rng.poisson(rng.gamma(1 / phi, np.exp(1.5 + 1.5 * effects[0][g]) * phi))
+    data = pd.DataFrame({"g": g, "y": counts * (rng.logistic(size=300) > effects[2][g] - 1)})
+    fit = blm("y ~ (1 | g)", data, family=Hurdle(families.NegativeBinomial(dispersion="~ (1 | g)")))
+    draws = {name: column.to_numpy()[:, None, None] for name, column in fit.sample().items()}
+    nodes, weights = special.roots_hermitenorm(40)
+    weights /= weights.sum()
+    mu = np.exp(draws["Intercept"] + draws["sd(Intercept|g)"] * nodes[:, None])
+    phi = draws["dispersion"] * np.exp(draws["log_dispersion[sd(Intercept|g)]"] * nodes)
+    above_zero = mu / -np.expm1(-np.log1p(mu * phi) / phi) @ weights @ weights
+    kept = special.expit(-draws["zero[Intercept]"] - draws["zero[sd(Intercept|g)]"] * nodes)[:, 0] @ weights
+    assert fit.predict(pd.DataFrame({"g": [99]})).item() == pytest.approx(np.mean(kept * above_zero), rel=1e-3)
