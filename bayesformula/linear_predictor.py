@@ -226,7 +226,7 @@ class SummaryRows:
             intercept = own.pop(self.names[0])
             if self.names[0] in rows:
                 own[self.names[0]] = rows[self.names[0]] + intercept
-        return {**rows, **own}
+        return {name: drawn for name, drawn in rows.items() if name not in own} | own
 
     def unlisted(self, coefficients: Floats) -> dict[str, Floats]:
         """Return the coefficients of smooths, which a file must keep too."""

@@ -1,6 +1,7 @@
 """Rows that drift, so that no partition resembles the whole, and ways to split them."""
 
 from itertools import pairwise
+from uuid import uuid4
 
 import dask
 import dask.dataframe as dd
@@ -46,12 +47,13 @@ def joined():
     def join(parts, meta=None):
         reads = []
 
-        def read(number):
+        def read(number, name):
             reads.append(number)
             return parts[number]
 
         meta = parts[-1].iloc[:0] if meta is None else meta
-        frame = dd.from_map(read, range(len(parts)), meta=meta, enforce_metadata=False)
+        # Without a name of its own, Dask may reuse an equal frame of an earlier test, with that one's reads.
+        frame = dd.from_map(read, range(len(parts)), name=uuid4().hex, meta=meta, enforce_metadata=False)
         object.__setattr__(frame, "reads", reads)
         return frame
 
