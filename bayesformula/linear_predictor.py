@@ -225,7 +225,7 @@ class SummaryRows:
         if self.means is not None:
             intercept = own.pop(self.names[0])
             if self.names[0] in rows:
-                own[self.names[0]] = rows[self.names[0]] + intercept
+                own = {self.names[0]: rows[self.names[0]] + intercept, **own}
         return {name: drawn for name, drawn in rows.items() if name not in own} | own
 
     def unlisted(self, coefficients: Floats) -> dict[str, Floats]:
