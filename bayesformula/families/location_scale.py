@@ -18,6 +18,7 @@ from bayesformula.families.distribution import STEP, Derivatives, Distribution
 from bayesformula.families.links import Latent, Student
 from bayesformula.families.rowwise import OWN, RowwiseLikelihood
 from bayesformula.families.support import TINY, bounded_exp
+from bayesformula.noise.heteroscedastic import LOG_SIGMA
 from bayesformula.priors.scales import Flat
 
 _OfZ = Callable[[Floats], Floats]
@@ -48,7 +49,7 @@ class LocationScale(Distribution):
     @property
     def unaveraged(self) -> tuple[str, ...]:
         """The mean of exp(sd·z) over a log-normal sd is infinite, and no other mean depends on the sd."""
-        return self.further
+        return (LOG_SIGMA,)
 
     @cached_property
     def response(self) -> Response:
