@@ -205,7 +205,7 @@ class _Hurdle(WithZeros):
 
     @cached_property
     def _places(self) -> Integers:
-        """Where each row above zero lies among those."""
+        """The place of each positive row among the positive rows."""
         return np.cumsum(self.observed > 0) - 1
 
     def _above_zero(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Integers, tuple[Floats, Floats, Rows]]:

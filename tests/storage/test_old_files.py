@@ -77,8 +77,7 @@ def test_a_file_gives_its_numbers(name, suffix):
     found = numbers(fit, frame_of(known["new"]))
     for table, values in known["tables"].items():
         wanted = np.array(values, float).reshape(found[table].shape)
-        was_drawn = (name, table) == ("uneven_shares", "parameters")  # and now has a closed form
-        if was_drawn or (name in DRAWN_AFRESH and table in ("parameters", "predictions")):
+        if name in DRAWN_AFRESH and table in ("parameters", "predictions"):
             assert (np.abs(found[table].to_numpy() - wanted) <= FRESH_ERROR * np.diff(wanted[:, :2])).all(), table
         elif (name, suffix, table) == ("quantile", ".no-rows.fit", "predictions"):
             # Rows near the quantile have so much leverage that the file keeps only a lower bound on the df.
