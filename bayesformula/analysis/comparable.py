@@ -40,10 +40,13 @@ class Matching(NamedTuple):
 def matching_rows(first: Design, second: Design, names: Names) -> Matching:
     """Pair the rows by label, by position or by their values. The responses must be the same."""
     if first.n != second.n:
+        left_out = any(one.spec.absorbed and one.counts.uninformative for one in (first, second))
         raise BayesFormulaError(
             f"{names} use different rows ({first.n} and {second.n} of them), and models compare only on the "
             "same data. Fit both to the same rows: a missing value or a weight of zero leaves a row out, so "
             "drop such rows first."
+            + " An absorbed level is left out too if its counts are all zero, or its binary outcomes alike."
+            * left_out
         )
     if first is second:
         return Matching(np.arange(first.n), True)

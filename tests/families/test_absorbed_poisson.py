@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special, stats
 
-from bayesformula import BayesFormulaError, BayesFormulaWarning, blm, impute, load, noise, priors
+from bayesformula import BayesFormulaError, BayesFormulaWarning, blm, compare, impute, load, noise, priors
 from bayesformula.numerics.profile import Panel, fitted_exactly
 from bayesformula.numerics.projection import Projection
 
@@ -300,3 +300,9 @@ def test_refusals(formula, words):
 def test_loo_by_level_is_refused():
     with pytest.raises(BayesFormulaError, match="Leave it out to score each row"):
         poisson("y ~ x + C(k) | firm", panel()).loo(by="k")
+
+
+def test_compare_says_why_a_panel_has_fewer_rows():
+    data = panel(level=-1.5)
+    with pytest.raises(BayesFormulaError, match=r"different rows.*absorbed level is left out"):
+        compare({"absorbed": poisson("y ~ x | firm", data), "pooled": poisson("y ~ x", data)})
