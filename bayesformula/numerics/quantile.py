@@ -6,7 +6,7 @@ The columns `u` are orthonormal under the `weights`, and a weight acts exactly a
 import numpy as np
 from scipy import linalg
 
-from bayesformula.arrays import Floats, weighted_median
+from bayesformula.arrays import Floats, spaced, weighted_median
 
 _GAP = 1e-12  # of the typical residual: the duality gap per row at which the search ends
 _ON_THE_FIT = 1e-8  # of the typical residual, below which one counts as zero
@@ -14,6 +14,7 @@ _ROUND_OFF = 1e-14  # of the typical response
 _RIDGE = 1e-12  # of the trace, which keeps round-off from moving b along a direction in which the loss is flat
 _INSIDE = 0.9  # of the way to the nearest bound is the longest step; longer ones crawl in a heavy tail
 _MOST_STEPS = 1000  # most searches take 15 to 80
+_LEAST_SAVING = 3  # times fewer rows, for which merging the far ones pays
 
 # These two gave the best coverage for their width in simulations; docs/models.md has the formulas.
 _BANDWIDTH = 0.4
@@ -27,8 +28,35 @@ _WIDEST = 1e6  # times its start, to which a bandwidth may grow
 def check_loss_minimum(u: Floats, y: Floats, weights: Floats, q: float) -> tuple[Floats, Floats, Floats]:
     """Return the b that minimises Σ w·r·(q − [r < 0]) for r = y − u·b, those residuals, and each row's score.
 
-    This is the Frisch–Newton interior-point method (Portnoy and Koenker, 1997). Its dual unknowns are the shares of
-    each row that lie `above` and `below` the fit, and r = `rise` − `fall`. Where many b tie, it ends amid them.
+    Rows that lie far above a subsample's fit are merged into their mean, and so are those far below (Portnoy and
+    Koenker, 1997). The minimum for the fewer rows is that for all, if no merged row has changed sides.
+    """
+    n, size = len(y), int(np.cbrt(u.size) ** 2)
+    if _LEAST_SAVING * size >= n or not y[some := spaced(n, size)].any():
+        return _interior_point(u, y, weights, q)
+    pilot = y - u @ _interior_point(u[some], y[some], weights[some] * n / size, q)[0]
+    order = np.argsort(np.abs(pilot) / (np.linalg.norm(u, axis=1) + np.finfo(float).eps))
+    sides = np.where(pilot > 0, 1, -1)
+    while _LEAST_SAVING * size < n:
+        sides[order[:size]] = 0
+        near, merged = sides == 0, np.array([weights * (sides == side) for side in (1, -1) if side in sides])
+        totals = merged.sum(axis=1)
+        means = merged / totals[:, None]
+        fewer = np.vstack([u[near], means @ u]), np.append(y[near], means @ y), np.append(weights[near], totals)
+        b, of_fewer, scores_of_fewer = _interior_point(*fewer, q)
+        r = y - u @ b
+        if np.all(near | (sides * r > _ON_THE_FIT * np.median(np.abs(r)))):
+            scores = q - (r < 0)
+            r[near], scores[near] = of_fewer[: -len(totals)], scores_of_fewer[: -len(totals)]
+            return b, r, scores
+        size *= 2
+    return _interior_point(u, y, weights, q)
+
+
+def _interior_point(u: Floats, y: Floats, weights: Floats, q: float) -> tuple[Floats, Floats, Floats]:
+    """Find that minimum by the Frisch–Newton method of the same authors. Where many b tie, it ends amid them.
+
+    Its dual unknowns are the shares of each row that lie `above` and `below` the fit, and r = `rise` − `fall`.
     """
     b = u.T @ (weights * y)
     r = y - u @ b

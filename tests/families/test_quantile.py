@@ -8,6 +8,7 @@ from scipy import optimize, stats
 
 from bayesformula import BayesFormulaError, BayesFormulaWarning, blm, bma, impute, noise, priors
 from bayesformula.families import Quantile
+from bayesformula.numerics.quantile import check_loss_minimum
 
 N = 400
 RNG = np.random.default_rng(0)
@@ -29,6 +30,22 @@ def test_the_estimate_has_the_least_loss(response, q):
     x, y, w = fit.model.design.x(), fit.model.design.y, DATA["w"].to_numpy()
     dual = optimize.linprog(-y, A_eq=x.T, b_eq=np.zeros(4), bounds=np.outer(w, [q - 1, q]))
     assert w @ (fit.resid * (q - (fit.resid < 0))) == pytest.approx(-dual.fun, rel=1e-9)
+
+
+@pytest.mark.parametrize("q", [0.5, 0.97])
+@pytest.mark.parametrize("heaped", [False, True])
+def test_merging_the_far_rows_keeps_the_least_loss(q, heaped):
+    rng = np.random.default_rng(1)
+    n = 6000
+    x = np.column_stack([np.ones(n), rng.lognormal(size=n), np.arange(n) % 997 == 1])
+    y, w = x[:, 1] * (1 + rng.standard_t(2, n)), rng.integers(1, 4, n).astype(float)
+    y = y.round() if heaped else y
+    u = x @ np.linalg.inv(np.linalg.qr(x * np.sqrt(w)[:, None], "r"))
+    b, r, scores = check_loss_minimum(u, y, w, q)
+    dual = optimize.linprog(-y, A_eq=x.T, b_eq=np.zeros(3), bounds=np.outer(w, [q - 1, q]))
+    assert_allclose(r, y - u @ b, atol=1e-7)
+    assert w @ (r * (q - (r < 0))) == pytest.approx(-dual.fun, rel=1e-9)
+    assert_allclose(u.T @ (w * scores), 0, atol=1e-7)
 
 
 def test_the_sds_are_those_of_theory_in_a_large_sample():

@@ -18,6 +18,7 @@ from bayesformula.model import Model
 from bayesformula.noise.sampling import Clusters
 from bayesformula.numerics.algebra import solve_upper, triangle
 from bayesformula.numerics.projection import indicators
+from bayesformula.numerics.threads import one_blas_thread
 
 #: A sandwich sd below this share of the model's own is zero but for round-off.
 NO_SPREAD = 1e-6
@@ -133,6 +134,7 @@ class Sandwich:
         seen = np.linalg.norm(whitened @ self.spread, axis=1) > NO_SPREAD * np.linalg.norm(whitened, axis=1)
         return np.where(seen, df, np.nan)
 
+    @one_blas_thread()
     def _least_df(self, contrasts: Floats, patient: bool) -> Floats:
         """Two ways of clustering leave the smaller df."""
         df = np.min([one.df(contrasts, patient) for one in self.leverages], axis=0)
@@ -148,7 +150,9 @@ class Sandwich:
         if not self.leverages or not (contrasts := self.beside(flat)).size:
             return self
         if (key := contrasts.tobytes()) not in self._joint_df:  # a test asks several times
-            self._joint_df[key] = float(self._least_df(contrasts[None], patient=True)[0])
+            alone = np.flatnonzero(~flat.any(axis=1))  # one coefficient, if the test is of no more
+            known = contrasts.shape[1] == len(alone) == 1
+            self._joint_df[key] = float((self.own_df[alone] if known else self._least_df(contrasts[None], True))[0])
         df = self._joint_df[key]
         if np.isnan(df):
             raise rests_on_one_cluster("no test and no proper prior")

@@ -14,12 +14,14 @@ from bayesformula.families.quantile import CheckLoss
 from bayesformula.model import Model
 from bayesformula.noise.sampling import Sampling
 from bayesformula.numerics.algebra import solve_upper, triangle
+from bayesformula.numerics.threads import one_blas_thread
 
 _FEW_BEYOND = 2  # rows beyond the quantile that bear on a coefficient; with one, 95% intervals cover about 88%
 _WIDE_HEAP = 4  # sds of the share of rows below the quantile; a heap that holds more pins the estimate to itself
 _COMMON_VALUE = 0.1  # of all the rows, when that many share each value near the fit
 
 
+@one_blas_thread()
 def quantile_sandwich(model: Model, loss: CheckLoss, sampling: Sampling) -> Sandwich:
     """The Hessian comes from the rows near the fit, so their leverages give df that allow for its noise.
 
