@@ -21,7 +21,7 @@ from bayesformula.families.negative_binomial import NegativeBinomial
 from bayesformula.families.poisson import Poisson
 from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.families.support import bounded_exp
-from bayesformula.families.zeros import WithZeros
+from bayesformula.families.zeros import WithZeros, kept_share
 from bayesformula.linear_predictor import LinearPredictor
 from bayesformula.priors import Prior, Weak
 from bayesformula.priors.by_row import keys_of
@@ -195,13 +195,29 @@ class _ZeroInflated(WithZeros):
         total += (at_zeros + softplus(self.count.log_density(*arguments) - at_zeros)) @ copies[zeros]
         return total - (softplus_sum(logit, copies) if self.varies else softplus(logit[:, 0]) * copies.sum())
 
+    def gradient(self, theta: Floats, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        """The count's own gradient is corrected at the zeros, by their 1 − w."""
+        own, inner, logit = self._parts(theta, eta)
+        copies = self.copies[rows]
+        score, in_own = self.count.gradient(own, inner, rows)
+        zeros, arguments = self._among(True, own, inner, rows)
+        replaced = 1 / (1 + bounded_exp(self.count.log_density(*arguments) - _columns(logit, zeros)))
+        score[..., zeros] *= 1 - replaced
+        if own.size:
+            in_own -= ((replaced * copies[zeros])[:, None] @ self.count.derivatives(*arguments).theta_scores)[:, 0]
+        in_logit = np.broadcast_to(kept_share(logit), eta.shape[-2:]) - 1
+        in_logit[:, zeros] += replaced
+        if self.varies:
+            score = np.concatenate([score.reshape(-1, *in_logit.shape), in_logit[None]])
+        return score, np.column_stack([in_own, in_logit @ copies])[:, : theta.shape[1]]
+
     def derivatives(self, theta: Floats, eta: Floats, rows: Rows, curvature: bool = False) -> Derivatives:
         own, inner, logit = self._parts(theta, eta)
         score, in_own, bend = self.count.derivatives(own, inner, rows, curvature)
         zeros, arguments = self._among(True, own, inner, rows)
         share = np.ones(eta.shape[-2:])
         share[:, zeros] = 1 / (1 + bounded_exp(_columns(logit, zeros) - self.count.log_density(*arguments)))
-        kept = 1 / (1 + bounded_exp(logit))
+        kept = kept_share(logit)
         in_logit = kept - share
         in_theta = np.concatenate([share[..., None] * in_own, in_logit[..., None]], axis=-1)[..., : theta.shape[1]]
         score = score.reshape(-1, *share.shape)
