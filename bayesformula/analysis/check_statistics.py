@@ -17,7 +17,7 @@ from bayesformula.analysis.estimates import fitted_links
 from bayesformula.arrays import Floats, Integers, varies
 from bayesformula.design import Design, Spec
 from bayesformula.distributions.draws import Draws
-from bayesformula.families.base import FITTED
+from bayesformula.families.likelihood import FITTED
 from bayesformula.families.rowwise import OWN, RowwiseLikelihood
 from bayesformula.model import Model
 from bayesformula.model.panel import given_totals

@@ -14,8 +14,8 @@ from bayesformula.distributions.draws import Draws, Marginals
 from bayesformula.distributions.pooled import pooled
 from bayesformula.distributions.sampled import Empirical, Sampled
 from bayesformula.errors import BayesFormulaError, quoted, suggestion
-from bayesformula.families.base import RSquared
 from bayesformula.families.gaussian.outcomes import Inverse
+from bayesformula.families.likelihood import RSquared
 from bayesformula.families.links import IDENTITY
 from bayesformula.model import Model
 from bayesformula.model.groups import grouping_key

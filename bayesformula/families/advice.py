@@ -9,7 +9,7 @@ import numpy as np
 from bayesformula.arrays import Floats
 from bayesformula.blocks.error_model import ErrorModel
 from bayesformula.design import Design
-from bayesformula.families.base import FITTED, Failure
+from bayesformula.families.likelihood import FITTED, Failure
 
 _MANY_TIES = 0.2  # of the rows at one value; t errors would close in on it
 _FEW_VALUES = 11  # as on a scale from 0 to 10

@@ -10,9 +10,9 @@ from scipy import special
 
 from bayesformula.arrays import Floats
 from bayesformula.design import Design
-from bayesformula.families.base import Rows
 from bayesformula.families.dispersion import Dispersed, DispersedFamily, main_of, require_spread
 from bayesformula.families.distribution import Distribution
+from bayesformula.families.likelihood import Rows
 from bayesformula.families.links import Link, of_probability
 from bayesformula.families.logarithms import digamma, log_gamma, trigamma
 from bayesformula.families.rowwise import RowwiseLikelihood

@@ -11,10 +11,11 @@ from bayesformula.arrays import Booleans, Floats, Integers
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
-from bayesformula.families.base import Family, Rows
+from bayesformula.families.base import Family
 from bayesformula.families.conditional import Conditional
 from bayesformula.families.counts import count_quantile, small_count_quantile
 from bayesformula.families.distribution import Derivatives, Distribution, no_theta_scores
+from bayesformula.families.likelihood import Rows
 from bayesformula.families.links import OF_LINK, Latent, Link, of_probability, require_link
 from bayesformula.families.logarithms import softplus, softplus_sum
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood

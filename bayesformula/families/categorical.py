@@ -8,9 +8,9 @@ import numpy as np
 from bayesformula.arrays import Floats, chunks
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.errors import BayesFormulaError
-from bayesformula.families.base import Rows
 from bayesformula.families.categories import CategoryLikelihood, OfCategories, observed_categories, require_several
 from bayesformula.families.distribution import Derivatives, no_theta_scores
+from bayesformula.families.likelihood import Rows
 from bayesformula.families.links import of_probability
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import is_whole, require_form, require_values

@@ -13,8 +13,8 @@ from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
-from bayesformula.families.base import Outcomes, OutcomesOf, Rows
 from bayesformula.families.distribution import Distribution
+from bayesformula.families.likelihood import Outcomes, OutcomesOf, Rows
 from bayesformula.families.rowwise import OWN, RowwiseLikelihood, RowwiseOutcomes
 from bayesformula.families.support import bounded_exp
 

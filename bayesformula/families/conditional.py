@@ -12,8 +12,9 @@ from bayesformula.arrays import Booleans, Floats, Integers, chunks
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, quoted
-from bayesformula.families.base import Family, Rows
+from bayesformula.families.base import Family
 from bayesformula.families.distribution import Derivatives, Distribution, no_theta_scores
+from bayesformula.families.likelihood import Rows
 from bayesformula.families.links import Link
 from bayesformula.families.rowwise import OWN, RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import is_whole

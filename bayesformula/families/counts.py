@@ -11,8 +11,8 @@ from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.base import Block
 from bayesformula.design import Design
 from bayesformula.errors import ImproperPosteriorError
-from bayesformula.families.base import Failure, Rows
 from bayesformula.families.distribution import Derivatives, Distribution
+from bayesformula.families.likelihood import Failure, Rows
 from bayesformula.families.links import LOG, Link
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.families.support import TINY, is_whole, require_values

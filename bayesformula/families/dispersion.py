@@ -12,8 +12,9 @@ from bayesformula.blocks.variances import Variances
 from bayesformula.design import Spec
 from bayesformula.design.factors import source_of
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError
-from bayesformula.families.base import Dispersing, Failure, Reading, Rows
+from bayesformula.families.base import Dispersing, Reading
 from bayesformula.families.distribution import Derivatives, Distribution
+from bayesformula.families.likelihood import Failure, Rows
 from bayesformula.families.links import LOG
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.linear_predictor import LinearPredictor

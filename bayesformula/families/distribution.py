@@ -10,7 +10,7 @@ import numpy as np
 from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.base import Block
 from bayesformula.design import Design
-from bayesformula.families.base import Rows
+from bayesformula.families.likelihood import Rows
 from bayesformula.linear_predictor import shifted
 
 STEP = 1e-5  # of a central difference, which then keeps about ten digits

@@ -13,7 +13,7 @@ from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.base import Block, ScalePrior
 from bayesformula.design import Design
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError
-from bayesformula.families.base import Dispersing, Family, Picture, Reading, Rows
+from bayesformula.families.base import Dispersing, Family, Reading
 from bayesformula.families.beta import Beta
 from bayesformula.families.choice import chosen
 from bayesformula.families.counts import CountFamily, Truncated
@@ -21,6 +21,7 @@ from bayesformula.families.distribution import Derivatives, Distribution
 from bayesformula.families.gamma import Gamma
 from bayesformula.families.gaussian.by_row import GaussianByRow
 from bayesformula.families.gaussian.family import LogNormal
+from bayesformula.families.likelihood import Picture, Rows
 from bayesformula.families.links import Link, of_probability
 from bayesformula.families.logarithms import softplus, softplus_sum
 from bayesformula.families.negative_binomial import NegativeBinomial

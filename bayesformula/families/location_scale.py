@@ -13,8 +13,8 @@ from bayesformula.blocks.base import Block, Concatenated, LogSigma, ScalePrior
 from bayesformula.design import Response
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import ImproperPosteriorError
-from bayesformula.families.base import Rows
 from bayesformula.families.distribution import STEP, Derivatives, Distribution
+from bayesformula.families.likelihood import Rows
 from bayesformula.families.links import Latent, Student
 from bayesformula.families.rowwise import OWN, RowwiseLikelihood
 from bayesformula.families.support import TINY, bounded_exp

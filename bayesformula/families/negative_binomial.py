@@ -11,7 +11,6 @@ from scipy import special
 from bayesformula.arrays import Floats, Integers
 from bayesformula.design import Design, Spec
 from bayesformula.errors import BayesFormulaError
-from bayesformula.families.base import Failure, Rows
 from bayesformula.families.counts import (
     CountFamily,
     CountLikelihood,
@@ -23,6 +22,7 @@ from bayesformula.families.counts import (
 )
 from bayesformula.families.dispersion import Dispersed, DispersedFamily, main_of, precision, precision_at
 from bayesformula.families.distribution import Distribution
+from bayesformula.families.likelihood import Failure, Rows
 from bayesformula.families.logarithms import digamma, log_gamma, trigamma
 from bayesformula.families.rowwise import RowwiseLikelihood
 

@@ -12,9 +12,9 @@ from bayesformula.blocks.base import Block
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError, quoted
-from bayesformula.families.base import Rows
 from bayesformula.families.categories import CategoryLikelihood, OfCategories, observed_categories, require_several
 from bayesformula.families.distribution import Derivatives
+from bayesformula.families.likelihood import Rows
 from bayesformula.families.links import OF_LINK, Latent, Link, of_probability, require_link
 from bayesformula.families.logarithms import log_product, softplus
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood

@@ -9,7 +9,6 @@ from scipy import special
 from bayesformula.arrays import Booleans, Floats
 from bayesformula.design import Design
 from bayesformula.families.advice import finding
-from bayesformula.families.base import Failure, Rows
 from bayesformula.families.counts import (
     CountFamily,
     CountLikelihood,
@@ -19,6 +18,7 @@ from bayesformula.families.counts import (
     small_count_quantile,
 )
 from bayesformula.families.distribution import Derivatives, Distribution, no_theta_scores
+from bayesformula.families.likelihood import Failure, Rows
 from bayesformula.families.rowwise import RowwiseLikelihood
 from bayesformula.numerics.profile import fitted_exactly
 from bayesformula.numerics.projection import Projection

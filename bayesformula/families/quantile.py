@@ -10,8 +10,8 @@ from bayesformula.arguments import number
 from bayesformula.arrays import Floats
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.errors import BayesFormulaError, ImproperPosteriorError
-from bayesformula.families.base import Rows
 from bayesformula.families.distribution import Derivatives, Distribution, no_theta_scores
+from bayesformula.families.likelihood import Rows
 from bayesformula.families.links import IDENTITY
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood
 from bayesformula.noise.sampling import Clustered

@@ -18,8 +18,9 @@ from bayesformula.blocks.base import Block
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.distributions.draws import Draws
 from bayesformula.families.advice import finding
-from bayesformula.families.base import FITTED, OF_SPREAD, Failure, Family, Likelihood, Outcomes, OutcomesOf, Rows
+from bayesformula.families.base import Family
 from bayesformula.families.distribution import Distribution
+from bayesformula.families.likelihood import FITTED, OF_SPREAD, Failure, Likelihood, Outcomes, OutcomesOf, Rows
 from bayesformula.families.links import LOG, Link
 from bayesformula.families.support import is_whole, require_distribution
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics

@@ -9,8 +9,8 @@ from scipy import special
 from bayesformula.arrays import Floats
 from bayesformula.blocks.base import ScalePrior
 from bayesformula.design import Design, not_on_partitions
-from bayesformula.families.base import Rows
 from bayesformula.families.distribution import Distribution
+from bayesformula.families.likelihood import Rows
 from bayesformula.families.links import LOG, Latent, Link, SmallestExtreme
 from bayesformula.families.location_scale import LocationScale, LocationScaleLikelihood
 from bayesformula.families.rowwise import RowwiseFamily, RowwiseLikelihood

@@ -11,10 +11,11 @@ from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.base import Block, Concatenated
 from bayesformula.design import Design, not_on_partitions
 from bayesformula.errors import BayesFormulaError
-from bayesformula.families.base import Dispersing, Reading, Rows
+from bayesformula.families.base import Dispersing, Reading
 from bayesformula.families.choice import chosen
 from bayesformula.families.counts import CountFamily, CountLikelihood
 from bayesformula.families.distribution import Derivatives, Distribution
+from bayesformula.families.likelihood import Rows
 from bayesformula.families.links import LOG, Logistic, of_probability
 from bayesformula.families.logarithms import softplus, softplus_sum
 from bayesformula.families.negative_binomial import NegativeBinomial

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import special
 
 from bayesformula.arrays import Floats
-from bayesformula.families.base import Rows
 from bayesformula.families.distribution import Distribution
+from bayesformula.families.likelihood import Rows
 from bayesformula.families.support import TINY, bounded_exp
 
 

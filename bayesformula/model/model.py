@@ -1,6 +1,6 @@
 """The description of one model, and the models that are related to it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import compress
@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from bayesformula import priors
-from bayesformula.arrays import Floats, Integers, placed
+from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.base import Block, prefixed
 from bayesformula.blocks.categories import across_categories
 from bayesformula.blocks.groups import Group, group_block
@@ -21,8 +21,9 @@ from bayesformula.design.revising import extended
 from bayesformula.design.weights import Weighing
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import ImproperPosteriorError, Note, warn
-from bayesformula.families.base import Counting, Family, Likelihood
+from bayesformula.families.base import Counting, Family
 from bayesformula.families.conditional import no_set_effects
+from bayesformula.families.likelihood import Likelihood
 from bayesformula.families.poisson import Poisson
 from bayesformula.linear_predictor import BoundPredictor, linear_predictor, with_further
 from bayesformula.model.absorbed import WithinStatistics, informative, refuse_explained, within_statistics
@@ -30,12 +31,12 @@ from bayesformula.model.combinations import refuse_combinations
 from bayesformula.model.doubts import formula_notes
 from bayesformula.model.groups import bind_group, differing_groupings, grouping_key
 from bayesformula.model.panel import panel_notes, profile_of, separation
+from bayesformula.model.statistics import as_sampled, statistics_of
 from bayesformula.noise.sampling import Sampling
 from bayesformula.numerics.profile import Profile
-from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics
-from bayesformula.priors.base import Prior, Regressors, Shared, ends_of
+from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics
+from bayesformula.priors.base import Prior, Regressors, Shared
 from bayesformula.priors.by_row import by_prefix, placed_in_further, placed_in_main
-from bayesformula.priors.cells import ends_within_sets
 from bayesformula.priors.scales import Jeffreys
 from bayesformula.priors.smooths import straightened
 
@@ -106,7 +107,7 @@ class Model:
 
     def rows(self) -> Iterator[RowChunk]:
         """The family's rows, times any sampling weights, and less their fit on any absorbed factors."""
-        rows = _as_sampled(self.design, partial(self.family.rows, self.design))
+        rows = as_sampled(self.design, partial(self.family.rows, self.design))
         return rows if self.absorbed is None else self.absorbed.within(rows)
 
     @property
@@ -420,31 +421,6 @@ class Model:
 def weighing_of(family: Family, sampling: Sampling | None) -> Weighing:
     """What the weights of a model's rows mean."""
     return "survey" if sampling is not None and sampling.weighs else family.weighing
-
-
-def statistics_of(design: Design, family: Family) -> SufficientStatistics:
-    """Return the sufficient statistics of the design's rows, computed where they are."""
-    return design.combined(partial(_statistics, family), SufficientStatistics.merged)
-
-
-def _statistics(family: Family, design: Design) -> SufficientStatistics:
-    family.check_rows(design)
-    design = family.informing(design)
-    if family.conditional:  # whose rows have lost their sets' means already
-        statistics = sufficient_statistics(partial(_as_sampled, design, partial(family.rows, design)))
-        return replace(statistics, ends=ends_within_sets(design))
-    return replace(compressed(design, partial(family.rows, design)), ends=ends_of(design))
-
-
-def compressed(design: Design, chunks: Callable[[], Iterator[RowChunk]]) -> SufficientStatistics:
-    """Any columns on the design's rows, under any sampling weights, and less their fit on any absorbed factors."""
-    chunks = partial(_as_sampled, design, chunks)
-    return within_statistics(design, chunks) if design.spec.absorbed else sufficient_statistics(chunks)
-
-
-def _as_sampled(design: Design, chunks: Callable[[], Iterator[RowChunk]]) -> Iterator[RowChunk]:
-    for rows, (x, y, weights) in placed(chunks()):
-        yield x, y, weights if design.sampling_weights is None else weights * design.sampling_weights[rows]
 
 
 def _in_proportion(copies: Floats) -> Integers:

@@ -14,7 +14,7 @@ from bayesformula.blocks.groups import Group, contribution, group_block
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError
-from bayesformula.families.base import Outcomes, OutcomesOf, Rows
+from bayesformula.families.likelihood import Outcomes, OutcomesOf, Rows
 from bayesformula.families.support import TINY
 from bayesformula.linear_predictor import linear_predictor, shifted, with_further
 from bayesformula.model.model import Model

@@ -11,7 +11,8 @@ from bayesformula.arrays import Booleans, Floats, Integers, placed
 from bayesformula.design import Design
 from bayesformula.design.batches import Batches, Memory
 from bayesformula.errors import ImproperPosteriorError
-from bayesformula.model.model import Model, statistics_of
+from bayesformula.model.model import Model
+from bayesformula.model.statistics import statistics_of
 from bayesformula.numerics.algebra import rank, solve_upper, triangle
 from bayesformula.numerics.projection import Projection
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics, sufficient_statistics

@@ -15,7 +15,8 @@ from bayesformula.design import Design, GroupTerm, Spec, Term
 from bayesformula.design.revising import rewritten
 from bayesformula.errors import BayesFormulaError, quoted
 from bayesformula.model.groups import grouping_key
-from bayesformula.model.model import Model, compressed, statistics_of
+from bayesformula.model.model import Model
+from bayesformula.model.statistics import compressed, statistics_of
 from bayesformula.numerics.algebra import least_squares, rank, solve_upper, unit_columns
 from bayesformula.numerics.sufficient import RowChunk, SufficientStatistics
 from bayesformula.priors.base import Prior, Regressors, Shared

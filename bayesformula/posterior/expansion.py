@@ -21,7 +21,7 @@ from scipy import special
 from bayesformula.arrays import Floats, Integers, chunks, spaced
 from bayesformula.blocks.groups import group_block
 from bayesformula.distributions.draws import Draws
-from bayesformula.families.base import Rows
+from bayesformula.families.likelihood import Rows
 from bayesformula.families.links import IDENTITY, Link
 from bayesformula.model.responses import Responses
 

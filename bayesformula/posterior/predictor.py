@@ -14,7 +14,7 @@ from bayesformula.arrays import Booleans, Floats, Integers, chunks, spaced
 from bayesformula.distributions.draws import Draws, Marginals
 from bayesformula.distributions.sampled import Empirical, Sampled
 from bayesformula.errors import warn
-from bayesformula.families.base import Rows
+from bayesformula.families.likelihood import Rows
 from bayesformula.families.links import IDENTITY, LOG, Link
 from bayesformula.families.support import TINY
 from bayesformula.linear_predictor import mean_linear_predictor

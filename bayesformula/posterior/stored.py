@@ -13,8 +13,8 @@ from bayesformula.distributions.draws import Draws
 from bayesformula.distributions.region import Region
 from bayesformula.distributions.sampled import HeavyScale, Sampled
 from bayesformula.errors import BayesFormulaError, BayesFormulaWarning, ConvergenceWarning, Note
-from bayesformula.families.base import LAST_ERRORS
 from bayesformula.families.gaussian.likelihood import NormalLikelihood
+from bayesformula.families.likelihood import LAST_ERRORS
 from bayesformula.model import Model
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.base import Inclusion, Posterior

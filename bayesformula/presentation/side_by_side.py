@@ -12,7 +12,7 @@ from bayesformula.analysis.effects.answer import Answer
 from bayesformula.analysis.effects.quantities import Pooled
 from bayesformula.blocks.base import prefixed
 from bayesformula.design.layout import Layout
-from bayesformula.families.base import Likelihood
+from bayesformula.families.likelihood import Likelihood
 from bayesformula.model import Model
 from bayesformula.model.groups import grouping_key
 from bayesformula.posterior import Posterior

@@ -16,7 +16,7 @@ from bayesformula.analysis.prior_predictive import sample_prior, simulate_prior
 from bayesformula.arguments import Seed, draw_count, flag, tail_probability
 from bayesformula.arrays import Floats
 from bayesformula.errors import BayesFormulaError, UnavailableError, warn_of
-from bayesformula.families.base import RSquared
+from bayesformula.families.likelihood import RSquared
 from bayesformula.families.support import require_distribution
 from bayesformula.files import PathOrBinaryFile
 from bayesformula.model.responses import Groups

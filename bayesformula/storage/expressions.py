@@ -22,7 +22,7 @@ from bayesformula.design.parsing.reader import written_expressions
 from bayesformula.design.parsing.scope import CLOSED, NUMPY, ClosedScope, StoredFormula, resolve
 from bayesformula.design.parsing.translation import read_closed, read_expression
 from bayesformula.families.base import Family
-from bayesformula.model.model import statistics_of
+from bayesformula.model.statistics import statistics_of
 from bayesformula.numerics.sufficient import SufficientStatistics
 from bayesformula.storage.archive import Declined
 

@@ -358,6 +358,8 @@ class Question:
             return f"a balanced grid, with {weighing and weighing + ' and '}numbers at their means"
         rows = self._rows
         words = f"the {rows.n:,} fitted rows" if self.data is None else f"{rows.n:,} given rows"
+        if self.data is None and (left_out := rows.counts.uninformative):
+            words += f", without the {left_out:,} that the absorbed effects fit as 0"
         if self.data is not None and rows.counts.missing:
             words += f" ({rows.counts.missing:,} more have a missing value)"
         words += f", counted by their {self._counting.name}" if self._counting else ", counted equally"

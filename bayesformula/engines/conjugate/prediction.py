@@ -8,8 +8,8 @@ import numpy as np
 
 from bayesformula.arrays import Floats, Integers, chunks
 from bayesformula.distributions.draws import Draws, Marginals
-from bayesformula.families.base import Rows
 from bayesformula.families.gaussian.outcomes import CarriedBack, NormalOutcomes
+from bayesformula.families.likelihood import Rows
 from bayesformula.families.links import Link, Linked
 from bayesformula.linear_predictor import mean_linear_predictor
 from bayesformula.model.absorbed import WithinStatistics, require_determined

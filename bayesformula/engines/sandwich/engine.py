@@ -186,7 +186,7 @@ class _Target:
 
     @cached_property
     def _spans(self) -> dict[str, slice]:
-        """Where each predictor's coordinates lie in u."""
+        """The place of each predictor's coordinates in u."""
         spans = {name: self.model.spec.span(name) for name in ("", *self.distribution.further)}
         return {name: slice(*self._free[0].searchsorted([one.start, one.stop])) for name, one in spans.items()}
 

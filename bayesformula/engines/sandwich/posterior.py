@@ -24,8 +24,8 @@ from bayesformula.engines.sandwich.estimate import Sandwich, clusters_of, rests_
 from bayesformula.engines.sandwich.leverage import fitted_levels, free_coefficients
 from bayesformula.engines.sandwich.testing import sandwich_tests
 from bayesformula.errors import BayesFormulaError, Note, quoted
-from bayesformula.families.base import Rows
 from bayesformula.families.gaussian.outcomes import NormalOutcomes
+from bayesformula.families.likelihood import Rows
 from bayesformula.families.links import IDENTITY, LOG, Link, Linked
 from bayesformula.families.rowwise import OWN, RowwiseOutcomes
 from bayesformula.model.absorbed import WithinStatistics, require_determined

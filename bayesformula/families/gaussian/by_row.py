@@ -17,8 +17,9 @@ from bayesformula.design import Design, not_on_partitions
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, Note
 from bayesformula.families.advice import NO_MEAN, UNDER_T_ERRORS
-from bayesformula.families.base import Family, Picture, Rows, RSquared
+from bayesformula.families.base import Family
 from bayesformula.families.distribution import Distribution
+from bayesformula.families.likelihood import Picture, Rows, RSquared
 from bayesformula.families.links import LOG, Latent, Link, Normal, Student
 from bayesformula.families.location_scale import LocationScale, LocationScaleLikelihood
 from bayesformula.families.rowwise import OWN, RowwiseFamily, RowwiseLikelihood

@@ -14,8 +14,8 @@ from bayesformula.design import Design, not_on_partitions
 from bayesformula.distributions.draws import Draws
 from bayesformula.errors import BayesFormulaError, Note
 from bayesformula.families.advice import NO_MEAN, UNDER_T_ERRORS, check_notes
-from bayesformula.families.base import LAST_ERRORS, Failure, Likelihood, OutcomesOf, Rows, RSquared
 from bayesformula.families.gaussian.outcomes import FittedSeries, NormalOutcomes, exponentiated, on_new_rows
+from bayesformula.families.likelihood import LAST_ERRORS, Failure, Likelihood, OutcomesOf, Rows, RSquared
 from bayesformula.linear_predictor import mean_linear_predictor
 from bayesformula.noise.base import ForNew, Noise, Series, error_model
 from bayesformula.numerics.sufficient import SufficientStatistics, sufficient_statistics

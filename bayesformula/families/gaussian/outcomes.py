@@ -11,7 +11,7 @@ from bayesformula.arrays import Floats, Integers
 from bayesformula.blocks.error_model import Forecast, Spread, Tails, theta_of
 from bayesformula.design import Design
 from bayesformula.distributions.draws import Draws
-from bayesformula.families.base import LAST_ERRORS, Outcomes, OutcomesOf, Rows
+from bayesformula.families.likelihood import LAST_ERRORS, Outcomes, OutcomesOf, Rows
 from bayesformula.families.links import Link
 from bayesformula.families.support import bounded_exp
 from bayesformula.linear_predictor import linear_predictor

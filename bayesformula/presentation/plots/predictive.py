@@ -15,7 +15,7 @@ from bayesformula.analysis.checks import Checks, predictive_checks
 from bayesformula.analysis.estimates import fitted_values
 from bayesformula.analysis.prior_predictive import simulate_prior
 from bayesformula.arrays import Floats, chunks
-from bayesformula.families.base import Picture
+from bayesformula.families.likelihood import Picture
 from bayesformula.model import Model
 from bayesformula.model.responses import of_replicates
 from bayesformula.posterior import Posterior

@@ -15,7 +15,7 @@ import numpy as np
 from bayesformula.arrays import Floats, Integers, chunks, log_sum
 from bayesformula.blocks.groups import group_block
 from bayesformula.distributions.draws import Draws
-from bayesformula.families.base import Rows
+from bayesformula.families.likelihood import Rows
 from bayesformula.families.rowwise import OWN, RowwiseLikelihood
 from bayesformula.linear_predictor import shifted
 from bayesformula.model import Model
