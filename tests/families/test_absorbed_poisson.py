@@ -212,6 +212,8 @@ def test_levels_with_only_zeros_are_left_out_and_predict_zero(design):
     kept = with_counts(data).query("year != 2")
     fit = poisson(FORMULA, data, noise=design)
     assert fit.nobs == len(kept)
+    if design is None:
+        assert f"without the {len(data) - len(kept)} that" in str(fit.avg_predictions())
     assert_allclose(fit.params, poisson(FORMULA, kept, noise=design).params)
     for one in (fit, stored(fit, True), stored(fit, False)):
         assert f"{len(data) - len(kept)} zeros" in str(one.summary())
