@@ -212,9 +212,10 @@ def test_faulty_data_are_refused(plots, change, message):
 def test_one_mask_covers_every_input(plots):
     data = with_gaps(plots).set_axis([*range(18)] * 2)
     weights = np.r_[np.ones(7), np.nan, 0, np.full(27, 2)]
-    design = build_design(
-        "y ~ x + offset(z) + (1 | k)", data, weights=weights, columns=["g"], further={"zero": "~ 0 + h"}
-    )
+    with pytest.warns(BayesFormulaWarning, match="keeps its intercept"):
+        design = build_design(
+            "y ~ x + offset(z) + (1 | k)", data, weights=weights, columns=["g"], further={"zero": "~ 0 + h"}
+        )
     assert design.positions.tolist() == [6, *range(9, 36)]
     assert (design.counts.missing, design.counts.zero_weight) == (7, 1)
     assert design.index.equals(data.index[design.positions])
