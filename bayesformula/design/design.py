@@ -209,10 +209,6 @@ class Design:
         # A response that was put in `with_response` is not in the columns, from which `take` evaluates its rows.
         return replace(self.take(positions).with_response(self.y[positions]), memory=self.memory)
 
-    def at_zero(self) -> "Design":
-        """Return these rows, which are in memory, with a response of 0 in each."""
-        return self.with_response(np.zeros(self.n))
-
     def with_response(self, y: Floats) -> "Design":
         """Return these rows, which are in memory, with other numbers for their response."""
         rows = replace(self.rows, values={**self.rows.values, self.spec.response: y})

@@ -78,11 +78,6 @@ class CountLikelihood(RowwiseLikelihood):
         )
 
 
-def at_zero(count: Distribution) -> Distribution:
-    """Return a count on a response of zeros, so that its `log_density` and `derivatives` are those of log P(0)."""
-    return count.on(count.design.at_zero())
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Truncated(Distribution):
     """A count given that it is not zero: P(y) = P_count(y)/(1 − P₀).
@@ -113,7 +108,8 @@ class Truncated(Distribution):
 
     @cached_property
     def _at_zero(self) -> Distribution:
-        return at_zero(self.count)
+        """The count on a response of zeros, whose `log_density` and `derivatives` are those of log P₀."""
+        return self.count.on(self.design.with_response(np.zeros(self.design.n)))
 
     def _reach(self, theta: Floats, eta: Floats, rows: Rows) -> Floats:
         """Return 1 − P₀, with all its digits where the mean is tiny."""

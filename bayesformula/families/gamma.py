@@ -59,7 +59,7 @@ class _Likelihood(RowwiseLikelihood):
 
 
 class _Gamma(Dispersed):
-    """With the shape a = 1/dispersion and z = log(y/μ), log p(y) = a·(z − exp z + log a) − log Γ(a) − log y."""
+    """The log density is a·(z − exp z + log a) − log Γ(a) − log y, for the shape a = 1/dispersion and z = log(y/μ)."""
 
     @property
     def per_spread(self) -> Callable[[], float]:

@@ -86,9 +86,9 @@ class _Likelihood(CountLikelihood):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _NegativeBinomial(Dispersed):
-    """With the shape r, P(y) = (μ/(r + μ))^y (r/(r + μ))^r / ((r + y) B(r, y + 1)).
+    """A count y has the probability (μ/(r + μ))^y (r/(r + μ))^r / ((r + y) B(r, y + 1)).
 
-    The shape is 1/dispersion, or μ/dispersion under a linear variance.
+    The shape r is 1/dispersion, or μ/dispersion under a linear variance.
     """
 
     linear_variance: bool = False

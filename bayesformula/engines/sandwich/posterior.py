@@ -1,46 +1,41 @@
-"""The sandwich posterior and its predictions: t distributions, or under a normal prior mixtures of normal ones."""
+"""The sandwich posterior: a t distribution, or under a normal prior a mixture of normal ones."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NoReturn, cast
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
-from bayesformula.arrays import Floats, Integers, chunks
+from bayesformula.arrays import Floats
 from bayesformula.blocks.prior import BoundPrior
-from bayesformula.design import Spec
 from bayesformula.distributions.draws import Draws, Marginals, without_missing
-from bayesformula.distributions.marginals import StudentT, Tabulated, as_student
+from bayesformula.distributions.marginals import Tabulated
 from bayesformula.distributions.mixture import Mixture
 from bayesformula.distributions.region import Region, log_odds, mixture_mass
 from bayesformula.distributions.sampled import Sampled
 from bayesformula.engines.conflict import Information, approximate_conflicts
 from bayesformula.engines.conjugate.posterior import CHAINS, thinned_for_effects
-from bayesformula.engines.conjugate.prediction import ClosedFormPredictor, ExactQuantiles
+from bayesformula.engines.conjugate.prediction import ExactQuantiles
 from bayesformula.engines.sandwich.contrasts import Contrasts, Product, Tangent, product
 from bayesformula.engines.sandwich.estimate import Sandwich, clusters_of, rests_on_one_cluster
 from bayesformula.engines.sandwich.leverage import fitted_levels, free_coefficients
+from bayesformula.engines.sandwich.prediction import MeansOnly, NormalSandwichPredictor, TangentPredictor, no_levels
 from bayesformula.engines.sandwich.testing import sandwich_tests
-from bayesformula.errors import BayesFormulaError, Note, quoted
-from bayesformula.families.gaussian.outcomes import NormalOutcomes
-from bayesformula.families.likelihood import Rows
+from bayesformula.errors import BayesFormulaError, Note
 from bayesformula.families.links import IDENTITY, LOG, Link, Linked
-from bayesformula.families.rowwise import OWN, RowwiseOutcomes
-from bayesformula.model.absorbed import WithinStatistics, require_determined
-from bayesformula.model.responses import Responses
+from bayesformula.families.rowwise import OWN
 from bayesformula.numerics.algebra import cholesky, solve_upper
 from bayesformula.numerics.log_estimate import LogEstimate
 from bayesformula.posterior.base import DEFAULT_SIZE, Posterior
-from bayesformula.posterior.predictor import Predictor, PredictorFromDraws, at_points, mean_columns
+from bayesformula.posterior.predictor import Predictor, PredictorFromDraws
 from bayesformula.posterior.testing import Tests
 from bayesformula.priors import Prior
 
 _TABULATED = 100_000  # draws of the family's parameters, which place their quantiles within 1% of an sd
 
 _STRAIGHT = 1e-6  # a second difference below this share of the first is round-off
-_SAME = 1e-12  # the relative gap between two ways of computing one mean
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -242,7 +237,7 @@ class SandwichPosterior(Posterior):
 
     def predictor(self, link: Link | None = None) -> Predictor:
         if self.model.absorbed:
-            return _MeansOnly(self._with_effects(self.probes.take(slice(1))), self.model.absorbed, self.model.spec)
+            return MeansOnly(self._with_effects(self.probes.take(slice(1))), self.model.absorbed, self.model.spec)
         if self.sandwich.sigma is None:
             return self._of_link(link)
         exact = NormalSandwichPredictor(self.contrasts, self.sandwich)
@@ -322,140 +317,3 @@ def _is_straight(values: Floats) -> bool:
     """Tell from a function's values at the probes whether it is linear."""
     ahead, behind = np.split(values[1:] - values[0], 2)
     return bool(np.abs(ahead + behind).max() <= _STRAIGHT * np.abs(ahead).max())
-
-
-def no_levels(spec: Spec) -> BayesFormulaError:
-    """Return the refusal of whatever needs the uncertainty of absorbed effects."""
-    return BayesFormulaError(
-        f"The sandwich gives the effects of the absorbed {quoted(spec.absorbed)} no variance, so the level of the "
-        "response has no interval and no draws. predict() gives means, and avg_comparisons(), pairwise() and slopes() "
-        "give differences with their intervals. Under Poisson avg_comparisons() needs comparison='ratio', and a ratio "
-        "that is the same in all the rows of an average. For levels with intervals, write the factors as C(g)."
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class NormalSandwichPredictor(ClosedFormPredictor):
-    """A new observation is the mean response plus an independent error of sd σ/√weight."""
-
-    mixture: Contrasts  # type: ignore[assignment]
-    sandwich: Sandwich
-
-    def _pair(self, x: Floats, offset: Floats, responses: Responses, rows: Rows) -> tuple[Marginals, Marginals]:
-        """The sum of two t variables is taken as t, with Satterthwaite's (1946) degrees of freedom."""
-        sigma = self.sandwich.sigma
-        assert sigma is not None
-        assert isinstance(responses.outcomes, NormalOutcomes)
-        mean = self.mixture.linear(x, offset)
-        t = as_student(mean)
-        of_error = sigma.estimate**2 * responses.outcomes.relative_variance(rows)
-        df = (t.scale**2 + of_error) ** 2 / (t.scale**4 / t.df + of_error**2 / sigma.df)
-        scale = np.sqrt(t.scale**2 + of_error)
-        if self.sandwich.leverages:
-            # With few df that t could be narrower than the mean's, so 95% half-widths add in squares.
-            of_mean, own, both = (special.stdtrit(one, 0.975) for one in (t.df, sigma.df, df))
-            scale = np.sqrt((of_mean * t.scale) ** 2 + own**2 * of_error) / both
-        return mean, StudentT(t.location, scale, df)
-
-
-@dataclass(frozen=True, eq=False)
-class _MeansOnly(Predictor):
-    """Beside absorbed factors a mean is taken at the estimate, and has no interval."""
-
-    estimate: Draws
-    absorbed: WithinStatistics
-    spec: Spec
-
-    def means(self, responses: Responses) -> Floats:
-        require_determined(responses.design, self.absorbed)
-        return np.asarray(responses.mean(self.estimate, responses.eta(self.estimate), slice(None))[0])
-
-    def marginals(self, responses: Responses) -> NoReturn:
-        raise no_levels(self.spec)
-
-    def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> NoReturn:
-        raise no_levels(self.spec)
-
-
-@dataclass(frozen=True, eq=False)
-class TangentPredictor(Predictor):
-    """Under CR2 a mean response is t on the link's scale, with its own df. A new observation comes from draws."""
-
-    drawn: PredictorFromDraws
-    contrasts: Contrasts
-    probes: Draws
-    link: Link
-    ordered: bool  # whether the response is a category, whose mean has no link though its probabilities have
-
-    def means(self, responses: Responses) -> Floats:
-        """They are taken at the estimate. With few df the tails would rule an average over draws."""
-        return replace(self.drawn, draws=self.probes.take(slice(1))).means(responses)
-
-    def of_mean(self, responses: Responses, alpha: float) -> Floats:
-        design = responses.design
-        each = (
-            self._mean(design.x(rows), design.offset[rows], responses, [rows])
-            for rows in chunks(design.n, len(self.probes))
-        )
-        return np.vstack([np.zeros((0, 4)), *(mean_columns(mean, alpha) for mean in each)])
-
-    def table(self, responses: Responses, alpha: float) -> Floats:
-        of_mean = self.of_mean(responses, alpha)
-        with np.errstate(all="ignore"):
-            ends = self.drawn.of_observation(responses, alpha, of_mean)
-        return np.hstack([of_mean, np.where(np.isnan(of_mean[:, [1]]), np.nan, ends)])
-
-    def observation_sds(self, responses: Responses) -> Floats:
-        with np.errstate(all="ignore"):
-            sds = self.drawn.observation_sds(responses)
-        return np.where(np.isnan(self.of_mean(responses, 0.05)[:, 1]), np.nan, sds)
-
-    def marginals(self, responses: Responses) -> Iterator[tuple[Marginals, Marginals]]:
-        design = responses.design
-        for rows in chunks(design.n, len(self.drawn.draws) + len(self.probes)):
-            mean = self._mean(design.x(rows), design.offset[rows], responses, [rows])
-            with np.errstate(all="ignore"):  # with few df some draws overflow, far beyond any interval
-                observation = self.drawn.pair(responses, rows)[1]
-            yield mean, _Beside(observation, mean)
-
-    def at(self, x: Floats, offset: Floats, responses: Responses, rows: Integers) -> tuple[Marginals, Marginals]:
-        mean = self._mean(x, offset, responses, list(rows))
-        with np.errstate(all="ignore"):
-            return mean, _Beside(self.drawn.at(x, offset, responses, rows)[1], mean)
-
-    def _mean(self, x: Floats, offset: Floats, responses: Responses, choices: Sequence[Rows]) -> Marginals:
-        eta = at_points(self.probes, x, offset, responses)
-        means = np.mean([responses.mean(self.probes, eta, rows) for rows in choices], axis=0)
-        if responses.outcomes.linear or (self.ordered and isinstance(responses.outcomes, RowwiseOutcomes)):
-            return self.contrasts.tangent(means).marginals()
-        with np.errstate(all="ignore"):  # where the link gives η back, η itself keeps the digits of an extreme mean
-            eta = eta if eta.ndim == 2 else eta[0]
-            plain = np.isclose(self.link.inverse(eta), means, rtol=_SAME, atol=0).all(axis=0)
-            values = np.where(plain, eta, self.link.of_mean(means))
-            return Linked(self.contrasts.tangent(values).marginals(), self.link)
-
-
-@dataclass(frozen=True)
-class _Beside:
-    """New observations have no interval where their means have none."""
-
-    drawn: Marginals
-    of_mean: Marginals
-
-    @property
-    def mean(self) -> Floats:
-        return self.of_mean.mean
-
-    @property
-    def sd(self) -> Floats:
-        return self._known(self.drawn.sd)
-
-    def interval(self, alpha: float) -> tuple[Floats, Floats]:
-        lower, upper = self._known(np.array(self.drawn.interval(alpha)))
-        return lower, upper
-
-    def exceeds(self, value: Floats | float) -> Floats:
-        return self._known(self.drawn.exceeds(value))
-
-    def _known(self, values: Floats) -> Floats:
-        return np.where(np.isnan(self.of_mean.sd), np.nan, values)
